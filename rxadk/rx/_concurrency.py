@@ -1,0 +1,281 @@
+"""Running several things at once. A child never outlives the operator that started it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
+from contextvars import copy_context
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from reactivex.abc import SchedulerBase
+from reactivex.scheduler import TimeoutScheduler, VirtualTimeScheduler
+
+from rxadk.rx._clock import Duration, is_virtual, place_for, sending_loop, start_timer
+from rxadk.rx._fiber import Fiber, Place, Signal, here, stepping
+from rxadk.rx._loops import running_loop, workers
+
+if TYPE_CHECKING:
+    from rxadk.rx._stream import Stream
+
+T = TypeVar("T")
+
+
+class Kind(Enum):
+    ITEM = auto()
+    ERROR = auto()
+    END = auto()
+
+
+class Letter(NamedTuple):
+    kind: Kind
+    value: Any = None
+    sender: object = None
+    taken: Signal | None = None
+
+
+class Inbox:
+    """Signals from any thread, for one reader."""
+
+    def __init__(self) -> None:
+        self.letters: deque[Letter] = deque()
+        self._arrival = Signal()
+
+    def put(self, letter: Letter) -> None:
+        self.letters.append(letter)
+        self._arrival.set()
+
+    async def get(self) -> Letter:
+        while not self.letters:
+            self._arrival = arrival = Signal()
+            if not self.letters:
+                await arrival
+        return self.letters.popleft()
+
+
+class Children(Inbox):
+    """Streams read side by side. Each waits until its last item is taken, so nothing piles up."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._running: dict[object, tuple[Fiber, Signal]] = {}
+
+    def start(self, source: Stream[Any], name: object, place: Place | None = None) -> None:
+        """Start reading at once, or in a moment at `place`."""
+        fiber, finished = self._running[name] = Fiber(place or here()), Signal()
+        go = Signal() if place else None
+        fiber.start(self._read(source, name, go, finished))
+        if go:
+            go.set(inline=False)
+
+    def abandon(self, name: object) -> None:
+        """Dispose a child without waiting for it, in case it ignores cancellation."""
+        if child := self._running.pop(name, None):
+            child[0].dispose()
+
+    async def _read(self, source: Stream[Any], name: object, go: Signal | None, finished: Signal) -> None:
+        last = Letter(Kind.END, None, name)
+        try:
+            if go:
+                await go
+            async with source.open() as items:
+                async for item in items:
+                    taken = Signal()
+                    self.put(Letter(Kind.ITEM, item, name, taken))
+                    await taken
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            last = Letter(Kind.ERROR, error, name)
+        self._running.pop(name, None)
+        self.put(last)
+        finished.set()
+
+    async def __aenter__(self) -> Children:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        children = list(self._running.values())
+        for fiber, _finished in children:
+            fiber.dispose()
+        for _fiber, finished in children:
+            await finished
+
+
+async def merged(
+    outer: Stream[Any], mapper: Callable[[Any], Stream[T]], max_concurrency: int | None
+) -> AsyncGenerator[T, None]:
+    async with Children() as children:
+        children.start(outer, None)
+        inner_count, outer_open, held = 0, True, None
+        while outer_open or inner_count:
+            kind, value, sender, taken = await children.get()
+            if kind is Kind.ERROR:
+                raise value
+            if kind is Kind.END:
+                outer_open = outer_open and sender is not None
+                inner_count -= sender is not None
+                taken, held = held, None
+            elif sender is not None:
+                yield value
+            else:
+                inner_count += 1
+                children.start(mapper(value), object())
+                if inner_count == max_concurrency:
+                    taken, held = None, taken
+            if taken is not None:
+                taken.set()
+
+
+async def interleaved(sources: Sequence[Stream[T]]) -> AsyncGenerator[tuple[int, T], None]:
+    """Every source's items as they come, each with its source's index."""
+    async with Children() as children:
+        for index, source in enumerate(sources):
+            children.start(source, index)
+        remaining = len(sources)
+        while remaining:
+            letter = await children.get()
+            if letter.kind is Kind.ERROR:
+                raise letter.value
+            if letter.taken is None:
+                remaining -= 1
+            else:
+                yield letter.sender, letter.value  # type: ignore[misc]
+                letter.taken.set()
+
+
+async def zipped(sources: tuple[Stream[Any], ...]) -> AsyncGenerator[tuple[Any, ...], None]:
+    async with Children() as children:
+        for index, source in enumerate(sources):
+            children.start(source, index)
+        row: dict[Any, Letter] = {}
+        while (letter := await children.get()).kind is Kind.ITEM:
+            row[letter.sender] = letter
+            if len(row) == len(sources):
+                full, row = [row[index] for index in range(len(sources))], {}
+                yield tuple(cell.value for cell in full)
+                for cell in full:
+                    cell.taken.set()  # type: ignore[union-attr]
+        if letter.kind is Kind.ERROR:
+            raise letter.value
+
+
+async def _follow(children: Children, name: object, letter: Letter) -> AsyncGenerator[Any, None]:
+    while True:
+        if letter.sender == name:
+            if letter.kind is Kind.ERROR:
+                raise letter.value
+            if letter.taken is None:
+                return
+            yield letter.value
+            letter.taken.set()
+        letter = await children.get()
+
+
+async def raced(sources: Sequence[Stream[T]]) -> AsyncGenerator[T, None]:
+    async with Children() as children:
+        for index, source in enumerate(sources):
+            if not children.letters:
+                children.start(source, index)
+        first = await children.get()
+        for index in range(len(sources)):
+            if index != first.sender:
+                children.abandon(index)
+        async for item in _follow(children, first.sender, first):
+            yield item
+
+
+async def timed(
+    source: Stream[T], limit: Duration, fallback: Stream[T] | None, scheduler: SchedulerBase | None
+) -> AsyncGenerator[T, None]:
+    async with Children() as children:
+        taken: Signal | None = None
+        while True:
+            # The clock runs only while we wait for the source: a slow reader is not a timeout.
+            expiry = Letter(Kind.ERROR, None, object())
+            timer = start_timer(limit, lambda late=expiry: children.put(late), scheduler)  # type: ignore[misc]
+            try:
+                taken.set() if taken else children.start(source, None)
+                while (letter := await children.get()).sender not in (None, expiry.sender):
+                    pass  # An earlier timer fired just as its item arrived.
+            finally:
+                timer.dispose()
+            if letter is expiry:
+                children.abandon(None)
+                break
+            if letter.kind is Kind.ERROR:
+                raise letter.value
+            if (taken := letter.taken) is None:
+                return
+            yield letter.value
+    if fallback is None:
+        raise TimeoutError(f"No item or end within {TimeoutScheduler.to_seconds(limit):g} s.")
+    async with fallback.open() as items:
+        async for item in items:
+            yield item
+
+
+async def subscribed_on(source: Stream[T], scheduler: SchedulerBase) -> AsyncGenerator[T, None]:
+    if isinstance(scheduler, VirtualTimeScheduler):
+        place = place_for(scheduler)
+    elif is_virtual():  # Under virtual time no thread starts.
+        place = here()
+    else:
+        # Every step is posted, not only the first, since a slow reader resumes the source from its thread.
+        place = here()._replace(post=lambda step: _schedule(scheduler, step))
+    async with Children() as children:
+        children.start(source, None, place)
+        try:
+            async for item in _follow(children, None, await children.get()):
+                yield item
+        finally:
+            if place.post is not None:
+                children.abandon(None)  # It may be inside a blocking call, which nothing can interrupt.
+
+
+def _schedule(scheduler: SchedulerBase, step: Callable[[], None]) -> None:
+    scheduler.schedule(lambda *_: step())
+
+
+async def shielded(work: Coroutine[Any, Any, T]) -> T:
+    """Finish `work` even if the caller is cancelled meanwhile; the cancellation is raised afterwards."""
+    inbox = Inbox()
+
+    async def report() -> None:
+        try:
+            letter = Letter(Kind.ITEM, await work)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            letter = Letter(Kind.ERROR, error)
+        inbox.put(letter)
+
+    Fiber(here()).start(report())
+    cancellation = None
+    while True:
+        try:
+            letter = await inbox.get()
+            break
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation is not None or letter.kind is Kind.ERROR:
+        raise cancellation or letter.value
+    result: T = letter.value
+    return result
+
+
+async def off_loop(blocking: Callable[[], T]) -> T:
+    """Call `blocking` on a worker thread if this thread runs an event loop, and here otherwise."""
+    loop, fiber = running_loop(), stepping()
+    if loop is None or is_virtual() or (fiber and fiber.place.blocks_loop):
+        return blocking()
+    context = copy_context()
+    context.run(sending_loop.set, loop)
+    future, finished = workers().submit(context.run, blocking), Signal()
+    future.add_done_callback(lambda _: finished.set())
+    try:
+        await finished
+    finally:
+        future.cancel()
+    return future.result()

@@ -1,0 +1,156 @@
+"""Operators that read one source at a time."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable
+from itertools import count
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from reactivex.abc import SchedulerBase
+
+from rxadk.rx._clock import Duration, sleep
+from rxadk.rx._concurrency import Inbox, Kind, Letter
+from rxadk.rx._fiber import checkpoint
+
+if TYPE_CHECKING:
+    from rxadk.rx._stream import Stream
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+async def mapped(source: Stream[T], mapper: Callable[[T], R]) -> AsyncGenerator[R, None]:
+    async with source.open() as items:
+        async for item in items:
+            yield mapper(item)
+
+
+async def filtered(source: Stream[T], predicate: Callable[[T], object]) -> AsyncGenerator[T, None]:
+    async with source.open() as items:
+        async for item in items:
+            if predicate(item):
+                yield item
+
+
+async def taken_until(source: Stream[T], is_last: Callable[[T], object]) -> AsyncGenerator[T, None]:
+    async with source.open() as items:
+        async for item in items:
+            if is_last(item):
+                break
+            yield item
+        else:
+            return
+    yield item  # After the source is disposed: a reader that never asks again must not keep it open.
+
+
+async def taken_while(source: Stream[T], predicate: Callable[[T], object]) -> AsyncGenerator[T, None]:
+    async with source.open() as items:
+        async for item in items:
+            if not predicate(item):
+                return
+            yield item
+
+
+async def concat_mapped(source: Stream[T], mapper: Callable[[T], Stream[R]]) -> AsyncGenerator[R, None]:
+    async with source.open() as items:
+        async for item in items:
+            async with mapper(item).open() as results:
+                async for result in results:
+                    yield result
+
+
+async def or_else(source: Stream[T], other: Stream[T]) -> AsyncGenerator[T, None]:
+    for candidate in (source, other):
+        empty = True
+        async with candidate.open() as items:
+            async for item in items:
+                empty = False
+                yield item
+        if not empty:
+            return
+
+
+async def recovered(source: Stream[T], fallback: Callable[[Exception], Stream[T]]) -> AsyncGenerator[T, None]:
+    async with source.open() as items:
+        while True:
+            try:
+                item = await anext(items)
+            except StopAsyncIteration:
+                return
+            except Exception as error:
+                replacement = fallback(error)
+                break
+            yield item
+    async with replacement.open() as items:
+        async for item in items:
+            yield item
+
+
+async def watched(
+    source: Stream[T], on_end: Callable[[BaseException | None], object]
+) -> AsyncGenerator[T, None]:
+    """Tell `on_end` how the source ended: None, its error, or a non-Exception if it was disposed."""
+    try:
+        async with source.open() as items:
+            async for item in items:
+                yield item
+    except BaseException as ending:
+        on_end(ending)
+        raise
+    on_end(None)
+
+
+async def delayed(
+    source: Stream[T], duration: Duration, scheduler: SchedulerBase | None
+) -> AsyncGenerator[T, None]:
+    """For a source of at most one item: its item, or its completion, comes late."""
+    async with source.open() as items:
+        held = [item async for item in items]
+    await sleep(duration, scheduler)
+    for item in held:
+        yield item
+
+
+async def retried(
+    source: Stream[T], times: int | None, predicate: Callable[[Exception], object]
+) -> AsyncGenerator[T, None]:
+    for retries in count():
+        async with source.open() as items:
+            while True:
+                try:
+                    item = await anext(items)
+                except StopAsyncIteration:
+                    return
+                except Exception as error:
+                    if retries == times or not predicate(error):
+                        raise
+                    break
+                yield item
+        checkpoint()
+
+
+async def retried_when(
+    source: Stream[T], handler: Callable[[Callable[[], AsyncGenerator[Exception, None]]], Stream[Any]]
+) -> AsyncGenerator[T, None]:
+    errors = Inbox()
+
+    async def each_error() -> AsyncGenerator[Exception, None]:
+        while True:
+            yield (await errors.get()).value
+
+    # The handler is asked only after a failure, so `errors.take(3)` allows three whole retries.
+    async with handler(each_error).open() as go_aheads:
+        while True:
+            async with source.open() as items:
+                while True:
+                    try:
+                        item = await anext(items)
+                    except StopAsyncIteration:
+                        return
+                    except Exception as error:
+                        errors.put(Letter(Kind.ITEM, error))
+                        break
+                    yield item
+            if await anext(go_aheads, errors) is errors:
+                return
+            checkpoint()

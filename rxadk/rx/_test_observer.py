@@ -1,0 +1,128 @@
+"""`TestObserver`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, Generic, Self, TypeVar
+
+from reactivex.abc import SchedulerBase
+
+from rxadk.rx._clock import place_for
+from rxadk.rx._completable import Completable
+from rxadk.rx._concurrency import Inbox, Kind, Letter
+from rxadk.rx._fiber import Fiber, Signal
+from rxadk.rx._flowable import Flowable
+from rxadk.rx._stream import Stream
+
+T = TypeVar("T", covariant=True)
+
+
+class TestObserver(Generic[T]):
+    """Records one subscription. Assertions chain, and print the whole state when they fail."""
+
+    __test__ = False
+
+    def __init__(self, source: Stream[T], scheduler: SchedulerBase | None, request: int | None) -> None:
+        self.values: list[T] = []
+        self.error: Exception | None = None
+        self.completed = False
+        self.disposed = False
+        self._requests = Inbox()
+        self._waiters: list[Signal] = []
+        paced = source if request is None else Flowable(lambda: self._on_demand(source, request))
+        self._subscription = Fiber(place_for(scheduler))
+        self._subscription.start(paced._deliver(self._subscription, self.values.append, self._end, self._end))
+
+    async def _on_demand(self, source: Stream[T], demand: float) -> AsyncGenerator[T, None]:
+        async with source.open() as items:
+            while True:
+                while demand <= 0:
+                    demand = (await self._requests.get()).value
+                if (item := await anext(items, self)) is self:
+                    return
+                demand -= 1
+                yield item  # type: ignore[misc]
+
+    def _end(self, error: Exception | None = None) -> None:
+        self.error, self.completed = error, error is None
+        for waiter in list(self._waiters):
+            waiter.set()
+
+    def request(self, count: float = math.inf) -> Self:
+        """Ask for more items. A source's end, too, is seen only when asked for."""
+        self._requests.put(Letter(Kind.ITEM, count))
+        return self
+
+    def dispose(self) -> None:
+        self.disposed = True
+        self._subscription.dispose()
+
+    def done(self, timeout: float = 5.0) -> Completable:
+        """`await observer.done()` waits for the end, and fails the test after `timeout` seconds."""
+
+        async def wait() -> None:
+            self._waiters.append(ended := Signal())
+            if not self.completed and self.error is None:
+                await ended
+
+        too_slow = Completable.from_action(lambda: self._check(False, f"an end within {timeout:g} s"))
+        return Completable(wait).timeout(timeout, too_slow)
+
+    def await_done(self, timeout: float = 5.0) -> Self:
+        """Block until the end, and fail the test after `timeout` seconds."""
+        self.done(timeout).blocking_await()
+        return self
+
+    def assert_values(self, *values: object) -> Self:
+        return self._check(self.values == list(values), f"values {list(values)!r}")
+
+    def assert_value(self, expected: Any) -> Self:
+        """Exactly one value, which equals `expected`, or satisfies it if it is a function."""
+        matches: Callable[[T], object] = expected if callable(expected) else lambda value: value == expected
+        return self._check(
+            len(self.values) == 1 and matches(self.values[0]), f"one value matching {expected!r}"
+        )
+
+    def assert_value_count(self, count: int) -> Self:
+        return self._check(len(self.values) == count, f"{count} values")
+
+    def assert_no_values(self) -> Self:
+        return self.assert_values()
+
+    def assert_complete(self) -> Self:
+        return self._check(self.completed, "completion")
+
+    def assert_not_complete(self) -> Self:
+        return self._check(not self.completed, "no completion")
+
+    def assert_no_errors(self) -> Self:
+        return self._check(self.error is None, "no error")
+
+    def assert_error(self, expected: Exception | type[Exception]) -> Self:
+        """The error is that very exception, or an instance of that class."""
+        matches = isinstance(self.error, expected) if isinstance(expected, type) else self.error is expected
+        return self._check(matches, f"error {expected!r}")
+
+    def assert_result(self, *values: object) -> Self:
+        """Exactly these values, then completion. With none: the source finished empty."""
+        return self.assert_values(*values).assert_complete()
+
+    def assert_failure(self, expected: Exception | type[Exception], *values: object) -> Self:
+        return self.assert_values(*values).assert_error(expected)
+
+    def assert_empty(self) -> Self:
+        """Nothing yet: no value and no end, as in RxJava. For 'finished empty', use `assert_result()`."""
+        return self._check(not (self.values or self.completed or self.error), "no signal yet")
+
+    def _check(self, holds: object, expectation: str) -> Self:
+        __tracebackhide__ = True
+        if not holds:
+            running = not (self.completed or self.error or self.disposed)
+            hint = " It is still running: call .await_done(), or advance the scheduler." * running
+            raise AssertionError(f"Expected {expectation}, but got {self!r}.{hint}") from self.error
+        return self
+
+    def __repr__(self) -> str:
+        state = f"values={self.values!r}, error={self.error!r}, completed={self.completed}"
+        return f"TestObserver({state}, disposed={self.disposed})"
