@@ -1,0 +1,22 @@
+"""The values that pass through a run. `Content` and `Part` are google-genai's own."""
+
+from rxadk.data._config import RunConfig, RunOutcome, StreamingMode, ToolExecutionMode
+from rxadk.data._event import Event, EventActions, ToolConfirmation
+from rxadk.data._request import LlmRequest
+from rxadk.data._response import LlmResponse
+from rxadk.data._session import Session
+from rxadk.data._state import State
+
+__all__ = [
+    "Event",
+    "EventActions",
+    "LlmRequest",
+    "LlmResponse",
+    "RunConfig",
+    "RunOutcome",
+    "Session",
+    "State",
+    "StreamingMode",
+    "ToolConfirmation",
+    "ToolExecutionMode",
+]

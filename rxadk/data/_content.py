@@ -1,0 +1,40 @@
+"""Building and reading google-genai contents without paying for their validation."""
+
+from typing import Any
+
+from google.genai.types import Content, FunctionCall, FunctionResponse, Part
+
+from rxadk.data._copying import replace
+
+# Marks the ids that we give to calls that came without one; adapters strip them before sending.
+OWN_CALL_ID_PREFIX = "adk-"
+
+_CONTENT, _PART, _RESPONSE = Content(), Part(), FunctionResponse()
+
+
+def content(role: str, parts: list[Part]) -> Content:
+    return replace(_CONTENT, role=role, parts=parts)
+
+
+def text_part(text: str) -> Part:
+    return replace(_PART, text=text)
+
+
+def result_part(call: FunctionCall, result: dict[str, Any]) -> Part:
+    return replace(_PART, function_response=replace(_RESPONSE, id=call.id, name=call.name, response=result))
+
+
+def with_role(message: Content, default: str) -> Content:
+    """A plain Content with a role, since one without is left out of every later request."""
+    if message.role and type(message) is Content:
+        return message
+    return content(message.role or default, message.parts or [])
+
+
+def parts_of(message: Content | None) -> list[Part]:
+    return (message and message.parts) or []
+
+
+def text_of(message: Content | None) -> str:
+    """What was said, without the model's thoughts."""
+    return "".join(part.text for part in parts_of(message) if part.text and not part.thought)

@@ -1,0 +1,144 @@
+"""Isolation that is cheap enough for every step: fast deep copies, made only when something is read."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from enum import Enum
+from typing import Any, SupportsIndex, TypeVar
+
+from pydantic import BaseModel
+
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+
+_IMMUTABLE: set[type] = {str, int, float, bool, bytes, type(None)}
+
+# A model's four slots, set directly: BaseModel.__setattr__ and validation cost ten times as much.
+_set_values = BaseModel.__dict__["__dict__"].__set__
+_set_fields_set = BaseModel.__dict__["__pydantic_fields_set__"].__set__
+_set_extra = BaseModel.__dict__["__pydantic_extra__"].__set__
+_set_private = BaseModel.__dict__["__pydantic_private__"].__set__
+
+
+def clone(value: T) -> T:
+    """`copy.deepcopy` for trees of models and JSON, several times faster."""
+    kind = type(value)
+    if kind in _IMMUTABLE:
+        return value
+    result: T = (_CLONERS.get(kind) or _learn(kind))(value)
+    return result
+
+
+def replace(model: M, /, **changes: Any) -> M:
+    """A shallow copy with some fields changed, unvalidated."""
+    return _assemble(model, model.__dict__ | changes, model.__pydantic_fields_set__.union(changes))
+
+
+def _assemble(like: M, values: dict[str, Any], fields_set: set[str]) -> M:
+    model = object.__new__(type(like))
+    _set_values(model, values)
+    _set_fields_set(model, fields_set)
+    extra, private = like.__pydantic_extra__, like.__pydantic_private__
+    _set_extra(model, None if extra is None else _clone_dict(extra))
+    _set_private(model, None if private is None else dict(private))
+    return model
+
+
+def _clone_dict(original: dict[Any, Any]) -> dict[Any, Any]:
+    values = original.copy()
+    for key, value in original.items():
+        if value is not None and (kind := type(value)) not in _IMMUTABLE:
+            values[key] = (_CLONERS.get(kind) or _learn(kind))(value)
+    return values
+
+
+def _clone_model(model: M) -> M:
+    return _assemble(model, _clone_dict(model.__dict__), model.__pydantic_fields_set__.copy())
+
+
+def _learn(kind: type) -> Callable[[Any], Any]:
+    if issubclass(kind, Enum | type):
+        _IMMUTABLE.add(kind)
+        return lambda value: value
+    return _CLONERS.setdefault(kind, _clone_model if issubclass(kind, BaseModel) else copy.deepcopy)
+
+
+class CopyOnRead(list[T]):
+    """A list of shared items that swaps each for a private copy when it is first read.
+
+    A long history then costs only the items that a hook or model looks at.
+    """
+
+    def __init__(self, shared: Iterable[T] = ()) -> None:
+        super().__init__(shared)
+        self._shared = list.copy(self)  # Also keeps them alive, so that their ids stay theirs.
+        self._shared_ids: set[int] | None = None
+
+    def append_shared(self, item: T) -> None:
+        self.append(item)
+        self._shared.append(item)
+        if self._shared_ids is not None:
+            self._shared_ids.add(id(item))
+
+    def _is_shared(self, item: T) -> bool:
+        if self._shared_ids is None:
+            self._shared_ids = set(map(id, self._shared))
+        return id(item) in self._shared_ids
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[position] for position in range(*index.indices(len(self)))]
+        item = list.__getitem__(self, index)
+        if self._is_shared(item):
+            item = self[index] = clone(item)
+        return item
+
+    def __iter__(self) -> Iterator[T]:
+        return (self[index] for index, _ in enumerate(list.__iter__(self)))
+
+    def __reversed__(self) -> Iterator[T]:
+        return (self[index] for index in reversed(range(len(self))))
+
+    def pop(self, index: SupportsIndex = -1) -> T:
+        item = list.pop(self, index)
+        return clone(item) if self._is_shared(item) else item
+
+    def copy(self) -> list[T]:
+        return list(self)
+
+    def __add__(self, other: list[Any]) -> list[Any]:
+        return [*self, *other]
+
+    def __radd__(self, other: list[Any]) -> list[Any]:
+        return [*other, *self]
+
+    def __mul__(self, times: SupportsIndex) -> list[T]:
+        return list(self) * times
+
+    __rmul__ = __mul__
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+    def _clone(self) -> CopyOnRead[T]:
+        if self._shared_ids is None and len(self) == len(self._shared) and peek(self) == self._shared:
+            return CopyOnRead(self._shared)
+        return CopyOnRead(item if self._is_shared(item) else clone(item) for item in peek(self))
+
+
+def peek(items: list[T], start: int = 0) -> list[T]:
+    """The items from `start` on, uncopied. For code that promises not to change them."""
+    return list.__getitem__(items, slice(start, None))
+
+
+def unshared(items: Any) -> Any:
+    """Pydantic reads a list's storage directly, so a field that may be given one of these copies first."""
+    return list(items) if isinstance(items, CopyOnRead) else items
+
+
+_CLONERS: dict[type, Callable[[Any], Any]] = {
+    dict: _clone_dict,
+    list: lambda items: [clone(item) for item in items],
+    CopyOnRead: CopyOnRead._clone,
+}

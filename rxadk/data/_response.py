@@ -1,0 +1,39 @@
+"""`LlmResponse`."""
+
+from typing import Any, Self
+
+from google.genai import types
+
+from rxadk.data._content import content, parts_of, text_of, text_part
+from rxadk.data._value import Value
+
+
+class LlmResponse(Value):
+    """A model's reply, or one streamed chunk of it if `partial`."""
+
+    content: types.Content | None = None
+    partial: bool | None = None
+    turn_complete: bool | None = None
+    finish_reason: types.FinishReason | None = None
+    error_code: str | None = None
+    error_message: str | None = None
+    usage_metadata: types.GenerateContentResponseUsageMetadata | None = None
+    grounding_metadata: types.GroundingMetadata | None = None
+    citation_metadata: types.CitationMetadata | None = None
+    model_version: str | None = None
+    custom_metadata: dict[str, Any] | None = None
+
+    @classmethod
+    def from_text(cls, text: str, **fields: Any) -> Self:
+        return cls(content=content("model", [text_part(text)]), **fields)
+
+    @property
+    def text(self) -> str:
+        """The content's text, without the model's thoughts."""
+        return text_of(self.content)
+
+    def get_function_calls(self) -> list[types.FunctionCall]:
+        return [part.function_call for part in parts_of(self.content) if part.function_call]
+
+    def get_function_responses(self) -> list[types.FunctionResponse]:
+        return [part.function_response for part in parts_of(self.content) if part.function_response]

@@ -1,0 +1,77 @@
+"""`State`."""
+
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+from rxadk.data._copying import clone
+
+
+class State(MutableMapping[str, Any]):
+    """Session state that records each write in an event's `state_delta`.
+
+    `app:` keys are shared by all users, `user:` keys by one user's sessions, and `temp:` keys last for
+    one invocation. A change inside a value is not a write: assign the key again.
+    """
+
+    APP_PREFIX = "app:"
+    USER_PREFIX = "user:"
+    TEMP_PREFIX = "temp:"
+    REMOVED = "__ADK_SENTINEL_REMOVED__"  # In a delta, deletes the key.
+
+    def __init__(self, values: dict[str, Any], delta: Callable[[], dict[str, Any]]) -> None:
+        self._values = values
+        self._delta = delta  # Looked up at each write, since the event that it belongs to can change.
+
+    def __getitem__(self, key: str) -> Any:
+        return self._values[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if not isinstance(key, str):
+            raise TypeError(f"State keys are strings, and {key!r} is not. Write state[str(key)].")
+        self._delta()[key] = value
+        apply_delta(self._values, {key: value})
+
+    def __delitem__(self, key: str) -> None:
+        del self._values[key]
+        self._delta()[key] = State.REMOVED
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._values))
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return f"State({self._values!r})"
+
+    def has_delta(self) -> bool:
+        return bool(self._delta())
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(self._values)
+
+
+def apply_delta(values: dict[str, Any], delta: Mapping[str, Any]) -> None:
+    for key, value in delta.items():
+        if isinstance(value, str) and value == State.REMOVED:
+            values.pop(key, None)
+        else:
+            values[key] = value
+
+
+def storable(state: Mapping[str, Any]) -> dict[str, Any]:
+    """A deep copy without the `temp:` keys, whose values may be any object, even one that cannot be copied."""
+    return {key: clone(value) for key, value in state.items() if not key.startswith(State.TEMP_PREFIX)}
+
+
+def split_by_scope(delta: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """The app's, the user's and the session's share of `delta`. `temp:` keys are no one's."""
+    app, user, session = shares = ({}, {}, {})  # type: ignore[var-annotated]
+    for key, value in delta.items():
+        if key.startswith(State.APP_PREFIX):
+            app[key] = value
+        elif key.startswith(State.USER_PREFIX):
+            user[key] = value
+        elif not key.startswith(State.TEMP_PREFIX):
+            session[key] = value
+    return shares

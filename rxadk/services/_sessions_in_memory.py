@@ -1,0 +1,135 @@
+"""`InMemorySessionService`."""
+
+import threading
+import time
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rxadk.data import Event, Session
+from rxadk.data._copying import CopyOnRead, clone, replace
+from rxadk.data._state import apply_delta, split_by_scope, storable
+from rxadk.rx import Completable, Maybe, Single
+from rxadk.services._sessions import (
+    BaseSessionService,
+    GetSessionConfig,
+    ListSessionsResponse,
+    SessionExistsError,
+    SessionNotFoundError,
+    catch_up,
+    stored_form,
+)
+
+_Key = tuple[str, str, str]
+_SESSION = Session(id="", app_name="", user_id="")
+
+
+@dataclass(slots=True)
+class _Stored:
+    updated: float
+    state: dict[str, Any] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+
+
+class InMemorySessionService(BaseSessionService):
+    """Keeps sessions until the process ends. Safe to share between threads."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._sessions: dict[_Key, _Stored] = {}
+        self._shared_state: dict[tuple[str, ...], dict[str, Any]] = {}  # By (app,) and by (app, user).
+
+    def create_session(
+        self,
+        *,
+        app_name: str,
+        user_id: str,
+        state: Mapping[str, Any] | None = None,
+        session_id: str | None = None,
+    ) -> Single[Session]:
+        async def create() -> Session:
+            key, initial = (app_name, user_id, session_id or str(uuid.uuid4())), storable(state or {})
+            with self._lock:
+                if key in self._sessions:
+                    raise SessionExistsError(*key)
+                self._apply(key, stored := _Stored(time.time()), initial)
+                self._sessions[key] = stored
+                return self._copy(key, [])
+
+        return Single(create)
+
+    def get_session(
+        self, *, app_name: str, user_id: str, session_id: str, config: GetSessionConfig | None = None
+    ) -> Maybe[Session]:
+        async def get() -> Session | None:
+            with self._lock:
+                stored = self._sessions.get(key := (app_name, user_id, session_id))
+                return None if stored is None else self._copy(key, _selected(stored.events, config))
+
+        return Maybe(get)
+
+    def list_sessions(self, *, app_name: str, user_id: str | None = None) -> Single[ListSessionsResponse]:
+        def list_all() -> ListSessionsResponse:
+            with self._lock:
+                found = [
+                    self._copy(key, [])
+                    for key in self._sessions
+                    if key[0] == app_name and user_id in (None, key[1])
+                ]
+            return ListSessionsResponse(sessions=sorted(found, key=lambda session: session.last_update_time))
+
+        return Single.from_callable(list_all)
+
+    def delete_session(self, *, app_name: str, user_id: str, session_id: str) -> Completable:
+        def delete() -> None:
+            with self._lock:
+                self._sessions.pop((app_name, user_id, session_id), None)
+
+        return Completable.from_action(delete)
+
+    def append_event(self, session: Session, event: Event) -> Single[Event]:
+        async def append() -> Event:
+            if event.partial:
+                return event
+            copy = stored_form(event)
+            with self._lock:
+                if (
+                    stored := self._sessions.get(key := (session.app_name, session.user_id, session.id))
+                ) is None:
+                    raise SessionNotFoundError(*key)
+                self._apply(key, stored, copy.actions.state_delta)
+                stored.events.append(copy)
+                stored.updated = event.timestamp
+            catch_up(session, event, copy)
+            return event
+
+        return Single(append)
+
+    def _apply(self, key: _Key, stored: _Stored, delta: dict[str, Any]) -> None:
+        if delta:
+            app, user, own = split_by_scope(delta)
+            apply_delta(stored.state, own)
+            for scope, share in ((key[:1], app), (key[:2], user)):
+                if share:
+                    apply_delta(self._shared_state.setdefault(scope, {}), share)
+
+    def _copy(self, key: _Key, events: list[Event]) -> Session:
+        stored, shared = self._sessions[key], self._shared_state
+        return replace(
+            _SESSION,
+            app_name=key[0],
+            user_id=key[1],
+            id=key[2],
+            state=clone(shared.get(key[:1], {}) | shared.get(key[:2], {}) | stored.state),
+            events=CopyOnRead(events),
+            last_update_time=stored.updated,
+        )
+
+
+def _selected(events: list[Event], config: GetSessionConfig | None) -> list[Event]:
+    if config is not None and config.after_timestamp is not None:
+        events = [event for event in events if event.timestamp >= config.after_timestamp]
+    if config is not None and config.num_recent_events is not None:
+        events = events[max(0, len(events) - config.num_recent_events) :]
+    return events
