@@ -1,0 +1,68 @@
+"""ADK Java's plugin contract in Python, on RxPY, with an agent runtime under it."""
+
+from rxadk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
+from rxadk.app import App
+from rxadk.data import (
+    Event,
+    EventActions,
+    LlmRequest,
+    LlmResponse,
+    RunConfig,
+    RunOutcome,
+    Session,
+    StreamingMode,
+)
+from rxadk.hooks import (
+    BasePlugin,
+    CallbackContext,
+    Context,
+    InvocationContext,
+    Plugin,
+    PluginManager,
+    ReadonlyContext,
+    ToolContext,
+)
+from rxadk.models import BaseLlm
+from rxadk.runner import InMemoryRunner, Runner
+from rxadk.rx import Completable, Flowable, Maybe, Single
+from rxadk.services import InMemorySessionService
+from rxadk.tools import AgentTool, BaseTool, BaseToolset, FunctionTool, LongRunningFunctionTool, exit_loop
+
+__all__ = [
+    "AgentTool",
+    "App",
+    "BaseAgent",
+    "BaseLlm",
+    "BasePlugin",
+    "BaseTool",
+    "BaseToolset",
+    "CallbackContext",
+    "Completable",
+    "Context",
+    "Event",
+    "EventActions",
+    "Flowable",
+    "FunctionTool",
+    "InMemoryRunner",
+    "InMemorySessionService",
+    "InvocationContext",
+    "LlmAgent",
+    "LlmRequest",
+    "LlmResponse",
+    "LongRunningFunctionTool",
+    "LoopAgent",
+    "Maybe",
+    "ParallelAgent",
+    "Plugin",
+    "PluginManager",
+    "ReadonlyContext",
+    "RunConfig",
+    "RunOutcome",
+    "Runner",
+    "SequentialAgent",
+    "Session",
+    "Single",
+    "StreamingMode",
+    "ToolContext",
+    "exit_loop",
+]

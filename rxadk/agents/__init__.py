@@ -1,0 +1,7 @@
+"""Agents: one that asks a model, three that arrange others, and the base for your own."""
+
+from rxadk.agents._base import BaseAgent
+from rxadk.agents._llm import LlmAgent
+from rxadk.agents._workflows import LoopAgent, ParallelAgent, SequentialAgent
+
+__all__ = ["BaseAgent", "LlmAgent", "LoopAgent", "ParallelAgent", "SequentialAgent"]

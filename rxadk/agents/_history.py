@@ -1,0 +1,171 @@
+"""From a session's events to the contents that one agent's model sees."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from google.genai.types import Content, FunctionCall, FunctionResponse, Part
+
+from rxadk.agents._confirmation import CONFIRMATION
+from rxadk.data import Event
+from rxadk.data._content import content, result_part, text_part
+from rxadk.data._copying import CopyOnRead, peek
+from rxadk.hooks import InvocationContext
+
+_INTERRUPTED = {"error": "This call was interrupted, and whether it took effect is not known."}
+_PENDING = {"status": "This call is still running. Its result will come later."}
+
+_CallKey = tuple[str | None, int]
+
+
+def contents_for(invocation: InvocationContext, whole: bool) -> list[Content]:
+    """The whole conversation, or only the current turn."""
+    key = (invocation.agent.name, invocation.branch)
+    events = invocation.session.events
+    if not whole:
+        return History(*key).of_current_turn(events)
+    if (history := invocation._run.histories.get(key)) is None:
+        history = invocation._run.histories[key] = History(*key)
+    return history.up_to_date(events)
+
+
+class History:
+    """Reads each event once. Every call is followed by its result, however late that came, or by a stand-in."""
+
+    def __init__(self, agent_name: str, branch: str | None) -> None:
+        self._agent_name, self._branch = agent_name, branch
+        self._events_read = 0
+        self._contents: list[Content] = []
+        self._calls: dict[_CallKey, tuple[int, int]] = {}  # To the index of its results, and its place there.
+        self._unanswered: dict[int, Event] = {}
+        self._late_result: int | None = None
+
+    def of_current_turn(self, events: list[Event]) -> list[Content]:
+        for index in reversed(range(len(events))):
+            event = list.__getitem__(events, index)
+            is_message = event.author != self._agent_name and self._is_on_branch(event) and event.content
+            if is_message and not (event.author == "user" and event.get_function_responses()):
+                self._events_read = index
+                break
+        return self.up_to_date(events)
+
+    def up_to_date(self, events: list[Event]) -> list[Content]:
+        for event in peek(events, self._events_read):
+            self._add(event)
+        self._events_read = len(events)
+        for index in list(self._unanswered):
+            self._results_at(index)
+        # The model answers what came last, so a late result ends the request where its call was made.
+        return CopyOnRead(
+            self._contents if self._late_result is None else self._contents[: self._late_result + 1]
+        )
+
+    def _is_on_branch(self, event: Event) -> bool:
+        return not (self._branch and event.branch) or f"{self._branch}.".startswith(f"{event.branch}.")
+
+    def _add(self, event: Event) -> None:
+        message = event.content
+        if message is None or not message.role or not message.parts or not self._is_on_branch(event):
+            return
+        calls, results, is_visible = [], [], False
+        for part in message.parts:
+            if part.function_call:
+                calls.append(part.function_call)
+            elif part.function_response:
+                results.append(part)
+            elif not is_visible:
+                is_visible = _is_visible(part)
+        if calls and calls[0].name == CONFIRMATION and event.long_running_tool_ids:
+            return
+        if event.author != self._agent_name and event.author != "user":
+            self._append(_retold(event.author, message.parts))
+        elif results:
+            self._add_results(message, results)
+        elif calls or is_visible:
+            self._append(message)
+            if calls:
+                self._expect_results(event, calls)
+
+    def _append(self, message: Content | None) -> None:
+        if message is not None:
+            self._contents.append(message)
+            self._late_result = None
+
+    def _expect_results(self, event: Event, calls: list[FunctionCall]) -> None:
+        index = len(self._contents)
+        self._contents.append(self._contents[-1])  # Holds the place until results or stand-ins fill it.
+        self._unanswered[index] = event
+        for position, key in enumerate(_keys(calls)):
+            self._calls[key] = (index, position)
+
+    def _add_results(self, message: Content, results: list[Part]) -> None:
+        places = [self._calls.get(key) for key in _keys([part.function_response for part in results])]  # type: ignore[misc]
+        last = len(self._contents) - 1
+        calling = self._unanswered.get(last)
+        if calling and places == [(last, position) for position in range(len(calling.get_function_calls()))]:
+            del self._unanswered[last]
+            self._contents[last] = message
+            self._late_result = None
+            return
+        for part, place in zip(results, places, strict=True):
+            if place is not None:  # A result with no call would make the request invalid.
+                index, position = place
+                parts = self._results_at(index)
+                parts[position] = part
+                self._contents[index] = content("user", parts)
+        self._late_result = max((place[0] for place in places if place), default=self._late_result)
+        if rest := [part for part in message.parts or () if not part.function_response]:
+            self._append(content(message.role or "user", rest))
+
+    def _results_at(self, index: int) -> list[Part]:
+        if event := self._unanswered.pop(index, None):
+            pending = event.long_running_tool_ids or ()
+            stand_ins = [
+                result_part(call, _PENDING if call.id in pending else _INTERRUPTED)
+                for call in event.get_function_calls()
+            ]
+            self._contents[index] = content("user", stand_ins)
+        return sorted(self._contents[index].parts or (), key=lambda part: not part.function_response)
+
+
+def _keys(calls: Sequence[FunctionCall | FunctionResponse]) -> Iterator[_CallKey]:
+    """Calls pair by id; with none, by name and order."""
+    seen: dict[str | None, int] = {}
+    for call in calls:
+        name = call.id or call.name
+        seen[name] = seen.get(name, 0) + 1
+        yield name, seen[name]
+
+
+def _is_visible(part: Part) -> bool:
+    if part.thought_signature or part.tool_call or part.tool_response:
+        return True
+    return not part.thought and bool(part.text or _is_attachment(part))
+
+
+def _is_attachment(part: Part) -> bool:
+    return bool(part.inline_data or part.file_data or part.executable_code or part.code_execution_result)
+
+
+def _retold(author: str, parts: list[Part]) -> Content | None:
+    """Another agent's message, as context from the user's side."""
+    told = []
+    for part in parts:
+        if part.thought:
+            continue
+        if part.text and part.text.strip():
+            told.append(text_part(f"[{author}] said: {part.text}"))
+        elif call := part.function_call:
+            told.append(
+                text_part(f"[{author}] called tool `{call.name}` with parameters: {_json(call.args)}")
+            )
+        elif result := part.function_response:
+            told.append(
+                text_part(f"[{author}] `{result.name}` tool returned result: {_json(result.response)}")
+            )
+        elif _is_attachment(part):
+            told.append(part)
+    return content("user", [text_part("For context:"), *told]) if told else None
+
+
+def _json(value: object) -> str:
+    return json.dumps(value or {}, ensure_ascii=False, separators=(",", ":"), default=str)

@@ -1,0 +1,166 @@
+"""One model call, with its hooks, and the tool calls that it leads to."""
+
+from collections import deque
+from collections.abc import AsyncGenerator
+from typing import TypeVar
+
+from google.genai.types import Content, FunctionCall, Part
+
+from rxadk.agents._events import new_event
+from rxadk.agents._tool_step import ToolCall, run_tools
+from rxadk.data import Event, EventActions, LlmRequest, LlmResponse
+from rxadk.data._content import OWN_CALL_ID_PREFIX, content, parts_of, with_role
+from rxadk.data._copying import clone, replace
+from rxadk.data._value import new_id
+from rxadk.hooks import Context, InvocationContext, LlmCallsLimitExceededError, ModelRecord
+from rxadk.hooks._recorder import record_never_asked
+from rxadk.models import BaseLlm
+from rxadk.rx import Flowable, Maybe, Single
+
+R = TypeVar("R", bound=LlmResponse)
+
+
+def replacement(original: R, answer: R | None) -> R:
+    """A hook's answer for a chunk is a chunk too, or each would be stored as a message."""
+    if answer is None:
+        return original
+    return replace(answer, partial=True) if original.partial and answer.partial is None else answer
+
+
+class ModelStep:
+    def __init__(self, invocation: InvocationContext, model: BaseLlm, request: LlmRequest) -> None:
+        self._invocation, self._model, self._request = invocation, model, request
+        self._context = Context(invocation)
+        self._plugins, self._agent = invocation.plugin_manager, invocation.agent
+        self._stream: AsyncGenerator[LlmResponse, None] | None = None
+        self._read_ahead: deque[LlmResponse | Exception] = deque()
+        self._over_limit: Exception | None = None
+        self._stored_actions: EventActions | None = None
+        self._unused_id: str | None = self._context.event_id
+
+    async def events(self) -> AsyncGenerator[Event, None]:
+        context, request = self._context, self._request
+        self._invocation._count_llm_call()
+        context._call_is_counted = True
+        answer = await self._plugins.before_model_callback(context, request).switch_if_empty(
+            self._agent._ask("before_model", context, context, request)
+        )
+        if answer is not None:
+            record_never_asked(ModelRecord, self._model.model, context, request=request)
+        async with (
+            Flowable(self._responses) if answer is None else Flowable.just(clone(answer))
+        ).open() as responses:
+            async for response in responses:
+                if (event := self._event(response)) is None:
+                    continue
+                # Taken first, since what hooks and the caller do to the event must not change the calls.
+                calls = (
+                    [] if event.partial else [self._tool_call(call) for call in event.get_function_calls()]
+                )
+                yield event
+                if calls:
+                    await self._finish_model_call()
+                    for event in await run_tools(self._invocation, calls):
+                        yield event
+        self._keep_unsaved_writes()
+
+    async def _responses(self) -> AsyncGenerator[LlmResponse, None]:
+        """What comes out of the wrap hooks, after the error and after-model hooks."""
+        context = self._context
+        async with self._wrapped_model().open() as self._stream:
+            while (item := await self._next()) is not None:
+                response = await self._recovered(item) if isinstance(item, Exception) else item
+                answer = await self._plugins.after_model_callback(context, response).switch_if_empty(
+                    self._agent._ask("after_model", context, context, response)
+                )
+                yield replacement(response, answer and clone(answer))
+        if context._call_is_counted:
+            record_never_asked(ModelRecord, self._model.model, context, request=self._request)
+
+    def _wrapped_model(self) -> Flowable[LlmResponse]:
+        context, request = self._context, self._request
+
+        def attempt() -> AsyncGenerator[LlmResponse, None]:
+            try:
+                context._count_call()
+            except LlmCallsLimitExceededError as error:
+                # Kept from the wrap hooks, where an endless retry would spin on it.
+                self._over_limit = error
+                return aiter(Flowable.empty())
+            return context._model_responses(self._model, request, request.model)
+
+        return self._plugins.wrap_model(context, request, Flowable(attempt))
+
+    async def _next(self) -> LlmResponse | Exception | None:
+        item = self._read_ahead.popleft() if self._read_ahead else await self._read()
+        if self._over_limit or isinstance(item, LlmCallsLimitExceededError):
+            raise self._over_limit or item  # type: ignore[misc]
+        return item
+
+    async def _read(self) -> LlmResponse | Exception | None:
+        try:
+            return await anext(self._stream, None) if self._stream else None
+        except Exception as error:
+            return error
+
+    async def _finish_model_call(self) -> None:
+        """Tools must not run while the call still holds its connection, or its place under a cap."""
+        while (item := await self._read()) is not None:
+            self._read_ahead.append(item)
+
+    def _recovered(self, error: Exception) -> Single[LlmResponse]:
+        step = (self._context, self._request, error)
+        answer: Maybe[LlmResponse] = self._plugins.on_model_error_callback(*step).switch_if_empty(
+            self._agent._ask("on_model_error", self._context, *step)
+        )
+        return answer.map(clone).switch_if_empty(Single[LlmResponse].error(error))
+
+    def _event(self, response: LlmResponse) -> Event | None:
+        has_parts = bool(parts_of(response.content))
+        if not (has_parts or response.error_code or response.turn_complete or response.grounding_metadata):
+            return None
+        fields = {name: response.__dict__[name] for name in _RESPONSE_FIELDS}
+        if response.content and has_parts:
+            message = fields["content"] = _with_call_ids(with_role(response.content, "model"))
+            fields["long_running_tool_ids"] = self._long_running_ids(message)
+        if actions := self._context._actions:
+            fields["actions"] = actions.snapshot()
+        if not response.partial:
+            self._stored_actions = actions and actions.snapshot()
+            fields["id"], self._unused_id = self._unused_id or new_id(), None
+        return new_event(self._invocation, **fields)
+
+    def _long_running_ids(self, message: Content) -> set[str | None] | None:
+        tools = self._request.tools_dict
+        calls = [part.function_call for part in message.parts or () if part.function_call]
+        return {call.id for call in calls if call.name in tools and tools[call.name].is_long_running} or None
+
+    def _tool_call(self, call: FunctionCall) -> ToolCall:
+        return ToolCall(self._invocation, self._request.tools_dict, clone(call))
+
+    def _keep_unsaved_writes(self) -> None:
+        """Hooks may write after the last stored event, as on a closing chunk that only reports usage."""
+        if (actions := self._context._actions) is None:
+            return
+        stored = self._stored_actions or EventActions()
+        for name in ("state_delta", "artifact_delta"):
+            saved = getattr(stored, name)
+            for key, value in getattr(actions, name).items():
+                if key not in saved or (saved[key] is not value and saved[key] != value):
+                    getattr(self._invocation.actions, name)[key] = value
+
+
+_RESPONSE_FIELDS = tuple(LlmResponse.model_fields)
+
+
+def _with_call_ids(message: Content) -> Content:
+    for part in message.parts or ():
+        if part.function_call and not part.function_call.id:
+            return content(message.role or "model", [_with_call_id(each) for each in message.parts or ()])
+    return message
+
+
+def _with_call_id(part: Part) -> Part:
+    if part.function_call is None or part.function_call.id:
+        return part
+    return replace(part, function_call=replace(part.function_call, id=OWN_CALL_ID_PREFIX + new_id()))

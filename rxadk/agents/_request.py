@@ -1,0 +1,118 @@
+"""Building an `LlmAgent`'s request."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from google.genai import types
+
+from rxadk.agents._history import contents_for
+from rxadk.data import LlmRequest
+from rxadk.data._copying import CopyOnRead, clone, replace
+from rxadk.hooks import Context, InvocationContext, ReadonlyContext, inject_session_state
+from rxadk.rx import Flowable
+from rxadk.rx._one_shot import as_one_shot
+from rxadk.tools import BaseTool, BaseToolset, FunctionTool
+from rxadk.tools._built_in import FinalAnswerTool, TransferTool
+
+if TYPE_CHECKING:
+    from rxadk.agents._base import BaseAgent
+    from rxadk.agents._llm import LlmAgent
+
+_REQUEST, _TOOL = LlmRequest(), types.Tool()
+
+
+async def build_request(agent: LlmAgent, invocation: InvocationContext) -> LlmRequest:
+    instructions = [_identity(agent), await _instruction(agent, invocation)]
+    tools = await tools_of(agent, invocation)
+    if targets := agent._transfer_targets():
+        instructions.append(_transfer_instruction(agent, targets))
+        _add(tools, TransferTool([target.name for target in targets]), agent)
+    config = clone(agent.generate_content_config or _REQUEST.config)
+    if schema := agent._output_schema:
+        if tools and not agent.canonical_model.supports_schema_with_tools:
+            instructions.append(
+                f"When you have your final answer, give it by calling {FinalAnswerTool.NAME}."
+            )
+            _add(tools, FinalAnswerTool(schema), agent)
+        else:
+            config.response_mime_type, config.response_json_schema = "application/json", clone(schema.json)
+    changes: dict[str, object] = {"system_instruction": "\n\n".join(filter(None, instructions))}
+    if declarations := [declaration for tool in tools.values() if (declaration := tool.declaration())]:
+        changes["tools"] = [
+            *(config.tools or ()),
+            replace(_TOOL, function_declarations=CopyOnRead(declarations)),
+        ]
+    request = replace(
+        _REQUEST,
+        model=agent.canonical_model.model,
+        contents=contents_for(invocation, whole=agent.include_contents == "default"),
+        config=replace(config, **changes),
+        tools_dict=tools,
+    )
+    for tool in list(tools.values()):
+        if type(tool).process_llm_request is not BaseTool.process_llm_request:
+            context = Context(invocation)
+            context.actions = invocation.actions
+            await as_one_shot(tool.process_llm_request(context, request))
+    return request
+
+
+async def tools_of(agent: LlmAgent, invocation: InvocationContext) -> dict[str, BaseTool]:
+    tools: dict[str, BaseTool] = {}
+    for entry in agent._tool_entries():
+        for tool in await _listed(entry, invocation) if isinstance(entry, BaseToolset) else (entry,):
+            _add(tools, tool, agent)
+    return tools
+
+
+def _add(tools: dict[str, BaseTool], tool: BaseTool, agent: LlmAgent) -> None:
+    if tools.setdefault(tool.name, tool) is not tool:
+        raise duplicate_tool(agent.name, tool.name)
+
+
+def duplicate_tool(agent_name: str, tool_name: str) -> ValueError:
+    return ValueError(
+        f"Agent {agent_name!r} has two tools named {tool_name!r}. Rename one with FunctionTool(function, "
+        "name=...), or leave one out with the toolset's tool_filter."
+    )
+
+
+async def _listed(toolset: BaseToolset, invocation: InvocationContext) -> list[BaseTool]:
+    context = ReadonlyContext(invocation)
+    found = await Flowable.defer(lambda: toolset.get_tools(context)).to_list()
+    entries = [entry for item in found for entry in (item if isinstance(item, list | tuple) else (item,))]
+    tools = [entry if isinstance(entry, BaseTool) else FunctionTool(entry) for entry in entries]
+    return [tool for tool in tools if toolset._offers(tool, context)]
+
+
+def _identity(agent: LlmAgent) -> str:
+    description = f' The description about you is "{agent.description}".' if agent.description else ""
+    return f'You are an agent. Your internal name is "{agent.name}".{description}'
+
+
+async def _instruction(agent: LlmAgent, invocation: InvocationContext) -> str:
+    if isinstance(agent.instruction, str):
+        if "{" not in agent.instruction:
+            return agent.instruction
+        return await inject_session_state(agent.instruction, ReadonlyContext(invocation))
+    text = await as_one_shot(agent.instruction(ReadonlyContext(invocation)))
+    if not isinstance(text, str | None):
+        raise TypeError(
+            f"The instruction provider of agent {agent.name!r} gave a {type(text).__name__}, not a str."
+        )
+    return text or ""
+
+
+def _transfer_instruction(agent: LlmAgent, targets: list[BaseAgent]) -> str:
+    lines = [f"- {target.name}: {target.description or 'no description'}" for target in targets]
+    way_back = agent.parent_agent in targets and agent.parent_agent
+    return "\n".join(
+        [
+            "You can hand this conversation to one of these agents:",
+            *lines,
+            "Answer yourself if your own description fits best. Otherwise call transfer_to_agent with the "
+            "name of the agent that does, and write nothing else.",
+            *([f"If none fits, hand it back to {way_back.name}."] if way_back else []),
+        ]
+    )

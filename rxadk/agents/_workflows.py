@@ -1,0 +1,78 @@
+"""Agents that arrange other agents."""
+
+import itertools
+from collections.abc import AsyncGenerator, Iterable
+from typing import Any
+
+from rxadk.agents._base import BaseAgent
+from rxadk.data import Event
+from rxadk.hooks import InvocationContext
+from rxadk.rx import Flowable
+from rxadk.rx._concurrency import interleaved
+from rxadk.rx._fiber import checkpoint, enter_loop
+
+
+class SequentialAgent(BaseAgent):
+    """Runs its sub-agents one after another."""
+
+    def run_async_impl(self, ctx: InvocationContext) -> Flowable[Event]:
+        return Flowable(
+            lambda: _in_turn(self.sub_agents[_resume_index(self, ctx) :], ctx, until_escalation=False)
+        )
+
+
+class LoopAgent(BaseAgent):
+    """Repeats its sub-agents until an event escalates, as `exit_loop` does, or for `max_iterations` rounds."""
+
+    def __init__(self, name: str, *, max_iterations: int | None = None, **options: Any) -> None:
+        if max_iterations is not None and max_iterations < 0:
+            raise ValueError(f"max_iterations of agent {name!r} cannot be negative. For no limit, pass None.")
+        super().__init__(name, **options)
+        self.max_iterations = max_iterations
+
+    def run_async_impl(self, ctx: InvocationContext) -> Flowable[Event]:
+        rounds = None if self.max_iterations is None else self.max_iterations * len(self.sub_agents)
+        turns = itertools.islice(itertools.cycle(self.sub_agents), _resume_index(self, ctx), rounds)
+        return Flowable(lambda: _in_turn(turns, ctx, until_escalation=True))
+
+
+class ParallelAgent(BaseAgent):
+    """Runs its sub-agents at once. They share state but not messages, and one's failure cancels the rest."""
+
+    def run_async_impl(self, ctx: InvocationContext) -> Flowable[Event]:
+        fork = ctx._copy(branch=f"{ctx.branch}.{self.name}" if ctx.branch else self.name)
+        agents = [agent for agent in self.sub_agents if agent.name in ctx._run.resuming] or self.sub_agents
+
+        async def side_by_side() -> AsyncGenerator[Event, None]:
+            await enter_loop()  # On a loop, blocking tools go to threads and so overlap.
+            async with Flowable(
+                lambda: interleaved([agent.run_async(fork) for agent in agents])
+            ).open() as events:
+                async for _, event in events:
+                    escalates = event.actions.escalate
+                    yield event
+                    if escalates:
+                        return
+
+        return Flowable(side_by_side)
+
+
+def _resume_index(workflow: BaseAgent, ctx: InvocationContext) -> int:
+    return next(
+        (index for index, agent in enumerate(workflow.sub_agents) if agent.name in ctx._run.resuming), 0
+    )
+
+
+async def _in_turn(
+    agents: Iterable[BaseAgent], ctx: InvocationContext, until_escalation: bool
+) -> AsyncGenerator[Event, None]:
+    for agent in agents:
+        async with agent.run_async(ctx).open() as events:
+            async for event in events:
+                escalates = event.actions.escalate  # Read first: later hooks may edit the event.
+                yield event
+                if escalates and until_escalation:
+                    return
+        if any(agent.find_agent(name) for name in ctx._run.awaiting):
+            return
+        checkpoint()

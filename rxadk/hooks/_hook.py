@@ -1,0 +1,76 @@
+"""One plugin's method, or one agent callback, at one hook."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from google.genai.types import Content
+
+from rxadk.data import Event, LlmResponse
+from rxadk.hooks._points import Point
+
+logger = logging.getLogger("rxadk")
+
+_NOTE = "rxadk: raised by "
+_EXAMPLES: dict[type, str] = {
+    Content: 'types.ModelContent("...")',
+    LlmResponse: 'LlmResponse.from_text("...")',
+    Event: "event.model_copy(update={...})",
+    dict: '{"result": ...}',
+}
+
+
+def note_origin(error: Exception, origin: str) -> None:
+    """Say where `error` came from, without changing what it is."""
+    if _NOTE + origin not in getattr(error, "__notes__", ()):
+        with suppress(AttributeError):  # A frozen dataclass takes no notes.
+            error.add_note(_NOTE + origin)
+
+
+def has_origin(error: Exception) -> bool:
+    return any(str(note).startswith(_NOTE) for note in getattr(error, "__notes__", ()))
+
+
+@dataclass(frozen=True, slots=True)
+class Hook:
+    name: str
+    point: Point
+    call: Callable[..., Any]
+    may_answer: bool = True
+    is_plugin: bool = True
+
+    def __str__(self) -> str:
+        return f"{'plugin' if self.is_plugin else 'callback'} {self.name!r} in {self.point.method}"
+
+    def vet(self, answer: Any) -> Any:
+        """Give `answer` back if the contract allows it."""
+        self.check_type(answer)
+        if not self.may_answer:
+            raise TypeError(
+                f"The {self} answered, but its answers_in does not list that hook. To observe, return "
+                f"Maybe.empty() (or `source` from a wrap hook); to answer, add {self.point.name!r} to answers_in."
+            )
+        return answer
+
+    def check_type(self, answer: object) -> None:
+        expected, got = self.point.answer, type(answer).__name__
+        if expected is None:
+            raise TypeError(
+                f"The {self} gave a {got}, but that hook has no answer. Write:\n    return Completable.complete()"
+            )
+        if not isinstance(answer, expected):
+            carry_on = "source" if self.point.name.startswith("wrap") else "Maybe.empty()"
+            raise TypeError(
+                f"The {self} gave a {got}, where an answer must be a {expected.__name__}. Write:\n"
+                f"    return Maybe.just({_EXAMPLES[expected]})\nor, to carry on:\n    return {carry_on}"
+            )
+
+    def report(self, error: Exception) -> None:
+        note_origin(error, str(self))
+        logger.error("[%s] Error during callback '%s'", self.name, self.point.method, exc_info=error)
+
+    def fail(self, error: Exception) -> NoReturn:
+        self.report(error)
+        raise error

@@ -1,0 +1,144 @@
+"""The contract. A `Maybe` hook that finishes empty says "carry on"; a value is an answer."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+from google.genai.types import Content
+from reactivex import Observable
+
+from rxadk.data import Event, LlmRequest, LlmResponse, RunOutcome
+from rxadk.rx import Completable, Flowable, Maybe, Single
+
+if TYPE_CHECKING:
+    from rxadk.agents import BaseAgent
+    from rxadk.hooks._context import Context
+    from rxadk.hooks._invocation import InvocationContext
+    from rxadk.hooks._records import Record
+    from rxadk.tools import BaseTool
+
+
+class Plugin:
+    """Hooks that apply to every agent, model call and tool call of an app.
+
+    Plugins are asked in registration order. The first answer wins, and hides later plugins and the
+    agent's own callbacks. One instance serves every concurrent run. A hook may also be an `async def`
+    that returns a value or None.
+    """
+
+    name: str
+
+    answers_in: Collection[str] | None = None
+    """The hooks that this plugin may answer in, such as `{"before_model"}`; `()` for an observer.
+    Once declared, an answer anywhere else is an error."""
+
+    is_guard: bool = False
+    """Whether it enforces a rule, so that nothing should be able to answer ahead of it."""
+
+    def get_name(self) -> str:
+        return self.name
+
+    def on_user_message_callback(
+        self, invocation_context: InvocationContext, user_message: Content
+    ) -> Maybe[Content]:
+        """An answer replaces the message, in the session too."""
+        return Maybe.empty()
+
+    def before_run_callback(self, invocation_context: InvocationContext) -> Maybe[Content]:
+        """An answer becomes the only event, and no agent runs."""
+        return Maybe.empty()
+
+    def before_persist_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
+        """An answer is what the store and the caller get. The place to redact."""
+        return Maybe.empty()
+
+    def on_event_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
+        """An answer reaches the caller only: the event is already stored."""
+        return Maybe.empty()
+
+    def after_run_callback(self, invocation_context: InvocationContext) -> Completable:
+        """The run completed. The first failure stops later plugins and fails the run."""
+        return Completable.complete()
+
+    def on_run_error_callback(self, invocation_context: InvocationContext, error: Exception) -> Completable:
+        """The run failed. The first failure stops later plugins; the caller still gets `error`."""
+        return Completable.complete()
+
+    def on_run_end_callback(self, invocation_context: InvocationContext, outcome: RunOutcome) -> Completable:
+        """Last, and exactly once however the run ended. Release the run's state here."""
+        return Completable.complete()
+
+    def before_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
+        """An answer skips the agent and its after-agent hooks."""
+        return Maybe.empty()
+
+    def after_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
+        """An answer is emitted as one more event."""
+        return Maybe.empty()
+
+    def on_agent_error_callback(
+        self, agent: BaseAgent, callback_context: Context, error: Exception
+    ) -> Completable:
+        """The agent failed. Every plugin is told, and a failure here is only logged."""
+        return Completable.complete()
+
+    def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
+        """An answer skips the model and the after-model hooks. To change the request, edit it and pass."""
+        return Maybe.empty()
+
+    def wrap_model(
+        self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
+    ) -> Observable[LlmResponse]:
+        """`source` is the cold model call: subscribing again calls again. The first plugin is outermost."""
+        return source
+
+    def after_model_callback(
+        self, callback_context: Context, llm_response: LlmResponse
+    ) -> Maybe[LlmResponse]:
+        """An answer replaces the response. Called for each streamed chunk too."""
+        return Maybe.empty()
+
+    def on_model_error_callback(
+        self, callback_context: Context, llm_request: LlmRequest, error: Exception
+    ) -> Maybe[LlmResponse]:
+        """An answer replaces the error, and the after-model hooks then run."""
+        return Maybe.empty()
+
+    def before_tool_callback(
+        self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context
+    ) -> Maybe[dict[str, Any]]:
+        """An answer, even `{}`, skips the tool. The after-tool hooks still run."""
+        return Maybe.empty()
+
+    def wrap_tool(
+        self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, source: Single[dict[str, Any]]
+    ) -> Observable[dict[str, Any]]:
+        """`source` is the cold tool call: subscribing again calls again. The first plugin is outermost."""
+        return source
+
+    def after_tool_callback(
+        self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, result: dict[str, Any]
+    ) -> Maybe[dict[str, Any]]:
+        """An answer replaces the result."""
+        return Maybe.empty()
+
+    def on_tool_error_callback(
+        self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, error: Exception
+    ) -> Maybe[dict[str, Any]]:
+        """An answer replaces the error, and the after-tool hooks then run."""
+        return Maybe.empty()
+
+    def observe_dispatch(self, records: Observable[Record]) -> None:
+        """Called once by each runner. Subscribe to see every call, even those that an answer hides."""
+
+    def close(self) -> Completable:
+        """The runner is closing. Every plugin closes, once, whatever the others do."""
+        return Completable.complete()
+
+
+class BasePlugin(Plugin):
+    """A plugin that takes its name as an argument."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name

@@ -1,0 +1,57 @@
+"""Fitting a user's function to a hook's arguments, once, so that dispatch is one positional call."""
+
+import inspect
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any
+
+from rxadk.hooks._points import Point
+
+# What ADK Python calls these arguments in an agent's callbacks.
+_ALIASES = {"tool_args": "args", "result": "tool_response"}
+
+
+def positional(function: Callable[..., Any], point: Point, owner: str, is_method: bool) -> Callable[..., Any]:
+    """`function`, callable with the hook's arguments in order. Raises TypeError if it cannot take them."""
+    if not callable(function):
+        raise TypeError(f"{owner}: {point.method} must be a function, not {type(function).__name__}.")
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Some built-in functions have none to check.
+        return function
+    declared = signature.parameters
+    names = tuple(_ALIASES[name] if _ALIASES.get(name) in declared else name for name in point.parameters)
+    by_name = _accepts(signature, **dict.fromkeys(names))
+    reordered = by_name and set(names) <= set(declared) and tuple(declared)[: len(names)] != names
+    if not reordered and _accepts(signature, *names):
+        return function
+    if by_name:
+        return _without_star(function, names) or (
+            lambda *values: function(**dict(zip(names, values, strict=True)))
+        )
+    corrected = ", ".join(["self"] * is_method + list(point.parameters))
+    written = ", ".join(["self"] * is_method + list(declared))
+    raise TypeError(
+        f"{owner}: {point.method}({written}) does not take this hook's arguments. Write:\n"
+        f"    def {point.method}({corrected}):"
+    )
+
+
+def _accepts(signature: inspect.Signature, /, *args: object, **kwargs: object) -> bool:
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def _without_star(method: Callable[..., Any], names: tuple[str, ...]) -> Callable[..., Any] | None:
+    """`def hook(self, *, a, b)` as `def hook(self, a, b)`. A wrapper would double the cost of asking it."""
+    if not (isinstance(method, MethodType) and isinstance(function := method.__func__, FunctionType)):
+        return None
+    code, count = function.__code__, len(names)
+    is_plain = not (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or function.__defaults__)
+    if not is_plain or code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount] != names:
+        return None
+    code = code.replace(co_argcount=1 + count, co_kwonlyargcount=0)
+    return MethodType(FunctionType(code, function.__globals__, closure=function.__closure__), method.__self__)

@@ -1,0 +1,1 @@
+"""Crossing to and from ADK Python."""

@@ -1,0 +1,285 @@
+"""`Runner`. Every way that a run can end is in `Runner._run`."""
+
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
+from typing import Any, Literal, Self
+
+from google.genai.types import Content, Part
+from reactivex import Observable, operators
+
+from rxadk.agents import BaseAgent
+from rxadk.agents._confirmation import read_answers
+from rxadk.agents._events import new_event
+from rxadk.agents._model_step import replacement
+from rxadk.agents._routing import agent_for_message
+from rxadk.app import App
+from rxadk.data import Event, EventActions, RunConfig, RunOutcome, Session
+from rxadk.data._content import content, text_part, with_role
+from rxadk.data._copying import clone
+from rxadk.data._state import storable
+from rxadk.hooks import EventRecord, InvocationContext, Plugin, PluginManager, Record, RunRecord
+from rxadk.hooks._recorder import recorded
+from rxadk.rx import Completable, Flowable
+from rxadk.rx._fiber import Signal
+from rxadk.rx._one_shot import as_one_shot
+from rxadk.services import (
+    BaseArtifactService,
+    BaseMemoryService,
+    BaseSessionService,
+    InMemoryArtifactService,
+    InMemoryMemoryService,
+    InMemorySessionService,
+    SessionNotFoundError,
+)
+
+__all__ = ["InMemoryRunner", "Runner"]
+
+Message = str | Part | Content
+
+
+class Runner:
+    """Runs an app. One runner serves any number of threads and tasks at once.
+
+    Give it `app`, or `agent` with `app_name` and `plugins`. With `close_plugins=False` it only borrows
+    its plugins, and leaves closing them to their owner.
+    """
+
+    def __init__(
+        self,
+        *,
+        app: App | None = None,
+        agent: BaseAgent | None = None,
+        app_name: str | None = None,
+        plugins: Iterable[Plugin] | None = None,
+        session_service: BaseSessionService | None = None,
+        artifact_service: BaseArtifactService | None = None,
+        memory_service: BaseMemoryService | None = None,
+        auto_create_session: bool = False,
+        close_plugins: bool = True,
+        close_timeout: float = 5.0,
+    ) -> None:
+        if app is None and agent is not None:
+            app = App(name=app_name or getattr(agent, "name", "app"), root_agent=agent, plugins=plugins or ())
+        elif not isinstance(app, App) or agent is not None or plugins is not None:
+            raise ValueError(
+                "Write Runner(app=App(...)), or Runner(agent=..., app_name=..., plugins=[...]), not a mix."
+            )
+        self.app_name = app_name or app.name
+        self.agent = app.root_agent
+        self.plugin_manager = PluginManager(app.plugins, close_timeout=close_timeout)
+        self.session_service = session_service or InMemorySessionService()
+        self.artifact_service = artifact_service
+        self.memory_service = memory_service
+        self.auto_create_session = auto_create_session
+        self._close_plugins = close_plugins
+        self._closed = False
+        self._in_flight: set[Signal] = set()
+        self.plugin_manager.observe_dispatch(self.dispatch_records)
+
+    @property
+    def dispatch_records(self) -> Observable[Record]:
+        """A hot stream of what each hook, model, tool and agent did in every run. It completes on close."""
+        return self.plugin_manager._recorder.records
+
+    def run_async(
+        self,
+        *,
+        user_id: str,
+        session_id: str,
+        new_message: Message,
+        run_config: RunConfig | None = None,
+        state_delta: Mapping[str, Any] | None = None,
+    ) -> Flowable[Event]:
+        """Nothing runs until this is subscribed; each subscription is one invocation, and disposal cancels it."""
+        return Flowable(lambda: self._run(user_id, session_id, new_message, run_config, state_delta))
+
+    def run(
+        self,
+        *,
+        user_id: str,
+        session_id: str,
+        new_message: Message,
+        run_config: RunConfig | None = None,
+        state_delta: Mapping[str, Any] | None = None,
+    ) -> Generator[Event, None, None]:
+        """`run_async` for code with no event loop. Leaving the loop cancels the run."""
+        return Flowable(
+            lambda: self._run(user_id, session_id, new_message, run_config, state_delta)
+        ).blocking_iterable()
+
+    def converse(
+        self,
+        *,
+        user_id: str,
+        session_id: str,
+        on_new_message: Literal["queue", "cancel"] = "queue",
+        run_config: RunConfig | None = None,
+    ) -> Callable[[Observable[Message]], Flowable[Event]]:
+        """An operator from messages to events. A message during a run waits its turn, or cancels that run."""
+        if on_new_message not in ("queue", "cancel"):
+            raise ValueError(f"on_new_message is 'queue' or 'cancel', not {on_new_message!r}.")
+
+        def reply(message: Message) -> Flowable[Event]:
+            return self.run_async(
+                user_id=user_id, session_id=session_id, new_message=message, run_config=run_config
+            )
+
+        if on_new_message == "queue":
+            return lambda messages: Flowable.from_observable(messages).concat_map(reply)
+        return lambda messages: Flowable.from_observable(messages.pipe(operators.switch_map(reply)))
+
+    async def _run(
+        self,
+        user_id: str,
+        session_id: str,
+        new_message: Message,
+        run_config: RunConfig | None,
+        state_delta: Mapping[str, Any] | None,
+    ) -> AsyncGenerator[Event, None]:
+        if self._closed:
+            raise RuntimeError(
+                "This runner is closed. Subscribe to its runs before closing it, or build a new one."
+            )
+        message, plugins = _user_content(new_message), self.plugin_manager
+        self._in_flight.add(ended := Signal())
+        try:
+            async with self.session_service.hold_session(
+                app_name=self.app_name, user_id=user_id, session_id=session_id
+            ):
+                invocation = self._invocation(await self._session(user_id, session_id), message, run_config)
+                outcome = RunOutcome.CANCELLED
+                try:
+                    with recorded(RunRecord, self.app_name, invocation):
+                        await self._take_message(invocation, message, state_delta)
+                        if (answer := await plugins.before_run_callback(invocation)) is not None:
+                            yield new_event(
+                                invocation, author="model", content=with_role(clone(answer), "model")
+                            )
+                        else:
+                            async with invocation.agent.run_async(invocation).open() as events:
+                                async for event in events:
+                                    event = event if event.partial else await self._store(invocation, event)
+                                    yield replacement(
+                                        event, await plugins.on_event_callback(invocation, event)
+                                    )
+                        await plugins.after_run_callback(invocation)
+                        await self._store_unsaved(invocation)
+                    outcome = RunOutcome.COMPLETED
+                except Exception as error:
+                    outcome = RunOutcome.FAILED
+                    await plugins.on_run_error_callback(invocation, error).on_error_complete()
+                    raise
+                finally:
+                    if (
+                        ending := plugins.on_run_end_callback(invocation, outcome)
+                    ) is not Completable.complete():
+                        await ending.uncancellable()
+        finally:
+            self._in_flight.discard(ended)
+            ended.set()
+
+    async def _session(self, user_id: str, session_id: str) -> Session:
+        key: dict[str, Any] = {"app_name": self.app_name, "user_id": user_id, "session_id": session_id}
+        session: Session | None = await as_one_shot(self.session_service.get_session(**key))
+        if session is None and self.auto_create_session:
+            session = await as_one_shot(self.session_service.create_session(**key))
+        if session is None:
+            raise SessionNotFoundError(**key)
+        return session
+
+    def _invocation(
+        self, session: Session, message: Content, run_config: RunConfig | None
+    ) -> InvocationContext:
+        invocation = InvocationContext(
+            session=session,
+            agent=self.agent,
+            user_content=message,
+            run_config=run_config,
+            plugin_manager=self.plugin_manager,
+            session_service=self.session_service,
+            artifact_service=self.artifact_service,
+            memory_service=self.memory_service,
+        )
+        invocation.agent = agent_for_message(self.agent, invocation)
+        return invocation
+
+    async def _take_message(
+        self, invocation: InvocationContext, message: Content, state_delta: Mapping[str, Any] | None
+    ) -> None:
+        if state_delta:
+            invocation.state.update(state_delta)
+            invocation.state.update(
+                storable(state_delta)
+            )  # Copies, so that the run cannot change the caller's.
+        if (answer := await self.plugin_manager.on_user_message_callback(invocation, message)) is not None:
+            message = _user_content(answer)
+        read_answers(invocation, message)
+        event = await self._store(invocation, new_event(invocation, author="user", content=message))
+        invocation.user_content = event.content
+        invocation.agent = agent_for_message(self.agent, invocation)
+
+    async def _store(self, invocation: InvocationContext, event: Event) -> Event:
+        invocation._attach_unsaved(event)
+        event = await self.plugin_manager.before_persist_callback(invocation, event) or event
+        with recorded(EventRecord, event.author, invocation, event=event):
+            await as_one_shot(self.session_service.append_event(invocation.session, event))
+        return event
+
+    async def _store_unsaved(self, invocation: InvocationContext) -> None:
+        """Writes made after the last event, as in `after_run`, get an event of their own, which is not emitted."""
+        unsaved: EventActions | None = invocation._run.unsaved
+        if unsaved and (unsaved.state_delta or unsaved.artifact_delta):
+            await self._store(invocation, new_event(invocation))
+
+    def close(self) -> Completable:
+        """Refuse new runs, give those in flight `close_timeout` to end, then close tools, models and plugins."""
+        return Completable.defer(self._close_once)
+
+    def _close_once(self) -> Completable:
+        if self._closed:
+            return Completable.complete()
+        self._closed = True
+        plugins = self.plugin_manager
+
+        async def runs_ended() -> None:
+            for ended in list(self._in_flight):
+                await ended
+
+        drained = Completable(runs_ended).timeout(plugins.close_timeout, Completable.complete())
+        owned = Flowable.just(self.agent, plugins) if self._close_plugins else Flowable.just(self.agent)
+        closed = owned.concat_map_completable_delay_error(lambda part: part.close())  # type: ignore[attr-defined]
+        return drained.and_then(closed).do_finally(plugins._recorder.complete)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close().blocking_await()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class InMemoryRunner(Runner):
+    """A runner whose sessions, artifacts and memory last until the process ends."""
+
+    def __init__(self, agent: BaseAgent | None = None, **options: Any) -> None:
+        stores: dict[str, Any] = {
+            "artifact_service": InMemoryArtifactService(),
+            "memory_service": InMemoryMemoryService(),
+        }
+        super().__init__(agent=agent, **(stores | options))
+
+
+def _user_content(message: Message) -> Content:
+    if isinstance(message, str | Part):
+        message = content("user", [text_part(message) if isinstance(message, str) else clone(message)])
+    elif isinstance(message, Content):
+        message = with_role(clone(message), "user")
+    else:
+        raise TypeError(f"new_message must be a str, a Part or a Content, not {type(message).__name__}.")
+    if not message.parts or all(part.text == "" for part in message.parts):
+        raise ValueError("The new message is empty. Give it some text, a file or a function response.")
+    return message

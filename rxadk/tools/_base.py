@@ -1,0 +1,63 @@
+"""`BaseTool` and `BaseToolset`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from typing import Any
+
+from google.genai.types import FunctionDeclaration
+
+from rxadk.data import LlmRequest
+from rxadk.hooks import Context, ReadonlyContext
+from rxadk.rx import Completable
+
+
+class BaseTool(ABC):
+    """A tool. Its methods may be plain, `async`, or return an Rx type."""
+
+    def __init__(self, name: str, description: str = "", *, is_long_running: bool = False) -> None:
+        self.name = name
+        self.description = description
+        self.is_long_running = is_long_running
+
+    def declaration(self) -> FunctionDeclaration | None:
+        """What the model is told. None hides the tool, for one that only edits requests."""
+        return FunctionDeclaration(name=self.name, description=self.description)
+
+    @abstractmethod
+    def run_async(self, args: dict[str, Any], tool_context: Context) -> Any:
+        """Do the work. A result that is not a dict reaches the model as `{"result": ...}`."""
+
+    def process_llm_request(self, tool_context: Context, llm_request: LlmRequest) -> Any:
+        """Edit each request of an agent that has this tool, before any hook sees it."""
+        return None
+
+    def close(self) -> Any:
+        """Called when the runner closes."""
+        return Completable.complete()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(name={self.name!r})"
+
+
+class BaseToolset(ABC):
+    """Tools that are found anew for each model call. `tool_filter` is names, or a function of tool and context."""
+
+    tool_filter: Collection[str] | Callable[[BaseTool, ReadonlyContext], bool] | None = None
+
+    def __init__(
+        self, *, tool_filter: Collection[str] | Callable[[BaseTool, ReadonlyContext], bool] | None = None
+    ) -> None:
+        self.tool_filter = [tool_filter] if isinstance(tool_filter, str) else tool_filter
+
+    @abstractmethod
+    def get_tools(self, readonly_context: ReadonlyContext) -> Any:
+        """Tools or functions: as a list, from an `async def`, or as an observable of them."""
+
+    def close(self) -> Any:
+        """Called when the runner closes."""
+        return Completable.complete()
+
+    def _offers(self, tool: BaseTool, context: ReadonlyContext) -> bool:
+        if callable(self.tool_filter):
+            return self.tool_filter(tool, context)
+        return self.tool_filter is None or tool.name in self.tool_filter

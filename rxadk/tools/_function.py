@@ -1,0 +1,105 @@
+"""`FunctionTool`."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+import docstring_parser
+from google.genai.types import FunctionDeclaration
+from pydantic import ValidationError
+
+from rxadk.hooks import Context
+from rxadk.rx import Maybe
+from rxadk.rx._concurrency import off_loop
+from rxadk.rx._one_shot import as_one_shot
+from rxadk.tools._base import BaseTool
+from rxadk.tools._parameters import Parameters, correction
+
+REJECTED = {"error": "This tool call was rejected."}
+
+_VALID_NAME = re.compile(r"[A-Za-z_][\w.:-]{0,127}", re.ASCII)
+
+
+class FunctionTool(BaseTool):
+    """A plain, async or Rx function as a tool, described by its type hints and docstring.
+
+    A parameter named `tool_context`, or typed as one, gets the context and is hidden from the model.
+    `require_confirmation` is a flag, or a function of any of the tool's arguments.
+    """
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        require_confirmation: bool | Callable[..., Any] = False,
+        is_long_running: bool = False,
+    ) -> None:
+        if not callable(func):
+            raise TypeError(f"A tool must be a function, a BaseTool or a BaseToolset, not {func!r}.")
+        described = func.func if isinstance(func, functools.partial) else func
+        name = name or str(getattr(described, "__name__", type(described).__name__))
+        if not _VALID_NAME.fullmatch(name):
+            raise ValueError(f'{name!r} cannot name a tool. Write FunctionTool(function, name="like_this").')
+        docs = docstring_parser.parse(inspect.getdoc(described) or "")
+        super().__init__(name, description or _summary(docs), is_long_running=is_long_running)
+        self.func = func
+        self.require_confirmation = require_confirmation
+        self._parameters = Parameters(func, name, docs)
+        self._is_async = any(map(inspect.iscoroutinefunction, (described, type(described).__call__)))
+        self._declaration = FunctionDeclaration(
+            name=name, description=self.description, parameters_json_schema=self._parameters.schema
+        )
+
+    def declaration(self) -> FunctionDeclaration:
+        return self._declaration
+
+    def run_async(self, args: dict[str, Any], tool_context: Context) -> Maybe[Any]:
+        return Maybe(lambda: self._run(args, tool_context))
+
+    async def _run(self, args: dict[str, Any], context: Context) -> Any:
+        try:
+            keywords = self._parameters.validate(args)
+        except ValidationError as error:
+            return correction(self.name, error)
+        if self._parameters.context_name:
+            keywords[self._parameters.context_name] = context
+        if self.require_confirmation and await self._needs_confirmation(keywords, context):
+            if context.tool_confirmation is None:
+                context.request_confirmation(f"Approve or reject the call to {self.name}.")
+                return None
+            if not context.tool_confirmation.confirmed:
+                return REJECTED
+        positional = [keywords.pop(parameter.name) for parameter in self._parameters.positional_only]
+        call = functools.partial(self.func, *positional, **keywords)
+        return await as_one_shot(call() if self._is_async else await off_loop(call))
+
+    async def _needs_confirmation(self, keywords: dict[str, Any], context: Context) -> bool:
+        if not callable(self.require_confirmation):
+            return True
+        wanted = inspect.signature(self.require_confirmation).parameters
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values()):
+            keywords = {
+                name: value
+                for name, value in ({"tool_context": context} | keywords).items()
+                if name in wanted
+            }
+        return bool(await as_one_shot(self.require_confirmation(**keywords)))
+
+
+class LongRunningFunctionTool(FunctionTool):
+    """A tool whose real result the caller sends later, as a function response in a new message.
+
+    If the function returns nothing the run ends there; otherwise the model sees that interim result.
+    """
+
+    def __init__(self, func: Callable[..., Any], **options: Any) -> None:
+        super().__init__(func, is_long_running=True, **options)
+
+
+def _summary(docs: docstring_parser.Docstring) -> str:
+    returns = docs.returns and docs.returns.description and f"Returns: {docs.returns.description}"
+    return "\n\n".join(text.strip() for text in (docs.description, returns) if text)
