@@ -148,7 +148,7 @@ class LlmAgent(BaseAgent):
             if target is None and is_over:
                 return
             delegate = None if target is None else self._transfer_target(target, ctx)
-            step = delegate and delegate.run_async(ctx)
+            step = delegate.run_async(ctx) if delegate else None
 
     def _answered_calls(self, ctx: InvocationContext) -> Flowable[Event] | None:
         """The first step, if the message answers confirmations that this agent asked for."""

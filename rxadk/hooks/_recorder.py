@@ -77,7 +77,7 @@ class Span:
         }
 
     def end(self, **fields: Any) -> None:
-        ending = {"end": now(), "end_order": next(self._recorder.order)}
+        ending: dict[str, Any] = {"end": now(), "end_order": next(self._recorder.order)}
         self._recorder.publish(self._kind(**(self.fields | ending | fields)))
 
     def never_asked(self, hidden_by: str | None) -> None:

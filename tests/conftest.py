@@ -1,0 +1,17 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_cloud_settings(monkeypatch):
+    """A developer's own keys and endpoints must never send a test to an outside host."""
+    for name in list(os.environ):
+        if name.startswith(("GOOGLE_", "GEMINI_", "OPENAI_", "OTEL_")):
+            monkeypatch.delenv(name)
