@@ -2,5 +2,6 @@
 
 from rxadk.models._base import BaseLlm
 from rxadk.models._names import resolve_model
+from rxadk.models._transient import is_transient
 
-__all__ = ["BaseLlm", "resolve_model"]
+__all__ = ["BaseLlm", "is_transient", "resolve_model"]
