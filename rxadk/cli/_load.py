@@ -1,0 +1,127 @@
+"""Finding the user's app from FILE_OR_MODULE[:NAME]."""
+
+import codecs
+import importlib
+import importlib.machinery
+import importlib.util
+import io
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from dotenv import load_dotenv
+
+from rxadk.agents import BaseAgent
+from rxadk.app import App
+from rxadk.cli._errors import CommandError
+
+_USUAL_NAMES = ("app", "root_agent", "agent")
+
+
+def load_app(target: str) -> App:
+    """The `App` that `target` names. An agent is given an app of its own name, with no plugins."""
+    module, name = load_module(target)
+    found = _named(module, name, target) if name else _only_candidate(module, target)
+    return found if isinstance(found, App) else App(name=found.name, root_agent=found)
+
+
+def load_module(target: str) -> tuple[ModuleType, str | None]:
+    """Import a file, folder or dotted name, after reading the `.env` beside it. Also gives the `:NAME`."""
+    location, colon, name = target.rpartition(":")
+    if not (colon and name.isidentifier()):  # The colon of a drive letter is part of the path.
+        location, name = target, ""
+    path = Path(location).expanduser()
+    if location and (path.is_file() or path.is_dir()):
+        return _import_path(path.absolute()), name or None
+    if location.lower().endswith(".py") or not all(piece.isidentifier() for piece in location.split(".")):
+        raise CommandError(f"There is no file {location!r} in {Path.cwd()}.")
+    return _import_name(location), name or None
+
+
+def load_env(folder: Path) -> None:
+    """Set the variables of `folder`/.env that are not set already."""
+    path = folder / ".env"
+    if not path.is_file():
+        return
+    data = path.read_bytes()
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        load_dotenv(stream=io.StringIO(data.decode(encoding), newline=None))
+    except ValueError as error:
+        raise CommandError(f"Cannot read {path}: save it as UTF-8 ({error}).") from error
+
+
+def _import_path(path: Path) -> ModuleType:
+    if path.is_dir():
+        files = [file for name in ("agent.py", "app.py", "__init__.py") if (file := path / name).is_file()]
+        if not files:
+            raise CommandError(f"The folder {path} has no agent.py or app.py. Name the file to run.")
+        path = files[0]
+    if path.suffix.lower() != ".py":
+        raise CommandError(f"{path} is not a Python file: its name must end in .py.")
+    load_env(path.parent)
+    # A file in a package is imported as part of it, so that its relative imports work.
+    root = next((folder for folder in path.parents if not (folder / "__init__.py").is_file()), path.parent)
+    package = path.parent.relative_to(root).parts
+    sys.path[:0] = map(str, dict.fromkeys([root, path.parent]))
+    if package:
+        return importlib.import_module(
+            ".".join(package if path.stem == "__init__" else (*package, path.stem))
+        )
+    return _import_file(path)
+
+
+def _import_file(path: Path) -> ModuleType:
+    # A file such as email.py must not displace the module of that name.
+    name = f"_rxadk_{path.stem}" if path.stem in sys.modules else path.stem
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def _import_name(name: str) -> ModuleType:
+    sys.path.insert(0, str(Path.cwd()))
+    for folder in reversed([Path(*name.split(".")[:depth]) for depth in range(name.count(".") + 1)]):
+        load_env(folder)  # Nearest first, since the first value of a variable stays.
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name and f"{name}.".startswith(f"{error.name}."):
+            raise CommandError(f"There is no file or module {name!r} in {Path.cwd()}.") from error
+        raise
+
+
+def _named(module: ModuleType, name: str, target: str) -> App | BaseAgent:
+    found = getattr(module, name, None)
+    if isinstance(found, App | BaseAgent):
+        return found
+    problem = (
+        f"is a {type(found).__name__}, not an App or an agent" if hasattr(module, name) else "is not defined"
+    )
+    choices = ", ".join(_candidates(module))
+    raise CommandError(f"{target}: {name!r} {problem}." + (f" Choose from: {choices}." if choices else ""))
+
+
+def _only_candidate(module: ModuleType, target: str) -> App | BaseAgent:
+    candidates = _candidates(module)
+    usual = [candidates[name] for name in _USUAL_NAMES if name in candidates]
+    if usual or len(set(map(id, candidates.values()))) == 1:
+        return (usual or list(candidates.values()))[0]
+    if candidates:
+        choices = ", ".join(f"{target}:{name}" for name in candidates)
+        raise CommandError(f"{target} has more than one thing to run. Choose from: {choices}.")
+    raise CommandError(
+        f"{target} defines no rxadk App or agent. Add: app = App(name=..., root_agent=..., plugins=[...])"
+    )
+
+
+def _candidates(module: ModuleType) -> dict[str, App | BaseAgent]:
+    """Its apps, or failing those its root agents: running an app's agent alone would drop the plugins."""
+    values = vars(module).items()
+    apps: dict[str, App | BaseAgent] = {name: value for name, value in values if isinstance(value, App)}
+    return apps or {
+        name: value for name, value in values if isinstance(value, BaseAgent) and value.parent_agent is None
+    }
