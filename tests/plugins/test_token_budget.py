@@ -1,0 +1,105 @@
+import pytest
+from google.genai.types import GenerateContentResponseUsageMetadata as Usage
+
+from rxadk import AgentTool, BasePlugin, Flowable, LlmAgent, LlmResponse, LoopAgent, Maybe
+from rxadk.plugins import TokenBudgetPlugin
+from rxadk.testing import ScriptedLlm
+from tests.support.guards import Chat
+
+say, call = ScriptedLlm.say, ScriptedLlm.call
+
+
+def look() -> str:
+    return "found"
+
+
+class Spent(BasePlugin):
+    def __init__(self, budget):
+        super().__init__("spent")
+        self.budget, self.totals = budget, []
+
+    async def on_run_end_callback(self, invocation_context, outcome):
+        self.totals.append(self.budget.spent(invocation_context))
+
+
+def test_it_answers_the_call_after_the_limit_is_crossed():
+    looks, after_model = [], []
+
+    def search() -> None:
+        looks.append(1)
+
+    budget = TokenBudgetPlugin(40_000)
+    chat = Chat(
+        [call("search", tokens=tokens) for tokens in (9_200, 14_100, 16_800)] + ["never"],
+        budget,
+        tools=[search],
+        after_model_callback=lambda context, response: after_model.append(response),
+    )
+    assert chat.say() == budget.message
+    assert (len(chat.model.requests), len(looks), len(after_model)) == (3, 3, 3)
+
+
+@pytest.mark.parametrize(("first", "reply"), [(9, "done"), (10, "out")])
+def test_the_limit_itself_is_used_up(first, reply):
+    chat = Chat([call("look", tokens=first), "done"], TokenBudgetPlugin(10, message="out"), tools=[look])
+    assert chat.say() == reply
+
+
+def chunk(text, tokens):
+    return say(text, tokens=tokens).model_copy(update={"partial": True})
+
+
+@pytest.mark.parametrize(
+    ("ending", "total"),
+    [
+        (Flowable.just(say("ab", tokens=43)), 43),
+        (Flowable.just(say("ab"), LlmResponse(usage_metadata=Usage(total_token_count=43))), 43),
+        (
+            Flowable.just(LlmResponse(usage_metadata=Usage(prompt_token_count=40, candidates_token_count=5))),
+            45,
+        ),
+        (Flowable.error(ConnectionError()), 40),
+    ],
+)
+def test_chunks_report_a_running_total(ending, total):
+    spent = Spent(budget := TokenBudgetPlugin(100))
+    chat = Chat([Flowable.just(chunk("a", 12), chunk("b", 40)).concat_with(ending)], budget, spent)
+    chat.run(stream=True)
+    assert spent.totals == [total]
+    assert all(event.text for event in chat.session().events)
+
+
+def test_an_earlier_after_model_answer_does_not_hide_the_cost():
+    class Rewrite(BasePlugin):
+        def after_model_callback(self, callback_context, llm_response):
+            return Maybe.just(LlmResponse(content=llm_response.content))
+
+    plugins = Rewrite("rewrite"), TokenBudgetPlugin(10, message="out")
+    assert Chat([call("look", tokens=10), "done"], *plugins, tools=[look]).say() == "out"
+
+
+def test_an_agent_tool_spends_from_the_same_budget():
+    child = LlmAgent(name="child", model=ScriptedLlm([say("found", tokens=8)]))
+    script = [call("child", {"request": "go"}, tokens=2), "done"]
+    assert Chat(script, TokenBudgetPlugin(10, message="out"), tools=[AgentTool(child)]).say() == "out"
+
+
+def test_it_ends_an_endless_loop():
+    worker = LlmAgent(name="worker", model=ScriptedLlm([say("more", tokens=6)], repeat=True))
+    events = Chat(LoopAgent(name="loop", sub_agents=[worker]), TokenBudgetPlugin(10, message="out")).events()
+    assert [event.text for event in events] == ["more", "more", "out"]
+
+
+def test_concurrent_runs_each_have_their_own_budget():
+    spent = Spent(budget := TokenBudgetPlugin(10))
+    slow = [Flowable.just(say("ok", tokens=tokens)).delay_subscription(1) for tokens in (30, 7)]
+    chat = Chat(slow, budget, spent)
+    chat.start(user="a")
+    assert chat.say(user="b") == "ok"
+    assert spent.totals == [30, 7]
+
+
+@pytest.mark.parametrize("limit", [0, -1, 1.5, "40000", True, None])
+def test_a_bad_limit_is_refused(limit):
+    with pytest.raises(ValueError, match="TokenBudgetPlugin's limit must be a whole number"):
+        TokenBudgetPlugin(limit)
