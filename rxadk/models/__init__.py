@@ -1,7 +1,8 @@
 """Models, and the adapters that reach them."""
 
 from rxadk.models._base import BaseLlm
+from rxadk.models._gemini import Gemini
 from rxadk.models._names import resolve_model
 from rxadk.models._transient import is_transient
 
-__all__ = ["BaseLlm", "is_transient", "resolve_model"]
+__all__ = ["BaseLlm", "Gemini", "is_transient", "resolve_model"]

@@ -1,0 +1,78 @@
+"""The life of the SDK clients that an adapter builds for itself."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from rxadk.rx import Completable
+
+C = TypeVar("C")
+
+DEFAULT_TIMEOUT = 600.0
+
+
+def checked_timeout(timeout: float | None) -> float | None:
+    if timeout is not None and not 0 < timeout < float("inf"):
+        raise ValueError(f"timeout is a positive number of seconds, not {timeout!r}.")
+    return timeout
+
+
+@dataclass
+class _Held(Generic[C]):
+    client: C
+    calls: int = 0
+    retired: bool = False
+
+
+class Clients(Generic[C]):
+    """Builds a client on first use: one in all, or with `per_loop` one for each event loop.
+
+    Two runners may share an agent, so closing spares the calls in flight, and a later call builds anew.
+    """
+
+    def __init__(
+        self, build: Callable[[], C], close: Callable[[C], Coroutine[Any, Any, None]], *, per_loop: bool
+    ) -> None:
+        self._build, self._close, self._per_loop = build, close, per_loop
+        self._held: dict[asyncio.AbstractEventLoop | None, _Held[C]] = {}
+        self._lock = threading.Lock()
+
+    @asynccontextmanager
+    async def borrow(self) -> AsyncIterator[C]:
+        key = asyncio.get_running_loop() if self._per_loop else None
+        with self._lock:
+            if key not in self._held:
+                self._held = {
+                    loop: each for loop, each in self._held.items() if not (loop and loop.is_closed())
+                }
+                self._held[key] = _Held(self._build())
+            held = self._held[key]
+            held.calls += 1
+        try:
+            yield held.client
+        finally:
+            with self._lock:
+                held.calls -= 1
+                was_last = held.retired and not held.calls
+            if was_last:
+                await self._close(held.client)
+
+    def close(self) -> Completable:
+        return Completable.defer(
+            lambda: Completable.from_async(self._close_idle) if self._held else Completable.complete()
+        )
+
+    async def _close_idle(self) -> None:
+        with self._lock:
+            retired, self._held = self._held, {}
+            for held in retired.values():
+                held.retired = True
+            idle = {loop: held.client for loop, held in retired.items() if not held.calls}
+        for loop, client in idle.items():
+            if loop is None or loop is asyncio.get_running_loop():
+                await self._close(client)
+            elif loop.is_running():  # Not awaited, since that loop's thread may be waiting for this close.
+                asyncio.run_coroutine_threadsafe(self._close(client), loop)

@@ -1,0 +1,129 @@
+"""From an `LlmRequest` to the arguments of the SDK's call."""
+
+from base64 import urlsafe_b64encode
+from collections.abc import Callable
+from typing import Any, Self
+
+from google.genai import types
+from pydantic.alias_generators import to_camel
+
+from rxadk.data import LlmRequest
+from rxadk.data._content import OWN_CALL_ID_PREFIX, content, text_part
+from rxadk.data._copying import peek, replace
+from rxadk.data._json import json_safe
+
+_GO_ON = content("user", [text_part("Go on as your instructions say.")])
+_NO_AUTOMATIC_CALLS = types.AutomaticFunctionCallingConfig(disable=True)
+_ONE_ATTEMPT = types.HttpRetryOptions(attempts=1)
+_HTTP_OPTIONS = types.HttpOptions()
+
+
+def sdk_arguments(
+    request: LlmRequest, timeout: float | None, client_extras: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """`contents` and `config`, set so that the SDK sends exactly one request."""
+    calling = request.config.tool_config and request.config.tool_config.function_calling_config
+    if calling and calling.stream_function_call_arguments:
+        raise ValueError("Tool hooks need whole calls. Leave stream_function_call_arguments unset.")
+    contents = [_without_own_ids(message) for message in peek(request.contents)]
+    if not contents or getattr(contents[-1], "role", None) == "model":
+        contents.append(_GO_ON)  # As in a loop agent's second round. Gemini answers only a user's turn.
+    options = request.config.http_options or _HTTP_OPTIONS
+    options = replace(
+        options,
+        timeout=options.timeout or (timeout and max(1, round(timeout * 1000))),
+        retry_options=options.retry_options or _ONE_ATTEMPT,
+    )
+    # The SDK takes most of a millisecond to convert each content. So it gets one, and then overwrites
+    # that with `extra_body`. A request's extra body hides the client's, so ours must carry that along.
+    if (dumped := _dumped(contents)) is not None:
+        extras = client_extras if options.extra_body is None else options.extra_body
+        options = replace(options, extra_body=_Uncopied({"contents": dumped} | (extras or {})))
+        contents = [_GO_ON]
+    config = replace(
+        request.config,
+        http_options=options,
+        automatic_function_calling=_NO_AUTOMATIC_CALLS,
+        automatic_continuation=False,
+    )
+    return {"contents": contents, "config": config}
+
+
+class _Uncopied(dict[str, Any]):
+    """The SDK deep-copies its config, and only reads this part of it."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+def _without_own_ids(message: types.Content) -> types.Content:
+    if not isinstance(message, types.Content) or not message.parts:
+        return message
+    for part in message.parts:
+        if part.function_call or part.function_response:
+            return replace(message, parts=[_without_own_id(each) for each in message.parts])
+    return message
+
+
+def _without_own_id(part: types.Part) -> types.Part:
+    for name in ("function_call", "function_response"):
+        if (call := getattr(part, name)) and call.id and call.id.startswith(OWN_CALL_ID_PREFIX):
+            part = replace(part, **{name: replace(call, id=None)})
+    return part
+
+
+class _Unusual(Exception):
+    """Something that the SDK may convert, or refuse, in its own way for each backend."""
+
+
+def _dumped(contents: list[types.Content]) -> list[dict[str, Any]] | None:
+    """The contents as the SDK would send them, or None if only it knows."""
+    try:
+        return [_dump_content(message) for message in contents]
+    except _Unusual:
+        return None
+
+
+def _dump_content(message: types.Content) -> dict[str, Any]:
+    if not isinstance(message, types.Content) or not message.parts:
+        raise _Unusual
+    dumped: dict[str, Any] = {"parts": [_dump_part(part) for part in message.parts]}
+    if message.role is not None:
+        dumped["role"] = message.role
+    return dumped
+
+
+def _dump_part(part: types.Part) -> dict[str, Any]:
+    dumped = {}
+    for name, value in part.__dict__.items():
+        if value is not None:
+            if name not in _PART_FIELDS:
+                raise _Unusual
+            key, dump = _PART_FIELDS[name]
+            dumped[key] = dump(value)
+    return dumped
+
+
+def _dump_model(model: Any) -> Any:
+    return model.model_dump(mode="json", exclude_none=True)
+
+
+def _dump_call(call: types.FunctionCall | types.FunctionResponse) -> Any:
+    fields = {name: value for name, value in call.__dict__.items() if value is not None}
+    if not fields.keys() <= {"id", "name", "args", "response"}:
+        raise _Unusual
+    return json_safe(fields)
+
+
+_DUMPERS: dict[str, Callable[[Any], Any]] = {
+    "text": lambda text: text,
+    "thought": bool,
+    "thought_signature": lambda signature: urlsafe_b64encode(signature).decode(),
+    "function_call": _dump_call,
+    "function_response": _dump_call,
+    "inline_data": _dump_model,
+    "file_data": _dump_model,
+    "executable_code": _dump_model,
+    "code_execution_result": _dump_model,
+}
+_PART_FIELDS = {name: (to_camel(name), dump) for name, dump in _DUMPERS.items()}
