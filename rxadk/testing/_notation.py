@@ -1,0 +1,65 @@
+"""What every diagram shares. Times are whole microseconds, so that they compare exactly."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from typing import NamedTuple
+
+TICK = 1000
+MAX_DASHES = 10  # A longer wait is drawn as a duration.
+MAX_TIME = 10 * 365 * 86_400_000_000
+
+_UNITS = {"h": 3_600_000_000, "m": 60_000_000, "s": 1_000_000, "ms": TICK}
+DURATION = r"(?P<count>[0-9]{1,15}(?:\.[0-9]{1,9})?)(?P<unit>ms|s|m|h)"
+
+
+class DiagramError(ValueError):
+    """A diagram that cannot be read. `column` counts from 1."""
+
+    def __init__(self, line: str, index: int, problem: str) -> None:
+        self.column = index + 1
+        start = max(0, index - 100)
+        shown = "".join(each if each.isprintable() else " " for each in line[start : index + 100])
+        pointer = " " * (index - start) + "^"
+        super().__init__(f"Bad diagram, at column {self.column}: {problem}\n    {shown}\n    {pointer}")
+
+
+class Token(NamedTuple):
+    at: int
+    text: str
+    duration: int | None  # None for a single character.
+
+
+def tokens(line: str, pattern: re.Pattern[str], start: int = 0) -> Iterator[Token]:
+    if not isinstance(line, str):
+        raise TypeError(f'A diagram is a str such as "--a|", not {type(line).__name__}.')
+    for match in pattern.finditer(line, start):
+        duration = int(Decimal(match["count"]) * _UNITS[match["unit"]]) if match["unit"] else None
+        if duration is not None and duration > MAX_TIME:
+            raise DiagramError(line, match.start(), "a duration is at most ten years.")
+        yield Token(match.start(), match[0], duration)
+
+
+def micros(seconds: float) -> int:
+    return round(seconds * 1e6)
+
+
+def duration_text(time: int) -> str:
+    """The shortest exact spelling, such as `30ms`, `1.5s` or `2h`."""
+    for unit in ("h", "m"):
+        if time and time % _UNITS[unit] == 0:
+            return f"{time // _UNITS[unit]}{unit}"
+    unit = "s" if time >= _UNITS["s"] else "ms"
+    return f"{(Decimal(time) / _UNITS[unit]).normalize():f}{unit}"
+
+
+def wait_text(time: int) -> str:
+    if time % TICK == 0 and time <= MAX_DASHES * TICK:
+        return "-" * (time // TICK)
+    return f" {duration_text(time)} "
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    similar = difflib.get_close_matches(name, list(known), n=1, cutoff=0.7)
+    return f" Did you mean {similar[0]!r}?" if similar else ""

@@ -1,0 +1,184 @@
+"""Plugins, callbacks, models, tools and stores that play a script such as `"--a|"`."""
+
+import itertools
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from google.genai.types import Content, Part
+from reactivex import Observable
+
+from rxadk.data import Event, LlmRequest, LlmResponse, Session
+from rxadk.data._content import content, text_part
+from rxadk.data._copying import clone, replace
+from rxadk.hooks import BasePlugin, Context, Plugin
+from rxadk.hooks._points import POINTS, Point
+from rxadk.rx import Completable, Flowable, Maybe, Single
+from rxadk.services import InMemorySessionService
+from rxadk.testing._notation import DiagramError, did_you_mean
+from rxadk.testing._run_notation import read_script
+from rxadk.testing._scripted import ScriptedLlm
+from rxadk.tools import BaseTool
+
+Scripts = str | Sequence[str]
+Values = Mapping[str, Any] | None
+Step = tuple[int, str]  # A wait, then a symbol.
+
+
+class _Part:
+    """One stand-in's scripts: one for each call, and the last for all later calls."""
+
+    def __init__(
+        self, who: str, scripts: Scripts, values: Values, error: Exception | None, most_values: float
+    ) -> None:
+        scripts = scripts if isinstance(scripts, list | tuple) else [scripts]  # type: ignore[list-item]
+        if not scripts:
+            raise ValueError(f'{who} needs a script, such as "--a|".')
+        read = [_steps(script, who, most_values) for script in scripts]
+        self._turns: Iterator[list[Step]] = itertools.chain(read, itertools.repeat(read[-1]))
+        self._who, self._values, self._error = who, values or {}, error
+
+    def play(self, build: Callable[[Any, bool], Any]) -> Flowable[Any]:
+        """`build` gets each letter's value, and whether more follows it."""
+
+        async def turn() -> AsyncGenerator[Any, None]:
+            steps = next(self._turns)
+            for index, (wait, symbol) in enumerate(steps):
+                if wait:
+                    await Completable.timer(wait / 1e6)
+                if symbol == "|":
+                    return
+                if symbol == "#":
+                    raise self._error or RuntimeError(f"{self._who} failed, as scripted.")
+                is_last = index + 1 < len(steps) and steps[index + 1][1] == "|"
+                yield build(clone(self._values.get(symbol, symbol)), not is_last)
+            await Completable.never()
+
+        return Flowable(turn)
+
+
+def _steps(script: str, who: str, most_values: float) -> list[Step]:
+    steps: list[Step] = []
+    for wait, token in read_script(script):
+        if steps and steps[-1][1] in "|#":
+            raise DiagramError(
+                script, token.at, f"nothing can follow {steps[-1][1]!r}, which ends the script."
+            )
+        if token.text in "^!x":
+            raise DiagramError(script, token.at, f"{token.text!r} is for the diagram, not for a script.")
+        if steps and most_values == 1 and (wait or token.text != "|"):
+            raise DiagramError(script, token.at, f"{who} ends with its answer, so only '|' can follow that.")
+        if token.text not in "|#" and most_values == 0:
+            raise DiagramError(script, token.at, f"{who} cannot answer. End it with '|' or '#'.")
+        steps.append((wait, token.text))
+    return steps
+
+
+def _response(value: Any, is_partial: bool = False) -> LlmResponse:
+    if isinstance(value, LlmResponse):
+        return value
+    return LlmResponse(content=_content(value), partial=is_partial or None)
+
+
+def _content(value: Any, role: str = "model") -> Any:
+    if isinstance(value, str | Part):
+        return content(role, [text_part(value) if isinstance(value, str) else value])
+    return value
+
+
+def _answer(point: Point, value: Any, arguments: Sequence[Any]) -> Any:
+    """A letter's value, as the type that the hook answers with."""
+    if point.answer is Content:
+        return _content(value, "user" if point.name == "on_user_message" else "model")
+    if point.answer is Event and not isinstance(value, Event):
+        event = arguments[-1]
+        return replace(event, content=_content(value, "user" if event.author == "user" else "model"))
+    if point.answer is dict:
+        return value if isinstance(value, dict) else {"result": value}
+    return _response(value) if point.answer is LlmResponse else value
+
+
+def _point(hook: str) -> Point:
+    if point := POINTS.get(hook.removesuffix("_callback")):
+        return point
+    raise TypeError(
+        f"{hook!r} is not a hook.{did_you_mean(hook, POINTS)} The hooks are: {', '.join(POINTS)}."
+    )
+
+
+def _hook(
+    who: str, point: Point, scripts: Scripts, values: Values, error: Exception | None
+) -> Callable[..., Observable[Any]]:
+    part = _Part(who, scripts, values, error, most_values=1 if point.answer else 0)
+
+    def call(*arguments: Any) -> Observable[Any]:
+        answer: Maybe[Any] = part.play(lambda value, _: _answer(point, value, arguments)).first_element()
+        return answer.to_flowable().switch_if_empty(arguments[-1]) if "wrap" in point.name else answer
+
+    return call
+
+
+def plugin(name: str, *, values: Values = None, error: Exception | None = None, **hooks: Scripts) -> Plugin:
+    """A plugin with a script for each hook named: `before_model="--|"` passes, `"a|"` answers, `"#"` fails."""
+    stand_in = BasePlugin(name)
+    for hook, scripts in hooks.items():
+        point = _point(hook)
+        setattr(stand_in, point.method, _hook(f"{name}.{point.name}", point, scripts, values, error))
+    return stand_in
+
+
+def callbacks(*, values: Values = None, error: Exception | None = None, **hooks: Scripts) -> dict[str, Any]:
+    """An agent's own callbacks, as its arguments: `LlmAgent(..., **callbacks(before_model="-|"))`."""
+    points = {_point(hook): scripts for hook, scripts in hooks.items()}
+    return {
+        point.method: _hook(f"The {point.name} callback", point, scripts, values, error)
+        for point, scripts in points.items()
+    }
+
+
+def model(
+    *scripts: str, name: str = "stand_in", values: Values = None, error: Exception | None = None
+) -> ScriptedLlm:
+    """A model with a script for each call. Letters before the last are chunks; `C` calls all the agent's tools."""
+    part = _Part(f"model.{name}", scripts, {"C": Ellipsis, **(values or {})}, error, most_values=float("inf"))
+
+    def turn(request: LlmRequest) -> Flowable[LlmResponse]:
+        return part.play(lambda value, more: _calls(request) if value is ... else _response(value, more))
+
+    return ScriptedLlm([turn], model=name, repeat=True)
+
+
+def _calls(request: LlmRequest) -> LlmResponse:
+    if not (names := [name for name in request.tools_dict if name != "transfer_to_agent"]):
+        raise ValueError("The model's script has 'C', which calls the agent's tools, but the agent has none.")
+    return LlmResponse(
+        content=content("model", [Part.from_function_call(name=name, args={}) for name in names])
+    )
+
+
+class _Tool(BaseTool):
+    def __init__(self, name: str, part: _Part) -> None:
+        super().__init__(name, "A stand-in.")
+        self._part = part
+
+    def run_async(self, args: dict[str, Any], tool_context: Context) -> Maybe[Any]:
+        return self._part.play(lambda value, _: value).first_element()
+
+
+def tool(name: str, *scripts: str, values: Values = None, error: Exception | None = None) -> BaseTool:
+    """A tool with a script for each call: `"--a|"` gives `{"result": "a"}`."""
+    return _Tool(name, _Part(f"tool.{name}", scripts, values, error, most_values=1))
+
+
+class _Store(InMemorySessionService):
+    def __init__(self, part: _Part) -> None:
+        super().__init__()
+        self._part = part
+
+    def append_event(self, session: Session, event: Event) -> Single[Event]:
+        written = self._part.play(lambda value, _: value).ignore_elements()
+        return written.and_then(super().append_event(session, event))
+
+
+def store(*scripts: str, error: Exception | None = None) -> InMemorySessionService:
+    """A session store with a script for each write: `"10ms |"` is slow, and `"#"` fails."""
+    return _Store(_Part("The store", scripts, None, error, most_values=0))
