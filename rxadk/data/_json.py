@@ -1,12 +1,28 @@
 """Turning what tools return into JSON values."""
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from rxadk.data._limits import MAX_ITEMS, excess
+
 
 def json_safe(value: object) -> Any:
     """A copy made only of JSON's types. Raises ValueError, or TypeError, where there is none."""
+    if type(value) is not dict and isinstance(value, Iterator):
+        value = list(islice(value, MAX_ITEMS + 1))  # It may never end.
+    _refuse_excess(value)
     # Twice, because a Pydantic model is dumped by its own settings, which let NaN through.
     plain = to_jsonable_python(value, bytes_mode="base64", by_alias=False)
+    if (
+        type(plain) is not type(value) or plain != value
+    ):  # Converting can add to it, as a computed field does.
+        _refuse_excess(plain)
     return to_jsonable_python(plain, inf_nan_mode="null")
+
+
+def _refuse_excess(value: object) -> None:
+    if reason := excess(value):
+        raise ValueError(reason)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from rxadk.data._copying import clone
+from rxadk.data._limits import excess
 
 
 class State(MutableMapping[str, Any]):
@@ -26,8 +27,8 @@ class State(MutableMapping[str, Any]):
         return self._values[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
-        if not isinstance(key, str):
-            raise TypeError(f"State keys are strings, and {key!r} is not. Write state[str(key)].")
+        if not _is_temp(key):
+            _check(key, value)
         self._delta()[key] = value
         apply_delta(self._values, {key: value})
 
@@ -61,7 +62,33 @@ def apply_delta(values: dict[str, Any], delta: Mapping[str, Any]) -> None:
 
 def storable(state: Mapping[str, Any]) -> dict[str, Any]:
     """A deep copy without the `temp:` keys, whose values may be any object, even one that cannot be copied."""
-    return {key: clone(value) for key, value in state.items() if not key.startswith(State.TEMP_PREFIX)}
+    return {key: _copy(key, value) for key, value in state.items() if not _is_temp(key)}
+
+
+def refusal(key: str, reason: object) -> str:
+    return (
+        f"State key {key[:200]!r} cannot be stored: {reason}. "
+        f"A key that starts with {State.TEMP_PREFIX!r} holds any object until the run ends."
+    )
+
+
+def _is_temp(key: str) -> bool:
+    if not isinstance(key, str):
+        raise TypeError(f"State keys are strings, and {key!r} is not. Write state[str(key)].")
+    return key.startswith(State.TEMP_PREFIX)
+
+
+def _check(key: str, value: object) -> None:
+    if reason := excess(value):
+        raise ValueError(refusal(key, reason))
+
+
+def _copy(key: str, value: object) -> object:
+    _check(key, value)
+    try:
+        return clone(value)
+    except Exception as error:  # An object's own copying can raise anything.
+        raise TypeError(refusal(key, f"it cannot be copied ({error})")) from error
 
 
 def split_by_scope(delta: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:

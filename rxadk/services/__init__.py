@@ -1,6 +1,7 @@
 """Stores for sessions, artifacts and memory."""
 
 from rxadk.services._artifacts import BaseArtifactService, InMemoryArtifactService
+from rxadk.services._artifacts_file import FileArtifactService
 from rxadk.services._memory import BaseMemoryService, InMemoryMemoryService, MemoryEntry, SearchMemoryResponse
 from rxadk.services._sessions import (
     BaseSessionService,
@@ -8,13 +9,17 @@ from rxadk.services._sessions import (
     ListSessionsResponse,
     SessionExistsError,
     SessionNotFoundError,
+    SessionStoreError,
 )
+from rxadk.services._sessions_database import DatabaseSessionService
 from rxadk.services._sessions_in_memory import InMemorySessionService
 
 __all__ = [
     "BaseArtifactService",
     "BaseMemoryService",
     "BaseSessionService",
+    "DatabaseSessionService",
+    "FileArtifactService",
     "GetSessionConfig",
     "InMemoryArtifactService",
     "InMemoryMemoryService",
@@ -24,4 +29,5 @@ __all__ = [
     "SearchMemoryResponse",
     "SessionExistsError",
     "SessionNotFoundError",
+    "SessionStoreError",
 ]

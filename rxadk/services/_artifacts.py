@@ -43,7 +43,7 @@ def owner_of(app_name: str, user_id: str, session_id: str, filename: str) -> tup
 
 
 def check_artifact(filename: str, artifact: object) -> None:
-    if not filename:
+    if not filename or not isinstance(filename, str):
         raise ValueError("An artifact needs a name, such as 'report.pdf'.")
     if not isinstance(artifact, Part):
         raise TypeError(
@@ -95,8 +95,13 @@ class InMemoryArtifactService(BaseArtifactService):
         )
 
     def delete_artifact(self, *, app_name: str, user_id: str, session_id: str, filename: str) -> Completable:
-        owner = owner_of(app_name, user_id, session_id, filename)
-        return Completable.from_action(lambda: self._folders.get(owner, {}).pop(filename, None))
+        def delete() -> None:
+            with self._lock:
+                folder = self._folders.get(owner := owner_of(app_name, user_id, session_id, filename), {})
+                if folder.pop(filename, None) and not folder:
+                    del self._folders[owner]
+
+        return Completable.from_action(delete)
 
     def _versions(self, app_name: str, user_id: str, session_id: str, filename: str) -> list[Part]:
         return self._folders.get(owner_of(app_name, user_id, session_id, filename), {}).get(filename, [])

@@ -1,6 +1,7 @@
 """What every session store does."""
 
 import threading
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
@@ -12,9 +13,12 @@ from pydantic import Field
 
 from rxadk.data import Event, Session
 from rxadk.data._copying import CopyOnRead, clone, replace
+from rxadk.data._limits import check_name
 from rxadk.data._state import apply_delta, storable
 from rxadk.data._value import Value
 from rxadk.rx import Completable, Limiter, Maybe, Single
+
+SessionKey = tuple[str, str, str]  # App, user and session.
 
 _queues_lock = threading.RLock()
 
@@ -33,6 +37,10 @@ class SessionExistsError(ValueError):
             f"Session {session_id!r} of user {user_id!r} in app {app_name!r} already exists. "
             "Open it with get_session(...), or leave session_id out to get a new one."
         )
+
+
+class SessionStoreError(RuntimeError):
+    """The database cannot be reached or read, or another run has taken the session over."""
 
 
 class GetSessionConfig(Value):
@@ -94,11 +102,24 @@ class BaseSessionService(ABC):
             return queue
 
     def close(self) -> Completable:
+        """Let go of connections. A runner never calls this, since runners may share a service."""
         return Completable.complete()
 
     @cached_property
-    def _queues(self) -> WeakValueDictionary[tuple[str, str, str], Limiter]:
+    def _queues(self) -> WeakValueDictionary[SessionKey, Limiter]:
         return WeakValueDictionary()
+
+
+def new_key(app_name: str, user_id: str, session_id: str | None) -> SessionKey:
+    key = (app_name, user_id, session_id or str(uuid.uuid4()))
+    check_key(key)
+    return key
+
+
+def check_key(key: SessionKey) -> None:
+    check_name("app_name", key[0])
+    check_name("user_id", key[1])
+    check_name("session_id", key[2])
 
 
 def stored_form(event: Event) -> Event:

@@ -2,7 +2,6 @@
 
 import threading
 import time
-import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,12 +15,13 @@ from rxadk.services._sessions import (
     GetSessionConfig,
     ListSessionsResponse,
     SessionExistsError,
+    SessionKey,
     SessionNotFoundError,
     catch_up,
+    new_key,
     stored_form,
 )
 
-_Key = tuple[str, str, str]
 _SESSION = Session(id="", app_name="", user_id="")
 
 
@@ -37,7 +37,7 @@ class InMemorySessionService(BaseSessionService):
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._sessions: dict[_Key, _Stored] = {}
+        self._sessions: dict[SessionKey, _Stored] = {}
         self._shared_state: dict[tuple[str, ...], dict[str, Any]] = {}  # By (app,) and by (app, user).
 
     def create_session(
@@ -49,7 +49,7 @@ class InMemorySessionService(BaseSessionService):
         session_id: str | None = None,
     ) -> Single[Session]:
         async def create() -> Session:
-            key, initial = (app_name, user_id, session_id or str(uuid.uuid4())), storable(state or {})
+            key, initial = new_key(app_name, user_id, session_id), storable(state or {})
             with self._lock:
                 if key in self._sessions:
                     raise SessionExistsError(*key)
@@ -106,7 +106,7 @@ class InMemorySessionService(BaseSessionService):
 
         return Single(append)
 
-    def _apply(self, key: _Key, stored: _Stored, delta: dict[str, Any]) -> None:
+    def _apply(self, key: SessionKey, stored: _Stored, delta: dict[str, Any]) -> None:
         if delta:
             app, user, own = split_by_scope(delta)
             apply_delta(stored.state, own)
@@ -114,7 +114,7 @@ class InMemorySessionService(BaseSessionService):
                 if share:
                     apply_delta(self._shared_state.setdefault(scope, {}), share)
 
-    def _copy(self, key: _Key, events: list[Event]) -> Session:
+    def _copy(self, key: SessionKey, events: list[Event]) -> Session:
         stored, shared = self._sessions[key], self._shared_state
         return replace(
             _SESSION,

@@ -1,0 +1,108 @@
+"""`rxadk sessions`."""
+
+from __future__ import annotations
+
+import json
+import re
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from google.genai.types import Part
+
+    from rxadk.data import Session
+    from rxadk.services import DatabaseSessionService
+    from rxadk.services._sql.store import Summary
+
+# Controls, surrogates, and the marks that reorder text: stored text must not be able to drive a terminal.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def sessions(
+    db: Annotated[str, typer.Option(metavar="URL", help="The database, such as sqlite:///sessions.db.")],
+    session_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="The session to show.")] = None,
+    app: Annotated[str | None, typer.Option(help="Only this app's sessions.")] = None,
+    user: Annotated[str | None, typer.Option(help="Only this user's sessions.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """List the sessions in a database, or show one with its state and events."""
+    from rxadk.services import DatabaseSessionService, SessionStoreError
+
+    try:
+        service = DatabaseSessionService(db)
+        try:
+            found = service._store.summaries(app, user)
+            if session_id is None:
+                lines = _listing(found, as_json)
+            else:
+                lines = _transcript(_the_session(service, found, session_id), as_json)
+        finally:
+            service.close().blocking_await()
+    except (ValueError, ImportError, SessionStoreError) as error:
+        typer.echo(f"Error: {_printable(' '.join(str(error).split()))}", err=True)
+        raise typer.Exit(1) from None
+    for line in lines:
+        typer.echo(_printable(line))
+
+
+def _the_session(service: DatabaseSessionService, found: list[Summary], session_id: str) -> Session:
+    keys = [each.key for each in found if each.key[2] == session_id]
+    if len(keys) > 1:
+        choices = " or ".join(f"--app {app!r} --user {user!r}" for app, user, _ in keys[:5])
+        raise ValueError(f"{len(keys)} sessions have the id {session_id!r}. Add {choices}.")
+    for app, user, _ in keys:
+        if session := service.get_session(app_name=app, user_id=user, session_id=session_id).blocking_get():
+            return session
+    raise ValueError(f"There is no session {session_id!r}. Leave the id out to list the sessions.")
+
+
+def _listing(found: list[Summary], as_json: bool) -> list[str]:
+    if as_json:
+        names = ("app_name", "user_id", "id", "event_count", "last_update_time")
+        rows = [dict(zip(names, (*key, count, updated), strict=True)) for key, updated, count in found]
+        return json.dumps(rows, indent=2).splitlines()
+    if not found:
+        return ["No sessions."]
+    table = [("APP", "USER", "SESSION", "EVENTS", "UPDATED")]
+    for (app, user, id_), updated, count in found:
+        table.append((_printable(app), _printable(user), _printable(id_), str(count), _when(updated)))
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+
+
+def _transcript(session: Session, as_json: bool) -> list[str]:
+    from rxadk.data._content import parts_of
+    from rxadk.services._codec import encode_model
+
+    if as_json:
+        return json.dumps(json.loads(encode_model(session)), indent=2).splitlines()
+    lines = [f"Session {session.id} of user {session.user_id} in app {session.app_name}"]
+    lines += [f"  {key} = {value!r}" for key, value in session.state.items()]
+    for event in session.events:
+        lines += ["", f"{_when(event.timestamp)}  {event.author}"]
+        lines += [f"  {line}" for part in parts_of(event.content) for line in _said(part).splitlines()]
+        lines += [f"  error {event.error_code}: {event.error_message}"] if event.error_code else []
+        lines += [f"  state {event.actions.state_delta!r}"] if event.actions.state_delta else []
+    return lines
+
+
+def _said(part: Part) -> str:
+    if call := part.function_call:
+        return f"calls {call.name}({call.args or {}!r})"
+    if result := part.function_response:
+        return f"{result.name} returns {result.response!r}"
+    if blob := part.inline_data:
+        return f"[{blob.mime_type}, {len(blob.data or b''):,} bytes]"
+    if part.text is not None:
+        return f"(thought) {part.text}" if part.thought else part.text.expandtabs(4)
+    return repr(part.model_dump(exclude_none=True))
+
+
+def _when(timestamp: float) -> str:
+    return datetime.fromtimestamp(timestamp).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def _printable(text: str) -> str:
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)

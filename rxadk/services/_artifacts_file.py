@@ -1,0 +1,140 @@
+"""`FileArtifactService`."""
+
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from google.genai.types import Part
+
+from rxadk.rx import Completable, Maybe, Single
+from rxadk.services._artifacts import BaseArtifactService, check_artifact, owner_of
+from rxadk.services._codec import decode, digest, encode, encode_model
+
+_VERSION_FILE = re.compile(r"(0|[1-9][0-9]*)\.jsonl")
+
+
+class FileArtifactService(BaseArtifactService):
+    """Keeps artifacts under `root_dir`. Safe to share between threads and processes.
+
+    Each version is a file of two JSON lines, the name and the part. It appears whole or not at all.
+    """
+
+    def __init__(self, root_dir: str | os.PathLike[str]) -> None:
+        self.root_dir = Path(root_dir).expanduser().resolve()
+
+    def save_artifact(
+        self, *, app_name: str, user_id: str, session_id: str, filename: str, artifact: Part
+    ) -> Single[int]:
+        def save() -> int:
+            check_artifact(filename, artifact)
+            Part.model_validate(decode(part := encode_model(artifact)))  # Never keep what cannot be loaded.
+            draft = self._scratch()
+            try:
+                with draft.open("xb") as file:
+                    file.write(f"{encode(filename)}\n{part}\n".encode())
+                    file.flush()
+                    os.fsync(file.fileno())
+                return self._publish(draft, self._folder(app_name, user_id, session_id, filename))
+            finally:
+                draft.unlink(missing_ok=True)
+
+        return Single.from_blocking(save).uncancellable()
+
+    def load_artifact(
+        self, *, app_name: str, user_id: str, session_id: str, filename: str, version: int | None = None
+    ) -> Maybe[Part]:
+        def load() -> Part | None:
+            folder = self._folder(app_name, user_id, session_id, filename)
+            wanted = max(_versions(folder), default=0) if version is None else version
+            try:
+                _, part = (folder / f"{wanted:d}.jsonl").read_bytes().splitlines()
+            except FileNotFoundError:
+                return None
+            return Part.model_validate(decode(part.decode()))
+
+        return Maybe.from_blocking(load)
+
+    def list_artifact_keys(self, *, app_name: str, user_id: str, session_id: str) -> Single[list[str]]:
+        owners = ((app_name, user_id), (app_name, user_id, session_id))
+        return Single.from_blocking(
+            lambda: sorted(name for owner in owners for name in _names(self._shelf(owner)))
+        )
+
+    def list_versions(
+        self, *, app_name: str, user_id: str, session_id: str, filename: str
+    ) -> Single[list[int]]:
+        return Single.from_blocking(lambda: _versions(self._folder(app_name, user_id, session_id, filename)))
+
+    def delete_artifact(self, *, app_name: str, user_id: str, session_id: str, filename: str) -> Completable:
+        def delete() -> None:
+            with suppress(FileNotFoundError):
+                # Moved away first, so that every version goes in one step.
+                shutil.rmtree(self._folder(app_name, user_id, session_id, filename).rename(self._scratch()))
+
+        return Completable.from_blocking(delete).uncancellable()
+
+    def _publish(self, draft: Path, folder: Path) -> int:
+        while True:
+            version = max(_versions(folder), default=-1) + 1
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                # Unlike a rename, a link fails if another writer has just taken this version.
+                os.link(draft, folder / f"{version}.jsonl")
+            except (FileExistsError, FileNotFoundError):
+                if not draft.exists() or folder.is_symlink():
+                    raise  # Not a race with a save or a delete, so trying again would not help.
+                continue
+            # A first version may have made the folders above it too.
+            for changed in [folder] if version else [folder, *folder.parents]:
+                if changed.is_relative_to(self.root_dir):
+                    _sync(changed)
+            return version
+
+    def _shelf(self, owner: tuple[str, ...]) -> Path:
+        app, user, *session = map(_safe, owner)
+        return self.root_dir.joinpath(app, user, *session or ["user"])
+
+    def _folder(self, app_name: str, user_id: str, session_id: str, filename: str) -> Path:
+        return self._shelf(owner_of(app_name, user_id, session_id, filename)) / _safe(filename)
+
+    def _scratch(self) -> Path:
+        (folder := self.root_dir / "scratch").mkdir(parents=True, exist_ok=True)
+        return folder / uuid.uuid4().hex
+
+
+def _safe(name: str) -> str:
+    """One path segment, different for each name even where the file system ignores case."""
+    return f"{re.sub(r'[^A-Za-z0-9]+', '_', name[:16])}-{digest(name)}"
+
+
+def _listing(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except FileNotFoundError:
+        return []
+
+
+def _versions(folder: Path) -> list[int]:
+    return sorted(int(found[1]) for found in map(_VERSION_FILE.fullmatch, _listing(folder)) if found)
+
+
+def _names(shelf: Path) -> Iterator[str]:
+    for entry in _listing(shelf):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for version in _versions(shelf / entry)[:1]:
+                with (shelf / entry / f"{version}.jsonl").open("rb") as file:
+                    yield decode(file.readline().decode())
+
+
+def _sync(folder: Path) -> None:
+    if os.name == "posix":  # Elsewhere a folder cannot be opened.
+        with suppress(FileNotFoundError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

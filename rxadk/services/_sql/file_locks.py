@@ -1,0 +1,92 @@
+"""Numbered locks on the bytes of a file, which is how SQLite itself locks. They end with their process."""
+
+import os
+import sys
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rxadk.services._sessions import SessionStoreError
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _set_lock(descriptor: int, offset: int, locked: bool) -> None:
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK if locked else msvcrt.LK_UNLCK, 1)
+
+else:
+    import fcntl
+
+    def _set_lock(descriptor: int, offset: int, locked: bool) -> None:
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if locked else fcntl.LOCK_UN, 1, offset)
+
+
+@dataclass
+class _OpenFile:
+    descriptor: int
+    held: set[int] = field(default_factory=set)
+
+
+# One table for the process: POSIX never refuses a process its own lock, and drops them all at any close().
+_open: dict[Path, _OpenFile] = {}
+_guard = threading.RLock()
+
+
+class FileLocks:
+    """The file is open only while a lock is held. With no file, there is no one to keep out."""
+
+    are_remote = False
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+
+    def take(self, number: int) -> bool:
+        if self._path is None:
+            return True
+        with _guard:
+            try:
+                file = _open.get(self._path) or _open.setdefault(self._path, _opened(self._path))
+                return number not in file.held and _try_lock(file, number)
+            except OSError as error:
+                raise SessionStoreError(f"Cannot lock the session in {self._path}: {error}") from error
+            finally:
+                _close_if_idle(self._path)
+
+    def release(self, number: int) -> None:
+        with _guard:
+            if self._path is not None and (file := _open.get(self._path)) and number in file.held:
+                file.held.remove(number)
+                _set_lock(file.descriptor, number, False)
+                _close_if_idle(self._path)
+
+
+def _opened(path: Path) -> _OpenFile:
+    if not path.parent.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return _OpenFile(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
+
+
+def _try_lock(file: _OpenFile, number: int) -> bool:
+    try:
+        _set_lock(file.descriptor, number, True)
+    except (BlockingIOError, PermissionError):
+        return False
+    file.held.add(number)
+    return True
+
+
+def _close_if_idle(path: Path) -> None:
+    if path in _open and not _open[path].held:
+        os.close(_open.pop(path).descriptor)
+
+
+def _forget_parents_locks() -> None:
+    global _guard
+    _guard = threading.RLock()
+    while _open:
+        os.close(_open.popitem()[1].descriptor)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parents_locks)

@@ -1,0 +1,73 @@
+"""SQLite: one connection, a write-ahead log that is synced at each commit, and a lock file beside it."""
+
+import sqlite3
+import time
+from functools import partial
+
+from sqlalchemy import Connection, QueuePool, create_engine
+
+from rxadk.services._sql.database import Database
+from rxadk.services._sql.file_locks import FileLocks
+from rxadk.services._sql.urls import SqliteLocation
+
+
+class Sqlite(Database):
+    threads = 2  # One has the connection while the other encodes or decodes.
+    begin_snapshot = "BEGIN"
+
+    def __init__(self, location: SqliteLocation) -> None:
+        self.path = path = location.path
+        # SQLite has one writer at a time, and threads wait for a pool far more cheaply than for its lock.
+        engine = create_engine(
+            "sqlite://",
+            creator=partial(_connect, location),
+            poolclass=QueuePool,
+            pool_size=1,
+            max_overflow=0,
+            pool_timeout=None,
+            hide_parameters=True,
+        )
+        locks = FileLocks(path and path.with_name(f"{path.name}-locks"))
+        super().__init__(str(path or ":memory:"), engine, locks)
+
+    def has_sessions(self) -> bool:
+        return self.path is not None and self.path.exists() and super().has_sessions()
+
+    def begin_alone(self, connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def before_fork(self) -> None:
+        # A child that inherits a connection believes that it holds SQLite's locks, and does not.
+        if self.path is not None:
+            self.engine.dispose()
+
+    def in_forked_child(self) -> None:
+        """Nothing was inherited."""
+
+
+def _connect(location: SqliteLocation) -> sqlite3.Connection:
+    path, timeout = location
+    if path is not None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    connection = sqlite3.connect(
+        path or ":memory:", timeout=timeout, isolation_level="IMMEDIATE", check_same_thread=False
+    )
+    try:
+        _use_write_ahead_log(connection, time.monotonic() + timeout)
+        connection.execute("PRAGMA synchronous = FULL")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection, deadline: float) -> None:
+    # Two processes that switch a new file at once would deadlock, so SQLite fails one without waiting.
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
