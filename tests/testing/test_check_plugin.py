@@ -1,0 +1,285 @@
+"""check_plugin catches each fault."""
+
+import asyncio
+import functools
+import threading
+import time
+from dataclasses import dataclass
+
+import pytest
+
+from rxadk import BasePlugin, Completable, Flowable, LlmResponse, Maybe, Plugin, PluginManager
+from rxadk.testing._check_plugin import check_plugin
+
+
+def report(factory, **options):
+    with pytest.raises(AssertionError) as caught:
+        check_plugin(factory, **{"max_kept": 32} | options)
+    return str(caught.value)
+
+
+def plugin_with(answers_in=None, **hooks):
+    """A class whose instances start with an empty dict, list and set."""
+
+    def __init__(self):
+        self.table, self.rows, self.members = {}, [], set()
+
+    methods = {
+        name if "wrap" in name or name == "close" else f"{name}_callback": hook
+        for name, hook in hooks.items()
+    }
+    return type("Mine", (Plugin,), {"name": "mine", "answers_in": answers_in, "__init__": __init__} | methods)
+
+
+def remember(self, context, *_):
+    self.table[context.invocation_id] = 1
+
+
+def forget(self, context, *_):
+    self.table.pop(context.invocation_id, None)
+
+
+def test_state_that_is_never_released():
+    text = report(plugin_with(before_run=remember))
+    assert "Mine.table still holds state for 37 of 37 finished invocations" in text
+    assert "a run that succeeds" in text
+    assert "on_run_end_callback" in text
+
+
+def test_state_released_only_after_success():
+    text = report(plugin_with(before_run=remember, after_run=forget))
+    assert "a run that fails in the model" in text
+    assert "succeeds" not in text
+
+
+def test_state_released_in_both_of_javas_end_hooks():
+    text = report(plugin_with(before_run=remember, after_run=forget, on_run_error=forget))
+    assert "is cancelled in a model call" in text
+    assert "fails in the model" not in text
+
+
+@pytest.mark.parametrize("outcome", ["completed", "failed", "cancelled"])
+def test_state_kept_on_one_outcome(outcome):
+    def on_run_end(self, context, how):
+        if how != outcome:
+            forget(self, context)
+
+    assert "State leak" in report(plugin_with(on_user_message=remember, on_run_end=on_run_end))
+
+
+def test_state_left_only_when_another_plugin_halts_the_run():
+    def settle(self, context, outcome):
+        if outcome != "completed":
+            forget(self, context)
+
+    text = report(
+        plugin_with(before_run=remember, before_agent=lambda s, _, c: forget(s, c), on_run_end=settle)
+    )
+    assert "a later plugin answers in before_run" in text
+
+
+def test_state_left_only_by_chunks():
+    def after_model(self, context, response):
+        if response.partial:
+            remember(self, context)
+
+    assert "a run that streams" in report(plugin_with(after_model=after_model))
+
+
+@dataclass(slots=True, frozen=True)
+class Key:
+    run: str
+
+
+KEYS = {
+    "event id": lambda context: context.event_id,
+    "call id": lambda context: context.function_call_id,
+    "tuple": lambda context: (context.user_id, context.invocation_id),
+    "text": lambda context: f"{context.invocation_id}:{context.agent_name}",
+    "context": lambda context: context,
+    "address": id,
+    "dataclass": lambda context: Key(context.invocation_id),
+}
+
+
+@pytest.mark.parametrize("key", KEYS.values(), ids=KEYS)
+def test_a_timer_that_pairs_tool_hooks_by_any_key(key):
+    def start(self, tool, args, context):
+        self.table[key(context)] = time.time()
+
+    def stop(self, tool, args, context, result):
+        self.table.pop(key(context), None)
+
+    assert "a run that fails in a tool" in report(plugin_with(before_tool=start, after_tool=stop))
+
+
+def test_state_in_a_list_or_a_set():
+    def before_run(self, context):
+        self.rows.append(context)
+        self.members.add(context.invocation_id)
+
+    text = report(plugin_with(before_run=before_run), timeout=1)
+    assert "2 faults" in text
+    assert "Mine.rows" in text
+    assert "Mine.members" in text
+
+
+STARTED = {}
+
+
+def test_state_outside_the_instance():
+    enclosed = {}
+
+    class Hoarder(Plugin):
+        name = "hoarder"
+        on_class = {}  # noqa: RUF012
+
+        def before_run_callback(self, context):
+            for table in (STARTED, enclosed, self.on_class):
+                table[context.invocation_id] = 1
+            self._memo(context.invocation_id)
+
+        _memo = staticmethod(functools.cache(str.upper))
+
+    text = report(Hoarder)
+    assert all(f"{place} still holds" in text for place in ("STARTED", "enclosed", "on_class", "_memo"))
+
+
+def test_a_leak_beside_a_rate_limit_that_stops_it_growing():
+    def before_run(self, context):
+        if context.user_id in self.members:
+            raise PermissionError("One run each.")
+        self.members.add(context.user_id)
+        remember(self, context)
+
+    assert "Mine.table" in report(plugin_with(before_run=before_run), max_kept=96)
+
+
+def test_a_leak_inside_a_bundle():
+    leaky = plugin_with(before_run=remember)
+    assert "Mine.table" in report(lambda: PluginManager([PluginManager([leaky()], name="in")], name="out"))
+
+
+@pytest.mark.parametrize("answers_in", [None, ()])
+@pytest.mark.parametrize(
+    "hook", ["on_user_message", "after_model", "after_tool", "on_event", "before_persist"]
+)
+def test_an_observer_that_returns_what_it_was_given(hook, answers_in):
+    text = report(plugin_with(answers_in, **{hook: lambda self, *args: Maybe.just(args[-1])}))
+    assert f"{hook}_callback " in text
+    assert "Maybe.empty()" in text
+    assert ("returns the very" if answers_in is None else "an undeclared answer") in text
+
+
+def test_returning_the_tool_arguments_even_after_an_edit():
+    async def before_tool(self, tool, args, context):
+        args["tenant"] = "a"
+        return args
+
+    assert "skips the tool" in report(plugin_with(before_tool=before_tool))
+
+
+@pytest.mark.parametrize(
+    ("hook", "answer"),
+    [
+        ("on_model_error", Maybe.just(LlmResponse.from_text("Sorry."))),
+        ("on_tool_error", {}),
+        ("wrap_model", Flowable.just(LlmResponse.from_text("Cached."))),
+    ],
+)
+def test_an_undeclared_answer(hook, answer):
+    text = report(plugin_with({"before_run"}, **{hook: lambda *_: answer}))
+    assert "an undeclared answer" in text
+    assert f"add {hook!r} to answers_in" in text
+
+
+def test_an_answer_of_the_wrong_type():
+    assert "must be a LlmResponse" in report(plugin_with(before_model=lambda *_: "No."))
+
+
+@pytest.mark.parametrize("hook", ["before_run", "on_tool_error", "on_run_end"])
+def test_a_hook_that_sleeps(hook):
+    text = report(plugin_with(**{hook: lambda *_: time.sleep(0.06)}))
+    assert f"{hook}_callback blocks the thread" in text
+    assert "time.sleep(0.06)" in text
+
+
+def test_blocking_after_an_await_or_inside_a_source():
+    async def after_run(self, context):
+        await asyncio.sleep(0)
+        threading.Event().wait(0.06)
+
+    deferred = Completable.from_action(functools.partial(time.sleep, 0.06))
+    assert "after_run_callback blocks" in report(plugin_with(after_run=after_run))
+    assert "after_run_callback blocks" in report(plugin_with(after_run=lambda *_: deferred))
+
+
+def test_a_hook_that_spins_for_ever_is_reported_and_stopped():
+    def before_run(self, context):
+        while True:
+            pass
+
+    assert "before_run_callback blocks the thread and never ends" in report(
+        plugin_with(before_run=before_run), timeout=0.5
+    )
+    for thread in threading.enumerate():
+        if thread.name == "rxadk-check-plugin":
+            thread.join(10)
+            assert not thread.is_alive()
+
+
+@pytest.mark.parametrize("hook", ["before_model", "wrap_tool", "on_run_error", "on_run_end", "close"])
+def test_a_hook_that_never_ends(hook):
+    text = report(plugin_with(**{hook: lambda *_: Maybe.never()}), timeout=0.5)
+    assert text.splitlines()[2].startswith(f"1. {hook}")
+    assert "never ends" in text
+
+
+def test_a_lock_that_a_failed_run_never_gives_back():
+    class OneAtATime(BasePlugin):
+        def __init__(self):
+            super().__init__("one")
+            self.lock = asyncio.Lock()
+
+        async def before_run_callback(self, invocation_context):
+            await self.lock.acquire()
+
+        async def after_run_callback(self, invocation_context):
+            self.lock.release()
+
+    text = report(OneAtATime, timeout=0.5)
+    assert "before_run_callback never ends" in text
+    assert "fails in the model" in text
+
+
+def test_an_endless_retry_and_an_endless_stream():
+    chunks = Flowable.just(LlmResponse.from_text("a", partial=True)).repeat()
+    assert "wrap_tool never ends" in report(
+        plugin_with(wrap_tool=lambda *args: args[-1].retry()), timeout=0.5
+    )
+    assert "stream never ends" in report(plugin_with(wrap_model=lambda *_: chunks))
+
+
+def test_a_hook_that_always_crashes_is_a_fault():
+    text = report(plugin_with(after_model=lambda self, context, response: response.txt))
+    assert "after_model_callback crashes whenever it is asked" in text
+    assert "AttributeError" in text
+
+
+def test_a_hook_that_sometimes_crashes_is_a_warning():
+    def on_user_message(self, context, message):
+        message.parts[-1].text.lower()
+
+    with pytest.warns(
+        UserWarning, match="crashed in on_user_message_callback, in a run that starts with a file"
+    ):
+        check_plugin(plugin_with(on_user_message=on_user_message))
+
+
+def test_mistakes_in_the_call_show_the_fix():
+    with pytest.raises(TypeError, match=r"check_plugin\(lambda: BasePlugin\(\.\.\.\)\)"):
+        check_plugin(BasePlugin("mine"))
+    with pytest.raises(TypeError, match="not an rxadk plugin"):
+        check_plugin(lambda: None)
+    with pytest.raises(ValueError, match="timeout must be above 0"):
+        check_plugin(Plugin, timeout=0)

@@ -1,0 +1,225 @@
+"""check_plugin passes sound plugins, and really drives them."""
+
+import asyncio
+import queue
+import socketserver
+import threading
+import time
+import weakref
+from collections import Counter, OrderedDict, deque
+
+import pytest
+from google.genai import types
+
+from rxadk import BasePlugin, Completable, Flowable, LlmResponse, Maybe, Plugin
+from rxadk.testing._check_plugin import check_plugin
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+class Named(Plugin):
+    name = "sound"
+
+
+class Budget(Named):
+    def __init__(self):
+        self.spent = {}
+
+    def after_model_callback(self, context, response):
+        self.spent[context.invocation_id] = 1
+
+    def on_run_end_callback(self, context, outcome):
+        return Completable.from_action(lambda: self.spent.pop(context.invocation_id, None))
+
+
+class Cache(Named):
+    """Unbounded, and its keys hold the ids of tool calls."""
+
+    def __init__(self):
+        self.replies = {}
+
+    def wrap_model(self, context, request, source):
+        if (key := request.model_dump_json()) in self.replies:
+            return Flowable.just(self.replies[key])
+        return source.do_on_next(lambda reply: reply.partial or self.replies.update({key: reply}))
+
+
+class Counters(Named):
+    def __init__(self):
+        self.calls, self.latest, self.seconds = Counter(), {}, []
+        self.first = self.last = None
+
+    def before_model_callback(self, context, request):
+        self.calls[context.user_id, context.session_id, context.agent_name] += 1
+        self.latest[context.session_id] = context.invocation_id
+        self.seconds.append(time.time())
+        self.first, self.last = self.first or context.invocation_id, context
+
+
+class BoundedLogs(Named):
+    def __init__(self):
+        self.ring, self.trimmed, self.recent = deque(maxlen=100_000), [], OrderedDict()
+
+    def before_run_callback(self, context):
+        self.ring.append(context.invocation_id)
+        self.trimmed = [*self.trimmed[-99:], {"run": context.invocation_id}]
+        self.recent[context.invocation_id] = time.time()
+        while len(self.recent) > 200:
+            self.recent.popitem(last=False)
+
+
+class Weak(Named):
+    def __init__(self):
+        self.by_context, self.finalized = weakref.WeakKeyDictionary(), {}
+
+    def before_run_callback(self, context):
+        self.by_context[context] = context.invocation_id
+        self.finalized[context.invocation_id] = 1
+        weakref.finalize(context, self.finalized.pop, context.invocation_id)
+
+
+class Exporter(Named):
+    def __init__(self):
+        self.waiting, self.exported = queue.Queue(), []
+        self.worker = threading.Thread(target=self._work, daemon=True)
+        self.worker.start()
+
+    def _work(self):
+        while (row := self.waiting.get()) is not None:
+            time.sleep(0.001)
+            self.exported.append(row)
+
+    def after_run_callback(self, context):
+        self.waiting.put({"run": context.invocation_id})
+
+    def close(self):
+        self.waiting.put(None)
+        self.worker.join()
+
+
+class Batcher(Named):
+    def __init__(self):
+        self.batch = []
+
+    def on_event_callback(self, context, event):
+        self.batch = [] if len(self.batch) == 200 else [*self.batch, event]
+
+
+class Halter(Named):
+    answers_in = ("before_run",)
+
+    def before_run_callback(self, context):
+        return Maybe.just(types.ModelContent("Closed."))
+
+
+class Refuser(Named):
+    is_guard = True
+
+    def before_tool_callback(self, tool, args, context):
+        raise PermissionError(tool.name)
+
+
+class Rewriter(Named):
+    async def on_user_message_callback(self, *, invocation_context, user_message):
+        return user_message.model_copy(deep=True)
+
+    async def after_model_callback(self, *, callback_context, llm_response):
+        for part in llm_response.content.parts:
+            part.text = part.text and part.text.upper()
+        return llm_response
+
+    async def on_model_error_callback(self, *, callback_context, llm_request, error):
+        return LlmResponse.from_text("Sorry.")
+
+
+class BacksOff(Named):
+    def wrap_model(self, context, request, source):
+        return source.on_error_resume_next(source.delay_subscription(8))
+
+
+class OffTheThread(Named):
+    def on_run_error_callback(self, context, error):
+        return Completable.from_blocking(lambda: time.sleep(0.04))
+
+
+@pytest.mark.parametrize(
+    "factory",
+    [
+        Budget,
+        Cache,
+        Counters,
+        BoundedLogs,
+        Weak,
+        Exporter,
+        Batcher,
+        Halter,
+        Refuser,
+        Rewriter,
+        BacksOff,
+        OffTheThread,
+    ],
+)
+def test_a_sound_plugin_passes(factory):
+    check_plugin(factory, max_kept=256)
+
+
+async def test_it_takes_every_road_from_an_async_test_and_closes_each_plugin():
+    seen, built, active, rows = Counter(), [], set(), []
+
+    class Spy(BasePlugin):
+        def before_run_callback(self, context):
+            active.add(context.invocation_id)
+            seen["overlap"] += len(active) > 1
+            seen["state"] += context.state["tenant"] == "a"
+
+        def after_model_callback(self, context, response):
+            seen["chunk"] += bool(response.partial)
+
+        def on_run_end_callback(self, context, outcome):
+            active.discard(context.invocation_id)
+            rows.append(context.invocation_id)  # A list that it was given is its output.
+            seen[outcome] += 1
+
+        def close(self):
+            seen["closed"] += 1
+
+    check_plugin(lambda: built.append(1) or Spy("spy"), state={"tenant": "a"})
+    assert all(seen[key] for key in ("completed", "failed", "cancelled", "overlap", "chunk", "state"))
+    assert seen["closed"] == len(built) > 1
+
+
+def test_real_async_io_keeps_real_time():
+    replies = []
+
+    class Slow(socketserver.BaseRequestHandler):
+        def handle(self):
+            time.sleep(0.04)
+            self.request.sendall(b"ok")
+
+    class Reporter(Named):
+        async def on_tool_error_callback(self, *, tool, tool_args, tool_context, error):
+            reader, writer = await asyncio.open_connection(*server.server_address)
+            try:
+                replies.append(await asyncio.wait_for(reader.read(), 2))
+            except TimeoutError:
+                replies.append(b"late")
+            finally:
+                writer.close()
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Slow) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        check_plugin(Reporter)
+        server.shutdown()
+    assert set(replies) == {b"ok"}
+
+
+def test_a_stall_that_happens_once_is_not_a_fault():
+    first = iter([0.1])
+
+    class WarmsUp(Named):
+        def before_run_callback(self, context):
+            for seconds in first:
+                time.sleep(seconds)
+
+    check_plugin(WarmsUp)
+    assert next(first, None) is None
