@@ -1,0 +1,111 @@
+"""A scenario's agents, models and tools. The Java twin is `java/Cast.java`."""
+
+from copy import deepcopy
+from typing import Any
+
+from rxadk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
+from rxadk.data import LlmRequest, LlmResponse
+from rxadk.hooks import Context
+from rxadk.models import BaseLlm
+from rxadk.parity._hooks import ScriptedStep
+from rxadk.parity._recorder import Recorder, declared
+from rxadk.parity._scenario import AgentScript, ToolScript
+from rxadk.rx import Flowable, Single
+from rxadk.tools import AgentTool, BaseTool, FunctionTool, exit_loop
+
+
+def scripted_agent(script: AgentScript, recorder: Recorder) -> BaseAgent:
+    common: dict[str, Any] = {
+        f"{hook}_callback": [
+            ScriptedStep(f"{script.name}[{index}]", hook, step, recorder) for index, step in enumerate(steps)
+        ]
+        for hook, steps in script.callbacks.items()
+    }
+    common["description"] = script.description
+    common["sub_agents"] = [scripted_agent(child, recorder) for child in script.sub_agents]
+    match script.kind:
+        case "sequential":
+            return SequentialAgent(script.name, **common)
+        case "parallel":
+            return ParallelAgent(script.name, **common)
+        case "loop":
+            return LoopAgent(script.name, max_iterations=script.max_iterations, **common)
+    return LlmAgent(
+        script.name,
+        model=_Model(script, recorder),
+        instruction=script.instruction,
+        output_key=script.output_key,
+        include_contents=script.include_contents,
+        disallow_transfer_to_parent=script.disallow_transfer_to_parent,
+        disallow_transfer_to_peers=script.disallow_transfer_to_peers,
+        tools=[_tool(tool, recorder) for tool in script.tools],
+        **common,
+    )
+
+
+def _tool(script: ToolScript, recorder: Recorder) -> BaseTool:
+    if script.agent:
+        options = script.model_dump(include={"skip_summarization", "include_plugins"}, exclude_none=True)
+        return AgentTool(scripted_agent(script.agent, recorder), **options)
+    if script.kind == "exit_loop":
+        return FunctionTool(exit_loop)
+    tool = _Tool(script, recorder)
+    return FunctionTool(tool.function) if script.kind == "function" else tool
+
+
+class _Tool(BaseTool):
+    def __init__(self, script: ToolScript, recorder: Recorder) -> None:
+        super().__init__(script.name, "A scripted tool.", is_long_running=script.long_running)
+        self._script, self._recorder = script, recorder
+        self._calls = 0
+
+    def run_async(self, args: dict[str, Any], tool_context: Context) -> Single[dict[str, Any]]:
+        self._recorder.add("tool", tool=self.name, args=args)
+        act: Single[dict[str, Any]] = Single.from_callable(lambda: self._act(tool_context))
+        delayed: Single[dict[str, Any]] = self._recorder.after(self._script.delay).and_then(act)
+        return delayed
+
+    def function(self, tool_context: Context) -> dict[str, Any]:
+        """The same tool as a plain function, for FunctionTool to wrap."""
+        self._recorder.add("tool", tool=self.name)
+        return self._act(tool_context)
+
+    def _act(self, context: Context) -> dict[str, Any]:
+        script = self._script
+        context.state.update(deepcopy(script.state))
+        if script.escalate:
+            context.actions.escalate = True
+        if script.skip_summarization:
+            context.actions.skip_summarization = True
+        if script.confirm:
+            context.request_confirmation("Go ahead?")
+        self._calls += 1
+        if script.error is not None and self._calls <= script.failures:
+            raise RuntimeError(script.error)
+        return deepcopy(script.result)
+
+
+class _Model(BaseLlm):
+    def __init__(self, script: AgentScript, recorder: Recorder) -> None:
+        super().__init__("scripted")
+        self._agent, self._turns, self._recorder = script.name, iter(script.turns), recorder
+
+    def generate_content(self, llm_request: LlmRequest, stream: bool = False) -> Flowable[LlmResponse]:
+        self._recorder.add(
+            "model",
+            agent=self._agent,
+            stream=stream,
+            instruction=llm_request.instruction_text,
+            tools=declared(llm_request),
+            contents=list(llm_request.contents),
+        )
+        if (turn := next(self._turns, None)) is None:
+            return Flowable.just(LlmResponse.from_text("done"))
+        responses = (
+            Flowable.from_iterable(turn.responses)
+            .map(LlmResponse.model_validate)
+            .filter(lambda response: stream or not response.partial)
+        )
+        if turn.error is not None:
+            responses = responses.concat_with(Flowable.error(RuntimeError(turn.error)))
+        return self._recorder.after(turn.delay).and_then(responses)

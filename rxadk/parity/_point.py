@@ -1,0 +1,95 @@
+"""The place where two traces first differ, and the questions that a recogniser asks of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rxadk.parity._scenario import AGENT_HOOKS, AgentScript, Hook, Scenario, Step, ToolScript
+from rxadk.parity._trace import Line, Trace, same
+
+
+@dataclass
+class Point:
+    """Both traces are equal before `index`."""
+
+    scenario: Scenario
+    java_trace: Trace
+    python_trace: Trace
+    index: int = 0
+
+    @property
+    def java(self) -> Line:
+        return self.java_trace[self.index]
+
+    @property
+    def python(self) -> Line:
+        return self.python_trace[self.index]
+
+    @property
+    def previous(self) -> Line:
+        return self.java_trace[self.index - 1]
+
+    def earlier(self) -> Iterator[Line]:
+        """The lines of the current run so far, latest first."""
+        for index in reversed(range(self.index)):
+            if self.java_trace[index]["at"] == "session":
+                return
+            yield self.java_trace[index]
+
+    def last(self, at: str, **fields: object) -> Line:
+        """The latest such line of the current run, or an empty one."""
+        return next((line for line in self.earlier() if has(line, at=at, **fields)), {})
+
+    def is_waiting_for(self, hook: str) -> bool:
+        """Whether a call of `hook` has no outcome yet."""
+        calls = [line["at"] for line in self.earlier() if line.get("hook") == hook]
+        return calls.count("ask") * 2 > len(calls)
+
+    def was_delayed(self, hook: Hook) -> bool:
+        return any(step.delay and self.last("ask", hook=hook, by=by) for by, step in self.steps(hook).items())
+
+    def steps(self, hook: Hook) -> dict[str, Step]:
+        """The scripted plugins and callbacks at `hook`, by their names in a trace."""
+        steps = {p.name: p.hooks[hook] for p in self.scenario.scripted_plugins() if hook in p.hooks}
+        for agent in self.scenario.agent.walk():
+            own = next((found for name, found in agent.callbacks.items() if name == hook), [])
+            steps |= {f"{agent.name}[{index}]": step for index, step in enumerate(own)}
+        return steps
+
+    def agent(self, name: object) -> AgentScript | None:
+        return next((agent for agent in self.scenario.agent.walk() if agent.name == name), None)
+
+    def tools(self) -> list[ToolScript]:
+        return [tool for agent in self.scenario.agent.walk() for tool in agent.tools]
+
+    def differs_only_in(self, field: str) -> bool:
+        return same(without(self.java, field), without(self.python, field))
+
+    def events_differ_only_in(self, field: str) -> bool:
+        java, python = self.java.get("event", {}), self.python.get("event", {})
+        return self.differs_only_in("event") and same(without(java, field), without(python, field))
+
+
+def has(line: Line, **fields: object) -> bool:
+    return all(line.get(name) == value for name, value in fields.items())
+
+
+def is_agent_work(line: Line) -> bool:
+    """Whether an agent did this, rather than the runner."""
+    return line["at"] in ("model", "tool") or line.get("hook") in AGENT_HOOKS
+
+
+def without(line: Line, *fields: str) -> Line:
+    return {name: value for name, value in line.items() if name not in fields}
+
+
+def parts(content: list[object] | None, kind: str) -> list[Line]:
+    """The calls or the results in a content."""
+    return [part[kind] for part in content or () if isinstance(part, dict) and kind in part]
+
+
+def event_parts(line: Line, kind: str) -> list[Line]:
+    return parts(line.get("event", {}).get("content"), kind)
+
+
+def delta(line: Line) -> Line:
+    return dict(line.get("event", {}).get("state_delta", {}))
