@@ -2,6 +2,16 @@
 
 from rxadk.testing import marbles
 from rxadk.testing._builders import make_context, make_invocation, make_request
+from rxadk.testing._check_plugin import check_plugin
 from rxadk.testing._scripted import ScriptedLlm
+from rxadk.testing._trace import Trace
 
-__all__ = ["ScriptedLlm", "make_context", "make_invocation", "make_request", "marbles"]
+__all__ = [
+    "ScriptedLlm",
+    "Trace",
+    "check_plugin",
+    "make_context",
+    "make_invocation",
+    "make_request",
+    "marbles",
+]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pytest
 
 from rxadk import BasePlugin, Completable, Flowable, LlmResponse, Maybe, Plugin, PluginManager
-from rxadk.testing._check_plugin import check_plugin
+from rxadk.testing import check_plugin
 
 
 def report(factory, **options):

@@ -12,7 +12,7 @@ import pytest
 from google.genai import types
 
 from rxadk import BasePlugin, Completable, Flowable, LlmResponse, Maybe, Plugin
-from rxadk.testing._check_plugin import check_plugin
+from rxadk.testing import check_plugin
 
 pytestmark = pytest.mark.filterwarnings("error")
 
