@@ -108,7 +108,7 @@ def letter_for(value: Any) -> str:
         return "R"
     if not parts:
         return "S"
-    return "U" if message.role == "user" else "T"
+    return "U" if message and message.role == "user" else "T"
 
 
 def possible_lanes(runner: Runner) -> set[str]:

@@ -116,22 +116,26 @@ def run(
         raise TypeError("model= and tools= build the agent, so give them or your own agent, not both.")
     cancel_at = None if cancel is None else _cancel_time(cancel)
     runner = _runner(target, plugins, store)
-    key: dict[str, Any] = {"user_id": user_id, "session_id": session_id}
-
-    def session() -> Session:
-        # On a clock of its own, so that a slow store does not move the run's times.
-        sessions, named = runner.session_service, key | {"app_name": runner.app_name}
-        found = Maybe.defer(lambda: sessions.get_session(**named))
-        stored: Session = Player(runner).wait_for(
-            found.switch_if_empty(Maybe.defer(lambda: sessions.create_session(**named)))
-        )
-        return stored
-
-    session()
-    events = runner.run_async(**key, new_message=message, run_config=run_config, state_delta=state_delta)
+    _session(runner, user_id, session_id)
+    events = runner.run_async(
+        user_id=user_id,
+        session_id=session_id,
+        new_message=message,
+        run_config=run_config,
+        state_delta=state_delta,
+    )
     player = Player(runner)
     player.play(events, cancel_at, close)
-    return MarbleRun(player, session())
+    return MarbleRun(player, _session(runner, user_id, session_id))
+
+
+def _session(runner: Runner, user_id: str, session_id: str) -> Session:
+    """Found or made on a clock of its own, so that a slow store does not move the run's times."""
+    key: dict[str, Any] = {"app_name": runner.app_name, "user_id": user_id, "session_id": session_id}
+    found = Maybe[Session].defer(lambda: runner.session_service.get_session(**key))
+    made = Maybe[Session].defer(lambda: runner.session_service.create_session(**key))
+    session: Session = Player(runner).wait_for(found.switch_if_empty(made))
+    return session
 
 
 def _runner(target: object, plugins: Iterable[Plugin] | None, store: BaseSessionService | None) -> Runner:

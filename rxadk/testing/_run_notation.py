@@ -80,10 +80,10 @@ def _timed(
     time = 0
     duration = Token(0, "", 0)  # The latest. It owns the columns that it is written across.
     for place, cell in sorted(cells.items()):
-        if written := next((token for token in cell.values() if token.duration is not None), None):
-            if place >= duration.at + len(duration.text):
-                duration = written
-                time += written.duration or 0
+        written = next((token for token in cell.values() if token.duration is not None), None)
+        if written and place >= duration.at + len(duration.text):
+            duration = written
+            time += written.duration or 0
         if place < duration.at + len(duration.text):
             for lane, token in cell.items():
                 if token.text != "-" and token != duration:

@@ -72,7 +72,8 @@ def in_frames(marbles: Iterable[Marble]) -> list[Marble]:
 
 def draw(marbles: Iterable[Marble]) -> tuple[str, list[int]]:
     """The diagram, and where in it each marble stands."""
-    line, places, clock = "", [], 0
+    places: list[int] = []
+    line, clock = "", 0
     for time, together in groupby(marbles, lambda marble: marble.time):
         symbols = "".join(marble.symbol for marble in together)
         line += wait_text(time - clock)

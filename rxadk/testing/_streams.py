@@ -115,10 +115,10 @@ def expect_subscriptions(source: MarbleSource, *diagrams: str) -> None:
         raise TypeError("Only a source from marbles.cold(...) or marbles.hot(...) logs its subscriptions.")
     wanted = [_subscription_marbles(diagram) for diagram in diagrams]
     got = [in_frames(log) for log in source._subscriptions]
-    for number, (expected, actual) in enumerate(itertools.zip_longest(wanted, got, fillvalue=[]), 1):
+    for number, (expected, actual) in enumerate(itertools.zip_longest(wanted, got), 1):
         if expected != actual:
             paste = ", ".join(f'"{draw(log)[0]}"' for log in got) or "none"
-            difference = _difference(f"source's subscription {number}", expected, actual)
+            difference = _difference(f"source's subscription {number}", expected or [], actual or [])
             raise AssertionError(f"{difference}\n    All its subscriptions: {paste}")
 
 
