@@ -22,10 +22,10 @@ from rxadk.hooks import (
     ReadonlyContext,
     ToolContext,
 )
-from rxadk.models import BaseLlm
+from rxadk.models import BaseLlm, Gemini
 from rxadk.runner import InMemoryRunner, Runner
 from rxadk.rx import Completable, Flowable, Maybe, Single
-from rxadk.services import InMemorySessionService
+from rxadk.services import DatabaseSessionService, InMemorySessionService
 from rxadk.tools import AgentTool, BaseTool, BaseToolset, FunctionTool, LongRunningFunctionTool, exit_loop
 
 __all__ = [
@@ -39,10 +39,12 @@ __all__ = [
     "CallbackContext",
     "Completable",
     "Context",
+    "DatabaseSessionService",
     "Event",
     "EventActions",
     "Flowable",
     "FunctionTool",
+    "Gemini",
     "InMemoryRunner",
     "InMemorySessionService",
     "InvocationContext",

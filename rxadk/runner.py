@@ -15,6 +15,7 @@ from rxadk.app import App
 from rxadk.data import Event, EventActions, RunConfig, RunOutcome, Session
 from rxadk.data._content import content, text_part, with_role
 from rxadk.data._copying import clone
+from rxadk.data._limits import check_message
 from rxadk.data._state import storable
 from rxadk.hooks import EventRecord, InvocationContext, Plugin, PluginManager, Record, RunRecord
 from rxadk.hooks._recorder import recorded
@@ -274,6 +275,7 @@ class InMemoryRunner(Runner):
 
 
 def _user_content(message: Message) -> Content:
+    check_message(message)
     if isinstance(message, str | Part):
         message = content("user", [text_part(message) if isinstance(message, str) else clone(message)])
     elif isinstance(message, Content):

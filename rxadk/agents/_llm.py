@@ -134,7 +134,7 @@ class LlmAgent(BaseAgent):
                 if ctx.end_invocation:
                     return
                 step = Flowable(ModelStep(ctx, self.canonical_model, request).events)
-            is_over, target = True, None
+            is_over, target = delegate is None, None
             async with step.open() as events:
                 async for event in events:
                     # Decided first, since hooks and the caller may edit the event.

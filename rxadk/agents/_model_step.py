@@ -11,6 +11,7 @@ from rxadk.agents._tool_step import ToolCall, run_tools
 from rxadk.data import Event, EventActions, LlmRequest, LlmResponse
 from rxadk.data._content import OWN_CALL_ID_PREFIX, content, parts_of, with_role
 from rxadk.data._copying import clone, replace
+from rxadk.data._limits import excess
 from rxadk.data._value import new_id
 from rxadk.hooks import Context, InvocationContext, LlmCallsLimitExceededError, ModelRecord
 from rxadk.hooks._recorder import record_never_asked
@@ -136,6 +137,8 @@ class ModelStep:
         return {call.id for call in calls if call.name in tools and tools[call.name].is_long_running} or None
 
     def _tool_call(self, call: FunctionCall) -> ToolCall:
+        if reason := excess(call.args):
+            raise ValueError(f"The arguments that the model gave tool {call.name!r} are refused: {reason}.")
         return ToolCall(self._invocation, self._request.tools_dict, clone(call))
 
     def _keep_unsaved_writes(self) -> None:

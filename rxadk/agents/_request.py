@@ -23,7 +23,7 @@ _REQUEST, _TOOL = LlmRequest(), types.Tool()
 
 
 async def build_request(agent: LlmAgent, invocation: InvocationContext) -> LlmRequest:
-    instructions = [_identity(agent), await _instruction(agent, invocation)]
+    instructions = [await _instruction(agent, invocation), _identity(agent)]
     tools = await tools_of(agent, invocation)
     if targets := agent._transfer_targets():
         instructions.append(_transfer_instruction(agent, targets))
@@ -51,10 +51,10 @@ async def build_request(agent: LlmAgent, invocation: InvocationContext) -> LlmRe
         tools_dict=tools,
     )
     for tool in list(tools.values()):
-        if type(tool).process_llm_request is not BaseTool.process_llm_request:
+        if tool._edit_request is not None:
             context = Context(invocation)
             context.actions = invocation.actions
-            await as_one_shot(tool.process_llm_request(context, request))
+            await as_one_shot(tool._edit_request(context, request))
     return request
 
 

@@ -95,7 +95,7 @@ class ToolCall:
         self._tool_ran = True
         try:
             with recorded(ToolRecord, self.tool.name, self.context, args=self._args) as record:
-                value = await as_one_shot(self.tool.run_async(clone(self._args), self.context))
+                value = await as_one_shot(self.tool._run_tool(clone(self._args), self.context))
                 self._tool_asked = self.question() is not None
                 result = dict(_AWAITING) if value is None and self._tool_asked else self._as_result(value)
                 record.update(result=result, outcome=Outcome.ANSWERED)

@@ -89,7 +89,7 @@ class PluginManager(Plugin):
             if type(plugin) is PluginManager:
                 yield from plugin._members()
             else:
-                yield Member(plugin, hooks, self.close_timeout)
+                yield Member(plugin, hooks, max(self.close_timeout, plugin.close_timeout or 0))
 
     def _rebuild(self) -> None:
         members = list(self._members())

@@ -36,6 +36,9 @@ class Plugin:
     is_guard: bool = False
     """Whether it enforces a rule, so that nothing should be able to answer ahead of it."""
 
+    close_timeout: float = 0.0
+    """Seconds that `close` may take, if that is more than the runner allows."""
+
     def get_name(self) -> str:
         return self.name
 

@@ -89,7 +89,9 @@ def _meant(attribute: str) -> Point | None:
         return None
     point = _BY_STEM.get(_stem(attribute))
     # A bare noun, such as `event`, is more likely a helper than a misspelt `on_event_callback`.
-    if point and (attribute.lower().startswith(point.name[:2]) or "callback" in attribute.lower()):
+    if point and (
+        attribute.lower().startswith(("on", "before", "after", "wrap")) or "callback" in attribute.lower()
+    ):
         return point
     similar = difflib.get_close_matches(attribute, _BY_METHOD, n=1, cutoff=0.9)
     return _BY_METHOD[similar[0]] if similar and similar[0] != "close" else None

@@ -69,6 +69,12 @@ class Children(Inbox):
         if go:
             go.set(inline=False)
 
+    def start_all(self, sources: Sequence[Stream[Any]]) -> None:
+        """Named by index. One that fails at once keeps the rest from starting, as in RxJava."""
+        for index, source in enumerate(sources):
+            if not (self.letters and self.letters[-1].kind is Kind.ERROR):
+                self.start(source, index)
+
     def abandon(self, name: object) -> None:
         """Dispose a child without waiting for it, in case it ignores cancellation."""
         if child := self._running.pop(name, None):
@@ -131,8 +137,7 @@ async def merged(
 async def interleaved(sources: Sequence[Stream[T]]) -> AsyncGenerator[tuple[int, T], None]:
     """Every source's items as they come, each with its source's index."""
     async with Children() as children:
-        for index, source in enumerate(sources):
-            children.start(source, index)
+        children.start_all(sources)
         remaining = len(sources)
         while remaining:
             letter = await children.get()
@@ -147,8 +152,7 @@ async def interleaved(sources: Sequence[Stream[T]]) -> AsyncGenerator[tuple[int,
 
 async def zipped(sources: tuple[Stream[Any], ...]) -> AsyncGenerator[tuple[Any, ...], None]:
     async with Children() as children:
-        for index, source in enumerate(sources):
-            children.start(source, index)
+        children.start_all(sources)
         row: dict[Any, Letter] = {}
         while (letter := await children.get()).kind is Kind.ITEM:
             row[letter.sender] = letter

@@ -77,7 +77,9 @@ class Stream(Observable[T_co]):
         if hasattr(on_next, "on_next"):
             on_next, on_error, on_completed = on_next.on_next, on_next.on_error, on_next.on_completed
         given = None if scheduler is _NOT_GIVEN else scheduler
-        fiber = Fiber(place_for(given or (self._home and PlaceScheduler(self._home))))
+        if self._home is not None and type(given) is not PlaceScheduler:
+            given = PlaceScheduler(self._home)
+        fiber = Fiber(place_for(given))
 
         def start(*_: object) -> None:
             if not fiber.disposed:

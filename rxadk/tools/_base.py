@@ -2,13 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
+from functools import cached_property
 from typing import Any
 
 from google.genai.types import FunctionDeclaration
 
 from rxadk.data import LlmRequest
 from rxadk.hooks import Context, ReadonlyContext
+from rxadk.hooks._points import Point
+from rxadk.hooks._signatures import positional
 from rxadk.rx import Completable
+
+_RUN = Point("run_async", ("args", "tool_context"), None)
+_EDIT = Point("process_llm_request", ("tool_context", "llm_request"), None)
 
 
 class BaseTool(ABC):
@@ -34,6 +40,16 @@ class BaseTool(ABC):
     def close(self) -> Any:
         """Called when the runner closes."""
         return Completable.complete()
+
+    @cached_property
+    def _run_tool(self) -> Callable[..., Any]:
+        return positional(self.run_async, _RUN, f"Tool {self.name!r}", is_method=True)
+
+    @cached_property
+    def _edit_request(self) -> Callable[..., Any] | None:
+        if type(self).process_llm_request is BaseTool.process_llm_request:
+            return None
+        return positional(self.process_llm_request, _EDIT, f"Tool {self.name!r}", is_method=True)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(name={self.name!r})"

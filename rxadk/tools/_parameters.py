@@ -44,7 +44,7 @@ class Parameters:
         }
         try:
             self._model = create_model(
-                tool_name, __config__=ConfigDict(extra="allow" if takes_any else "forbid"), **fields
+                tool_name, __config__=ConfigDict(extra="allow" if takes_any else "ignore"), **fields
             )
             self.schema = self._model.model_json_schema(schema_generator=UntitledSchema)
         except PydanticUserError as error:

@@ -1,0 +1,99 @@
+"""rxadk, with plugins that implement all nineteen hooks."""
+
+import rxadk
+from benchmarks.sides.adk_shaped import AsyncHooks, Rows, scripted
+from rxadk import BaseLlm, BasePlugin, Completable, LlmResponse, Maybe, RunConfig, StreamingMode
+
+
+class Passing(BasePlugin):
+    def on_user_message_callback(self, invocation_context, user_message):
+        return Maybe.empty()
+
+    def before_run_callback(self, invocation_context):
+        return Maybe.empty()
+
+    def on_event_callback(self, invocation_context, event):
+        return Maybe.empty()
+
+    def after_run_callback(self, invocation_context):
+        return Completable.complete()
+
+    def on_run_error_callback(self, invocation_context, error):
+        return Completable.complete()
+
+    def before_agent_callback(self, agent, callback_context):
+        return Maybe.empty()
+
+    def after_agent_callback(self, agent, callback_context):
+        return Maybe.empty()
+
+    def on_agent_error_callback(self, agent, callback_context, error):
+        return Completable.complete()
+
+    def before_model_callback(self, callback_context, llm_request):
+        return Maybe.empty()
+
+    def after_model_callback(self, callback_context, llm_response):
+        return Maybe.empty()
+
+    def on_model_error_callback(self, callback_context, llm_request, error):
+        return Maybe.empty()
+
+    def before_tool_callback(self, tool, tool_args, tool_context):
+        return Maybe.empty()
+
+    def after_tool_callback(self, tool, tool_args, tool_context, result):
+        return Maybe.empty()
+
+    def on_tool_error_callback(self, tool, tool_args, tool_context, error):
+        return Maybe.empty()
+
+    def before_persist_callback(self, invocation_context, event):
+        return Maybe.empty()
+
+    def on_run_end_callback(self, invocation_context, outcome):
+        return Completable.complete()
+
+    def wrap_model(self, callback_context, llm_request, source):
+        return source
+
+    def wrap_tool(self, tool, tool_args, tool_context, source):
+        return source
+
+    def close(self):
+        return Completable.complete()
+
+
+class AsyncPassing(AsyncHooks, Passing):
+    pass
+
+
+class Model(BaseLlm):
+    def __init__(self, **script):
+        super().__init__("scripted")
+        self.script = script
+
+    def generate_content(self, llm_request, stream=False):
+        return scripted(LlmResponse, llm_request.contents, stream, **self.script)
+
+
+class Side(Rows):
+    api = rxadk
+    model = Model
+
+    def __init__(self, async_hooks=False):
+        self.passing_plugin = AsyncPassing if async_hooks else Passing
+
+    def gemini(self, base_url):
+        return rxadk.Gemini(model="gemini-2.5-flash", api_key="dummy", base_url=base_url)
+
+    def sqlite(self, path):
+        return rxadk.DatabaseSessionService(f"sqlite:///{path}")
+
+    def streaming(self):
+        return RunConfig(streaming_mode=StreamingMode.SSE)
+
+    async def ask_plugins(self, runner, callback_context, llm_request, times):
+        manager = runner.plugin_manager
+        for _ in range(times):
+            await manager.before_model_callback(callback_context, llm_request)

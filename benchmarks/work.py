@@ -1,0 +1,76 @@
+"""The work that every side does, and the tally that shows that it did."""
+
+import asyncio
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from google.genai import types
+
+PLUGINS = 10
+INSTRUCTION = "Answer from the ledger."
+QUESTION = "What is the balance of account 7?"
+ANSWER = "The balance of account 7 is 120."
+
+USAGE = types.GenerateContentResponseUsageMetadata(
+    total_token_count=40
+)  # Without it, google-adk logs a warning.
+
+tally = Counter()
+
+
+async def lookup(account: int) -> dict:
+    """Look up an account's balance."""
+    tally["tool calls"] += 1
+    return {"account": account, "balance": 120}
+
+
+def said(role, text):
+    return types.Content(role=role, parts=[types.Part(text=text)])
+
+
+def reply_to(contents):
+    """The script: call the tool, then answer."""
+    tally["model calls"] += 1
+    tally["messages sent"] += len(contents)
+    if contents[-1].parts[0].function_response:
+        return said("model", ANSWER)
+    call = types.FunctionCall(name="lookup", args={"account": 7})
+    return types.Content(role="model", parts=[types.Part(function_call=call)])
+
+
+def past_message(index):
+    """The author and content of one message of a long history."""
+    text = f"Message {index}: a sentence of about the length that people write in a chat."
+    return ("clerk", said("model", text)) if index % 2 else ("user", said("user", text))
+
+
+@dataclass
+class Measure:
+    """Seconds for one unit of work, and what one unit consisted of."""
+
+    units: int
+    seconds: float = 0.0
+    work: dict = field(default_factory=dict)
+
+    def __enter__(self):
+        tally.clear()
+        self._start = time.perf_counter()
+        return self
+
+    def __exit__(self, *_):
+        self.seconds += (time.perf_counter() - self._start) / self.units
+        for name, count in tally.items():
+            self.work[name] = self.work.get(name, 0) + count / self.units
+
+
+async def repeated(turn, times):
+    with Measure(times) as measure:
+        for _ in range(times):
+            await turn()
+    return measure
+
+
+async def pause(seconds):
+    if seconds:
+        await asyncio.sleep(seconds)
