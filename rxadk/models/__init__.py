@@ -3,6 +3,7 @@
 from rxadk.models._base import BaseLlm
 from rxadk.models._gemini import Gemini
 from rxadk.models._names import resolve_model
+from rxadk.models._openai import OpenAICompatible
 from rxadk.models._transient import is_transient
 
-__all__ = ["BaseLlm", "Gemini", "is_transient", "resolve_model"]
+__all__ = ["BaseLlm", "Gemini", "OpenAICompatible", "is_transient", "resolve_model"]

@@ -14,10 +14,13 @@ C = TypeVar("C")
 DEFAULT_TIMEOUT = 600.0
 
 
-def checked_timeout(timeout: float | None) -> float | None:
+def check_settings(client: object, api_key: str | None, base_url: str | None, timeout: float | None) -> None:
+    if client is not None and (api_key or base_url):
+        raise ValueError("Give a model either client=, or api_key= and base_url=: a client has its own.")
+    if base_url and not base_url.lower().startswith(("http://", "https://")):
+        raise ValueError(f"A base URL starts with http:// or https://, and {base_url!r} does not.")
     if timeout is not None and not 0 < timeout < float("inf"):
         raise ValueError(f"timeout is a positive number of seconds, not {timeout!r}.")
-    return timeout
 
 
 @dataclass

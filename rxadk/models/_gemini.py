@@ -14,7 +14,7 @@ from google.genai import types
 from rxadk.data import LlmRequest, LlmResponse
 from rxadk.data._content import parts_of
 from rxadk.models._base import BaseLlm
-from rxadk.models._clients import DEFAULT_TIMEOUT, Clients, checked_timeout
+from rxadk.models._clients import DEFAULT_TIMEOUT, Clients, check_settings
 from rxadk.models._gemini_request import sdk_arguments
 from rxadk.models._reply import Reply
 from rxadk.rx import Completable, Flowable
@@ -35,11 +35,10 @@ class Gemini(BaseLlm):
         base_url: str | None = None,
         timeout: float | None = None,
     ) -> None:
-        if client is not None and (api_key or base_url):
-            raise ValueError("Give Gemini either client=, or api_key= and base_url=: a client has its own.")
+        check_settings(client, api_key, base_url, timeout)
         super().__init__(model)
         self._given_client, self._api_key, self._base_url = client, api_key, base_url
-        self._timeout = checked_timeout(timeout)
+        self._timeout = timeout
         # The SDK keeps a pool of connections for each event loop, so one client serves them all.
         self._clients = Clients(self._build_client, _close_client, per_loop=False)
 
@@ -56,7 +55,7 @@ class Gemini(BaseLlm):
     async def _call(self, request: LlmRequest, stream: bool) -> AsyncGenerator[LlmResponse, None]:
         given = self._given_client
         extras = given._api_client._http_options.extra_body if given else None  # It has no public reader.
-        arguments = sdk_arguments(request, self._timeout, extras) | {"model": request.model or self.model}
+        arguments = dict(sdk_arguments(request, self._timeout, extras), model=request.model or self.model)
         reply = _GeminiReply(streamed=stream)
         async with nullcontext(given) if given else self._clients.borrow() as client:
             if not stream:
@@ -70,7 +69,7 @@ class Gemini(BaseLlm):
                         except BaseException:
                             await _hang_up(chunks)
                             raise
-        yield reply.whole(reply.detail)
+        yield reply.whole()
 
     def _uses_vertex(self) -> bool:
         if self._given_client:
@@ -111,8 +110,6 @@ async def _hang_up(chunks: AsyncIterator[object]) -> None:
 
 
 class _GeminiReply(Reply):
-    detail: str | None = None
-
     def read(self, chunk: types.GenerateContentResponse) -> LlmResponse | None:
         self.note(usage_metadata=chunk.usage_metadata, model_version=chunk.model_version)
         candidate = next((each for each in chunk.candidates or () if not each.index), None)

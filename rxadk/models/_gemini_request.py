@@ -8,11 +8,11 @@ from google.genai import types
 from pydantic.alias_generators import to_camel
 
 from rxadk.data import LlmRequest
-from rxadk.data._content import OWN_CALL_ID_PREFIX, content, text_part
+from rxadk.data._content import OWN_CALL_ID_PREFIX
 from rxadk.data._copying import peek, replace
 from rxadk.data._json import json_safe
+from rxadk.models._base import GO_ON
 
-_GO_ON = content("user", [text_part("Go on as your instructions say.")])
 _NO_AUTOMATIC_CALLS = types.AutomaticFunctionCallingConfig(disable=True)
 _ONE_ATTEMPT = types.HttpRetryOptions(attempts=1)
 _HTTP_OPTIONS = types.HttpOptions()
@@ -27,7 +27,7 @@ def sdk_arguments(
         raise ValueError("Tool hooks need whole calls. Leave stream_function_call_arguments unset.")
     contents = [_without_own_ids(message) for message in peek(request.contents)]
     if not contents or getattr(contents[-1], "role", None) == "model":
-        contents.append(_GO_ON)  # As in a loop agent's second round. Gemini answers only a user's turn.
+        contents.append(GO_ON)
     options = request.config.http_options or _HTTP_OPTIONS
     options = replace(
         options,
@@ -39,7 +39,7 @@ def sdk_arguments(
     if (dumped := _dumped(contents)) is not None:
         extras = client_extras if options.extra_body is None else options.extra_body
         options = replace(options, extra_body=_Uncopied({"contents": dumped} | (extras or {})))
-        contents = [_GO_ON]
+        contents = [GO_ON]
     config = replace(
         request.config,
         http_options=options,

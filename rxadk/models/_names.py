@@ -2,6 +2,7 @@
 
 from rxadk.models._base import BaseLlm
 from rxadk.models._gemini import Gemini
+from rxadk.models._openai import OpenAICompatible
 
 _GOOGLE_NAMES = ("gemini-", "gemma-", "models/", "tunedModels/", "projects/", "publishers/")
 
@@ -15,6 +16,8 @@ def resolve_model(model: str | BaseLlm, *, base_url: str | None = None) -> BaseL
             f"A model is a name or an rxadk BaseLlm, not a {type(model).__name__}. "
             "For one of ADK Python's, write rxadk.interop.from_adk(model)."
         )
+    if model.startswith("openai/"):
+        return OpenAICompatible(model.removeprefix("openai/"), base_url=base_url)
     if model.startswith(_GOOGLE_NAMES):
         return Gemini(model, base_url=base_url)
     raise ValueError(

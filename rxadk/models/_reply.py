@@ -28,7 +28,8 @@ class Reply:
 
     def __init__(self, *, streamed: bool) -> None:
         self.fields: dict[str, Any] = {}
-        self._streamed = streamed
+        self.detail: str | None = None  # The server's own word on how it ended.
+        self.streamed = streamed
         self._parts: list[tuple[Part, list[str] | None]] = []  # With its pieces, if it is plain text.
 
     def note(self, **fields: Any) -> None:
@@ -38,7 +39,7 @@ class Reply:
     def add(self, parts: Iterable[Part]) -> LlmResponse | None:
         """Take in new parts, and give the chunk that shows them, if the reply is streamed."""
         new = [part for part in parts if self._keep(part)]
-        if not (new and self._streamed):
+        if not (new and self.streamed):
             return None
         return replace(_RESPONSE, content=content("model", new), partial=True)
 
@@ -49,26 +50,26 @@ class Reply:
         if part.function_call and not part.function_call.id:
             part.function_call.id = OWN_CALL_ID_PREFIX + new_id()
         # A part with anything more, such as a signature, must go back to the model as it came.
-        pieces = [part.text] if self._streamed and part.text and filled <= _PLAIN_TEXT else None
+        pieces = [part.text] if self.streamed and part.text and filled <= _PLAIN_TEXT else None
         last, last_pieces = self._parts[-1] if self._parts else (part, None)
         if pieces and last_pieces and bool(last.thought) == bool(part.thought):
             last_pieces += pieces
         else:
-            self._parts.append((clone(part) if self._streamed else part, pieces))  # Hooks may edit the chunk.
+            self._parts.append((clone(part) if self.streamed else part, pieces))  # Hooks may edit the chunk.
         return True
 
-    def whole(self, detail: str | None = None) -> LlmResponse:
-        """The last response, which alone has the usage. `detail` is the server's word on how it ended."""
+    def whole(self) -> LlmResponse:
+        """The last response, which alone has the usage."""
         parts = [replace(part, text="".join(pieces)) if pieces else part for part, pieces in self._parts]
         if "error_code" not in self.fields and (fault := self._fault(parts)):
-            self.note(error_code=fault[0], error_message=detail or fault[1])
+            self.note(error_code=fault[0], error_message=self.detail or fault[1])
         if "error_code" in self.fields:  # No tool runs on the word of a reply that failed.
             parts = [part for part in parts if not part.function_call]
         return replace(_RESPONSE, content=content("model", parts) if parts else None, **self.fields)
 
     def _fault(self, parts: list[Part]) -> tuple[str, str] | None:
         reason: FinishReason | None = self.fields.get("finish_reason")
-        if reason is None and self._streamed:
+        if reason is None and self.streamed:
             return INCOMPLETE_RESPONSE, "The stream ended before the model had finished."
         if reason not in (None, FinishReason.STOP):
             return reason.value, _ADVICE.get(

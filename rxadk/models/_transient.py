@@ -33,6 +33,8 @@ def is_transient(error: BaseException | LlmResponse) -> bool:
         return False
     if (status := _status_of(error)) is not None:
         return status in (408, 429) or (status >= 500 and status != 501)
+    if getattr(error, "type", None) == "server_error":  # OpenAI's error event, in a stream that began well.
+        return True
     return any(
         kind.__name__ in _NETWORK_ERRORS.get(kind.__module__.partition(".")[0], ())
         for kind in type(error).__mro__
@@ -45,5 +47,8 @@ def _status_of(error: BaseException) -> int | None:
         getattr(error, "status_code", None),  # openai
         getattr(error, "status", None),  # aiohttp
         getattr(getattr(error, "response", None), "status_code", None),  # httpx
+        body.get("code")
+        if isinstance(body := getattr(error, "body", None), dict)
+        else None,  # An error event
     )
     return next((status for status in statuses if isinstance(status, int)), None)
