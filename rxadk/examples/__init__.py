@@ -1,0 +1,1 @@
+"""Apps to run and read, such as `rxadk run rxadk.examples.reconciliation`."""

@@ -1,0 +1,3 @@
+from rxadk.cli import main
+
+main()

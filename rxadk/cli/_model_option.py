@@ -1,0 +1,43 @@
+"""`--model` and `--base-url`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from rxadk.agents import BaseAgent, LlmAgent
+from rxadk.cli._errors import CommandError
+from rxadk.models import resolve_model
+from rxadk.tools import AgentTool
+
+Model = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Use this model in every agent: gemini-2.5-flash, or openai/NAME."),
+]
+BaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="Where the server of --model is.")]
+
+
+@contextmanager
+def using_model(root: BaseAgent, name: str | None, base_url: str | None) -> Iterator[None]:
+    if name is None:
+        if base_url:
+            raise CommandError("--base-url needs --model, as in: --model openai/NAME --base-url URL")
+        yield
+        return
+    model = resolve_model(name, base_url=base_url)
+    for agent in _reachable(root):
+        if isinstance(agent, LlmAgent):
+            agent.model = model
+    try:
+        yield
+    finally:
+        model.close().blocking_await()
+
+
+def _reachable(root: BaseAgent) -> list[BaseAgent]:
+    agents = [root]
+    for agent in agents:
+        as_tools = [tool.agent for tool in getattr(agent, "tools", ()) if isinstance(tool, AgentTool)]
+        agents += [each for each in (*agent.sub_agents, *as_tools) if each not in agents]
+    return agents

@@ -1,0 +1,22 @@
+"""Making untrusted text safe for a terminal."""
+
+import re
+import sys
+
+# Control codes but tab and newline, the marks that reorder text, and halves of surrogate pairs.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    """`text` with whatever a terminal would obey spelled out. Print it without rich's markup."""
+    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int = 1000) -> str:
+    line = " ".join(text.split())
+    return inert(line if len(line) <= limit else line[:limit] + "...")
+
+
+def aside(text: str, end: str = "\n") -> None:
+    """Say something on stderr, which leaves stdout to the answer."""
+    print(inert(text), end=end, file=sys.stderr, flush=True)
