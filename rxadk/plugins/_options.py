@@ -1,6 +1,11 @@
 """Checks of the options that several plugins share."""
 
 import math
+import re
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+F = TypeVar("F")
 
 
 def whole_number(option: str, value: object, *, least: int = 1) -> int:
@@ -19,3 +24,37 @@ def text(option: str, value: object) -> str:
     if not isinstance(value, str) or not value.strip():
         raise ValueError(f"{option} must be some text, not {value!r}.")
     return value
+
+
+def function(option: str, value: F) -> F:
+    if not callable(value):
+        raise TypeError(f"{option} must be a function, not {value!r}.")
+    return value
+
+
+def tool_names(option: str, value: Iterable[str]) -> tuple[str, ...]:
+    """One name or several. A bare string would otherwise be read as its letters."""
+    names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    if not all(isinstance(name, str) and name for name in names):
+        raise TypeError(f'{option} takes the names of tools, such as ["search"], not {value!r}.')
+    return names
+
+
+def text_rules(option: str, value: Any) -> list[Any]:
+    """One rule or several, each as a compiled pattern or a function."""
+    rules = value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+    return [rule if callable(rule) else _pattern(option, rule) for rule in rules]
+
+
+def _pattern(option: str, rule: object) -> re.Pattern[str]:
+    if not isinstance(getattr(rule, "pattern", rule), str):
+        raise TypeError(f"{option} takes regular expressions and functions of the text, not {rule!r}.")
+    try:
+        pattern: re.Pattern[str] = re.compile(rule)  # type: ignore[call-overload]
+    except re.error as error:
+        raise ValueError(
+            f"{option}: {rule!r} is not a regular expression ({error}). For plain text, use re.escape(...)."
+        ) from None
+    if pattern.search(""):
+        raise ValueError(f"{option}: {pattern.pattern!r} matches even empty text. Did you mean + for *?")
+    return pattern

@@ -1,0 +1,42 @@
+"""What retry and fallback share: a second try is safe only while nothing of the first has been passed on."""
+
+from collections.abc import AsyncGenerator, Callable
+from typing import Any
+
+from rxadk import Flowable, LlmResponse
+
+Failure = Exception | LlmResponse
+"""An error, or a response with an `error_code`, as when a stream is cut."""
+
+
+def on_early_failure(
+    source: Flowable[Any], instead: Callable[[Failure], Flowable[Any] | None]
+) -> Flowable[Any]:
+    """If the first signal of `source` is a failure, follow `instead(failure)`, unless that is None."""
+
+    def attempt() -> Flowable[Any]:
+        following: Flowable[Any] | None = None
+
+        async def first_try() -> AsyncGenerator[Any, None]:
+            nonlocal following
+            started = False
+            try:
+                async with source.open() as items:
+                    async for item in items:
+                        is_failure = not started and isinstance(item, LlmResponse) and item.error_code
+                        if is_failure and (following := instead(item)) is not None:
+                            return
+                        started = True
+                        yield item
+            except Exception as error:
+                if started or (following := instead(error)) is None:
+                    raise
+
+        return Flowable.defer(first_try).concat_with(Flowable.defer(lambda: following or Flowable.empty()))
+
+    return Flowable.defer(attempt)
+
+
+def cause(failure: Failure) -> str:
+    """For a log line. An error's own message may quote the user."""
+    return str(failure.error_code) if isinstance(failure, LlmResponse) else type(failure).__name__
