@@ -1,0 +1,131 @@
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+from rxadk.plugins import RateLimitPlugin
+from tests.support.guards import Chat
+
+limits = pytest.importorskip("limits")
+
+
+def limited(limit, **options):
+    return Chat(["ok"] * 20, RateLimitPlugin(limit, **{"message": "wait {seconds}"} | options))
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """`limits` reads the wall clock."""
+    reading = [1e9]
+    monkeypatch.setattr(time, "time", lambda: reading[0])
+    return reading
+
+
+def test_each_user_has_a_moving_window(clock):
+    chat = limited("2/minute")
+    assert chat.say() == "ok"
+    clock[0] += 20
+    assert [chat.say(session="another"), chat.say(), chat.say(user="other")] == ["ok", "wait 40", "ok"]
+    clock[0] += 41
+    assert [chat.say(), chat.say()] == ["ok", "wait 19"]
+    assert len(chat.model.requests) == 4
+
+
+def test_a_refused_burst_does_not_use_up_the_longer_limit(clock):
+    chat = limited("2/hour; 1/second")
+    assert [chat.say() for _ in range(3)] == ["ok", "wait 1", "wait 1"]
+    clock[0] += 2
+    assert chat.say() == "ok"
+    clock[0] += 2
+    assert chat.say() == "wait 3596"
+
+
+def test_a_key_counts_by_tenant():
+    chat = limited("1/hour", key=lambda context: context.state.get("tenant"), message="no")
+    runs = [("ann", "acme"), ("bo", "acme"), ("cy", "zeta")]
+    assert [chat.say(user=user, state={"tenant": tenant}) for user, tenant in runs] == ["ok", "no", "ok"]
+    assert "must return a str, not None" in str(chat.run(user="no tenant").assert_error(TypeError).error)
+
+
+def test_names_with_slashes_do_not_share_a_count():
+    shared = limits.storage.MemoryStorage()
+    assert limited("1/hour", storage=shared, name="a").say(user="b/c") == "ok"
+    assert limited("1/hour", storage=shared, name="a/b").say(user="c") == "ok"
+    assert limited("1/hour", storage=shared, name="a/b").say(user="c") != "ok"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"limit": "ten a minute"}, {"limit": 10}, {"key": "tenant"}, {"storage": "reddis://:hunter2@db"}],
+)
+def test_bad_options_are_refused(options):
+    with pytest.raises((TypeError, ValueError), match=f"RateLimitPlugin's {next(iter(options))}") as refusal:
+        RateLimitPlugin(**{"limit": "1/hour"} | options)
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("extra", ["limits", "redis"])
+def test_a_missing_extra_is_named(monkeypatch, extra):
+    monkeypatch.setitem(sys.modules, extra, None)
+    with pytest.raises(ImportError, match=f"'{extra}' extra"):
+        RateLimitPlugin("1/hour", storage="redis://127.0.0.1:1")
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    pytest.importorskip("redis")
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not on PATH")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("Ready to accept connections" in line for line in server.stdout)
+            server.url = f"redis://127.0.0.1:{port}"
+            yield server
+        finally:
+            server.terminate()
+
+
+WORKER = """
+import asyncio, sys
+from rxadk import InMemoryRunner, LlmAgent
+from rxadk.plugins import RateLimitPlugin
+from rxadk.testing import ScriptedLlm
+
+async def main():
+    model, plugin = ScriptedLlm(["ok"], repeat=True), RateLimitPlugin("30/hour", storage=sys.argv[1])
+    async with InMemoryRunner(LlmAgent(name="a", model=model), plugins=[plugin], auto_create_session=True) as runner:
+        print("ready", flush=True)
+        input()
+        runs = [runner.run_async(user_id="u", session_id=str(n), new_message="hi") for n in range(20)]
+        await asyncio.gather(*(run.to_list() for run in runs))
+    print(len(model.requests))
+
+asyncio.run(main())
+"""
+
+
+def test_two_processes_share_one_limit_through_redis(redis_server):
+    command = [sys.executable, "-c", WORKER, redis_server.url]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as one, subprocess.Popen(command, **pipes) as two:
+        assert [one.stdout.readline(), two.stdout.readline()] == ["ready\n"] * 2
+        for worker in (one, two):
+            print(file=worker.stdin, flush=True)
+        assert int(one.stdout.read()) + int(two.stdout.read()) == 30
+
+
+def test_runs_fail_closed_once_redis_is_gone(redis_server):
+    import redis
+
+    chat = limited("9/hour", storage=redis_server.url)
+    assert chat.say() == "ok"
+    redis_server.terminate()
+    redis_server.wait()
+    chat.run().assert_error(redis.ConnectionError)
+    assert len(chat.model.requests) == 1
