@@ -1,0 +1,69 @@
+"""Where text stands in messages and data: what the guardrail reads, and redaction edits."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from google.genai import types
+from pydantic_core import to_jsonable_python
+
+from rxadk import LlmResponse
+
+RESPONSE_FIELDS = ("content", "error_message", "custom_metadata", "grounding_metadata", "citation_metadata")
+
+# Their other fields are ids, names, enums and signatures, which must stay as they are.
+TEXT_FIELDS: dict[type, tuple[str, ...]] = {
+    types.Part: (
+        "text",
+        "function_call",
+        "function_response",
+        "inline_data",
+        "executable_code",
+        "code_execution_result",
+    ),
+    types.FunctionCall: ("args",),
+    types.FunctionResponse: ("response",),
+    types.ExecutableCode: ("code",),
+    types.CodeExecutionResult: ("output",),
+}
+
+
+def readable(value: object) -> str:
+    """All the text in `value`. Each key, number and string of data is a line, with no quotes or escapes."""
+    return "\n".join(filter(None, _texts(value)))
+
+
+def file_text(file: types.Blob) -> str:
+    """Empty unless it is a text file."""
+    is_text = (file.mime_type or "").lower().startswith(("text/", "application/json"))
+    return file.data.decode(errors="surrogateescape") if is_text and file.data else ""
+
+
+def plain(value: object) -> Any:
+    """Any object in JSON's types."""
+    return to_jsonable_python(value, bytes_mode="base64", fallback=str)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    match value:
+        case None | bool() | bytes():
+            return
+        case str() | int() | float():
+            yield str(value)
+        case types.Blob():
+            yield file_text(value)
+        case types.Content():
+            for thought in (True, False):  # Joined as a reader joins them.
+                yield "".join(part.text or "" for part in value.parts or () if bool(part.thought) is thought)
+            yield from _texts([part for part in value.parts or () if not part.text])
+        case _:
+            for item in _inside(value):
+                yield from _texts(item)
+
+
+def _inside(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return value
+    if isinstance(value, dict):
+        return value.items()
+    names = RESPONSE_FIELDS if isinstance(value, LlmResponse) else TEXT_FIELDS.get(type(value))
+    return [getattr(value, name) for name in names] if names else [plain(value)]
