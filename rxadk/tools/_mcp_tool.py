@@ -1,0 +1,56 @@
+"""One tool of an MCP server, and what its results become."""
+
+import base64
+import re
+from typing import Any
+
+from google.genai.types import Part
+from mcp import types
+
+from rxadk.hooks import Context
+from rxadk.rx import Single
+from rxadk.tools._built_in import SchemaTool
+from rxadk.tools._mcp_server import Server
+
+
+class McpTool(SchemaTool):
+    def __init__(self, server: Server, listed: types.Tool, prefix: str | None) -> None:
+        name = f"{prefix}_{listed.name}" if prefix else listed.name
+        super().__init__(_callable_name(name), listed.description or "", listed.input_schema)
+        self.raw_mcp_tool = listed
+        self._server = server
+
+    def run_async(self, args: dict[str, Any], tool_context: Context) -> Single[Any]:
+        return self._server.call_tool(self.raw_mcp_tool.name, args).map(_result)
+
+
+def _callable_name(name: str) -> str:
+    """MCP allows names, such as `files/read`, for which a provider would refuse the whole request."""
+    name = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)
+    return name if re.match(r"[A-Za-z_]", name) else f"_{name}"
+
+
+def _result(result: types.CallToolResult) -> dict[str, Any] | list[Part]:
+    parts = [_part(block) for block in result.content]
+    text = "\n".join(part.text for part in parts if part.text)
+    data = result.structured_content
+    if result.is_error:
+        return {"error": text or data or "The tool failed and gave no reason."}
+    if any(part.inline_data for part in parts):
+        return parts
+    if data is not None:
+        return data if isinstance(data, dict) else {"result": data}
+    return {"result": text} if text else {}
+
+
+def _part(block: types.ContentBlock) -> Part:
+    match block.resource if isinstance(block, types.EmbeddedResource) else block:
+        case types.TextContent(text=text) | types.TextResourceContents(text=text):
+            return Part(text=text)
+        case (
+            types.ImageContent(data=data, mime_type=kind)
+            | types.AudioContent(data=data, mime_type=kind)
+            | types.BlobResourceContents(blob=data, mime_type=kind)
+        ):
+            return Part.from_bytes(data=base64.b64decode(data), mime_type=kind or "application/octet-stream")
+    return Part(text=block.model_dump_json(by_alias=True, exclude_none=True))

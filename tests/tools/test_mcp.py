@@ -1,0 +1,226 @@
+"""McpToolset against a real server, over both transports."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+from google.genai.types import Part
+
+from rxadk import BasePlugin, InMemoryRunner, LlmAgent
+from rxadk.testing import ScriptedLlm
+from rxadk.tools import McpToolset
+from tests.support import mcp_server
+
+# -P keeps the server's folder off its path, where a helper could shadow a package.
+COMMAND = [sys.executable, "-P", mcp_server.__file__]
+SILENT = [
+    sys.executable,
+    "-c",
+    "import os, sys; open(sys.argv[1], 'w').write(str(os.getpid())); sys.stdin.read()",
+]
+
+
+@contextmanager
+def http_server(port=0):
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        port = listener.getsockname()[1]
+        process = subprocess.Popen([*COMMAND, str(listener.fileno())], pass_fds=[listener.fileno()])
+    try:
+        yield port
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def opened(*args, **options):
+    toolset = McpToolset(*args, **options)
+    try:
+        yield toolset
+    finally:
+        toolset.close().blocking_await()
+
+
+@pytest.fixture(scope="module")
+def url():
+    with http_server() as port:
+        with opened(url := f"http://127.0.0.1:{port}/mcp") as toolset:
+            toolset.get_tools().blocking_get()  # Waits until it is up.
+        yield url
+
+
+@pytest.fixture(scope="module", params=["stdio", "http"])
+def toolset(request):
+    with opened(COMMAND if request.param == "stdio" else request.getfixturevalue("url")) as toolset:
+        yield toolset
+
+
+def call(toolset, name, **args):
+    named = toolset.get_tools().map(lambda tools: next(tool for tool in tools if tool.name == name))
+    return named.flat_map(lambda tool: tool.run_async(args, None))
+
+
+def runner_for(toolset, *turns, plugins=()):
+    agent = LlmAgent("agent", model=ScriptedLlm(turns), tools=[toolset])
+    return InMemoryRunner(agent, plugins=plugins, auto_create_session=True)
+
+
+def ask(runner):
+    return runner.run_async(user_id="u", session_id="s", new_message="hi").to_list()
+
+
+async def until(toolset, count, value):
+    async with asyncio.timeout(20):
+        while (await call(toolset, "waits"))[count] != value:
+            await asyncio.sleep(0.01)
+
+
+def is_running(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+async def test_every_page_of_tools_is_listed(toolset):
+    tools = await toolset.get_tools()
+    assert [tool.raw_mcp_tool.name for tool in tools] == mcp_server.NAMES
+    assert tools[0].declaration().description == "Do add."
+    assert tools[0].declaration().parameters_json_schema["properties"]["a"] == {"type": "integer"}
+
+
+@pytest.mark.parametrize(
+    ("name", "result"),
+    [
+        ("add", {"sum": 5}),
+        ("say", {"result": "one\ntwo"}),
+        ("fail", {"error": "no such order"}),
+        ("files_read", {"result": "inside"}),
+        ("picture", [Part(text="a chart"), Part.from_bytes(data=mcp_server.PNG, mime_type="image/png")]),
+    ],
+)
+async def test_results(toolset, name, result):
+    assert await call(toolset, name, a=2, b=3) == result
+
+
+async def test_hooks_see_and_edit_a_call_like_any_other(toolset):
+    class Doubling(BasePlugin):
+        def before_tool_callback(self, tool, tool_args, tool_context):
+            tool_args["a"] *= 2
+
+        def after_tool_callback(self, tool, tool_args, tool_context, result):
+            return result | {"by": tool.name}
+
+    turns = ScriptedLlm.call("add", {"a": 2, "b": 3}), "done"
+    events = await ask(runner_for(toolset, *turns, plugins=[Doubling("doubling")]))
+    assert events[1].get_function_responses()[0].response == {"sum": 7, "by": "add"}
+
+
+async def test_cancelling_a_run_cancels_the_call_on_the_server_and_keeps_the_connection(toolset):
+    count, pid = (await call(toolset, "waits"))["started"] + 1, (await call(toolset, "whoami"))["pid"]
+    run = asyncio.ensure_future(ask(runner_for(toolset, ScriptedLlm.call("hang"))))
+    await until(toolset, "started", count)
+    run.cancel()
+    await until(toolset, "cancelled", count)
+    assert (await call(toolset, "whoami"))["pid"] == pid
+
+
+def test_one_connection_serves_many_threads_and_loops(toolset):
+    async def on_a_loop():
+        return await call(toolset, "whoami")
+
+    def pid(index):
+        return (asyncio.run(on_a_loop()) if index % 2 else call(toolset, "whoami").blocking_get())["pid"]
+
+    with ThreadPoolExecutor(6) as pool:
+        assert len(set(pool.map(pid, range(12)))) == 1
+
+
+async def test_filter_prefix_and_headers(url):
+    options = {"headers": {"x-key": "k1"}, "tool_name_prefix": "shop", "tool_filter": ["shop_whoami"]}
+    async with runner_for(McpToolset(url, **options), ScriptedLlm.call("shop_whoami"), "done") as runner:
+        events = await ask(runner)
+    assert list(runner.agent.model.requests[0].tools_dict) == ["shop_whoami"]
+    assert events[1].get_function_responses()[0].response["key"] == "k1"
+
+
+async def test_a_slow_answer_times_out(url):
+    async with runner_for(McpToolset(url, timeout=1.5), ScriptedLlm.call("hang")) as runner:
+        with pytest.raises(TimeoutError, match=r"within 1\.5 s"):
+            await ask(runner)
+
+
+async def test_a_stdio_server_that_dies_is_a_tool_error_and_close_leaves_no_process():
+    class Recovering(BasePlugin):
+        def on_tool_error_callback(self, tool, tool_args, tool_context, error):
+            return {"error": type(error).__name__}
+
+    turns = [*map(ScriptedLlm.call, ["whoami", "die", "whoami"]), "done"]
+    async with runner_for(McpToolset(COMMAND), *turns, plugins=[Recovering("recovering")]) as runner:
+        events = await ask(runner)
+        first, death, second = (each.response for event in events for each in event.get_function_responses())
+        assert death == {"error": "ConnectionError"}
+        assert first["pid"] != second["pid"] and is_running(second["pid"])
+    assert not is_running(first["pid"]) and not is_running(second["pid"])
+
+
+def test_an_http_server_that_dies_is_reached_again_once_it_is_back():
+    with http_server() as port, opened(f"http://127.0.0.1:{port}/mcp") as toolset:
+        with pytest.raises(ConnectionError, match="was lost"):
+            call(toolset, "die").blocking_get()
+        with http_server(port):
+            assert call(toolset, "add", a=1, b=1).blocking_get() == {"sum": 2}
+
+
+def test_a_server_that_never_answers_is_given_up_and_stopped(tmp_path):
+    silent = opened([*SILENT, tmp_path / "pid"], timeout=1)
+    with silent as toolset, pytest.raises(ConnectionError, match="within 1 s"):
+        toolset.get_tools().blocking_get()
+    assert not is_running(int((tmp_path / "pid").read_text()))
+
+
+async def test_close_while_connecting_fails_the_caller_and_leaves_no_process(tmp_path):
+    toolset, pid = McpToolset([*SILENT, tmp_path / "pid"]), tmp_path / "pid"
+    quitter, waiter = (asyncio.ensure_future(toolset.get_tools()) for _ in range(2))
+    while not (pid.exists() and pid.read_text()):
+        await asyncio.sleep(0.01)
+    quitter.cancel()
+    await toolset.close()
+    with pytest.raises(ConnectionError, match="closed first"):
+        await waiter
+    assert not is_running(int(pid.read_text()))
+
+
+def test_a_missing_command_is_named(tmp_path):
+    with (
+        opened([tmp_path / "absent"]) as toolset,
+        pytest.raises(ConnectionError, match=r"absent.*No such file"),
+    ):
+        toolset.get_tools().blocking_get()
+
+
+def test_a_wrong_url_is_named_without_its_secrets(url):
+    wrong = url.replace("//", "//me:hunter2@") + "x?key=hunter2"
+    with opened(wrong) as toolset, pytest.raises(ConnectionError, match="/mcpx") as failure:
+        toolset.get_tools().blocking_get()
+    assert "hunter2" not in str(failure.value) + repr(toolset)
+
+
+@pytest.mark.parametrize(
+    ("address", "options", "advice"),
+    [
+        ("python server.py", {}, "a command as a list"),
+        ([], {}, "a command as a list"),
+        (["server"], {"headers": {"a": "b"}}, "headers are for a URL"),
+        (["server"], {"timeout": 0}, "above 0"),
+    ],
+)
+def test_bad_options_are_refused_when_it_is_built(address, options, advice):
+    with pytest.raises(ValueError, match=advice):
+        McpToolset(address, **options)
