@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
-import re
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from rxadk.cli._errors import CommandError
+from rxadk.cli._text import inert, one_line
 
 if TYPE_CHECKING:
     from google.genai.types import Part
@@ -15,9 +17,6 @@ if TYPE_CHECKING:
     from rxadk.data import Session
     from rxadk.services import DatabaseSessionService
     from rxadk.services._sql.store import Summary
-
-# Controls, surrogates, and the marks that reorder text: stored text must not be able to drive a terminal.
-_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def sessions(
@@ -28,34 +27,30 @@ def sessions(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """List the sessions in a database, or show one with its state and events."""
-    from rxadk.services import DatabaseSessionService, SessionStoreError
+    from rxadk.services import DatabaseSessionService
 
+    service = DatabaseSessionService(db)
     try:
-        service = DatabaseSessionService(db)
-        try:
-            found = service._store.summaries(app, user)
-            if session_id is None:
-                lines = _listing(found, as_json)
-            else:
-                lines = _transcript(_the_session(service, found, session_id), as_json)
-        finally:
-            service.close().blocking_await()
-    except (ValueError, ImportError, SessionStoreError) as error:
-        typer.echo(f"Error: {_printable(' '.join(str(error).split()))}", err=True)
-        raise typer.Exit(1) from None
+        found = service._store.summaries(app, user)
+        if session_id is None:
+            lines = _listing(found, as_json)
+        else:
+            lines = _transcript(_the_session(service, found, session_id), as_json)
+    finally:
+        service.close().blocking_await()
     for line in lines:
-        typer.echo(_printable(line))
+        print(inert(line).replace("\n", "\\n"))  # A name must not be able to pose as another line.
 
 
 def _the_session(service: DatabaseSessionService, found: list[Summary], session_id: str) -> Session:
     keys = [each.key for each in found if each.key[2] == session_id]
     if len(keys) > 1:
         choices = " or ".join(f"--app {app!r} --user {user!r}" for app, user, _ in keys[:5])
-        raise ValueError(f"{len(keys)} sessions have the id {session_id!r}. Add {choices}.")
+        raise CommandError(f"{len(keys)} sessions have the id {session_id!r}. Add {choices}.")
     for app, user, _ in keys:
         if session := service.get_session(app_name=app, user_id=user, session_id=session_id).blocking_get():
             return session
-    raise ValueError(f"There is no session {session_id!r}. Leave the id out to list the sessions.")
+    raise CommandError(f"There is no session {session_id!r}. Leave the id out to list the sessions.")
 
 
 def _listing(found: list[Summary], as_json: bool) -> list[str]:
@@ -67,7 +62,7 @@ def _listing(found: list[Summary], as_json: bool) -> list[str]:
         return ["No sessions."]
     table = [("APP", "USER", "SESSION", "EVENTS", "UPDATED")]
     for (app, user, id_), updated, count in found:
-        table.append((_printable(app), _printable(user), _printable(id_), str(count), _when(updated)))
+        table.append((one_line(app), one_line(user), one_line(id_), str(count), _when(updated)))
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
@@ -102,7 +97,3 @@ def _said(part: Part) -> str:
 
 def _when(timestamp: float) -> str:
     return datetime.fromtimestamp(timestamp).strftime("%Y-%m-%d %H:%M:%S")
-
-
-def _printable(text: str) -> str:
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
