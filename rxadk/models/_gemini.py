@@ -55,7 +55,8 @@ class Gemini(BaseLlm):
     async def _call(self, request: LlmRequest, stream: bool) -> AsyncGenerator[LlmResponse, None]:
         given = self._given_client
         extras = given._api_client._http_options.extra_body if given else None  # It has no public reader.
-        arguments = dict(sdk_arguments(request, self._timeout, extras), model=request.model or self.model)
+        arguments = sdk_arguments(request, self._timeout, extras)
+        arguments["model"] = request.model or self.model
         reply = _GeminiReply(streamed=stream)
         async with nullcontext(given) if given else self._clients.borrow() as client:
             if not stream:

@@ -1,0 +1,95 @@
+"""A support agent behind a production stack. Try `rxadk check rxadk.examples.production`.
+
+It needs the "limits" and "otel" extras. To share the rate limit, add "redis" and give `rate_storage` its URL.
+"""
+
+from collections.abc import Container
+from pathlib import Path
+from typing import Any
+
+from rxadk import App, BaseLlm, LlmAgent, Plugin
+from rxadk.plugins import (
+    AuditLogPlugin,
+    CachePlugin,
+    GuardrailPlugin,
+    MaintenancePlugin,
+    OpenTelemetryPlugin,
+    RateLimitPlugin,
+    RedactionPlugin,
+    RetryPlugin,
+    TimeoutPlugin,
+    TokenBudgetPlugin,
+)
+
+CARD_NUMBER = r"\b(?:\d[ -]?){12,18}\d\b"
+API_KEY = r"\bsk-[\w-]{16,}"
+
+
+def is_small_refund(args: dict[str, Any]) -> bool:
+    """A rule gets the arguments as the model wrote them, before they are checked against the tool's types."""
+    return isinstance(euros := args.get("euros"), int | float) and 0 < euros <= 100
+
+
+def build_plugins(
+    *,
+    suspended: Container[str] = (),
+    rate: str = "20/minute",
+    rate_storage: str = "memory://",
+    retry_delay: float = 1.0,
+    timeout: float = 60.0,
+    audit_log: str | Path = "audit.jsonl",
+    tracer_provider: Any = None,
+) -> list[Plugin]:
+    return [
+        # First, so that a run which is turned away does not count against the user's rate.
+        MaintenancePlugin(when=lambda context: context.user_id in suspended),
+        # Ahead of all that costs money, so that a flood starts no agent.
+        RateLimitPlugin(rate, storage=rate_storage),
+        # Ahead of redaction, so that it judges the message as it was written.
+        GuardrailPlugin(
+            allow_tools={"look_up_order": True, "refund": is_small_refund},
+            deny_input=r"(?i)ignore (all |your )?previous instructions",
+        ),
+        # Outside the cache and the retry, so that every request, and every reply from either, passes through it.
+        RedactionPlugin([CARD_NUMBER, API_KEY], longest=40),
+        # Outside the cache, so that it sees a hit as the free call that it is.
+        TokenBudgetPlugin(40_000),
+        # After every guard, so that a hit skips none; outside the retry, so that it keeps the attempt that worked.
+        CachePlugin(),
+        # Inside the rest, so that only the model call is repeated. A refund is never repeated.
+        RetryPlugin(delay=retry_delay, tools=["look_up_order"]),
+        # Inside the retry, so that each attempt has its own limit and a stall is tried again.
+        TimeoutPlugin(timeout, tools=timeout),
+        # Anywhere: it reads the dispatch record, which no answer hides.
+        AuditLogPlugin(audit_log),
+        # Last, so that each attempt's span is current during its HTTP request.
+        OpenTelemetryPlugin(tracer_provider=tracer_provider),
+    ]
+
+
+def look_up_order(order_id: str) -> dict[str, Any]:
+    """Find an order.
+
+    Args:
+        order_id: The number on the receipt, such as A-1001.
+    """
+    orders = {"A-1001": {"status": "shipped", "euros": 80, "card": "4111 1111 1111 1111"}}
+    return orders.get(order_id, {"error": "There is no such order."})
+
+
+def refund(order_id: str, euros: float) -> dict[str, Any]:
+    """Pay back some or all of an order."""
+    return {"order_id": order_id, "refunded": euros}
+
+
+def build_app(plugins: list[Plugin], model: str | BaseLlm = "gemini-2.5-flash") -> App:
+    agent = LlmAgent(
+        name="support",
+        model=model,
+        instruction="Help the customer with their order. Look it up before you refund it.",
+        tools=[look_up_order, refund],
+    )
+    return App(name="support", root_agent=agent, plugins=plugins)
+
+
+app = build_app(build_plugins())
