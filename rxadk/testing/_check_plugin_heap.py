@@ -26,7 +26,7 @@ _NOT_ITS_OWN = (
     *(logging.Logger, logging.Handler, asyncio.AbstractEventLoop, InvocationContext, ReadonlyContext),
     *(weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet, weakref.ref),
 )
-_OPEN_TO_VIEW = ("rxadk.plugins", "rxadk.examples", "rxadk.interop", "rxadk.data", "rxadk.hooks._records")
+_SHIPPED = ("rxadk.plugins", "rxadk.examples", "rxadk.interop")
 
 
 class Marks:
@@ -116,9 +116,9 @@ class Heap:
         is_code = isinstance(value, type | FunctionType)
         module = str((value if is_code else type(value)).__module__)
         package = module.partition(".")[0]
-        if package in self._packages or module.startswith(_OPEN_TO_VIEW):
+        if package in self._packages or module.startswith(_SHIPPED):
             return True
-        if package in sys.stdlib_module_names:
+        if package in sys.stdlib_module_names or module.startswith(("rxadk.data", "rxadk.hooks._records")):
             return not is_code
         return package != "rxadk" and not _is_installed(package)
 
@@ -157,7 +157,8 @@ def _children(spot: _Spot) -> Iterator[_Spot]:
     if isinstance(value, FunctionType):
         yield from (_Spot(child, name, is_shared=True) for name, child in _variables(value).items())
     elif isinstance(value, type):
-        yield from (named(name, child, True) for name, child in list(vars(value).items()))
+        attributes = {name: each for name, each in dict(vars(value)).items() if "__pydantic" not in name}
+        yield from (named(name, child, True) for name, child in attributes.items())
         yield from (spot._replace(value=base) for base in value.__bases__)
     elif isinstance(value, dict):
         items = list(dict.items(value))
@@ -166,7 +167,7 @@ def _children(spot: _Spot) -> Iterator[_Spot]:
     elif isinstance(value, list | tuple | deque | set | frozenset):
         yield from entries(gc.get_referents(value), spot.is_key or isinstance(value, set | frozenset))
     else:
-        attributes = _attributes(value)
+        attributes = dict(_attributes(value))
         yield from (named(name, child) for name, child in attributes.items())
         known = {id(getattr(value, "__dict__", None)), *map(id, attributes.values())}
         yield from (spot._replace(value=each) for each in gc.get_referents(value) if id(each) not in known)

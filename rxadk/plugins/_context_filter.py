@@ -1,0 +1,113 @@
+"""`ContextFilterPlugin`."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any, Literal
+
+from google.genai.types import Content
+
+from rxadk import BasePlugin, Context, LlmRequest, LlmResponse, Maybe
+from rxadk.plugins import _options
+
+logger = logging.getLogger("rxadk.plugins")
+
+
+class ContextFilterPlugin(BasePlugin):
+    """Sends the model only the end of the conversation. The session keeps all of it.
+
+    An invocation starts at one or more human messages in a row; `unit="model_turn"` counts the model's
+    messages instead, as ADK Java does. They go `remove_amount` at a time, so that in between, the start of
+    the request stays the same and a provider can cache it. `custom_filter` then gets what is left.
+    """
+
+    answers_in = ()
+
+    def __init__(
+        self,
+        num_invocations_to_keep: int | None = None,
+        custom_filter: Callable[[list[Content]], Any] | None = None,
+        name: str = "context_filter_plugin",
+        remove_amount: int = 1,
+        *,
+        unit: Literal["invocation", "model_turn"] = "invocation",
+    ) -> None:
+        super().__init__(name)
+        if unit not in ("invocation", "model_turn"):
+            raise ValueError(f"ContextFilterPlugin's unit is 'invocation' or 'model_turn', not {unit!r}.")
+        if num_invocations_to_keep is not None:
+            _options.whole_number("ContextFilterPlugin's num_invocations_to_keep", num_invocations_to_keep)
+        if custom_filter is not None:
+            _options.function("ContextFilterPlugin's custom_filter", custom_filter)
+        self._keep, self._filter = num_invocations_to_keep, custom_filter
+        self._step = _options.whole_number("ContextFilterPlugin's remove_amount", remove_amount)
+        self._starts = _invocation_starts if unit == "invocation" else _model_turns
+
+    def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
+        def filtered() -> object:
+            kept = llm_request.contents[self._cut(llm_request.contents) :]
+            return self._filter(kept) if self._filter else kept
+
+        def apply(contents: Any) -> None:
+            if not (isinstance(contents, list) and all(isinstance(each, Content) for each in contents)):
+                raise TypeError("custom_filter must return a list of Content.")
+            llm_request.contents = contents
+
+        def give_up(error: Exception) -> None:
+            logger.error(
+                "[%s] Could not reduce the context, so all of it is sent.", self.name, exc_info=error
+            )
+
+        contents: Maybe[object] = Maybe.defer(filtered)
+        applied = contents.default_if_empty(False).do_on_success(apply).ignore_element()
+        return applied.do_on_error(give_up).on_error_complete().to_maybe()
+
+    def _cut(self, contents: list[Content]) -> int:
+        """The index of the first message to keep."""
+        if self._keep is None:
+            return 0
+        # Reading a message copies it, so count the whole history only when the step needs that.
+        starts = list(islice(self._starts(contents), self._keep + 1 if self._step == 1 else None))
+        dropped = max(0, len(starts) - self._keep) // self._step * self._step
+        if not dropped:
+            return 0
+        cut = starts[-1 - dropped]
+        while cut and contents[cut].role == "model" and contents[cut - 1].role == "user":
+            cut -= 1  # A model turn comes with what it answers.
+        cut = _with_their_calls(contents, cut)
+        while cut and _is_human(contents[cut - 1]):
+            cut -= 1
+        return cut
+
+
+def _is_human(message: Content) -> bool:
+    return message.role == "user" and not any(part.function_response for part in message.parts or ())
+
+
+def _invocation_starts(contents: list[Content]) -> Iterator[int]:
+    """Latest first, as are `_model_turns`."""
+    for index in reversed(range(len(contents))):
+        if _is_human(contents[index]) and not (index and _is_human(contents[index - 1])):
+            yield index
+
+
+def _model_turns(contents: list[Content]) -> Iterator[int]:
+    return (index for index in reversed(range(len(contents))) if contents[index].role == "model")
+
+
+def _with_their_calls(contents: list[Content], cut: int) -> int:
+    """`cut`, moved back until each kept result has its call. They pair by id, or with none, by name."""
+    unpaired: Counter[str | None] = Counter()
+    for index in reversed(range(len(contents))):
+        for part in reversed(contents[index].parts or ()):
+            if result := part.function_response:
+                unpaired[result.id or result.name] += 1
+            elif call := part.function_call:
+                if call.id in unpaired:
+                    del unpaired[call.id]
+                else:
+                    unpaired -= Counter([call.name])
+        if index <= cut and not unpaired:
+            return index
+    return 0
