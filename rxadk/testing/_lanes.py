@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from google.genai.types import Content
+from google.genai.types import Content, Part
 
 from rxadk.agents import BaseAgent
 from rxadk.data import LlmResponse
-from rxadk.data._content import parts_of, text_of
+from rxadk.data._content import content, parts_of, text_of
 from rxadk.data._copying import clone
 from rxadk.hooks import (
     AgentRecord,
@@ -21,7 +21,7 @@ from rxadk.hooks import (
 )
 from rxadk.models import BaseLlm
 from rxadk.runner import Runner
-from rxadk.testing._notation import micros
+from rxadk.testing._notation import micros, printable
 from rxadk.tools import AgentTool, BaseTool
 
 GROUPS = ("run", "agent", "model", "tool", "store", "events")
@@ -59,9 +59,9 @@ def group_of(record: Record) -> str:
 
 def lane_of(record: Record) -> str:
     if isinstance(record, HookRecord):
-        return f"{record.name}.{record.hook}"
+        return f"{printable(record.name)}.{record.hook}"
     group = group_of(record)
-    return group if group in ("store", "run") else f"{group}.{record.name}"
+    return group if group in ("store", "run") else f"{group}.{printable(record.name)}"
 
 
 def value_of(record: Record) -> Any:
@@ -94,6 +94,19 @@ def said(value: Any) -> Any:
     if isinstance(value, dict):
         return value["result"] if value.keys() == {"result"} else value
     return text_of(value) if isinstance(value, Content) else value.text
+
+
+def gist(value: Any) -> Any:
+    """What two values must share to be one marble. A call's id, an event's time and the like are left out."""
+    if not isinstance(value, LlmResponse | Content | Part):
+        return said(value) if isinstance(value, dict) else value
+    parts = [value] if isinstance(value, Part) else parts_of(getattr(value, "content", value))
+    calls = [(call.name, call.args or {}) for part in parts if (call := part.function_call)]
+    results = [said(result.response or {}) for part in parts if (result := part.function_response)]
+    text = text_of(content("model", parts))
+    if len(results) == 1 and not (text or calls):
+        return results[0]
+    return (text, calls, results) if calls or results else text
 
 
 def letter_for(value: Any) -> str:

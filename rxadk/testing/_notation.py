@@ -2,9 +2,11 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+Values = Mapping[str, Any] | None
 
 TICK = 1000
 MAX_DASHES = 10  # A longer wait is drawn as a duration.
@@ -63,3 +65,17 @@ def wait_text(time: int) -> str:
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     similar = difflib.get_close_matches(name, list(known), n=1, cutoff=0.7)
     return f" Did you mean {similar[0]!r}?" if similar else ""
+
+
+def printable(name: str) -> str:
+    """A model can make up a tool's name, so none may steer a terminal or break a line."""
+    return name if name.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
+
+
+def checked_values(values: Values, reserved: str = "") -> Mapping[str, Any]:
+    if not isinstance(values, Mapping | None):
+        raise TypeError(f'values is a dict such as {{"a": 1}}, not {type(values).__name__}.')
+    for letter in values or {}:
+        if not (isinstance(letter, str) and len(letter) == 1 and letter.isalnum()) or letter in reserved:
+            raise ValueError(f"{letter!r} cannot name a value in this diagram. Use one letter, such as 'a'.")
+    return values or {}

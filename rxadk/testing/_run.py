@@ -9,14 +9,14 @@ from rxadk.data import RunConfig, Session
 from rxadk.hooks import Plugin
 from rxadk.models import BaseLlm
 from rxadk.runner import InMemoryRunner, Message, Runner
-from rxadk.rx import Maybe
+from rxadk.rx import Completable, Maybe
 from rxadk.services import BaseSessionService
 from rxadk.testing import _stand_ins
 from rxadk.testing._lanes import agents_of, possible_lanes
-from rxadk.testing._notation import DiagramError, did_you_mean
-from rxadk.testing._run_notation import read_diagram, read_script
+from rxadk.testing._notation import DiagramError, Values, checked_values, did_you_mean
+from rxadk.testing._run_notation import RESERVED, read_diagram, read_script, read_wait
 from rxadk.testing._run_player import Player
-from rxadk.testing._run_view import Values, View, difference
+from rxadk.testing._run_view import View, difference
 from rxadk.testing._streams import ExpectedError, is_expected
 
 
@@ -36,7 +36,7 @@ class MarbleRun:
         __tracebackhide__ = True
         expected = read_diagram(diagram)
         self._check_lanes(expected.lines)
-        if report := difference(expected, self._marks, values or {}):
+        if report := difference(expected, self._marks, checked_values(values, RESERVED)):
             raise AssertionError(report + self._ending()) from self.error
         if self.error is None and error is not None:
             raise AssertionError(f"The run did not fail, but the test expects {error!r}.")
@@ -54,7 +54,9 @@ class MarbleRun:
     def diagram(self, *lanes: str, values: Values = None) -> str:
         """What happened in `lanes`, or in all, as `expect` takes it."""
         self._check_lanes(lanes)
-        return "\n".join(View(self._marks, lanes or self._every_lane(), values or {}).lines())
+        return "\n".join(
+            View(self._marks, lanes or self._every_lane(), checked_values(values, RESERVED)).lines()
+        )
 
     def __str__(self) -> str:
         return self.diagram()
@@ -100,6 +102,7 @@ def run(
     run_config: RunConfig | None = None,
     user_id: str = "user",
     session_id: str = "session",
+    after: str = "",
     cancel: str | None = None,
     close: bool = False,
 ) -> MarbleRun:
@@ -107,6 +110,7 @@ def run(
 
     With no `target`, the agent is named `agent` and has `model` (a model or a script, by default `"a|"`) and
     `tools`. `cancel="---!"` makes the caller leave at that time, and `close` closes the runner afterwards.
+    A runner keeps its clock from run to run: `after="1h"` lets that long pass first.
     """
     if target is None:
         model = "a|" if model is None else model
@@ -115,8 +119,9 @@ def run(
     elif model is not None or tools is not None:
         raise TypeError("model= and tools= build the agent, so give them or your own agent, not both.")
     cancel_at = None if cancel is None else _cancel_time(cancel)
-    runner = _runner(target, plugins, store)
-    _session(runner, user_id, session_id)
+    player = Player(runner := _runner(target, plugins, store))
+    player.wait_for(Completable.timer(read_wait(after) / 1e6))
+    player.wait_for(session := _session(runner, user_id, session_id))
     events = runner.run_async(
         user_id=user_id,
         session_id=session_id,
@@ -124,18 +129,14 @@ def run(
         run_config=run_config,
         state_delta=state_delta,
     )
-    player = Player(runner)
     player.play(events, cancel_at, close)
-    return MarbleRun(player, _session(runner, user_id, session_id))
+    return MarbleRun(player, player.wait_for(session))
 
 
-def _session(runner: Runner, user_id: str, session_id: str) -> Session:
-    """Found or made on a clock of its own, so that a slow store does not move the run's times."""
+def _session(runner: Runner, user_id: str, session_id: str) -> Maybe[Session]:
     key: dict[str, Any] = {"app_name": runner.app_name, "user_id": user_id, "session_id": session_id}
     found = Maybe[Session].defer(lambda: runner.session_service.get_session(**key))
-    made = Maybe[Session].defer(lambda: runner.session_service.create_session(**key))
-    session: Session = Player(runner).wait_for(found.switch_if_empty(made))
-    return session
+    return found.switch_if_empty(Maybe[Session].defer(lambda: runner.session_service.create_session(**key)))
 
 
 def _runner(target: object, plugins: Iterable[Plugin] | None, store: BaseSessionService | None) -> Runner:

@@ -11,6 +11,7 @@ from rxadk.testing._notation import DURATION, TICK, DiagramError, Token, tokens,
 _TOKEN = re.compile(rf"{DURATION}|\S")
 _NAME = re.compile(r'\s*(?:"([^"]+)"|(\S+))')  # In quotes, a name may have spaces.
 COMMENT = "//"
+RESERVED = "x0123456789"  # These cannot name a value.
 
 
 class Column(NamedTuple):
@@ -37,15 +38,21 @@ def read_script(script: str) -> Iterator[tuple[int, Token]]:
             wait = 0
 
 
+def read_wait(text: str) -> int:
+    if mark := next(read_script(text), None):
+        raise DiagramError(text, mark[1].at, "this is only a wait, such as '---' or '30s'.")
+    return next(read_script(text + " |"))[0]
+
+
 def read_diagram(text: str) -> Diagram:
     if not isinstance(text, str):
         raise TypeError(f"A run's diagram is one str with a line for each lane, not {type(text).__name__}.")
     lines: dict[str, str] = {}
     cells: defaultdict[int, dict[str, Token]] = defaultdict(dict)
     for line in textwrap.dedent("\n".join(text.removeprefix("\ufeff").splitlines())).splitlines():
-        line = line.partition(COMMENT)[0].rstrip()
-        if not (name := _NAME.match(line)):
+        if not (name := _NAME.match(line)) or line.lstrip().startswith(COMMENT):
             continue
+        line = name[0] + line[name.end() :].partition(COMMENT)[0].rstrip()
         if "\t" in line:
             raise DiagramError(line, line.index("\t"), "a tab has no fixed width. Line lanes up with spaces.")
         if (lane := name[1] or name[2]) in lines:
@@ -61,7 +68,7 @@ def read_diagram(text: str) -> Diagram:
 
 def _checked_tokens(line: str, start: int = 0) -> Iterator[Token]:
     for token in tokens(line, _TOKEN, start):
-        if token.duration is not None or token.text in "-^|#!" or token.text.isalpha():
+        if token.duration is not None or token.text in "-^|#!?" or token.text.isalpha():
             yield token
         elif token.text in "()":
             raise DiagramError(line, token.at, "in a run, marks take no time and need no group: write 'a|'.")

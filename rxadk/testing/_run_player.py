@@ -24,12 +24,13 @@ class Player:
         self.events: list[Event] = []
         self.error: Exception | None = None
         self.is_stuck = False
-        self._clock = Clock()
+        # Kept on the runner, since its plugins remember times and have timers pending between runs.
+        self._clock: Clock = vars(runner).setdefault("_marble_clock", Clock())
         self._order = runner.plugin_manager._recorder.order
         self._is_over = self._caller_left = False
 
     def play(self, events: Flowable[Event], cancel_at: int | None, close: bool) -> None:
-        subscription = SingleAssignmentDisposable()
+        subscription, start = SingleAssignmentDisposable(), self._clock.micros
 
         def subscribe() -> None:
             subscription.disposable = events.do_finally(self._end).subscribe(
@@ -40,19 +41,22 @@ class Player:
             self._leave("!")
             subscription.dispose()
 
-        with self.runner.dispatch_records.subscribe(self._on_record):
-            self._clock.at(0, subscribe)
+        with self.runner.dispatch_records.subscribe(self._on_record), subscription:
+            self._clock.at(start, subscribe)
             if cancel_at is not None:
-                self._clock.at(cancel_at, cancel)
+                self._clock.at(start + cancel_at, cancel)
             self._clock.play(_ADVICE, lambda: self._is_over)
             if not self._is_over:
                 self._abandon(subscription.dispose)
             elif close:
                 self.wait_for(self.runner.close().on_error_resume_next(self._close_failed))
         self._caller_left = True
-        self.marks.sort(key=lambda mark: mark.order)
+        self.marks = [
+            mark._replace(time=mark.time - start) for mark in sorted(self.marks, key=lambda m: m.order)
+        ]
 
     def wait_for(self, source: Any) -> Any:
+        """The source's value, once virtual time has brought it."""
         observer = source.test(self._clock)
         self._clock.play(_ADVICE, lambda: observer.completed or observer.error is not None)
         if observer.error is not None:

@@ -4,11 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rxadk.testing._lanes import Mark, said
+from rxadk.testing._lanes import Mark, gist
 from rxadk.testing._notation import duration_text
 from rxadk.testing._run_notation import COMMENT, Column, Diagram, draw
-
-Values = Mapping[str, Any] | None
 
 _MEANINGS = {"^": "starts", "|": "ends", "#": "fails", "!": "is cancelled", "x": "is never asked"}
 
@@ -37,13 +35,15 @@ class View:
         self.diagram = draw(lanes, columns, busy)
 
     def symbol(self, mark: Mark) -> str:
-        named = next((letter for letter in self._values if self.fits(letter, mark)), None)
+        return next((letter for letter in self._values if self.fits(letter, mark)), self._unnamed(mark))
+
+    def _unnamed(self, mark: Mark) -> str:
         # A letter that the table gives another meaning would make a wrong value look right.
-        return named or ("?" if mark.value is not None and mark.symbol in self._values else mark.symbol)
+        return "?" if mark.symbol in self._values else mark.symbol
 
     def fits(self, symbol: str, mark: Mark) -> bool:
         if symbol not in self._values or mark.value is None:
-            return symbol == mark.symbol
+            return symbol == self._unnamed(mark)
         wanted = self._values[symbol]
         if callable(wanted):
             try:
@@ -55,7 +55,7 @@ class View:
                 IndexError,
             ):  # It is meant for another lane's values.
                 return False
-        return bool(wanted == mark.value or wanted == said(mark.value))
+        return bool(gist(wanted) == gist(mark.value))
 
     def lines(self) -> list[str]:
         hiders: dict[str, dict[str, None]] = {}
@@ -111,7 +111,8 @@ def _report(expected: Diagram, wanted: _Wanted, actual: View, found: Entry | Non
     seen, place = "nothing more", max(map(len, actual.diagram.lines.values()))
     if found is not None:
         _, lane, mark = found
-        seen = f"{_telling(lane, actual.symbol(mark))} at {duration_text(mark.time)}{_detail(mark)}"
+        symbol = actual.symbol(mark)
+        seen = f"{_telling(lane, symbol)} at {duration_text(mark.time)}{_detail(mark, symbol)}"
         place = actual.diagram.places[found.column]
     return "\n".join(
         [
@@ -130,11 +131,11 @@ def _telling(lane: str, symbol: str) -> str:
     return f"{lane} {_MEANINGS.get(symbol, 'gives')} ({symbol})"
 
 
-def _detail(mark: Mark) -> str:
+def _detail(mark: Mark, symbol: str) -> str:
     if mark.hidden_by:
         return f", hidden by {mark.hidden_by}"
-    text = None if mark.value is None else said(mark.value)
-    return f": {text!r:.200}" if text and text != mark.symbol else ""
+    text = None if mark.value is None else gist(mark.value)
+    return f": {text!r:.200}" if text and text != symbol else ""
 
 
 def _marked(lines: Iterable[str], place: int) -> list[str]:

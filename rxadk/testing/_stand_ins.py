@@ -1,7 +1,7 @@
 """Plugins, callbacks, models, tools and stores that play a script such as `"--a|"`."""
 
 import itertools
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from typing import Any
 
 from google.genai.types import Content, Part
@@ -14,13 +14,12 @@ from rxadk.hooks import BasePlugin, Context, Plugin
 from rxadk.hooks._points import POINTS, Point
 from rxadk.rx import Completable, Flowable, Maybe, Single
 from rxadk.services import InMemorySessionService
-from rxadk.testing._notation import DiagramError, did_you_mean
-from rxadk.testing._run_notation import read_script
+from rxadk.testing._notation import DiagramError, Values, checked_values, did_you_mean
+from rxadk.testing._run_notation import RESERVED, read_script
 from rxadk.testing._scripted import ScriptedLlm
 from rxadk.tools import BaseTool
 
 Scripts = str | Sequence[str]
-Values = Mapping[str, Any] | None
 Step = tuple[int, str]  # A wait, then a symbol.
 
 
@@ -35,7 +34,7 @@ class _Part:
             raise ValueError(f'{who} needs a script, such as "--a|".')
         read = [_steps(script, who, most_values) for script in scripts]
         self._turns: Iterator[list[Step]] = itertools.chain(read, itertools.repeat(read[-1]))
-        self._who, self._values, self._error = who, values or {}, error
+        self._who, self._values, self._error = who, checked_values(values, RESERVED), error
 
     def play(self, build: Callable[[Any, bool], Any]) -> Flowable[Any]:
         """`build` gets each letter's value, and whether more follows it."""
@@ -63,7 +62,7 @@ def _steps(script: str, who: str, most_values: float) -> list[Step]:
             raise DiagramError(
                 script, token.at, f"nothing can follow {steps[-1][1]!r}, which ends the script."
             )
-        if token.text in "^!x":
+        if token.text in "^!?x":
             raise DiagramError(script, token.at, f"{token.text!r} is for the diagram, not for a script.")
         if steps and most_values == 1 and (wait or token.text != "|"):
             raise DiagramError(script, token.at, f"{who} ends with its answer, so only '|' can follow that.")
@@ -139,7 +138,9 @@ def model(
     *scripts: str, name: str = "stand_in", values: Values = None, error: Exception | None = None
 ) -> ScriptedLlm:
     """A model with a script for each call. Letters before the last are chunks; `C` calls all the agent's tools."""
-    part = _Part(f"model.{name}", scripts, {"C": Ellipsis, **(values or {})}, error, most_values=float("inf"))
+    part = _Part(
+        f"model.{name}", scripts, {"C": Ellipsis, **checked_values(values)}, error, most_values=float("inf")
+    )
 
     def turn(request: LlmRequest) -> Flowable[LlmResponse]:
         return part.play(lambda value, more: _calls(request) if value is ... else _response(value, more))

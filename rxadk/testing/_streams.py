@@ -1,22 +1,21 @@
 """Marbles for one stream."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from reactivex import Observable
+from reactivex import Observable, operators
 from reactivex.abc import DisposableBase, ObserverBase, SchedulerBase
 from reactivex.disposable import CompositeDisposable, Disposable, SingleAssignmentDisposable
 from reactivex.scheduler import VirtualTimeScheduler
 from reactivex.subject import Subject
 
 from rxadk.rx._fiber import subscription_scheduler
-from rxadk.testing._clock import Clock, schedule_at, time_on
-from rxadk.testing._notation import duration_text
+from rxadk.testing._clock import MAX_STEPS, Clock, schedule_at, time_on
+from rxadk.testing._notation import Values, checked_values, duration_text
 from rxadk.testing._stream_notation import Marble, draw, in_frames, read_signals, read_subscription
 
-Values = Mapping[str, Any] | None
 ExpectedError = Exception | type[Exception] | None
 
 
@@ -26,7 +25,11 @@ class MarbleSource(Observable[Any]):
     def __init__(self, diagram: str, values: Values, error: Exception | None, is_hot: bool) -> None:
         super().__init__()
         self._signals = read_signals(diagram, is_hot=is_hot)
-        self._values, self._error, self._is_hot = values or {}, error or RuntimeError("error"), is_hot
+        self._values, self._error, self._is_hot = (
+            checked_values(values),
+            error or RuntimeError("error"),
+            is_hot,
+        )
         self._clock: SchedulerBase | None = None
         self._subject: Subject[Any] = Subject()
         self._subscriptions: list[list[Marble]] = []
@@ -102,7 +105,9 @@ def expect(
         for (time, symbol, value), hint in zip(signals, hints, strict=False)
     )
     if actual != expected:
-        notes = [f"values={legend.added!r}"] * bool(legend.added) + [f"# is {failure!r}"] * bool(failure)
+        notes = [f"values={legend.added!r:.2000}"] * bool(legend.added) + [f"# is {failure!r}"] * bool(
+            failure
+        )
         raise AssertionError("\n    ".join([_difference("stream", expected, actual), *notes])) from failure
     if failure is not None and not is_expected(failure, error):
         raise AssertionError(f"The stream failed with {failure!r}, not with {error!r}.") from failure
@@ -144,7 +149,7 @@ def _observe(
         signals.append((clock.micros, symbol, value))
 
     def subscribe() -> None:
-        subscription.disposable = source.subscribe(
+        subscription.disposable = source.pipe(operators.take(MAX_STEPS)).subscribe(
             partial(note, ""), partial(note, "#"), partial(note, "|"), scheduler=clock
         )
 
@@ -155,6 +160,8 @@ def _observe(
         'For an endless source, say when to leave: subscription="^----!".',
         lambda: subscription.is_disposed or bool(signals and signals[-1][1]),
     )
+    if len(signals) > MAX_STEPS:
+        raise AssertionError(f"The source gave {MAX_STEPS:,} items or more. Test its start: source.take(5).")
     return signals, signals[-1][2] if signals and signals[-1][1] == "#" else None
 
 
@@ -162,7 +169,7 @@ class _Legend:
     """Finds the letter for a value, and makes one up for a value that the test did not name."""
 
     def __init__(self, values: Values) -> None:
-        self._values = dict(values or {})
+        self._values = checked_values(values)
         self.added: dict[str, Any] = {}
         self._spare: Iterator[str] = filter(str.isalpha, map(chr, range(ord("A"), 0x110000)))
 

@@ -31,6 +31,7 @@ class Staff(NamedTuple):
     columns: range
     edges: list[int]  # Where each column starts, and where the last ends.
     rows: list[tuple[str, list[Bar]]]
+    since: str  # How far into the run it starts; nothing for the first.
 
 
 class Layout:
@@ -41,19 +42,19 @@ class Layout:
     ) -> None:
         self.bars = [Bar(step) for step in story.steps]
         self.waits: dict[int, str] = {}  # The columns in which time passes.
-        self.count = 0
+        self._elapsed: list[float] = []  # By each column.
         self._rank, self._stacked = rank, stacked
-        noticeable = max(0.00095, story.seconds / 1000)
+        noticeable = min(max(0.00095, story.seconds / 1000), 0.0095)  # Less is a real clock's noise.
         clock, previous = story.start, None
         for _, time, what, bar in sorted(self._moments(story), key=lambda moment: moment[0]):
             if what == "chunk" and previous == (what, bar):
                 continue  # One dot stands for chunks with nothing between them.
             if time - clock >= noticeable:
-                self.waits[self.count] = rounded(time - clock)
-                self.count += 2
+                self.waits[len(self._elapsed)] = rounded(time - clock)
+                self._elapsed += [clock - story.start, time - story.start]
             elif previous is None or not self._shares_column(*previous, what, bar):
-                self.count += 1
-            clock, previous, bar.last = time, (what, bar), self.count - 1
+                self._elapsed.append(time - story.start)
+            clock, previous, bar.last = time, (what, bar), len(self._elapsed) - 1
             if what == "start":
                 bar.first = bar.last
             elif what == "chunk":
@@ -80,7 +81,7 @@ class Layout:
         """`width` measures a column by its wait's label, and `room` is what a staff has for all its columns."""
         staff_of: list[int] = []
         edges: list[list[int]] = []
-        for column in range(self.count):
+        for column in range(len(self._elapsed)):
             needed = width(self.waits.get(column, ""))
             if not edges or edges[-1][-1] + needed > room:
                 edges.append([0])
@@ -95,7 +96,10 @@ class Layout:
         staves, start = [], 0
         for own_edges, own_rows in zip(edges, rows, strict=True):
             columns = range(start, start := start + len(own_edges) - 1)
-            staves.append(Staff(columns, own_edges, [(key[1], own_rows[key]) for key in sorted(own_rows)]))
+            since = f"from {rounded(self._elapsed[columns.start])}" if staves else ""
+            staves.append(
+                Staff(columns, own_edges, [(key[1], own_rows[key]) for key in sorted(own_rows)], since)
+            )
         return staves
 
     def _lanes(self, lane: Callable[[Step], str]) -> dict[str, list[Bar]]:

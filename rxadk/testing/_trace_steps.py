@@ -1,13 +1,15 @@
 """What a picture tells: the steps of one run, and who hid whom."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len, chop_cells, set_cell_size
 
 from rxadk.hooks import ChunkRecord, HookRecord, Outcome, Record
 from rxadk.testing._lanes import group_of
+from rxadk.testing._notation import printable
 
 MAX_NAME = 40
 
@@ -65,13 +67,16 @@ def step_of(record: Record) -> Step:
 
 
 def inert(name: str) -> str:
-    """A model can make up a tool's name, so none may steer a terminal, break XML or fill the page."""
-    text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(name)[: 4 * MAX_NAME])
-    return shortened(text, MAX_NAME)
+    return shortened(printable(name[: 4 * MAX_NAME]), MAX_NAME)
 
 
 def shortened(text: str, cells: int) -> str:
     return text if cell_len(text) <= cells else set_cell_size(text, cells - 1) + "…"
+
+
+def wrapped(sentence: str, cells: int) -> list[str]:
+    lines = textwrap.wrap(sentence, cells, subsequent_indent="  ")
+    return [piece for line in lines for piece in chop_cells(line, cells)]  # Some characters take two cells.
 
 
 def rounded(seconds: float) -> str:

@@ -3,7 +3,6 @@
 It is styled by attributes alone, since a style sheet would leak into the notebook that shows it.
 """
 
-import textwrap
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -11,7 +10,7 @@ from rich.cells import cell_len
 
 from rxadk.hooks import Outcome
 from rxadk.testing._trace_layout import Bar, Layout, Staff
-from rxadk.testing._trace_steps import Step, Story, rounded
+from rxadk.testing._trace_steps import Step, Story, rounded, wrapped
 
 _PAGE, _EDGE, _OVERHANG = 1040, 20, 60  # The last slanted heading leans out over the right edge.
 _COLUMN, _ROW, _LETTER = 22, 24, 7.3
@@ -60,23 +59,24 @@ class _Page:
         def rank(step: Step) -> tuple[int, int]:
             return _KINDS.index(step.kind), story.plugins.get(step.name, 0) if step.kind == "plugin" else 0
 
-        _add(self._ink, "text", story.title, x=_EDGE, y=self._y + 12, font_size=14, font_weight="bold")
-        self._right = max(self._right, _EDGE + cell_len(story.title) * _LETTER * 14 / 12)
-        self._y += 22
         layout = Layout(story, rank, stacked=True)
-        for staff in layout.staves(
+        staves = layout.staves(
             lambda step: step.participant,
             lambda wait: len(wait) * 6 + 10 if wait else _COLUMN,
             _PAGE - self._left - _OVERHANG,
-        ):
-            self._y = _StaffDrawing(self._ink, staff, self._left, self._y).draw(story, layout.waits)
-            self._right = max(self._right, self._left + staff.edges[-1] + _OVERHANG - _EDGE)
+        )
+        reaches = (self._left + staff.edges[-1] + _OVERHANG - _EDGE for staff in staves)
+        self._right = max(self._right, _EDGE + cell_len(story.title) * _LETTER * 14 / 12, *reaches)
+        _add(self._ink, "text", story.title, x=_EDGE, y=self._y + 12, font_size=14, font_weight="bold")
+        self._y += 20
         for note in story.notes():
             self.paragraph(note)
-        self._y += 18
+        for staff in staves:
+            self._y = _StaffDrawing(self._ink, staff, self._left, self._y).draw(story, layout.waits)
+        self._y += 12
 
     def paragraph(self, text: str) -> None:
-        for line in textwrap.wrap(text, int((self._right - _EDGE) / _LETTER)):
+        for line in wrapped(text, int((self._right - _EDGE) / _LETTER)):
             self._y += 18
             _add(self._ink, "text", line, x=_EDGE, y=self._y - 4)
 
@@ -101,7 +101,7 @@ class _StaffDrawing:
     def __init__(self, parent: Element, staff: Staff, left: int, top: float) -> None:
         self._group, self._staff, self._left = _add(parent, "g"), staff, left
         self._headings = _headings(staff)
-        self._top = top + 14 + max((len(text) for _, _, text in self._headings), default=0) * 4.7
+        self._top = top + 18 + max((len(text) for _, _, text in self._headings), default=0) * 4.7
         self._bottom = self._top + _ROW * len(staff.rows)
         self._heights = {
             bar.step: (bar, self._top + _ROW * (index + 0.5))
@@ -111,6 +111,8 @@ class _StaffDrawing:
 
     def draw(self, story: Story, waits: dict[int, str]) -> float:
         """Gives the height at which the page goes on."""
+        if self._staff.since:
+            _add(self._group, "text", self._staff.since, x=_EDGE, y=self._top - 6, fill=_FAINT)
         for first, last, text in self._headings:
             self._heading(first, last, text)
         for index, (name, _) in enumerate(self._staff.rows):

@@ -1,6 +1,5 @@
 """A trace for a terminal: a lane for each plugin at each hook, in the order of a run."""
 
-import textwrap
 from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len, set_cell_size
@@ -8,7 +7,7 @@ from rich.cells import cell_len, set_cell_size
 from rxadk.hooks import Outcome
 from rxadk.hooks._points import POINTS
 from rxadk.testing._trace_layout import Bar, Layout, Staff
-from rxadk.testing._trace_steps import Step, Story, shortened
+from rxadk.testing._trace_steps import Step, Story, shortened, wrapped
 
 _SIGNS = {
     Outcome.PASSED: "○",
@@ -36,7 +35,7 @@ def draw(stories: Sequence[Story], remark: str, width: int) -> str:
 
 
 def _wrapped(sentences: Sequence[str], width: int) -> str:
-    return "\n".join(textwrap.fill(sentence, width, subsequent_indent="  ") for sentence in sentences)
+    return "\n".join(line for sentence in sentences for line in wrapped(sentence, width))
 
 
 def _story(story: Story, width: int) -> Iterator[str]:
@@ -46,7 +45,7 @@ def _story(story: Story, width: int) -> Iterator[str]:
 
     layout = Layout(story, rank)
     margin = min(max((cell_len(step.lane) for step in story.steps), default=0), width * 3 // 5)
-    yield _wrapped([story.title], width)
+    yield _wrapped([story.title, *story.notes()], width)
     for staff in layout.staves(
         lambda step: step.lane, lambda wait: len(wait) + 1 if wait else 1, width - margin - 2
     ):
@@ -55,10 +54,8 @@ def _story(story: Story, width: int) -> Iterator[str]:
             for column, start, end in zip(staff.columns, staff.edges, staff.edges[1:], strict=False)
         )
         rows = [(_label(lane, margin), _row(staff, bars)) for lane, bars in staff.rows]
-        rows += [(" " * margin, waits.rstrip())] * bool(waits.strip())
-        yield "\n".join(f"{label}  {row}" for label, row in rows)
-    if notes := story.notes():
-        yield _wrapped(notes, width)
+        rows += [(_label(staff.since, margin), waits)] * bool(staff.since or waits.strip())
+        yield "\n".join(f"{label}  {row}".rstrip() for label, row in rows)
 
 
 def _label(lane: str, cells: int) -> str:
