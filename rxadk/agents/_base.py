@@ -182,4 +182,8 @@ def _hook_event(context: Context, answer: Content | None) -> Event | None:
         actions and (actions.state_delta or actions.artifact_delta or actions.escalate)
     ):
         return None
-    return new_event(context, content=answer and with_role(clone(answer), "model"), actions=context.actions)
+    return new_event(
+        context.invocation_context,
+        content=answer and with_role(clone(answer), "model"),
+        actions=context.actions,
+    )

@@ -120,10 +120,13 @@ class ModelStep:
         has_parts = bool(parts_of(response.content))
         if not (has_parts or response.error_code or response.turn_complete or response.grounding_metadata):
             return None
-        fields = {name: response.__dict__[name] for name in _RESPONSE_FIELDS}
+        fields = {
+            name: response.__dict__[name] for name in response.__pydantic_fields_set__ & _RESPONSE_FIELDS
+        }
         if response.content and has_parts:
             message = fields["content"] = _with_call_ids(with_role(response.content, "model"))
-            fields["long_running_tool_ids"] = self._long_running_ids(message)
+            if not response.partial and (ids := self._long_running_ids(message)):
+                fields["long_running_tool_ids"] = ids
         if actions := self._context._actions:
             fields["actions"] = actions.snapshot()
         if not response.partial:
@@ -131,10 +134,10 @@ class ModelStep:
             fields["id"], self._unused_id = self._unused_id or new_id(), None
         return new_event(self._invocation, **fields)
 
-    def _long_running_ids(self, message: Content) -> set[str | None] | None:
+    def _long_running_ids(self, message: Content) -> set[str | None]:
         tools = self._request.tools_dict
         calls = [part.function_call for part in message.parts or () if part.function_call]
-        return {call.id for call in calls if call.name in tools and tools[call.name].is_long_running} or None
+        return {call.id for call in calls if call.name in tools and tools[call.name].is_long_running}
 
     def _tool_call(self, call: FunctionCall) -> ToolCall:
         if reason := excess(call.args):
@@ -153,7 +156,7 @@ class ModelStep:
                     getattr(self._invocation.actions, name)[key] = value
 
 
-_RESPONSE_FIELDS = tuple(LlmResponse.model_fields)
+_RESPONSE_FIELDS = frozenset(LlmResponse.model_fields)
 
 
 def _with_call_ids(message: Content) -> Content:

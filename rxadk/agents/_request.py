@@ -28,7 +28,8 @@ async def build_request(agent: LlmAgent, invocation: InvocationContext) -> LlmRe
     if targets := agent._transfer_targets():
         instructions.append(_transfer_instruction(agent, targets))
         _add(tools, TransferTool([target.name for target in targets]), agent)
-    config = clone(agent.generate_content_config or _REQUEST.config)
+    config = clone(agent.generate_content_config) or _REQUEST.config
+    changes: dict[str, object] = {}
     if schema := agent._output_schema:
         if tools and not agent.canonical_model.supports_schema_with_tools:
             instructions.append(
@@ -36,8 +37,8 @@ async def build_request(agent: LlmAgent, invocation: InvocationContext) -> LlmRe
             )
             _add(tools, FinalAnswerTool(schema), agent)
         else:
-            config.response_mime_type, config.response_json_schema = "application/json", clone(schema.json)
-    changes: dict[str, object] = {"system_instruction": "\n\n".join(filter(None, instructions))}
+            changes.update(response_mime_type="application/json", response_json_schema=clone(schema.json))
+    changes["system_instruction"] = "\n\n".join(filter(None, instructions))
     if declarations := [declaration for tool in tools.values() if (declaration := tool.declaration())]:
         changes["tools"] = [
             *(config.tools or ()),

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
-_IMMUTABLE: set[type] = {str, int, float, bool, bytes, type(None)}
+_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 
 # A model's four slots, set directly: BaseModel.__setattr__ and validation cost ten times as much.
 _set_values = BaseModel.__dict__["__dict__"].__set__
@@ -26,16 +26,17 @@ def clone(value: T) -> T:
     kind = type(value)
     if kind in _IMMUTABLE:
         return value
-    result: T = (_CLONERS.get(kind) or _learn(kind))(value)
+    result: T = _CLONERS[kind](value)
     return result
 
 
 def replace(model: M, /, **changes: Any) -> M:
     """A shallow copy with some fields changed, unvalidated."""
-    return _assemble(model, model.__dict__ | changes, model.__pydantic_fields_set__.union(changes))
+    return assemble(model, model.__dict__ | changes, model.__pydantic_fields_set__.union(changes))
 
 
-def _assemble(like: M, values: dict[str, Any], fields_set: set[str]) -> M:
+def assemble(like: M, values: dict[str, Any], fields_set: set[str]) -> M:
+    """A model of the same class that takes over `values`, which must hold every field."""
     model = object.__new__(type(like))
     _set_values(model, values)
     _set_fields_set(model, fields_set)
@@ -48,20 +49,38 @@ def _assemble(like: M, values: dict[str, Any], fields_set: set[str]) -> M:
 def _clone_dict(original: dict[Any, Any]) -> dict[Any, Any]:
     values = original.copy()
     for key, value in original.items():
-        if value is not None and (kind := type(value)) not in _IMMUTABLE:
-            values[key] = (_CLONERS.get(kind) or _learn(kind))(value)
+        if (kind := type(value)) not in _IMMUTABLE:
+            values[key] = _CLONERS[kind](value)
     return values
 
 
-def _clone_model(model: M) -> M:
-    return _assemble(model, _clone_dict(model.__dict__), model.__pydantic_fields_set__.copy())
+def _clone_list(original: list[Any]) -> list[Any]:
+    return [item if (kind := type(item)) in _IMMUTABLE else _CLONERS[kind](item) for item in original]
 
 
-def _learn(kind: type) -> Callable[[Any], Any]:
-    if issubclass(kind, Enum | type):
-        _IMMUTABLE.add(kind)
-        return lambda value: value
-    return _CLONERS.setdefault(kind, _clone_model if issubclass(kind, BaseModel) else copy.deepcopy)
+def _model_cloner(kind: type[M]) -> Callable[[M], M]:
+    """A genai model has dozens of fields and sets one or two, so only those are looked at."""
+    mutable_by_default = {
+        name for name, field in kind.model_fields.items() if type(field.default) not in _IMMUTABLE
+    }
+
+    def clone_model(model: M) -> M:
+        values, fields_set = model.__dict__.copy(), model.__pydantic_fields_set__
+        for name in fields_set | mutable_by_default if mutable_by_default else fields_set:
+            if (kind := type(value := values.get(name))) not in _IMMUTABLE:
+                values[name] = _CLONERS[kind](value)
+        return assemble(model, values, fields_set.copy())
+
+    return clone_model
+
+
+class _Cloners(dict[type, Callable[[Any], Any]]):
+    def __missing__(self, kind: type) -> Callable[[Any], Any]:
+        if issubclass(kind, BaseModel):
+            return self.setdefault(kind, _model_cloner(kind))
+        return self.setdefault(
+            kind, (lambda value: value) if issubclass(kind, Enum | type) else copy.deepcopy
+        )
 
 
 class CopyOnRead(list[T]):
@@ -95,7 +114,10 @@ class CopyOnRead(list[T]):
         return item
 
     def __iter__(self) -> Iterator[T]:
-        return (self[index] for index, _ in enumerate(list.__iter__(self)))
+        for index, item in enumerate(list.__iter__(self)):
+            if self._is_shared(item):
+                item = self[index] = _CLONERS[type(item)](item)
+            yield item
 
     def __reversed__(self) -> Iterator[T]:
         return (self[index] for index in reversed(range(len(self))))
@@ -137,8 +159,4 @@ def unshared(items: Any) -> Any:
     return list(items) if isinstance(items, CopyOnRead) else items
 
 
-_CLONERS: dict[type, Callable[[Any], Any]] = {
-    dict: _clone_dict,
-    list: lambda items: [clone(item) for item in items],
-    CopyOnRead: CopyOnRead._clone,
-}
+_CLONERS = _Cloners({dict: _clone_dict, list: _clone_list, CopyOnRead: CopyOnRead._clone})

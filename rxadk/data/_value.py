@@ -13,7 +13,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def new_id() -> str:
-    return _random.randbytes(16).hex()
+    return _random.getrandbits(128).to_bytes(16).hex()
 
 
 class Value(BaseModel):

@@ -1,0 +1,93 @@
+"""Whole programs, as users write them."""
+
+import asyncio
+import re
+import socket
+from collections import Counter
+from pathlib import Path
+
+import uvicorn
+from google.genai import types
+
+from rxadk import BasePlugin, Completable, Flowable, LlmResponse, Maybe
+from rxadk.examples import briefing
+from tests.support.core import Chat, agent, call, plugin, results, texts
+
+
+def test_the_briefing_fans_out_retries_and_loops():
+    chat = Chat(briefing.app.root_agent, *briefing.app.plugins)
+    authors = [event.author for event in chat.ask()]
+    assert authors == ["optimist", "pessimist", "writer", "critic", "writer", "critic", "critic"]
+    assert chat.session.state["draft"].endswith("meet the rent.")
+
+
+def test_a_stateful_plugin_in_javas_shape():
+    class Allowance(BasePlugin):
+        def __init__(self, tokens):
+            super().__init__("allowance")
+            self.tokens, self.used = tokens, Counter()
+
+        def before_model_callback(self, ctx, req):
+            if self.used[ctx.invocation_id] < self.tokens:
+                return Maybe.empty()
+            return Maybe.just(LlmResponse(content=types.Content(parts=[types.Part.from_text(text="Spent.")])))
+
+        def after_model_callback(self, ctx, resp):
+            self.used[ctx.invocation_id] += resp.usage_metadata.total_token_count
+            return Maybe.empty()
+
+        def after_run_callback(self, ctx):
+            return Completable.from_action(lambda: self.used.pop(ctx.invocation_id))
+
+    def ledger():
+        return {}
+
+    allowance, seen = Allowance(40_000), []
+    turns = [call("ledger", tokens=tokens) for tokens in (9_200, 14_100, 16_800)]
+    chat = Chat(agent(*turns, tools=[ledger], after_model_callback=lambda *_: seen.append(1)), allowance)
+    events = chat.ask()
+    assert (events[-1].text, events[-1].content.role, len(results(events)), len(seen)) == (
+        "Spent.",
+        "model",
+        3,
+        3,
+    )
+    assert (chat.runner.plugin_manager.get_plugin("allowance"), allowance.used) == (allowance, {})
+
+
+def test_callbacks_in_adk_pythons_shape():
+    def screen(callback_context, llm_request):
+        if any("forbidden" in (part.text or "") for part in llm_request.contents[-1].parts):
+            return LlmResponse(content=types.ModelContent("Not that."))
+        return None
+
+    def apologise(callback_context, llm_request, error):
+        return LlmResponse(content=types.ModelContent("Try later."))
+
+    chat = Chat(agent(ConnectionError(), before_model_callback=screen, on_model_error_callback=apologise))
+    assert texts(chat.ask("forbidden") + chat.ask("fine")) == ["Not that.", "Try later."]
+
+
+async def test_a_client_that_hangs_up_on_the_fastapi_recipe_cancels_the_run():
+    page = (Path(__file__).parent.parent / "docs" / "recipes.md").read_text(encoding="utf-8")
+    exec(re.search(r'title="server.py"\n(.*?)```', page, re.DOTALL)[1], recipe := {})
+    log, ended = [], asyncio.Event()
+
+    async def note_end(_, outcome):
+        await asyncio.sleep(0)
+        log.append(outcome)
+        ended.set()
+
+    stalls = Flowable.just(LlmResponse.from_text("Hel", partial=True)).concat_with(Flowable.never())
+    chat = Chat(agent(stalls.do_on_dispose(lambda: log.append("model closed"))), plugin(on_run_end=note_end))
+    server = uvicorn.Server(uvicorn.Config(recipe["serve"](chat.runner), log_level="error", ws="none"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        serving = asyncio.create_task(server.serve([listener]))
+        reader, writer = await asyncio.open_connection(*listener.getsockname())
+        writer.write(b"POST /users/u/sessions/s?message=hi HTTP/1.1\r\nHost: test\r\n\r\n")
+        assert b'"text":"Hel"' in await reader.readuntil(b"\n\n")
+        writer.close()
+        await ended.wait()
+        server.should_exit = True
+        await serving
+    assert log == ["model closed", "cancelled"]
