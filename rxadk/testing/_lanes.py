@@ -100,7 +100,8 @@ def gist(value: Any) -> Any:
     """What two values must share to be one marble. A call's id, an event's time and the like are left out."""
     if not isinstance(value, LlmResponse | Content | Part):
         return said(value) if isinstance(value, dict) else value
-    parts = [value] if isinstance(value, Part) else parts_of(getattr(value, "content", value))
+    message = value.content if isinstance(value, LlmResponse) else value
+    parts = [message] if isinstance(message, Part) else parts_of(message)
     calls = [(call.name, call.args or {}) for part in parts if (call := part.function_call)]
     results = [said(result.response or {}) for part in parts if (result := part.function_response)]
     text = text_of(content("model", parts))

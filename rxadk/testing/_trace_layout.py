@@ -93,7 +93,8 @@ class Layout:
             for bar in bars:
                 for staff in range(staff_of[bar.first], staff_of[bar.last] + 1):
                     rows[staff][index, name, bar.track].append(bar)
-        staves, start = [], 0
+        staves: list[Staff] = []
+        start = 0
         for own_edges, own_rows in zip(edges, rows, strict=True):
             columns = range(start, start := start + len(own_edges) - 1)
             since = f"from {rounded(self._elapsed[columns.start])}" if staves else ""

@@ -132,8 +132,11 @@ def _title(number: int, steps: Sequence[Step]) -> str:
         return "Closing"
     if (run := next((step for step in steps if step.kind == "run"), None)) is None:
         return f"Run {number}, in part"
-    endings = {Outcome.FAILED: f"failed with {run.error} after", Outcome.CANCELLED: "was cancelled after"}
-    return f"Run {number} of {run.name} {endings.get(run.outcome, 'completed in')} {rounded(run.end - run.start)}"
+    endings = {Outcome.FAILED: f"failed with {run.error}", Outcome.CANCELLED: "was cancelled"}
+    took = f" {'after' if run.outcome in endings else 'in'} {rounded(run.end - run.start)}"
+    return f"Run {number} of {run.name} {endings.get(run.outcome, 'completed')}" + took * (
+        run.end > run.start
+    )
 
 
 def _hiders(steps: Sequence[Step]) -> Iterator[tuple[Step, Step]]:

@@ -1,7 +1,13 @@
 """The plugin as a user's pytest finds it: through the installed entry point, outside this project."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
+
+from rxadk.testing import marbles
 
 USERS_TESTS = """
 import sys
@@ -30,3 +36,13 @@ def test_the_fixtures_are_there_and_cost_nothing_until_used(tmp_path, monkeypatc
     assert "1 failed, 3 passed" in output
     assert "Actual, ready to paste" in output
     assert "_run.py" not in output  # The traceback ends at the user's line.
+
+
+def test_the_failure_in_the_manual_is_the_one_that_is_printed(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "marbles.md").read_text(encoding="utf-8")
+    *files, shown = re.findall(r"^```(?:python title=.*|text)\n((?s:.*?))^```", page, re.MULTILINE)[:4]
+    names = {}
+    exec(re.sub("from shop.*", "", "".join(files)), names)
+    with pytest.raises(AssertionError) as caught:
+        names["test_a_suspended_user_gets_no_answer"](marbles)
+    assert str(caught.value) == shown.rstrip()

@@ -7,6 +7,7 @@ from rich.cells import cell_len
 from rxadk import InMemoryRunner, LlmAgent, ParallelAgent
 from rxadk.testing import ScriptedLlm, Trace
 from rxadk.testing.marbles import callbacks, model, plugin, run, tool
+from tests.support import demo_picture
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -139,3 +140,7 @@ def test_past_its_limit_it_says_what_it_left_out(monkeypatch):
     text = cached().to_text()
     assert "Run 1, in part" in text
     assert "Only the first 3 steps are drawn; 5 more followed." in text
+
+
+def test_the_picture_in_the_docs_is_what_the_demo_draws():
+    assert demo_picture.PICTURE.read_text() == demo_picture.draw(), demo_picture.__doc__
