@@ -1,0 +1,1 @@
+"""Attempts to break the runtime. `python -m benchmarks.trials --help` lists them."""
