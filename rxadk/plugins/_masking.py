@@ -52,10 +52,14 @@ def is_secret_key(key: str) -> bool:
     return name.startswith("temp:") or bool(_SECRET_NAME.search(re.sub("[^a-z0-9]", "", name)))
 
 
+def well_formed(text: str) -> str:
+    """A lone surrogate would fail whoever writes the text as UTF-8."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
 def masked_text(text: str) -> str:
     """`text` without private keys, bearer tokens, URL passwords, API keys and `password=...` values."""
-    if not text.isascii():
-        text = text.encode(errors="replace").decode()  # A lone surrogate would fail whoever writes it.
+    text = well_formed(text)
     if len(text) < 5:
         return text
     lowered = text.lower()

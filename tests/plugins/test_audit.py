@@ -19,7 +19,7 @@ from rxadk import (
     StreamingMode,
 )
 from rxadk.plugins import AuditLogPlugin
-from rxadk.testing import ScriptedLlm, marbles
+from rxadk.testing import ScriptedLlm, check_plugin, marbles
 from tests.support.exporters import answering, ask, converse, lookup, runner_for, support
 
 
@@ -171,6 +171,10 @@ def test_state_changes_are_logged_by_key_alone(path):
     converse(AuditLogPlugin(path), state_delta={"plan": "gold", "temp:x": 1})
     assert lines(path)[0]["state_keys"] == ["plan"]
     assert "gold" not in path.read_text()
+
+
+def test_it_keeps_the_contract(path):
+    check_plugin(lambda: AuditLogPlugin(path))
 
 
 def test_no_text_can_forge_a_line(path):

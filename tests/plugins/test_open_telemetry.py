@@ -25,8 +25,8 @@ from rxadk import (
     StreamingMode,
 )
 from rxadk.plugins import OpenTelemetryPlugin
-from rxadk.testing import ScriptedLlm, marbles
-from tests.support.exporters import answering, ask, converse, runner_for, shipped, support
+from rxadk.testing import ScriptedLlm, check_plugin, marbles
+from tests.support.exporters import Retry, answering, ask, converse, runner_for, shipped, support
 
 STREAM = RunConfig(streaming_mode=StreamingMode.SSE)
 RUN, AGENT, MODEL = "invoke_workflow shop", "invoke_agent support", "generate_content gemini-test"
@@ -65,11 +65,6 @@ def otel():
         points=points,
     )
     assert len(exporter.get_finished_spans()) == len(started)
-
-
-class Retry(BasePlugin):
-    def wrap_model(self, callback_context, llm_request, source):
-        return source.retry(1)
 
 
 def test_spans_nest_under_the_callers(otel):
@@ -273,6 +268,10 @@ async def test_concurrent_runs_have_separate_traces(otel):
     runner = runner_for(otel.plugin(), agent=support(Flowable.just(shipped()).delay(0.001)))
     await asyncio.gather(*(ask(runner, session_id=str(index)).to_list() for index in range(5)))
     assert otel.tree() == [{RUN: [{AGENT: [MODEL]}]}] * 5
+
+
+def test_it_keeps_the_contract(otel):
+    check_plugin(otel.plugin)
 
 
 def test_close_flushes_the_batch():

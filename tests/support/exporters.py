@@ -51,3 +51,8 @@ def converse(*plugins, agent=None, fails=(), **options):
 def answering(name, hook, answer):
     """A plugin that gives `answer` at `hook`."""
     return type("Answering", (BasePlugin,), {f"{hook}_callback": lambda *_: Maybe.just(answer)})(name)
+
+
+class Retry(BasePlugin):
+    def wrap_model(self, callback_context, llm_request, source):
+        return source.retry(1)

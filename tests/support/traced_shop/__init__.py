@@ -1,0 +1,1 @@
+"""A package for AutoTracingPlugin to trace: ours, and ADK Python's."""
