@@ -7,7 +7,9 @@ from google.genai import types
 from pydantic_core import to_jsonable_python
 
 from rxadk import LlmResponse
+from rxadk.data import State
 
+CONFIRMATION = "adk_request_confirmation"
 RESPONSE_FIELDS = ("content", "error_message", "custom_metadata", "grounding_metadata", "citation_metadata")
 
 # Their other fields are ids, names, enums and signatures, which must stay as they are.
@@ -32,6 +34,15 @@ def readable(value: object) -> str:
     return "\n".join(filter(None, _texts(value)))
 
 
+def without_live_objects(state_delta: dict[str, Any]) -> dict[str, Any]:
+    """A `temp:` value may be any object, even one that reading would use up, so only plain ones are read."""
+    return {
+        key: value
+        for key, value in state_delta.items()
+        if not key.startswith(State.TEMP_PREFIX) or isinstance(value, str | int | float | None)
+    }
+
+
 def file_text(file: types.Blob) -> str:
     """Empty unless it is a text file."""
     is_text = (file.mime_type or "").lower().startswith(("text/", "application/json"))
@@ -45,7 +56,7 @@ def plain(value: object) -> Any:
 
 def _texts(value: Any) -> Iterator[str]:
     match value:
-        case None | bool() | bytes():
+        case None | bool() | bytes() | State.REMOVED:
             return
         case str() | int() | float():
             yield str(value)

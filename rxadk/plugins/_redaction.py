@@ -20,7 +20,7 @@ from rxadk import (
 )
 from rxadk.data import State
 from rxadk.plugins import _options
-from rxadk.plugins._readable import RESPONSE_FIELDS
+from rxadk.plugins._readable import RESPONSE_FIELDS, without_live_objects
 from rxadk.plugins._redactor import Holdback, Redactor, Rule
 
 
@@ -115,7 +115,7 @@ class RedactionPlugin(BasePlugin):
 
     def on_event_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
         """For what only the caller gets: `temp:` state, and chunks that did not come from `wrap_model` as they are."""
-        event.actions.state_delta = self._redactor.value(event.actions.state_delta)
+        event.actions.state_delta = self._redactor.value(without_live_objects(event.actions.state_delta))
         streams, speaker = self._streams(invocation_context), (event.branch, event.author)
         if not event.partial:
             streams.pop((*speaker, "again"), None)
@@ -145,7 +145,7 @@ class RedactionPlugin(BasePlugin):
     def _clean_actions(self, actions: EventActions) -> None:
         # `temp:` state is never stored, and is how a caller hands a credential to a tool.
         for key, value in list(actions.state_delta.items()):
-            if key.startswith(State.TEMP_PREFIX) or value is State.REMOVED:
+            if key.startswith(State.TEMP_PREFIX):
                 continue
             if (clean := self._redactor.value(entry := {key: value})) is not entry:
                 del actions.state_delta[key]

@@ -1,6 +1,7 @@
 """Finding secrets in text, in the values that hold text, and in text that arrives in pieces."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable
 from itertools import accumulate
 from typing import Any
@@ -8,11 +9,12 @@ from typing import Any
 from google.genai import types
 from google.genai.types import Part
 
-from rxadk.plugins._readable import TEXT_FIELDS, file_text, plain
+from rxadk.data import State
+from rxadk.plugins._readable import CONFIRMATION, TEXT_FIELDS, file_text, plain
 
 Rule = re.Pattern[str] | Callable[[str], str]
 
-_CONFIRMATION, _AWAITING = "adk_request_confirmation", "originalFunctionCall"
+_AWAITING = "originalFunctionCall"
 
 
 class Redactor:
@@ -55,7 +57,7 @@ class Redactor:
 
     def value(self, value: Any) -> Any:
         match value:
-            case None | bool() | bytes():
+            case None | bool() | bytes() | State.REMOVED:
                 return value
             case str():
                 return self.text(value)
@@ -75,6 +77,8 @@ class Redactor:
         return model.model_copy(update=changes) if changes else model
 
     def _object(self, value: Any) -> Any:
+        if type(value) is Part:  # The usual case, ahead of the slower tests.
+            return self.fields(value, TEXT_FIELDS[Part])
         if isinstance(value, types.Content):
             parts = value.parts and self._parts(value.parts)
             return value if parts is value.parts else value.model_copy(update={"parts": parts})
@@ -103,7 +107,7 @@ class Redactor:
 
     def _call(self, call: types.FunctionCall) -> types.FunctionCall:
         result: types.FunctionCall = self.fields(call, ["args"])
-        awaiting = (call.args or {}).get(_AWAITING) if call.name == _CONFIRMATION else None
+        awaiting = (call.args or {}).get(_AWAITING) if call.name == CONFIRMATION else None
         if (
             result is not call and awaiting and result.args
         ):  # It is resumed by its id and name, which may look like secrets.
@@ -126,10 +130,10 @@ class Redactor:
     def _pieces(self, pieces: list[str]) -> list[str]:
         whole, clean, start = "".join(pieces), [], 0
         spans = self.spans(whole)
+        begins, ends = [begin for begin, _ in spans], [end for _, end in spans]
         for stop in accumulate(map(len, pieces)):
-            inside = [
-                (max(begin, start), min(end, stop)) for begin, end in spans if begin < stop and end > start
-            ]
+            touching = spans[bisect_right(ends, start) : bisect_left(begins, stop)]
+            inside = [(max(begin, start), min(end, stop)) for begin, end in touching]
             clean.append(self.masked(whole, inside, start, stop))
             start = stop
         if self.functions and (joined := self.text("".join(clean))) != "".join(clean):
@@ -147,10 +151,12 @@ class Holdback:
         self._longest = longest and max(longest, len(redactor.replacement))
         self._passed = ""  # Its end, for patterns that look behind.
         self._held: list[str] = []
+        self._wait = 0  # Characters. Searching a very long secret again for each piece would be quadratic.
 
     def push(self, piece: str) -> str:
         self._held.append(piece)
-        return self._release(self._longest) if self._longest else ""
+        self._wait -= len(piece)
+        return self._release(self._longest) if self._longest and self._wait <= 0 else ""
 
     def flush(self) -> str:
         return self._release(0) if self._held else ""
@@ -160,6 +166,7 @@ class Holdback:
         cut, spans = max(start, len(text) - keep), self._redactor.spans(text, start)
         cut = next((begin for begin, end in spans if begin < cut < end), cut)
         self._passed, self._held = text[:cut][-(keep + 1) :], [text[cut:]]
+        self._wait = len(text) - cut - 2 * keep
         return self._redactor.masked(text, [span for span in spans if span[1] <= cut], start, cut)
 
 

@@ -202,6 +202,18 @@ def test_a_denied_call_that_a_hook_wrote_is_not_run_and_keeps_its_result(refund)
     assert refund.paid == []
 
 
+def test_a_denied_hint_is_withheld_and_the_call_still_resumes():
+    def pay(tool_context) -> str | None:
+        return "paid" if tool_context.tool_confirmation else tool_context.request_confirmation(hint=BAD)
+
+    chat = Chat([call("pay"), "done"], guard(deny_output=[BAD, "[0-9a-f]{32}"]), tools=[pay])
+    events = chat.events()
+    assert BAD not in everything(chat, events)
+    question = events[-1].get_function_calls()[0]
+    yes = types.FunctionResponse(id=question.id, name=question.name, response={"confirmed": True})
+    assert results(chat.events(types.Part(function_response=yes))) == [{"result": "paid"}]
+
+
 def test_a_custom_agents_chunks_carry_no_text():
     class Typist(BaseAgent):
         async def run_async_impl(self, ctx):
@@ -252,7 +264,7 @@ def test_a_run_asks_about_each_text_once():
 
 def test_a_denial_is_logged_without_the_text(caplog):
     Chat([], guard(deny_input=BAD)).say(BAD)
-    assert "[guardrail] Denied input in run" in caplog.text and BAD not in caplog.text
+    assert "[guardrail] A deny_input rule matched in run" in caplog.text and BAD not in caplog.text
 
 
 @pytest.mark.parametrize(

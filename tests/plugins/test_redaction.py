@@ -18,7 +18,9 @@ from rxadk import (
     Maybe,
     ParallelAgent,
 )
-from rxadk.plugins import RedactionPlugin
+from rxadk.data import State
+from rxadk.plugins import GuardrailPlugin, RedactionPlugin
+from rxadk.plugins._redactor import Holdback, Redactor
 from rxadk.testing import ScriptedLlm
 from tests.support.guards import Chat, chunks, dump, results
 
@@ -337,3 +339,30 @@ def test_a_failing_function_fails_the_run_and_stores_nothing(rule, error):
 def test_bad_options_are_refused(secrets, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         RedactionPlugin(secrets, **options)
+
+
+@pytest.mark.parametrize("plugin", [RedactionPlugin("[A-Z]{4}"), GuardrailPlugin(deny_output="[A-Z]{4}")])
+def test_live_objects_in_temp_state_are_not_read_or_shown_and_a_deleted_key_stays_deleted(plugin):
+    rows, cycle = iter(["ABCD"]), {}
+    cycle["self"] = cycle
+
+    def keep(tool_context) -> None:
+        tool_context.state.update({"temp:rows": rows, "temp:cycle": cycle, "temp:step": 2})
+        del tool_context.state["old"]
+
+    chat = Chat([call("keep"), "ok"], plugin, tools=[keep])
+    assert chat.events(state={"old": 1})[1].actions.state_delta == {"temp:step": 2, "old": State.REMOVED}
+    assert (list(rows), chat.session().state) == (["ABCD"], {})
+
+
+def test_one_long_secret_is_not_searched_again_for_every_chunk():
+    searched = []
+
+    class Counting:
+        def finditer(self, text, start):
+            searched.append(len(text))
+            return re.compile(PATTERN).finditer(text, start)
+
+    stream = Holdback(Redactor([Counting()], "#"), 12)
+    assert "".join(map(stream.push, "a sk-" + "x" * 5000 + " b")) + stream.flush() == "a # b"
+    assert sum(searched) < 5 * 5000
