@@ -15,8 +15,9 @@ MODULES = sorted(Path(rxadk.plugins.__file__).parent.rglob("*.py"))
 OPTIONAL = re.compile(
     r"google\.(adk|cloud\..+)|limits|mcp|openai|opentelemetry|psycopg|redis|sqlalchemy|yaml"
 )
-# The plugins' own helpers, and a named tuple's public method.
-OWN = {"_asdict", *(name for path in MODULES for name in re.findall(r"def (_\w+)", path.read_text("utf-8")))}
+# The plugins' own methods and class attributes, and a named tuple's public method.
+SOURCE = "\n".join(path.read_text(encoding="utf-8") for path in MODULES)
+OWN = {"_asdict", *re.findall(r"^    (?:(?:async )?def )?(_\w+)(?:\(| =|:)", SOURCE, re.MULTILINE)}
 
 
 def test_importing_the_package_loads_no_optional_dependency():
@@ -54,3 +55,16 @@ def test_private_uses_are_noticed():
         "rxadk.rx._fiber",
         "context._invocation",
     ]
+
+
+def test_the_docs_table_has_every_plugin_with_its_role():
+    page = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| \[`(\w+)`\]\(.*?\) \|(.*?)\|(.*?)\|", page, re.MULTILINE)
+    assert sorted(name for name, _, _ in rows) == [
+        name for name in sorted(rxadk.plugins.__all__) if name.endswith("Plugin")
+    ]
+    for name, does, answers in rows:
+        plugin = getattr(rxadk.plugins, name)
+        declared = plugin().answers_in if plugin.answers_in is None else plugin.answers_in
+        assert set(re.findall(r"`(\w+)`", answers.partition(";")[0])) == set(declared), name
+        assert ("Guard:" in does) == plugin.is_guard, name
