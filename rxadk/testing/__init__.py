@@ -3,6 +3,7 @@
 from rxadk.testing import marbles
 from rxadk.testing._builders import make_context, make_invocation, make_request
 from rxadk.testing._check_plugin import check_plugin
+from rxadk.testing._check_sessions import check_session_service
 from rxadk.testing._scripted import ScriptedLlm
 from rxadk.testing._trace import Trace
 
@@ -10,6 +11,7 @@ __all__ = [
     "ScriptedLlm",
     "Trace",
     "check_plugin",
+    "check_session_service",
     "make_context",
     "make_invocation",
     "make_request",

@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 Values = Mapping[str, Any] | None
+Failure = Exception | type[Exception] | None
 
 TICK = 1000
 MAX_DASHES = 10  # A longer wait is drawn as a duration.
@@ -79,3 +80,11 @@ def checked_values(values: Values, reserved: str = "") -> Mapping[str, Any]:
         if not (isinstance(letter, str) and len(letter) == 1 and letter.isalnum()) or letter in reserved:
             raise ValueError(f"{letter!r} cannot name a value in this diagram. Use one letter, such as 'a'.")
     return values or {}
+
+
+def checked_error(error: Failure) -> Exception | None:
+    """What `#` raises."""
+    made = error() if isinstance(error, type) else error
+    if not isinstance(made, Exception | None):
+        raise TypeError(f"error is an exception, such as error=ValueError('no'), not {error!r}.")
+    return made

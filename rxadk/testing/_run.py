@@ -13,11 +13,11 @@ from rxadk.rx import Completable, Maybe
 from rxadk.services import BaseSessionService
 from rxadk.testing import _stand_ins
 from rxadk.testing._lanes import agents_of, possible_lanes
-from rxadk.testing._notation import DiagramError, Values, checked_values, did_you_mean
+from rxadk.testing._notation import DiagramError, Failure, Values, checked_values, did_you_mean
 from rxadk.testing._run_notation import RESERVED, read_diagram, read_script, read_wait
 from rxadk.testing._run_player import Player
 from rxadk.testing._run_view import View, difference
-from rxadk.testing._streams import ExpectedError, is_expected
+from rxadk.testing._streams import is_expected
 
 
 class MarbleRun:
@@ -31,7 +31,7 @@ class MarbleRun:
         self.session = session  # As stored at the end.
         self._marks, self._is_stuck = player.marks, player.is_stuck
 
-    def expect(self, diagram: str, values: Values = None, error: ExpectedError = None) -> None:
+    def expect(self, diagram: str, values: Values = None, error: Failure = None) -> None:
         """Assert that the lanes named in `diagram` did just what it shows, in that order and at those times."""
         __tracebackhide__ = True
         expected = read_diagram(diagram)
@@ -73,6 +73,8 @@ class MarbleRun:
     def _ending(self) -> str:
         if self._is_stuck:
             return "\nThe run never ended: it waits for something that is not on the virtual clock."
+        if isinstance(self.error, NotImplementedError):
+            return f"\nThe run failed with {self.error!r}. Virtual time has no sockets or subprocesses."
         return "" if self.error is None else f"\nThe run failed with {self.error!r}."
 
     def _check_lanes(self, lanes: Iterable[str]) -> None:
@@ -94,7 +96,7 @@ def run(
     target: BaseAgent | App | Runner | None = None,
     *,
     plugins: Iterable[Plugin] | None = None,
-    model: str | BaseLlm | None = None,
+    model: _stand_ins.Scripts | BaseLlm | None = None,
     tools: Iterable[Any] | None = None,
     store: BaseSessionService | None = None,
     message: Message = "hi",

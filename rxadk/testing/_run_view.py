@@ -89,6 +89,7 @@ class _Wanted:
     def __init__(self, expected: Diagram) -> None:
         self._columns = iter(zip(expected.columns, expected.places, strict=True))
         self._end = max(map(len, expected.lines.values()))
+        self.taken: dict[str, Mark] = {}  # The latest in each lane.
         self._advance()
 
     def _advance(self) -> None:
@@ -100,6 +101,7 @@ class _Wanted:
         if symbol is None or entry.mark.time != self.time or not actual.fits(symbol, entry.mark):
             return False
         del self.symbols[entry.lane]
+        self.taken[entry.lane] = entry.mark
         if not self.symbols:
             self._advance()
         return True
@@ -119,12 +121,20 @@ def _report(expected: Diagram, wanted: _Wanted, actual: View, found: Entry | Non
             "The run differs from its diagram.",
             f"    expected: {hoped}",
             f"    actual:   {seen}",
+            *_hint(wanted),
             "\nExpected:",
             *_marked(expected.lines.values(), wanted.place),
             "\nActual, ready to paste:",
             *_marked(actual.lines(), place),
         ]
     )
+
+
+def _hint(wanted: _Wanted) -> list[str]:
+    """The likeliest slip is to copy a script's `a|` into its lane."""
+    last = (wanted.taken.get(lane) for lane, symbol in wanted.symbols.items() if symbol == "|")
+    is_slip = any(mark and mark.opens < 0 and mark.value is not None for mark in last)
+    return ["    An answer ends its step, so no | follows it."] * is_slip
 
 
 def _telling(lane: str, symbol: str) -> str:

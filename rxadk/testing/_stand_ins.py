@@ -14,7 +14,7 @@ from rxadk.hooks import BasePlugin, Context, Plugin
 from rxadk.hooks._points import POINTS, Point
 from rxadk.rx import Completable, Flowable, Maybe, Single
 from rxadk.services import InMemorySessionService
-from rxadk.testing._notation import DiagramError, Values, checked_values, did_you_mean
+from rxadk.testing._notation import DiagramError, Failure, Values, checked_error, checked_values, did_you_mean
 from rxadk.testing._run_notation import RESERVED, read_script
 from rxadk.testing._scripted import ScriptedLlm
 from rxadk.tools import BaseTool
@@ -26,15 +26,12 @@ Step = tuple[int, str]  # A wait, then a symbol.
 class _Part:
     """One stand-in's scripts: one for each call, and the last for all later calls."""
 
-    def __init__(
-        self, who: str, scripts: Scripts, values: Values, error: Exception | None, most_values: float
-    ) -> None:
-        scripts = scripts if isinstance(scripts, list | tuple) else [scripts]  # type: ignore[list-item]
-        if not scripts:
+    def __init__(self, who: str, scripts: Any, values: Values, error: Failure, most_values: float) -> None:
+        read = [_steps(script, who, most_values) for script in _each(scripts)]
+        if not read:
             raise ValueError(f'{who} needs a script, such as "--a|".')
-        read = [_steps(script, who, most_values) for script in scripts]
         self._turns: Iterator[list[Step]] = itertools.chain(read, itertools.repeat(read[-1]))
-        self._who, self._values, self._error = who, checked_values(values, RESERVED), error
+        self._who, self._values, self._error = who, checked_values(values, RESERVED), checked_error(error)
 
     def play(self, build: Callable[[Any, bool], Any]) -> Flowable[Any]:
         """`build` gets each letter's value, and whether more follows it."""
@@ -53,6 +50,12 @@ class _Part:
             await Completable.never()
 
         return Flowable(turn)
+
+
+def _each(scripts: Any) -> Iterator[str]:
+    """One script, several, or a list of them."""
+    for each in scripts if isinstance(scripts, list | tuple) else [scripts]:
+        yield from each if isinstance(each, list | tuple) else [each]
 
 
 def _steps(script: str, who: str, most_values: float) -> list[Step]:
@@ -75,6 +78,10 @@ def _steps(script: str, who: str, most_values: float) -> list[Step]:
 def _response(value: Any, is_partial: bool = False) -> LlmResponse:
     if isinstance(value, LlmResponse):
         return value
+    if not isinstance(value, str | Part | Content):
+        raise TypeError(
+            f"A model's letter stands for text, a Part, a Content or an LlmResponse, not {value!r}."
+        )
     return LlmResponse(content=_content(value), partial=is_partial or None)
 
 
@@ -105,7 +112,7 @@ def _point(hook: str) -> Point:
 
 
 def _hook(
-    who: str, point: Point, scripts: Scripts, values: Values, error: Exception | None
+    who: str, point: Point, scripts: Scripts, values: Values, error: Failure
 ) -> Callable[..., Observable[Any]]:
     part = _Part(who, scripts, values, error, most_values=1 if point.answer else 0)
 
@@ -116,7 +123,7 @@ def _hook(
     return call
 
 
-def plugin(name: str, *, values: Values = None, error: Exception | None = None, **hooks: Scripts) -> Plugin:
+def plugin(name: str, *, values: Values = None, error: Failure = None, **hooks: Scripts) -> Plugin:
     """A plugin with a script for each hook named: `before_model="--|"` passes, `"a|"` answers, `"#"` fails."""
     stand_in = BasePlugin(name)
     for hook, scripts in hooks.items():
@@ -125,7 +132,7 @@ def plugin(name: str, *, values: Values = None, error: Exception | None = None, 
     return stand_in
 
 
-def callbacks(*, values: Values = None, error: Exception | None = None, **hooks: Scripts) -> dict[str, Any]:
+def callbacks(*, values: Values = None, error: Failure = None, **hooks: Scripts) -> dict[str, Any]:
     """An agent's own callbacks, as its arguments: `LlmAgent(..., **callbacks(before_model="-|"))`."""
     points = {_point(hook): scripts for hook, scripts in hooks.items()}
     return {
@@ -135,7 +142,7 @@ def callbacks(*, values: Values = None, error: Exception | None = None, **hooks:
 
 
 def model(
-    *scripts: str, name: str = "stand_in", values: Values = None, error: Exception | None = None
+    *scripts: Scripts, name: str = "stand_in", values: Values = None, error: Failure = None
 ) -> ScriptedLlm:
     """A model with a script for each call. Letters before the last are chunks; `C` calls all the agent's tools."""
     part = _Part(
@@ -165,7 +172,7 @@ class _Tool(BaseTool):
         return self._part.play(lambda value, _: value).first_element()
 
 
-def tool(name: str, *scripts: str, values: Values = None, error: Exception | None = None) -> BaseTool:
+def tool(name: str, *scripts: Scripts, values: Values = None, error: Failure = None) -> BaseTool:
     """A tool with a script for each call: `"--a|"` gives `{"result": "a"}`."""
     return _Tool(name, _Part(f"tool.{name}", scripts, values, error, most_values=1))
 
@@ -180,6 +187,6 @@ class _Store(InMemorySessionService):
         return written.and_then(super().append_event(session, event))
 
 
-def store(*scripts: str, error: Exception | None = None) -> InMemorySessionService:
+def store(*scripts: Scripts, error: Failure = None) -> InMemorySessionService:
     """A session store with a script for each write: `"10ms |"` is slow, and `"#"` fails."""
     return _Store(_Part("The store", scripts, None, error, most_values=0))

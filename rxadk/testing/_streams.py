@@ -13,21 +13,19 @@ from reactivex.subject import Subject
 
 from rxadk.rx._fiber import subscription_scheduler
 from rxadk.testing._clock import MAX_STEPS, Clock, schedule_at, time_on
-from rxadk.testing._notation import Values, checked_values, duration_text
+from rxadk.testing._notation import Failure, Values, checked_error, checked_values, duration_text
 from rxadk.testing._stream_notation import Marble, draw, in_frames, read_signals, read_subscription
-
-ExpectedError = Exception | type[Exception] | None
 
 
 class MarbleSource(Observable[Any]):
     """Plays a diagram on its subscriber's virtual clock, and logs the subscriptions made on the latest one."""
 
-    def __init__(self, diagram: str, values: Values, error: Exception | None, is_hot: bool) -> None:
+    def __init__(self, diagram: str, values: Values, error: Failure, is_hot: bool) -> None:
         super().__init__()
         self._signals = read_signals(diagram, is_hot=is_hot)
         self._values, self._error, self._is_hot = (
             checked_values(values),
-            error or RuntimeError("error"),
+            checked_error(error) or RuntimeError("error"),
             is_hot,
         )
         self._clock: SchedulerBase | None = None
@@ -75,12 +73,12 @@ def _virtual_clock(given: SchedulerBase | None) -> SchedulerBase:
     )
 
 
-def cold(diagram: str, values: Values = None, error: Exception | None = None) -> MarbleSource:
+def cold(diagram: str, values: Values = None, error: Failure = None) -> MarbleSource:
     """A source that plays `diagram` from its start for each subscriber."""
     return MarbleSource(diagram, values, error, is_hot=False)
 
 
-def hot(diagram: str, values: Values = None, error: Exception | None = None) -> MarbleSource:
+def hot(diagram: str, values: Values = None, error: Failure = None) -> MarbleSource:
     """A source that plays `diagram` once, whoever listens. `^` marks time zero."""
     return MarbleSource(diagram, values, error, is_hot=True)
 
@@ -89,14 +87,16 @@ def expect(
     source: Observable[Any],
     diagram: str,
     values: Values = None,
-    error: ExpectedError = None,
+    error: Failure = None,
     *,
     subscription: str = "^",
 ) -> None:
     """Subscribe to `source` in virtual time, and assert that it does what `diagram` shows."""
     __tracebackhide__ = True
     if not isinstance(source, Observable):
-        raise TypeError(f"Write marbles.expect(observable, diagram); the first is a {type(source).__name__}.")
+        raise TypeError(
+            f"marbles.expect takes an observable, not a {type(source).__name__}. For a run, write run.expect(diagram)."
+        )
     expected, legend = in_frames(read_signals(diagram)), _Legend(values)
     signals, failure = _observe(source, *read_subscription(subscription))
     hints = itertools.chain((marble.symbol for marble in expected), itertools.repeat(""))
@@ -127,7 +127,7 @@ def expect_subscriptions(source: MarbleSource, *diagrams: str) -> None:
             raise AssertionError(f"{difference}\n    All its subscriptions: {paste}")
 
 
-def is_expected(error: Exception, expected: ExpectedError) -> bool:
+def is_expected(error: Exception, expected: Failure) -> bool:
     """Any error for None, an instance for a class, and the same type and arguments for an exception."""
     if expected is None or isinstance(expected, type):
         return isinstance(error, expected or Exception)

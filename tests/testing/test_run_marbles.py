@@ -179,6 +179,7 @@ def test_a_misspelt_lane_cannot_pass_by_being_empty(lane, meant):
         (lambda: model("a|b"), "nothing can follow"),
         (lambda: model(), "needs a script"),
         (lambda: model("a|", values={"x": 1}), "cannot name a value"),
+        (lambda: model("#", error="boom"), "error is an exception"),
         (lambda: run(cancel="---"), "cancel is a wait"),
         (lambda: run(after="1h a"), "only a wait"),
         (lambda: run([plugin("p")]), "goes by name"),
@@ -292,3 +293,18 @@ def test_names_from_outside_stay_text_and_can_be_pasted():
     assert "tool.a\\x1b[2J\\nb" in str(done)
     done.expect(str(done))
     done.expect("model.http://m@1 ^C|^a|")
+
+
+def test_scripts_may_come_as_a_list():
+    run(model=["C|", "a|"], tools=[tool("t", ["r|"])]).expect("events CRa|")
+
+
+def test_a_script_copied_into_its_lane_gets_a_hint():
+    assert "no | follows it" in failure(cached(), "cache.before_model --^-a|")
+
+
+def test_real_io_is_explained():
+    async def connect():
+        asyncio.get_running_loop().add_reader(0, print)
+
+    assert "no sockets" in failure(run(model="C|", tools=[connect]), "model ^C|")

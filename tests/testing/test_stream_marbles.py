@@ -149,3 +149,7 @@ def test_a_source_outside_virtual_time_says_so():
 def test_values_are_named_by_one_letter():
     with pytest.raises(ValueError, match="'ab' cannot name a value"):
         cold("ab", {"ab": 1})
+
+
+def test_an_error_may_be_given_as_its_class():
+    expect(cold("#", error=KeyError), "#", error=KeyError())
