@@ -166,7 +166,7 @@ class Runner:
                         await self._store_unsaved(invocation)
                     outcome = RunOutcome.COMPLETED
                 except Exception as error:
-                    outcome = RunOutcome.FAILED
+                    outcome, invocation._run.error = RunOutcome.FAILED, error
                     await plugins.on_run_error_callback(invocation, error).on_error_complete()
                     raise
                 finally:

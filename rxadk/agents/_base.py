@@ -18,7 +18,7 @@ from rxadk.hooks._callbacks import CallbackField, Callbacks
 from rxadk.hooks._chain import Chain
 from rxadk.hooks._recorder import recorded
 from rxadk.rx import Completable, Flowable, Maybe
-from rxadk.rx._flowable import as_flowable
+from rxadk.rx._flowable import opened
 
 _VALID_NAME = re.compile(r"\w[\w-]*")
 
@@ -133,7 +133,7 @@ class BaseAgent:
                     yield event
                     if answer is not None or invocation.end_invocation:
                         return
-                async with as_flowable(self.run_async_impl(invocation)).open() as events:
+                async with opened(self.run_async_impl(invocation)) as events:
                     async for event in events:
                         yield (
                             event

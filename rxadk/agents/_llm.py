@@ -198,7 +198,7 @@ class LlmAgent(BaseAgent):
 
     def _tool_entries(self) -> list[BaseTool | BaseToolset]:
         for index, entry in enumerate(self.tools):
-            if not isinstance(entry, BaseTool | BaseToolset):
+            if type(entry) is not FunctionTool and not isinstance(entry, BaseTool | BaseToolset):
                 if isinstance(entry, BaseAgent):
                     raise TypeError(f"To use agent {entry.name!r} as a tool, write AgentTool({entry.name}).")
                 self.tools[index] = FunctionTool(entry)

@@ -1,7 +1,6 @@
 """One model call, with its hooks, and the tool calls that it leads to."""
 
-from collections import deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import TypeVar
 
 from google.genai.types import Content, FunctionCall, Part
@@ -33,8 +32,7 @@ class ModelStep:
         self._invocation, self._model, self._request = invocation, model, request
         self._context = Context(invocation)
         self._plugins, self._agent = invocation.plugin_manager, invocation.agent
-        self._stream: AsyncGenerator[LlmResponse, None] | None = None
-        self._read_ahead: deque[LlmResponse | Exception] = deque()
+        self._read_ahead: list[LlmResponse | Exception] = []  # The next is last.
         self._over_limit: Exception | None = None
         self._stored_actions: EventActions | None = None
         self._unused_id: str | None = self._context.event_id
@@ -48,10 +46,17 @@ class ModelStep:
         )
         if answer is not None:
             record_never_asked(ModelRecord, self._model.model, context, request=request)
-        async with (
-            Flowable(self._responses) if answer is None else Flowable.just(clone(answer))
-        ).open() as responses:
-            async for response in responses:
+        source = self._wrapped_model() if answer is None else Flowable.just(clone(answer))
+        async with source.open() as stream:
+            while (
+                item := self._read_ahead.pop() if self._read_ahead else await self._read(stream)
+            ) is not None:
+                response = await self._recovered(item) if isinstance(item, Exception) else item
+                if answer is None:
+                    edited = await self._plugins.after_model_callback(context, response).switch_if_empty(
+                        self._agent._ask("after_model", context, context, response)
+                    )
+                    response = response if edited is None else replacement(response, clone(edited))
                 if (event := self._event(response)) is None:
                     continue
                 # Taken first, since what hooks and the caller do to the event must not change the calls.
@@ -60,23 +65,12 @@ class ModelStep:
                 )
                 yield event
                 if calls:
-                    await self._finish_model_call()
+                    await self._finish_model_call(stream)
                     for event in await run_tools(self._invocation, calls):
                         yield event
+        if answer is None and context._call_is_counted:  # A wrap hook answered.
+            record_never_asked(ModelRecord, self._model.model, context, request=request)
         self._keep_unsaved_writes()
-
-    async def _responses(self) -> AsyncGenerator[LlmResponse, None]:
-        """What comes out of the wrap hooks, after the error and after-model hooks."""
-        context = self._context
-        async with self._wrapped_model().open() as self._stream:
-            while (item := await self._next()) is not None:
-                response = await self._recovered(item) if isinstance(item, Exception) else item
-                answer = await self._plugins.after_model_callback(context, response).switch_if_empty(
-                    self._agent._ask("after_model", context, context, response)
-                )
-                yield replacement(response, answer and clone(answer))
-        if context._call_is_counted:
-            record_never_asked(ModelRecord, self._model.model, context, request=self._request)
 
     def _wrapped_model(self) -> Flowable[LlmResponse]:
         context, request = self._context, self._request
@@ -92,22 +86,25 @@ class ModelStep:
 
         return self._plugins.wrap_model(context, request, Flowable(attempt))
 
-    async def _next(self) -> LlmResponse | Exception | None:
-        item = self._read_ahead.popleft() if self._read_ahead else await self._read()
-        if self._over_limit or isinstance(item, LlmCallsLimitExceededError):
-            raise self._over_limit or item  # type: ignore[misc]
+    async def _read(self, stream: AsyncIterator[LlmResponse]) -> LlmResponse | Exception | None:
+        """The next response, the error for the hooks, or None at the end. The call limit is not for the hooks."""
+        item: LlmResponse | Exception | None
+        try:
+            item = await anext(stream, None)
+        except LlmCallsLimitExceededError:
+            raise
+        except Exception as error:
+            item = error
+        if self._over_limit is not None:
+            raise self._over_limit
         return item
 
-    async def _read(self) -> LlmResponse | Exception | None:
-        try:
-            return await anext(self._stream, None) if self._stream else None
-        except Exception as error:
-            return error
-
-    async def _finish_model_call(self) -> None:
+    async def _finish_model_call(self, stream: AsyncIterator[LlmResponse]) -> None:
         """Tools must not run while the call still holds its connection, or its place under a cap."""
-        while (item := await self._read()) is not None:
-            self._read_ahead.append(item)
+        rest = []
+        while (item := await self._read(stream)) is not None:
+            rest.append(item)
+        self._read_ahead[:0] = reversed(rest)
 
     def _recovered(self, error: Exception) -> Single[LlmResponse]:
         step = (self._context, self._request, error)

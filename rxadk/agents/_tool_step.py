@@ -153,7 +153,9 @@ async def run_tools(invocation: InvocationContext, calls: list[ToolCall]) -> lis
         message = content("user", parts)
         events.append(new_event(invocation, id=calls[0].context.event_id, content=message, actions=actions))
     elif actions:
-        invocation.actions.merge(actions)
+        invocation.actions.merge(
+            EventActions(state_delta=actions.state_delta, artifact_delta=actions.artifact_delta)
+        )
     if questions := [question for call in calls if (question := call.question())]:
         events.append(asking_event(invocation, questions))
     elif (text := _final_answer(calls)) is not None:

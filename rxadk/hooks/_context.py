@@ -27,7 +27,7 @@ from rxadk.hooks._records import ChunkRecord, ModelRecord, Outcome
 from rxadk.hooks._stores import StoreAccess
 from rxadk.models import BaseLlm
 from rxadk.rx import Flowable
-from rxadk.rx._flowable import as_flowable
+from rxadk.rx._flowable import opened
 
 if TYPE_CHECKING:
     from rxadk.agents import BaseAgent
@@ -171,7 +171,7 @@ class Context(ReadonlyContext, StoreAccess):
         stream = self._invocation.run_config.streaming_mode is StreamingMode.SSE
         try:
             with recorded(ModelRecord, model_name or model.model, self, request=llm_request) as record:
-                async with as_flowable(model.generate_content(request, stream=stream)).open() as responses:
+                async with opened(model.generate_content(request, stream=stream)) as responses:
                     async for response in responses:
                         if not isinstance(response, LlmResponse):
                             raise TypeError(

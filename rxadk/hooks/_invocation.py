@@ -33,6 +33,7 @@ class RunState:
     session: Session  # The stored one, also under an AgentTool.
     llm_calls: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     unsaved: EventActions | None = None  # Made with no event to carry them: the next stored one does.
+    error: Exception | None = None  # What the run failed with, for hooks that run after that.
     histories: dict[tuple[str, str | None], Any] = field(default_factory=dict)
     approvals: dict[str, list[Any]] = field(default_factory=dict)  # Answered confirmations, by agent.
     resuming: set[str] = field(default_factory=set)  # Those agents and their ancestors, until each starts.

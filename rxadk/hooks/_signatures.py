@@ -1,5 +1,6 @@
 """Fitting a user's function to a hook's arguments, once, so that dispatch is one positional call."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from types import FunctionType, MethodType
@@ -15,26 +16,42 @@ def positional(function: Callable[..., Any], point: Point, owner: str, is_method
     """`function`, callable with the hook's arguments in order. Raises TypeError if it cannot take them."""
     if not callable(function):
         raise TypeError(f"{owner}: {point.method} must be a function, not {type(function).__name__}.")
+    is_bound = isinstance(function, MethodType) and isinstance(function.__func__, FunctionType)
+    try:
+        names = _method_keywords(function.__func__, point) if is_bound else _keywords(function, point)  # type: ignore[attr-defined]
+    except TypeError:
+        corrected = ", ".join(["self"] * is_method + list(point.parameters))
+        written = ", ".join(["self"] * is_method + list(inspect.signature(function).parameters))
+        raise TypeError(
+            f"{owner}: {point.method}({written}) does not take this hook's arguments. Write:\n"
+            f"    def {point.method}({corrected}):"
+        ) from None
+    if names is None:
+        return function
+    return _without_star(function, names) or (
+        lambda *values: function(**dict(zip(names, values, strict=True)))
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _method_keywords(function: FunctionType, point: Point) -> tuple[str, ...] | None:
+    """Remembered, since reading signatures is most of the cost of building a runner."""
+    return _keywords(MethodType(function, object()), point)
+
+
+def _keywords(function: Callable[..., Any], point: Point) -> tuple[str, ...] | None:
+    """The names to pass the arguments by, or None to pass them in order. Raises TypeError if neither fits."""
     try:
         signature = inspect.signature(function)
     except ValueError:  # Some built-in functions have none to check.
-        return function
+        return None
     declared = signature.parameters
     names = tuple(_ALIASES[name] if _ALIASES.get(name) in declared else name for name in point.parameters)
-    by_name = _accepts(signature, **dict.fromkeys(names))
-    reordered = by_name and set(names) <= set(declared) and tuple(declared)[: len(names)] != names
+    reordered = set(names) <= set(declared) and tuple(declared)[: len(names)] != names
     if not reordered and _accepts(signature, *names):
-        return function
-    if by_name:
-        return _without_star(function, names) or (
-            lambda *values: function(**dict(zip(names, values, strict=True)))
-        )
-    corrected = ", ".join(["self"] * is_method + list(point.parameters))
-    written = ", ".join(["self"] * is_method + list(declared))
-    raise TypeError(
-        f"{owner}: {point.method}({written}) does not take this hook's arguments. Write:\n"
-        f"    def {point.method}({corrected}):"
-    )
+        return None
+    signature.bind(**dict.fromkeys(names))
+    return names
 
 
 def _accepts(signature: inspect.Signature, /, *args: object, **kwargs: object) -> bool:

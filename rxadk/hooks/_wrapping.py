@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 from rxadk.hooks._hook import Hook, has_origin
@@ -14,41 +15,36 @@ from rxadk.rx._flowable import as_flowable
 from rxadk.rx._stream import Stream
 
 
+@dataclass(slots=True)
 class Wrapping:
     """The wrap hooks from `start` on, around `source`."""
 
-    __slots__ = ("_args", "_hooks", "_recorder", "_source", "_start", "subscribed")
-
-    def __init__(
-        self,
-        hooks: Sequence[Hook],
-        recorder: Recorder,
-        args: tuple[Any, ...],
-        source: Stream[Any],
-        start: int = 0,
-    ) -> None:
-        self._hooks, self._recorder, self._args, self._source, self._start = (
-            hooks,
-            recorder,
-            args,
-            source,
-            start,
-        )
-        self.subscribed = False
+    _hooks: Sequence[Hook]
+    _recorder: Recorder
+    _args: tuple[Any, ...]
+    _source: Stream[Any]
+    _start: int = 0
+    subscribed: bool = False
 
     def stream(self) -> Any:
-        return (Single if type(self._source) is Single else Flowable).defer(self._outermost)
+        if type(self._source) is Single:
+            return Single(self._result)
+        return Flowable.defer(self._outermost)
+
+    async def _result(self) -> Any:
+        return await self._outermost()
 
     def _outermost(self) -> Stream[Any]:
         self.subscribed = True
         # Hooks that give their source back add no layer, so one source serves them all in turn.
         inner = Wrapping(self._hooks, self._recorder, self._args, self._source, self._start)
         source = inner.stream()
+        args = (*self._args, source)
         for hook in self._hooks[self._start :]:
             inner._start += 1
             span = begin_hook(self._recorder, hook, self._args) if self._recorder.observers else None
             try:
-                result = hook.call(*self._args, source)
+                result = hook.call(*args)
                 wrapped = None if result is source else _as_stream(result, hook)
             except Exception as error:
                 if span:

@@ -6,7 +6,7 @@ import itertools
 import operator
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable, Iterator
 from functools import partial
-from types import GeneratorType
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Self, TypeVar
 
 from reactivex import Observable, operators
@@ -16,12 +16,12 @@ from rxadk.rx import _bridges, _concurrency, _operators
 from rxadk.rx._blocking import blocking_items
 from rxadk.rx._clock import Duration
 from rxadk.rx._completable import Completable
-from rxadk.rx._fiber import Signal, checkpoint
+from rxadk.rx._fiber import Signal, checkpoint, stepping
 from rxadk.rx._fused import Combiner, ErrorHandler, first_value
 from rxadk.rx._maybe import Maybe
 from rxadk.rx._one_shot import as_one_shot
 from rxadk.rx._single import Single
-from rxadk.rx._stream import Stream
+from rxadk.rx._stream import Opened, Stream
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -291,7 +291,7 @@ class _Sequence(Flowable[Any]):
                     pending.pop()  # A tail call: endless recursion must not grow the list either.
                 pending.append(iter(part._parts()))
             else:
-                async with as_flowable(part).open() as items:
+                async with opened(part) as items:
                     async for item in items:
                         yield item
             checkpoint()
@@ -335,6 +335,8 @@ class _MaybeEach(Flowable[Any]):
 
 def as_flowable(source: object) -> Flowable[Any]:
     """Any observable, generator or list as a Flowable. An awaitable gives one of those, one item, or None."""
+    if type(source) is Flowable:
+        return source
     if isinstance(source, Stream):
         return source.to_flowable()
     if isinstance(source, AsyncIterable):
@@ -349,6 +351,13 @@ def as_flowable(source: object) -> Flowable[Any]:
         f"Expected an observable or a generator, not {type(source).__name__}. "
         "For one item write Flowable.just(item), and for none Flowable.empty()."
     )
+
+
+def opened(source: Any) -> Opened[Any]:
+    """`as_flowable(source).open()`, without a layer where none is needed."""
+    if type(source) is AsyncGeneratorType and stepping() is None:
+        return Opened(source)
+    return Opened(as_flowable(source)._iterate())
 
 
 def _awaited_items(result: object) -> object:

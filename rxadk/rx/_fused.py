@@ -16,6 +16,18 @@ Combiner = Callable[[Any, Any], Any]
 ErrorHandler = Callable[[Any, Exception], object]
 
 
+class CallingWith:
+    """A mapper that calls each item with these arguments. The loop below does that itself, saving a call."""
+
+    __slots__ = ("args",)
+
+    def __init__(self, args: tuple[object, ...]) -> None:
+        self.args = args
+
+    def __call__(self, function: Callable[..., Any]) -> Any:
+        return function(*self.args)
+
+
 async def first_value(
     items: Iterable[Any],
     mapper: Callable[[Any], Any],
@@ -23,11 +35,12 @@ async def first_value(
     on_error: ErrorHandler | None,
 ) -> Any:
     fiber = stepping()
+    args = mapper.args if type(mapper) is CallingWith else None
     for item in items:
         if fiber is not None and fiber.cancel_pending:
             checkpoint()
         try:
-            source = mapper(item)
+            source = mapper(item) if args is None else item(*args)
             if source is EMPTY or source is COMPLETE or source is None:
                 continue
             if type(source) is CoroutineType:

@@ -14,7 +14,7 @@ from rxadk import rx
 from rxadk.rx import _bridges, _concurrency, _operators
 from rxadk.rx._blocking import blocking_items
 from rxadk.rx._clock import Duration
-from rxadk.rx._fiber import checkpoint
+from rxadk.rx._fiber import checkpoint, stepping
 from rxadk.rx._stream import Stream
 
 T_co = TypeVar("T_co", covariant=True)
@@ -206,8 +206,10 @@ def as_one_shot(result: object) -> OneShot[Any]:
     """The one adapter: an Rx type, stock observable, awaitable, plain value or None, as a source."""
     if result is None:
         return NOTHING
-    if isinstance(result, OneShot):
-        return result
+    if type(result) is dict:
+        return OneShot._of(result)
+    if OneShot in type(result).__mro__:  # isinstance is slow on an abstract class.
+        return result  # type: ignore[return-value]
     if isinstance(result, ObservableBase):
         return OneShot(lambda: _bridges.only_item(result))
     if isinstance(result, asyncio.Future | concurrent.futures.Future):
@@ -217,6 +219,14 @@ def as_one_shot(result: object) -> OneShot[Any]:
     if isinstance(result, AsyncIterable):
         return rx.Flowable.from_async_iterable(result).last_element()
     return OneShot._of(result)
+
+
+async def settled(result: Any) -> Any:
+    """`await as_one_shot(result)`, without building a source for a coroutine."""
+    if type(result) is not CoroutineType or stepping():
+        return await as_one_shot(result)._get()
+    value = await result
+    return value if value is None or type(value) is dict else await unwrapped(value)._get()
 
 
 def unwrapped(value: object) -> OneShot[Any]:

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from rxadk.hooks import Context
 from rxadk.rx import Maybe
 from rxadk.rx._concurrency import off_loop
-from rxadk.rx._one_shot import as_one_shot
+from rxadk.rx._one_shot import settled
 from rxadk.tools._base import BaseTool
 from rxadk.tools._parameters import Parameters, correction
 
@@ -75,7 +75,7 @@ class FunctionTool(BaseTool):
                 return REJECTED
         positional = [keywords.pop(parameter.name) for parameter in self._parameters.positional_only]
         call = functools.partial(self.func, *positional, **keywords)
-        return await as_one_shot(call() if self._is_async else await off_loop(call))
+        return await settled(call() if self._is_async else await off_loop(call))
 
     async def _needs_confirmation(self, keywords: dict[str, Any], context: Context) -> bool:
         if not callable(self.require_confirmation):
@@ -87,7 +87,7 @@ class FunctionTool(BaseTool):
                 for name, value in ({"tool_context": context} | keywords).items()
                 if name in wanted
             }
-        return bool(await as_one_shot(self.require_confirmation(**keywords)))
+        return bool(await settled(self.require_confirmation(**keywords)))
 
 
 class LongRunningFunctionTool(FunctionTool):
