@@ -17,10 +17,8 @@ _METHODS = {name: point.method for name, point in POINTS.items()} | {"dispatch r
 HOOKS = tuple(_METHODS)
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_CARRIES_ON = re.compile(
-    r"None|super\(\)\.\w+\(.*\)|(\w+\.)*(Maybe|reactivex|rx)\.empty\(\)"
-    r"|(\w+\.)*Maybe\.from_(action|runnable)\([^.]*(\.(?!switch_if_empty|default_if_empty)[^.]*)*\)"
-    r"|(\w+\.)*Completable\..*\.to_maybe\(\)"
+_EMPTY_SOURCES = re.compile(
+    r"(\w+\.)*(Maybe\.(empty|from_action|from_runnable)|(reactivex|rx)\.empty|Completable\..*\.to_maybe)"
 )
 
 
@@ -96,14 +94,17 @@ def _may_answer(plugin: Plugin, hook: str) -> bool:
         return True
     if hook.startswith("wrap"):
         last = [*function.args.args, *function.args.kwonlyargs][-1].arg
-        return not all(re.match(rf"({last}|source)\b", each) for each in returned)
-    return not all(_CARRIES_ON.fullmatch(each) and not _inherits(plugin, hook, each) for each in returned)
+        return not all(re.match(rf"({last}|source)\b", ast.unparse(each)) for each in returned)
+    return not all(_carries_on(plugin, hook, each) for each in returned)
 
 
-def _inherits(plugin: Plugin, hook: str, returned: str) -> bool:
-    """Whether `returned` hands on to a base class that may do more than `Plugin` does."""
-    defining = [kind for kind in type(plugin).__mro__ if _METHODS[hook] in vars(kind)]
-    return returned.startswith("super()") and len(defining) > 2
+def _carries_on(plugin: Plugin, hook: str, returned: ast.expr) -> bool:
+    if not isinstance(returned, ast.Call):
+        return ast.unparse(returned) == "None"
+    if (callee := ast.unparse(returned.func)) == f"super().{_METHODS[hook]}":
+        # Unless a class between this one and `Plugin` has the hook too.
+        return sum(_METHODS[hook] in vars(kind) for kind in type(plugin).__mro__) <= 2
+    return bool(_EMPTY_SOURCES.fullmatch(callee))
 
 
 def _source(plugin: Plugin, hook: str) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
@@ -125,7 +126,7 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
             yield from _own_nodes(child)
 
 
-def _branches(value: ast.expr | None) -> list[str]:
+def _branches(value: ast.expr | None) -> list[ast.expr]:
     if isinstance(value, ast.IfExp):
         return _branches(value.body) + _branches(value.orelse)
-    return [] if value is None else [ast.unparse(value.value if isinstance(value, ast.Await) else value)]
+    return [] if value is None else [value.value if isinstance(value, ast.Await) else value]
