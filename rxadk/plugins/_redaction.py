@@ -58,6 +58,10 @@ class RedactionPlugin(BasePlugin):
                 "begins. Leave it out, and each reply is held until it is whole."
             )
 
+    def redact(self, value: Any) -> Any:
+        """Text, a message or data without its secrets: for what exporters take from the dispatch record."""
+        return self._redactor.value(value)
+
     def on_user_message_callback(
         self, invocation_context: InvocationContext, user_message: Content
     ) -> Maybe[Content]:

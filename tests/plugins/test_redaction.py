@@ -1,4 +1,6 @@
 import re
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -19,7 +21,7 @@ from rxadk import (
     ParallelAgent,
 )
 from rxadk.data import State
-from rxadk.plugins import GuardrailPlugin, RedactionPlugin
+from rxadk.plugins import AnalyticsPlugin, GuardrailPlugin, RedactionPlugin
 from rxadk.plugins._redactor import Holdback, Redactor
 from rxadk.testing import ScriptedLlm
 from tests.support.guards import Chat, chunks, dump, results
@@ -366,3 +368,21 @@ def test_one_long_secret_is_not_searched_again_for_every_chunk():
     stream = Holdback(Redactor([Counting()], "#"), 12)
     assert "".join(map(stream.push, "a sk-" + "x" * 5000 + " b")) + stream.flush() == "a # b"
     assert sum(searched) < 5 * 5000
+
+
+def test_redact_keeps_secrets_out_of_analytics(tmp_path):
+    def vault(key: str, tool_context) -> str:
+        tool_context.state["key"] = KEY
+        return KEY
+
+    plugin, path = redaction(), tmp_path / "events.db"
+    analytics = AnalyticsPlugin(
+        path, content_formatter=lambda content, _: plugin.redact(content), log_session_metadata=False
+    )
+    chat = Chat([call("vault", {"key": KEY}), ["sk-abc", "123xyz"]], plugin, analytics, tools=[vault])
+    chat.events(KEY, stream=True)
+    chat.runner.close().blocking_await()
+    with closing(sqlite3.connect(path)) as database:
+        rows = str(database.execute("select * from agent_events").fetchall())
+    assert "LLM_RESPONSE" in rows and "TOOL_COMPLETED" in rows
+    assert_redacted(rows)
