@@ -122,7 +122,8 @@ def _decided(record: HookRecord) -> bool:
     if record.outcome is Outcome.ANSWERED:
         subject = record.arguments.get("llm_response") or record.arguments.get("event")
         return not (subject and subject.partial)
-    return record.outcome is Outcome.FAILED
+    # A wrap hook also ends as failed when the call's own error only passes through it.
+    return record.outcome is Outcome.FAILED and not record.hook.startswith("wrap_")
 
 
 def _effects(event: Event) -> Row:

@@ -59,9 +59,9 @@ def well_formed(text: str) -> str:
 
 def masked_text(text: str) -> str:
     """`text` without private keys, bearer tokens, URL passwords, API keys and `password=...` values."""
-    text = well_formed(text)
-    if len(text) < 5:
+    if len(text) < 30 and text.isidentifier():  # Most keys and many values, and too short for an API key.
         return text
+    text = well_formed(text)
     lowered = text.lower()
     for hint, pattern in _SECRETS_IN_TEXT:
         if hint in lowered:
@@ -124,7 +124,11 @@ class Masker:
         copy = {}
         for key, value in members:
             name = key if type(key) is str else str(self.mask(key))
-            copy[self.text(name)] = REDACTED if is_secret_key(name[-200:]) else self.mask(value)
+            is_secret = is_secret_key(name if len(name) < 200 else name[:100] + name[-100:])
+            # A low limit is meant for values: it must not cut two field names down to one.
+            copy[masked_text(name) if len(name) < 100 else self.text(name)] = (
+                REDACTED if is_secret else self.mask(value)
+            )
         return copy
 
     def _other(self, value: object) -> Any:

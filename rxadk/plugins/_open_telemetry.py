@@ -174,8 +174,6 @@ class OpenTelemetryPlugin(BasePlugin):
             details |= call_attributes(record.request, record.response)
             if (first_chunk := spans.first_chunks.pop(record.start_order, None)) is not None:
                 details["gen_ai.response.time_to_first_chunk"] = first_chunk - record.start
-        elif isinstance(record, RunRecord):
-            del context.invocation_context.callback_context_data[self._key]
         labels, details = _known(labels), _known(details | self._content(record))
         message = masked(record.error, self._max_text) if self._include_content else None
         spans.end(record, context, labels | details, message)

@@ -177,7 +177,7 @@ class Outbox:
             elif not self._given_up.done():
                 self._count("write_failed", len(batch), error)
 
-        attempts = Completable.defer(lambda: self._write(batch)).retry_when(
+        attempts = Completable.defer(lambda: self._write(list(batch))).retry_when(
             lambda errors: errors.concat_map(pause)
         )
         return attempts.do_on_error(lose).on_error_complete().do_on_complete(lambda: self._settle(len(batch)))

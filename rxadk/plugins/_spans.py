@@ -3,7 +3,15 @@
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, get_current_span, set_span_in_context
+from opentelemetry.trace import (
+    NoOpTracer,
+    Span,
+    SpanKind,
+    StatusCode,
+    Tracer,
+    get_current_span,
+    set_span_in_context,
+)
 
 from rxadk.hooks import (
     AgentRecord,
@@ -76,6 +84,7 @@ class RunSpans:
                     each.span.set_attribute("rxadk.outcome", "cancelled")
                     each.span.end(_nanoseconds(record.end))
             self._open.clear()
+            self._tracer = NoOpTracer()  # Such an agent may still report, and must not open the run again.
         span.end(_nanoseconds(record.end))
 
     def _take(self, record: Record, context: AnyContext) -> Span:

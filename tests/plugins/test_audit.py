@@ -20,7 +20,7 @@ from rxadk import (
 )
 from rxadk.plugins import AuditLogPlugin
 from rxadk.testing import ScriptedLlm, check_plugin, marbles
-from tests.support.exporters import answering, ask, converse, lookup, runner_for, support
+from tests.support.exporters import Retry, answering, ask, converse, lookup, runner_for, support
 
 
 @pytest.fixture
@@ -122,6 +122,11 @@ def test_a_failing_hook_is_named(path):
     assert [(line["name"], line["error"]) for line in lines(path, "hook")] == [
         ("strict", "PermissionError: no")
     ]
+
+
+def test_a_wrap_hook_is_not_blamed_for_the_models_error(path):
+    converse(Retry("retry"), AuditLogPlugin(path), agent=support(OSError()), fails=OSError)
+    assert [line["type"] for line in lines(path) if "error" in line] == ["model", "model", "agent", "run"]
 
 
 def test_a_cancelled_run_is_logged(path):

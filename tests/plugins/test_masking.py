@@ -104,6 +104,10 @@ def test_text_is_masked_before_it_is_cut():
     assert masker.truncated
 
 
+def test_a_low_limit_leaves_field_names_whole():
+    assert masked({"token_count": 1, "token_limit": 2}, 5) == {"token_count": 1, "token_limit": 2}
+
+
 def test_cycles_depth_and_shared_branches_end():
     cycle, deep, wide = [], [], []
     cycle += [cycle, cycle]

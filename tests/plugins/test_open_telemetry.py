@@ -15,6 +15,7 @@ from reactivex.testing import TestScheduler
 
 from rxadk import (
     AgentTool,
+    BaseAgent,
     BaseLlm,
     BasePlugin,
     Flowable,
@@ -262,6 +263,19 @@ async def test_leaving_a_stream_early_restores_the_callers_span(otel):
         await anext(events)
     assert trace.get_current_span() is trace.INVALID_SPAN
     assert {span.attributes["rxadk.outcome"] for span in otel.spans()} == {"cancelled"}
+
+
+async def test_an_agent_that_is_left_open_ends_with_the_run(otel):
+    class Careless(BaseAgent):
+        async def run_async_impl(self, ctx):
+            self.left = aiter(self.sub_agents[0].run_async(ctx))
+            yield await anext(self.left)
+
+    agent = Careless("careless", sub_agents=[support("ok")])
+    await ask(runner_for(otel.plugin(), agent=agent)).to_list()
+    assert trace.get_current_span() is trace.INVALID_SPAN
+    await agent.left.aclose()
+    assert otel.tree() == [{RUN: [{"invoke_agent careless": [{AGENT: [MODEL]}]}]}]
 
 
 async def test_concurrent_runs_have_separate_traces(otel):
