@@ -66,17 +66,22 @@ def compare_traces(scenario: Scenario, java: Trace, python: Trace) -> Comparison
     point = Point(scenario, [*java, dict(_OVER)], [*python, dict(_OVER)])
     met: set[str] = set()
     while not (point.java == point.python == _OVER):
-        if not same(point.java, point.python):
-            # Rewrites edit this line in place, and it is the caller's.
-            point.java_trace[point.index] = deepcopy(point.java)
-            met.update(rewrite.__name__ for rewrite in REWRITES if _changes(rewrite, point))
-        if not same(point.java, point.python):
+        rewrites = [] if same(point.java, point.python) else _rewrite(point)
+        if rewrites is None:
             agreed = point.python_trace[: point.index]
             if fork := next((fork.__name__ for fork in FORKS if fork(point)), None):
                 return Comparison(scenario, agreed, frozenset({*met, fork}), cut_short_by=fork)
             return Comparison(scenario, agreed, frozenset(met), difference=(point.java, point.python))
+        met.update(rewrites)
         point.index += 1
     return Comparison(scenario, python, frozenset(met))
+
+
+def _rewrite(point: Point) -> list[str] | None:
+    """The departures that make Java's line equal to ours, or None if it still differs."""
+    point.java_trace[point.index] = deepcopy(point.java)  # It is edited in place, and it is the caller's.
+    applied = [rewrite.__name__ for rewrite in REWRITES if _changes(rewrite, point)]
+    return applied if same(point.java, point.python) else None
 
 
 def _changes(rewrite: Callable[[Point], None], point: Point) -> bool:

@@ -6,9 +6,11 @@ Each checks both the cause, in the lines that agree, and the form of the first l
 from collections.abc import Callable
 
 from rxadk.parity._point import Point, delta, event_parts, has, is_agent_work, parts, without
+from rxadk.parity._scenario import SUBJECT
 from rxadk.parity._trace import Line, same
 
 _INTERNAL_ERROR = {"message": "An internal error occurred.", "status": "error"}
+_NOTHING_SAID: tuple[Line, ...] = ({}, {"result": ""})
 _STEERING = {"transfer_to_agent", "exit_loop"}
 
 
@@ -17,30 +19,66 @@ def every_close_runs(point: Point) -> bool:
 
 
 def unknown_tool_answered(point: Point) -> bool:
-    python = point.python
-    agent = python.get("agent") or python.get("event", {}).get("author")
-    offered = point.last("model", agent=agent)
-    latest = python.get("contents", [None])[-1]
-    named = {
-        python.get("tool"),
-        *(r["name"] for r in [*event_parts(python, "result"), *parts(latest, "result")]),
-    }
-    return bool(offered) and bool(named - {None, *offered.get("tools", ())})
+    java, python = point.java, point.python
+    agent = point.agent(python.get("agent") or python.get("event", {}).get("author"))
+    if agent is None or not (request := point.last("model", agent=agent.name)):
+        return False
+    unknown = {call.name for turn in agent.turns for call in turn.calls} - set(request.get("tools", ()))
+    results = [*event_parts(python, "result"), *parts(python.get("contents", [None])[-1], "result")]
+    in_java = {java.get("tool"), *_names(event_parts(java, "call") + event_parts(java, "result"))}
+    return bool(unknown & {python.get("tool"), *_names(results)}) and not unknown & in_java
+
+
+def _names(calls_or_results: list[Line]) -> set[str]:
+    return {each["name"] for each in calls_or_results}
 
 
 def agent_tool_shares_the_run(point: Point) -> bool:
     python = point.python
-    for tool in point.tools():
-        inside = {agent.name for agent in tool.agent.walk()} if tool.agent else set()
-        if python.get("agent") in inside:
-            is_plugin = has(python, at="ask") and not python["by"].endswith("]")
-            if is_plugin:
-                return tool.include_plugins is None
-            return same(without(point.java, "run", "stream"), without(python, "run", "stream"))
-        over_limit = any(error.startswith("Max number of llm calls") for error in _errors(python))
-        if over_limit and any(has(line, at="model") and line["agent"] in inside for line in point.earlier()):
+    if tool := point.tool_around(python.get("agent")):
+        if has(python, at="ask") and not python["by"].endswith("]"):  # A plugin, not the child's callback.
+            return tool.include_plugins is None and tool.name not in _names(event_parts(point.java, "call"))
+        if same(without(point.java, "run", "stream"), without(python, "run", "stream")):
             return True
-    return False
+    child_ran = any(line["at"] == "model" and point.tool_around(line["agent"]) for line in point.earlier())
+    over_limit = any(error.startswith("Max number of llm calls") for error in _errors(python))
+    return (child_ran and over_limit) or (point.scenario.tools_in_turn and _child_is_between_calls(point))
+
+
+def calls_overlap(point: Point) -> bool:
+    """Scripted tools never block, so the overlap shows only where a child's calls give way to other work."""
+    return not point.scenario.tools_in_turn and _child_is_between_calls(point)
+
+
+def _child_is_between_calls(point: Point) -> bool:
+    child = point.agent(point.last("model").get("agent"))
+    return (
+        child is not None
+        and point.tool_around(child.name) is not None
+        and any(len(turn.calls) > 1 for turn in child.turns)
+        and has(point.java, at="tool")
+        and point.java["tool"] in {tool.name for tool in child.tools}
+        and is_agent_work(point.python)
+    )
+
+
+def agent_tool_without_text(point: Point) -> bool:
+    """Java reports nothing when the child's very last event has no text."""
+    names = {tool.name for tool in point.tools() if tool.agent}
+    java, python = point.java, point.python
+    if java.get("tool") in names:
+        return java.get("result") in _NOTHING_SAID and "result" in python and point.differs_only_in("result")
+    ours = event_parts(python, "result")
+    theirs = [
+        mine if result["name"] in names and result["response"] in _NOTHING_SAID else result
+        for result, mine in zip(event_parts(java, "result"), ours, strict=False)
+    ]
+    return (
+        not same(event_parts(java, "result"), ours)
+        and same(theirs, ours)
+        and bool(ours)
+        and point.events_differ_only_in("content")
+    )
 
 
 def _errors(line: Line) -> list[str]:
@@ -56,14 +94,15 @@ def function_tool_error_reaches_hooks(point: Point) -> bool:
 
 
 def every_result_is_editable(point: Point) -> bool:
-    """Java's own tools return an immutable map, whose refusal has no message."""
-    tool = point.last("ask", hook="after_tool", by=point.java.get("by")).get("tool")
+    """Java's own tools return an immutable map, as does `Map.of` in a plugin. Its refusal has no message."""
+    if not has(point.java, at="fail", hook="after_tool", error=""):
+        return False
+    editor = point.java["by"]
     built_in = {"transfer_to_agent", *(t.name for t in point.tools() if t.kind in ("exit_loop", "agent"))}
-    return (
-        tool in built_in
-        and has(point.java, at="fail", hook="after_tool", error="")
-        and has(point.python, at="pass", hook="after_tool", by=point.java["by"])
-    )
+    is_immutable = any(
+        point.last("ask", hook="after_tool", by=editor, tool=name) for name in built_in
+    ) or any(point.last("answer", by=SUBJECT, hook=hook) for hook in ("before_tool", "on_tool_error"))
+    return is_immutable and has(point.python, at="pass", hook="after_tool", by=editor)
 
 
 def before_agent_answer_saved(point: Point) -> bool:
@@ -81,7 +120,8 @@ def replaced_chunk_stays_partial(point: Point) -> bool:
     answer = point.previous
     if answer["at"] != "answer" or answer["hook"] not in ("after_model", "on_event"):
         return False
-    asked = point.last("ask", hook=answer["hook"], by=answer["by"])
+    speaker = {"agent": point.java.get("event", {}).get("author")} if answer["hook"] == "after_model" else {}
+    asked = point.last("ask", hook=answer["hook"], by=answer["by"], **speaker)
     said = answer["value"].get("content")
     return (
         has(asked.get("response") or asked.get("event", {}), partial=True)
@@ -119,7 +159,7 @@ def state_without_event_stored(point: Point) -> bool:
 
 
 def state_after_transfer_stored(point: Point) -> bool:
-    names = {result["name"] for result in event_parts(point.java, "result")}
+    names = _names(event_parts(point.java, "result"))
     after_hook = any(point.last("ask", hook="after_tool", tool=name) for name in names & _STEERING)
     return (
         after_hook
@@ -141,7 +181,8 @@ def last_chunk_ends_turn(point: Point) -> bool:
 
 def event_edit_reaches_caller_only(point: Point) -> bool:
     """Java decides whether to ask the model again after `on_event`, from the edited event."""
-    stored, emitted = point.last("store"), point.last("emit")
+    stored = point.last("store")
+    emitted = next((line for line in point.earlier() if line["at"] in ("store", "emit")), {})
     if not event_parts(stored, "result") or event_parts(emitted, "result"):
         return False
     # A hook that answers with another event, and edits none, leaves Java's decision alone.
@@ -158,10 +199,19 @@ def _only_one_calls_model(calls: Line, other: Line, agent: str) -> bool:
 
 
 def confirmation_pauses(point: Point) -> bool:
-    asks = [call["name"] for call in event_parts(point.java, "call")]
-    return set(asks) == {"adk_request_confirmation"} and has(
-        point.python.get("event", {}), confirmations=len(asks)
-    )
+    if not any(tool.confirm for tool in point.tools()) and not point.last("ask", by=SUBJECT):
+        return False
+    if any(error.startswith("A tool call inside AgentTool(") for error in _errors(point.python)):
+        return True
+    # Java asks before the results, or not at all for a call that has none yet. We ask last.
+    asked = {call["name"] for line in (point.java, point.python) for call in event_parts(line, "call")}
+    return asked == {"adk_request_confirmation"} and "confirmations" in point.python.get("event", {})
+
+
+def transfers_are_limited(point: Point) -> bool:
+    transfers = sum(line["at"] == "store" and "transfer" in line["event"] for line in point.earlier())
+    too_many = any(error.startswith("Agents have handed this run on") for error in _errors(point.python))
+    return transfers >= 100 and too_many and is_agent_work(point.java)
 
 
 def no_parts_no_event(point: Point) -> bool:
@@ -189,6 +239,10 @@ def nothing_runs_ahead(point: Point) -> bool:
     delivering = python["at"] in ("store", "emit") or python.get("hook") == "on_event"
     if point.was_delayed("on_event") and is_ahead and (delivering or point.is_waiting_for("on_event")):
         return True
+    # Java's chunks share their actions with the whole response, which by now has written to them.
+    is_chunk = has(java.get("event", {}), partial=True)
+    if point.was_delayed("on_event") and is_chunk and point.events_differ_only_in("state_delta"):
+        return delta(python).keys() <= delta(java).keys()
     stream_errors = {turn.error for a in point.scenario.agent.walk() for turn in a.turns if turn.responses}
     return (
         point.was_delayed("after_model")
@@ -199,17 +253,24 @@ def nothing_runs_ahead(point: Point) -> bool:
 
 def cancelled_work_stops(point: Point) -> bool:
     """Java finishes a step that nobody is listening to any more."""
-    failed = point.last("end").get("errors") or point.last("ask", hook="on_run_error")
+    java, python = point.java, point.python
+    if point.last("end") or point.last("ask", hook="on_run_error"):
+        return is_agent_work(java) and not is_agent_work(python)
     escalated = any(has(line.get("event", {}), escalate=True) for line in point.earlier())
-    in_parallel = any(agent.kind == "parallel" for agent in point.scenario.agent.walk())
-    is_cancelled = bool(failed) or (escalated and in_parallel)
-    return is_cancelled and is_agent_work(point.java) and not is_agent_work(point.python)
+    can_stop = any(agent.kind in ("parallel", "loop") for agent in point.scenario.agent.walk())
+    return escalated and can_stop and _is_mid_step(java) and not _is_mid_step(python)
+
+
+def _is_mid_step(line: Line) -> bool:
+    return is_agent_work(line) and line.get("hook") != "after_agent"
 
 
 FORKS: tuple[Callable[[Point], bool], ...] = (
     every_close_runs,
     unknown_tool_answered,
     agent_tool_shares_the_run,
+    agent_tool_without_text,
+    calls_overlap,
     function_tool_error_reaches_hooks,
     every_result_is_editable,
     before_agent_answer_saved,
@@ -220,6 +281,7 @@ FORKS: tuple[Callable[[Point], bool], ...] = (
     last_chunk_ends_turn,
     event_edit_reaches_caller_only,
     confirmation_pauses,
+    transfers_are_limited,
     no_parts_no_event,
     turn_starts_at_visible_message,
     nothing_runs_ahead,

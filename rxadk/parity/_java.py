@@ -46,6 +46,8 @@ def play_java(
     scenarios: Sequence[Scenario], subject: JavaPlugin | None = None, version: str = ADK_JAVA_VERSION
 ) -> Generator[Trace, None, None]:
     """Yield each scenario's trace. Closing the generator ends the JVM."""
+    if not re.fullmatch(r"\d[\w.-]*", version):
+        raise ParityError(f"{version!r} is not a version of ADK Java, such as {ADK_JAVA_VERSION}.")
     java = _program("java")
     classpath = [adk_classpath(version)]
     classpath.append(_harness(classpath[0]))
@@ -70,8 +72,6 @@ def play_java(
 
 def adk_classpath(version: str = ADK_JAVA_VERSION) -> str:
     """The jar and its dependencies. Maven is asked once for each version."""
-    if not re.fullmatch(r"\d[\w.-]*", version):
-        raise ParityError(f"{version!r} is not a version of ADK Java, such as {ADK_JAVA_VERSION}.")
     saved = _cache() / f"classpath-{version}.txt"
     if not saved.exists() or not all(map(os.path.isfile, saved.read_text().split(os.pathsep))):
         with tempfile.TemporaryDirectory(dir=_cache()) as folder:

@@ -61,6 +61,12 @@ class Point:
     def tools(self) -> list[ToolScript]:
         return [tool for agent in self.scenario.agent.walk() for tool in agent.tools]
 
+    def tool_around(self, agent: object) -> ToolScript | None:
+        """The AgentTool that `agent` runs in."""
+        return next(
+            (t for t in self.tools() if t.agent and any(a.name == agent for a in t.agent.walk())), None
+        )
+
     def differs_only_in(self, field: str) -> bool:
         return same(without(self.java, field), without(self.python, field))
 

@@ -33,6 +33,7 @@ NOTIFICATIONS = ("after_run", "on_run_error", "close")
 EDITABLE = ("on_event", "before_model", "before_tool", "after_tool", "on_tool_error")
 SUBJECT = "subject"  # What a trace calls the plugin under test.
 MAX_FILE_BYTES = 5_000_000
+MAX_NESTING = 100
 
 
 def _no_nulls(state: dict[str, JsonValue]) -> dict[str, JsonValue]:
@@ -57,7 +58,7 @@ Tokens = Annotated[int, Field(ge=0, lt=2**30)]
 
 
 class _Script(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", strict=True)
 
 
 class Step(_Script):
@@ -268,7 +269,8 @@ def load_scenarios(path: str | Path) -> list[Scenario]:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise ValueError(f"the file is over {MAX_FILE_BYTES:,} bytes; split it")
-        parsed = json.loads(data, object_pairs_hook=_without_repeats)
+        parsed = json.loads(data, object_pairs_hook=_without_repeats, parse_constant=_refuse)
+        _check_nesting(parsed)
     except json.JSONDecodeError as error:
         where = f"{path}, line {error.lineno}, column {error.colno}"
         raise ParityError(f"{where}: not valid JSON ({error.msg})") from None
@@ -276,13 +278,26 @@ def load_scenarios(path: str | Path) -> list[Scenario]:
         line = data.count(b"\n", 0, error.start) + 1
         raise ParityError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None
     except RecursionError:
-        raise ParityError(f"{path}: nested too deeply") from None
+        raise ParityError(f"{path}: nested more than {MAX_NESTING} deep") from None
     except (OSError, ValueError) as error:
         raise ParityError(f"{path}: {getattr(error, 'strerror', error)}") from None
     items = parsed if isinstance(parsed, list) else [parsed]
     if not items:
         raise ParityError(f"{path}: the list holds no scenario")
     return [_validate(item, f"{path}, scenario {number}") for number, item in enumerate(items, 1)]
+
+
+def _check_nesting(parsed: object) -> None:
+    level = [parsed]
+    for _ in range(MAX_NESTING):
+        holders = (each for each in level if isinstance(each, dict | list))
+        level = [inner for each in holders for inner in (each.values() if isinstance(each, dict) else each)]
+    if level:
+        raise RecursionError
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not a JSON number")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -307,6 +322,5 @@ def _reason(kind: str, message: str) -> str:
     return {
         "extra_forbidden": "there is no such field",
         "model_type": "should be an object, {...}",
-        "recursion_loop": "nested too deeply",
         "string_pattern_mismatch": "should be letters and digits, with single underscores between them",
     }.get(kind, message.removeprefix("Value error, "))

@@ -1,0 +1,170 @@
+"""`rxadk parity`, on the worked ports and on mistakes."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from rxadk.cli._parity import parity
+from rxadk.parity._java import adk_classpath
+from tests.support.parity import SCENARIOS, needs_java
+
+PORTS = Path(__file__).parents[2] / "docs" / "ports"
+ONE = {"name": "[b]one\x1b[2J", "agent": {"name": "a", "turns": [{"text": "hello", "tokens": 10}]}}
+JAVA = """package com.acme;
+import com.google.adk.agents.InvocationContext;
+import com.google.genai.types.*;
+import io.reactivex.rxjava3.core.Maybe;
+public class Greeter implements com.google.adk.plugins.Plugin {
+  private final String text;
+  private Greeter(String text) { this.text = text; }
+  public static Greeter of(String text, int times) { return new Greeter(text.repeat(times)); }
+  public String getName() { return "greeter"; }
+  public Maybe<Content> onUserMessageCallback(InvocationContext run, Content message) {
+    System.out.println("noise from Java");
+    return Maybe.just(Content.fromParts(Part.fromText(text)));
+  }
+}
+"""
+PYTHON = """import asyncio
+from google.genai.types import Content, Part
+from rxadk import BasePlugin
+class Greeter(BasePlugin):
+    async def on_user_message_callback(self, *, invocation_context, user_message):
+        print("noise from Python")
+        await asyncio.to_thread(int)
+        return Content(role="user", parts=[Part(text=self.text)])
+def greeter(text):
+    plugin = Greeter("greeter")
+    plugin.text = text
+    return plugin
+"""
+GREETER = ["--no-builtin", "--scenarios", "one.json", "--python", "greeter_port.py:greeter"]
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setenv("COLUMNS", "200")
+    Path("one.json").write_text(json.dumps(ONE))
+    Path("Greeter.java").write_text(JAVA)
+    Path("greeter_port.py").write_text(PYTHON)
+    app = typer.Typer()
+    app.command()(parity)
+    return lambda *args: CliRunner().invoke(app, args, catch_exceptions=False)
+
+
+@needs_java
+@pytest.mark.parametrize(
+    ("name", "args", "answers_in"),
+    [
+        ("Budget", "[1000]", ["before_model"]),
+        (
+            "Guard",
+            '[["delete_order"]]',
+            ["before_run", "after_model", "on_model_error", "before_tool", "after_tool"],
+        ),
+        ("Retry", "[3]", ["on_tool_error"]),
+    ],
+)
+def test_a_worked_port_matches_its_java(command, name, args, answers_in):
+    done = command(
+        "--java", f"{PORTS / name}.java", "--python", f"{PORTS / name.lower()}.py:{name}", "--args", args
+    )
+    assert done.exit_code == 0, done.output
+    assert f"No difference in {len(SCENARIOS)} scenarios" in done.stdout
+    assert re.findall(r"(\w+) +\d+ +[1-9]\d* +\d+", done.stdout) == answers_in
+
+
+@pytest.mark.parametrize("name", ["Budget", "Guard", "Retry"])
+def test_a_worked_port_is_no_longer_than_its_java(name):
+    def size(path):
+        lines = [line.strip() for line in path.read_text().splitlines()]
+        code = [line for line in lines if line and not line.startswith(("import ", "from "))]
+        return len(code), sum(map(len, code))
+
+    java, python = size(PORTS / f"{name}.java"), size(PORTS / f"{name.lower()}.py")
+    assert python[0] <= java[0]
+    assert python[1] <= java[1]
+
+
+@needs_java
+def test_a_jar_and_factories_with_their_own_arguments(command):
+    subprocess.run(
+        ["javac", "-proc:none", "-cp", adk_classpath(), "-d", "classes", "Greeter.java"], check=True
+    )
+    java = ["--java", "com.acme.Greeter::of", "--classpath", shutil.make_archive("greeter", "zip", "classes")]
+    done = command(*GREETER, *java, "--java-args", '["é", 2]', "--python-args", '{"text": "éé"}')
+    assert done.exit_code == 0, done.output
+    assert "noise" not in done.output
+
+    done = command(*GREETER, *java, "--args", '["hi"]')
+    assert done.exit_code == 2
+    assert (
+        "fit none of [public static com.acme.Greeter com.acme.Greeter.of(java.lang.String,int)]"
+        in done.stderr
+    )
+
+
+@needs_java
+def test_the_first_difference_is_shown_side_by_side(command):
+    done = command(
+        *GREETER, "--java", "Greeter.java::of", "--java-args", '["hi", 2]', "--python-args", '["hi"]'
+    )
+    assert done.exit_code == 1
+    assert re.search(r'> value +\["user", "hihi"\] +\["user", "hi"\]', done.stdout)
+    assert r"Scenario [b]one\x1b[2J first differs at line 2" in done.stdout
+
+
+@needs_java
+@pytest.mark.parametrize(
+    ("java", "message"),
+    [
+        (["--java", "com.acme.Gone"], "There is no class com.acme.Gone"),
+        (["--java", "Broken.java"], "Broken.java:1: error"),
+        (["--java", "Gone.java"], "There is no file or folder Gone.java"),
+        (["--java", "com.acme.Greeter", "--classpath", "gone.jar"], "There is no file or folder gone.jar"),
+    ],
+)
+def test_a_java_plugin_that_does_not_load_is_explained(command, java, message):
+    Path("Broken.java").write_text("class Broken {")
+    done = command(*GREETER, *java, "--args", '["hi"]')
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["--java", "A"], "Give both --java and --python"),
+        (["--no-builtin"], "There is nothing to play"),
+        (["--scenarios", "Greeter.java"], "Greeter.java, line 1, column 1: not valid JSON"),
+        (["--java", "A", "--python", "gone.py:A"], "Cannot import gone.py:A"),
+        (["--java", "A", "--python", "greeter_port.py"], "names no class or function"),
+        (["--java", "A", *GREETER], "missing 1 required positional argument: 'text'"),
+        (["--java", "A", *GREETER, "--args", "hi"], "--args takes a JSON list"),
+        (["--java", "A", "--python", "builtins:dict"], "is not an rxadk plugin"),
+        (["--adk-version", "1</version>"], "is not a version of ADK Java"),
+    ],
+)
+def test_a_mistake_is_explained(command, args, message):
+    done = command(*args)
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize(("missing", "advice"), [("java", "Install a JDK"), ("mvn", "Install Maven")])
+def test_a_missing_program_is_named(command, monkeypatch, tmp_path, missing, advice):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(shutil, "which", lambda name: None if name == missing else name)
+    done = command()
+    assert done.exit_code == 2
+    assert f"`{missing}` is not on the PATH. {advice}" in done.stderr

@@ -1,0 +1,89 @@
+"""The comparison can fail: broken runtimes and altered traces are caught."""
+
+from copy import deepcopy
+
+import pytest
+
+from rxadk import Flowable, Maybe, PluginManager, Runner
+from rxadk.hooks._chain import Chain
+from rxadk.parity._compare import compare_traces
+from rxadk.parity._play import play_python
+from rxadk.parity._trace import normalise, same
+from tests.support.parity import SCENARIOS, recorded
+
+
+def differing():
+    results = (compare_traces(each, recorded()[name], play_python(each)) for name, each in SCENARIOS.items())
+    return {result.scenario.name: result.difference for result in results if result.difference}
+
+
+def test_asking_every_plugin_after_an_answer_is_caught(monkeypatch):
+    def last_answer(chain, recorder, *args):
+        hooks = Flowable.from_iterable(chain.hooks)
+        return hooks.concat_map_maybe(lambda hook: Maybe.defer(lambda: hook.call(*args))).last_element()
+
+    monkeypatch.setattr(Chain, "first_answer", last_answer)
+    caught = differing()
+    assert {name for name in SCENARIOS if name.endswith("_answer")} - {
+        "state_written_with_an_answer",
+        "empty_tool_answer_is_an_answer",
+    } <= set(caught)
+    java, python = caught["before_model_answer"]
+    assert (java["at"], python["at"], python["by"]) == ("store", "ask", "q")
+
+
+def test_calling_on_event_before_the_store_is_caught(monkeypatch):
+    store, on_event = Runner._store, PluginManager.on_event_callback
+
+    async def on_event_then_store(runner, invocation, event):
+        if event.author != "user":
+            await on_event(runner.plugin_manager, invocation, event)
+        return await store(runner, invocation, event)
+
+    monkeypatch.setattr(Runner, "_store", on_event_then_store)
+    monkeypatch.setattr(PluginManager, "on_event_callback", lambda *_: Maybe.empty())
+    java, python = differing()["every_hook_in_order"]
+    assert (java["at"], python["at"], python["hook"]) == ("store", "ask", "on_event")
+
+
+def test_stopping_at_the_first_failed_close_is_caught(monkeypatch):
+    monkeypatch.setattr(Flowable, "concat_map_completable_delay_error", Flowable.concat_map_completable)
+    caught = differing()
+    assert set(caught) == {"close_fail", "several_closes_fail", "nested_closes_all_run"}
+    assert caught["close_fail"] == (
+        {"at": "ask", "by": "q", "hook": "close"},
+        {"at": "closed", "errors": ["p failed in close"]},
+    )
+
+
+def alterations(line):
+    """The line with each of its values, however deep, changed in turn."""
+    for key, value in line.items() if isinstance(line, dict) else enumerate(line):
+        for changed in alterations(value) if isinstance(value, dict | list) else ["altered"]:
+            copy = deepcopy(line)
+            copy[key] = changed
+            yield copy
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_no_departure_excuses_a_lost_or_altered_line(name):
+    scenario, java = SCENARIOS[name], recorded()[name]
+    python = play_python(scenario)
+    for index, line in enumerate(compare_traces(scenario, java, python).agreed):
+        for instead in [[], *([changed] for changed in alterations(line))]:
+            result = compare_traces(scenario, java, [*python[:index], *instead, *python[index + 1 :]])
+            assert result.difference, (index, instead, result.cut_short_by)
+
+
+def test_true_is_not_one():
+    assert not same({"n": True}, {"n": 1})
+
+
+def test_ids_are_numbered_by_first_use_in_either_spelling():
+    java = '[{"at": "ask", "run": "e-%s", "state": {"seen": "in e-%s"}}]' % (
+        ("123e4567-e89b-12d3-a456-426614174000",) * 2
+    )
+    python = '[{"at": "ask", "run": "e-%s", "state": {"seen": "in e-%s"}}]' % (("0f" * 16,) * 2)
+    assert (
+        normalise(java) == normalise(python) == [{"at": "ask", "run": "<id1>", "state": {"seen": "in <id1>"}}]
+    )

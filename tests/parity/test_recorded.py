@@ -1,0 +1,91 @@
+"""The named scenarios, against traces recorded from the jar."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from rxadk.parity import builtin_scenarios
+from rxadk.parity._compare import DEPARTURES, compare_traces
+from rxadk.parity._play import play_python
+from rxadk.parity._scenario import HOOKS, NOTIFICATIONS
+from rxadk.parity._trace import dump
+from tests.support.parity import SCENARIOS, needs_java, recorded, traces_from_the_jar
+
+# Every scenario that is not listed must give exactly Java's trace.
+EXPECTED = {
+    "on_run_error_pass_late": {"run_error_awaited"},
+    "close_throws": {"every_close_runs"},
+    "unknown_tool": {"unknown_tool_answered"},
+    "agent_as_a_tool": {"agent_tool_shares_the_run"},
+    "agent_as_a_tool_ends_without_text": {"agent_tool_without_text"},
+    "agent_as_a_tool_beside_another_call": {"calls_overlap"},
+    "function_tool_throws": {"function_tool_error_reaches_hooks"},
+    "before_agent_answer_and_output_key": {"before_agent_answer_saved"},
+    "event_with_state_alone": {"state_only_event_not_final"},
+    "chunk_replaced": {"replaced_chunk_stays_partial"},
+    "temp_state": {"temp_not_stored"},
+    "call_left_without_a_result": {"stand_in_result"},
+    "calls_write_maps_to_one_key": {"later_call_wins"},
+    "stream_ends_on_a_chunk": {"last_chunk_ends_turn"},
+    "tool_asks_for_confirmation": {"confirmation_pauses"},
+    "branch_name_starts_another": {"whole_branch_segments"},
+    "model_hook_writes_state_and_no_event_follows": {"state_without_event_stored"},
+    "response_with_no_parts": {"no_parts_no_event"},
+    "history_left_out_after_another_branch": {"turn_starts_at_visible_message"},
+    "slow_on_event_before_a_tool": {"nothing_runs_ahead"},
+    "transfer_to_nobody": {"transfer_wording", "error_advice"},
+    "instruction_names_missing_state": {"error_advice"},
+    "too_many_model_calls": {"error_advice"},
+    "state_written_after_a_transfer": {"transfer_wording", "state_after_transfer_stored"},
+    "result_of_exit_loop_edited": {"every_result_is_editable"},
+    "tool_result_event_edited": {"event_edit_reaches_caller_only"},
+    "error_in_the_run_after_a_trailing_result": {"run_error_names_current_agent"},
+    "parallel_branch_fails": {"cancelled_work_stops"},
+    "transfer_and_next_message": {"transfer_wording"},
+    "transfer_back_to_the_parent": {"transfer_wording"},
+    "transfer_one_way": {"transfer_wording"},
+    "transfer_to_an_agent_that_says_nothing": {"transfer_wording"},
+    "transfer_blocked_by_a_hook": {"transfer_wording"},
+}
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_rxadk_does_what_the_jar_did(name):
+    result = compare_traces(SCENARIOS[name], recorded()[name], play_python(SCENARIOS[name]))
+    assert result.difference is None
+    assert result.departures == EXPECTED.get(name, set())
+
+
+@needs_java
+def test_the_jar_still_gives_the_recorded_traces():
+    fresh = traces_from_the_jar()
+    assert fresh.keys() == recorded().keys()
+    assert [name for name in fresh if dump(fresh[name]) != dump(recorded()[name])] == []
+
+
+def test_names_are_unique():
+    assert len(builtin_scenarios()) == len(SCENARIOS) >= 60
+
+
+def test_the_recordings_show_every_hook_passing_answering_and_failing():
+    seen = {(line.get("hook"), line["at"]) for trace in recorded().values() for line in trace}
+    wanted = {(hook, outcome) for hook in HOOKS for outcome in ("pass", "answer", "fail")}
+    assert wanted - seen == {(hook, "answer") for hook in NOTIFICATIONS}
+
+
+def test_every_departure_has_a_recording():
+    too_long_to_commit = {"transfers_are_limited"}  # test_departures.py asks the jar.
+    assert set(DEPARTURES) == too_long_to_commit.union(*EXPECTED.values())
+
+
+def test_every_departure_has_a_row_in_the_docs():
+    page = (Path(__file__).parents[2] / "docs" / "departures.md").read_text("utf-8")
+    assert sorted(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)) == sorted(DEPARTURES)
+
+
+def test_comparing_leaves_the_traces_as_they_were():
+    for name in EXPECTED:
+        before = dump(recorded()[name])
+        compare_traces(SCENARIOS[name], recorded()[name], play_python(SCENARIOS[name]))
+        assert dump(recorded()[name]) == before

@@ -1,0 +1,65 @@
+"""What was recorded from the ADK Java jar. To record it again: python -m tests.support.parity"""
+
+import functools
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from rxadk.parity import builtin_scenarios
+from rxadk.parity._java import ADK_JAVA_VERSION, adk_classpath, play_java
+from rxadk.parity._trace import dump
+
+RECORDED = Path(__file__).parent.parent / "parity" / "recorded"
+TRACES = RECORDED / f"traces-{ADK_JAVA_VERSION}.jsonl"
+SURFACE = RECORDED / f"methods-{ADK_JAVA_VERSION}.json"
+CLASSES = [
+    "plugins.Plugin",
+    "plugins.BasePlugin",
+    "plugins.PluginManager",
+    "agents.ReadonlyContext",
+    "agents.CallbackContext",
+    "agents.InvocationContext",
+    "tools.ToolContext",
+]
+SCENARIOS = {scenario.name: scenario for scenario in builtin_scenarios()}
+
+needs_java = pytest.mark.skipif(
+    not all(map(shutil.which, ["java", "javac", "javap", "mvn"])), reason="needs a JDK and Maven"
+)
+
+
+@functools.cache
+def recorded():
+    """Each scenario's name is a line of its own, and its trace follows."""
+    traces = {}
+    for line in map(json.loads, TRACES.read_text("utf-8").splitlines()):
+        if isinstance(line, str):
+            trace = traces[line] = []
+        else:
+            trace.append(line)
+    return traces
+
+
+def traces_from_the_jar():
+    return dict(zip(SCENARIOS, play_java(list(SCENARIOS.values())), strict=True))
+
+
+def methods_from_the_jar():
+    command = ["javap", "-public", "-cp", adk_classpath(), *(f"com.google.adk.{name}" for name in CLASSES)]
+    listings = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split(
+        "Compiled from"
+    )
+    return {
+        name.split(".")[1]: sorted(set(re.findall(r" ([a-z]\w*)\(", listing)))
+        for name, listing in zip(CLASSES, listings[1:], strict=True)
+    }
+
+
+if __name__ == "__main__":
+    lines = [dump(line) for name, trace in traces_from_the_jar().items() for line in (name, *trace)]
+    TRACES.write_text("\n".join(lines) + "\n", "utf-8")
+    SURFACE.write_text(json.dumps(methods_from_the_jar(), indent=1) + "\n")
