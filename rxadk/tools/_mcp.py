@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from rxadk._extras import needs_extra
@@ -34,8 +35,8 @@ class McpToolset(BaseToolset):
             from rxadk.tools._mcp_server import Server
             from rxadk.tools._mcp_tool import McpTool
         super().__init__(tool_filter=tool_filter)
-        self._server = server = Server(connection_params, headers, timeout)
-        self._tool = lambda listed: McpTool(server, listed, tool_name_prefix)
+        self._server = Server(connection_params, headers, timeout)
+        self._tool = partial(McpTool, self._server, prefix=tool_name_prefix)
 
     def get_tools(self, readonly_context: ReadonlyContext | None = None) -> Single[list[BaseTool]]:
         return self._server.list_tools().map(lambda listed: [self._tool(each) for each in listed])

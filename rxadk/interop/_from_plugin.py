@@ -1,0 +1,206 @@
+"""An ADK plugin on rxadk's runner."""
+
+from collections.abc import Callable
+from typing import Any
+
+from google.adk.events.event import Event as AdkEvent
+from google.adk.models.llm_response import LlmResponse as AdkResponse
+from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
+from google.adk.plugins.plugin_manager import _CALLBACK_TYPE_BY_NAME, _callback_scope  # type: ignore[attr-defined]
+from google.genai.types import Content, Part
+
+from rxadk.agents import BaseAgent
+from rxadk.agents._events import new_event
+from rxadk.data import Event, LlmRequest, LlmResponse, RunOutcome
+from rxadk.data._content import with_role
+from rxadk.data._copying import clone, replace
+from rxadk.hooks import Context, InvocationContext, Plugin
+from rxadk.hooks._hook import logger
+from rxadk.interop._hosted import HostedInvocation
+from rxadk.interop._mirrors import their_context, their_invocation, their_request, their_tool, update_request
+from rxadk.interop._values import (
+    our_event,
+    our_response,
+    their_event,
+    their_response,
+    update_event,
+    update_response,
+)
+from rxadk.rx._one_shot import as_one_shot
+from rxadk.tools import BaseTool
+
+Args = dict[str, Any]
+
+
+class PluginFromAdk(Plugin):
+    """It has only the hooks that the original needs, so that marbles and checks show no others."""
+
+    def __init__(self, original: AdkPlugin) -> None:
+        if not getattr(original, "name", None):
+            raise ValueError(
+                f"The plugin {type(original).__name__} has no name. In its __init__, write "
+                'super().__init__("my_plugin").'
+            )
+        self.name, self.original = original.name, original
+        self._told = f"{__name__}:told:{id(self)}"
+        for ours, theirs, hook in self._hooks():
+            if getattr(getattr(original, theirs), "__func__", None) is not getattr(AdkPlugin, theirs):
+                setattr(self, ours, hook)
+
+    def __repr__(self) -> str:
+        return f"from_adk({type(self.original).__name__}(name={self.name!r}))"
+
+    def _hooks(self) -> list[tuple[str, str, Callable[..., Any]]]:
+        """Our hooks, each with the hook of ADK's that it serves."""
+        alike: dict[str, Callable[..., Any]] = {
+            "on_user_message_callback": self._on_user_message,
+            "before_run_callback": self._before_run,
+            "on_event_callback": self._on_chunk,
+            "after_run_callback": self._after_run,
+            "on_run_error_callback": self._on_run_error,
+            "before_agent_callback": self._before_agent,
+            "after_agent_callback": self._after_agent,
+            "on_agent_error_callback": self._on_agent_error,
+            "before_model_callback": self._before_model,
+            "after_model_callback": self._after_model,
+            "on_model_error_callback": self._on_model_error,
+            "before_tool_callback": self._before_tool,
+            "after_tool_callback": self._after_tool,
+            "on_tool_error_callback": self._on_tool_error,
+            "close": self._close,
+        }
+        return [
+            *((name, name, hook) for name, hook in alike.items()),
+            ("before_persist_callback", "on_event_callback", self._before_persist),
+            ("on_run_end_callback", "after_run_callback", self._on_run_end),
+            ("on_run_end_callback", "on_run_error_callback", self._on_run_end),
+        ]
+
+    async def _ask_run(self, hook: str, invocation: InvocationContext, **arguments: Any) -> Any:
+        with their_invocation(invocation) as theirs:
+            return await getattr(self.original, hook)(invocation_context=theirs, **arguments)
+
+    async def _ask_step(self, hook: str, context: Context, **arguments: Any) -> Any:
+        with their_context(context) as theirs, _callback_scope(_CALLBACK_TYPE_BY_NAME[hook], theirs):
+            arguments["tool_context" if "tool" in hook else "callback_context"] = theirs
+            if "agent" in hook:
+                arguments["agent"] = theirs._invocation_context.agent
+            return await getattr(self.original, hook)(**arguments)
+
+    async def _on_user_message(self, invocation: InvocationContext, message: Content) -> Any:
+        return await self._ask_run("on_user_message_callback", invocation, user_message=message)
+
+    async def _before_run(self, invocation: InvocationContext) -> Content | None:
+        if not isinstance(answer := await self._ask_run("before_run_callback", invocation), Content):
+            return None
+        if isinstance(invocation, HostedInvocation) or invocation.session_service is None:
+            return answer
+        # ADK stores this answer, where our runner, like Java's, only emits it.
+        event = new_event(invocation, author="model", content=with_role(clone(answer), "model"))
+        invocation._attach_unsaved(event)
+        event = await invocation.plugin_manager.before_persist_callback(invocation, event) or event
+        await as_one_shot(invocation.session_service.append_event(invocation.session, event))
+        return event.content or Content(role="model", parts=[])
+
+    async def _before_persist(self, invocation: InvocationContext, event: Event) -> Any:
+        return None if event.author == "user" else await self._on_event(invocation, event)
+
+    async def _on_chunk(self, invocation: InvocationContext, event: Event) -> Any:
+        return await self._on_event(invocation, event) if event.partial else None
+
+    async def _on_event(self, invocation: InvocationContext, event: Event) -> Any:
+        theirs = their_event(event)
+        answer = await self._ask_run("on_event_callback", invocation, event=theirs)
+        update_event(event, theirs)
+        return our_event(_overlaid(theirs, answer)) if isinstance(answer, AdkEvent) else answer
+
+    async def _after_run(self, invocation: InvocationContext) -> None:
+        await self._ask_run("after_run_callback", invocation)
+
+    async def _on_run_end(self, invocation: InvocationContext, outcome: RunOutcome) -> None:
+        # ADK calls after_run when a caller leaves early, and its plugins release their state there.
+        if outcome is RunOutcome.CANCELLED:
+            await self._after_run(invocation)
+        # It also tells every plugin of a failure, where here an earlier plugin's own failure hides it.
+        elif (error := invocation._run.error) and self._told not in invocation.callback_context_data:
+            await self._on_run_error(invocation, error)
+
+    async def _on_run_error(self, invocation: InvocationContext, error: Exception) -> None:
+        invocation.callback_context_data[self._told] = True
+        try:
+            await self._ask_run("on_run_error_callback", invocation, error=error)
+        except Exception:  # In ADK this must not keep the news from later plugins.
+            logger.exception("[%s] Error during callback 'on_run_error_callback'", self.name)
+
+    async def _before_agent(self, agent: BaseAgent, context: Context) -> Any:
+        return await self._ask_step("before_agent_callback", context)
+
+    async def _after_agent(self, agent: BaseAgent, context: Context) -> Any:
+        return await self._ask_step("after_agent_callback", context)
+
+    async def _on_agent_error(self, agent: BaseAgent, context: Context, error: Exception) -> None:
+        await self._ask_step("on_agent_error_callback", context, error=error)
+
+    async def _before_model(self, context: Context, request: LlmRequest) -> Any:
+        return await self._ask_model("before_model_callback", context, request)
+
+    async def _on_model_error(self, context: Context, request: LlmRequest, error: Exception) -> Any:
+        return await self._ask_model("on_model_error_callback", context, request, error=error)
+
+    async def _ask_model(self, hook: str, context: Context, request: LlmRequest, **arguments: Any) -> Any:
+        theirs = their_request(request)
+        answer = await self._ask_step(hook, context, llm_request=theirs, **arguments)
+        update_request(request, theirs)
+        return our_response(answer) if isinstance(answer, AdkResponse) else answer
+
+    async def _after_model(self, context: Context, response: LlmResponse) -> Any:
+        theirs = their_response(response)
+        answer = await self._ask_step("after_model_callback", context, llm_response=theirs)
+        update_response(response, theirs)
+        if not isinstance(answer, AdkResponse):
+            return answer
+        unset = [name for name in ("turn_complete", "usage_metadata") if getattr(answer, name) is None]
+        return replace(our_response(answer), **{name: getattr(response, name) for name in unset})
+
+    async def _before_tool(self, tool: BaseTool, args: Args, context: Context) -> Args | None:
+        try:
+            return await self._ask_tool("before_tool_callback", tool, args, context)
+        except Exception as error:
+            vars(context)["_adk_hook_error"] = error
+            raise
+
+    async def _after_tool(self, tool: BaseTool, args: Args, context: Context, result: Args) -> Args | None:
+        return await self._ask_tool("after_tool_callback", tool, args, context, result=_parts_or_all(result))
+
+    async def _on_tool_error(
+        self, tool: BaseTool, args: Args, context: Context, error: Exception
+    ) -> Args | None:
+        # In ADK a failing hook fails the run, so no plugin written for it expects to recover from one.
+        if vars(context).get("_adk_hook_error") is error:
+            return None
+        return await self._ask_tool("on_tool_error_callback", tool, args, context, error=error)
+
+    async def _ask_tool(
+        self, hook: str, tool: BaseTool, args: Args, context: Context, **more: Any
+    ) -> Args | None:
+        answer = await self._ask_step(hook, context, tool=their_tool(tool), tool_args=args, **more)
+        return answer if isinstance(answer, dict | None) else {"result": answer}
+
+    async def _close(self) -> None:
+        await self.original.close()
+
+
+def _overlaid(event: AdkEvent, answer: AdkEvent) -> AdkEvent:
+    """ADK takes from an answer only the fields that it sets, and never a new identity."""
+    changes = {
+        name: getattr(answer, name) for name in answer.model_fields_set - {"id", "invocation_id", "timestamp"}
+    }
+    changes["author"] = answer.author or event.author
+    changes["partial"] = event.partial if answer.partial is None else answer.partial
+    return replace(event, **changes)
+
+
+def _parts_or_all(result: Args) -> Any:
+    """ADK's plugins expect a tool's parts bare."""
+    value = result.get("result") if len(result) == 1 else None
+    return value if isinstance(value[0] if isinstance(value, list) and value else value, Part) else result

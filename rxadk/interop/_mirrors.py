@@ -1,0 +1,206 @@
+"""Contexts, agents, tools and requests as real ADK objects, for ADK code that runs here.
+
+A context and its counterpart point at each other, as `_adk` and `_rxadk`, whichever side's runner made it.
+"""
+
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from google.adk.agents.base_agent import BaseAgent as AdkAgent
+from google.adk.agents.context import Context as AdkContext
+from google.adk.agents.invocation_context import InvocationContext as AdkInvocation
+from google.adk.agents.llm_agent import LlmAgent as AdkLlmAgent
+from google.adk.agents.run_config import RunConfig as AdkRunConfig
+from google.adk.agents.run_config import StreamingMode as AdkStreamingMode  # type: ignore[attr-defined]
+from google.adk.events.event_actions import EventActions as AdkActions
+from google.adk.models.base_llm import BaseLlm as AdkLlm
+from google.adk.models.llm_request import LlmRequest as AdkRequest
+from google.adk.models.llm_response import LlmResponse as AdkResponse
+from google.adk.tools.agent_tool import AgentTool as AdkAgentTool
+from google.adk.tools.base_tool import BaseTool as AdkTool
+from google.adk.tools.function_tool import FunctionTool as AdkFunctionTool
+from google.genai.types import FunctionDeclaration
+
+from rxadk.agents import BaseAgent, LlmAgent
+from rxadk.data import LlmRequest
+from rxadk.data._copying import CopyOnRead, clone, replace
+from rxadk.hooks import Context, InvocationContext
+from rxadk.interop._hosted import HostedAgent, HostedContext, HostedInvocation
+from rxadk.interop._services import ArtifactsInAdk, MemoryInAdk, SessionsInAdk
+from rxadk.interop._values import follow, their_confirmation, their_response, their_session, update_actions
+from rxadk.models import BaseLlm
+from rxadk.rx._flowable import as_flowable
+from rxadk.rx._one_shot import as_one_shot
+from rxadk.tools import AgentTool, BaseTool, FunctionTool
+
+
+@contextmanager
+def their_invocation(ours: InvocationContext) -> Iterator[AdkInvocation]:
+    """ADK's view of `ours`, up to date. What the block does to it is then done to `ours`."""
+    if isinstance(ours, HostedInvocation):
+        yield ours._adk
+        return
+    mirrors = ours.callback_context_data.get(__name__) or _RunMirrors(ours)
+    theirs = ours.callback_context_data.setdefault(__name__, mirrors).invocation(ours)
+    try:
+        yield theirs
+    finally:
+        if theirs.end_invocation or theirs.is_aborted:
+            ours.end_invocation = True
+
+
+@contextmanager
+def their_context(ours: Context) -> Iterator[AdkContext]:
+    """The same for a step's context."""
+    if isinstance(ours, HostedContext):
+        yield ours._adk
+        return
+    with their_invocation(ours.invocation_context) as invocation:
+        theirs = vars(ours).get("_adk") or _new_context(ours, invocation)
+        update_actions(theirs.actions, ours.actions)
+        try:
+            yield theirs
+        finally:
+            update_actions(ours.actions, theirs.actions)
+    if theirs.actions.requested_auth_configs:
+        raise NotImplementedError("request_credential needs ADK's own runner: rxadk has no sign-in flow.")
+
+
+def _new_context(ours: Context, invocation: AdkInvocation) -> AdkContext:
+    update_actions(actions := AdkActions(), ours.actions)
+    theirs = AdkContext(
+        invocation,
+        event_actions=actions,
+        function_call_id=ours.function_call_id,
+        tool_confirmation=their_confirmation(ours.tool_confirmation) if ours.tool_confirmation else None,
+    )
+    vars(ours)["_adk"], vars(theirs)["_rxadk"] = theirs, ours
+    return theirs
+
+
+class _RunMirrors:
+    """One run's, shared by all its ADK plugins. Each entry holds its original, so that no id is reused."""
+
+    def __init__(self, run: InvocationContext) -> None:
+        self._agents: dict[BaseAgent, AdkAgent] = {}
+        self._invocations: dict[InvocationContext, AdkInvocation] = {}
+        self._sessions: dict[int, Any] = {}
+        config = run.run_config
+        self._template = AdkInvocation.model_construct(
+            invocation_id=run.invocation_id,
+            session=None,
+            session_service=run.session_service and SessionsInAdk(run.session_service, run),
+            artifact_service=run.artifact_service and ArtifactsInAdk(run.artifact_service),
+            memory_service=run.memory_service and MemoryInAdk(run.memory_service),
+            run_config=AdkRunConfig.model_construct(
+                streaming_mode=AdkStreamingMode[config.streaming_mode.name],
+                max_llm_calls=config.max_llm_calls,
+                custom_metadata=config.custom_metadata,
+            ),
+        )
+
+    def invocation(self, ours: InvocationContext) -> AdkInvocation:
+        if id(ours.session) not in self._sessions:
+            self._sessions[id(ours.session)] = their_session(ours.session)
+        if ours not in self._invocations:
+            self._invocations[ours] = self._template.model_copy(update={"branch": ours.branch})
+        theirs = self._invocations[ours]
+        theirs.session = follow(self._sessions[id(ours.session)], ours.session)
+        theirs.agent, theirs.user_content = self._agent(ours.agent), ours.user_content
+        theirs.end_invocation = ours.end_invocation
+        return theirs
+
+    def _agent(self, ours: BaseAgent) -> AdkAgent:
+        if ours not in self._agents:
+            self._tree(ours.root_agent)
+        return self._agents[ours]
+
+    def _tree(self, ours: BaseAgent) -> AdkAgent:
+        fields: dict[str, Any] = {"name": ours.name, "description": ours.description}
+        fields["sub_agents"] = [self._tree(each) for each in ours.sub_agents]
+        if isinstance(ours, LlmAgent):
+            fields |= {
+                "model": _ModelInAdk(model=ours._model.model, original=ours._model) if ours._model else "",
+                "instruction": ours.instruction if isinstance(ours.instruction, str) else "",
+                "output_key": ours.output_key,
+                "tools": [their_tool(each) for each in ours._tool_entries() if isinstance(each, BaseTool)],
+            }
+        kind = AdkLlmAgent if isinstance(ours, LlmAgent) else AdkAgent
+        return self._agents.setdefault(ours, kind.model_construct(**fields))
+
+
+class _ModelInAdk(AdkLlm):
+    original: BaseLlm
+
+    async def generate_content_async(
+        self, llm_request: AdkRequest, stream: bool = False
+    ) -> AsyncGenerator[AdkResponse, None]:
+        source = as_flowable(self.original.generate_content(our_request(llm_request), stream))
+        async with source.open() as responses:
+            async for response in responses:
+                yield their_response(response)
+
+
+class _ToolInAdk(AdkTool):
+    def __init__(self, original: BaseTool) -> None:
+        super().__init__(
+            name=original.name, description=original.description, is_long_running=original.is_long_running
+        )
+        self._original = original
+        if hasattr(original, "func"):  # Where ADK's plugins look for a tool's code.
+            self.func = original.func
+
+    def _get_declaration(self) -> FunctionDeclaration | None:
+        return self._original.declaration()
+
+    async def run_async(self, *, args: dict[str, Any], tool_context: AdkContext) -> Any:
+        return await as_one_shot(self._original.run_async(args, vars(tool_context)["_rxadk"]))
+
+
+class _ToolFromAdk(BaseTool):
+    def __init__(self, original: AdkTool) -> None:
+        super().__init__(original.name, original.description, is_long_running=original.is_long_running)
+        self.original = original
+        if isinstance(original, AdkAgentTool):
+            self.agent = HostedAgent(original.agent)
+        elif isinstance(original, AdkFunctionTool):
+            self.func = original.func
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """It passes for our tool of the same kind in `isinstance`, which a guard may well test."""
+        return AgentTool if "agent" in vars(self) else FunctionTool if "func" in vars(self) else _ToolFromAdk
+
+    def declaration(self) -> FunctionDeclaration | None:
+        return self.original._get_declaration()
+
+    async def run_async(self, args: dict[str, Any], tool_context: Context) -> Any:
+        with their_context(tool_context) as context:
+            return await self.original.run_async(args=args, tool_context=context)
+
+
+def their_tool(ours: BaseTool) -> AdkTool:
+    return ours.original if isinstance(ours, _ToolFromAdk) else _ToolInAdk(ours)
+
+
+def our_tool(theirs: AdkTool) -> BaseTool:
+    return theirs._original if isinstance(theirs, _ToolInAdk) else _ToolFromAdk(theirs)
+
+
+def their_request(ours: LlmRequest, like: AdkRequest | None = None) -> AdkRequest:
+    """What only ADK's requests have, such as cache settings, comes from `like`."""
+    update_request(theirs := AdkRequest() if like is None else replace(like), ours)
+    return theirs
+
+
+def our_request(theirs: AdkRequest) -> LlmRequest:
+    """ADK's request shares values with its session and agent, which our hooks' edits must never change."""
+    update_request(ours := LlmRequest(), theirs)
+    return replace(ours, contents=CopyOnRead(ours.contents), config=clone(ours.config))
+
+
+def update_request(target: LlmRequest | AdkRequest, source: LlmRequest | AdkRequest) -> None:
+    convert: Any = their_tool if isinstance(target, AdkRequest) else our_tool
+    target.model, target.contents, target.config = source.model, source.contents, source.config
+    target.tools_dict = {name: convert(tool) for name, tool in source.tools_dict.items()}
