@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
+from rxadk.cli._check import check
 from rxadk.cli._demo import demo
 from rxadk.cli._errors import exit_on_error
 from rxadk.cli._parity import parity
@@ -23,13 +24,15 @@ _commands = typer.Typer(
 )
 _commands.command()(demo)
 _commands.command()(run)
+_commands.command()(check)
 _commands.command()(sessions)
 _commands.command()(parity)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit with its status."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A model may say what the terminal cannot show.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A model may say what the locale cannot spell.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     with exit_on_error():
         _commands(arguments, prog_name="rxadk")

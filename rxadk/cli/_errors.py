@@ -56,7 +56,8 @@ def cause(error: BaseException) -> str:
         return "; ".join(map(cause, error.exceptions))
     message = f"{error.code} {error.message}" if isinstance(error, APIError) and error.message else str(error)
     frames = [each for each in traceback.extract_tb(error.__traceback__) if _is_users(each.filename)]
-    where = [*getattr(error, "__notes__", ()), *(f"{each.filename}:{each.lineno}" for each in frames[-1:])]
+    notes = [note.removeprefix("rxadk: ") for note in getattr(error, "__notes__", ())]
+    where = [*notes, *(f"{each.filename}:{each.lineno}" for each in frames[-1:])]
     what = one_line(f"{type(error).__name__}: {message}".removesuffix(": "))
     return f"{what} ({one_line(', '.join(where))})" if where else what
 

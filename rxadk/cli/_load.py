@@ -47,6 +47,8 @@ def load_env(folder: Path) -> None:
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
         load_dotenv(stream=io.StringIO(data.decode(encoding), newline=None))
+    except UnicodeEncodeError as error:
+        raise CommandError(f"{path} has letters that this locale lacks. Set PYTHONUTF8=1.") from error
     except ValueError as error:
         raise CommandError(f"Cannot read {path}: save it as UTF-8 ({error}).") from error
 
@@ -59,6 +61,8 @@ def _import_path(path: Path) -> ModuleType:
         path = files[0]
     if path.suffix.lower() != ".py":
         raise CommandError(f"{path} is not a Python file: its name must end in .py.")
+    if b"\0" in path.read_bytes():  # As in UTF-16, where Python's own error does not name the file.
+        raise CommandError(f"Cannot read {path}: it has null bytes. Save it as UTF-8.")
     load_env(path.parent)
     # A file in a package is imported as part of it, so that its relative imports work.
     root = next((folder for folder in path.parents if not (folder / "__init__.py").is_file()), path.parent)
@@ -99,7 +103,9 @@ def _named(module: ModuleType, name: str, target: str) -> App | BaseAgent:
     if isinstance(found, App | BaseAgent):
         return found
     problem = (
-        f"is a {type(found).__name__}, not an App or an agent" if hasattr(module, name) else "is not defined"
+        f"is of type {type(found).__name__}, not an App or an agent"
+        if hasattr(module, name)
+        else "is not defined"
     )
     choices = ", ".join(_candidates(module))
     raise CommandError(f"{target}: {name!r} {problem}." + (f" Choose from: {choices}." if choices else ""))

@@ -84,8 +84,7 @@ class Gemini(BaseLlm):
         vertex = self._uses_vertex()
         if not (vertex or self._api_key or os.getenv("GOOGLE_API_KEY") or os.getenv("GEMINI_API_KEY")):
             raise ValueError(
-                f"{self.model} needs an API key. Set GOOGLE_API_KEY in the environment or in a .env file "
-                "that you load, or write Gemini(api_key=...)."
+                f"{self.model} needs an API key. Set GOOGLE_API_KEY, or write Gemini(api_key=...)."
             )
         options = types.HttpOptions(
             base_url=self._base_url,

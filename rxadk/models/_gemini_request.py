@@ -25,7 +25,7 @@ def sdk_arguments(
     calling = request.config.tool_config and request.config.tool_config.function_calling_config
     if calling and calling.stream_function_call_arguments:
         raise ValueError("Tool hooks need whole calls. Leave stream_function_call_arguments unset.")
-    contents = [_without_own_ids(message) for message in peek(request.contents)]
+    contents = peek(request.contents)
     if not contents or getattr(contents[-1], "role", None) == "model":
         contents.append(GO_ON)
     options = request.config.http_options or _HTTP_OPTIONS
@@ -40,6 +40,8 @@ def sdk_arguments(
         extras = client_extras if options.extra_body is None else options.extra_body
         options = replace(options, extra_body=_Uncopied({"contents": dumped} | (extras or {})))
         contents = [GO_ON]
+    else:
+        contents = [_without_own_ids(message) for message in contents]
     config = replace(
         request.config,
         http_options=options,
@@ -59,17 +61,18 @@ class _Uncopied(dict[str, Any]):
 def _without_own_ids(message: types.Content) -> types.Content:
     if not isinstance(message, types.Content) or not message.parts:
         return message
-    for part in message.parts:
-        if part.function_call or part.function_response:
-            return replace(message, parts=[_without_own_id(each) for each in message.parts])
-    return message
+    return replace(message, parts=[_without_own_id(part) for part in message.parts])
 
 
 def _without_own_id(part: types.Part) -> types.Part:
     for name in ("function_call", "function_response"):
-        if (call := getattr(part, name)) and call.id and call.id.startswith(OWN_CALL_ID_PREFIX):
+        if (call := getattr(part, name)) and _is_own(call.id):
             part = replace(part, **{name: replace(call, id=None)})
     return part
+
+
+def _is_own(call_id: str | None) -> bool:
+    return call_id is not None and call_id.startswith(OWN_CALL_ID_PREFIX)
 
 
 class _Unusual(Exception):
@@ -112,6 +115,8 @@ def _dump_call(call: types.FunctionCall | types.FunctionResponse) -> Any:
     fields = {name: value for name, value in call.__dict__.items() if value is not None}
     if not fields.keys() <= {"id", "name", "args", "response"}:
         raise _Unusual
+    if _is_own(call.id):
+        del fields["id"]
     return json_safe(fields)
 
 
