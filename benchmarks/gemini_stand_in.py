@@ -18,7 +18,9 @@ class Handler(BaseHTTPRequestHandler):
         self.server.received.update({"model calls": 1, "messages sent": len(contents)})
         has_result = "functionResponse" in contents[-1]["parts"][0]
         part = (
-            {"text": ANSWER} if has_result else {"functionCall": {"name": "lookup", "args": {"account": 7}}}
+            {"text": ANSWER}
+            if has_result
+            else {"functionCall": {"name": "look_up_order", "args": {"order": 7}}}
         )
         candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
         body = json.dumps({"candidates": [candidate], "usageMetadata": {"totalTokenCount": 40}}).encode()

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from google.genai import types
 
 PLUGINS = 10
-INSTRUCTION = "Answer from the ledger."
-QUESTION = "What is the balance of account 7?"
-ANSWER = "The balance of account 7 is 120."
+INSTRUCTION = "Answer from the order book."
+QUESTION = "What is the total of order 7?"
+ANSWER = "The total of order 7 is 120."
 
 USAGE = types.GenerateContentResponseUsageMetadata(
     total_token_count=40
@@ -19,10 +19,10 @@ USAGE = types.GenerateContentResponseUsageMetadata(
 tally = Counter()
 
 
-async def lookup(account: int) -> dict:
-    """Look up an account's balance."""
+async def look_up_order(order: int) -> dict:
+    """Find an order's total."""
     tally["tool calls"] += 1
-    return {"account": account, "balance": 120}
+    return {"order": order, "total": 120}
 
 
 def said(role, text):
@@ -35,7 +35,7 @@ def reply_to(contents):
     tally["messages sent"] += len(contents)
     if contents[-1].parts[0].function_response:
         return said("model", ANSWER)
-    call = types.FunctionCall(name="lookup", args={"account": 7})
+    call = types.FunctionCall(name="look_up_order", args={"order": 7})
     return types.Content(role="model", parts=[types.Part(function_call=call)])
 
 

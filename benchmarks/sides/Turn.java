@@ -28,10 +28,10 @@ public class Turn {
   static String answer;
   static long modelCalls, messagesSent, toolCalls, events, answers;
 
-  @Schema(description = "Look up an account's balance.")
-  public static Single<Map<String, Object>> lookup(@Schema(name = "account") int account) {
+  @Schema(description = "Find an order's total.")
+  public static Single<Map<String, Object>> look_up_order(@Schema(name = "order") int order) {
     toolCalls++;
-    return Single.just(Map.of("account", account, "balance", 120));
+    return Single.just(Map.of("order", order, "total", 120));
   }
 
   static Content said(String role, Part part) {
@@ -44,7 +44,7 @@ public class Turn {
     @Override public Flowable<LlmResponse> generateContent(LlmRequest request, boolean stream) {
       modelCalls++;
       messagesSent += request.contents().size();
-      Part part = request.contents().size() > 1 ? Part.fromText(answer) : Part.fromFunctionCall("lookup", Map.of("account", 7));
+      Part part = request.contents().size() > 1 ? Part.fromText(answer) : Part.fromFunctionCall("look_up_order", Map.of("order", 7));
       return Flowable.just(LlmResponse.builder().content(said("model", part)).build());
     }
 
@@ -77,7 +77,7 @@ public class Turn {
     for (Scanner input = new Scanner(System.in); input.hasNextInt(); ) {
       int turns = input.nextInt();
       LlmAgent agent = LlmAgent.builder().name("clerk").model(new Model()).instruction(instruction)
-          .tools(FunctionTool.create(Turn.class, "lookup")).build();
+          .tools(FunctionTool.create(Turn.class, "look_up_order")).build();
       Runner runner = Runner.builder().agent(agent).appName("bench").plugins(plugins).build();
       modelCalls = messagesSent = toolCalls = events = answers = 0;
       long start = System.nanoTime();

@@ -12,7 +12,7 @@ from benchmarks.work import (
     QUESTION,
     USAGE,
     Measure,
-    lookup,
+    look_up_order,
     past_message,
     pause,
     repeated,
@@ -46,7 +46,7 @@ class Rows:
             name="clerk",
             model=model or self.model(),
             instruction=INSTRUCTION,
-            tools=[lookup],
+            tools=[look_up_order],
             **agent_options,
         )
         app = self.api.App(

@@ -2,7 +2,7 @@
 
 from google.genai import types
 
-from benchmarks.work import ANSWER, INSTRUCTION, QUESTION, lookup, repeated, reply_to, said, tally
+from benchmarks.work import ANSWER, INSTRUCTION, QUESTION, look_up_order, repeated, reply_to, said, tally
 from rxadk import Event, LlmRequest, LlmResponse
 
 
@@ -14,7 +14,9 @@ async def ask():
         response = LlmResponse(content=reply_to(request.contents))
         events.append(Event(author="clerk", content=response.content))
         for call in response.get_function_calls():
-            result = types.Part.from_function_response(name=call.name, response=await lookup(**call.args))
+            result = types.Part.from_function_response(
+                name=call.name, response=await look_up_order(**call.args)
+            )
             events.append(Event(author="clerk", content=types.Content(role="user", parts=[result])))
     tally.update({"events": len(events) - 1, "answers": 1})
 

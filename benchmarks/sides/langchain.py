@@ -6,7 +6,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 
-from benchmarks.work import ANSWER, INSTRUCTION, PLUGINS, QUESTION, lookup, repeated, tally
+from benchmarks.work import ANSWER, INSTRUCTION, PLUGINS, QUESTION, look_up_order, repeated, tally
 
 
 class Passing(AgentMiddleware):
@@ -40,7 +40,7 @@ class Model(BaseChatModel):
     def _generate(self, messages, *_, **__):
         tally["model calls"] += 1
         tally["messages sent"] += len(messages) - 1  # The first is the instruction.
-        call = {"name": "lookup", "args": {"account": 7}, "id": "call-1"}
+        call = {"name": "look_up_order", "args": {"order": 7}, "id": "call-1"}
         reply = AIMessage(ANSWER) if messages[-1].type == "tool" else AIMessage("", tool_calls=[call])
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
@@ -51,7 +51,7 @@ class Model(BaseChatModel):
 class Side:
     async def turn(self, times=100):
         middleware = [type(f"Passing{index}", (Passing,), {})() for index in range(PLUGINS)]
-        agent = create_agent(Model(), tools=[lookup], system_prompt=INSTRUCTION, middleware=middleware)
+        agent = create_agent(Model(), tools=[look_up_order], system_prompt=INSTRUCTION, middleware=middleware)
 
         async def ask():
             result = await agent.ainvoke({"messages": [("user", QUESTION)]}, {"recursion_limit": 1000})

@@ -5,7 +5,7 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
-from benchmarks.work import ANSWER, INSTRUCTION, PLUGINS, QUESTION, lookup, repeated, tally
+from benchmarks.work import ANSWER, INSTRUCTION, PLUGINS, QUESTION, look_up_order, repeated, tally
 
 
 class Passing(AbstractCapability):
@@ -38,7 +38,7 @@ async def model(messages, info):
     tally["model calls"] += 1
     tally["messages sent"] += len(messages)
     return ModelResponse(
-        parts=[TextPart(ANSWER) if len(messages) > 1 else ToolCallPart("lookup", {"account": 7})]
+        parts=[TextPart(ANSWER) if len(messages) > 1 else ToolCallPart("look_up_order", {"order": 7})]
     )
 
 
@@ -46,7 +46,7 @@ class Side:
     async def turn(self, times=100):
         capabilities = [Passing() for _ in range(PLUGINS)]
         agent = Agent(
-            FunctionModel(model), instructions=INSTRUCTION, tools=[lookup], capabilities=capabilities
+            FunctionModel(model), instructions=INSTRUCTION, tools=[look_up_order], capabilities=capabilities
         )
 
         async def ask():

@@ -1,7 +1,11 @@
 """rxadk, with plugins that implement all nineteen hooks."""
 
+import tempfile
+from pathlib import Path
+
 import rxadk
 from benchmarks.sides.adk_shaped import AsyncHooks, Rows, scripted
+from benchmarks.work import repeated
 from rxadk import BaseLlm, BasePlugin, Completable, LlmResponse, Maybe, RunConfig, StreamingMode
 
 
@@ -92,6 +96,22 @@ class Side(Rows):
 
     def streaming(self):
         return RunConfig(streaming_mode=StreamingMode.SSE)
+
+    async def production_turn(self, times=100):
+        """Each turn has its own instruction, so that the cache misses and the work stays the same."""
+        from opentelemetry.sdk.trace import TracerProvider
+
+        from rxadk.examples.production import build_plugins
+
+        with tempfile.TemporaryDirectory() as folder:
+            plugins = build_plugins(
+                rate="1000000/second",
+                audit_log=Path(folder) / "audit.jsonl",
+                tracer_provider=TracerProvider(),
+            )
+            async with self.runner(plugins=plugins) as runner:
+                runner.agent.instruction = lambda context: context.invocation_id
+                return await repeated(lambda: self.ask(runner), times)
 
     async def ask_plugins(self, runner, callback_context, llm_request, times):
         manager = runner.plugin_manager

@@ -20,33 +20,33 @@ _CallKey = tuple[str | None, int]
 def contents_for(invocation: InvocationContext, whole: bool) -> list[Content]:
     """The whole conversation, or only the current turn."""
     key = (invocation.agent.name, invocation.branch)
-    events = invocation.session.events
-    if not whole:
-        return History(*key).of_current_turn(events)
     if (history := invocation._run.histories.get(key)) is None:
         history = invocation._run.histories[key] = History(*key)
+    events = invocation.session.events
+    if not whole and (start := history.new_turn_in(events)) is not None:
+        history = invocation._run.histories[key] = History(*key, start)
     return history.up_to_date(events)
 
 
 class History:
     """Reads each event once. Every call is followed by its result, however late that came, or by a stand-in."""
 
-    def __init__(self, agent_name: str, branch: str | None) -> None:
+    def __init__(self, agent_name: str, branch: str | None, start: int = 0) -> None:
         self._agent_name, self._branch = agent_name, branch
-        self._events_read = 0
+        self._events_read = start
         self._contents: list[Content] = []
         self._calls: dict[_CallKey, tuple[int, int]] = {}  # To the index of its results, and its place there.
         self._unanswered: dict[int, Event] = {}
         self._late_result: int | None = None
 
-    def of_current_turn(self, events: list[Event]) -> list[Content]:
-        for index in reversed(range(len(events))):
+    def new_turn_in(self, events: list[Event]) -> int | None:
+        """The index of the last unread message from the user or another agent."""
+        for index in reversed(range(self._events_read, len(events))):
             event = list.__getitem__(events, index)
             is_message = event.author != self._agent_name and self._is_on_branch(event) and event.content
             if is_message and not (event.author == "user" and event.get_function_responses()):
-                self._events_read = index
-                break
-        return self.up_to_date(events)
+                return index
+        return None
 
     def up_to_date(self, events: list[Event]) -> list[Content]:
         for event in peek(events, self._events_read):

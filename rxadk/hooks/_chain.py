@@ -26,7 +26,7 @@ class Chain:
 
     def in_order(self, recorder: Recorder, *args: object) -> Completable:
         """The first failure stops the rest."""
-        return self.first_answer(recorder, *args).ignore_element() if self.hooks else Completable.complete()
+        return Completable(self.first_answer(recorder, *args)._get) if self.hooks else Completable.complete()
 
     def tell_all(self, recorder: Recorder, *args: object) -> Completable:
         """Every hook is called, and failures are only logged."""

@@ -143,5 +143,6 @@ class Plugin:
 class BasePlugin(Plugin):
     """A plugin that takes its name as an argument."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str = "") -> None:
+        if name:  # Else the class may have one.
+            self.name = name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Callable, Generator
 from queue import SimpleQueue
@@ -22,7 +23,7 @@ class _Reader:
     def __init__(self) -> None:
         self._steps: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._letters: deque[Letter] = deque()
-        self.finished = False
+        self._finished = False
         context, loop, *_ = place_for(None)
         blocks_loop = running_loop() is not None or is_virtual()
         self.fiber = Fiber(Place(context, None if blocks_loop else loop, self._steps.put, blocks_loop))
@@ -50,8 +51,18 @@ class _Reader:
                 raise would_deadlock()
             self._steps.get()()
         letter = self._letters.popleft()
-        self.finished = letter.taken is None
+        self._finished = letter.taken is None
         return letter
+
+    def close(self) -> None:
+        """After a break or Ctrl-C, the caller goes on only when the source has cleaned up."""
+        self.fiber.dispose()
+        # The garbage collector may close an abandoned iterator at exit, or on the very loop that it needs.
+        may_wait = not sys.is_finalizing() and (self.fiber.place.blocks_loop or running_loop() is None)
+        while may_wait and not self._finished:
+            self.next_letter()
+        while not self._steps.empty():
+            self._steps.get()()
 
 
 def blocking_items(source: Stream[T]) -> Generator[T, None, None]:
@@ -64,7 +75,4 @@ def blocking_items(source: Stream[T]) -> Generator[T, None, None]:
         if letter.kind is Kind.ERROR:
             raise letter.value
     finally:
-        # After a break or Ctrl-C, the caller goes on only when the source has cleaned up.
-        reader.fiber.dispose()
-        while not reader.finished:
-            reader.next_letter()
+        reader.close()

@@ -2,7 +2,7 @@ from google.genai import types
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rxadk import Event, LongRunningFunctionTool, Maybe
+from rxadk import Event, LongRunningFunctionTool, LoopAgent, Maybe
 from rxadk.agents._history import History
 from tests.support.core import Chat, agent, call, outline, raising, reply, texts
 
@@ -59,6 +59,16 @@ def test_a_long_running_tools_late_result_follows_its_call():
         "user: well?",
         "model: still waiting",
     ]
+
+
+def test_a_run_reads_each_event_once(monkeypatch):
+    read, add = [], History._add
+    monkeypatch.setattr(History, "_add", lambda self, event: read.append(event.id) or add(self, event))
+    for include_contents in ("default", "none"):
+        Chat(
+            LoopAgent("l", sub_agents=[agent(*"abcde", include_contents=include_contents)], max_iterations=5)
+        ).ask()
+    assert len(read) == len(set(read)) == 10
 
 
 def parts(kind):

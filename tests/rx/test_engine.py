@@ -3,6 +3,8 @@
 import asyncio
 import contextvars
 import itertools
+import subprocess
+import sys
 import threading
 from concurrent.futures import Future
 
@@ -75,6 +77,18 @@ async def test_async_for_pulls_one_at_a_time_through_a_merge():
     source = Flowable.range(0, 100).do_on_next(made.append).merge_with(Flowable.never())
     async with source.open() as items:
         assert [await anext(items), await anext(items)] == made == [0, 1]
+
+
+def test_an_iterator_abandoned_at_exit_does_not_hang():
+    program = """
+from rxadk import Flowable
+async def numbers():
+    yield 1
+items = Flowable.defer(numbers).blocking_iterable()
+print(next(items))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=100)
+    assert (done.stdout, done.stderr) == ("1\n", "")
 
 
 def test_a_stock_take_stops_an_endless_synchronous_source():
