@@ -7,8 +7,10 @@ the dispatch record, the run's end) the first of them does for all, so that they
 from __future__ import annotations
 
 import threading
+import warnings
 from typing import Any
 
+from google.adk.agents.base_agent import BaseAgent as AdkAgent
 from google.adk.agents.context import Context as AdkContext
 from google.adk.agents.invocation_context import InvocationContext as AdkInvocation
 from google.adk.events.event import Event as AdkEvent
@@ -57,7 +59,17 @@ class _Group:
             self._runs[runs[self]] = Signal()
             if not (at_message or runs[self].is_nested):
                 self._refuse_unvetted_message(theirs)
+            if not isinstance(theirs.agent, AdkAgent):
+                self._warn_of_workflow()
         return runs[self]
+
+    def _warn_of_workflow(self) -> None:
+        if guards := [each.plugin.get_name() for each in self.plugins._members() if each.plugin.is_guard]:
+            warnings.warn(
+                f"ADK asks no hook before a Workflow's function node, so {', '.join(map(repr, guards))} can vet "
+                "what such a node stores, but cannot stop it from running. Do guarded work in an agent or a tool.",
+                stacklevel=1,
+            )
 
     def _refuse_unvetted_message(self, theirs: AdkInvocation) -> None:
         last = theirs.session.events[-1] if theirs.session.events else None

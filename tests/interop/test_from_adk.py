@@ -281,7 +281,7 @@ def test_check_plugin_passes_a_sound_adk_plugin_and_catches_a_leak():
 
     check_plugin(lambda: from_adk(Sound()))
     with pytest.raises(AssertionError, match="started"):
-        check_plugin(lambda: from_adk(Leaky()))
+        check_plugin(lambda: from_adk(Leaky()), max_kept=5)
 
 
 def with_adk_model(**options):

@@ -10,6 +10,7 @@ import yaml
 from google.adk.agents import BaseAgent as AdkAgent
 from google.adk.events import Event as AdkEvent
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
+from google.adk.workflow import Workflow
 from google.genai import types
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -100,6 +101,21 @@ async def test_guardrail_judges_arguments_that_an_agents_callback_changed(host):
         before_tool_callback=lambda tool, args, tool_context: args.update(order="9"),
     )
     assert "error" in said(await app.ask())[1]["lookup"]
+
+
+async def test_a_guard_warns_that_it_cannot_stop_a_workflows_function_node():
+    got = []
+
+    def node(node_input: str):
+        got.append(node_input)
+        return "forbidden"
+
+    guard = plugins.GuardrailPlugin(deny_input="attack", deny_output="forbidden")
+    app = on_adk([guard], build=lambda _: Workflow(name="flow", edges=[("START", node)]))
+    with pytest.warns(UserWarning, match=r"'guardrail' can vet .* but cannot stop"):
+        events = await app.ask("attack")
+    assert got == ["[Withheld by policy.]"]
+    assert "forbidden" not in repr([events, await app.session()])
 
 
 async def test_token_budget_answers_the_fourth_call(host):

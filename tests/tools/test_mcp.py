@@ -150,10 +150,18 @@ async def test_filter_prefix_and_headers(url):
     assert events[1].get_function_responses()[0].response["key"] == "k1"
 
 
-async def test_a_slow_answer_times_out(url):
+async def test_a_slow_answer_times_out_and_is_cancelled_on_the_server(url):
     async with runner_for(McpToolset(url, timeout=1.5), ScriptedLlm.call("hang")) as runner:
         with pytest.raises(TimeoutError, match=r"within 1\.5 s"):
             await ask(runner)
+        (toolset,) = runner.agent.tools
+        await until(toolset, "cancelled", (await call(toolset, "waits"))["started"])
+
+
+def test_an_endless_list_is_refused(url, monkeypatch):
+    monkeypatch.setattr("rxadk.tools._mcp_server.MAX_PAGES", 2)
+    with opened(url) as toolset, pytest.raises(ValueError, match="more than 2 pages"):
+        toolset.get_tools().blocking_get()
 
 
 async def test_a_stdio_server_that_dies_is_a_tool_error_and_close_leaves_no_process():
