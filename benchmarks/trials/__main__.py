@@ -28,7 +28,8 @@ def main():
             figures["seconds"] = round(time.perf_counter() - start, 1)
         print(
             f"{arguments.name} on {store} passed:",
-            *(f"\n  {k}: {v:,}" for k, v in figures.items()),
+            *(f"  {name}: {value:,}" for name, value in figures.items()),
+            sep="\n",
             flush=True,
         )
 

@@ -11,7 +11,7 @@ from benchmarks.trials.common import OWNER, connected, counting_runner, live_blo
 from rxadk import BasePlugin
 from rxadk.plugins import TokenBudgetPlugin
 
-SIZE, STORES = 100_000, ("memory", "sqlite")
+SIZE, STORES = 100_000, ("memory", "sqlite", "postgres")
 AT_ONCE = 30
 NOISE = 2_000  # Blocks that pools and caches may gain, however long the trial is.
 

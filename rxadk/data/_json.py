@@ -14,12 +14,18 @@ def json_safe(value: object) -> Any:
     if type(value) is not dict and isinstance(value, Iterator):
         value = list(islice(value, MAX_ITEMS + 1))  # It may never end.
     _refuse_excess(value)
-    # Twice, because a Pydantic model is dumped by its own settings, which let NaN through.
-    plain = to_jsonable_python(value, bytes_mode="base64", by_alias=False)
+    plain = jsonable(value)
     if (
         type(plain) is not type(value) or plain != value
     ):  # Converting can add to it, as a computed field does.
         _refuse_excess(plain)
+    return plain
+
+
+def jsonable(value: object) -> Any:
+    """`json_safe` without the limits, for what is already in a session: refusing that would block it for good."""
+    # Twice, because a Pydantic model is dumped by its own settings, which let NaN through.
+    plain = to_jsonable_python(value, bytes_mode="base64", by_alias=False)
     return to_jsonable_python(plain, inf_nan_mode="null")
 
 

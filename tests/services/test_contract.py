@@ -4,7 +4,7 @@ import pytest
 
 from rxadk import Completable, InMemorySessionService
 from rxadk.services import DatabaseSessionService
-from rxadk.testing._check_sessions import check_session_service
+from rxadk.testing import check_session_service
 
 
 def test_memory_keeps_the_contract():

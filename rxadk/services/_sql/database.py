@@ -64,6 +64,10 @@ class Database(ABC):
         """Begin a transaction that waits for any other which was begun this way."""
 
     @abstractmethod
+    def adopt(self, connection: Connection) -> None:
+        """Make the settings that last. Only now is the database known to be ours."""
+
+    @abstractmethod
     def before_fork(self) -> None: ...
 
     @abstractmethod
@@ -78,6 +82,7 @@ class Database(ABC):
                     if not schema.is_present(connection, self.name):  # Another process may have won.
                         schema.create(connection)
                 connection.commit()
+                self.adopt(connection)
             self._is_ready = True
         return self.engine.connect()
 

@@ -53,6 +53,9 @@ class Postgres(Database):
     def begin_alone(self, connection: Connection) -> None:
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
 
+    def adopt(self, connection: Connection) -> None:
+        """A server's settings are its owner's."""
+
     def before_fork(self) -> None:
         """The parent keeps its connections."""
 

@@ -5,6 +5,7 @@ import time
 from functools import partial
 
 from sqlalchemy import Connection, QueuePool, create_engine
+from sqlalchemy.exc import OperationalError
 
 from rxadk.services._sql.database import Database
 from rxadk.services._sql.file_locks import FileLocks
@@ -16,7 +17,8 @@ class Sqlite(Database):
     begin_snapshot = "BEGIN"
 
     def __init__(self, location: SqliteLocation) -> None:
-        self.path = path = location.path
+        path = self._path = location.path
+        self._timeout = location.timeout
         # SQLite has one writer at a time, and threads wait for a pool far more cheaply than for its lock.
         engine = create_engine(
             "sqlite://",
@@ -31,14 +33,26 @@ class Sqlite(Database):
         super().__init__(str(path or ":memory:"), engine, locks)
 
     def has_sessions(self) -> bool:
-        return self.path is not None and self.path.exists() and super().has_sessions()
+        return self._path is not None and self._path.exists() and super().has_sessions()
 
     def begin_alone(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
+    def adopt(self, connection: Connection) -> None:
+        # Two processes that switch a file at once would deadlock, so SQLite fails one without waiting.
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL").close()
+                return
+            except OperationalError as error:
+                if "locked" not in str(error.orig) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
     def before_fork(self) -> None:
         # A child that inherits a connection believes that it holds SQLite's locks, and does not.
-        if self.path is not None:
+        if self._path is not None:
             self.engine.dispose()
 
     def in_forked_child(self) -> None:
@@ -53,21 +67,8 @@ def _connect(location: SqliteLocation) -> sqlite3.Connection:
         path or ":memory:", timeout=timeout, isolation_level="IMMEDIATE", check_same_thread=False
     )
     try:
-        _use_write_ahead_log(connection, time.monotonic() + timeout)
         connection.execute("PRAGMA synchronous = FULL")
     except BaseException:
         connection.close()
         raise
     return connection
-
-
-def _use_write_ahead_log(connection: sqlite3.Connection, deadline: float) -> None:
-    # Two processes that switch a new file at once would deadlock, so SQLite fails one without waiting.
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:
-            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
