@@ -13,7 +13,7 @@ from rxadk.hooks import EventRecord, HookRecord, Record, RunRecord
 from rxadk.plugins._analytics_content import content_columns
 from rxadk.plugins._analytics_events import EVENT_TYPES, Entry, RunEvents, is_stand_in, new_id
 from rxadk.plugins._analytics_sinks import AnalyticsSink, SqliteSink
-from rxadk.plugins._exporter import Exporter, timestamp
+from rxadk.plugins._exporter import Exporter, masker_for, timestamp
 from rxadk.plugins._masking import Masker, masked, well_formed
 from rxadk.plugins._nesting import AnyContext
 from rxadk.plugins._options import whole_number
@@ -100,16 +100,18 @@ class AnalyticsPlugin(Exporter):
             return
         data = context.invocation_context.callback_context_data
         run: RunEvents = data.get(self._key) or data.setdefault(self._key, RunEvents())
-        if entries := run.entries(record):
-            columns = self._shared_columns(record, context, *run.span_ids(record, context))
+        masker = masker_for(context, self._max_text)
+        if entries := run.entries(record, masker):
+            columns = self._shared_columns(record, context, masker, *run.span_ids(record, context))
             for entry in entries:
                 if entry.event_type in self._logged:
-                    self._outbox.put(self._row(record, entry, columns))
+                    self._outbox.put(self._row(record, entry, masker, columns))
         if isinstance(record, RunRecord):
             del data[self._key]
 
-    def _shared_columns(self, record: Record, context: AnyContext, span: str, parent: str | None) -> Row:
-        masker = Masker(self._max_text)
+    def _shared_columns(
+        self, record: Record, context: AnyContext, masker: Masker, span: str, parent: str | None
+    ) -> Row:
         user_id, session_id = well_formed(context.user_id), well_formed(context.session_id)
         attributes: Row = {"root_agent_name": context.agent.root_agent.name}
         if self._options.log_session_metadata:
@@ -134,8 +136,8 @@ class AnalyticsPlugin(Exporter):
             "is_truncated": masker.truncated,
         }
 
-    def _row(self, record: Record, entry: Entry, shared: Row) -> Row:
-        masker = Masker(self._max_text)
+    def _row(self, record: Record, entry: Entry, masker: Masker, shared: Row) -> Row:
+        masker.truncated = shared["is_truncated"]
         content, parts = content_columns(self._formatted(entry), masker)
         order = {"order": record.start_order if entry.is_start else record.end_order}
         return shared | {
@@ -148,7 +150,7 @@ class AnalyticsPlugin(Exporter):
             "latency_ms": entry.latency_ms,
             "status": entry.status,
             "error_message": masker.mask(entry.error_message),
-            "is_truncated": shared["is_truncated"] or masker.truncated,
+            "is_truncated": masker.truncated,
         }
 
     def _formatted(self, entry: Entry) -> object:

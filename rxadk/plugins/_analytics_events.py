@@ -23,6 +23,7 @@ from rxadk.hooks import (
 )
 from rxadk.plugins._analytics_content import response_text
 from rxadk.plugins._exporter import OUTCOMES
+from rxadk.plugins._masking import Masker
 from rxadk.plugins._nesting import AnyContext, enclosing, step_key
 
 _CONFIRMATION = "adk_request_confirmation"
@@ -86,16 +87,16 @@ class RunEvents:
         key = step_key(context)
         return self._span_ids.get(key) or self._span_ids.setdefault(key, new_id(8))
 
-    def entries(self, record: Record) -> list[Entry]:
+    def entries(self, record: Record, masker: Masker) -> list[Entry]:
         if isinstance(record, EventRecord):
             return list(_of_event(record.event)) if record.outcome is Outcome.PASSED else []
         if isinstance(record, ChunkRecord):
             self._first_chunks.setdefault(record.attempt_order, record.end)
         elif isinstance(record, HookRecord):
             self._answers[record.context if record.hook != "before_run" else None] = record
-        return self._of_step(record) if type(record) in _STEPS else []
+        return self._of_step(record, masker) if type(record) in _STEPS else []
 
-    def _of_step(self, record: Record) -> list[Entry]:
+    def _of_step(self, record: Record, masker: Masker) -> list[Entry]:
         starting, completed, failed = _STEPS[type(record)]
         start, end = Entry(starting, is_start=True), Entry(completed)
         end.latency_ms = {"total_ms": round((record.end - record.start) * 1000)}
@@ -110,7 +111,7 @@ class RunEvents:
         elif record.error is not None:
             end.event_type, end.status = failed, "ERROR"
             end.error_message = str(record.error) or type(record.error).__name__
-        _describe(record, hook and hook.answer, start, end)
+        _describe(record, hook and hook.answer, start, end, masker)
         return [start, end]
 
 
@@ -125,12 +126,12 @@ def is_stand_in(record: HookRecord) -> bool:
     )
 
 
-def _describe(record: Record, answer: Any, start: Entry, end: Entry) -> None:
+def _describe(record: Record, answer: Any, start: Entry, end: Entry, masker: Masker) -> None:
     if isinstance(record, ModelRecord):
         start.content, start.attributes = record.request, {"tools": list(record.request.tools_dict)}
         start.attributes["model"] = end.attributes["model"] = record.name
         if response := record.response or answer:
-            _describe_response(response, end)
+            _describe_response(response, end, masker)
     elif isinstance(record, ToolRecord):
         start.content = {"tool": record.name, "args": record.args}
         result = answer if record.result is None else record.result
@@ -144,8 +145,9 @@ def _describe(record: Record, answer: Any, start: Entry, end: Entry) -> None:
         start.content = instruction if instruction and isinstance(instruction, str) else None
 
 
-def _describe_response(response: LlmResponse, end: Entry) -> None:
-    end.content = {"response": response_text((response.content and response.content.parts) or [])}
+def _describe_response(response: LlmResponse, end: Entry, masker: Masker) -> None:
+    content = response.content and masker.redacted(response.content)
+    end.content = {"response": response_text((content and content.parts) or [])}
     end.attributes |= {"model_version": response.model_version, "finish_reason": response.finish_reason}
     if usage := response.usage_metadata:
         end.attributes["usage_metadata"] = usage

@@ -15,8 +15,8 @@ from rxadk.hooks import (
     RunRecord,
     ToolRecord,
 )
-from rxadk.plugins._exporter import OUTCOMES, Exporter, file_to_write, private, timestamp
-from rxadk.plugins._masking import masked
+from rxadk.plugins._exporter import OUTCOMES, Exporter, file_to_write, masker_for, private, timestamp
+from rxadk.plugins._masking import Masker
 from rxadk.plugins._options import whole_number
 from rxadk.plugins._outbox import CATCH_UP_ROWS, Delivery, Outbox, Row
 
@@ -65,6 +65,7 @@ class AuditLogPlugin(Exporter):
         kind, context = _TYPES.get(type(record)), record.context
         if kind is None or context is None or (isinstance(record, HookRecord) and not _decided(record)):
             return
+        masker = masker_for(context, self._max_text)
         line: Row = {
             "v": FORMAT_VERSION,
             "time": record.end,
@@ -80,15 +81,15 @@ class AuditLogPlugin(Exporter):
             "duration_ms": round((record.end - record.start) * 1000, 3),
             "by": record.hidden_by,
             "call_id": getattr(context, "function_call_id", None),
-            "error": None if record.error is None else masked(record.error, self._max_text),
+            "error": masker.mask(record.error),
         }
-        self._outbox.put(line | self._details(record))
+        self._outbox.put(line | self._details(record, masker))
 
-    def _details(self, record: Record) -> Row:
+    def _details(self, record: Record, masker: Masker) -> Row:
         details: Row = {}
         content: Any = None
         if isinstance(record, ToolRecord):
-            details, content = {"args": masked(record.args, self._max_text)}, record.result
+            details, content = {"args": masker.mask(record.args)}, record.result
             confirmation = getattr(record.context, "tool_confirmation", None)
             details["confirmed"] = confirmation and confirmation.confirmed
         elif isinstance(record, ModelRecord) and record.response:
@@ -102,7 +103,7 @@ class AuditLogPlugin(Exporter):
             if record.outcome is Outcome.ANSWERED:
                 details["outcome"] = "answered"
         if self._include_content:
-            details["content"] = masked(content, self._max_text)
+            details["content"] = masker.mask(content)
         return details
 
     def _append(self, lines: list[Row]) -> None:

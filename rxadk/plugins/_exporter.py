@@ -1,13 +1,19 @@
-"""What the audit log and the analytics plugins share."""
+"""What the plugins that export the dispatch record share."""
 
 import os
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
+from google.genai.types import Content, Part
 from reactivex import Observable
 
-from rxadk.hooks import BasePlugin, Outcome, Record
+from rxadk.hooks import BasePlugin, Outcome, PluginManager, Record
+from rxadk.plugins._masking import REDACTED, Masker
+from rxadk.plugins._nesting import AnyContext
 from rxadk.plugins._outbox import Outbox
+from rxadk.plugins._redaction import RedactionPlugin
 from rxadk.rx import Completable
 
 # How a run, agent or call ended, in the words that we write down.
@@ -42,6 +48,47 @@ class Exporter(BasePlugin):
 
     def close(self) -> Completable:
         return self._outbox.close()
+
+
+class RedactingMasker(Masker):
+    """Also applies a run's `RedactionPlugin`s: the dispatch record has values from before they saw them."""
+
+    def __init__(self, max_text: int | None, redactions: Iterable[Callable[[Any], Any]]) -> None:
+        super().__init__(max_text)
+        self._redactions = redactions
+
+    def redacted(self, value: Any) -> Any:
+        try:
+            for redact in self._redactions:
+                value = redact(value)
+        except Exception:
+            return Content(parts=[Part(text=REDACTED)]) if isinstance(value, Content) else REDACTED
+        return value
+
+    def key(self, key: str) -> str:
+        return super().key(self.redacted(key))
+
+    def text(self, text: str) -> str:
+        return super().text(self.redacted(text))
+
+    def mask(self, value: object) -> Any:
+        # A card number may be a number, and a secret may lie across two of a message's parts.
+        return super().mask(self.redacted(value) if isinstance(value, int | float | Content) else value)
+
+
+def masker_for(context: AnyContext, max_text: int | None) -> Masker:
+    redactions = _redactions_in(context.invocation_context.plugin_manager)
+    return RedactingMasker(max_text, redactions) if redactions else Masker(max_text)
+
+
+def _redactions_in(manager: PluginManager) -> list[Callable[[Any], Any]]:
+    found: list[Callable[[Any], Any]] = []
+    for plugin in manager.plugins:
+        if isinstance(plugin, RedactionPlugin):
+            found.append(plugin.redact)
+        elif isinstance(plugin, PluginManager):
+            found += _redactions_in(plugin)
+    return found
 
 
 def timestamp(seconds: float) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from google.genai.types import Content, Part
 
 from rxadk.data import LlmRequest, LlmResponse
-from rxadk.plugins._masking import masked
+from rxadk.plugins._masking import Masker
 
 Attributes = dict[str, Any]
 
@@ -43,18 +43,20 @@ def call_attributes(request: LlmRequest, response: LlmResponse | None) -> Attrib
     return attributes
 
 
-def content_attributes(request: LlmRequest, response: LlmResponse | None, max_text: int) -> Attributes:
+def content_attributes(request: LlmRequest, response: LlmResponse | None, masker: Masker) -> Attributes:
     values: Attributes = {"gen_ai.input.messages": [_message(each) for each in request.contents]}
     if instruction := request.instruction_text:
         values["gen_ai.system_instructions"] = [{"type": "text", "content": instruction}]
     if response and response.content:
         reason = response.finish_reason.value.lower() if response.finish_reason else "stop"
-        values["gen_ai.output.messages"] = [_message(response.content) | {"finish_reason": reason}]
-    return {name: as_json(value, max_text) for name, value in values.items()}
+        values["gen_ai.output.messages"] = [
+            _message(masker.redacted(response.content)) | {"finish_reason": reason}
+        ]
+    return {name: as_json(value, masker) for name, value in values.items()}
 
 
-def as_json(value: object, max_text: int) -> str:
-    return json.dumps(masked(value, max_text), ensure_ascii=False)
+def as_json(value: object, masker: Masker) -> str:
+    return json.dumps(masker.mask(value), ensure_ascii=False)
 
 
 def _sum(first: int | None, second: int | None) -> int | None:

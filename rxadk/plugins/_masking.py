@@ -94,6 +94,14 @@ class Masker:
         self._inside: set[int] = set()
         self._containers = 0
 
+    def redacted(self, value: Any) -> Any:
+        """`value` without the secrets that only a subclass knows, and otherwise as it is."""
+        return value
+
+    def key(self, key: str) -> str:
+        # A low limit is meant for values: it must not cut two field names down to one.
+        return masked_text(key) if len(key) < 100 else self.text(key)
+
     def text(self, text: str) -> str:
         text = masked_text(text)  # Before the cut, which could leave half a secret that no pattern knows.
         if self._max_text is None or len(text) <= self._max_text:
@@ -125,10 +133,7 @@ class Masker:
         for key, value in members:
             name = key if type(key) is str else str(self.mask(key))
             is_secret = is_secret_key(name if len(name) < 200 else name[:100] + name[-100:])
-            # A low limit is meant for values: it must not cut two field names down to one.
-            copy[masked_text(name) if len(name) < 100 else self.text(name)] = (
-                REDACTED if is_secret else self.mask(value)
-            )
+            copy[self.key(name)] = REDACTED if is_secret else self.mask(value)
         return copy
 
     def _other(self, value: object) -> Any:

@@ -26,9 +26,9 @@ from rxadk.hooks import (
     RunRecord,
     ToolRecord,
 )
-from rxadk.plugins._exporter import OUTCOMES
+from rxadk.plugins._exporter import OUTCOMES, masker_for
 from rxadk.plugins._gen_ai import Attributes, as_json, call_attributes, content_attributes, provider_of
-from rxadk.plugins._masking import masked
+from rxadk.plugins._masking import Masker
 from rxadk.plugins._options import seconds, text, whole_number
 from rxadk.rx import Completable, Flowable, Maybe, Single, now
 from rxadk.tools import BaseTool
@@ -174,20 +174,14 @@ class OpenTelemetryPlugin(BasePlugin):
             details |= call_attributes(record.request, record.response)
             if (first_chunk := spans.first_chunks.pop(record.start_order, None)) is not None:
                 details["gen_ai.response.time_to_first_chunk"] = first_chunk - record.start
-        labels, details = _known(labels), _known(details | self._content(record))
-        message = masked(record.error, self._max_text) if self._include_content else None
+        message = None
+        if self._include_content:
+            masker = masker_for(context, self._max_text)
+            details, message = details | _content(record, masker), masker.mask(record.error)
+        labels, details = _known(labels), _known(details)
         spans.end(record, context, labels | details, message)
         if record.outcome is not Outcome.NEVER_ASKED:
             self._measure(record, labels, details)
-
-    def _content(self, record: Record) -> Attributes:
-        if self._include_content and isinstance(record, ModelRecord):
-            return content_attributes(record.request, record.response, self._max_text)
-        if self._include_content and isinstance(record, ToolRecord):
-            result = None if record.result is None else as_json(record.result, self._max_text)
-            arguments = as_json(record.args, self._max_text)
-            return {"gen_ai.tool.call.arguments": arguments, "gen_ai.tool.call.result": result}
-        return {}
 
     def _measure(self, record: Record, labels: Attributes, details: Attributes) -> None:
         self._durations[type(record)].record(max(0.0, record.end - record.start), labels)
@@ -216,6 +210,15 @@ class OpenTelemetryPlugin(BasePlugin):
         flushing = threading.Thread(target=flush, name=self.name, daemon=True)
         flushing.start()
         flushing.join(self._shutdown_timeout)
+
+
+def _content(record: Record, masker: Masker) -> Attributes:
+    if isinstance(record, ModelRecord):
+        return content_attributes(record.request, record.response, masker)
+    if isinstance(record, ToolRecord):
+        result = None if record.result is None else as_json(record.result, masker)
+        return {"gen_ai.tool.call.arguments": as_json(record.args, masker), "gen_ai.tool.call.result": result}
+    return {}
 
 
 def _error_type(record: Record) -> str | None:
