@@ -370,16 +370,13 @@ def test_one_long_secret_is_not_searched_again_for_every_chunk():
     assert sum(searched) < 5 * 5000
 
 
-def test_redact_keeps_secrets_out_of_analytics(tmp_path):
+def test_secrets_stay_out_of_analytics(tmp_path):
     def vault(key: str, tool_context) -> str:
         tool_context.state["key"] = KEY
         return KEY
 
-    plugin, path = redaction(), tmp_path / "events.db"
-    analytics = AnalyticsPlugin(
-        path, content_formatter=lambda content, _: plugin.redact(content), log_session_metadata=False
-    )
-    chat = Chat([call("vault", {"key": KEY}), ["sk-abc", "123xyz"]], plugin, analytics, tools=[vault])
+    analytics = AnalyticsPlugin(path := tmp_path / "events.db")
+    chat = Chat([call("vault", {"key": KEY}), ["sk-abc", "123xyz"]], redaction(), analytics, tools=[vault])
     chat.events(KEY, stream=True)
     chat.runner.close().blocking_await()
     with closing(sqlite3.connect(path)) as database:
