@@ -3,12 +3,12 @@
 import os
 import stat
 import threading
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from rxadk import Completable, Context, Event, InvocationContext, LlmRequest, LlmResponse, RunOutcome
 from rxadk._extras import needs_extra
+from rxadk.plugins._exporter import masker_for, timestamp
 from rxadk.plugins._masking import masked
 from rxadk.plugins._switch import switch
 from rxadk.plugins._witness import Classifier, Json, Witness
@@ -144,11 +144,11 @@ class DebugLoggingPlugin(Witness):
 
 def _entry(entry_type: str, context: Context | InvocationContext, data: Json) -> Json:
     return {
-        "timestamp": datetime.fromtimestamp(now(), UTC).isoformat(),
+        "timestamp": timestamp(now()),
         "entry_type": entry_type,
         "invocation_id": context.invocation_id,
         "agent_name": data.get("author", context.agent_name),
-        "data": masked(data),
+        "data": masker_for(context, None).mask(data),
     }
 
 

@@ -19,7 +19,8 @@ from rxadk import (
     RunOutcome,
 )
 from rxadk.plugins import _options
-from rxadk.plugins._masking import masked, masked_text
+from rxadk.plugins._exporter import masker_for
+from rxadk.plugins._masking import masked
 from rxadk.plugins._switch import switch
 from rxadk.plugins._witness import Classifier, Witness
 
@@ -82,14 +83,17 @@ class LoggingPlugin(Witness):
             fields |= {"app": context.app_name, "user_id": context.user_id, "session_id": context.session_id}
         for name, value in (field for item in values.items() for field in _fields(*item)):
             if value not in (None, "", []) and (self.include_content or name not in (*_TEXT, *_JSON)):
-                fields[name] = self._cut(name, value)
+                fields[name] = self._cut(context, name, value)
         self._log(level, hook, fields)
 
-    def _cut(self, name: str, value: Any) -> object:
+    def _cut(self, context: Context | InvocationContext, name: str, value: Any) -> object:
         if name in _JSON:
-            text, limit = json.dumps(masked(value), ensure_ascii=False), self._max_json
+            text, limit = (
+                json.dumps(masker_for(context, None).mask(value), ensure_ascii=False),
+                self._max_json,
+            )
         elif name in _TEXT:
-            text, limit = masked_text(value), self._max_text
+            text, limit = masker_for(context, None).text(value), self._max_text
         else:
             return masked(value, 200)  # A model makes up the names of tools.
         return text if limit is None or len(text) <= limit else text[:limit] + "..."

@@ -10,7 +10,7 @@ import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
@@ -20,6 +20,8 @@ from rxadk.hooks import InvocationContext, PluginManager, ReadonlyContext
 
 _ID = re.compile(r"[0-9a-f]{32}")
 _LONGEST_KEY = 160  # A longer string with a call's id in it is a request, as in a cache's key.
+_LARGE = 1000
+_CONTAINERS = (dict, list, set, frozenset, deque)
 _WORKERS = (threading.Thread, Executor, queue.Queue, queue.SimpleQueue, asyncio.Queue, asyncio.Task)
 _NOT_ITS_OWN = (
     *(ModuleType, FrameType, TracebackType, CodeType, BaseException, threading.Thread),
@@ -76,15 +78,31 @@ class Heap:
     """What can be reached from a plugin: its attributes, its class, and its methods' closures and globals."""
 
     def __init__(self, plugin: object, factory: object) -> None:
-        self._roots = [(each, f"{type(each).__name__}") for each in members(plugin)]
-        self._packages = {type(each).__module__.partition(".")[0] for each, _ in self._roots} - {"rxadk"}
+        self._roots = [_Spot(each, type(each).__name__) for each in _members(plugin)]
+        self._packages = {type(spot.value).__module__.partition(".")[0] for spot in self._roots} - {"rxadk"}
         self._given = [_Spot(factory, "factory", is_shared=True)]
+        self._tables: dict[int, tuple[Sized, int]] = {}
+        self._is_built = False
+        spots = self._walk()
+        self._is_built, has_worker = True, _has_worker(spots)
+        # A worker empties its buffers in its own time, so their size says nothing about a run.
+        self._containers = {
+            spot.path: (spot.value, len(spot.value))
+            for spot in spots
+            if isinstance(spot.value, _CONTAINERS)
+            and not (spot.inside or has_worker or _is_bounded(spot.value))
+        }
+
+    def grown(self) -> dict[str, int]:
+        """How many more entries than at the start each of the plugin's containers has, if any."""
+        sizes = ((place, len(container) - size) for place, (container, size) in self._containers.items())
+        return {place: size for place, size in sizes if size > 0}
 
     def holdings(self, marks: Marks) -> dict[str, Holding]:
         """By place. Plain rows in a list that the plugin was given, or that its worker fills, are output."""
-        spots = list(self._walk([_Spot(each, name) for each, name in self._roots]))
+        spots = self._walk()
         found = [(spot, runs) for spot in spots if (runs := marks.runs_in(spot.value))]
-        has_worker = any(isinstance(spot.value, _WORKERS) and not spot.is_shared for spot in spots)
+        has_worker = _has_worker(spots)
         places: dict[str, Holding] = {}
         for spot, runs in found:
             is_row = not (spot.is_key or isinstance(spot.value, InvocationContext | ReadonlyContext))
@@ -94,10 +112,10 @@ class Heap:
                 place.keyed.update(runs if spot.is_key else ())
         return places
 
-    def _walk(self, roots: list[_Spot]) -> Iterator[_Spot]:
-        plugins = {id(spot.value) for spot in roots}
+    def _walk(self) -> list[_Spot]:
+        plugins = {id(spot.value) for spot in self._roots}
         given = {id(spot.value) for spot in self._reach(self._given, set(), skip=plugins)}
-        return self._reach(roots, given - plugins, skip=set())
+        return list(self._reach(self._roots, given - plugins, skip=set()))
 
     def _reach(self, roots: list[_Spot], given: set[int], skip: set[int]) -> Iterator[_Spot]:
         waiting, seen = deque(roots), dict.fromkeys(skip, object())
@@ -110,8 +128,16 @@ class Heap:
                 seen[id(spot.value)] = spot.value
                 waiting.extend(_children(spot))
 
+    def _is_as_built(self, table: Sized) -> bool:
+        """A large table that the plugin came with, such as a block list, is not worth reading on each road."""
+        if not self._is_built:
+            self._tables[id(table)] = (table, len(table))
+        return self._tables.get(id(table), (table, -1))[1] == len(table)
+
     def _is_open(self, value: Any) -> bool:
         if isinstance(value, (str, bytes, int, float, *_NOT_ITS_OWN)) or _is_bounded(value):
+            return False
+        if isinstance(value, _CONTAINERS) and len(value) > _LARGE and self._is_as_built(value):
             return False
         is_code = isinstance(value, type | FunctionType)
         module = str((value if is_code else type(value)).__module__)
@@ -123,10 +149,14 @@ class Heap:
         return package != "rxadk" and not _is_installed(package)
 
 
-def members(plugin: Any) -> list[Any]:
+def _has_worker(spots: list[_Spot]) -> bool:
+    return any(isinstance(spot.value, _WORKERS) and not spot.is_shared for spot in spots)
+
+
+def _members(plugin: Any) -> list[Any]:
     """A plugin, and the plugins in it if it is a bundle."""
     inner = plugin.plugins if isinstance(plugin, PluginManager) else ()
-    return [plugin, *(member for each in inner for member in members(each))]
+    return [plugin, *(member for each in inner for member in _members(each))]
 
 
 @functools.cache

@@ -78,8 +78,8 @@ class WatchedLoop:
         self.thread = threading.Thread(target=self._serve, name="rxadk-check-plugin", daemon=True)
         self.thread.start()
 
-    def run(self, work: Coroutine[Any, Any, T], *, hurried: bool = True, watched: bool = True) -> T:
-        """Wait for `work`, adding to `stalls`. Raises `StuckError`."""
+    def run(self, work: Coroutine[Any, Any, T], *, hurried: bool = True, limit: float = 0.0) -> T:
+        """Wait for `work`, adding to `stalls`. Raises `StuckError` after the timeout, or `limit` if that is more."""
         self._loop.selector.hurries = hurried
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         call: tuple[int, FrameType] | None = None
@@ -96,7 +96,7 @@ class WatchedLoop:
                     self.stalls.pop()
                 self.stalls.append(Stall(stack, held, self.hook))
             quiet, progress = quiet + min(gap, 0.1) if progress == self.progress else 0.0, self.progress
-            if watched and quiet > self._timeout:
+            if quiet > max(limit, self._timeout):
                 raise StuckError(self.stalls[-1] if held >= self._max_blocking else None)
         return future.result()
 

@@ -135,12 +135,15 @@ def _neighbour(name: str, act: str, hook: str) -> Plugin:
 
 _BEFORE = ("before_run", "before_agent", "before_model", "before_tool")
 
-ROADS = (
+SMOOTH_ROADS = (
     Road("that succeeds", calls=()),
     Road("that calls two tools at once", calls=("lookup", "lookup")),
     Road("that streams", streams=True),
     Road("that starts with a file", calls=(), has_file=True),
     Road("that has parallel agents, a transfer and an AgentTool", branches=True),
+)
+ROADS = (
+    *SMOOTH_ROADS,
     Road("that calls a tool that does not exist", calls=("made_up",)),
     Road("that fails in the model", calls=(), model="fails"),
     Road("that fails in mid-stream", model="fails", streams=True),

@@ -58,6 +58,7 @@ class Trial:
         loop: WatchedLoop,
     ) -> None:
         self.road, self.marks, self.runs = road, Marks(), list[str]()
+        self.ever_grown: set[str] = set()
         self._open_hooks: dict[tuple[str, int], str] = {}  # Asked, and not yet ended.
         self._state, self._conduct, self._loop = state, conduct, loop
         self._as_given: dict[tuple[str, int], object] = {}
@@ -67,14 +68,14 @@ class Trial:
         )
         self._runner.dispatch_records.subscribe(self._see)
         self._own_hooks = {hook for each in PluginManager([self.plugin])._members() for hook in each.hooks}
-        self._heap = Heap(self.plugin, factory)
+        self.heap = Heap(self.plugin, factory)
 
     @property
     def pending_hook(self) -> str:
         return [self._loop.hook, *self._open_hooks.values()][-1]
 
     def holdings(self) -> dict[str, Holding]:
-        return self._heap.holdings(self.marks)
+        return self.heap.holdings(self.marks)
 
     def _line_up(self) -> list[Plugin]:
         """Records come when a hook ends, so a witness just ahead of the plugin tells when one starts."""
@@ -85,9 +86,10 @@ class Trial:
         plugins.insert(1 if self.road.ahead else 0, witness)
         return plugins
 
-    async def drive(self, count: int) -> None:
-        """`count` overlapping runs. Users, sessions and messages recur, so state kept by them stops growing."""
-        for ending in await asyncio.gather(*map(self._run, range(count)), return_exceptions=True):
+    async def drive(self, count: int, batch: int = 0) -> None:
+        """Overlapping runs. Users, messages and one `batch`'s session ids recur, so state kept by them levels off."""
+        runs = [self._run(lane, batch) for lane in range(count)]
+        for ending in await asyncio.gather(*runs, return_exceptions=True):
             if isinstance(ending, EndlessError):
                 raise ending
         self._open_hooks.clear()
@@ -96,9 +98,9 @@ class Trial:
     async def close(self) -> None:
         await self._runner.close().on_error_complete()  # Its failures are in the record.
 
-    async def _run(self, lane: int) -> None:
+    async def _run(self, lane: int, batch: int) -> None:
         road, sessions = self.road, self._runner.session_service
-        who = {"user_id": f"user-{lane}", "session_id": f"session-{lane}"}
+        who = {"user_id": f"user-{lane}", "session_id": f"session-{batch}-{lane}"}
         await sessions.delete_session(app_name=_APP, **who)
         await sessions.create_session(app_name=_APP, state=dict(self._state), **who)
         if task := asyncio.current_task():
@@ -117,6 +119,7 @@ class Trial:
         if not (isinstance(record, HookRecord) and record.is_plugin) or record.outcome is Outcome.NEVER_ASKED:
             return
         self._loop.progress += 1
+        self.ever_grown.update(self.heap.grown())
         call = (record.hook, id(record.context))
         if record.name == _WITNESS:
             if record.hook in self._own_hooks:

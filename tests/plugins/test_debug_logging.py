@@ -3,7 +3,7 @@ import sys
 import pytest
 from google.genai import types
 
-from rxadk.plugins import DebugLoggingPlugin, ReflectAndRetryToolPlugin
+from rxadk.plugins import DebugLoggingPlugin, RedactionPlugin, ReflectAndRetryToolPlugin
 from rxadk.testing import ScriptedLlm, check_plugin, marbles
 from tests.support.checks import call, file, on_both, user
 from tests.support.guards import Chat
@@ -94,6 +94,12 @@ def test_secrets_temp_state_and_bytes_are_masked_and_token_counts_are_not(path):
     assert "<7 bytes>" in text
     assert data(document, "llm_response")[0]["usage_metadata"] == {"total_token_count": 42}
     assert data(document, "llm_request")[0]["config"]["max_output_tokens"] == 7
+
+
+def test_a_redaction_plugin_applies_in_any_position(path):
+    plugins = DebugLoggingPlugin(output_path=path), RedactionPlugin(r"card \d+")
+    Chat([RuntimeError("card 4242")], *plugins).run("card 4242", state={"note": "card 4242"})
+    assert "card 4242" not in path.read_text("utf-8")
 
 
 def test_text_cannot_forge_a_document(path):

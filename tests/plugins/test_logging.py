@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from rxadk import LlmResponse
-from rxadk.plugins import LoggingPlugin, ReflectAndRetryToolPlugin, ToolResultClassification
+from rxadk.plugins import LoggingPlugin, RedactionPlugin, ReflectAndRetryToolPlugin, ToolResultClassification
 from rxadk.testing import ScriptedLlm, check_plugin, marbles
 from tests.support.checks import call, on_both
 from tests.support.guards import Chat
@@ -102,6 +102,12 @@ def test_text_cannot_forge_lines_or_terminal_codes(log):
 def test_secrets_are_masked(log):
     every_road(LoggingPlugin(), "password=hunter2")
     assert "hunter2" not in str([vars(each) for each in log()])
+
+
+def test_a_redaction_plugin_applies_in_any_position(log):
+    script = [ScriptedLlm.call("echo", {"text": "hi"}), RuntimeError("card 4242")]
+    Chat(script, LoggingPlugin(), RedactionPlugin(r"card \d+"), tools=[echo]).run("card 4242")
+    assert log("on_user_message")[0]["text"] == log("on_run_error")[0]["error_message"] == "[REDACTED]"
 
 
 def test_results_that_report_a_failure(log):

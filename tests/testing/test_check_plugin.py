@@ -113,6 +113,22 @@ def test_a_timer_that_pairs_tool_hooks_by_any_key(key):
     assert "a run that fails in a tool" in report(plugin_with(before_tool=start, after_tool=stop))
 
 
+@pytest.mark.parametrize(
+    "key", [lambda context: context.session_id, lambda context: hash(context.invocation_id)]
+)
+def test_working_state_that_names_no_run(key):
+    def start(self, context, request):
+        self.table[key(context)] = time.time()
+        self.rows.append(time.time())
+
+    def stop(self, context, response):
+        self.table.pop(key(context), None)
+        del self.rows[-1:]
+
+    text = report(plugin_with(before_model=start, after_model=stop))
+    assert all(part in text for part in ("Mine.table", "Mine.rows", "a run that fails in the model"))
+
+
 def test_state_in_a_list_or_a_set():
     def before_run(self, context):
         self.rows.append(context)

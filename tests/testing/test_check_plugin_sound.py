@@ -105,6 +105,25 @@ class Batcher(Named):
         self.batch = [] if len(self.batch) == 200 else [*self.batch, event]
 
 
+class TimerByAgent(Named):
+    """What a failed call leaves is overwritten by the next. Failures are counted by user."""
+
+    blocked = frozenset(map(str, range(100_000)))
+
+    def __init__(self):
+        self.started, self.failures = {}, Counter()
+
+    def before_model_callback(self, context, request):
+        self.started[context.agent_name] = time.time()
+
+    def after_model_callback(self, context, response):
+        self.started.pop(context.agent_name, None)
+        self.failures.pop(context.user_id, None)
+
+    def on_model_error_callback(self, context, request, error):
+        self.failures[context.user_id] += 1
+
+
 class Halter(Named):
     answers_in = ("before_run",)
 
@@ -152,6 +171,7 @@ class OffTheThread(Named):
         Weak,
         Exporter,
         Batcher,
+        TimerByAgent,
         Halter,
         Refuser,
         Rewriter,
@@ -211,6 +231,19 @@ def test_real_async_io_keeps_real_time():
         check_plugin(Reporter)
         server.shutdown()
     assert set(replies) == {b"ok"}
+
+
+def test_a_close_may_take_as_long_as_the_plugin_says():
+    first = iter([0.8])
+
+    class Drains(Named):
+        close_timeout = 10
+
+        def close(self):
+            return Completable.timer(next(first, 0))
+
+    check_plugin(Drains, timeout=0.5)
+    assert next(first, None) is None
 
 
 def test_a_stall_that_happens_once_is_not_a_fault():
