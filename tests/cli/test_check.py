@@ -197,6 +197,15 @@ def test_what_cannot_be_checked_exits_with_2(check, plugins, options, code, caus
     assert cause in result.err
 
 
+def test_a_runner_is_checked_with_its_plugins(rxadk):
+    code = f"{PRELUDE}root_agent = agent()\nrunner = InMemoryRunner(root_agent, plugins=[cache, policy])\n"
+    write("app.py", code)
+    assert found(rxadk("check", "app.py")) == [AHEAD]
+    write("two.py", code + "other = InMemoryRunner(root_agent)")
+    assert "two.py:runner, two.py:other" in rxadk("check", "two.py").err
+    assert found(rxadk("check", "two.py:other")) == []
+
+
 def test_a_name_cannot_send_codes_to_the_terminal(check):
     assert "\x1b" not in check(r"plugin('a\x1b[2J[bold]', 'before_model'), policy").out
 
