@@ -138,7 +138,8 @@ def _run(command: list[str], failure: str, **env: str) -> None:
         [_program(command[0]), *command[1:]], env=os.environ | env, capture_output=True, errors="replace"
     )
     if done.returncode:
-        raise ParityError("\n".join([f"{failure}:", *(done.stdout + done.stderr).splitlines()[:20]]))
+        said = re.sub(r"\x1b\[[\d;]*m", "", done.stdout + done.stderr)  # Maven colours even in batch mode.
+        raise ParityError("\n".join([f"{failure}:", *said.splitlines()[:20]]))
 
 
 def _output(command: list[str], classpath: str, log: Path) -> Generator[str, None, None]:

@@ -9,6 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from rxadk.cli._text import inert
 from rxadk.parity._compare import Comparison
 from rxadk.parity._scenario import HOOKS, SUBJECT
 from rxadk.parity._trace import Line, same
@@ -83,7 +84,7 @@ def side_by_side(result: Comparison) -> Group:
 
 def plain(text: str, style: str = "") -> Text:
     """`text` with no markup or terminal code left active."""
-    return Text("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text), style)
+    return Text(inert(text), style)
 
 
 def _table(titles: list[str], rows: Iterable[tuple[object, ...]]) -> Table:

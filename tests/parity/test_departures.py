@@ -75,6 +75,14 @@ def test_an_edit_in_on_event_does_not_reach_the_store():
     assert lines("on_event_edit", "session") == [{"at": "session"}]  # It would list events that changed.
 
 
+def test_an_instruction_prints_state_as_python_does():
+    agent = {"name": "a", "instruction": "{on} {limits}"}
+    scenario = Scenario.model_validate(
+        {"name": "x", "agent": agent, "state": {"on": True, "limits": {"a": 1}}}
+    )
+    assert play_python(scenario)[1]["instruction"].startswith("True {'a': 1}\n")
+
+
 @needs_java
 def test_java_goes_on_transferring_where_we_stop():
     def hands_to(other):

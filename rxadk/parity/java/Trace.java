@@ -89,8 +89,11 @@ final class Trace {
         "confirmations", event.actions().requestedToolConfirmations().size());
   }
 
+  /** The parts as one text, with one blank line between them, since ours is one text. */
   static String instruction(LlmRequest request) {
-    return String.join("\n\n", request.getSystemInstructions());
+    return request.getSystemInstructions().stream()
+        .reduce((text, next) -> text + (text.endsWith("\n\n") ? "" : "\n\n") + next)
+        .orElse("");
   }
 
   /** The tools as the model is told of them. */
