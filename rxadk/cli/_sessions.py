@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def sessions(
     db: Annotated[str, typer.Option(metavar="URL", help="The database, such as sqlite:///sessions.db.")],
-    session_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="The session to show.")] = None,
+    session_id: Annotated[str | None, typer.Argument(metavar="ID", help="The session to show.")] = None,
     app: Annotated[str | None, typer.Option(help="Only this app's sessions.")] = None,
     user: Annotated[str | None, typer.Option(help="Only this user's sessions.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
