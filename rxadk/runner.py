@@ -9,17 +9,17 @@ from reactivex import Observable, operators
 from rxadk.agents import BaseAgent
 from rxadk.agents._confirmation import read_answers
 from rxadk.agents._events import new_event
-from rxadk.agents._model_step import replacement
 from rxadk.agents._routing import agent_for_message
 from rxadk.app import App
 from rxadk.data import Event, EventActions, RunConfig, RunOutcome, Session
 from rxadk.data._content import content, text_part, with_role
 from rxadk.data._copying import clone
 from rxadk.data._limits import check_message
+from rxadk.data._response import replacement
 from rxadk.data._state import storable
 from rxadk.hooks import EventRecord, InvocationContext, Plugin, PluginManager, Record, RunRecord
 from rxadk.hooks._recorder import recorded
-from rxadk.rx import Completable, Flowable
+from rxadk.rx import Completable, Flowable, Limiter
 from rxadk.rx._fiber import Signal
 from rxadk.rx._one_shot import as_one_shot
 from rxadk.services import (
@@ -71,9 +71,10 @@ class Runner:
         self.artifact_service = artifact_service
         self.memory_service = memory_service
         self.auto_create_session = auto_create_session
-        self._close_plugins = close_plugins
         self._closed = False
-        self._in_flight: set[Signal] = set()
+        self._closing = Limiter(1)
+        self._unclosed: list[Any] = [self.agent, self.plugin_manager] if close_plugins else [self.agent]
+        self._in_flight: set[_InFlight] = set()
         self.plugin_manager.observe_dispatch(self.dispatch_records)
 
     @property
@@ -103,8 +104,12 @@ class Runner:
         state_delta: Mapping[str, Any] | None = None,
     ) -> Generator[Event, None, None]:
         """`run_async` for code with no event loop. Leaving the loop cancels the run."""
-        return Flowable(
-            lambda: self._run(user_id, session_id, new_message, run_config, state_delta)
+        return self.run_async(
+            user_id=user_id,
+            session_id=session_id,
+            new_message=new_message,
+            run_config=run_config,
+            state_delta=state_delta,
         ).blocking_iterable()
 
     def converse(
@@ -136,47 +141,29 @@ class Runner:
         run_config: RunConfig | None,
         state_delta: Mapping[str, Any] | None,
     ) -> AsyncGenerator[Event, None]:
-        if self._closed:
-            raise RuntimeError(
-                "This runner is closed. Subscribe to its runs before closing it, or build a new one."
-            )
         message, plugins = _user_content(new_message), self.plugin_manager
-        self._in_flight.add(ended := Signal())
-        try:
-            async with self.session_service.hold_session(
-                app_name=self.app_name, user_id=user_id, session_id=session_id
-            ):
-                invocation = self._invocation(await self._session(user_id, session_id), message, run_config)
-                outcome = RunOutcome.CANCELLED
-                try:
-                    with recorded(RunRecord, self.app_name, invocation):
-                        await self._take_message(invocation, message, state_delta)
-                        if (answer := await plugins.before_run_callback(invocation)) is not None:
-                            yield new_event(
-                                invocation, author="model", content=with_role(clone(answer), "model")
-                            )
-                        else:
-                            async with invocation.agent.run_async(invocation).open() as events:
-                                async for event in events:
-                                    event = event if event.partial else await self._store(invocation, event)
-                                    yield replacement(
-                                        event, await plugins.on_event_callback(invocation, event)
-                                    )
-                        await plugins.after_run_callback(invocation)
-                        await self._store_unsaved(invocation)
-                    outcome = RunOutcome.COMPLETED
-                except Exception as error:
-                    outcome, invocation._run.error = RunOutcome.FAILED, error
-                    await plugins.on_run_error_callback(invocation, error).on_error_complete()
-                    raise
-                finally:
-                    if (
-                        ending := plugins.on_run_end_callback(invocation, outcome)
-                    ) is not Completable.complete():
-                        await ending.uncancellable()
-        finally:
-            self._in_flight.discard(ended)
-            ended.set()
+        async with _InFlight(self, user_id, session_id):
+            invocation = self._invocation(await self._session(user_id, session_id), message, run_config)
+            outcome = RunOutcome.CANCELLED
+            try:
+                with recorded(RunRecord, self.app_name, invocation):
+                    await self._take_message(invocation, message, state_delta)
+                    if (answer := await plugins.before_run_callback(invocation)) is not None:
+                        yield new_event(invocation, author="model", content=with_role(clone(answer), "model"))
+                    else:
+                        async with invocation.agent.run_async(invocation).open() as events:
+                            async for event in events:
+                                event = event if event.partial else await self._store(invocation, event)
+                                yield replacement(event, await plugins.on_event_callback(invocation, event))
+                    await plugins.after_run_callback(invocation)
+                    await self._store_unsaved(invocation)
+                outcome = RunOutcome.COMPLETED
+            except Exception as error:
+                outcome, invocation._run.error = RunOutcome.FAILED, error
+                await plugins.on_run_error_callback(invocation, error).on_error_complete()
+                raise
+            finally:
+                await plugins.on_run_end_callback(invocation, outcome)
 
     async def _session(self, user_id: str, session_id: str) -> Session:
         key: dict[str, Any] = {"app_name": self.app_name, "user_id": user_id, "session_id": session_id}
@@ -233,22 +220,26 @@ class Runner:
 
     def close(self) -> Completable:
         """Refuse new runs, give those in flight `close_timeout` to end, then close tools, models and plugins."""
-        return Completable.defer(self._close_once)
+        return Completable(self._close)
 
-    def _close_once(self) -> Completable:
-        if self._closed:
-            return Completable.complete()
+    async def _close(self) -> None:
         self._closed = True
-        plugins = self.plugin_manager
+        async with self._closing:  # A second caller returns only when all is closed.
+            if self._unclosed:
+                await Completable(self._runs_ended).timeout(
+                    self.plugin_manager.close_timeout, Completable.complete()
+                )
+                parts = Flowable.from_iterable(list(self._unclosed))
+                closed = parts.concat_map_completable_delay_error(self._close_part)
+                await closed.do_on_terminate(self.plugin_manager._recorder.complete)
 
-        async def runs_ended() -> None:
-            for ended in list(self._in_flight):
-                await ended
+    async def _runs_ended(self) -> None:
+        for run in list(self._in_flight):
+            await run.ended
 
-        drained = Completable(runs_ended).timeout(plugins.close_timeout, Completable.complete())
-        owned = Flowable.just(self.agent, plugins) if self._close_plugins else Flowable.just(self.agent)
-        closed = owned.concat_map_completable_delay_error(lambda part: part.close())  # type: ignore[attr-defined]
-        return drained.and_then(closed).do_finally(plugins._recorder.complete)
+    def _close_part(self, part: Any) -> Completable:
+        """A part whose closing is cancelled stays listed, so that the next `close` finishes it."""
+        return Completable.defer(part.close).do_on_terminate(lambda: self._unclosed.remove(part))
 
     def __enter__(self) -> Self:
         return self
@@ -261,6 +252,38 @@ class Runner:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+class _InFlight:
+    """A run's place in its session's queue, and on the list of runs that `close` waits for."""
+
+    def __init__(self, runner: Runner, user_id: str, session_id: str) -> None:
+        if runner._closed:
+            raise RuntimeError(
+                "This runner is closed. Subscribe to its runs before closing it, or build a new one."
+            )
+        self.ended, self._all = Signal(), runner._in_flight
+        self._hold = runner.session_service.hold_session(
+            app_name=runner.app_name, user_id=user_id, session_id=session_id
+        )
+
+    async def __aenter__(self) -> None:
+        self._all.add(self)
+        try:
+            await self._hold.__aenter__()
+        except BaseException:
+            self._leave()
+            raise
+
+    async def __aexit__(self, *ending: Any) -> None:
+        try:
+            await self._hold.__aexit__(*ending)
+        finally:
+            self._leave()
+
+    def _leave(self) -> None:
+        self._all.discard(self)
+        self.ended.set()
 
 
 class InMemoryRunner(Runner):

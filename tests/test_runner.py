@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import reactivex
 from google.genai import types
 from reactivex import operators as ops
 from reactivex.scheduler import NewThreadScheduler
@@ -17,6 +18,7 @@ from rxadk import (
     Completable,
     Event,
     Flowable,
+    FunctionTool,
     InMemoryRunner,
     InMemorySessionService,
     LlmAgent,
@@ -350,3 +352,83 @@ def test_mistakes_in_building_and_calling_a_runner():
         Runner(app=app, plugins=[plugin()])
     with pytest.raises(ValueError, match="already registered"):
         App(name="x", root_agent=agent(), plugins=[plugin(), plugin()])
+
+
+@pytest.mark.parametrize("on_a_loop", [False, True])
+def test_no_tool_starts_once_another_thread_has_disposed(on_a_loop):
+    ran, ended, begin = [], threading.Event(), Subject()
+
+    def dispose_meanwhile(*_):
+        other = threading.Thread(target=subscription.dispose)
+        other.start()
+        other.join()
+
+    async def reach_a_loop(*_):
+        pass
+
+    hooks = plugin(
+        before_run=lambda _: begin,
+        before_model=reach_a_loop if on_a_loop else lambda *_: None,
+        before_tool=dispose_meanwhile,
+        on_run_end=lambda *_: ended.set(),
+    )
+    tool = FunctionTool(lambda: ran.append(1), name="work")
+    subscription = Chat(agent(call("work"), tools=[tool]), hooks).run().subscribe()
+    begin.on_completed()
+    assert (ended.wait(30), ran) == (True, [])
+
+
+async def awaits_a_cancelled_task(*_):
+    (task := asyncio.ensure_future(asyncio.Event().wait())).cancel()
+    await task
+
+
+@pytest.mark.parametrize("misbehave", [awaits_a_cancelled_task, lambda *_: Completable.never()])
+def test_no_plugin_keeps_another_from_its_end_and_close(misbehave):
+    log = []
+    chat = Chat(
+        agent("a"), plugin(on_run_end=misbehave, close=misbehave), spy(log, only=["on_run_end", "close"])
+    )
+    chat.ask()
+    closing = chat.runner.close().test(chat.clock)
+    chat.clock.advance_by(10)
+    assert (log, closing.error is None) == (["on_run_end:completed", "close"], False)
+
+
+def test_every_close_waits_for_the_closing_and_an_interrupted_one_can_be_finished():
+    log = []
+    chat = Chat(
+        agent(),
+        plugin("a", close=lambda: Completable.timer(2)),
+        plugin("b", close=lambda: reactivex.timer(2)),
+        spy(log, only=["close"]),
+    )
+    interrupted, second, third = (chat.runner.close().test(chat.clock) for _ in range(3))
+    chat.clock.advance_by(1)
+    interrupted.dispose()
+    chat.clock.advance_by(1)
+    third.assert_empty()
+    chat.clock.advance_by(1)
+    second.assert_result(), third.assert_result()
+    assert log == ["close"]
+
+
+def test_a_run_left_behind_by_its_loop_frees_its_session():
+    log = []
+    chat = Chat(agent(late("one", 3600), "two"), spy(log, only=["on_run_end"]))
+
+    async def start_and_leave():
+        return chat.run().subscribe(on_error=lambda _: None)
+
+    kept = asyncio.run(start_and_leave())
+    assert (log, chat.run().blocking_last().text) == (["on_run_end:cancelled", "on_run_end:completed"], "two")
+    kept.dispose()
+
+
+async def test_a_loop_that_never_waits_can_still_be_cancelled():
+    class Silent(BaseAgent):
+        def run_async_impl(self, ctx):
+            return Flowable.empty()
+
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(Chat(LoopAgent("l", sub_agents=[Silent("s")])).run().to_list(), 0.01)

@@ -135,11 +135,7 @@ class BaseAgent:
                         return
                 async with opened(self.run_async_impl(invocation)) as events:
                     async for event in events:
-                        yield (
-                            event
-                            if type(event) is Event and event.invocation_id
-                            else self._own(event, invocation)
-                        )
+                        yield self._own(event, invocation)
                 context = Context(invocation)
                 answer = await plugins.after_agent_callback(self, context).switch_if_empty(
                     self._ask("after_agent", context, context)
@@ -164,10 +160,13 @@ class BaseAgent:
 
     def _own(self, event: object, invocation: InvocationContext) -> Event:
         """Fill in what a custom agent left out."""
-        if not isinstance(event, Event):
+        if type(event) is not Event and not isinstance(event, Event):
             raise TypeError(
                 f"Agent {self.name!r} gave a {type(event).__name__}. Write Event.from_text(text, author=self.name)."
             )
+        is_whole = event.invocation_id and (event.branch or not invocation.branch)
+        if is_whole and (event.content is None or event.content.role):
+            return event
         return replace(
             event,
             invocation_id=event.invocation_id or invocation.invocation_id,

@@ -8,7 +8,7 @@ from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 from rxadk.agents._confirmation import CONFIRMATION
 from rxadk.data import Event
 from rxadk.data._content import content, result_part, text_part
-from rxadk.data._copying import CopyOnRead, peek
+from rxadk.data._copying import CopyOnRead, peek, peek_back
 from rxadk.hooks import InvocationContext
 
 _INTERRUPTED = {"error": "This call was interrupted, and whether it took effect is not known."}
@@ -41,8 +41,9 @@ class History:
 
     def new_turn_in(self, events: list[Event]) -> int | None:
         """The index of the last unread message from the user or another agent."""
-        for index in reversed(range(self._events_read, len(events))):
-            event = list.__getitem__(events, index)
+        for index, event in zip(
+            reversed(range(self._events_read, len(events))), peek_back(events), strict=False
+        ):
             is_message = event.author != self._agent_name and self._is_on_branch(event) and event.content
             if is_message and not (event.author == "user" and event.get_function_responses()):
                 return index

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterable
 from typing import Any, Literal
@@ -14,13 +15,15 @@ from rxadk.agents._model_step import ModelStep
 from rxadk.agents._request import build_request, duplicate_tool, tools_of
 from rxadk.agents._tool_step import ToolCall, run_tools
 from rxadk.data import Event
+from rxadk.data._content import parts_of
 from rxadk.data._event import ends_turn
 from rxadk.hooks import InvocationContext, ReadonlyContext
 from rxadk.hooks._callbacks import CallbackField, Callbacks
 from rxadk.models import BaseLlm, resolve_model
 from rxadk.rx import Flowable
+from rxadk.rx._fiber import take_turns
 from rxadk.tools import BaseTool, BaseToolset, FunctionTool
-from rxadk.tools._built_in import Schema
+from rxadk.tools._schema import Schema
 
 MAX_NESTING = 100
 
@@ -128,7 +131,7 @@ class LlmAgent(BaseAgent):
     async def _steps(self, ctx: InvocationContext) -> AsyncGenerator[Event, None]:
         delegate = next((agent for agent in self.sub_agents if agent.name in ctx._run.resuming), None)
         step = delegate.run_async(ctx) if delegate else self._answered_calls(ctx)
-        while True:
+        for steps in itertools.count():
             if step is None:
                 request = await build_request(self, ctx)
                 if ctx.end_invocation:
@@ -149,6 +152,7 @@ class LlmAgent(BaseAgent):
                 return
             delegate = None if target is None else self._transfer_target(target, ctx)
             step = delegate.run_async(ctx) if delegate else None
+            await take_turns(steps)
 
     def _answered_calls(self, ctx: InvocationContext) -> Flowable[Event] | None:
         """The first step, if the message answers confirmations that this agent asked for."""
@@ -184,9 +188,11 @@ class LlmAgent(BaseAgent):
         return target
 
     def _save_output(self, event: Event) -> None:
-        if not (self.output_key and event.is_final_response() and (text := event.text)):
+        if not (self.output_key and event.is_final_response()):
             return
-        event.actions.state_delta[self.output_key] = text
+        if not any(part.text is not None and not part.thought for part in parts_of(event.content)):
+            return
+        text = event.actions.state_delta[self.output_key] = event.text
         if self._output_schema is not None:
             try:
                 event.actions.state_delta[self.output_key] = self._output_schema.parse(text)

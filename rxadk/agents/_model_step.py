@@ -1,30 +1,22 @@
 """One model call, with its hooks, and the tool calls that it leads to."""
 
 from collections.abc import AsyncGenerator, AsyncIterator
-from typing import TypeVar
 
 from google.genai.types import Content, FunctionCall, Part
 
 from rxadk.agents._events import new_event
 from rxadk.agents._tool_step import ToolCall, run_tools
-from rxadk.data import Event, EventActions, LlmRequest, LlmResponse
+from rxadk.data import Event, LlmRequest, LlmResponse
 from rxadk.data._content import OWN_CALL_ID_PREFIX, content, parts_of, with_role
 from rxadk.data._copying import clone, replace
 from rxadk.data._limits import excess
+from rxadk.data._response import replacement
 from rxadk.data._value import new_id
 from rxadk.hooks import Context, InvocationContext, LlmCallsLimitExceededError, ModelRecord
+from rxadk.hooks._model_call import model_source
 from rxadk.hooks._recorder import record_never_asked
 from rxadk.models import BaseLlm
 from rxadk.rx import Flowable, Maybe, Single
-
-R = TypeVar("R", bound=LlmResponse)
-
-
-def replacement(original: R, answer: R | None) -> R:
-    """A hook's answer for a chunk is a chunk too, or each would be stored as a message."""
-    if answer is None:
-        return original
-    return replace(answer, partial=True) if original.partial and answer.partial is None else answer
 
 
 class ModelStep:
@@ -33,8 +25,8 @@ class ModelStep:
         self._context = Context(invocation)
         self._plugins, self._agent = invocation.plugin_manager, invocation.agent
         self._read_ahead: list[LlmResponse | Exception] = []  # The next is last.
-        self._over_limit: Exception | None = None
-        self._stored_actions: EventActions | None = None
+        self._over_limit: list[Exception] = []
+        self._stored_deltas: dict[str, dict[str, object]] = {}
         self._unused_id: str | None = self._context.event_id
 
     async def events(self) -> AsyncGenerator[Event, None]:
@@ -73,18 +65,8 @@ class ModelStep:
         self._keep_unsaved_writes()
 
     def _wrapped_model(self) -> Flowable[LlmResponse]:
-        context, request = self._context, self._request
-
-        def attempt() -> AsyncGenerator[LlmResponse, None]:
-            try:
-                context._count_call()
-            except LlmCallsLimitExceededError as error:
-                # Kept from the wrap hooks, where an endless retry would spin on it.
-                self._over_limit = error
-                return aiter(Flowable.empty())
-            return context._model_responses(self._model, request, request.model)
-
-        return self._plugins.wrap_model(context, request, Flowable(attempt))
+        source = model_source(self._context, self._model, self._request, self._over_limit.append)
+        return self._plugins.wrap_model(self._context, self._request, source)
 
     async def _read(self, stream: AsyncIterator[LlmResponse]) -> LlmResponse | Exception | None:
         """The next response, the error for the hooks, or None at the end. The call limit is not for the hooks."""
@@ -95,8 +77,8 @@ class ModelStep:
             raise
         except Exception as error:
             item = error
-        if self._over_limit is not None:
-            raise self._over_limit
+        if self._over_limit:
+            raise self._over_limit[0]
         return item
 
     async def _finish_model_call(self, stream: AsyncIterator[LlmResponse]) -> None:
@@ -127,7 +109,7 @@ class ModelStep:
         if actions := self._context._actions:
             fields["actions"] = actions.snapshot()
         if not response.partial:
-            self._stored_actions = actions and actions.snapshot()
+            self._stored_deltas = {name: dict(getattr(actions, name)) for name in _DELTAS} if actions else {}
             fields["id"], self._unused_id = self._unused_id or new_id(), None
         return new_event(self._invocation, **fields)
 
@@ -145,14 +127,14 @@ class ModelStep:
         """Hooks may write after the last stored event, as on a closing chunk that only reports usage."""
         if (actions := self._context._actions) is None:
             return
-        stored = self._stored_actions or EventActions()
-        for name in ("state_delta", "artifact_delta"):
-            saved = getattr(stored, name)
+        for name in _DELTAS:
+            stored = self._stored_deltas.get(name, {})
             for key, value in getattr(actions, name).items():
-                if key not in saved or (saved[key] is not value and saved[key] != value):
+                if key not in stored or stored[key] is not value:
                     getattr(self._invocation.actions, name)[key] = value
 
 
+_DELTAS = ("state_delta", "artifact_delta")
 _RESPONSE_FIELDS = frozenset(LlmResponse.model_fields)
 
 

@@ -8,7 +8,7 @@ from google.genai import types
 
 from rxadk.agents._history import contents_for
 from rxadk.data import LlmRequest
-from rxadk.data._copying import CopyOnRead, clone, replace
+from rxadk.data._copying import clone, replace
 from rxadk.hooks import Context, InvocationContext, ReadonlyContext, inject_session_state
 from rxadk.rx import Flowable
 from rxadk.rx._one_shot import as_one_shot
@@ -42,7 +42,7 @@ async def build_request(agent: LlmAgent, invocation: InvocationContext) -> LlmRe
     if declarations := [declaration for tool in tools.values() if (declaration := tool.declaration())]:
         changes["tools"] = [
             *(config.tools or ()),
-            replace(_TOOL, function_declarations=CopyOnRead(declarations)),
+            replace(_TOOL, function_declarations=clone(declarations)),
         ]
     request = replace(
         _REQUEST,

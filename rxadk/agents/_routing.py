@@ -1,9 +1,12 @@
 """Which agent takes a message, and whether a tree can run at all."""
 
+from itertools import islice
+
 from rxadk.agents._base import BaseAgent
 from rxadk.agents._llm import LlmAgent
 from rxadk.agents._workflows import LoopAgent, ParallelAgent, SequentialAgent
 from rxadk.data import Event
+from rxadk.data._copying import peek_back
 from rxadk.hooks import InvocationContext
 from rxadk.tools import AgentTool
 
@@ -19,13 +22,13 @@ def agent_for_message(root: BaseAgent, invocation: InvocationContext) -> BaseAge
         entries = [_resume_from(asker, root, invocation._run.resuming) for asker in askers]
         return entries[0]
     events: list[Event] = invocation.session.events
-    answered = (
-        {result.id for result in list.__getitem__(events, -1).get_function_responses()} if events else set()
-    )
-    for event in list.__reversed__(events) if answered else ():
+    answered = {
+        result.id for last in islice(peek_back(events), 1) for result in last.get_function_responses()
+    }
+    for event in peek_back(events) if answered else ():
         if event.author in agents and any(call.id in answered for call in event.get_function_calls()):
             return agents[event.author]
-    for event in list.__reversed__(events):
+    for event in peek_back(events):
         if (agent := agents.get(event.author)) and (agent is root or _can_hand_back(agent)):
             return agent
     return root

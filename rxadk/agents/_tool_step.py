@@ -11,13 +11,13 @@ from rxadk.data import Event, EventActions, ToolExecutionMode
 from rxadk.data._content import content, result_part, text_part
 from rxadk.data._copying import clone
 from rxadk.data._json import json_safe
-from rxadk.hooks import Context, InvocationContext, Outcome, ToolRecord
+from rxadk.hooks import Context, InvocationContext, LlmCallsLimitExceededError, Outcome, ToolRecord
 from rxadk.hooks._hook import note_origin
 from rxadk.hooks._recorder import record_never_asked, recorded
 from rxadk.rx import Maybe, Single
-from rxadk.rx._fiber import enter_loop
-from rxadk.rx._one_shot import as_one_shot
+from rxadk.rx._fiber import enter_loop, stop_if_disposed
 from rxadk.tools import BaseTool
+from rxadk.tools._base import tool_result
 from rxadk.tools._built_in import FinalAnswerTool
 from rxadk.tools._function import REJECTED
 
@@ -56,6 +56,7 @@ class ToolCall:
         self._args = clone(call.args) if call.args else {}
         self._plugins, self._agent = invocation.plugin_manager, invocation.agent
         self._tool_ran = self._tool_asked = False
+        self._over_limit: Exception | None = None
 
     async def run(self) -> bool:
         step = (self.tool, self._args, self.context)
@@ -64,6 +65,8 @@ class ToolCall:
                 self._agent._ask("before_tool", self.context, *step)
             )
             result = clone(answer) if answer is not None else self._held_back() or await self._wrapped_tool()
+        except LlmCallsLimitExceededError:
+            raise
         except Exception as error:
             result = await self._recovered(error)
         finally:
@@ -88,17 +91,29 @@ class ToolCall:
             return dict(REJECTED)
         return None
 
-    def _wrapped_tool(self) -> Single[Result]:
-        return self._plugins.wrap_tool(self.tool, self._args, self.context, Single(self._attempt))
+    async def _wrapped_tool(self) -> Result:
+        result = await self._plugins.wrap_tool(self.tool, self._args, self.context, self._source(self._args))
+        if self._over_limit is not None:
+            raise self._over_limit
+        return result
 
-    async def _attempt(self) -> Result:
+    def _source(self, args: dict[str, Any]) -> Single[Result]:
+        source: Single[Result] = Single(lambda: self._attempt(args))
+        source._with_input = self._source
+        return source
+
+    async def _attempt(self, args: dict[str, Any]) -> Result:
+        stop_if_disposed()
         self._tool_ran = True
         try:
-            with recorded(ToolRecord, self.tool.name, self.context, args=self._args) as record:
-                value = await as_one_shot(self.tool._run_tool(clone(self._args), self.context))
+            with recorded(ToolRecord, self.tool.name, self.context, args=args) as record:
+                value = await tool_result(self.tool._run_tool(clone(args), self.context))
                 self._tool_asked = self.question() is not None
                 result = dict(_AWAITING) if value is None and self._tool_asked else self._as_result(value)
                 record.update(result=result, outcome=Outcome.ANSWERED)
+        except LlmCallsLimitExceededError as error:  # An AgentTool's. An endless retry would spin on it.
+            self._over_limit = error
+            return {}
         except Exception as error:
             note_origin(error, f"tool {self.tool.name!r} of agent {self._agent.name!r}")
             raise

@@ -9,7 +9,7 @@ from rxadk.data import Event
 from rxadk.hooks import InvocationContext
 from rxadk.rx import Flowable
 from rxadk.rx._concurrency import interleaved
-from rxadk.rx._fiber import checkpoint, enter_loop
+from rxadk.rx._fiber import enter_loop, take_turns
 
 
 class SequentialAgent(BaseAgent):
@@ -66,7 +66,7 @@ def _resume_index(workflow: BaseAgent, ctx: InvocationContext) -> int:
 async def _in_turn(
     agents: Iterable[BaseAgent], ctx: InvocationContext, until_escalation: bool
 ) -> AsyncGenerator[Event, None]:
-    for agent in agents:
+    for turn, agent in enumerate(agents):
         async with agent.run_async(ctx).open() as events:
             async for event in events:
                 escalates = event.actions.escalate  # Read first: later hooks may edit the event.
@@ -75,4 +75,4 @@ async def _in_turn(
                     return
         if any(agent.find_agent(name) for name in ctx._run.awaiting):
             return
-        checkpoint()
+        await take_turns(turn)

@@ -154,6 +154,11 @@ def peek(items: list[T], start: int = 0) -> list[T]:
     return list.__getitem__(items, slice(start, None))
 
 
+def peek_back(items: list[T]) -> Iterator[T]:
+    """The same, last first."""
+    return list.__reversed__(items)
+
+
 def unshared(items: Any) -> Any:
     """Pydantic reads a list's storage directly, so a field that may be given one of these copies first."""
     return list(items) if isinstance(items, CopyOnRead) else items

@@ -1,10 +1,11 @@
 """`LlmResponse`."""
 
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from google.genai import types
 
 from rxadk.data._content import content, parts_of, text_of, text_part
+from rxadk.data._copying import replace
 from rxadk.data._value import Value
 
 
@@ -37,3 +38,13 @@ class LlmResponse(Value):
 
     def get_function_responses(self) -> list[types.FunctionResponse]:
         return [part.function_response for part in parts_of(self.content) if part.function_response]
+
+
+R = TypeVar("R", bound=LlmResponse)
+
+
+def replacement(original: R, answer: R | None) -> R:
+    """A hook's answer for a chunk is a chunk too, or each would be stored as a message."""
+    if answer is None:
+        return original
+    return replace(answer, partial=True) if original.partial and answer.partial is None else answer

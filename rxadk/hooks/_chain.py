@@ -1,5 +1,6 @@
 """The dispatcher: the ways in which the hooks at one point are composed."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -7,7 +8,10 @@ from rxadk.hooks._hook import Hook
 from rxadk.hooks._recorded_calls import recording_caller
 from rxadk.hooks._recorder import Recorder
 from rxadk.rx import Completable, Flowable, Maybe
-from rxadk.rx._fused import CallingWith
+from rxadk.rx._completable import COMPLETE
+from rxadk.rx._fused import Call
+
+TELL_TIMEOUT = 60.0
 
 
 class Chain:
@@ -21,32 +25,48 @@ class Chain:
         if not self.hooks:
             return Maybe.empty()
         if recorder.observers:
-            return self._recorded(recorder, args, stops=True).first_element()
-        return self._functions.concat_map_maybe(CallingWith(args), self._vet, self._fail).first_element()
+            ask = recording_caller(recorder, self.hooks, args, stops=True)
+            return Flowable.from_iterable(self.hooks).concat_map_maybe(ask).first_element()
+        return self._functions.concat_map_maybe(Call((args, self))).first_element()  # type: ignore[arg-type]
 
     def in_order(self, recorder: Recorder, *args: object) -> Completable:
         """The first failure stops the rest."""
-        return Completable(self.first_answer(recorder, *args)._get) if self.hooks else Completable.complete()
+        return Completable(self.first_answer(recorder, *args)._get) if self.hooks else COMPLETE
 
     def tell_all(self, recorder: Recorder, *args: object) -> Completable:
-        """Every hook is called, and failures are only logged."""
-        if not self.hooks:
-            return Completable.complete()
-        if recorder.observers:
-            return self._recorded(recorder, args, stops=False).ignore_elements()
-        return self._functions.concat_map_maybe(CallingWith(args), self._vet, self._report).ignore_elements()
+        """Every hook runs, whatever the others do and even after disposal. Failures are only logged."""
 
-    def _recorded(self, recorder: Recorder, args: tuple[object, ...], stops: bool) -> Flowable[Any]:
-        call = recording_caller(recorder, self.hooks, args, stops)
-        return Flowable.from_iterable(self.hooks).concat_map_maybe(
-            call, None, Hook.fail if stops else Hook.report
-        )
+        async def tell_each() -> None:
+            ask = recording_caller(recorder, self.hooks, args, stops=False) if recorder.observers else None
+            cancellation = None
+            for hook in self.hooks:
+                try:
+                    result = ask(hook) if ask else hook.call(*args)
+                    if result is not COMPLETE and result is not None:
+                        await _to_the_end(hook, result)
+                except asyncio.CancelledError as error:
+                    cancellation = error
+                except Exception as error:
+                    hook.report(error)
+            if cancellation is not None:
+                raise cancellation
 
-    def _vet(self, function: Callable[..., Any], answer: object) -> object:
+        return Completable(tell_each) if self.hooks else COMPLETE
+
+    def vet(self, function: Callable[..., Any], answer: object) -> object:
         return self._hook_of[id(function)].vet(answer)
 
-    def _fail(self, function: Callable[..., Any], error: Exception) -> NoReturn:
+    def blame(self, function: Callable[..., Any], error: Exception) -> NoReturn:
         self._hook_of[id(function)].fail(error)
 
-    def _report(self, function: Callable[..., Any], error: Exception) -> None:
-        self._hook_of[id(function)].report(error)
+
+def _to_the_end(hook: Hook, result: object) -> Completable:
+    """With a time limit, since disposal cannot end it."""
+    told: Maybe[Any] = Maybe.defer(lambda: result).map(hook.vet)
+    return (
+        told.timeout(TELL_TIMEOUT)
+        .do_on_error(hook.report)
+        .on_error_complete()
+        .ignore_element()
+        .uncancellable()
+    )

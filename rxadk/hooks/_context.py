@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -16,18 +16,15 @@ from rxadk.data import (
     RunConfig,
     Session,
     State,
-    StreamingMode,
     ToolConfirmation,
 )
+from rxadk.data._copying import replace
 from rxadk.data._value import new_id
-from rxadk.hooks._hook import note_origin
 from rxadk.hooks._invocation import InvocationContext
-from rxadk.hooks._recorder import recorded
-from rxadk.hooks._records import ChunkRecord, ModelRecord, Outcome
+from rxadk.hooks._model_call import model_source
 from rxadk.hooks._stores import StoreAccess
 from rxadk.models import BaseLlm
 from rxadk.rx import Flowable
-from rxadk.rx._flowable import opened
 
 if TYPE_CHECKING:
     from rxadk.agents import BaseAgent
@@ -149,45 +146,7 @@ class Context(ReadonlyContext, StoreAccess):
 
         Each subscription sends its own copy of the request, and streams if the run does.
         """
-
-        def attempt() -> AsyncGenerator[LlmResponse, None]:
-            self._count_call()
-            return self._model_responses(model, llm_request, model.model)
-
-        return Flowable.defer(lambda: Flowable(attempt))
-
-    def _count_call(self) -> None:
-        # A step's first call is counted before its hooks run, as in Java.
-        if self._call_is_counted:
-            self._call_is_counted = False
-        else:
-            self._invocation._count_llm_call()
-
-    async def _model_responses(
-        self, model: BaseLlm, llm_request: LlmRequest, model_name: str | None
-    ) -> AsyncGenerator[LlmResponse, None]:
-        request = llm_request.clone()
-        request.__dict__["model"] = model_name
-        stream = self._invocation.run_config.streaming_mode is StreamingMode.SSE
-        try:
-            with recorded(ModelRecord, model_name or model.model, self, request=llm_request) as record:
-                async with opened(model.generate_content(request, stream=stream)) as responses:
-                    async for response in responses:
-                        if not isinstance(response, LlmResponse):
-                            raise TypeError(
-                                f"{model!r} gave a {type(response).__name__}. Write LlmResponse.from_text(...)."
-                            )
-                        if record:
-                            self._record_chunk(record, response)
-                        yield response
-        except Exception as error:
-            note_origin(error, f"model {model.model!r} of agent {self.agent_name!r}")
-            raise
-
-    def _record_chunk(self, attempt: dict[str, Any], response: LlmResponse) -> None:
-        attempt.update(response=response, outcome=Outcome.ANSWERED)
-        with recorded(ChunkRecord, attempt["name"], self, attempt_order=attempt["start_order"]) as chunk:
-            chunk.update(response=response, outcome=Outcome.ANSWERED)
+        return Flowable.defer(lambda: model_source(self, model, replace(llm_request, model=model.model)))
 
 
 CallbackContext = Context

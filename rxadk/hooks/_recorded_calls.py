@@ -13,10 +13,9 @@ from rxadk.rx._one_shot import as_one_shot
 def recording_caller(
     recorder: Recorder, hooks: Sequence[Hook], args: tuple[Any, ...], stops: bool
 ) -> Callable[[Hook], Maybe[Any]]:
-    """With `stops`, a hook that does not pass hides those after it."""
+    """With `stops`, a hook that does not pass hides those after it, and its failure is logged."""
 
     async def ask(hook: Hook) -> Any:
-        hidden_by: str | None = hook.name
         span = begin_hook(recorder, hook, args)
         try:
             with span as fields:
@@ -26,10 +25,12 @@ def recording_caller(
         except BaseException as ending:
             if stops:
                 _record_hidden(
-                    recorder, hooks, hook, span, hidden_by if isinstance(ending, Exception) else None
+                    recorder, hooks, hook, span, hook.name if isinstance(ending, Exception) else None
                 )
+                if isinstance(ending, Exception):
+                    hook.report(ending)
             raise
-        _record_hidden(recorder, hooks, hook, span, hidden_by)
+        _record_hidden(recorder, hooks, hook, span, hook.name)
         return answer
 
     return lambda hook: Maybe(lambda: ask(hook))

@@ -1,11 +1,14 @@
 """Composing `wrap_model` and `wrap_tool`: each hook gets the hooks after it as a cold source."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Coroutine, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from types import CoroutineType
 from typing import Any
 
-from rxadk.hooks._hook import Hook, has_origin
+from rxadk.data import LlmRequest
+from rxadk.data._copying import clone
+from rxadk.hooks._hook import Hook, has_origin, note_origin
 from rxadk.hooks._recorded_calls import begin_hook
 from rxadk.hooks._recorder import Recorder, Span
 from rxadk.hooks._records import Outcome
@@ -24,6 +27,7 @@ class Wrapping:
     _args: tuple[Any, ...]
     _source: Stream[Any]
     _start: int = 0
+    _blamed: list[tuple[Exception, Hook]] | None = None  # Shared by the layers of one call.
     subscribed: bool = False
 
     def stream(self) -> Any:
@@ -36,16 +40,15 @@ class Wrapping:
 
     def _outermost(self) -> Stream[Any]:
         self.subscribed = True
+        inner = self._for_one_subscription()
         # Hooks that give their source back add no layer, so one source serves them all in turn.
-        inner = Wrapping(self._hooks, self._recorder, self._args, self._source, self._start)
         source = inner.stream()
-        args = (*self._args, source)
-        for hook in self._hooks[self._start :]:
-            inner._start += 1
-            span = begin_hook(self._recorder, hook, self._args) if self._recorder.observers else None
+        args, recording = (*inner._args, source), self._recorder.observers
+        for inner._start, hook in enumerate(self._hooks[self._start :], self._start + 1):
+            span = begin_hook(self._recorder, hook, inner._args) if recording else None
             try:
                 result = hook.call(*args)
-                wrapped = None if result is source else _as_stream(result, hook)
+                wrapped = None if result is source else inner._as_stream(result, source, hook)
             except Exception as error:
                 if span:
                     span.end(outcome=Outcome.FAILED, error=error)
@@ -53,12 +56,41 @@ class Wrapping:
                 hook.fail(error)
             if wrapped is not None:
                 source._home = here()
-                return inner._layer(hook, wrapped, span)
+                return inner._layer(hook, wrapped, span, is_outermost=self._blamed is None)
             if span:
                 span.end()
-        return self._source
+        return inner._source
 
-    def _layer(self, hook: Hook, wrapped: Flowable[Any], span: Span | None) -> Stream[Any]:
+    def _for_one_subscription(self) -> "Wrapping":
+        """Inside a hook that may subscribe again, the later hooks edit a copy, so that edits do not add up."""
+        args, source = self._args, self._source
+        if 0 < self._start < len(self._hooks) and source._with_input is not None:
+            copy = args[1].clone() if isinstance(args[1], LlmRequest) else clone(args[1])
+            args, source = (args[0], copy, *args[2:]), source._with_input(copy)
+        return Wrapping(
+            self._hooks,
+            self._recorder,
+            args,
+            source,
+            self._start,
+            [] if self._blamed is None else self._blamed,
+        )
+
+    def _as_stream(self, result: object, source: Stream[Any], hook: Hook) -> Flowable[Any]:
+        async def or_source(answer: Coroutine[Any, Any, object]) -> object:
+            # None is ADK Python's way to carry on; but after reading `source`, it is a forgotten result.
+            if (value := await answer) is None and self.subscribed:
+                raise _not_a_stream(hook, None)
+            return source if value is None else value
+
+        try:
+            return as_flowable(or_source(result) if type(result) is CoroutineType else result)
+        except TypeError:
+            raise _not_a_stream(hook, result) from None
+
+    def _layer(
+        self, hook: Hook, wrapped: Flowable[Any], span: Span | None, is_outermost: bool
+    ) -> Stream[Any]:
         async def vetted() -> AsyncGenerator[Any, None]:
             item = None
             try:
@@ -73,8 +105,7 @@ class Wrapping:
                     if must_emit and item is None:
                         raise LookupError(f"The {hook} ended with no result. Emit one dict, or an error.")
             except Exception as error:
-                if not has_origin(error):  # Else it only passed through this hook.
-                    hook.report(error)
+                self._blame(error, hook, is_outermost)
                 raise
             finally:
                 if span and not self.subscribed:
@@ -82,6 +113,16 @@ class Wrapping:
 
         must_emit = type(self._source) is Single
         return Flowable(vetted).last_element() if must_emit else Flowable(vetted)
+
+    def _blame(self, error: Exception, hook: Hook, is_outermost: bool) -> None:
+        """Logged only if it gets out: a timeout that an outer retry mends is no failure."""
+        blamed = [] if self._blamed is None else self._blamed
+        if not has_origin(error):  # Else it only passed through this hook.
+            note_origin(error, str(hook))
+            blamed.append((error, hook))
+        if is_outermost:
+            for origin in [by for raised, by in blamed if raised is error]:
+                origin.report(error)
 
     def _record_hidden(self, by: Hook) -> None:
         for hook in self._hooks[self._start :]:
@@ -91,11 +132,8 @@ class Wrapping:
                 argument._answered_by = by.name
 
 
-def _as_stream(result: object, hook: Hook) -> Flowable[Any]:
-    try:
-        return as_flowable(result)
-    except TypeError:
-        raise TypeError(
-            f"The {hook} returned {type(result).__name__}, where it must return an observable. Write:\n"
-            "    return source\nwith any operators on it."
-        ) from None
+def _not_a_stream(hook: Hook, result: object) -> TypeError:
+    return TypeError(
+        f"The {hook} returned {type(result).__name__}, where it must return an observable. Write:\n"
+        "    return source\nwith any operators on it."
+    )

@@ -6,7 +6,6 @@ from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from google.adk.agents.invocation_context import LlmCallsLimitExceededError as AdkLimitError
 from google.adk.models.llm_request import LlmRequest as AdkRequest
 from google.adk.models.llm_response import LlmResponse as AdkResponse
 from google.adk.tools.base_tool import BaseTool as AdkTool
@@ -18,6 +17,7 @@ from rxadk.data._copying import clone
 from rxadk.data._json import json_safe
 from rxadk.hooks import ModelRecord, Outcome, ToolRecord
 from rxadk.hooks._hook import note_origin
+from rxadk.hooks._model_call import model_source
 from rxadk.hooks._recorder import record_never_asked, recorded
 from rxadk.interop._hosted import HostedContext
 from rxadk.interop._mirrors import our_request, our_tool, their_request
@@ -34,13 +34,14 @@ class ModelCall:
     def __init__(self, context: HostedContext, model: Any, request: AdkRequest) -> None:
         self._context, self._name, self._request = context, model.model, request
         self._untap = tap(model, "generate_content_async", request, self._responses)
-        self._reached_model = self._settled = False
+        self._settled = False
         self.was_wrapped = False
 
     def settle(self) -> None:
         """The call has been made or answered."""
         self._untap()
-        if not (self._settled or self._reached_model):
+        reached_model = self.was_wrapped and not self._context._call_is_counted
+        if not (self._settled or reached_model):
             record_never_asked(ModelRecord, self._name, self._context, request=our_request(self._request))
         self._settled = True
 
@@ -52,17 +53,8 @@ class ModelCall:
         model = _OneModel(self._name, generate, llm_request)
         self.was_wrapped = context._call_is_counted = True
         over_limit: list[Exception] = []
-
-        def attempt() -> AsyncGenerator[LlmResponse, None]:
-            try:
-                context._count_call()
-            except AdkLimitError as error:
-                over_limit.append(error)  # Kept from the wrap hooks, where an endless retry would spin on it.
-                return aiter(Flowable.empty())
-            self._reached_model = True
-            return context._model_responses(model, request, request.model)
-
-        wrapped = context.invocation_context.plugin_manager.wrap_model(context, request, Flowable(attempt))
+        source = model_source(context, model, request, over_limit.append)
+        wrapped = context.invocation_context.plugin_manager.wrap_model(context, request, source)
         async with aclosing(_finishing_before_tools(wrapped)) as responses:
             async for response in responses:
                 yield their_response(response, None if response.partial else model.last)
@@ -133,7 +125,7 @@ class ToolCall:
             return held_back
         context, values = self._context, []
 
-        async def attempt() -> dict[str, Any]:
+        async def attempt(args: dict[str, Any]) -> dict[str, Any]:
             self._settled, token = True, calling_tool.set(context)
             try:
                 with recorded(ToolRecord, self._tool.name, context, args=args) as record:
@@ -146,8 +138,13 @@ class ToolCall:
                 calling_tool.reset(token)
             return result
 
+        def source(args: dict[str, Any]) -> Single[dict[str, Any]]:
+            call: Single[dict[str, Any]] = Single.from_async(lambda: attempt(args))
+            call._with_input = source
+            return call
+
         plugins = context.invocation_context.plugin_manager
-        result = await plugins.wrap_tool(self._tool, args, context, Single.from_async(attempt))
+        result = await plugins.wrap_tool(self._tool, args, context, source(args))
         # ADK treats media and plain values in its own way, so it gets them back if no hook changed them.
         return next((value for value in values if our_result(value) == result), result)
 

@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from rxadk.data import LlmRequest
 from rxadk.data._content import OWN_CALL_ID_PREFIX
 from rxadk.data._copying import peek, replace
-from rxadk.data._json import json_safe
+from rxadk.data._json import jsonable
 from rxadk.models._base import GO_ON
 
 _NO_AUTOMATIC_CALLS = types.AutomaticFunctionCallingConfig(disable=True)
@@ -117,7 +117,7 @@ def _dump_call(call: types.FunctionCall | types.FunctionResponse) -> Any:
         raise _Unusual
     if _is_own(call.id):
         del fields["id"]
-    return json_safe(fields)
+    return jsonable(fields)
 
 
 _DUMPERS: dict[str, Callable[[Any], Any]] = {

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from rxadk.data import LlmRequest
 from rxadk.data._content import parts_of, text_of
 from rxadk.data._copying import peek
-from rxadk.data._json import json_safe
+from rxadk.data._json import jsonable
 from rxadk.models._base import GO_ON
 
 logger = logging.getLogger("rxadk")
@@ -197,4 +197,4 @@ def _json_schema(schema: Any) -> Json | None:
 
 
 def _json(value: Json | None) -> str:
-    return json.dumps(json_safe(value or {}), ensure_ascii=False)
+    return json.dumps(jsonable(value or {}), ensure_ascii=False)

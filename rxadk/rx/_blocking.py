@@ -56,6 +56,8 @@ class _Reader:
 
     def close(self) -> None:
         """After a break or Ctrl-C, the caller goes on only when the source has cleaned up."""
+        if self._finished:
+            return
         self.fiber.dispose()
         # The garbage collector may close an abandoned iterator at exit, or on the very loop that it needs.
         may_wait = not sys.is_finalizing() and (self.fiber.place.blocks_loop or running_loop() is None)

@@ -21,7 +21,7 @@ from reactivex.scheduler import (
 from reactivex.scheduler.eventloop import AsyncIOScheduler
 from reactivex.scheduler.periodicscheduler import PeriodicScheduler
 
-from rxadk.rx._fiber import Place, Signal, here, stepping, subscription_scheduler
+from rxadk.rx._fiber import Place, Signal, enter_own_loop, here, stepping, subscription_scheduler
 from rxadk.rx._loops import call_on, running_loop
 from rxadk.rx._virtual import VirtualLoop
 
@@ -45,7 +45,7 @@ def is_virtual() -> bool:
 def place_for(scheduler: SchedulerBase | None) -> Place:
     """Where a new subscription runs."""
     if type(scheduler) is PlaceScheduler:
-        return Place(scheduler.place.context.copy(), scheduler.place.loop)
+        return Place(scheduler.place.context.copy(), scheduler.place.loop, shares_thread=True)
     context = copy_context()
     if scheduler is None:
         scheduler = subscription_scheduler.get()
@@ -132,6 +132,7 @@ async def sleep(duration: Duration, scheduler: SchedulerBase | None = None) -> N
     due = Signal()
     timer = start_timer(duration, due.set, scheduler)
     try:
+        await enter_own_loop()
         await due
     finally:
         timer.dispose()

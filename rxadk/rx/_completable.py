@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, Never, Self, TypeVar, overload
 
 from reactivex import Observable
-from reactivex.abc import SchedulerBase
+from reactivex.abc import DisposableBase, ObservableBase, SchedulerBase
 
 from rxadk import rx
+from rxadk.rx._arguments import side_effect, sources_of, takes
 from rxadk.rx._clock import Duration, sleep
 from rxadk.rx._one_shot import NOTHING, OneShot, as_one_shot
 
@@ -30,6 +32,10 @@ class Completable(OneShot[Never]):
     @staticmethod
     def complete() -> Completable:
         return COMPLETE
+
+    @classmethod
+    def defer(cls, factory: Callable[[], Any]) -> Completable:
+        return NOTHING._then(Completable, lambda _: as_completable(factory()))
 
     @staticmethod
     def from_action(action: Callable[[], object]) -> Completable:
@@ -55,24 +61,32 @@ class Completable(OneShot[Never]):
             return self._then(type(following), lambda _: as_one_shot(following))
         return self.to_flowable().concat_with(following)
 
-    def concat(self, *others: Completable) -> Completable:
-        return rx.Flowable.just(self, *others).concat_map_completable(lambda source: source)
+    def concat(self, *others: Any) -> Completable:
+        return functools.reduce(Completable.and_then, map(as_completable, sources_of(self, others)), COMPLETE)
 
-    concat_with = concat
+    def merge(self, *others: Any) -> Completable:
+        return rx.Flowable.merge(self, *others).ignore_elements()
 
-    def merge(self, *others: Completable) -> Completable:
-        return self.to_flowable().merge(*others).ignore_elements()
+    concat_with = concat  # type: ignore[assignment]
+    merge_with = merge  # type: ignore[assignment]
 
-    merge_with = merge
+    def subscribe(
+        self, on_next: Any = None, on_error: Any = None, on_completed: Any = None, **options: Any
+    ) -> DisposableBase:
+        """As in RxJava, a first callback that takes no argument is told of completion."""
+        if on_completed is None and callable(on_next) and not takes(on_next, 1):
+            on_next, on_completed = None, on_next
+        return super().subscribe(on_next, on_error, on_completed, **options)
 
     def on_error_complete(self, predicate: Callable[[Exception], object] | None = None) -> Completable:
         return self._swallowing(Completable, predicate)
 
     def do_on_complete(self, action: Callable[[], object]) -> Completable:
+        side_effect(action)
         return self._tapping(lambda _: action())
 
     def do_on_event(self, action: Callable[[Exception | None], object]) -> Completable:
-        return self._tapping(action, action)
+        return self._tapping(side_effect(action), action)
 
     def to_maybe(self) -> rx.Maybe[Any]:
         return rx.Maybe._checked(self)
@@ -80,8 +94,19 @@ class Completable(OneShot[Never]):
     def to_single_default(self, value: T) -> rx.Single[T]:
         return self.and_then(rx.Single.just(value))
 
-    def blocking_await(self) -> None:
-        self._blocking_result()
+    def blocking_await(self, timeout: Duration | None = None) -> bool:
+        """False if `timeout` passed first, in which case the work is disposed."""
+        done = self.to_single_default(True)
+        return (done if timeout is None else done.timeout(timeout, rx.Single.just(False))).blocking_get()
 
 
 COMPLETE = Completable()
+
+
+def as_completable(result: object) -> Completable:
+    """Wait for the end of whatever a user's function returned."""
+    if type(result) is Completable:
+        return result
+    if isinstance(result, ObservableBase) and not isinstance(result, OneShot):
+        return Completable.from_observable(result)
+    return Completable._checked(as_one_shot(result))

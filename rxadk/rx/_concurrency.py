@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from contextvars import copy_context
 from enum import Enum, auto
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from reactivex.abc import SchedulerBase
 from reactivex.scheduler import TimeoutScheduler, VirtualTimeScheduler
 
 from rxadk.rx._clock import Duration, is_virtual, place_for, sending_loop, start_timer
-from rxadk.rx._fiber import Fiber, Place, Signal, here, stepping
+from rxadk.rx._fiber import Fiber, Place, Signal, current, enter_own_loop, here, stepping
 from rxadk.rx._loops import running_loop, workers
 
 if TYPE_CHECKING:
@@ -33,6 +35,13 @@ class Letter(NamedTuple):
     value: Any = None
     sender: object = None
     taken: Signal | None = None
+
+
+def cancelled_from_outside() -> Exception:
+    """For work that was cancelled although nobody disposed it. Unlike asyncio's, this is an Exception."""
+    return concurrent.futures.CancelledError(
+        "The work was cancelled from outside, or awaited a task that was."
+    )
 
 
 class Inbox:
@@ -63,9 +72,10 @@ class Children(Inbox):
 
     def start(self, source: Stream[Any], name: object, place: Place | None = None) -> None:
         """Start reading at once, or in a moment at `place`."""
-        fiber, finished = self._running[name] = Fiber(place or here()), Signal()
+        fiber = Fiber(place or here()._replace(shares_thread=True), parent=current())
+        self._running[name] = fiber, (finished := Signal())
         go = Signal() if place else None
-        fiber.start(self._read(source, name, go, finished))
+        fiber.start(self._read(source, name, fiber, go, finished))
         if go:
             go.set(inline=False)
 
@@ -80,7 +90,9 @@ class Children(Inbox):
         if child := self._running.pop(name, None):
             child[0].dispose()
 
-    async def _read(self, source: Stream[Any], name: object, go: Signal | None, finished: Signal) -> None:
+    async def _read(
+        self, source: Stream[Any], name: object, fiber: Fiber, go: Signal | None, finished: Signal
+    ) -> None:
         last = Letter(Kind.END, None, name)
         try:
             if go:
@@ -92,6 +104,9 @@ class Children(Inbox):
                     await taken
         except GeneratorExit:
             raise
+        except asyncio.CancelledError as error:
+            is_ours = fiber.disposed or fiber.is_doomed()
+            last = Letter(Kind.ERROR, error if is_ours else cancelled_from_outside(), name)
         except BaseException as error:
             last = Letter(Kind.ERROR, error, name)
         self._running.pop(name, None)
@@ -198,13 +213,15 @@ async def timed(
         while True:
             # The clock runs only while we wait for the source: a slow reader is not a timeout.
             expiry = Letter(Kind.ERROR, None, object())
-            timer = start_timer(limit, lambda late=expiry: children.put(late), scheduler)  # type: ignore[misc]
+            taken.set() if taken else children.start(source, None)
+            is_ready = children.letters and children.letters[-1].sender is None
+            timer = None if is_ready else start_timer(limit, partial(children.put, expiry), scheduler)
             try:
-                taken.set() if taken else children.start(source, None)
                 while (letter := await children.get()).sender not in (None, expiry.sender):
                     pass  # An earlier timer fired just as its item arrived.
             finally:
-                timer.dispose()
+                if timer is not None:
+                    timer.dispose()
             if letter is expiry:
                 children.abandon(None)
                 break
@@ -227,7 +244,7 @@ async def subscribed_on(source: Stream[T], scheduler: SchedulerBase) -> AsyncGen
         place = here()
     else:
         # Every step is posted, not only the first, since a slow reader resumes the source from its thread.
-        place = here()._replace(post=lambda step: _schedule(scheduler, step))
+        place = here()._replace(post=lambda step: _schedule(scheduler, step), shares_thread=False)
     async with Children() as children:
         children.start(source, None, place)
         try:
@@ -270,15 +287,17 @@ async def shielded(work: Coroutine[Any, Any, T]) -> T:
 
 
 async def off_loop(blocking: Callable[[], T]) -> T:
-    """Call `blocking` on a worker thread if this thread runs an event loop, and here otherwise."""
+    """Call `blocking` on a worker thread if it would hold up an event loop, a timer or a sibling."""
     loop, fiber = running_loop(), stepping()
-    if loop is None or is_virtual() or (fiber and fiber.place.blocks_loop):
+    holds_up_others = loop is not None or (fiber and fiber.place.shares_thread)
+    if not holds_up_others or is_virtual() or (fiber and fiber.place.blocks_loop):
         return blocking()
     context = copy_context()
     context.run(sending_loop.set, loop)
     future, finished = workers().submit(context.run, blocking), Signal()
     future.add_done_callback(lambda _: finished.set())
     try:
+        await enter_own_loop()
         await finished
     finally:
         future.cancel()

@@ -23,7 +23,7 @@ from rxadk.rx._loops import call_on, library_loop, running_loop, workers
 subscription_scheduler: ContextVar[SchedulerBase | None] = ContextVar("rxadk_scheduler", default=None)
 
 _lock = threading.RLock()  # Reentrant because a garbage collection inside it may close a stream.
-_tasks: set[asyncio.Task[None]] = set()  # A loop holds its tasks only weakly.
+_tasks: dict[asyncio.Task[Any] | None, Fiber] = {}  # Also keeps them alive: a loop holds tasks only weakly.
 
 
 class Place(NamedTuple):
@@ -33,6 +33,7 @@ class Place(NamedTuple):
     loop: asyncio.AbstractEventLoop | None
     post: Callable[[Callable[[], None]], None] | None = None  # Reaches a caller that blocks on the result.
     blocks_loop: bool = False  # That caller holds up the loop or virtual clock that the fiber would need.
+    shares_thread: bool = False  # A timer or a sibling must be able to go on while this fiber blocks.
 
 
 class _Local(threading.local):
@@ -55,11 +56,30 @@ def here() -> Place:
     return fiber.place._replace(context=copy_context()) if fiber else Place(copy_context(), running_loop())
 
 
+def current() -> Fiber | None:
+    """The fiber that this code belongs to, whether it is stepping or has become a task."""
+    return stepping() or (_tasks.get(asyncio.current_task()) if _tasks and running_loop() else None)
+
+
 def checkpoint() -> None:
     """Let a disposal stop a loop that never waits."""
     if (fiber := stepping()) and fiber.cancel_pending:
         fiber.cancel_pending = False
         raise asyncio.CancelledError
+
+
+def stop_if_disposed() -> None:
+    """Before a side effect: honour a disposal, also one that another thread has only just asked for."""
+    if (fiber := current()) and fiber.is_doomed():
+        fiber.cancel_pending = False
+        raise asyncio.CancelledError
+
+
+async def take_turns(steps: int) -> None:
+    """In a loop that may never wait: stop if disposed, and now and then let the event loop do other work."""
+    checkpoint()
+    if steps % 64 == 63 and not stepping():
+        await asyncio.sleep(0)
 
 
 def would_deadlock() -> RuntimeError:
@@ -77,6 +97,13 @@ def enter_loop() -> Generator[None, None, None]:
         if fiber.place.blocks_loop:
             raise would_deadlock()
         yield
+
+
+async def enter_own_loop() -> None:
+    """Before a wait that ends on the subscriber's loop: as a task, the fiber is cancelled if that loop ends."""
+    fiber = stepping()
+    if fiber and fiber.place.post is None and fiber.place.loop and fiber.place.loop.is_running():
+        await enter_loop()
 
 
 class Signal:
@@ -114,10 +141,11 @@ class Signal:
 class Fiber:
     """Runs one coroutine, which reports its own result. It is also that work's disposable."""
 
-    __slots__ = ("_coroutine", "_parked_on", "_task", "cancel_pending", "disposed", "host", "place")
+    __slots__ = ("_coroutine", "_parked_on", "_task", "cancel_pending", "disposed", "host", "parent", "place")
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Place, parent: Fiber | None = None) -> None:
         self.place = place
+        self.parent = parent
         self.disposed = False
         self.cancel_pending = False
         self.host: asyncio.AbstractEventLoop | None = None
@@ -135,11 +163,24 @@ class Fiber:
                 return
             self.disposed = True
             task, parked_on = self._task, self._parked_on
-            self.cancel_pending = task is None
-        if task is not None:
-            call_on(task.get_loop(), task.cancel)
-        elif parked_on is not None:
-            self._wake(parked_on, True)
+            self.cancel_pending = task is None or not task.done()
+        if task is None:
+            if parked_on is not None:
+                self._wake(parked_on, True)
+        elif (loop := running_loop()) and asyncio.current_task() is task:
+            loop.call_soon(self._cancel_task)  # Left pending, for stop_if_disposed to see.
+        else:
+            call_on(task.get_loop(), self._cancel_task)
+
+    def is_doomed(self) -> bool:
+        """Whether it, or a fiber that it works for, has a cancellation on its way."""
+        return self.cancel_pending or (self.parent is not None and self.parent.is_doomed())
+
+    def _cancel_task(self) -> None:
+        with _lock:
+            task, pending, self.cancel_pending = self._task, self.cancel_pending, False
+        if task is not None and pending:
+            task.cancel()
 
     def _advance(self, resume: Callable[[Any], Signal | None], argument: object) -> Signal | None:
         """Run to the next wait, and return the signal to wait for; None once a task has it or it is over."""
@@ -190,12 +231,11 @@ class Fiber:
     def _become_task(self, loop: asyncio.AbstractEventLoop) -> None:
         # Not loop.create_task: an eager task factory would start it inside the fiber that is stepping.
         task = asyncio.Task(self._coroutine, loop=loop, context=self.place.context)
-        _tasks.add(task)
-        task.add_done_callback(_tasks.discard)
+        _tasks[task] = self
+        task.add_done_callback(_tasks.pop)
         with _lock:
-            self._task, cancel, self.cancel_pending = task, self.cancel_pending, False
-        if cancel:
-            task.cancel()
+            self._task = task
+        self._cancel_task()
 
 
 def _on_thread_of(loop: asyncio.AbstractEventLoop) -> bool:

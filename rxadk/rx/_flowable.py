@@ -13,11 +13,12 @@ from reactivex import Observable, operators
 from reactivex.abc import ObservableBase, SchedulerBase
 
 from rxadk.rx import _bridges, _concurrency, _operators
+from rxadk.rx._arguments import side_effect, sources_of, zipper_of
 from rxadk.rx._blocking import blocking_items
 from rxadk.rx._clock import Duration
-from rxadk.rx._completable import Completable
-from rxadk.rx._fiber import Signal, checkpoint, stepping
-from rxadk.rx._fused import Combiner, ErrorHandler, first_value
+from rxadk.rx._completable import Completable, as_completable
+from rxadk.rx._fiber import Signal, stepping, take_turns
+from rxadk.rx._fused import first_value
 from rxadk.rx._maybe import Maybe
 from rxadk.rx._one_shot import as_one_shot
 from rxadk.rx._single import Single
@@ -26,6 +27,8 @@ from rxadk.rx._stream import Opened, Stream
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 R = TypeVar("R")
+
+_new = object.__new__  # Every hook dispatch builds two sources, and __init__ would double their cost.
 
 
 class Flowable(Stream[T_co]):
@@ -95,26 +98,20 @@ class Flowable(Stream[T_co]):
         """Call `factory` for each subscription, and follow the observable or generator that it returns."""
         return _Sequence(lambda: (factory(),))
 
-    def concat(self, *others: Observable[Any]) -> Flowable[Any]:
-        return _Sequence(lambda: (self, *others))
-
-    concat_with = concat
+    @staticmethod
+    def _in_turn(sources: list[Any]) -> Flowable[Any]:
+        return _Sequence(lambda: sources)
 
     def repeat(self, times: int | None = None) -> Flowable[T_co]:
         return _Sequence(lambda: itertools.repeat(self) if times is None else itertools.repeat(self, times))
 
-    def merge(self, *others: Observable[Any]) -> Flowable[Any]:
-        sources = [as_flowable(source) for source in (self, *others)]
-        return Flowable(lambda: _concurrency.interleaved(sources)).map(lambda pair: pair[1])
+    def zip(self, *others: Any) -> Flowable[Any]:
+        """Rows of one item from each source: tuples, or what a trailing function makes of them."""
+        given = sources_of(self, others)
+        zipper, sources = zipper_of(given), tuple(map(as_flowable, given))
+        return Flowable(lambda: _concurrency.zipped(sources)).map(lambda row: zipper(*row))
 
-    merge_with = merge
-
-    def zip(self, *others: Observable[Any]) -> Flowable[tuple[Any, ...]]:
-        sources = tuple(as_flowable(source) for source in (self, *others))
-        return Flowable(lambda: _concurrency.zipped(sources))
-
-    def zip_with(self, other: Observable[T], zipper: Callable[[T_co, T], R]) -> Flowable[R]:
-        return self.zip(other).map(lambda pair: zipper(*pair))
+    zip_with = zip
 
     def map(self, mapper: Callable[[T_co], R]) -> Flowable[R]:
         return Flowable(lambda: _operators.mapped(self, mapper))
@@ -159,37 +156,33 @@ class Flowable(Stream[T_co]):
     flat_map_single = flat_map_maybe
 
     def flat_map_completable(self, mapper: Callable[[T_co], Any]) -> Completable:
-        return self.flat_map_maybe(mapper).ignore_elements()
+        return self.flat_map_maybe(lambda item: as_completable(mapper(item))).ignore_elements()
 
-    def concat_map_maybe(
-        self,
-        mapper: Callable[[T_co], Any],
-        combiner: Combiner | None = None,
-        on_error: ErrorHandler | None = None,
-    ) -> Flowable[Any]:
-        """`concat_map` for sources of at most one value: a Maybe, an awaitable, a plain value or None.
-
-        `combiner(item, value)` replaces each value, or drops it by returning None. `on_error(item, error)`
-        sees each failure with the item that caused it: it raises to fail, or returns to go on.
-        """
-        return _MaybeEach(self, mapper, combiner, on_error)
+    def concat_map_maybe(self, mapper: Callable[[T_co], Any]) -> Flowable[Any]:
+        """`concat_map` for sources of at most one value: a Maybe, an awaitable, a plain value or None."""
+        each = _new(_MaybeEach)
+        each._source, each._mapper = self, mapper
+        return each
 
     concat_map_single = concat_map_maybe
 
     def concat_map_completable(self, mapper: Callable[[T_co], Any]) -> Completable:
-        return self.concat_map_maybe(mapper).ignore_elements()
+        return (
+            self.concat_map_maybe(lambda item: as_completable(mapper(item))).first_element().ignore_element()
+        )
 
     def concat_map_completable_delay_error(self, mapper: Callable[[T_co], Any]) -> Completable:
         """Run every source in turn. One error is then raised as itself, several as an `ExceptionGroup`."""
 
         async def run_all() -> None:
             errors: list[Exception] = []
-            try:
-                await self.concat_map_maybe(
-                    mapper, None, lambda _, error: errors.append(error)
-                ).ignore_elements()
-            except Exception as error:
-                errors.append(error)
+
+            def held_back(source: Completable) -> Completable:
+                return source.do_on_error(errors.append).on_error_complete()
+
+            await held_back(
+                self.concat_map_completable(lambda item: held_back(Completable.defer(lambda: mapper(item))))
+            )
             if errors:
                 raise (
                     errors[0] if len(errors) == 1 else ExceptionGroup(f"{len(errors)} sources failed", errors)
@@ -206,7 +199,13 @@ class Flowable(Stream[T_co]):
     def on_error_resume_next(self, fallback: Any) -> Flowable[Any]:
         """After an error, follow `fallback`: a source, or a function from the error to one."""
         choose = fallback if callable(fallback) else lambda _: fallback
-        return Flowable(lambda: _operators.recovered(self, lambda error: as_flowable(choose(error))))
+
+        async def once(error: Exception, earlier_errors: int) -> Flowable[Any]:
+            if earlier_errors:
+                raise error
+            return as_flowable(choose(error))
+
+        return Flowable(lambda: _operators.recovered(self, once))
 
     on_error_resume_with = on_error_resume_next
 
@@ -220,6 +219,8 @@ class Flowable(Stream[T_co]):
         return self.on_error_resume_next(lambda error: Maybe.error(error).on_error_complete(predicate))
 
     def do_on_next(self, action: Callable[[T_co], object]) -> Flowable[T_co]:
+        side_effect(action)
+
         def tap(item: Any) -> Any:
             action(item)
             return item
@@ -227,7 +228,7 @@ class Flowable(Stream[T_co]):
         return self.map(tap)
 
     def do_on_complete(self, action: Callable[[], object]) -> Flowable[T_co]:
-        return self._on_end(lambda ending: ending is None and action())
+        return self._on_end(action, lambda ending: ending is None and action())
 
     def to_flowable(self) -> Flowable[T_co]:
         return self
@@ -283,7 +284,9 @@ class _Sequence(Flowable[Any]):
 
     async def _iterate(self) -> AsyncGenerator[Any, None]:
         pending: list[Iterator[Any]] = [iter((self,))]
-        while pending:
+        for steps in itertools.count():
+            if not pending:
+                return
             if (part := next(pending[-1], pending)) is pending:
                 pending.pop()
             elif type(part) is _Sequence:
@@ -294,43 +297,28 @@ class _Sequence(Flowable[Any]):
                 async with opened(part) as items:
                     async for item in items:
                         yield item
-            checkpoint()
+            if steps > 2:  # Fewer are one deferred source, which cannot spin.
+                await take_turns(steps)
 
 
 class _MaybeEach(Flowable[Any]):
-    """`concat_map_maybe`. Straight after `from_iterable`, reading its first value or none is one loop."""
+    """`concat_map_maybe`. Straight after `from_iterable`, reading its first value is one loop."""
 
-    def __init__(
-        self,
-        source: Flowable[Any],
-        mapper: Callable[[Any], Any],
-        combiner: Combiner | None,
-        on_error: ErrorHandler | None,
-    ) -> None:
-        self._source = source
-        self._steps = (mapper, combiner, on_error)
+    _source: Flowable[Any]
+    _mapper: Callable[[Any], Any]
 
     async def _iterate(self) -> AsyncGenerator[Any, None]:
         async with self._source.open() as items:
             async for item in items:
-                if (value := await first_value((item,), *self._steps)) is not None:
+                if (value := await first_value((item,), self._mapper)) is not None:
                     yield value
 
     def first_element(self) -> Maybe[Any]:
         if (items := self._source._items) is None:
             return super().first_element()
-        return Maybe(partial(first_value, items, *self._steps))
-
-    def ignore_elements(self) -> Completable:
-        if (items := self._source._items) is None:
-            return super().ignore_elements()
-        mapper, combiner, on_error = self._steps
-
-        def discard(item: Any, value: Any) -> None:
-            if combiner is not None:
-                combiner(item, value)
-
-        return Completable(partial(first_value, items, mapper, discard, on_error))
+        mapper, first = self._mapper, _new(Maybe)
+        first._work = lambda: first_value(items, mapper)
+        return first
 
 
 def as_flowable(source: object) -> Flowable[Any]:

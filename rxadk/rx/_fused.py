@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from types import CoroutineType
-from typing import Any
+from typing import Any, Protocol
 
 from rxadk.rx._bridges import enter_loop_for
 from rxadk.rx._completable import COMPLETE
@@ -12,36 +12,36 @@ from rxadk.rx._fiber import checkpoint, stepping
 from rxadk.rx._maybe import EMPTY
 from rxadk.rx._one_shot import as_one_shot, unwrapped
 
-Combiner = Callable[[Any, Any], Any]
-ErrorHandler = Callable[[Any, Exception], object]
+
+class Referee(Protocol):
+    def vet(self, function: Callable[..., Any], value: Any) -> Any:
+        """The value to pass on, or None to go to the next function."""
+
+    def blame(self, function: Callable[..., Any], error: Exception) -> None:
+        """Raise to fail, or return to go to the next function."""
 
 
-class CallingWith:
-    """A mapper that calls each item with these arguments. The loop below does that itself, saving a call."""
+class Call(tuple[tuple[object, ...], Referee]):
+    """`Call((args, referee))` is a mapper that calls each item with `args`, and shows `referee` the outcome.
 
-    __slots__ = ("args",)
+    The loop below does that itself. A wrapper around each item would cost more than the items do.
+    """
 
-    def __init__(self, args: tuple[object, ...]) -> None:
-        self.args = args
+    __slots__ = ()
 
-    def __call__(self, function: Callable[..., Any]) -> Any:
-        return function(*self.args)
+    def __call__(self, function: Callable[..., Any], /) -> Any:
+        return function(*self[0])
 
 
-async def first_value(
-    items: Iterable[Any],
-    mapper: Callable[[Any], Any],
-    combiner: Combiner | None,
-    on_error: ErrorHandler | None,
-) -> Any:
+async def first_value(items: Iterable[Any], mapper: Callable[[Any], Any]) -> Any:
+    args, referee = (mapper[0], mapper[1]) if type(mapper) is Call else (None, None)
     fiber = stepping()
-    args = mapper.args if type(mapper) is CallingWith else None
     for item in items:
         if fiber is not None and fiber.cancel_pending:
             checkpoint()
         try:
             source = mapper(item) if args is None else item(*args)
-            if source is EMPTY or source is COMPLETE or source is None:
+            if source is EMPTY:
                 continue
             if type(source) is CoroutineType:
                 if fiber is not None:
@@ -50,11 +50,11 @@ async def first_value(
                 if (source := await source) is None:
                     continue
                 source = unwrapped(source)
-            value = await as_one_shot(source)._get()
-            if value is not None and (combiner is None or (value := combiner(item, value)) is not None):
+            value = None if source is COMPLETE or source is None else await as_one_shot(source)._get()
+            if value is not None and (referee is None or (value := referee.vet(item, value)) is not None):
                 return value
         except Exception as error:
-            if on_error is None:
+            if referee is None:
                 raise
-            on_error(item, error)
+            referee.blame(item, error)
     return None

@@ -6,9 +6,11 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 # asyncio's default pool has cores + 4 threads, which would queue the blocking tools of one response.
 MAX_WORKERS = 256
+LOOP_THREAD = "rxadk-loop"
 
 running_loop: Callable[[], asyncio.AbstractEventLoop | None] = asyncio._get_running_loop
 
@@ -18,8 +20,15 @@ _starting = threading.Lock()
 @functools.cache
 def _start_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="rxadk-loop", daemon=True).start()
+    threading.Thread(target=_serve, args=(loop,), name=LOOP_THREAD, daemon=True).start()
     return loop
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        # asyncio lets these out of a task, and one run's sys.exit() must not end every other run.
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
 
 
 def library_loop() -> asyncio.AbstractEventLoop:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from reactivex.abc import SchedulerBase
 
 from rxadk import rx
+from rxadk.rx._arguments import side_effect
 from rxadk.rx._clock import Duration
 from rxadk.rx._one_shot import NOTHING, OneShot, as_one_shot, present
 
@@ -61,7 +62,7 @@ class Maybe(OneShot[T_co]):
     concat_map = flat_map_single = flat_map  # type: ignore[assignment]
 
     def flat_map_completable(self, mapper: Callable[[T_co], Any]) -> rx.Completable:
-        return self.flat_map(mapper).ignore_element()
+        return self.flat_map(lambda value: rx.Completable.defer(lambda: mapper(value))).ignore_element()
 
     def flat_map_publisher(self, mapper: Callable[[T_co], Any]) -> rx.Flowable[Any]:
         return self.to_flowable().concat_map(mapper)
@@ -91,13 +92,16 @@ class Maybe(OneShot[T_co]):
         return self.on_error_resume_next(Maybe.just(item))
 
     def do_on_success(self, action: Callable[[T_co], object]) -> Maybe[T_co]:
+        side_effect(action)
         return self._tapping(lambda value: value is None or action(value))
 
     def do_on_complete(self, action: Callable[[], object]) -> Maybe[T_co]:
         """Run `action` if the source finishes empty."""
+        side_effect(action)
         return self._tapping(lambda value: value is None and action())
 
     def do_on_event(self, action: Callable[[T_co | None, Exception | None], object]) -> Maybe[T_co]:
+        side_effect(action)
         return self._tapping(lambda value: action(value, None), lambda error: action(None, error))
 
     def is_empty(self) -> rx.Single[bool]:

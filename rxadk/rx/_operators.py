@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,7 +11,7 @@ from reactivex.abc import SchedulerBase
 
 from rxadk.rx._clock import Duration, sleep
 from rxadk.rx._concurrency import Inbox, Kind, Letter
-from rxadk.rx._fiber import checkpoint
+from rxadk.rx._fiber import take_turns
 
 if TYPE_CHECKING:
     from rxadk.rx._stream import Stream
@@ -70,20 +71,25 @@ async def or_else(source: Stream[T], other: Stream[T]) -> AsyncGenerator[T, None
             return
 
 
-async def recovered(source: Stream[T], fallback: Callable[[Exception], Stream[T]]) -> AsyncGenerator[T, None]:
-    async with source.open() as items:
-        while True:
-            try:
-                item = await anext(items)
-            except StopAsyncIteration:
-                return
-            except Exception as error:
-                replacement = fallback(error)
-                break
-            yield item
-    async with replacement.open() as items:
-        async for item in items:
-            yield item
+async def recovered(
+    source: Stream[T], next_source: Callable[[Exception, int], Awaitable[Stream[T] | None]]
+) -> AsyncGenerator[T, None]:
+    """After each error, follow `next_source(error, earlier_errors)`, which may also raise, or end with None."""
+    following: Stream[T] | None = source
+    for failures in count():
+        if following is None:
+            return
+        async with following.open() as items:
+            while True:
+                try:  # Around the read alone: an error in cleaning up after a disposal is not one to mend.
+                    item = await anext(items)
+                except StopAsyncIteration:
+                    return
+                except Exception as error:
+                    following = await next_source(error, failures)
+                    break
+                yield item
+        await take_turns(failures)
 
 
 async def watched(
@@ -111,24 +117,6 @@ async def delayed(
         yield item
 
 
-async def retried(
-    source: Stream[T], times: int | None, predicate: Callable[[Exception], object]
-) -> AsyncGenerator[T, None]:
-    for retries in count():
-        async with source.open() as items:
-            while True:
-                try:
-                    item = await anext(items)
-                except StopAsyncIteration:
-                    return
-                except Exception as error:
-                    if retries == times or not predicate(error):
-                        raise
-                    break
-                yield item
-        checkpoint()
-
-
 async def retried_when(
     source: Stream[T], handler: Callable[[Callable[[], AsyncGenerator[Exception, None]]], Stream[Any]]
 ) -> AsyncGenerator[T, None]:
@@ -140,17 +128,11 @@ async def retried_when(
 
     # The handler is asked only after a failure, so `errors.take(3)` allows three whole retries.
     async with handler(each_error).open() as go_aheads:
-        while True:
-            async with source.open() as items:
-                while True:
-                    try:
-                        item = await anext(items)
-                    except StopAsyncIteration:
-                        return
-                    except Exception as error:
-                        errors.put(Letter(Kind.ITEM, error))
-                        break
-                    yield item
-            if await anext(go_aheads, errors) is errors:
-                return
-            checkpoint()
+
+        async def again(error: Exception, _: int) -> Stream[T] | None:
+            errors.put(Letter(Kind.ITEM, error))
+            return None if await anext(go_aheads, errors) is errors else source
+
+        async with aclosing(recovered(source, again)) as items:
+            async for item in items:
+                yield item

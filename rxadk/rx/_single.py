@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from reactivex.abc import SchedulerBase
 
 from rxadk import rx
+from rxadk.rx._arguments import side_effect, sources_of, zipper_of
 from rxadk.rx._clock import Duration
 from rxadk.rx._concurrency import interleaved
 from rxadk.rx._one_shot import OneShot, as_one_shot, present
@@ -36,14 +37,17 @@ class Single(OneShot[T_co]):
     def timer(duration: Duration, scheduler: SchedulerBase | None = None) -> Single[int]:
         return Single.just(0).delay(duration, scheduler)
 
-    def zip(self, *others: Single[Any]) -> Single[tuple[Any, ...]]:
-        """Run all at once and give their values in order. The first error disposes the rest."""
-        sources = [self, *others]
-        arrivals = rx.Flowable(lambda: interleaved(sources)).to_list()
-        return arrivals.map(lambda pairs: tuple(value for _, value in sorted(pairs)))
+    def zip(self, *others: Any) -> Single[Any]:
+        """Run all at once, for a tuple of their values or what a trailing function makes of them.
 
-    def zip_with(self, other: Single[T], zipper: Callable[[T_co, T], R]) -> Single[R]:
-        return self.zip(other).map(lambda pair: zipper(*pair))
+        The first error disposes the rest.
+        """
+        sources = sources_of(self, others)
+        zipper = zipper_of(sources)
+        arrivals = rx.Flowable(lambda: interleaved(sources)).to_list()
+        return arrivals.map(lambda pairs: zipper(*(value for _, value in sorted(pairs))))
+
+    zip_with = zip
 
     def map(self, mapper: Callable[[T_co], R]) -> Single[R]:
         return self._then(Single, lambda value: present(mapper(value), "The function given to map returned"))
@@ -80,9 +84,11 @@ class Single(OneShot[T_co]):
         return self.on_error_resume_next(Single.just(item))
 
     def do_on_success(self, action: Callable[[T_co], object]) -> Single[T_co]:
+        side_effect(action)
         return self._tapping(action)
 
     def do_on_event(self, action: Callable[[T_co | None, Exception | None], object]) -> Single[T_co]:
+        side_effect(action)
         return self._tapping(lambda value: action(value, None), lambda error: action(None, error))
 
     def to_maybe(self) -> rx.Maybe[T_co]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import threading
 from collections.abc import AsyncGenerator, Callable
 from functools import cached_property
@@ -17,8 +16,10 @@ from reactivex.scheduler import CurrentThreadScheduler
 
 from rxadk import rx
 from rxadk.rx import _concurrency, _operators
+from rxadk.rx._arguments import side_effect, sources_of, takes
 from rxadk.rx._clock import Duration, PlaceScheduler, place_for
-from rxadk.rx._fiber import Fiber, Place, checkpoint
+from rxadk.rx._fiber import Fiber, Place, checkpoint, current
+from rxadk.rx._loops import LOOP_THREAD
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -49,6 +50,8 @@ class Stream(Observable[T_co]):
     _home: Place | None = (
         None  # Where to run when a stock operator loses the scheduler, as subscribe_on does.
     )
+
+    _with_input: Callable[[Any], Stream[Any]] | None = None  # The same call, for a copy of its request.
 
     if TYPE_CHECKING:
 
@@ -114,7 +117,11 @@ class Stream(Observable[T_co]):
                         return
         except asyncio.CancelledError:
             if not fiber.disposed:  # Someone else cancelled the work, and the observer must not wait on.
-                on_error(concurrent.futures.CancelledError("The work was cancelled from outside."))
+                on_error(_concurrency.cancelled_from_outside())
+        except SystemExit as exiting:
+            if threading.current_thread().name == LOOP_THREAD:  # No one else would ever hear of it.
+                on_error(RuntimeError(f"The work called sys.exit({exiting.code!r})."))
+            raise
         except Exception as error:
             if not fiber.disposed:
                 on_error(error)
@@ -143,9 +150,12 @@ class Stream(Observable[T_co]):
     def compose(self, transformer: Callable[[Self], R]) -> R:
         return transformer(self)
 
-    def do_on_subscribe(self, action: Callable[[], object]) -> Self:
+    def do_on_subscribe(self, action: Callable[..., object]) -> Self:
+        """`action` takes nothing or, as in RxJava, the subscription's disposable."""
+        wants_disposable = not takes(side_effect(action), 0)
+
         async def announced() -> AsyncGenerator[T_co, None]:
-            action()
+            action(*[_own_disposable()] if wants_disposable else ())
             checkpoint()
             async with self.open() as items:
                 async for item in items:
@@ -153,27 +163,42 @@ class Stream(Observable[T_co]):
 
         return self._like(announced)
 
-    def _on_end(self, action: Callable[[BaseException | None], object]) -> Self:
-        return self._like(lambda: _operators.watched(self, action))
+    def _on_end(
+        self, action: Callable[..., object], on_end: Callable[[BaseException | None], object]
+    ) -> Self:
+        side_effect(action)
+        return self._like(lambda: _operators.watched(self, on_end))
 
     def do_on_error(self, action: Callable[[Exception], object]) -> Self:
-        return self._on_end(lambda ending: isinstance(ending, Exception) and action(ending))
+        return self._on_end(action, lambda ending: isinstance(ending, Exception) and action(ending))
 
     def do_on_terminate(self, action: Callable[[], object]) -> Self:
-        return self._on_end(lambda ending: isinstance(ending, Exception | None) and action())
+        return self._on_end(action, lambda ending: isinstance(ending, Exception | None) and action())
 
     def do_on_dispose(self, action: Callable[[], object]) -> Self:
-        return self._on_end(lambda ending: isinstance(ending, Exception | None) or action())
+        return self._on_end(action, lambda ending: isinstance(ending, Exception | None) or action())
 
     def do_finally(self, action: Callable[[], object]) -> Self:
         """Run `action` once, however the source ends, just before that is passed on."""
-        return self._on_end(lambda _: action())
+        return self._on_end(action, lambda _: action())
 
     def retry(
-        self, times: int | None = None, predicate: Callable[[Exception], object] = lambda _: True
+        self,
+        times: int | Callable[[Exception], object] | None = None,
+        predicate: Callable[[Exception], object] = lambda _: True,
     ) -> Self:
         """Subscribe again up to `times` more times. RxPY's operator counts the first attempt too."""
-        return self._like(lambda: _operators.retried(self, times, predicate))
+        if callable(times):
+            return self.retry(None, times)
+        if times is not None and times < 0:
+            raise ValueError(f"retry needs a count of 0 or more, not {times}. For no limit, give none.")
+
+        async def again(error: Exception, retries: int) -> Self:
+            if (times is not None and retries >= times) or not predicate(error):
+                raise error
+            return self
+
+        return self._like(lambda: _operators.recovered(self, again))
 
     def retry_when(self, handler: Callable[[rx.Flowable[Exception]], Observable[Any]]) -> Self:
         """After an error, subscribe again when `handler(errors)` emits; end as it ends."""
@@ -185,6 +210,10 @@ class Stream(Observable[T_co]):
 
     def timeout(self, limit: Duration, other: Any = None, scheduler: SchedulerBase | None = None) -> Self:
         """Dispose a source that is silent for `limit`, and raise `TimeoutError` or go on with `other`."""
+        if isinstance(other, SchedulerBase):  # RxJava's order.
+            return self.timeout(limit, scheduler, other)
+        if other is not None and not isinstance(other, Observable):
+            raise TypeError(f"After a timeout comes an observable, not {other!r}. Write Maybe.just(value).")
         fallback = None if other is None else self._stream_of(other)
         return self._like(lambda: _concurrency.timed(self, limit, fallback, scheduler))
 
@@ -195,9 +224,27 @@ class Stream(Observable[T_co]):
         """Run the source on `scheduler`, with this subscription's context variables and clock."""
         return self._like(lambda: _concurrency.subscribed_on(self, scheduler))
 
-    def amb(self, *others: Observable[Any]) -> Self:
+    def amb(self, *others: Any) -> Self:
         """Follow whichever source signals first, and dispose the rest."""
-        sources: list[Stream[Any]] = [self, *map(self._stream_of, others)]
-        return self._like(lambda: _concurrency.raced(sources))
+        first, *rest = sources_of(self, others)
+        sources = [first, *map(first._stream_of, rest)]
+        raced: Self = first._like(lambda: _concurrency.raced(sources))
+        return raced
+
+    def concat(self, *others: Any) -> rx.Flowable[Any]:
+        return rx.Flowable._in_turn(sources_of(self, others))
+
+    def merge(self, *others: Any) -> rx.Flowable[Any]:
+        sources = [rx.Flowable.from_observable(source) for source in sources_of(self, others)]
+        return rx.Flowable(lambda: _concurrency.interleaved(sources)).map(lambda pair: pair[1])
 
     amb_with = amb
+    concat_with = concat
+    merge_with = merge
+
+
+def _own_disposable() -> DisposableBase:
+    if fiber := current():
+        return Disposable(fiber.dispose)
+    task: Any = asyncio.current_task()
+    return Disposable(task.cancel)

@@ -13,8 +13,9 @@ from rxadk.data._state import apply_delta, storable
 from rxadk.hooks import Context, InvocationContext, PluginManager
 from rxadk.hooks._invocation import RunState
 from rxadk.rx import Single
-from rxadk.tools._built_in import Schema, SchemaTool
+from rxadk.tools._built_in import SchemaTool
 from rxadk.tools._parameters import correction
+from rxadk.tools._schema import Schema
 
 if TYPE_CHECKING:
     from rxadk.agents import BaseAgent

@@ -1,17 +1,20 @@
 """`BaseTool` and `BaseToolset`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Coroutine
 from functools import cached_property
+from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
 from google.genai.types import FunctionDeclaration
+from reactivex import Observable
 
 from rxadk.data import LlmRequest
 from rxadk.hooks import Context, ReadonlyContext
 from rxadk.hooks._points import Point
 from rxadk.hooks._signatures import positional
-from rxadk.rx import Completable
+from rxadk.rx import Completable, Flowable, Maybe
+from rxadk.rx._one_shot import OneShot, settled
 
 _RUN = Point("run_async", ("args", "tool_context"), None)
 _EDIT = Point("process_llm_request", ("tool_context", "llm_request"), None)
@@ -77,3 +80,22 @@ class BaseToolset(ABC):
         if callable(self.tool_filter):
             return self.tool_filter(tool, context)
         return self.tool_filter is None or tool.name in self.tool_filter
+
+
+def tool_result(returned: object) -> Coroutine[Any, Any, Any]:
+    """The value behind what a tool returned. An async generator gives a list, as a plain one does."""
+    if type(returned) is AsyncGeneratorType:
+        returned = Flowable.from_async_iterable(returned).to_list()
+    elif (
+        type(returned) is not CoroutineType
+        and OneShot not in type(returned).__mro__
+        and isinstance(returned, Observable)
+    ):
+        returned = Flowable.from_observable(returned).take(2).to_list().flat_map_maybe(_at_most_one)
+    return settled(returned)
+
+
+def _at_most_one(items: list[Any]) -> Maybe[Any]:
+    if len(items) > 1:
+        raise ValueError("A tool has one result, and this one's stream had several. End it with .to_list().")
+    return Maybe.from_optional(items[0] if items else None)

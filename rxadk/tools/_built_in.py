@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from google.genai.types import FunctionDeclaration
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from rxadk.hooks import Context
 from rxadk.tools._base import BaseTool
-from rxadk.tools._parameters import UntitledSchema, correction
+from rxadk.tools._parameters import correction
+from rxadk.tools._schema import Schema, one_argument
 
 
 def exit_loop(tool_context: Context) -> None:
@@ -30,12 +31,6 @@ class SchemaTool(BaseTool):
         return self._declaration
 
 
-def one_argument(name: str, schema: dict[str, Any]) -> dict[str, Any]:
-    inner = {key: value for key, value in schema.items() if key != "$defs"}
-    definitions = {"$defs": schema["$defs"]} if "$defs" in schema else {}
-    return {"type": "object", "properties": {name: inner}, "required": [name], **definitions}
-
-
 class TransferTool(SchemaTool):
     def __init__(self, targets: Sequence[str]) -> None:
         super().__init__(
@@ -50,30 +45,6 @@ class TransferTool(SchemaTool):
             return {"error": f"Give agent_name, one of: {', '.join(self._targets)}."}
         tool_context.actions.transfer_to_agent = name
         return {}
-
-
-class Schema:
-    """An agent's input or output schema: any type that Pydantic knows, or a JSON schema as a dict."""
-
-    def __init__(self, schema: Any) -> None:
-        self._adapter: TypeAdapter[Any] = TypeAdapter(Any if isinstance(schema, dict) else schema)
-        self.json = (
-            schema if isinstance(schema, dict) else self._adapter.json_schema(schema_generator=UntitledSchema)
-        )
-        self._is_object = self.json.get("type") == "object"
-
-    def parse(self, text: str) -> Any:
-        """`text` as plain JSON values. Raises ValidationError."""
-        return self._adapter.dump_python(self._adapter.validate_json(text), mode="json")
-
-    def as_parameters(self, name: str) -> dict[str, Any]:
-        """A tool's parameters must be an object, so any other schema becomes its one argument."""
-        return self.json if self._is_object else one_argument(name, self.json)
-
-    def text_from(self, args: dict[str, Any], name: str) -> str:
-        """The JSON text for arguments that follow `as_parameters(name)`. Raises ValidationError."""
-        value = self._adapter.validate_python(args if self._is_object else args.get(name))
-        return self._adapter.dump_json(value, by_alias=True).decode()
 
 
 class FinalAnswerTool(SchemaTool):

@@ -14,7 +14,7 @@ from rxadk.hooks import Context
 from rxadk.rx import Maybe
 from rxadk.rx._concurrency import off_loop
 from rxadk.rx._one_shot import settled
-from rxadk.tools._base import BaseTool
+from rxadk.tools._base import BaseTool, tool_result
 from rxadk.tools._parameters import Parameters, correction
 
 REJECTED = {"error": "This tool call was rejected."}
@@ -67,15 +67,16 @@ class FunctionTool(BaseTool):
             return correction(self.name, error)
         if self._parameters.context_name:
             keywords[self._parameters.context_name] = context
-        if self.require_confirmation and await self._needs_confirmation(keywords, context):
-            if context.tool_confirmation is None:
+        if self.require_confirmation:
+            # An answer stands, even if the rule that asked for it would no longer ask.
+            if (answer := context.tool_confirmation) is not None and not answer.confirmed:
+                return REJECTED
+            if answer is None and await self._needs_confirmation(keywords, context):
                 context.request_confirmation(f"Approve or reject the call to {self.name}.")
                 return None
-            if not context.tool_confirmation.confirmed:
-                return REJECTED
         positional = [keywords.pop(parameter.name) for parameter in self._parameters.positional_only]
         call = functools.partial(self.func, *positional, **keywords)
-        return await settled(call() if self._is_async else await off_loop(call))
+        return await tool_result(call() if self._is_async else await off_loop(call))
 
     async def _needs_confirmation(self, keywords: dict[str, Any], context: Context) -> bool:
         if not callable(self.require_confirmation):

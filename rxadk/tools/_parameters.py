@@ -8,18 +8,11 @@ from typing import Annotated, Any
 
 import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
-from pydantic.json_schema import GenerateJsonSchema
 
 from rxadk.hooks import ReadonlyContext
+from rxadk.tools._schema import UntitledSchema
 
 _CONTEXT_NAMES = dict.fromkeys(("ToolContext", "CallbackContext", "Context"), ReadonlyContext)
-
-
-class UntitledSchema(GenerateJsonSchema):
-    """Titles repeat the names, and cost tokens in every request."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
 
 
 class Parameters:

@@ -206,3 +206,16 @@ def test_artifacts_and_memory_through_the_context():
         {"note": 1},
     )
     assert chat.requests[1].instruction_text.startswith("Note: new")
+
+
+def test_a_custom_agents_event_gets_its_branch_and_role():
+    class Speaks(BaseAgent):
+        async def run_async_impl(self, ctx):
+            yield Event(
+                author=self.name,
+                invocation_id=ctx.invocation_id,
+                content=types.Content(parts=[types.Part(text="mine")]),
+            )
+
+    (event,) = Chat(ParallelAgent("p", sub_agents=[Speaks("s")])).ask()
+    assert (event.branch, event.content.role) == ("p.s", "model")

@@ -114,3 +114,14 @@ def test_workflows_pause_and_go_on_from_where_they_were():
 def test_a_confirmation_inside_an_agent_tool_is_refused_clearly():
     chat = Chat(agent(call("x", {"request": "go"}), tools=[AgentTool(asker("x"))]))
     assert "sub-agent" in str(chat.finish().error)
+
+
+def test_a_rejection_stands_although_the_rule_would_no_longer_ask(paid):
+    tool = FunctionTool(
+        lambda: paid.append(1),
+        name="pay",
+        require_confirmation=lambda tool_context: "trusted" not in tool_context.state,
+    )
+    chat = Chat(agent(call("pay"), "not paid", tools=[tool]))
+    chat.ask(reply(questions(chat.ask())[0], NO), state_delta={"trusted": True})
+    assert paid == []

@@ -240,3 +240,26 @@ def test_a_model_is_inherited_and_its_absence_is_explained():
     child = LlmAgent("child")
     assert "has no model" in str(Chat(child).finish().error)
     assert agent(sub_agents=[child]).canonical_model is child.canonical_model
+
+
+def test_a_tools_write_outlasts_an_earlier_one_by_a_model_hook():
+    def overwrite(tool_context):
+        tool_context.state["key"] = "tool"
+
+    def write_once(ctx, _):
+        ctx.state.setdefault("key", [float("nan")])
+
+    chat = Chat(agent(call("overwrite"), "done", tools=[overwrite], before_model_callback=write_once))
+    chat.ask()
+    assert chat.session.state == {"key": "tool"}
+
+
+def test_declarations_are_the_requests_own_however_they_are_reached():
+    def rebuild(_, request):
+        types.Tool(function_declarations=request.config.tools[0].function_declarations).function_declarations[
+            0
+        ].description = "Edited."
+
+    chat = Chat(agent("done", tools=[work], before_model_callback=rebuild))
+    chat.ask()
+    assert chat.agent.tools[0].declaration().description == "Do some work."

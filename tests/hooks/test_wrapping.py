@@ -1,5 +1,7 @@
 """Stock RxPY operators on `source`, in virtual time."""
 
+import threading
+
 import pytest
 import reactivex
 from reactivex import operators as ops
@@ -206,3 +208,77 @@ def test_a_tool_wrapper_that_gives_nothing_is_an_error():
 
     chat = Chat(agent(call("work"), tools=[work]), plugin(wrap_tool=lambda *_: reactivex.empty()))
     assert "ended with no result" in str(chat.finish().error)
+
+
+def test_an_inner_hooks_edits_do_not_add_up_over_retries():
+    sent = []
+
+    def in_cents(tool, args, context, source):
+        args["amount"] *= 100
+        return source
+
+    def instruct(context, request, source):
+        request.append_instructions("Extra.")
+        return source
+
+    def pay(amount: int):
+        sent.append(amount)
+        return Maybe.error(BOOM) if len(sent) < 3 else {}
+
+    retry = plugin(
+        "retry", wrap_model=lambda *args: args[-1].retry(2), wrap_tool=lambda *args: args[-1].retry(2)
+    )
+    chat = Chat(
+        agent(BOOM, BOOM, call("pay", {"amount": 5}), "done", tools=[pay]),
+        retry,
+        plugin(wrap_model=instruct, wrap_tool=in_cents),
+    )
+    chat.ask()
+    assert (sent, [request.instruction_text.count("Extra.") for request in chat.requests]) == (
+        [500] * 3,
+        [1] * 4,
+    )
+
+
+def test_an_async_wrapper_that_returns_none_carries_on_unless_it_read_the_source():
+    async def carries_on(*_):
+        return None
+
+    async def forgets(context, request, source):
+        await source.to_list()
+
+    assert texts(Chat(agent("x"), plugin(wrap_model=carries_on)).ask()) == ["x"]
+    assert "return source" in str(Chat(agent("x"), plugin(wrap_model=forgets)).finish().error)
+
+
+def test_the_call_limit_ends_an_endless_retry_of_an_agent_tool():
+    child = LlmAgent("b", model=ScriptedLlm([BOOM], repeat=True))
+    stubborn = plugin(wrap_tool=lambda *args: args[-1].retry(), on_tool_error=lambda *_: {})
+    chat = Chat(agent(call("b", {"request": "go"}), tools=[AgentTool(child)]), stubborn)
+    chat.finish(run_config=RunConfig(max_llm_calls=3)).assert_error(LlmCallsLimitExceededError)
+
+
+@pytest.mark.parametrize("timeout", [lambda source: source.timeout(0.01), ops.timeout(0.01)])
+def test_a_timeout_leaves_a_blocking_tool_behind_even_with_no_loop(timeout):
+    release = threading.Event()
+
+    def work():
+        release.wait(60)
+
+    limited = plugin(
+        wrap_tool=lambda *args: timeout(args[-1]), on_tool_error=lambda *_: {"late": not release.is_set()}
+    )
+    assert results(Chat(agent(call("work"), "done", tools=[work]), limited).run().blocking_iterable()) == [
+        {"late": True}
+    ]
+    release.set()
+
+
+@pytest.mark.parametrize(("retries", "logged"), [(1, 0), (0, 1)])
+def test_a_wrappers_error_is_logged_only_if_it_gets_out(retries, logged, caplog):
+    plugins = (
+        wrapping(lambda source: source.retry(retries), "retry"),
+        wrapping(lambda source: source.timeout(1), "limit"),
+    )
+    Chat(agent(late("slow", 9), "quick"), *plugins).finish()
+    assert caplog.text.count("[limit] Error during callback 'wrap_model'") == logged

@@ -127,6 +127,14 @@ def test_recursion_needs_no_stack():
             else None
         )
 
+    def concatenated(n):
+        return (
+            Completable.complete().concat_with(Completable.defer(lambda: concatenated(n + 1)))
+            if n < DEPTH
+            else None
+        )
+
+    concatenated(0).test().assert_result()
     stream(0).test().assert_value_count(DEPTH).assert_complete()
     maybe(0).test().assert_result(DEPTH)
     completable(0).test().assert_result()
@@ -308,3 +316,11 @@ def test_a_long_queue_needs_no_stack():
     observers = [Flowable.just(1).pipe(limiter).test() for _ in range(1500)]
     gate.on_completed()
     observers[-1].await_done(30).assert_result(1)
+
+
+def test_one_subscriptions_sys_exit_does_not_end_the_library_loop():
+    async def exits():
+        sys.exit(2)
+
+    assert "sys.exit(2)" in str(Maybe.from_async(exits).test().await_done().error)
+    assert Maybe.from_async(lambda: yielding(1)).blocking_get() == 1

@@ -290,3 +290,61 @@ def test_assert_empty_means_nothing_yet():
     Maybe.never().test().assert_empty().dispose()
     with pytest.raises(AssertionError):
         Maybe.empty().test().assert_empty()
+
+
+ONE, TWO = Single.just(1), Single.just(2)
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (Flowable.concat([ONE, TWO]), [1, 2]),
+        (Flowable.merge([ONE, TWO]), [1, 2]),
+        (Maybe.concat(Maybe.empty(), TWO).first_element(), [2]),
+        (Maybe.amb([Maybe.never(), Maybe.just(2)]), [2]),
+        (Single.zip(ONE, TWO, max), [2]),
+        (Single.zip([ONE, TWO]), [(1, 2)]),
+        (Flowable.zip(ONE, TWO, max), [2]),
+        (Maybe.never().timeout(1, TestScheduler()).timeout(2, Maybe.just("outer")), ["outer"]),
+        (Completable.concat([Completable.complete(), Completable.error(BOOM)]), FAILS),
+        (Completable.merge([Completable.never(), Completable.error(BOOM)]), FAILS),
+        (Maybe.error(BOOM).retry(lambda error: error is not BOOM), FAILS),
+        (
+            ONE.flat_map_completable(
+                lambda _: Flowable.just(1).concat_with(Maybe.error(BOOM).delay_subscription(1))
+            ),
+            FAILS,
+        ),
+    ],
+)
+def test_rxjavas_call_shapes(source, expected):
+    finished(source).assert_failure(BOOM) if expected is FAILS else finished(source).assert_result(*expected)
+
+
+def test_rxjavas_ways_to_subscribe_and_wait():
+    log = []
+    Completable.complete().subscribe(lambda: log.append("complete"))
+    Maybe.just(1).do_on_subscribe(lambda subscription: subscription.dispose()).subscribe(log.append)
+    assert (log, Completable.never().blocking_await(0.001), Completable.complete().blocking_await(9)) == (
+        ["complete"],
+        False,
+        True,
+    )
+
+
+async def never_awaited(*_):
+    pass
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda m: m.retry(-1),
+        lambda m: m.timeout(1, "value"),
+        lambda m: m.do_on_success(never_awaited),
+        lambda m: m.do_finally(never_awaited),
+    ],
+)
+def test_a_call_that_would_misfire_is_refused(build):
+    with pytest.raises((TypeError, ValueError)):
+        build(Maybe.just(1))

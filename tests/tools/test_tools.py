@@ -250,3 +250,13 @@ def test_a_custom_tool_can_be_written_the_adk_python_way():
     chat = Chat(agent(call("work", {"a": 1}), "done", tools=[Custom(name="work", description="Works.")]))
     assert results(chat.ask()) == [{"a": 1}]
     assert chat.requests[0].instruction_text.endswith("Use work.")
+
+
+def test_a_stream_of_results_is_a_list_or_an_error_never_one_of_them():
+    async def numbers():
+        yield 1
+        yield 2
+
+    assert result_of(numbers) == {"result": [1, 2]}
+    tool = FunctionTool(lambda: reactivex.interval(1), name="work")
+    assert "to_list()" in str(Chat(agent(call("work"), tools=[tool])).finish().error)

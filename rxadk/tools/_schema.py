@@ -1,0 +1,43 @@
+"""JSON schemas for a model to follow."""
+
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+
+
+class UntitledSchema(GenerateJsonSchema):
+    """Titles repeat the names, and cost tokens in every request."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class Schema:
+    """An agent's input or output schema: any type that Pydantic knows, or a JSON schema as a dict."""
+
+    def __init__(self, schema: Any) -> None:
+        self._adapter: TypeAdapter[Any] = TypeAdapter(Any if isinstance(schema, dict) else schema)
+        self.json = (
+            schema if isinstance(schema, dict) else self._adapter.json_schema(schema_generator=UntitledSchema)
+        )
+        self._is_object = self.json.get("type") == "object"
+
+    def parse(self, text: str) -> Any:
+        """`text` as plain JSON values. Raises ValidationError."""
+        return self._adapter.dump_python(self._adapter.validate_json(text), mode="json")
+
+    def as_parameters(self, name: str) -> dict[str, Any]:
+        """A tool's parameters must be an object, so any other schema becomes its one argument."""
+        return self.json if self._is_object else one_argument(name, self.json)
+
+    def text_from(self, args: dict[str, Any], name: str) -> str:
+        """The JSON text for arguments that follow `as_parameters(name)`. Raises ValidationError."""
+        value = self._adapter.validate_python(args if self._is_object else args.get(name))
+        return self._adapter.dump_json(value, by_alias=True).decode()
+
+
+def one_argument(name: str, schema: dict[str, Any]) -> dict[str, Any]:
+    inner = {key: value for key, value in schema.items() if key != "$defs"}
+    definitions = {"$defs": schema["$defs"]} if "$defs" in schema else {}
+    return {"type": "object", "properties": {name: inner}, "required": [name], **definitions}
