@@ -114,7 +114,9 @@ def test_a_dropped_table_is_made_again(cloud):
 
 
 def test_a_missing_dataset_loses_rows_aloud_and_fails_no_run(endpoint, caplog):
-    events = converse(plugin := plugin_for(endpoint, "missing", retry_config=QUICK))
+    # One request, since a second on the same connection can race the emulator's closing of it.
+    once = {"batch_size": 100, "retry_config": RetryConfig(max_retries=0)}
+    events = converse(plugin := plugin_for(endpoint, "missing", **once))
     assert events[-1].text == "It shipped."
     assert plugin.get_drop_stats() == {"write_failed": 12}
     assert "missing" in caplog.text
