@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
 from enum import Enum
-from typing import Any, SupportsIndex, TypeVar
+from types import UnionType
+from typing import Any, SupportsIndex, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
@@ -15,6 +16,7 @@ M = TypeVar("M", bound=BaseModel)
 _IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 
 # A model's four slots, set directly: BaseModel.__setattr__ and validation cost ten times as much.
+_new = object.__new__
 _set_values = BaseModel.__dict__["__dict__"].__set__
 _set_fields_set = BaseModel.__dict__["__pydantic_fields_set__"].__set__
 _set_extra = BaseModel.__dict__["__pydantic_extra__"].__set__
@@ -37,7 +39,7 @@ def replace(model: M, /, **changes: Any) -> M:
 
 def assemble(like: M, values: dict[str, Any], fields_set: set[str]) -> M:
     """A model of the same class that takes over `values`, which must hold every field."""
-    model = object.__new__(type(like))
+    model = _new(type(like))
     _set_values(model, values)
     _set_fields_set(model, fields_set)
     extra, private = like.__pydantic_extra__, like.__pydantic_private__
@@ -55,21 +57,37 @@ def _clone_dict(original: dict[Any, Any]) -> dict[Any, Any]:
 
 
 def _clone_list(original: list[Any]) -> list[Any]:
-    return [item if (kind := type(item)) in _IMMUTABLE else _CLONERS[kind](item) for item in original]
+    items = original.copy()
+    for index, item in enumerate(original):
+        if (kind := type(item)) not in _IMMUTABLE:
+            items[index] = _CLONERS[kind](item)
+    return items
+
+
+def _is_scalar(hint: Any) -> bool:
+    if get_origin(hint) in (Union, UnionType):
+        return all(map(_is_scalar, get_args(hint)))
+    return isinstance(hint, type) and (hint in _IMMUTABLE or issubclass(hint, Enum))
 
 
 def _model_cloner(kind: type[M]) -> Callable[[M], M]:
-    """A genai model has dozens of fields and sets one or two, so only those are looked at."""
-    mutable_by_default = {
-        name for name, field in kind.model_fields.items() if type(field.default) not in _IMMUTABLE
-    }
+    """A genai model has dozens of fields and sets one or two, so only those that can nest are looked at."""
+    if kind.__private_attributes__ or kind.model_config.get("extra") == "allow":
+        return lambda model: assemble(model, _clone_dict(model.__dict__), set(model.model_fields_set))
+    nesting = {name for name, field in kind.model_fields.items() if not _is_scalar(field.annotation)}
+    has_nested_default = any(kind.model_fields[name].default is not None for name in nesting)
 
     def clone_model(model: M) -> M:
         values, fields_set = model.__dict__.copy(), model.__pydantic_fields_set__
-        for name in fields_set | mutable_by_default if mutable_by_default else fields_set:
-            if (kind := type(value := values.get(name))) not in _IMMUTABLE:
-                values[name] = _CLONERS[kind](value)
-        return assemble(model, values, fields_set.copy())
+        for name in nesting if has_nested_default else nesting & fields_set:
+            if (value := values.get(name)) is not None:
+                values[name] = _CLONERS[type(value)](value)
+        copy = _new(kind)
+        _set_values(copy, values)
+        _set_fields_set(copy, fields_set.copy())
+        _set_extra(copy, None)
+        _set_private(copy, None)
+        return copy
 
     return clone_model
 
@@ -78,9 +96,8 @@ class _Cloners(dict[type, Callable[[Any], Any]]):
     def __missing__(self, kind: type) -> Callable[[Any], Any]:
         if issubclass(kind, BaseModel):
             return self.setdefault(kind, _model_cloner(kind))
-        return self.setdefault(
-            kind, (lambda value: value) if issubclass(kind, Enum | type) else copy.deepcopy
-        )
+        is_constant = kind in _IMMUTABLE or issubclass(kind, Enum | type)
+        return self.setdefault(kind, (lambda value: value) if is_constant else deepcopy)
 
 
 class CopyOnRead(list[T]):

@@ -53,8 +53,9 @@ class Chain:
 
         return Completable(tell_each) if self.hooks else COMPLETE
 
-    def vet(self, function: Callable[..., Any], answer: object) -> object:
-        return self._hook_of[id(function)].vet(answer)
+    async def settle(self, function: Callable[..., Any], returned: object) -> object:
+        hook = self._hook_of[id(function)]
+        return None if (answer := await hook.source(returned)) is None else hook.vet(answer)
 
     def blame(self, function: Callable[..., Any], error: Exception) -> NoReturn:
         self._hook_of[id(function)].fail(error)
@@ -62,7 +63,7 @@ class Chain:
 
 def _to_the_end(hook: Hook, result: object) -> Completable:
     """With a time limit, since disposal cannot end it."""
-    told: Maybe[Any] = Maybe.defer(lambda: result).map(hook.vet)
+    told: Maybe[Any] = Maybe.defer(lambda: hook.source(result)).map(hook.vet)
     return (
         told.timeout(TELL_TIMEOUT)
         .do_on_error(hook.report)

@@ -146,7 +146,9 @@ class Context(ReadonlyContext, StoreAccess):
 
         Each subscription sends its own copy of the request, and streams if the run does.
         """
-        return Flowable.defer(lambda: model_source(self, model, replace(llm_request, model=model.model)))
+        return Flowable.defer(
+            lambda: model_source(self, model, replace(llm_request.clone(), model=model.model))
+        )
 
 
 CallbackContext = Context

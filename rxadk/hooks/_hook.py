@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from google.genai.types import Content
+from reactivex import Observable
 
 from rxadk.data import Event, LlmResponse
 from rxadk.hooks._points import Point
+from rxadk.rx import Completable
+from rxadk.rx._one_shot import OneShot, as_one_shot
 
 logger = logging.getLogger("rxadk")
 
@@ -43,6 +46,16 @@ class Hook:
 
     def __str__(self) -> str:
         return f"{'plugin' if self.is_plugin else 'callback'} {self.name!r} in {self.point.method}"
+
+    def source(self, returned: object) -> OneShot[Any]:
+        """What the hook returned, as a source. Where it has no answer, a stock timer's 0 is not one."""
+        if (
+            self.point.answer is None
+            and isinstance(returned, Observable)
+            and not isinstance(returned, OneShot)
+        ):
+            return Completable.from_observable(returned)
+        return as_one_shot(returned)
 
     def vet(self, answer: Any) -> Any:
         """Give `answer` back if the contract allows it."""

@@ -1,4 +1,4 @@
-"""One attempt at a model call: counted, recorded, and with its own copy of the request."""
+"""One attempt at a model call: counted and recorded."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ async def _attempt(
     stream = context.invocation_context.run_config.streaming_mode is StreamingMode.SSE
     try:
         with recorded(ModelRecord, request.model or model.model, context, request=request) as record:
-            async with opened(model.generate_content(request.clone(), stream=stream)) as responses:
+            async with opened(model.generate_content(request, stream=stream)) as responses:
                 async for response in responses:
                     if not isinstance(response, LlmResponse):
                         raise TypeError(

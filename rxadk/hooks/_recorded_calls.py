@@ -7,7 +7,6 @@ from rxadk.hooks._hook import Hook
 from rxadk.hooks._recorder import Recorder, Span
 from rxadk.hooks._records import HookRecord, Outcome
 from rxadk.rx import Maybe
-from rxadk.rx._one_shot import as_one_shot
 
 
 def recording_caller(
@@ -19,7 +18,7 @@ def recording_caller(
         span = begin_hook(recorder, hook, args)
         try:
             with span as fields:
-                if (answer := await as_one_shot(hook.call(*args))) is None:
+                if (answer := await hook.source(hook.call(*args))) is None:
                     return None
                 fields.update(answer=hook.vet(answer), outcome=Outcome.ANSWERED)
         except BaseException as ending:

@@ -3,17 +3,12 @@
 import difflib
 import functools
 import inspect
-from collections.abc import Callable
 from typing import Any
-
-from reactivex import Observable
 
 from rxadk.hooks._hook import Hook
 from rxadk.hooks._plugin import Plugin
 from rxadk.hooks._points import POINTS, Point
 from rxadk.hooks._signatures import positional
-from rxadk.rx._completable import COMPLETE, Completable
-from rxadk.rx._one_shot import OneShot
 
 
 def name_of(plugin: object) -> str:
@@ -42,7 +37,7 @@ def hooks_of(plugin: Plugin) -> dict[str, Hook]:
         short: Hook(
             name,
             point,
-            _adapted(getattr(plugin, point.method), point, name),
+            positional(getattr(plugin, point.method), point, f"Plugin {name!r}", is_method=True),
             may_answer=declared is None or short in declared,
         )
         for short, point in POINTS.items()
@@ -57,22 +52,6 @@ def hooks_of(plugin: Plugin) -> dict[str, Hook]:
                 f"If it is a helper, name it _{attribute}."
             )
     return hooks
-
-
-def _adapted(method: Callable[..., Any], point: Point, plugin_name: str) -> Callable[..., Any]:
-    call = positional(method, point, f"Plugin {plugin_name!r}", is_method=True)
-    if point.answer is not None or inspect.iscoroutinefunction(method):
-        return call
-
-    def until_the_end(*args: object) -> object:
-        """A stock observable's items, such as a timer's 0, are not answers."""
-        result = call(*args)
-        is_stream = (
-            result is not COMPLETE and isinstance(result, Observable) and not isinstance(result, OneShot)
-        )
-        return Completable.from_observable(result) if is_stream else result
-
-    return until_the_end
 
 
 def overrides(plugin: Plugin, method: str) -> bool:

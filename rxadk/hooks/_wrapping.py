@@ -33,7 +33,12 @@ class Wrapping:
     def stream(self) -> Any:
         if type(self._source) is Single:
             return Single(self._result)
-        return Flowable.defer(self._outermost)
+        return Flowable(self._responses)
+
+    async def _responses(self) -> AsyncGenerator[Any, None]:
+        async with self._outermost().open() as responses:
+            async for response in responses:
+                yield response
 
     async def _result(self) -> Any:
         return await self._outermost()
@@ -47,7 +52,8 @@ class Wrapping:
         for inner._start, hook in enumerate(self._hooks[self._start :], self._start + 1):
             span = begin_hook(self._recorder, hook, inner._args) if recording else None
             try:
-                result = hook.call(*args)
+                if (result := hook.call(*args)) is source and span is None:
+                    continue
                 wrapped = None if result is source else inner._as_stream(result, source, hook)
             except Exception as error:
                 if span:
@@ -62,9 +68,9 @@ class Wrapping:
         return inner._source
 
     def _for_one_subscription(self) -> "Wrapping":
-        """Inside a hook that may subscribe again, the later hooks edit a copy, so that edits do not add up."""
+        """A hook may subscribe again, so what is inside it gets a copy, and edits do not add up."""
         args, source = self._args, self._source
-        if 0 < self._start < len(self._hooks) and source._with_input is not None:
+        if self._start and source._with_input is not None:
             copy = args[1].clone() if isinstance(args[1], LlmRequest) else clone(args[1])
             args, source = (args[0], copy, *args[2:]), source._with_input(copy)
         return Wrapping(

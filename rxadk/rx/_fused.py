@@ -6,16 +6,18 @@ from collections.abc import Callable, Iterable
 from types import CoroutineType
 from typing import Any, Protocol
 
+from reactivex.abc import ObservableBase
+
 from rxadk.rx._bridges import enter_loop_for
 from rxadk.rx._completable import COMPLETE
 from rxadk.rx._fiber import checkpoint, stepping
-from rxadk.rx._maybe import EMPTY
-from rxadk.rx._one_shot import as_one_shot, unwrapped
+from rxadk.rx._maybe import EMPTY, Maybe
+from rxadk.rx._one_shot import as_one_shot
 
 
 class Referee(Protocol):
-    def vet(self, function: Callable[..., Any], value: Any) -> Any:
-        """The value to pass on, or None to go to the next function."""
+    async def settle(self, function: Callable[..., Any], returned: Any) -> Any:
+        """The value behind what `function` returned, or None to go to the next."""
 
     def blame(self, function: Callable[..., Any], error: Exception) -> None:
         """Raise to fail, or return to go to the next function."""
@@ -41,7 +43,7 @@ async def first_value(items: Iterable[Any], mapper: Callable[[Any], Any]) -> Any
             checkpoint()
         try:
             source = mapper(item) if args is None else item(*args)
-            if source is EMPTY:
+            if source is EMPTY or source is COMPLETE or source is None:
                 continue
             if type(source) is CoroutineType:
                 if fiber is not None:
@@ -49,9 +51,9 @@ async def first_value(items: Iterable[Any], mapper: Callable[[Any], Any]) -> Any
                     fiber = None
                 if (source := await source) is None:
                     continue
-                source = unwrapped(source)
-            value = None if source is COMPLETE or source is None else await as_one_shot(source)._get()
-            if value is not None and (referee is None or (value := referee.vet(item, value)) is not None):
+                source = source if isinstance(source, ObservableBase) else Maybe.just(source)
+            value = await (as_one_shot(source) if referee is None else referee.settle(item, source))
+            if value is not None:
                 return value
         except Exception as error:
             if referee is None:
