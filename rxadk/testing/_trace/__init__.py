@@ -7,8 +7,8 @@ from reactivex.abc import DisposableBase
 
 from rxadk.hooks import Record
 from rxadk.runner import Runner
-from rxadk.testing import _trace_svg, _trace_text
-from rxadk.testing._trace_steps import Step, Story, step_of
+from rxadk.testing._trace import svg, text
+from rxadk.testing._trace.steps import Step, Story, step_of
 
 MAX_STEPS = 50_000
 
@@ -39,11 +39,11 @@ class Trace:
 
     def to_text(self, width: int = 100) -> str:
         """Lanes for a terminal, wrapped to `width` columns (at least 40)."""
-        return _trace_text.draw(self._stories(), self._remark(), max(width, 40))
+        return text.draw(self._stories(), self._remark(), max(width, 40))
 
     def to_svg(self) -> str:
         """A picture that stands alone, with no script, font or link."""
-        return _trace_svg.draw(self._stories(), self._remark())
+        return svg.draw(self._stories(), self._remark())
 
     __str__ = to_text
     _repr_svg_ = to_svg

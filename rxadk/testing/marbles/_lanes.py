@@ -21,7 +21,7 @@ from rxadk.hooks import (
 )
 from rxadk.models import BaseLlm
 from rxadk.runner import Runner
-from rxadk.testing._notation import micros, printable
+from rxadk.testing.marbles._notation import micros, printable
 from rxadk.tools import AgentTool, BaseTool
 
 GROUPS = ("run", "agent", "model", "tool", "store", "events")

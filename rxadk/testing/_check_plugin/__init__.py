@@ -10,11 +10,11 @@ from typing import Any
 
 from rxadk.hooks import Plugin
 from rxadk.hooks._points import POINTS
-from rxadk.testing import _check_plugin_faults as faults
-from rxadk.testing._check_plugin_leaks import LeakHunt
-from rxadk.testing._check_plugin_loop import Stall, StuckError, WatchedLoop
-from rxadk.testing._check_plugin_roads import ROADS, Road
-from rxadk.testing._check_plugin_trial import Conduct, EndlessError, Trial
+from rxadk.testing._check_plugin import faults
+from rxadk.testing._check_plugin.leaks import LeakHunt
+from rxadk.testing._check_plugin.loop import Stall, StuckError, WatchedLoop
+from rxadk.testing._check_plugin.roads import ROADS, Road
+from rxadk.testing._check_plugin.trial import Conduct, EndlessError, Trial
 
 _BATCHES = (1, 4)  # A run alone, then overlapping ones that meet whatever it left behind.
 _ATTEMPTS = 4  # A busy machine can stall any call once, but not the same one each time.

@@ -6,8 +6,8 @@ from rich.cells import cell_len, set_cell_size
 
 from rxadk.hooks import Outcome
 from rxadk.hooks._points import POINTS
-from rxadk.testing._trace_layout import Bar, Layout, Staff
-from rxadk.testing._trace_steps import Step, Story, shortened, wrapped
+from rxadk.testing._trace.layout import Bar, Layout, Staff
+from rxadk.testing._trace.steps import Step, Story, shortened, wrapped
 
 _SIGNS = {
     Outcome.PASSED: "○",

@@ -11,13 +11,13 @@ from rxadk.models import BaseLlm
 from rxadk.runner import InMemoryRunner, Message, Runner
 from rxadk.rx import Completable, Maybe
 from rxadk.services import BaseSessionService
-from rxadk.testing import _stand_ins
-from rxadk.testing._lanes import agents_of, possible_lanes
-from rxadk.testing._notation import DiagramError, Failure, Values, checked_values, did_you_mean
-from rxadk.testing._run_notation import RESERVED, read_diagram, read_script, read_wait
-from rxadk.testing._run_player import Player
-from rxadk.testing._run_view import View, difference
-from rxadk.testing._streams import is_expected
+from rxadk.testing.marbles import _stand_ins
+from rxadk.testing.marbles._lanes import agents_of, possible_lanes
+from rxadk.testing.marbles._notation import DiagramError, Failure, Values, checked_values, did_you_mean
+from rxadk.testing.marbles._run_notation import RESERVED, read_diagram, read_script, read_wait
+from rxadk.testing.marbles._run_player import Player
+from rxadk.testing.marbles._run_view import View, difference
+from rxadk.testing.marbles._streams import is_expected
 
 
 class MarbleRun:

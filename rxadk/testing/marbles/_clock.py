@@ -7,7 +7,7 @@ from reactivex.abc import DisposableBase, SchedulerBase
 from reactivex.testing import TestScheduler
 
 from rxadk.rx._fiber import subscription_scheduler
-from rxadk.testing._notation import duration_text, micros
+from rxadk.testing.marbles._notation import duration_text, micros
 
 MAX_STEPS = 100_000
 

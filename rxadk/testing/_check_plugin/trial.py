@@ -14,9 +14,9 @@ from rxadk.hooks import BasePlugin, Context, HookRecord, Outcome, Plugin, Plugin
 from rxadk.hooks._hook import Hook
 from rxadk.hooks._points import POINTS
 from rxadk.runner import InMemoryRunner
-from rxadk.testing._check_plugin_heap import Heap, Holding, Marks
-from rxadk.testing._check_plugin_loop import WatchedLoop
-from rxadk.testing._check_plugin_roads import Road, current_run
+from rxadk.testing._check_plugin.heap import Heap, Holding, Marks
+from rxadk.testing._check_plugin.loop import WatchedLoop
+from rxadk.testing._check_plugin.roads import Road, current_run
 
 _APP = _WITNESS = "check_plugin"
 _MAX_EVENTS = 5000

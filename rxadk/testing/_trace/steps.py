@@ -8,8 +8,8 @@ from typing import NamedTuple
 from rich.cells import cell_len, chop_cells, set_cell_size
 
 from rxadk.hooks import ChunkRecord, HookRecord, Outcome, Record
-from rxadk.testing._lanes import group_of
-from rxadk.testing._notation import printable
+from rxadk.testing.marbles._lanes import group_of
+from rxadk.testing.marbles._notation import printable
 
 MAX_NAME = 40
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rxadk.testing._trace_steps import Step, Story, rounded
+from rxadk.testing._trace.steps import Step, Story, rounded
 
 
 @dataclass(slots=True, eq=False)

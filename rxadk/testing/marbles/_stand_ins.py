@@ -14,9 +14,16 @@ from rxadk.hooks import BasePlugin, Context, Plugin
 from rxadk.hooks._points import POINTS, Point
 from rxadk.rx import Completable, Flowable, Maybe, Single
 from rxadk.services import InMemorySessionService
-from rxadk.testing._notation import DiagramError, Failure, Values, checked_error, checked_values, did_you_mean
-from rxadk.testing._run_notation import RESERVED, read_script
 from rxadk.testing._scripted import ScriptedLlm
+from rxadk.testing.marbles._notation import (
+    DiagramError,
+    Failure,
+    Values,
+    checked_error,
+    checked_values,
+    did_you_mean,
+)
+from rxadk.testing.marbles._run_notation import RESERVED, read_script
 from rxadk.tools import BaseTool
 
 Scripts = str | Sequence[str]

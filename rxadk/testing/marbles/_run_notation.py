@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from rxadk.testing._notation import DURATION, TICK, DiagramError, Token, tokens, wait_text
+from rxadk.testing.marbles._notation import DURATION, TICK, DiagramError, Token, tokens, wait_text
 
 _TOKEN = re.compile(rf"{DURATION}|\S")
 _NAME = re.compile(r'\s*(?:"([^"]+)"|(\S+))')  # In quotes, a name may have spaces.

@@ -9,8 +9,8 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from rich.cells import cell_len
 
 from rxadk.hooks import Outcome
-from rxadk.testing._trace_layout import Bar, Layout, Staff
-from rxadk.testing._trace_steps import Step, Story, rounded, wrapped
+from rxadk.testing._trace.layout import Bar, Layout, Staff
+from rxadk.testing._trace.steps import Step, Story, rounded, wrapped
 
 _PAGE, _EDGE, _OVERHANG = 1040, 20, 60  # The last slanted heading leans out over the right edge.
 _COLUMN, _ROW, _LETTER = 22, 24, 7.3

@@ -4,9 +4,9 @@ import traceback
 
 from rxadk.hooks import Outcome
 from rxadk.hooks._points import POINTS
-from rxadk.testing._check_plugin_loop import Stall
-from rxadk.testing._check_plugin_roads import Road
-from rxadk.testing._check_plugin_trial import Conduct
+from rxadk.testing._check_plugin.loop import Stall
+from rxadk.testing._check_plugin.roads import Road
+from rxadk.testing._check_plugin.trial import Conduct
 
 _ROADS_SHOWN = 4
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from rxadk.testing._notation import DURATION, TICK, DiagramError, Token, tokens, wait_text
+from rxadk.testing.marbles._notation import DURATION, TICK, DiagramError, Token, tokens, wait_text
 
 _TOKEN = re.compile(rf"(?<!\S){DURATION}(?!\S)|\S")
 

@@ -10,8 +10,8 @@ from rxadk.data._copying import clone
 from rxadk.hooks import Record
 from rxadk.runner import Runner
 from rxadk.rx import Completable, Flowable
-from rxadk.testing._clock import Clock
-from rxadk.testing._lanes import Mark, letter_for, marks_of
+from rxadk.testing.marbles._clock import Clock
+from rxadk.testing.marbles._lanes import Mark, letter_for, marks_of
 
 _ADVICE = 'If it is meant to go on, cancel it: marbles.run(..., cancel="1m !").'
 

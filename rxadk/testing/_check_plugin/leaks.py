@@ -4,10 +4,10 @@ import gc
 import time
 from dataclasses import dataclass, field
 
-from rxadk.testing._check_plugin_heap import Holding
-from rxadk.testing._check_plugin_loop import WatchedLoop
-from rxadk.testing._check_plugin_roads import SMOOTH_ROADS, Road
-from rxadk.testing._check_plugin_trial import Trial
+from rxadk.testing._check_plugin.heap import Holding
+from rxadk.testing._check_plugin.loop import WatchedLoop
+from rxadk.testing._check_plugin.roads import SMOOTH_ROADS, Road
+from rxadk.testing._check_plugin.trial import Trial
 
 _LANES = 32
 
