@@ -16,7 +16,7 @@ from rxadk.plugins._analytics_sinks import AnalyticsSink, SqliteSink
 from rxadk.plugins._exporter import Exporter, masker_for, timestamp
 from rxadk.plugins._masking import Masker, masked, well_formed
 from rxadk.plugins._nesting import AnyContext
-from rxadk.plugins._options import whole_number
+from rxadk.plugins._options import switch, whole_number
 from rxadk.plugins._outbox import Delivery, Outbox, Row
 
 logger = logging.getLogger("rxadk.plugins")
@@ -47,6 +47,8 @@ class AnalyticsOptions(Delivery):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for option in ("enabled", "log_multi_modal_content", "log_session_metadata"):
+            switch(option, getattr(self, option))
         if self.max_content_length != -1:
             whole_number("max_content_length", self.max_content_length)
         formatter = self.content_formatter

@@ -25,8 +25,8 @@ from rxadk.plugins._analytics_content import response_text
 from rxadk.plugins._exporter import OUTCOMES
 from rxadk.plugins._masking import Masker
 from rxadk.plugins._nesting import AnyContext, enclosing, step_key
+from rxadk.plugins._readable import CONFIRMATION
 
-_CONFIRMATION = "adk_request_confirmation"
 # A step's event types: as it starts, as it ends, and as it fails.
 _STEPS: dict[type[Record], tuple[str, str, str]] = {
     RunRecord: ("INVOCATION_STARTING", "INVOCATION_COMPLETED", "INVOCATION_ERROR"),
@@ -165,7 +165,7 @@ def _of_event(event: Event) -> Iterator[Entry]:
     if event.author == "user" and parts:
         yield Entry("USER_MESSAGE_RECEIVED", event.content)
         for result in event.get_function_responses():
-            kind = "HITL_CONFIRMATION_REQUEST_COMPLETED" if result.name == _CONFIRMATION else "TOOL_COMPLETED"
+            kind = "HITL_CONFIRMATION_REQUEST_COMPLETED" if result.name == CONFIRMATION else "TOOL_COMPLETED"
             yield Entry(
                 kind, {"tool": result.name, "result": result.response}, _pause(result.name, result.id)
             )
@@ -178,12 +178,12 @@ def _of_event(event: Event) -> Iterator[Entry]:
         yield Entry("AGENT_TRANSFER", {"from_agent": event.author, "to_agent": target})
     for call in event.get_function_calls() if event.long_running_tool_ids else ():
         content = {"tool": call.name, "args": call.args}
-        if call.name == _CONFIRMATION:
+        if call.name == CONFIRMATION:
             yield Entry("HITL_CONFIRMATION_REQUEST", content, _pause(call.name, call.id))
         if call.id in (event.long_running_tool_ids or ()):
             yield Entry("TOOL_PAUSED", content, _pause(call.name, call.id))
 
 
 def _pause(tool: str | None, call_id: str | None) -> dict[str, Any]:
-    kind = "hitl_confirmation" if tool == _CONFIRMATION else "tool"
+    kind = "hitl_confirmation" if tool == CONFIRMATION else "tool"
     return {"adk": {"pause_kind": kind, "function_call_id": call_id}}

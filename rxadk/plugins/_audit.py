@@ -17,7 +17,7 @@ from rxadk.hooks import (
 )
 from rxadk.plugins._exporter import OUTCOMES, Exporter, file_to_write, masker_for, private, timestamp
 from rxadk.plugins._masking import Masker
-from rxadk.plugins._options import whole_number
+from rxadk.plugins._options import switch, whole_number
 from rxadk.plugins._outbox import CATCH_UP_ROWS, Delivery, Outbox, Row
 
 FORMAT_VERSION = 1
@@ -49,8 +49,8 @@ class AuditLogPlugin(Exporter):
         shutdown_timeout: float = 10.0,
     ) -> None:
         super().__init__(name)
-        self.path = file_to_write(path)
-        self._include_content = include_content
+        self._path = file_to_write(path)
+        self._include_content = switch("include_content", include_content)
         self._max_text = whole_number("max_content_length", max_content_length)
         delivery = Delivery(
             batch_size=CATCH_UP_ROWS,
@@ -109,12 +109,12 @@ class AuditLogPlugin(Exporter):
     def _append(self, lines: list[Row]) -> None:
         text = "".join(map(_as_json, lines))
         # Opened for each batch, so that the file can be rotated. One write, so that processes can share it.
-        with open(self.path, "a+b", buffering=0, opener=private) as file:
+        with open(self._path, "a+b", buffering=0, opener=private) as file:
             if file.seek(0, os.SEEK_END):
                 file.seek(-1, os.SEEK_END)
                 text = text if file.read(1) == b"\n" else "\n" + text  # A crash cut the last line short.
             if file.write(text.encode()) != len(text):
-                raise OSError(f"Only part of a batch fitted in {self.path}. Is the disk full?")
+                raise OSError(f"Only part of a batch fitted in {self._path}. Is the disk full?")
             os.fsync(file.fileno())
 
 

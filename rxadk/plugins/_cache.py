@@ -43,7 +43,9 @@ class CachePlugin(BasePlugin):
         super().__init__(name)
         if not callable(scope) and scope not in list(_SCOPES):
             raise ValueError(f"CachePlugin's scope is 'user', 'session', 'app' or a function, not {scope!r}.")
-        self._scope = scope if callable(scope) else _SCOPES[scope]
+        self._scope = (
+            _options.plain_function("CachePlugin's scope", scope) if callable(scope) else _SCOPES[scope]
+        )
         self._max_entries = _options.whole_number("CachePlugin's max_entries", max_entries)
         self._max_age = _options.seconds("CachePlugin's max_age", max_age)
         self._entries: OrderedDict[bytes, tuple[float, list[LlmResponse]]] = OrderedDict()

@@ -10,6 +10,7 @@ from google.genai.types import Content
 
 from rxadk import BasePlugin, Context, LlmRequest, LlmResponse, Maybe
 from rxadk.plugins import _options
+from rxadk.plugins._readable import uncopied
 
 logger = logging.getLogger("rxadk.plugins")
 
@@ -45,9 +46,10 @@ class ContextFilterPlugin(BasePlugin):
         self._starts = _invocation_starts if unit == "invocation" else _model_turns
 
     def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
-        def filtered() -> object:
-            kept = llm_request.contents[self._cut(llm_request.contents) :]
-            return self._filter(kept) if self._filter else kept
+        cut = self._cut(uncopied(llm_request))
+        if (custom_filter := self._filter) is None:
+            del llm_request.contents[:cut]
+            return Maybe.empty()
 
         def apply(contents: Any) -> None:
             if not (isinstance(contents, list) and all(isinstance(each, Content) for each in contents)):
@@ -59,7 +61,7 @@ class ContextFilterPlugin(BasePlugin):
                 "[%s] Could not reduce the context, so all of it is sent.", self.name, exc_info=error
             )
 
-        contents: Maybe[object] = Maybe.defer(filtered)
+        contents: Maybe[object] = Maybe.defer(lambda: custom_filter(llm_request.contents[cut:]))
         applied = contents.default_if_empty(False).do_on_success(apply).ignore_element()
         return applied.do_on_error(give_up).on_error_complete().to_maybe()
 
@@ -67,7 +69,7 @@ class ContextFilterPlugin(BasePlugin):
         """The index of the first message to keep."""
         if self._keep is None:
             return 0
-        # Reading a message copies it, so count the whole history only when the step needs that.
+        # The whole history is counted only when the step needs that.
         starts = list(islice(self._starts(contents), self._keep + 1 if self._step == 1 else None))
         dropped = max(0, len(starts) - self._keep) // self._step * self._step
         if not dropped:

@@ -8,9 +8,9 @@ from typing import Any
 
 from rxadk import Completable, Context, Event, InvocationContext, LlmRequest, LlmResponse, RunOutcome
 from rxadk._extras import needs_extra
-from rxadk.plugins._exporter import masker_for, timestamp
+from rxadk.plugins._exporter import masker_for, private, timestamp
 from rxadk.plugins._masking import masked
-from rxadk.plugins._switch import switch
+from rxadk.plugins._options import switch
 from rxadk.plugins._witness import Classifier, Json, Witness
 from rxadk.rx import now
 
@@ -52,9 +52,10 @@ class DebugLoggingPlugin(Witness):
         super().__init__(name, tool_result_classifier)
         with needs_extra("yaml", "DebugLoggingPlugin"):
             from yaml import safe_dump
-        if not isinstance(output_path, str | os.PathLike) or not str(output_path).strip():
+        is_named = isinstance(output_path, str | os.PathLike) and str(output_path).strip()
+        if not is_named or Path(output_path).expanduser().is_dir():
             raise ValueError(f"DebugLoggingPlugin's output_path must name a file, not {output_path!r}.")
-        self.output_path = Path(output_path).expanduser().absolute()
+        self._path = Path(output_path).expanduser().absolute()
         self._with_state = switch("DebugLoggingPlugin's include_session_state", include_session_state)
         self._with_instruction = switch(
             "DebugLoggingPlugin's include_system_instruction", include_system_instruction
@@ -134,11 +135,11 @@ class DebugLoggingPlugin(Witness):
 
     def _append(self, document: Json) -> None:
         text = self._dump(document, explicit_start=True, sort_keys=False, allow_unicode=True, width=120)
-        self.output_path.parent.mkdir(parents=True, exist_ok=True)
-        with self._writing, open(self.output_path, "ab", opener=_owner_only) as file:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with self._writing, open(self._path, "ab", opener=private) as file:
             mode = os.fstat(file.fileno()).st_mode
             if stat.S_ISREG(mode) and mode & 0o077:  # It was there already.
-                self.output_path.chmod(0o600)
+                self._path.chmod(0o600)
             file.write(text.encode())
 
 
@@ -150,7 +151,3 @@ def _entry(entry_type: str, context: Context | InvocationContext, data: Json) ->
         "agent_name": data.get("author", context.agent_name),
         "data": masker_for(context, None).mask(data),
     }
-
-
-def _owner_only(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

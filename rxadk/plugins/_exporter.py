@@ -9,11 +9,11 @@ from typing import Any
 from google.genai.types import Content, Part
 from reactivex import Observable
 
-from rxadk.hooks import BasePlugin, Outcome, PluginManager, Record
+from rxadk.hooks import BasePlugin, Outcome, Record
 from rxadk.plugins._masking import REDACTED, Masker
 from rxadk.plugins._nesting import AnyContext
 from rxadk.plugins._outbox import Outbox
-from rxadk.plugins._redaction import RedactionPlugin
+from rxadk.plugins._redaction import redactions_in
 from rxadk.rx import Completable
 
 # How a run, agent or call ended, in the words that we write down.
@@ -77,18 +77,8 @@ class RedactingMasker(Masker):
 
 
 def masker_for(context: AnyContext, max_text: int | None) -> Masker:
-    redactions = _redactions_in(context.invocation_context.plugin_manager)
+    redactions = redactions_in(context.invocation_context.plugin_manager)
     return RedactingMasker(max_text, redactions) if redactions else Masker(max_text)
-
-
-def _redactions_in(manager: PluginManager) -> list[Callable[[Any], Any]]:
-    found: list[Callable[[Any], Any]] = []
-    for plugin in manager.plugins:
-        if isinstance(plugin, RedactionPlugin):
-            found.append(plugin.redact)
-        elif isinstance(plugin, PluginManager):
-            found += _redactions_in(plugin)
-    return found
 
 
 def timestamp(seconds: float) -> str:

@@ -8,6 +8,7 @@ from rxadk import BaseLlm, BasePlugin, Completable, Context, Flowable, LlmReques
 from rxadk.models import is_transient, resolve_model
 from rxadk.plugins import _options
 from rxadk.plugins._failures import Failure, cause, on_early_failure
+from rxadk.plugins._redaction import redact_request, redactions_in
 
 logger = logging.getLogger("rxadk.plugins")
 
@@ -29,7 +30,7 @@ class FallbackPlugin(BasePlugin):
                 'FallbackPlugin takes models or their names: write FallbackPlugin("gemini-2.5-flash-lite"), '
                 "or FallbackPlugin(*models) for a list."
             )
-        self._when = _options.function("FallbackPlugin's when", when)
+        self._when = _options.plain_function("FallbackPlugin's when", when)
         self._models = [resolve_model(model) for model in models]
         self._own = [model for model, given in zip(self._models, models, strict=True) if model is not given]
 
@@ -42,6 +43,9 @@ class FallbackPlugin(BasePlugin):
             logger.warning(
                 "[%s] A model call failed (%s). Trying %r.", self.name, cause(failure), model.model
             )
+            # One that stands after this plugin has cleaned only its own copy of the request.
+            for redact in redactions_in(callback_context.invocation_context.plugin_manager):
+                redact_request(llm_request, redact)
             return callback_context.call_model(model, llm_request)
 
         for model in self._models:

@@ -21,7 +21,6 @@ from rxadk import (
 from rxadk.plugins import _options
 from rxadk.plugins._exporter import masker_for
 from rxadk.plugins._masking import masked
-from rxadk.plugins._switch import switch
 from rxadk.plugins._witness import Classifier, Witness
 
 logger = logging.getLogger("rxadk.plugins.logging")
@@ -48,7 +47,7 @@ class LoggingPlugin(Witness):
         tool_result_classifier: Classifier | None = None,
     ) -> None:
         super().__init__(name, tool_result_classifier)
-        self.include_content = switch("LoggingPlugin's include_content", include_content)
+        self.include_content = _options.switch("LoggingPlugin's include_content", include_content)
         for option, limit in {
             "max_content_length": max_content_length,
             "max_args_length": max_args_length,

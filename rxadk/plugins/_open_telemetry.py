@@ -29,7 +29,7 @@ from rxadk.hooks import (
 from rxadk.plugins._exporter import OUTCOMES, masker_for
 from rxadk.plugins._gen_ai import Attributes, as_json, call_attributes, content_attributes, provider_of
 from rxadk.plugins._masking import Masker
-from rxadk.plugins._options import seconds, text, whole_number
+from rxadk.plugins._options import seconds, switch, text, whole_number
 from rxadk.rx import Completable, Flowable, Maybe, Single, now
 from rxadk.tools import BaseTool
 
@@ -83,7 +83,7 @@ class OpenTelemetryPlugin(BasePlugin):
             meter_provider or metrics.get_meter_provider(),
         )
         self._provider_name = None if provider_name is None else text("provider_name", provider_name)
-        self._include_content = include_content
+        self._include_content = switch("include_content", include_content)
         self._max_text = whole_number("max_content_length", max_content_length)
         self._shutdown_timeout = seconds("shutdown_timeout", shutdown_timeout)
         self.close_timeout = shutdown_timeout + 1

@@ -1,5 +1,6 @@
 """Checks of the options that several plugins share."""
 
+import inspect
 import math
 import re
 from collections.abc import Iterable
@@ -29,6 +30,20 @@ def text(option: str, value: object) -> str:
 def function(option: str, value: F) -> F:
     if not callable(value):
         raise TypeError(f"{option} must be a function, not {value!r}.")
+    return value
+
+
+def plain_function(option: str, value: F) -> F:
+    """For one that is never awaited: its coroutine would pass for a true answer."""
+    if inspect.iscoroutinefunction(function(option, value)):
+        raise TypeError(f"{option} must be a plain function: write def, not async def.")
+    return value
+
+
+def switch(option: str, value: object) -> bool:
+    """Strict, since "false" from an environment variable would turn it on."""
+    if not isinstance(value, bool):
+        raise TypeError(f"{option} is True or False, not {value!r}.")
     return value
 
 

@@ -46,8 +46,8 @@ class RateLimitPlugin(BasePlugin):
             ) from None
         # Shortest first, so that a burst which is turned away does not use up the day's allowance.
         self._rates = sorted(set(rates), key=lambda rate: rate.get_expiry())
-        self._key = _options.function("RateLimitPlugin's key", key)
-        self.message = _options.text("RateLimitPlugin's message", message)
+        self._key = _options.plain_function("RateLimitPlugin's key", key)
+        self._message = _options.text("RateLimitPlugin's message", message)
         self._redis: Any = None
         if storage == "memory://":
             storage = limits.storage.MemoryStorage()
@@ -78,7 +78,7 @@ class RateLimitPlugin(BasePlugin):
         for rate in self._rates:
             if not self._windows.hit(rate, *counter):
                 wait = self._windows.get_window_stats(rate, *counter).reset_time - time.time()
-                return ModelContent(self.message.replace("{seconds}", str(max(1, math.ceil(wait)))))
+                return ModelContent(self._message.replace("{seconds}", str(max(1, math.ceil(wait)))))
         return None
 
     def close(self) -> Completable:

@@ -6,7 +6,7 @@ from typing import Any
 from google.genai import types
 from pydantic_core import to_jsonable_python
 
-from rxadk import LlmResponse
+from rxadk import LlmRequest, LlmResponse
 from rxadk.data import State
 
 CONFIRMATION = "adk_request_confirmation"
@@ -32,6 +32,11 @@ TEXT_FIELDS: dict[type, tuple[str, ...]] = {
 def readable(value: object) -> str:
     """All the text in `value`. Each key, number and string of data is a line, with no quotes or escapes."""
     return "\n".join(filter(None, _texts(value)))
+
+
+def uncopied(request: LlmRequest) -> list[types.Content]:
+    """Its messages, only to look at. Indexing `contents` copies a stored message, and so does each wrap layer then."""
+    return list.copy(request.contents)
 
 
 def without_live_objects(state_delta: dict[str, Any]) -> dict[str, Any]:

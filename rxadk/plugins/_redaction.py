@@ -1,6 +1,6 @@
 """`RedactionPlugin`."""
 
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from typing import Any
 
 from google.genai.types import Content, Part
@@ -16,11 +16,12 @@ from rxadk import (
     LlmRequest,
     LlmResponse,
     Maybe,
+    PluginManager,
     Single,
 )
 from rxadk.data import State
 from rxadk.plugins import _options
-from rxadk.plugins._readable import RESPONSE_FIELDS, without_live_objects
+from rxadk.plugins._readable import RESPONSE_FIELDS, uncopied, without_live_objects
 from rxadk.plugins._redactor import Holdback, Redactor, Rule
 
 
@@ -49,6 +50,8 @@ class RedactionPlugin(BasePlugin):
         if not (rules := _options.text_rules("RedactionPlugin", secrets)):
             raise ValueError("RedactionPlugin needs at least one pattern or function.")
         self._redactor = Redactor(rules, _options.text("RedactionPlugin's replacement", replacement))
+        for function in self._redactor.functions:
+            _options.plain_function("A secret of RedactionPlugin", function)
         self._longest = (
             None if longest is None else _options.whole_number("RedactionPlugin's longest", longest)
         )
@@ -73,8 +76,7 @@ class RedactionPlugin(BasePlugin):
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
     ) -> Flowable[LlmResponse]:
         """No answer can hide this hook while the model is still called, and it runs under an `AgentTool` too."""
-        llm_request.contents = self._redactor.value(llm_request.contents)
-        llm_request.config.system_instruction = self._redactor.value(llm_request.config.system_instruction)
+        redact_request(llm_request, self._redactor.value)
         streams = self._streams(callback_context.invocation_context)
         speaker = (callback_context.branch, callback_context.agent_name)
 
@@ -156,6 +158,25 @@ class RedactionPlugin(BasePlugin):
                 actions.state_delta.update(clean)
         for call_id, asked in actions.requested_tool_confirmations.items():
             actions.requested_tool_confirmations[call_id] = self._redactor.fields(asked, ("hint", "payload"))
+
+
+def redactions_in(manager: PluginManager) -> list[Callable[[Any], Any]]:
+    """The `redact` of each `RedactionPlugin`, also in bundles."""
+    found: list[Callable[[Any], Any]] = []
+    for plugin in manager.plugins:
+        if isinstance(plugin, RedactionPlugin):
+            found.append(plugin.redact)
+        elif isinstance(plugin, PluginManager):
+            found += redactions_in(plugin)
+    return found
+
+
+def redact_request(request: LlmRequest, redact: Callable[[Any], Any]) -> None:
+    for at, message in enumerate(uncopied(request)):
+        if redact(message) is not message:
+            # Again on the request's own copy, or the clean parts would still be the session's.
+            request.contents[at] = redact(request.contents[at])
+    request.config.system_instruction = redact(request.config.system_instruction)
 
 
 class _Stream:

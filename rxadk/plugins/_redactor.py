@@ -28,7 +28,7 @@ class Redactor:
     def spans(self, text: str, start: int = 0) -> list[tuple[int, int]]:
         """Where the secrets are. Overlapping ones are one, so that no pattern uncovers part of another's."""
         found = [match.span() for each in self._patterns for match in each.finditer(text, start) if match[0]]
-        if found and self.replacement:  # Text is redacted at several points, and a mark must stay one mark.
+        if found:  # Text is redacted at several points, and a mark must stay one mark.
             found += [mark.span() for mark in re.compile(re.escape(self.replacement)).finditer(text, start)]
         merged: list[tuple[int, int]] = []
         for begin, end in sorted(found):
@@ -52,6 +52,8 @@ class Redactor:
         return result
 
     def text(self, text: str) -> str:
+        if not self.functions and not any(each.search(text) for each in self._patterns):
+            return text
         result = self.masked(text, self.spans(text), 0, len(text))
         return text if result == text else result
 
@@ -72,8 +74,11 @@ class Redactor:
 
     def fields(self, model: Any, names: Iterable[str]) -> Any:
         """`model`, with the secrets gone from its fields `names`."""
-        given = ((name, old) for name in names if (old := getattr(model, name)) is not None)
-        changes = {name: new for name, old in given if (new := self.value(old)) is not old}
+        changes = {
+            name: new
+            for name in names
+            if (old := getattr(model, name)) is not None and (new := self.value(old)) is not old
+        }
         return model.model_copy(update=changes) if changes else model
 
     def _object(self, value: Any) -> Any:

@@ -10,7 +10,6 @@ from typing import Any
 
 from rxadk import BasePlugin, BaseTool, Context, Maybe
 from rxadk.plugins import _options
-from rxadk.plugins._switch import switch
 
 RESPONSE_TYPE = "ERROR_HANDLED_BY_REFLECT_AND_RETRY_PLUGIN"
 
@@ -69,7 +68,7 @@ class ReflectAndRetryToolPlugin(BasePlugin):
         if extract_error_from_result is not None:
             _options.function(f"{own} extract_error_from_result", extract_error_from_result)
         self.max_retries = _options.whole_number(f"{own} max_retries", max_retries, least=0)
-        self.throw_exception_if_retry_exceeded = switch(
+        self.throw_exception_if_retry_exceeded = _options.switch(
             f"{own} throw_exception_if_retry_exceeded", throw_exception_if_retry_exceeded
         )
         self.scope = TrackingScope(tracking_scope)

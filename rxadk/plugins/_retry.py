@@ -41,9 +41,9 @@ class RetryPlugin(BasePlugin):
             raise ValueError(f"RetryPlugin's retries can be {_MOST_RETRIES} at most, not {retries}.")
         self._delay = _options.seconds("RetryPlugin's delay", delay)
         self._max_delay = _options.seconds("RetryPlugin's max_delay", max_delay)
-        self._jitter = jitter
+        self._jitter = _options.switch("RetryPlugin's jitter", jitter)
         self._tools = _options.tool_names("RetryPlugin's tools", tools)
-        self._when = _options.function("RetryPlugin's when", when)
+        self._when = _options.plain_function("RetryPlugin's when", when)
 
     def wrap_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
@@ -74,6 +74,6 @@ def _retry_after(failure: Failure) -> float:
     """The seconds that the server's Retry-After header asks for."""
     headers = getattr(getattr(failure, "response", None), "headers", None) or {}
     try:
-        return float(headers.get("retry-after", 0))
+        return max(0.0, float(headers.get("retry-after", 0)))
     except ValueError:  # It may be a date.
         return 0.0

@@ -6,7 +6,7 @@ from typing import Any
 from google.genai.types import Blob, Content, FileData, Part
 
 from rxadk import BaseAgent, BasePlugin, Completable, Context, Flowable, InvocationContext, Maybe, Single
-from rxadk.plugins._switch import switch
+from rxadk.plugins._options import switch
 
 MAX_BYTES = 20 * 2**20  # The most that Gemini takes inline.
 

@@ -23,7 +23,7 @@ class TokenBudgetPlugin(BasePlugin):
     ) -> None:
         super().__init__(name)
         self.limit = _options.whole_number("TokenBudgetPlugin's limit", limit)
-        self.message = _options.text("TokenBudgetPlugin's message", message)
+        self._message = _options.text("TokenBudgetPlugin's message", message)
         # The count lives on the run and goes with it, so there is nothing to sweep.
         self._key = f"{name}:spent"
 
@@ -35,7 +35,7 @@ class TokenBudgetPlugin(BasePlugin):
         if self.spent(callback_context) < self.limit:
             return Maybe.empty()
         callback_context.actions.escalate = True  # Else a LoopAgent would go on asking.
-        return Maybe.just(LlmResponse.from_text(self.message))
+        return Maybe.just(LlmResponse.from_text(self._message))
 
     def wrap_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]

@@ -49,7 +49,7 @@ class Witness(BasePlugin, ABC):
     def __init__(self, name: str, tool_result_classifier: Classifier | None) -> None:
         super().__init__(name)
         if tool_result_classifier is not None:
-            _options.function(f"{type(self).__name__}'s tool_result_classifier", tool_result_classifier)
+            _options.plain_function(f"{type(self).__name__}'s tool_result_classifier", tool_result_classifier)
         self._classifier = tool_result_classifier
 
     @abstractmethod

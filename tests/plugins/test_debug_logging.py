@@ -138,13 +138,16 @@ def test_an_answered_tool_error_is_one_entry_in_either_order(path, order):
 
 
 def test_a_file_that_cannot_be_written_is_logged_and_fails_no_run(tmp_path, caplog):
-    assert Chat(["ok"], DebugLoggingPlugin(output_path=tmp_path)).say() == "ok"
+    plugin = DebugLoggingPlugin(output_path=tmp_path / "debug.yaml")
+    (tmp_path / "debug.yaml").mkdir()
+    assert Chat(["ok"], plugin).say() == "ok"
     assert "[debug_logging_plugin] Error during callback" in caplog.text
 
 
 def test_a_missing_extra_and_a_bad_path_are_named(monkeypatch):
-    with pytest.raises(ValueError, match="output_path"):
-        DebugLoggingPlugin(output_path="")
+    for path in ("", "."):
+        with pytest.raises(ValueError, match="output_path"):
+            DebugLoggingPlugin(output_path=path)
     monkeypatch.setitem(sys.modules, "yaml", None)
     with pytest.raises(ImportError, match="'yaml' extra"):
         DebugLoggingPlugin()

@@ -44,6 +44,14 @@ def test_guards_hold_for_the_fallback_in_either_order(guard, order):
     assert "sec" not in dump(*events)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_fallback_gets_a_redacted_request_in_either_order(order):
+    spare = ScriptedLlm(["ok"])
+    plugins = [RedactionPlugin("secret"), FallbackPlugin(spare)][::order]
+    Chat([ConnectionError()], *plugins, instruction="Use {temp:key}.").say(state={"temp:key": "secret"})
+    assert spare.requests[0].instruction_text.startswith("Use [REDACTED].")
+
+
 def test_it_closes_only_the_models_that_it_built(monkeypatch):
     closed = []
     monkeypatch.setattr(

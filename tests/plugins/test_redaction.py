@@ -383,3 +383,20 @@ def test_secrets_stay_out_of_analytics(tmp_path):
         rows = str(database.execute("select * from agent_events").fetchall())
     assert "LLM_RESPONSE" in rows and "TOOL_COMPLETED" in rows
     assert_redacted(rows)
+
+
+def test_edits_to_a_redacted_history_do_not_reach_the_session():
+    class Scribble(BasePlugin):
+        """Uses the hook directly, since a wrap layer's own copy would hide a part shared with the session."""
+
+        def wrap_model(self, callback_context, llm_request, source):
+            cleaned = redaction().wrap_model(callback_context, llm_request, source)
+            llm_request.contents[0].parts[1].inline_data.data += b"!"
+            return cleaned
+
+    chat = Chat(["one", "two"], Scribble("scribble"))
+    chat.say(types.UserContent([KEY, types.Part.from_bytes(data=b"png", mime_type="image/png")]))
+    chat.say()
+    text, image = chat.model.requests[1].contents[0].parts
+    assert (text.text, image.inline_data.data) == ("[REDACTED]", b"png!")
+    assert chat.session().events[0].content.parts[1].inline_data.data == b"png"

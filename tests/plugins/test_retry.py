@@ -48,7 +48,9 @@ def test_a_lasting_failure_is_not_repeated(failure):
     assert timed([failure, "never"], RetryPlugin())[0] == [0]
 
 
-@pytest.mark.parametrize(("header", "times"), [("7", [0, 7]), ("3600", [0]), ("Fri, 1 Jan 2100", [0, 1])])
+@pytest.mark.parametrize(
+    ("header", "times"), [("7", [0, 7]), ("nan", [0, 1]), ("3600", [0]), ("Fri, 1 Jan 2100", [0, 1])]
+)
 def test_retry_after_is_honoured_up_to_max_delay(header, times):
     assert timed([status(429, retry_after=header), "ok"], RetryPlugin(jitter=False))[0] == times
 

@@ -35,7 +35,7 @@ def test_it_answers_the_call_after_the_limit_is_crossed():
         tools=[search],
         after_model_callback=lambda context, response: after_model.append(response),
     )
-    assert chat.say() == budget.message
+    assert chat.say() == "This request has used up its token budget."
     assert (len(chat.model.requests), len(looks), len(after_model)) == (3, 3, 3)
 
 
