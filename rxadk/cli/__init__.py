@@ -1,7 +1,5 @@
 """The `rxadk` command."""
 
-import io
-import sys
 from collections.abc import Sequence
 
 import typer
@@ -12,6 +10,7 @@ from rxadk.cli._errors import exit_on_error
 from rxadk.cli._parity import parity
 from rxadk.cli._run import run
 from rxadk.cli._sessions import sessions
+from rxadk.cli._text import prepare_streams
 
 __all__ = ["main"]
 
@@ -31,8 +30,6 @@ _commands.command()(parity)
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit with its status."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # A model may say what the locale cannot spell.
-            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+    prepare_streams()
     with exit_on_error():
         _commands(arguments, prog_name="rxadk")

@@ -4,13 +4,11 @@ from typing import Annotated
 
 import typer
 
-from rxadk.app import App
 from rxadk.cli._errors import CommandError, report
-from rxadk.cli._load import _named, _only_candidate, load_module
+from rxadk.cli._load import load_app
 from rxadk.cli._order import RULES, Finding, findings
 from rxadk.cli._roles import HOOKS, Role, callbacks_of, roles_of
 from rxadk.cli._text import inert, one_line
-from rxadk.runner import Runner
 
 FAULTY, NOT_CHECKED = 1, 2
 
@@ -30,11 +28,11 @@ def check(
     No agent runs. Exits with 0 if there is no error, 1 if there is, and 2 if the app cannot be checked.
     """
     try:
-        app = _load(target)
+        app = load_app(target)
         roles, callbacks = roles_of(app.plugins), callbacks_of(app.root_agent)
         _vet(ignore or [], roles)
-    except (Exception, SystemExit) as error:  # A file that exits with 0 must not pass for a sound app.
-        report(error if isinstance(error, Exception) else CommandError(f"{target} exited when imported."))
+    except Exception as error:
+        report(error)
         raise typer.Exit(NOT_CHECKED) from None
     every = findings(roles, callbacks)
     found = [each for each in every if not {each.rule, f"{each.rule}:{each.plugin}"} & set(ignore or ())]
@@ -45,21 +43,6 @@ def check(
     print(inert("\n\n".join([*sections, _summary(found, len(every) - len(found))])))
     if any(each.is_error or strict for each in found):
         raise typer.Exit(FAULTY)
-
-
-def _load(target: str) -> App:
-    """A runner comes first: checking its agent alone would pass it without a look at its plugins."""
-    module, name = load_module(target)
-    runners = {
-        key: each for key, each in vars(module).items() if isinstance(each, Runner) and name in (None, key)
-    }
-    if len(set(runners.values())) > 1:
-        choices = ", ".join(f"{target}:{key}" for key in runners)
-        raise CommandError(f"{target} has more than one runner. Choose from: {choices}.")
-    for runner in runners.values():
-        return App(name=runner.app_name, root_agent=runner.agent, plugins=runner.plugin_manager.plugins)
-    found = _named(module, name, target) if name else _only_candidate(module, target)
-    return found if isinstance(found, App) else App(name=found.name, root_agent=found)
 
 
 def _vet(ignore: list[str], roles: list[Role]) -> None:

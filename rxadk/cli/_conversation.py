@@ -1,5 +1,6 @@
 """A session at the terminal: one message or a chat, with approvals for the tools that need them."""
 
+import re
 import sys
 from contextlib import closing
 from dataclasses import dataclass
@@ -33,9 +34,14 @@ class Conversation:
             except (Exception, KeyboardInterrupt) as error:
                 if not is_terminal:
                     raise
-                report(error) if isinstance(error, Exception) else aside("\nrxadk: cancelled")
+                if isinstance(error, Exception):
+                    report(error)
+                else:
+                    aside("\nrxadk: cancelled")
 
     def say(self, message: str) -> None:
+        if re.search("[\udc80-\udcff]", message):  # How Python keeps the bytes that it cannot decode.
+            raise CommandError(f"The message is not {sys.getfilesystemencoding()} text. Convert it to that.")
         questions = self._turn(message)
         while questions:
             questions = self._turn(Content(role="user", parts=[_approval(each) for each in questions]))

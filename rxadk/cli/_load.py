@@ -14,14 +14,18 @@ from dotenv import load_dotenv
 from rxadk.agents import BaseAgent
 from rxadk.app import App
 from rxadk.cli._errors import CommandError
+from rxadk.runner import Runner
 
+_Runnable = Runner | App | BaseAgent
 _USUAL_NAMES = ("app", "root_agent", "agent")
 
 
 def load_app(target: str) -> App:
-    """The `App` that `target` names. An agent is given an app of its own name, with no plugins."""
+    """The app that `target` names. A runner gives its agent and plugins, and an agent has no plugins."""
     module, name = load_module(target)
     found = _named(module, name, target) if name else _only_candidate(module, target)
+    if isinstance(found, Runner):
+        return App(name=found.app_name, root_agent=found.agent, plugins=found.plugin_manager.plugins)
     return found if isinstance(found, App) else App(name=found.name, root_agent=found)
 
 
@@ -30,12 +34,13 @@ def load_module(target: str) -> tuple[ModuleType, str | None]:
     location, colon, name = target.rpartition(":")
     if not (colon and name.isidentifier()):  # The colon of a drive letter is part of the path.
         location, name = target, ""
-    path = Path(location).expanduser()
-    if location and (path.is_file() or path.is_dir()):
-        return _import_path(path.absolute()), name or None
-    if location.lower().endswith(".py") or not all(piece.isidentifier() for piece in location.split(".")):
-        raise CommandError(f"There is no file {location!r} in {Path.cwd()}.")
-    return _import_name(location), name or None
+    try:
+        return _import(location), name or None
+    except SystemExit as ending:  # Its status, even 0, must not pass for the command's.
+        raise CommandError(
+            f"{location} exited when imported, with {ending.code or 0!r}. "
+            'Put its script under: if __name__ == "__main__":'
+        ) from ending
 
 
 def load_env(folder: Path) -> None:
@@ -53,6 +58,15 @@ def load_env(folder: Path) -> None:
         raise CommandError(f"Cannot read {path}: save it as UTF-8 ({error}).") from error
 
 
+def _import(location: str) -> ModuleType:
+    path = Path(location).expanduser()
+    if location and (path.is_file() or path.is_dir()):
+        return _import_path(path.absolute())
+    if location.lower().endswith(".py") or not all(piece.isidentifier() for piece in location.split(".")):
+        raise CommandError(f"There is no file {location!r} in {Path.cwd()}.")
+    return _import_name(location)
+
+
 def _import_path(path: Path) -> ModuleType:
     if path.is_dir():
         files = [file for name in ("agent.py", "app.py", "__init__.py") if (file := path / name).is_file()]
@@ -68,16 +82,19 @@ def _import_path(path: Path) -> ModuleType:
     root = next((folder for folder in path.parents if not (folder / "__init__.py").is_file()), path.parent)
     package = path.parent.relative_to(root).parts
     sys.path[:0] = map(str, dict.fromkeys([root, path.parent]))
-    if package:
-        return importlib.import_module(
-            ".".join(package if path.stem == "__init__" else (*package, path.stem))
-        )
-    return _import_file(path)
+    if not package:
+        return _import_file(path.stem, path)
+    top = _import_file(package[0], root / package[0] / "__init__.py")
+    inner = package[1:] if path.stem == "__init__" else (*package[1:], path.stem)
+    return importlib.import_module(".".join((top.__name__, *inner)))
 
 
-def _import_file(path: Path) -> ModuleType:
-    # A file such as email.py must not displace the module of that name.
-    name = f"_rxadk_{path.stem}" if path.stem in sys.modules else path.stem
+def _import_file(name: str, path: Path) -> ModuleType:
+    name = name.replace(".", "_")
+    if loaded := sys.modules.get(name):
+        if getattr(loaded, "__file__", None) == str(path):
+            return loaded
+        name = f"_rxadk_{name}"  # An email.py, or a package email, must not displace the module of that name.
     loader = importlib.machinery.SourceFileLoader(name, str(path))
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec is not None
@@ -98,12 +115,12 @@ def _import_name(name: str) -> ModuleType:
         raise
 
 
-def _named(module: ModuleType, name: str, target: str) -> App | BaseAgent:
+def _named(module: ModuleType, name: str, target: str) -> _Runnable:
     found = getattr(module, name, None)
-    if isinstance(found, App | BaseAgent):
+    if isinstance(found, _Runnable):
         return found
     problem = (
-        f"is of type {type(found).__name__}, not an App or an agent"
+        f"is of type {type(found).__name__}, not an App, a Runner or an agent"
         if hasattr(module, name)
         else "is not defined"
     )
@@ -111,23 +128,27 @@ def _named(module: ModuleType, name: str, target: str) -> App | BaseAgent:
     raise CommandError(f"{target}: {name!r} {problem}." + (f" Choose from: {choices}." if choices else ""))
 
 
-def _only_candidate(module: ModuleType, target: str) -> App | BaseAgent:
+def _only_candidate(module: ModuleType, target: str) -> _Runnable:
     candidates = _candidates(module)
     usual = [candidates[name] for name in _USUAL_NAMES if name in candidates]
     if usual or len(set(map(id, candidates.values()))) == 1:
         return (usual or list(candidates.values()))[0]
     if candidates:
         choices = ", ".join(f"{target}:{name}" for name in candidates)
-        raise CommandError(f"{target} has more than one thing to run. Choose from: {choices}.")
+        raise CommandError(f"{target} has more than one app. Choose from: {choices}.")
     raise CommandError(
         f"{target} defines no rxadk App or agent. Add: app = App(name=..., root_agent=..., plugins=[...])"
     )
 
 
-def _candidates(module: ModuleType) -> dict[str, App | BaseAgent]:
-    """Its apps, or failing those its root agents: running an app's agent alone would drop the plugins."""
-    values = vars(module).items()
-    apps: dict[str, App | BaseAgent] = {name: value for name, value in values if isinstance(value, App)}
-    return apps or {
-        name: value for name, value in values if isinstance(value, BaseAgent) and value.parent_agent is None
-    }
+def _candidates(module: ModuleType) -> dict[str, _Runnable]:
+    """Its runners, or else its apps, or else its root agents: an agent alone would run without its plugins."""
+    for kind in (Runner, App, BaseAgent):
+        found = {
+            name: value
+            for name, value in vars(module).items()
+            if isinstance(value, kind) and getattr(value, "parent_agent", None) is None
+        }
+        if found:
+            break
+    return found

@@ -8,8 +8,8 @@ import typer
 
 from rxadk.agents import BaseAgent, LlmAgent
 from rxadk.cli._errors import CommandError
+from rxadk.cli._tree import agents_under
 from rxadk.models import resolve_model
-from rxadk.tools import AgentTool
 
 Model = Annotated[
     str | None,
@@ -26,18 +26,10 @@ def using_model(root: BaseAgent, name: str | None, base_url: str | None) -> Iter
         yield
         return
     model = resolve_model(name, base_url=base_url)
-    for agent in _reachable(root):
+    for agent in agents_under(root):
         if isinstance(agent, LlmAgent):
             agent.model = model
     try:
         yield
     finally:
         model.close().blocking_await()
-
-
-def _reachable(root: BaseAgent) -> list[BaseAgent]:
-    agents = [root]
-    for agent in agents:
-        as_tools = [tool.agent for tool in getattr(agent, "tools", ()) if isinstance(tool, AgentTool)]
-        agents += [each for each in (*agent.sub_agents, *as_tools) if each not in agents]
-    return agents

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from rxadk.agents import BaseAgent
+from rxadk.cli._tree import agents_under
 from rxadk.hooks import Plugin, PluginManager
 from rxadk.hooks._points import POINTS
 from rxadk.hooks._registration import declared_answers, overrides
-from rxadk.tools import AgentTool
 
 _METHODS = {name: point.method for name, point in POINTS.items()} | {"dispatch record": "observe_dispatch"}
 HOOKS = tuple(_METHODS)
@@ -65,11 +65,7 @@ def roles_of(plugins: Iterable[Plugin], prefix: str = "", in_guard: bool = False
 
 def callbacks_of(root: BaseAgent) -> dict[str, list[str]]:
     """By hook, the agents that have callbacks of their own there."""
-    agents = [root]
-    for agent in agents:
-        tools = [tool for tool in getattr(agent, "tools", ()) if isinstance(tool, AgentTool)]
-        reached = [*agent.sub_agents, *(tool.agent for tool in tools if tool.include_plugins)]
-        agents += [each for each in dict.fromkeys(reached) if each not in agents]
+    agents = agents_under(root, through=lambda tool: tool.include_plugins)
     found = {
         hook: [agent.name for agent in agents if getattr(agent, f"{hook}_callback", None)] for hook in POINTS
     }

@@ -20,7 +20,7 @@ from rxadk.runner import InMemoryRunner
 
 
 def run(
-    target: Annotated[str, typer.Argument(metavar="FILE_OR_MODULE[:app]", help="An App, or a root agent.")],
+    target: Annotated[str, typer.Argument(metavar="FILE_OR_MODULE[:app]", help="An App, Runner or agent.")],
     message: Annotated[str | None, typer.Argument(help="Leave it out to chat.")] = None,
     model: Model = None,
     base_url: BaseUrl = None,
@@ -58,4 +58,7 @@ def run(
         )
         if db and not session:
             aside(f"To come back to this conversation, add: --session {conversation.session_id}")
-        conversation.chat() if message is None else conversation.say(message)
+        if message is None:
+            conversation.chat()
+        else:
+            conversation.say(message)

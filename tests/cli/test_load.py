@@ -74,6 +74,8 @@ def test_an_app_is_chosen_over_its_root_agent_so_that_its_plugins_run(rxadk):
         ("app.py", "a, b = LlmAgent('a'), LlmAgent('b')", "Choose from: app.py:a, app.py:b."),
         ("app.py", "def (", "app.py, line 3"),
         ("app.py", "x\0", "app.py: it has null bytes"),
+        ("app.py", "raise SystemExit", "app.py exited when imported, with 0"),
+        ("app.py", "raise SystemExit('no key')", "with 'no key'"),
         ("app.py", "1 / 0", "app.py:3)"),
         ("app", "import absent", "No module named 'absent'"),
         ("app.py", "bot = LlmAgent('b', model='gemini-2.5-flash')", "Set GOOGLE_API_KEY"),
@@ -90,3 +92,20 @@ def test_an_env_file_that_is_not_unicode_is_named(rxadk):
     write("app.py", "")
     Path(".env").write_bytes(b"WORD=caf\xe9")
     assert ".env: save it as UTF-8" in rxadk("run", "app.py", "hi").err
+
+
+@pytest.mark.parametrize("target", ["app.py", "app.py:runner"])
+def test_a_runner_is_chosen_over_its_agent_so_that_its_plugins_run(rxadk, target):
+    write(
+        "app.py",
+        f"from rxadk.plugins import MaintenancePlugin\nroot_agent = {agent(repr('unguarded'))}\n"
+        "runner = InMemoryRunner(root_agent, plugins=[MaintenancePlugin(True, message='closed')])",
+    )
+    assert rxadk("run", target, "hi").out == "closed\n"
+
+
+@pytest.mark.parametrize("name", ["my shop", "shop.v2", "json"])
+def test_any_package_name_works(rxadk, name):
+    write(f"{name}/__init__.py", "word = 1")
+    write(f"{name}/agent.py", f"import json\nfrom . import word\nbot = {agent('json.dumps(word)')}")
+    assert rxadk("run", name, "hi") == (0, "1\n", "")

@@ -1,8 +1,10 @@
+import io
 import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 from xml.etree import ElementTree
 
 import pytest
@@ -232,3 +234,22 @@ def test_ctrl_c_cancels_the_run_closes_the_plugins_and_exits(server, answer, sig
     assert process.returncode == 130
     assert err.endswith("run cancelled\nclosed\n\nrxadk: cancelled\n")
     assert "Traceback" not in err
+
+
+def test_a_terminal_that_has_only_ascii_gets_lanes_that_line_up(rxadk):
+    write("app.py", "bot = LlmAgent('a', model=ScriptedLlm(['é']))")
+    terminal = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
+    terminal.isatty = lambda: True
+    with mock.patch.multiple(sys, stdout=terminal, stderr=terminal):
+        assert rxadk("run", "app.py", "hi", "--trace").status == 0
+    said, drawn = terminal.buffer.getvalue().decode().split("\n", 1)
+    assert said == r"\xe9"
+    assert "o passed  * answered" in drawn
+    assert "\\" not in drawn
+
+
+def test_a_line_in_another_encoding_is_named_and_the_chat_goes_on(rxadk):
+    write("app.py", COUNTER)
+    status, out, err = rxadk("run", "app.py", stdin="caf\udce9\nhi\n", terminal=True)
+    assert (status, out) == (0, "1\n")
+    assert "The message is not utf-8 text" in err
