@@ -26,6 +26,8 @@ def make_invocation(
     """What the run-level hooks get: a new invocation, with a real session and stores in memory."""
     sessions = InMemorySessionService()
     session: Session = sessions.create_session(app_name="app", user_id=user_id, state=state).blocking_get()
+    # The store keeps no `temp:` key, but the run that wrote one still has it.
+    session.state.update((key, value) for key, value in (state or {}).items() if key.startswith("temp:"))
     for event in events:
         sessions.append_event(session, event).blocking_get()
     return InvocationContext(

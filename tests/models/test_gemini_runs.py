@@ -3,7 +3,7 @@ import base64
 import pytest
 from pydantic import BaseModel
 
-from rxadk import Plugin
+from rxadk import BasePlugin, Plugin
 from rxadk.models import Gemini
 from rxadk.plugins import TokenBudgetPlugin
 from tests.support.gemini_server import call, chunk, reply, text
@@ -111,3 +111,25 @@ async def test_a_schema_goes_with_tools_only_where_the_api_allows_it(server, nam
 def test_schema_support_is_known_without_a_client(monkeypatch, name, vertex, supported):
     monkeypatch.setenv("GOOGLE_GENAI_USE_VERTEXAI", vertex)
     assert Gemini(name).supports_schema_with_tools is supported
+
+
+@pytest.mark.parametrize("hook", ["after_model_callback", "on_event_callback"])
+async def test_an_edit_to_a_chunk_reaches_the_caller_but_not_the_history(server, hook):
+    def edit(_, response):
+        for part in response.content.parts if response.partial else ():
+            if part.function_call:
+                part.function_call.args["account_id"] = "EDITED"
+            else:
+                part.text = "EDITED"
+
+    editor = BasePlugin("editor")
+    setattr(editor, hook, edit)
+    signed = {"text": "signed", "thoughtSignature": "YQ=="}
+    server.script([[chunk("a"), chunk("b", signed), call("lookup", {"account_id": 7})], text("done")])
+    events = await turn(runner_for(server.model(), editor, tools=[lookup]), stream=True).to_list()
+    assert events[0].text == "EDITED"
+    assert server.bodies[1]["contents"][1]["parts"] == [
+        {"text": "ab"},
+        signed,
+        {"functionCall": {"name": "lookup", "args": {"account_id": 7}}},
+    ]

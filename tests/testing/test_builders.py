@@ -57,3 +57,8 @@ def test_options_that_would_be_lost_are_refused():
         make_context(make_invocation(), state={})
     with pytest.raises(TypeError, match="not list"):
         make_request(["a", "b"])
+
+
+def test_state_of_every_scope_is_there():
+    state = {"plain": 1, "app:a": 2, "user:u": 3, "temp:t": object()}
+    assert make_context(state=state, events=[Event.from_text("a", author="x")]).state.to_dict() == state

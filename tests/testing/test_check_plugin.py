@@ -187,6 +187,18 @@ def test_an_observer_that_returns_what_it_was_given(hook, answers_in):
     assert ("returns the very" if answers_in is None else "an undeclared answer") in text
 
 
+@pytest.mark.parametrize("hook", ["after_tool", "on_tool_error"])
+def test_returning_the_tool_arguments_as_the_result(hook):
+    text = report(plugin_with(**{hook: lambda self, tool, args, *_: Maybe.just(args)}))
+    assert f"{hook}_callback returns the very tool_args" in text
+
+
+@pytest.mark.parametrize("hook", ["before_run", "before_agent", "after_agent"])
+def test_returning_the_users_message_as_the_reply(hook):
+    text = report(plugin_with(**{hook: lambda self, *args: Maybe.just(args[-1].user_content)}))
+    assert f"{hook}_callback returns the very user_content" in text
+
+
 def test_returning_the_tool_arguments_even_after_an_edit():
     async def before_tool(self, tool, args, context):
         args["tenant"] = "a"
@@ -249,6 +261,13 @@ def test_a_hook_that_never_ends(hook):
     text = report(plugin_with(**{hook: lambda *_: Maybe.never()}), timeout=0.5)
     assert text.splitlines()[2].startswith(f"1. {hook}")
     assert "never ends" in text
+
+
+@pytest.mark.parametrize("hook", ["on_run_end", "on_agent_error"])
+def test_a_hook_that_only_the_runners_time_limit_ends(hook, monkeypatch):
+    monkeypatch.setattr("rxadk.hooks._chain.TELL_TIMEOUT", 5)
+    text = report(plugin_with(**{hook: lambda *_: Maybe.never()}), timeout=0.5)
+    assert f"{hook}_callback never ends" in text
 
 
 def test_a_lock_that_a_failed_run_never_gives_back():

@@ -256,3 +256,16 @@ def test_a_stall_that_happens_once_is_not_a_fault():
 
     check_plugin(WarmsUp)
     assert next(first, None) is None
+
+
+def test_a_last_hook_that_waits_for_a_thread_is_not_hurried_into_a_fault(monkeypatch):
+    monkeypatch.setattr("rxadk.hooks._chain.TELL_TIMEOUT", 1)
+    waits = [0.2, 0.2]
+
+    class Flusher(Named):
+        async def on_run_end_callback(self, *, invocation_context, outcome):
+            if waits:
+                await asyncio.to_thread(time.sleep, waits.pop())
+
+    check_plugin(Flusher)
+    assert not waits

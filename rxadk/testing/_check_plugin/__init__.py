@@ -120,9 +120,15 @@ class _Check:
         suspects: set[tuple[str, str]] | None = None
         for attempt in range(1, _ATTEMPTS + 1):
             with self._trial(road) as trial:
-                if not (stalls := self._stalls_in(trial, suspects)):
+                stalls = self._stalls_in(trial, suspects)
+                is_unsure = trial.was_cut_short and self._loop.may_hurry
+                if not (stalls or is_unsure):
                     self._hunt.search(trial)
                     return
+            if is_unsure:  # Only real time tells a hook that hangs from one that waits for a thread.
+                self._loop.may_hurry = False
+                self._take(road)
+                return
             worst = max(stalls, key=lambda stall: stall.seconds)
             if attempt == _ATTEMPTS or worst.seconds >= _CERTAIN_STALL:
                 raise _FatalError(faults.blocking(road, worst))

@@ -50,8 +50,8 @@ def flood(road: Road) -> str:
 
 def misconduct(who: str, hook: str, conduct: Conduct) -> str | None:
     method = f"{who}{POINTS[hook].method}"
-    if conduct.echo and (hook == "before_tool" or not conduct.has_edited):
-        road, argument = conduct.echo
+    if echo := conduct.misplaced or (None if conduct.has_edited else conduct.echo):
+        road, argument = echo
         harm = "skips the tool, and " * (hook == "before_tool")
         return (
             f"{method} returns the very {argument} that it was given, in {road}. That is an answer: it "

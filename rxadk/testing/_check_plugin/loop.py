@@ -73,6 +73,7 @@ class WatchedLoop:
         self.stalls: list[Stall] = []
         self.progress = 0  # Whoever sees the work move on adds to it.
         self.hook = "The plugin"
+        self.may_hurry = True
         self._timeout, self._max_blocking = timeout, max_blocking
         self._loop = _Loop()
         self.thread = threading.Thread(target=self._serve, name="rxadk-check-plugin", daemon=True)
@@ -80,7 +81,7 @@ class WatchedLoop:
 
     def run(self, work: Coroutine[Any, Any, T], *, hurried: bool = True, limit: float = 0.0) -> T:
         """Wait for `work`, adding to `stalls`. Raises `StuckError` after the timeout, or `limit` if that is more."""
-        self._loop.selector.hurries = hurried
+        self._loop.selector.hurries = hurried and self.may_hurry
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         call: tuple[int, FrameType] | None = None
         held = quiet = 0.0

@@ -21,10 +21,10 @@ from rxadk.testing._check_plugin.roads import Road, current_run
 _APP = _WITNESS = "check_plugin"
 _MAX_EVENTS = 5000
 _SLIPS = (AttributeError, IndexError, NameError, TypeError, ZeroDivisionError)
-_GIVEN = {
+_UNCANCELLABLE = ("on_run_end", "on_agent_error")
+_GIVEN = {  # What an answer replaces.
     "on_user_message": "user_message",
     "after_model": "llm_response",
-    "before_tool": "tool_args",
     "after_tool": "result",
     "before_persist": "event",
     "on_event": "event",
@@ -42,6 +42,7 @@ class Conduct:
     outcomes: Counter[Outcome] = field(default_factory=Counter)
     echo: tuple[Road, str] | None = None  # It returned this argument.
     has_edited: bool = False
+    misplaced: tuple[Road, str] | None = None  # It returned this one, which is never what its answer is for.
     breach: tuple[Road, Exception] | None = None  # The core refused its answer.
     slip: tuple[Road, Exception] | None = None  # It crashed, and not by a `raise` of its own.
 
@@ -59,6 +60,7 @@ class Trial:
     ) -> None:
         self.road, self.marks, self.runs = road, Marks(), list[str]()
         self.ever_grown: set[str] = set()
+        self.was_cut_short = False  # By the runner's own time limit on a hook.
         self._open_hooks: dict[tuple[str, int], str] = {}  # Asked, and not yet ended.
         self._state, self._conduct, self._loop = state, conduct, loop
         self._as_given: dict[tuple[str, int], object] = {}
@@ -148,6 +150,9 @@ class Trial:
 
     def _judge(self, record: HookRecord, conduct: Conduct) -> None:
         conduct.outcomes[record.outcome] += 1
+        self.was_cut_short |= record.hook in _UNCANCELLABLE and record.outcome is Outcome.CANCELLED
+        if record.answer is not None and (misplaced := _misplaced(record)):
+            conduct.misplaced = conduct.misplaced or (self.road, misplaced)
         if (name := _GIVEN.get(record.hook)) and record.answer is (given := record.arguments[name]):
             conduct.echo = conduct.echo or (self.road, name)
             conduct.has_edited |= given != self._as_given.get((record.hook, id(given)), given)
@@ -163,6 +168,14 @@ class Trial:
         if isinstance(error, KeyError):
             return bool(self.marks.runs_in(str(error)))
         return isinstance(error, _SLIPS) and not _is_deliberate(error)
+
+
+def _misplaced(record: HookRecord) -> str | None:
+    """Arguments would pass for a tool's result, and the user's message for the agent's reply."""
+    if record.answer is record.arguments.get("tool_args"):
+        return "tool_args"
+    is_message = record.context is not None and record.answer is record.context.user_content
+    return "user_content" if is_message and record.hook != "on_user_message" else None
 
 
 def _is_deliberate(error: Exception) -> bool:
