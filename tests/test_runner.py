@@ -432,3 +432,25 @@ async def test_a_loop_that_never_waits_can_still_be_cancelled():
 
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(Chat(LoopAgent("l", sub_agents=[Silent("s")])).run().to_list(), 0.01)
+
+
+@pytest.mark.parametrize("turns_before_exit", [0, 10])
+def test_every_plugin_hears_the_end_of_a_run_left_just_before_its_loop_ends(turns_before_exit):
+    heard = []
+
+    def listener(name):
+        async def hear(*_):
+            heard.append(name)
+            for _ in range(50):
+                await asyncio.sleep(0)
+
+        return plugin(name, on_run_end=hear)
+
+    async def leave(chat):
+        async for _ in chat.run():
+            break
+        for _ in range(turns_before_exit):
+            await asyncio.sleep(0)
+
+    asyncio.run(leave(Chat(agent("a"), *map(listener, "xyz"))))
+    assert heard == ["x", "y", "z"]

@@ -88,7 +88,7 @@ class Rows:
         runner = self.runner(plugins=[*self.plugins(), counting_plugin(self.api.BasePlugin)])
         return await repeated(lambda: self.ask(runner), 1)
 
-    async def dispatch(self, times=5000):
+    async def dispatch(self, times=20_000):
         measure = Measure(times)
 
         async def inside_a_run(callback_context, llm_request):
@@ -100,7 +100,7 @@ class Rows:
         await self.ask(runner)
         return measure
 
-    async def turn(self, times=100, plugins=PLUGINS):
+    async def turn(self, times=500, plugins=PLUGINS):
         runner = self.runner(plugins=self.plugins(plugins))
         return await repeated(lambda: self.ask(runner), times)
 

@@ -22,5 +22,5 @@ async def ask():
 
 
 class Side:
-    async def turn(self, times=100):
+    async def turn(self, times=500):
         return await repeated(ask, times)

@@ -43,7 +43,7 @@ async def model(messages, info):
 
 
 class Side:
-    async def turn(self, times=100):
+    async def turn(self, times=500):
         capabilities = [Passing() for _ in range(PLUGINS)]
         agent = Agent(
             FunctionModel(model), instructions=INSTRUCTION, tools=[look_up_order], capabilities=capabilities

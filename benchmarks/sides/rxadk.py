@@ -97,7 +97,7 @@ class Side(Rows):
     def streaming(self):
         return RunConfig(streaming_mode=StreamingMode.SSE)
 
-    async def production_turn(self, times=100):
+    async def production_turn(self, times=500):
         """Each turn has its own instruction, so that the cache misses and the work stays the same."""
         from opentelemetry.sdk.trace import TracerProvider
 

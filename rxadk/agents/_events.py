@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from rxadk.data import Event, EventActions
-from rxadk.data._copying import assemble, replace
+from rxadk.data._copying import replace
 from rxadk.data._value import new_id
 from rxadk.hooks import InvocationContext
 
@@ -14,18 +14,19 @@ _EVENT, _ACTIONS = Event(author=""), EventActions()
 def new_event(
     invocation: InvocationContext,
     /,
+    author: str | None = None,
     id: str | None = None,
     actions: EventActions | None = None,
     **fields: Any,
 ) -> Event:
-    values = {
-        "author": invocation.agent.name,
-        "invocation_id": invocation.invocation_id,
-        "branch": invocation.branch,
-        "id": id or new_id(),
-        "timestamp": time.time(),
-        "actions": actions
+    return replace(
+        _EVENT,
+        author=author or invocation.agent.name,
+        invocation_id=invocation.invocation_id,
+        branch=invocation.branch,
+        id=id or new_id(),
+        timestamp=time.time(),
+        actions=actions
         or replace(_ACTIONS, state_delta={}, artifact_delta={}, requested_tool_confirmations={}),
         **fields,
-    }
-    return assemble(_EVENT, _EVENT.__dict__ | values, set(values))
+    )

@@ -34,18 +34,12 @@ def clone(value: T) -> T:
 
 def replace(model: M, /, **changes: Any) -> M:
     """A shallow copy with some fields changed, unvalidated."""
-    return assemble(model, model.__dict__ | changes, model.__pydantic_fields_set__.union(changes))
-
-
-def assemble(like: M, values: dict[str, Any], fields_set: set[str]) -> M:
-    """A model of the same class that takes over `values`, which must hold every field."""
-    model = _new(type(like))
-    _set_values(model, values)
-    _set_fields_set(model, fields_set)
-    extra, private = like.__pydantic_extra__, like.__pydantic_private__
-    _set_extra(model, None if extra is None else _clone_dict(extra))
-    _set_private(model, None if private is None else dict(private))
-    return model
+    copy = _new(type(model))
+    _set_values(copy, model.__dict__ | changes)
+    _set_fields_set(copy, model.__pydantic_fields_set__.union(changes))
+    _set_extra(copy, None if model.__pydantic_extra__ is None else model.__pydantic_extra__.copy())
+    _set_private(copy, None if model.__pydantic_private__ is None else model.__pydantic_private__.copy())
+    return copy
 
 
 def _clone_dict(original: dict[Any, Any]) -> dict[Any, Any]:
@@ -72,21 +66,22 @@ def _is_scalar(hint: Any) -> bool:
 
 def _model_cloner(kind: type[M]) -> Callable[[M], M]:
     """A genai model has dozens of fields and sets one or two, so only those that can nest are looked at."""
-    if kind.__private_attributes__ or kind.model_config.get("extra") == "allow":
-        return lambda model: assemble(model, _clone_dict(model.__dict__), set(model.model_fields_set))
+    if kind.model_config.get("extra") == "allow":
+        return deepcopy
+    has_private = bool(kind.__private_attributes__)
     nesting = {name for name, field in kind.model_fields.items() if not _is_scalar(field.annotation)}
-    has_nested_default = any(kind.model_fields[name].default is not None for name in nesting)
+    by_default = {name for name in nesting if kind.model_fields[name].default is not None}
 
     def clone_model(model: M) -> M:
         values, fields_set = model.__dict__.copy(), model.__pydantic_fields_set__
-        for name in nesting if has_nested_default else nesting & fields_set:
+        for name in nesting & fields_set | by_default:
             if (value := values.get(name)) is not None:
                 values[name] = _CLONERS[type(value)](value)
         copy = _new(kind)
         _set_values(copy, values)
         _set_fields_set(copy, fields_set.copy())
         _set_extra(copy, None)
-        _set_private(copy, None)
+        _set_private(copy, clone(model.__pydantic_private__) if has_private else None)
         return copy
 
     return clone_model

@@ -6,18 +6,19 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from rxadk.data._limits import MAX_ITEMS, excess
+from rxadk.data._limits import MAX_ITEMS, excess, is_small_and_flat
 
 
 def json_safe(value: object) -> Any:
     """A copy made only of JSON's types. Raises ValueError, or TypeError, where there is none."""
+    if is_small_and_flat(value):
+        return value.copy()
     if type(value) is not dict and isinstance(value, Iterator):
         value = list(islice(value, MAX_ITEMS + 1))  # It may never end.
     _refuse_excess(value)
     plain = jsonable(value)
-    if (
-        type(plain) is not type(value) or plain != value
-    ):  # Converting can add to it, as a computed field does.
+    # Converting can add to it, as a computed field does.
+    if type(plain) is not type(value) or plain != value:
         _refuse_excess(plain)
     return plain
 

@@ -1,9 +1,11 @@
 """How large one message, tool result or state value may be. What is past a limit is refused at the door."""
 
 import dataclasses
+import functools
+import operator
 from collections import deque
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeGuard
 
 from pydantic import BaseModel
 
@@ -15,6 +17,7 @@ MAX_NAME = 256
 
 _TEXTS = (str, bytes, bytearray)
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
+_is_given = functools.partial(operator.is_not, None)
 _TOO_BIG = 10**MAX_DIGITS
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep, or contains itself"
 _TOO_MANY = f"it has more than {MAX_ITEMS:,} items"
@@ -40,6 +43,8 @@ def excess(value: object) -> str | None:
     An object that appears twice counts twice, as it would in a copy, and the walk stops at the first limit
     that it meets. So the time is bounded whatever the value.
     """
+    if is_small_and_flat(value):
+        return None
     level: list[Any] = [value]
     items = size = 0
     for _ in range(MAX_DEPTH + 1):
@@ -64,11 +69,26 @@ def excess(value: object) -> str | None:
     return _TOO_DEEP
 
 
+def is_small_and_flat(value: object) -> TypeGuard[dict[str, Any]]:
+    """Most arguments and results are a few ASCII words and small integers, which need no walk or converting."""
+    if type(value) is not dict or len(value) > 100:
+        return False
+    for key, item in value.items():
+        if type(key) is not str or len(key) > 10_000 or not key.isascii():
+            return False
+        if type(item) is str:
+            if len(item) > 10_000 or not item.isascii():
+                return False
+        elif type(item) is not int or item.bit_length() > 64:
+            return False
+    return True
+
+
 def _inside(value: Any) -> Collection[Any]:
     if isinstance(value, _CONTAINERS):
         return value
     if isinstance(value, BaseModel):
-        return [field for field in value.__dict__.values() if field is not None]
+        return list(filter(_is_given, value.__dict__.values()))
     if dataclasses.is_dataclass(type(value)):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     return ()

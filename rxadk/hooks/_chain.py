@@ -1,7 +1,8 @@
 """The dispatcher: the ways in which the hooks at one point are composed."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from rxadk.hooks._hook import Hook
@@ -9,6 +10,7 @@ from rxadk.hooks._recorded_calls import recording_caller
 from rxadk.hooks._recorder import Recorder
 from rxadk.rx import Completable, Flowable, Maybe
 from rxadk.rx._completable import COMPLETE
+from rxadk.rx._concurrency import shielded
 from rxadk.rx._fused import Call
 
 TELL_TIMEOUT = 60.0
@@ -38,18 +40,9 @@ class Chain:
 
         async def tell_each() -> None:
             ask = recording_caller(recorder, self.hooks, args, stops=False) if recorder.observers else None
-            cancellation = None
-            for hook in self.hooks:
-                try:
-                    result = ask(hook) if ask else hook.call(*args)
-                    if result is not COMPLETE and result is not None:
-                        await _to_the_end(hook, result)
-                except asyncio.CancelledError as error:
-                    cancellation = error
-                except Exception as error:
-                    hook.report(error)
-            if cancellation is not None:
-                raise cancellation
+            unfinished = _unfinished(self.hooks, ask, args)
+            if first := next(unfinished, None):
+                await shielded(_finish(itertools.chain([first], unfinished)))
 
         return Completable(tell_each) if self.hooks else COMPLETE
 
@@ -61,13 +54,26 @@ class Chain:
         self._hook_of[id(function)].fail(error)
 
 
-def _to_the_end(hook: Hook, result: object) -> Completable:
-    """With a time limit, since disposal cannot end it."""
-    told: Maybe[Any] = Maybe.defer(lambda: hook.source(result)).map(hook.vet)
-    return (
-        told.timeout(TELL_TIMEOUT)
-        .do_on_error(hook.report)
-        .on_error_complete()
-        .ignore_element()
-        .uncancellable()
-    )
+def _unfinished(
+    hooks: Sequence[Hook], ask: Callable[[Hook], object] | None, args: tuple[object, ...]
+) -> Iterator[tuple[Hook, object]]:
+    """Calls the hooks in turn, pausing at each that returns something to wait for. Most return nothing."""
+    for hook in hooks:
+        try:
+            result = ask(hook) if ask else hook.call(*args)
+        except Exception as error:
+            hook.report(error)
+        else:
+            if result is not COMPLETE and result is not None:
+                yield hook, result
+
+
+async def _finish(unfinished: Iterable[tuple[Hook, object]]) -> None:
+    for hook, result in unfinished:
+        try:
+            # With a time limit, since disposal cannot end it.
+            await Maybe.from_observable(hook.source(result)).map(hook.vet).timeout(TELL_TIMEOUT)
+        except asyncio.CancelledError:
+            continue  # The loop is shutting down and has cut this hook short. The rest must still be told.
+        except Exception as error:
+            hook.report(error)

@@ -35,10 +35,11 @@ class Wrapping:
             return Single(self._result)
         return Flowable(self._responses)
 
-    async def _responses(self) -> AsyncGenerator[Any, None]:
-        async with self._outermost().open() as responses:
-            async for response in responses:
-                yield response
+    def _responses(self) -> AsyncGenerator[Any, None]:
+        try:
+            return aiter(self._outermost())
+        except Exception as error:
+            return aiter(Flowable.error(error))
 
     async def _result(self) -> Any:
         return await self._outermost()

@@ -36,7 +36,7 @@ class Call(tuple[tuple[object, ...], Referee]):
 
 
 async def first_value(items: Iterable[Any], mapper: Callable[[Any], Any]) -> Any:
-    args, referee = (mapper[0], mapper[1]) if type(mapper) is Call else (None, None)
+    args, referee = mapper if type(mapper) is Call else (None, None)
     fiber = stepping()
     for item in items:
         if fiber is not None and fiber.cancel_pending:
