@@ -69,7 +69,7 @@ def tables(base_url):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("words", nargs="*", help="run only the rows whose titles contain one of these")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
     print(f"{os.cpu_count()} cores, Python {platform.python_version()}, google-adk {version('google-adk')}")
     with gemini_stand_in() as server, Bench(arguments.rounds, server) as bench:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from enum import Enum
@@ -32,6 +33,15 @@ def clone(value: T) -> T:
     return result
 
 
+def clone_to_keep(model: M) -> M:
+    """A clone that will only be read, or cloned in turn.
+
+    Such clones share their sets of field names, which are a third of their memory and of the collector's work.
+    """
+    kept: M = _FOR_KEEPING[type(model)](model)
+    return kept
+
+
 def replace(model: M, /, **changes: Any) -> M:
     """A shallow copy with some fields changed, unvalidated."""
     copy = _new(type(model))
@@ -42,57 +52,58 @@ def replace(model: M, /, **changes: Any) -> M:
     return copy
 
 
-def _clone_dict(original: dict[Any, Any]) -> dict[Any, Any]:
-    values = original.copy()
-    for key, value in original.items():
-        if (kind := type(value)) not in _IMMUTABLE:
-            values[key] = _CLONERS[kind](value)
-    return values
-
-
-def _clone_list(original: list[Any]) -> list[Any]:
-    items = original.copy()
-    for index, item in enumerate(original):
-        if (kind := type(item)) not in _IMMUTABLE:
-            items[index] = _CLONERS[kind](item)
-    return items
-
-
 def _is_scalar(hint: Any) -> bool:
     if get_origin(hint) in (Union, UnionType):
         return all(map(_is_scalar, get_args(hint)))
     return isinstance(hint, type) and (hint in _IMMUTABLE or issubclass(hint, Enum))
 
 
-def _model_cloner(kind: type[M]) -> Callable[[M], M]:
-    """A genai model has dozens of fields and sets one or two, so only those that can nest are looked at."""
-    if kind.model_config.get("extra") == "allow":
-        return deepcopy
-    has_private = bool(kind.__private_attributes__)
-    nesting = {name for name, field in kind.model_fields.items() if not _is_scalar(field.annotation)}
-    by_default = {name for name in nesting if kind.model_fields[name].default is not None}
-
-    def clone_model(model: M) -> M:
-        values, fields_set = model.__dict__.copy(), model.__pydantic_fields_set__
-        for name in nesting & fields_set | by_default:
-            if (value := values.get(name)) is not None:
-                values[name] = _CLONERS[type(value)](value)
-        copy = _new(kind)
-        _set_values(copy, values)
-        _set_fields_set(copy, fields_set.copy())
-        _set_extra(copy, None)
-        _set_private(copy, clone(model.__pydantic_private__) if has_private else None)
-        return copy
-
-    return clone_model
-
-
 class _Cloners(dict[type, Callable[[Any], Any]]):
+    """For each type, a function that copies it; made when the type is first met."""
+
+    def __init__(self, copy_fields_set: Callable[[set[str]], set[str]]) -> None:
+        super().__init__({dict: self._dict, list: self._list, CopyOnRead: CopyOnRead._clone})
+        self._copy_fields_set = copy_fields_set
+
     def __missing__(self, kind: type) -> Callable[[Any], Any]:
-        if issubclass(kind, BaseModel):
-            return self.setdefault(kind, _model_cloner(kind))
+        if issubclass(kind, BaseModel) and kind.model_config.get("extra") != "allow":
+            return self.setdefault(kind, self._for_model(kind))
         is_constant = kind in _IMMUTABLE or issubclass(kind, Enum | type)
         return self.setdefault(kind, (lambda value: value) if is_constant else deepcopy)
+
+    def _dict(self, original: dict[Any, Any]) -> dict[Any, Any]:
+        values = original.copy()
+        for key, value in original.items():
+            if (kind := type(value)) not in _IMMUTABLE:
+                values[key] = self[kind](value)
+        return values
+
+    def _list(self, original: list[Any]) -> list[Any]:
+        items = original.copy()
+        for index, item in enumerate(original):
+            if (kind := type(item)) not in _IMMUTABLE:
+                items[index] = self[kind](item)
+        return items
+
+    def _for_model(self, kind: type[M]) -> Callable[[M], M]:
+        """A genai model has dozens of fields and sets one or two, so only those that can nest are looked at."""
+        nesting = {name for name, field in kind.model_fields.items() if not _is_scalar(field.annotation)}
+        by_default = {name for name in nesting if kind.model_fields[name].default is not None}
+        has_private, copy_fields_set = bool(kind.__private_attributes__), self._copy_fields_set
+
+        def clone_model(model: M) -> M:
+            values, fields_set = model.__dict__.copy(), model.__pydantic_fields_set__
+            for name in nesting & fields_set | by_default:
+                if (value := values.get(name)) is not None:
+                    values[name] = self[type(value)](value)
+            copy = _new(kind)
+            _set_values(copy, values)
+            _set_fields_set(copy, copy_fields_set(fields_set))
+            _set_extra(copy, None)
+            _set_private(copy, clone(model.__pydantic_private__) if has_private else None)
+            return copy
+
+        return clone_model
 
 
 class CopyOnRead(list[T]):
@@ -176,4 +187,6 @@ def unshared(items: Any) -> Any:
     return list(items) if isinstance(items, CopyOnRead) else items
 
 
-_CLONERS = _Cloners({dict: _clone_dict, list: _clone_list, CopyOnRead: CopyOnRead._clone})
+_one_set_for: Callable[[frozenset[str]], set[str]] = functools.lru_cache(maxsize=1024)(set)
+_CLONERS = _Cloners(set.copy)
+_FOR_KEEPING = _Cloners(lambda names: _one_set_for(frozenset(names)))

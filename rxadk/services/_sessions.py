@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from pydantic import Field
 
 from rxadk.data import Event, Session
-from rxadk.data._copying import CopyOnRead, clone, replace
+from rxadk.data._copying import CopyOnRead, clone, clone_to_keep, replace
 from rxadk.data._limits import check_name
 from rxadk.data._state import apply_delta, storable
 from rxadk.data._value import Value
@@ -125,8 +125,8 @@ def check_key(key: SessionKey) -> None:
 def stored_form(event: Event) -> Event:
     """A copy that no one else holds, without `temp:` keys."""
     if not (delta := event.actions.state_delta):
-        return clone(event)
-    stored = clone(replace(event, actions=replace(event.actions, state_delta={})))
+        return clone_to_keep(event)
+    stored = clone_to_keep(replace(event, actions=replace(event.actions, state_delta={})))
     stored.actions.state_delta.update(storable(delta))
     return stored
 

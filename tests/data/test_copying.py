@@ -5,7 +5,7 @@ import pytest
 from google.genai import types
 
 from rxadk import Event, LlmRequest
-from rxadk.data._copying import CopyOnRead, clone
+from rxadk.data._copying import CopyOnRead, clone, clone_to_keep
 
 
 def message():
@@ -76,3 +76,9 @@ def test_instructions_are_appended_to_every_shape(shape):
     request = LlmRequest(config=types.GenerateContentConfig(system_instruction=shape))
     request.append_instructions(["two", "three"])
     assert request.instruction_text == "one\n\ntwo\n\nthree"
+
+
+def test_a_copy_of_a_kept_clone_has_its_own_field_names():
+    one, other = clone_to_keep(message()), clone_to_keep(message())
+    clone(one).parts[0].text = "set"
+    assert (one, other.parts[0].model_fields_set) == (message(), {"function_call"})
