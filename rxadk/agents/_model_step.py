@@ -107,7 +107,7 @@ class ModelStep:
             if not response.partial and (ids := self._long_running_ids(message)):
                 fields["long_running_tool_ids"] = ids
         if actions := self._context._actions:
-            fields["actions"] = actions.snapshot()
+            fields["actions"] = actions._snapshot()
         if not response.partial:
             self._stored_deltas = {name: dict(getattr(actions, name)) for name in _DELTAS} if actions else {}
             fields["id"], self._unused_id = self._unused_id or new_id(), None

@@ -30,7 +30,7 @@ class EventActions(Value):
     escalate: bool | None = None
     skip_summarization: bool | None = None
 
-    def snapshot(self) -> "EventActions":
+    def _snapshot(self) -> "EventActions":
         copy = clone(replace(self, state_delta={}))
         copy.state_delta.update(self.state_delta | storable(self.state_delta))
         return copy

@@ -88,7 +88,7 @@ def _copy_for(ours: LlmResponse, like: M) -> M:
 
 def private_copy(event: Event) -> Event:
     """A deep copy, but for `temp:` values, which may be objects that cannot be copied."""
-    return replace(clone(replace(event, actions=None)), actions=event.actions.snapshot())
+    return replace(clone(replace(event, actions=None)), actions=event.actions._snapshot())
 
 
 def our_session(theirs: AdkSession) -> Session:
