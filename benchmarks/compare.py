@@ -75,10 +75,10 @@ class Bench(ExitStack):
 
 
 def summary(pairs, unit):
-    """The two medians, and the median and range of the second over the first."""
+    """The two means, their ratio, and its range. A median would hide the collector's rare, long pauses."""
     ratios = [theirs / ours for ours, theirs in pairs]
-    medians = [unit(statistics.median(values)) for values in zip(*pairs, strict=True)]
-    return [*medians, f"{statistics.median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})"]
+    ours, theirs = map(statistics.mean, zip(*pairs, strict=True))
+    return [unit(ours), unit(theirs), f"{theirs / ours:.1f} ({min(ratios):.1f} to {max(ratios):.1f})"]
 
 
 def duration(seconds):

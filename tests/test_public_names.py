@@ -16,9 +16,21 @@ from rxadk.cli import _commands
 from rxadk.rx import TestObserver
 
 PINNED = Path(__file__).with_name("public_names.txt")
-PACKAGES = (
-    "rx data services models hooks tools agents plugins testing testing.marbles parity interop cli".split()
-)  # noqa: SIM905
+PACKAGES = [
+    "rx",
+    "data",
+    "services",
+    "models",
+    "hooks",
+    "tools",
+    "agents",
+    "plugins",
+    "testing",
+    "testing.marbles",
+    "parity",
+    "interop",
+    "cli",
+]
 
 
 def parameters(function):

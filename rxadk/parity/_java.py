@@ -70,10 +70,16 @@ def play_java(
             lines.close()
 
 
+def cached_classpath(version: str = ADK_JAVA_VERSION) -> str | None:
+    saved = _cache() / f"classpath-{version}.txt"
+    classpath = saved.read_text() if saved.exists() else ""
+    return classpath if all(map(os.path.isfile, classpath.split(os.pathsep))) else None
+
+
 def adk_classpath(version: str = ADK_JAVA_VERSION) -> str:
     """The jar and its dependencies. Maven is asked once for each version."""
     saved = _cache() / f"classpath-{version}.txt"
-    if not saved.exists() or not all(map(os.path.isfile, saved.read_text().split(os.pathsep))):
+    if cached_classpath(version) is None:
         with tempfile.TemporaryDirectory(dir=_cache()) as folder:
             pom, found = Path(folder, "pom.xml"), Path(folder, "classpath.txt")
             pom.write_text(_POM.format(version=version))

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from rxadk.parity import builtin_scenarios
-from rxadk.parity._java import ADK_JAVA_VERSION, adk_classpath, play_java
+from rxadk.parity._java import ADK_JAVA_VERSION, adk_classpath, cached_classpath, play_java
 from rxadk.parity._trace import dump
 
 RECORDED = Path(__file__).parent.parent / "parity" / "recorded"
@@ -27,8 +27,10 @@ CLASSES = [
 ]
 SCENARIOS = {scenario.name: scenario for scenario in builtin_scenarios()}
 
+# The tests fetch nothing themselves.
 needs_java = pytest.mark.skipif(
-    not all(map(shutil.which, ["java", "javac", "javap", "mvn"])), reason="needs a JDK and Maven"
+    not (all(map(shutil.which, ["java", "javac", "javap", "mvn"])) and cached_classpath()),
+    reason="needs a JDK, Maven and the ADK Java jar, which running `rxadk parity` once fetches",
 )
 
 
