@@ -62,6 +62,10 @@ def tables(base_url):
                 Job("rxadk", "concurrent"),
                 Job("rxadk", "concurrent", {"turns": 10_000}),
             ),
+            "Growth in concurrency, cycle collector paused": (
+                Job("rxadk", "concurrent_uncollected"),
+                Job("rxadk", "concurrent_uncollected", {"turns": 10_000}),
+            ),
         },
     )
 

@@ -25,6 +25,7 @@ def warm_jvm():
     """It ends with this process, when its input closes."""
     command = [
         "java",
+        "-Dslf4j.internal.verbosity=ERROR",
         "-cp",
         adk_classpath(),
         Path(__file__).with_name("Turn.java"),

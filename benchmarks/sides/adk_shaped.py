@@ -1,6 +1,7 @@
 """The rows, written once for rxadk and google-adk, whose runners take the same calls."""
 
 import asyncio
+import gc
 import resource
 import tempfile
 from pathlib import Path
@@ -118,6 +119,15 @@ class Rows:
         with Measure(1) as measure:
             await asyncio.gather(*(self.ask(runner) for _ in range(turns)))
         return measure
+
+    async def concurrent_uncollected(self, turns=1000):
+        """With Python's cycle collector paused, to tell its share of the growth from the runtime's."""
+        gc.collect()
+        gc.disable()
+        try:
+            return await self.concurrent(turns)
+        finally:
+            gc.enable()
 
     async def concurrent_memory(self):
         """Meant for a new process. Gives the growth of peak memory, in bytes, where others give seconds."""

@@ -49,7 +49,7 @@ class Model(BaseChatModel):
 
 
 class Side:
-    async def turn(self, times=500):
+    async def turn(self, times=150):
         middleware = [type(f"Passing{index}", (Passing,), {})() for index in range(PLUGINS)]
         agent = create_agent(Model(), tools=[look_up_order], system_prompt=INSTRUCTION, middleware=middleware)
 

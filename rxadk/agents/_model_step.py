@@ -38,8 +38,9 @@ class ModelStep:
         )
         if answer is not None:
             record_never_asked(ModelRecord, self._model.model, context, request=request)
-        source = self._wrapped_model() if answer is None else Flowable.just(clone(answer))
-        async with source.open() as stream:
+        async with (
+            self._wrapped_model() if answer is None else Flowable.just(clone(answer))
+        ).open() as stream:
             while (
                 item := self._read_ahead.pop() if self._read_ahead else await self._read(stream)
             ) is not None:
