@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import os
 import re
 import sys
 
@@ -13,6 +14,9 @@ _DRAWN_IN_ASCII = str.maketrans("·─├•○●…", ".-[+o*~")
 def prepare_streams() -> None:
     """A model may say, and a user may type, what the locale cannot spell."""
     codecs.register_error("rxadk", _respell)
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # The caller closed it, and print would take None to mean stdout.
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="rxadk")

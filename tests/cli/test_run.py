@@ -137,6 +137,19 @@ def test_a_chat_keeps_its_history_until_exit(rxadk):
     assert rxadk("run", "app.py", stdin="\ufeffone\r\n\ntwo\nexit\nthree\n") == (0, "1\n3\n", "")
 
 
+@pytest.mark.parametrize(
+    ("closed", "arguments", "status"), [(0, [], 0), (1, ["hi"], 0), (2, ["hi", "--session", "s"], 1)]
+)
+def test_a_closed_stream_is_an_empty_one(rxadk, closed, arguments, status):
+    write("app.py", COUNTER)
+    ended = subprocess.run(
+        [sys.executable, "-m", "rxadk.cli", "run", "app.py", *arguments],
+        capture_output=True,
+        preexec_fn=lambda: os.close(closed),
+    )
+    assert (ended.returncode, ended.stdout, ended.stderr) == (status, b"", b"")
+
+
 @pytest.mark.parametrize(("terminal", "status", "out"), [(True, 0, "back\n"), (False, 1, "")])
 def test_a_failed_turn_ends_a_piped_chat_but_not_a_persons(rxadk, server, terminal, status, out):
     server.script([Status(503), text("back")])
