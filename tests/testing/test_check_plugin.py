@@ -46,6 +46,17 @@ def test_state_that_is_never_released():
     assert "on_run_end_callback" in text
 
 
+def test_state_in_attributes_that_are_named_after_runs():
+    def note(self, context):
+        setattr(self, f"started_{context.invocation_id}", time.time())
+
+    def drop(self, context, outcome):
+        delattr(self, f"started_{context.invocation_id}")
+
+    assert "Mine.__dict__ still holds state" in report(plugin_with(before_run=note))
+    check_plugin(plugin_with(on_user_message=lambda self, context, _: note(self, context), on_run_end=drop))
+
+
 def test_state_released_only_after_success():
     text = report(plugin_with(before_run=remember, after_run=forget))
     assert "a run that fails in the model" in text

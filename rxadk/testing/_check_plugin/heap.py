@@ -199,6 +199,8 @@ def _children(spot: _Spot) -> Iterator[_Spot]:
     else:
         attributes = dict(_attributes(value))
         yield from (named(name, child) for name, child in attributes.items())
+        made_for_runs = filter(_ID.search, map(str, attributes))  # By setattr.
+        yield from (named("__dict__", name)._replace(is_key=True) for name in made_for_runs)
         known = {id(getattr(value, "__dict__", None)), *map(id, attributes.values())}
         yield from (spot._replace(value=each) for each in gc.get_referents(value) if id(each) not in known)
 
