@@ -2,6 +2,7 @@
 
 from rxadk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from rxadk.app import App
+from rxadk.context import CallbackContext, Context, InvocationContext, ReadonlyContext, ToolContext
 from rxadk.data import (
     Event,
     EventActions,
@@ -12,16 +13,7 @@ from rxadk.data import (
     Session,
     StreamingMode,
 )
-from rxadk.hooks import (
-    BasePlugin,
-    CallbackContext,
-    Context,
-    InvocationContext,
-    Plugin,
-    PluginManager,
-    ReadonlyContext,
-    ToolContext,
-)
+from rxadk.hooks import BasePlugin, Plugin, PluginManager
 from rxadk.models import BaseLlm, Gemini
 from rxadk.runner import InMemoryRunner, Runner
 from rxadk.rx import Completable, Flowable, Maybe, Single

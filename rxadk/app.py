@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from rxadk.agents import BaseAgent
-from rxadk.agents._routing import check_tree
+from rxadk.agents.internal import check_tree
 from rxadk.hooks import Plugin, PluginManager
 
 __all__ = ["App"]

@@ -7,21 +7,16 @@ from google.genai.types import Content, Part
 from reactivex import Observable, operators
 
 from rxadk.agents import BaseAgent
-from rxadk.agents._confirmation import read_answers
-from rxadk.agents._events import new_event
-from rxadk.agents._routing import agent_for_message
+from rxadk.agents.internal import agent_for_message, new_event, read_answers
 from rxadk.app import App
+from rxadk.context import InvocationContext
 from rxadk.data import Event, EventActions, RunConfig, RunOutcome, Session
-from rxadk.data._content import content, text_part, with_role
-from rxadk.data._copying import clone
-from rxadk.data._limits import check_message
-from rxadk.data._response import replacement
-from rxadk.data._state import storable
-from rxadk.hooks import EventRecord, InvocationContext, Plugin, PluginManager, Record, RunRecord
-from rxadk.hooks._recorder import recorded
+from rxadk.data.internal import check_message, clone, content, replacement, storable, text_part, with_role
+from rxadk.hooks import Plugin, PluginManager
+from rxadk.records import EventRecord, Record, RunRecord
+from rxadk.records.internal import recorded
 from rxadk.rx import Completable, Flowable, Limiter
-from rxadk.rx._fiber import Signal
-from rxadk.rx._one_shot import as_one_shot
+from rxadk.rx.internal import Signal, as_one_shot
 from rxadk.services import (
     BaseArtifactService,
     BaseMemoryService,

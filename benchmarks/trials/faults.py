@@ -12,7 +12,7 @@ import time
 from benchmarks.trials.common import OWNER, connected, require, turn
 from benchmarks.trials.faults_app import Injected, Steps, build
 from rxadk import RunConfig, StreamingMode
-from rxadk.rx._loops import library_loop
+from rxadk.rx._engine.loops import library_loop
 from rxadk.services._sql import file_locks
 
 SIZE, STORES = 1, ("memory", "sqlite", "postgres")

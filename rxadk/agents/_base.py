@@ -10,15 +10,14 @@ from typing import Any
 from google.genai.types import Content
 
 from rxadk.agents._events import new_event
+from rxadk.context import Context, InvocationContext
 from rxadk.data import Event
-from rxadk.data._content import with_role
-from rxadk.data._copying import clone, replace
-from rxadk.hooks import AgentRecord, Context, InvocationContext, Outcome
-from rxadk.hooks._callbacks import CallbackField, Callbacks
-from rxadk.hooks._chain import Chain
-from rxadk.hooks._recorder import recorded
+from rxadk.data.internal import clone, replace, with_role
+from rxadk.hooks.internal import CallbackField, Callbacks, Chain
+from rxadk.records import AgentRecord, Outcome
+from rxadk.records.internal import recorded
 from rxadk.rx import Completable, Flowable, Maybe
-from rxadk.rx._flowable import opened
+from rxadk.rx.internal import opened
 
 _VALID_NAME = re.compile(r"\w[\w-]*")
 

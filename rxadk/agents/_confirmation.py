@@ -6,12 +6,9 @@ from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 from pydantic import ValidationError
 
 from rxadk.agents._events import new_event
+from rxadk.context import InvocationContext
 from rxadk.data import Event, ToolConfirmation
-from rxadk.data._content import OWN_CALL_ID_PREFIX, content, parts_of
-from rxadk.data._copying import clone, peek
-from rxadk.data._json import json_safe
-from rxadk.data._value import new_id
-from rxadk.hooks import InvocationContext
+from rxadk.data.internal import OWN_CALL_ID_PREFIX, clone, content, json_safe, new_id, parts_of, peek
 
 CONFIRMATION = "adk_request_confirmation"
 

@@ -3,10 +3,9 @@
 import time
 from typing import Any
 
+from rxadk.context import InvocationContext
 from rxadk.data import Event, EventActions
-from rxadk.data._copying import replace
-from rxadk.data._value import new_id
-from rxadk.hooks import InvocationContext
+from rxadk.data.internal import new_id, replace
 
 _EVENT, _ACTIONS = Event(author=""), EventActions()
 

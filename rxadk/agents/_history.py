@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 
 from rxadk.agents._confirmation import CONFIRMATION
+from rxadk.context import InvocationContext
 from rxadk.data import Event
-from rxadk.data._content import content, result_part, text_part
-from rxadk.data._copying import CopyOnRead, peek, peek_back
-from rxadk.hooks import InvocationContext
+from rxadk.data.internal import CopyOnRead, content, peek, peek_back, result_part, text_part
 
 _INTERRUPTED = {"error": "This call was interrupted, and whether it took effect is not known."}
 _PENDING = {"status": "This call is still running. Its result will come later."}

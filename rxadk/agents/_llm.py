@@ -14,16 +14,15 @@ from rxadk.agents._base import BaseAgent
 from rxadk.agents._model_step import ModelStep
 from rxadk.agents._request import build_request, duplicate_tool, tools_of
 from rxadk.agents._tool_step import ToolCall, run_tools
+from rxadk.context import InvocationContext, ReadonlyContext
 from rxadk.data import Event
-from rxadk.data._content import parts_of
-from rxadk.data._event import ends_turn
-from rxadk.hooks import InvocationContext, ReadonlyContext
-from rxadk.hooks._callbacks import CallbackField, Callbacks
+from rxadk.data.internal import ends_turn, parts_of
+from rxadk.hooks.internal import CallbackField, Callbacks
 from rxadk.models import BaseLlm, resolve_model
 from rxadk.rx import Flowable
-from rxadk.rx._fiber import take_turns
+from rxadk.rx.internal import take_turns
 from rxadk.tools import BaseTool, BaseToolset, FunctionTool
-from rxadk.tools._schema import Schema
+from rxadk.tools.internal import Schema
 
 MAX_NESTING = 100
 

@@ -6,16 +6,23 @@ from google.genai.types import Content, FunctionCall, Part
 
 from rxadk.agents._events import new_event
 from rxadk.agents._tool_step import ToolCall, run_tools
+from rxadk.context import Context, InvocationContext, LlmCallsLimitExceededError
+from rxadk.context.internal import model_source
 from rxadk.data import Event, LlmRequest, LlmResponse
-from rxadk.data._content import OWN_CALL_ID_PREFIX, content, parts_of, with_role
-from rxadk.data._copying import clone, replace
-from rxadk.data._limits import excess
-from rxadk.data._response import replacement
-from rxadk.data._value import new_id
-from rxadk.hooks import Context, InvocationContext, LlmCallsLimitExceededError, ModelRecord
-from rxadk.hooks._model_call import model_source
-from rxadk.hooks._recorder import record_never_asked
+from rxadk.data.internal import (
+    OWN_CALL_ID_PREFIX,
+    clone,
+    content,
+    excess,
+    new_id,
+    parts_of,
+    replace,
+    replacement,
+    with_role,
+)
 from rxadk.models import BaseLlm
+from rxadk.records import ModelRecord
+from rxadk.records.internal import record_never_asked
 from rxadk.rx import Flowable, Maybe, Single
 
 

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 from google.genai import types
 
 from rxadk.agents._history import contents_for
+from rxadk.context import Context, InvocationContext, ReadonlyContext, inject_session_state
 from rxadk.data import LlmRequest
-from rxadk.data._copying import clone, replace
-from rxadk.hooks import Context, InvocationContext, ReadonlyContext, inject_session_state
+from rxadk.data.internal import clone, replace
 from rxadk.rx import Flowable
-from rxadk.rx._one_shot import as_one_shot
+from rxadk.rx.internal import as_one_shot
 from rxadk.tools import BaseTool, BaseToolset, FunctionTool
-from rxadk.tools._built_in import FinalAnswerTool, TransferTool
+from rxadk.tools.internal import FinalAnswerTool, TransferTool
 
 if TYPE_CHECKING:
     from rxadk.agents._base import BaseAgent

@@ -5,9 +5,9 @@ from itertools import islice
 from rxadk.agents._base import BaseAgent
 from rxadk.agents._llm import LlmAgent
 from rxadk.agents._workflows import LoopAgent, ParallelAgent, SequentialAgent
+from rxadk.context import InvocationContext
 from rxadk.data import Event
-from rxadk.data._copying import peek_back
-from rxadk.hooks import InvocationContext
+from rxadk.data.internal import peek_back
 from rxadk.tools import AgentTool
 
 _WORKFLOWS = (SequentialAgent, LoopAgent, ParallelAgent)

@@ -7,23 +7,19 @@ from google.genai.types import FunctionCall, Part
 
 from rxadk.agents._confirmation import Question, asking_event
 from rxadk.agents._events import new_event
+from rxadk.context import Context, InvocationContext, LlmCallsLimitExceededError
 from rxadk.data import Event, EventActions, ToolExecutionMode
-from rxadk.data._content import content, result_part, text_part
-from rxadk.data._copying import clone
-from rxadk.data._json import json_safe
-from rxadk.hooks import Context, InvocationContext, LlmCallsLimitExceededError, Outcome, ToolRecord
-from rxadk.hooks._hook import note_origin
-from rxadk.hooks._recorder import record_never_asked, recorded
+from rxadk.data.internal import clone, content, json_safe, result_part, text_part
+from rxadk.records import Outcome, ToolRecord
+from rxadk.records.internal import note_origin, record_never_asked, recorded
 from rxadk.rx import Maybe, Single
-from rxadk.rx._fiber import enter_loop, stop_if_disposed
+from rxadk.rx.internal import enter_loop, stop_if_disposed
 from rxadk.tools import BaseTool
-from rxadk.tools._base import tool_result
-from rxadk.tools._built_in import FinalAnswerTool
-from rxadk.tools._function import REJECTED
+from rxadk.tools.internal import REJECTED, FinalAnswerTool, tool_result
 
 Result = dict[str, Any]
 
-_AWAITING = {"error": "This tool call needs a person's confirmation, which has been asked for."}
+AWAITING = {"error": "This tool call needs a person's confirmation, which has been asked for."}
 
 
 class _UnknownTool(BaseTool):
@@ -86,7 +82,7 @@ class ToolCall:
     def _held_back(self) -> Result | None:
         """A hook that asks for confirmation need not also answer, nor check for a rejection."""
         if self.question():
-            return dict(_AWAITING)
+            return dict(AWAITING)
         if self._answer and self._answer.from_hook and not self._answer.confirmation.confirmed:
             return dict(REJECTED)
         return None
@@ -109,7 +105,7 @@ class ToolCall:
             with recorded(ToolRecord, self.tool.name, self.context, args=args) as record:
                 value = await tool_result(self.tool._run_tool(clone(args), self.context))
                 self._tool_asked = self.question() is not None
-                result = dict(_AWAITING) if value is None and self._tool_asked else self._as_result(value)
+                result = dict(AWAITING) if value is None and self._tool_asked else self._as_result(value)
                 record.update(result=result, outcome=Outcome.ANSWERED)
         except LlmCallsLimitExceededError as error:  # An AgentTool's. An endless retry would spin on it.
             self._over_limit = error

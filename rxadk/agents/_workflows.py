@@ -5,11 +5,10 @@ from collections.abc import AsyncGenerator, Iterable
 from typing import Any
 
 from rxadk.agents._base import BaseAgent
+from rxadk.context import InvocationContext
 from rxadk.data import Event
-from rxadk.hooks import InvocationContext
 from rxadk.rx import Flowable
-from rxadk.rx._concurrency import interleaved
-from rxadk.rx._fiber import enter_loop, take_turns
+from rxadk.rx.internal import enter_loop, interleaved, take_turns
 
 
 class SequentialAgent(BaseAgent):

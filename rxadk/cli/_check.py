@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
+from rxadk.checks.internal import HOOKS, RULES, Finding, Role, callbacks_of, findings, roles_of
 from rxadk.cli._errors import CommandError, report
 from rxadk.cli._load import load_app
-from rxadk.cli._order import RULES, Finding, findings
-from rxadk.cli._roles import HOOKS, Role, callbacks_of, roles_of
-from rxadk.cli._text import inert, one_line
+from rxadk.cli._text import one_line
+from rxadk.tracing.internal import inert
 
 FAULTY, NOT_CHECKED = 1, 2
 

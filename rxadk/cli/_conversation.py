@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 
-from rxadk.agents._confirmation import CONFIRMATION
+from rxadk.agents.internal import CONFIRMATION
 from rxadk.cli._errors import CommandError, report
 from rxadk.cli._printers import JsonPrinter, TextPrinter, compact
 from rxadk.cli._text import aside, one_line

@@ -9,10 +9,11 @@ from rxadk.cli._errors import CommandError
 from rxadk.cli._load import load_env
 from rxadk.cli._model_option import BaseUrl, Model, using_model
 from rxadk.cli._printers import compact
-from rxadk.cli._text import inert, one_line
+from rxadk.cli._text import one_line
 from rxadk.cli._tracing import TraceSvg, traced
-from rxadk.hooks import HookRecord, ModelRecord, Outcome, Record, ToolRecord
+from rxadk.records import HookRecord, ModelRecord, Outcome, Record, ToolRecord
 from rxadk.runner import InMemoryRunner
+from rxadk.tracing.internal import inert
 
 if TYPE_CHECKING:
     from rxadk.plugins import TokenBudgetPlugin

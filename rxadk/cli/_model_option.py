@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from rxadk.agents import BaseAgent, LlmAgent
+from rxadk.checks.internal import agents_under
 from rxadk.cli._errors import CommandError
-from rxadk.cli._tree import agents_under
 from rxadk.models import resolve_model
 
 Model = Annotated[

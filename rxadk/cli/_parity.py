@@ -51,8 +51,7 @@ def parity(
     from rich.progress import track
 
     import rxadk.parity as api
-    from rxadk.parity._java import ADK_JAVA_VERSION
-    from rxadk.parity._report import Report, plain
+    from rxadk.parity.internal import ADK_JAVA_VERSION, Report, plain
 
     version, status = adk_version or ADK_JAVA_VERSION, Console(stderr=True)
     report = Report(version)

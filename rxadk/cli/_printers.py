@@ -3,9 +3,10 @@
 import json
 from typing import TextIO
 
-from rxadk.cli._text import aside, inert, one_line
+from rxadk.cli._text import aside, one_line
 from rxadk.data import Event
-from rxadk.data._content import parts_of
+from rxadk.data.internal import parts_of
+from rxadk.tracing.internal import inert
 
 
 def compact(value: object, limit: int = 200) -> str:

@@ -15,7 +15,7 @@ from rxadk.cli._printers import JsonPrinter, TextPrinter
 from rxadk.cli._text import aside
 from rxadk.cli._tracing import TraceSvg, traced
 from rxadk.data import RunConfig, StreamingMode
-from rxadk.data._value import new_id
+from rxadk.data.internal import new_id
 from rxadk.runner import InMemoryRunner
 
 

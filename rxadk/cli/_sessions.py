@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rxadk.cli._errors import CommandError
-from rxadk.cli._text import inert, one_line
+from rxadk.cli._text import one_line
+from rxadk.tracing.internal import inert
 
 if TYPE_CHECKING:
     from google.genai.types import Part
 
     from rxadk.data import Session
     from rxadk.services import DatabaseSessionService
-    from rxadk.services._sql.store import Summary
+    from rxadk.services.internal import Summary
 
 
 def sessions(
@@ -68,8 +69,8 @@ def _listing(found: list[Summary], as_json: bool) -> list[str]:
 
 
 def _transcript(session: Session, as_json: bool) -> list[str]:
-    from rxadk.data._content import parts_of
-    from rxadk.services._codec import encode_model
+    from rxadk.data.internal import parts_of
+    from rxadk.services.internal import encode_model
 
     if as_json:
         return json.dumps(json.loads(encode_model(session)), indent=2).splitlines()

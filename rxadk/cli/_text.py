@@ -1,13 +1,12 @@
-"""Making untrusted text safe for a terminal."""
+"""The command's streams, and short lines for them."""
 
 import codecs
 import io
 import os
-import re
 import sys
 
-# Control codes but tab and newline, the marks that reorder text, and halves of surrogate pairs.
-_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from rxadk.tracing.internal import inert
+
 _DRAWN_IN_ASCII = str.maketrans("·─├•○●…", ".-[+o*~")
 
 
@@ -29,11 +28,6 @@ def _respell(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeEncodeError)
     text = error.object[error.start : error.end].translate(_DRAWN_IN_ASCII)
     return text.encode("ascii", "backslashreplace").decode(), error.end
-
-
-def inert(text: str) -> str:
-    """`text` with whatever a terminal would obey spelled out. Print it without rich's markup."""
-    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, limit: int = 1000) -> str:

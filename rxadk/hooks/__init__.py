@@ -1,10 +1,17 @@
 """The plugin contract, the contexts that hooks get, and the record of who was asked."""
 
-from rxadk.hooks._context import CallbackContext, Context, ReadonlyContext, ToolContext
-from rxadk.hooks._invocation import InvocationContext, LlmCallsLimitExceededError
+from rxadk.context import (
+    CallbackContext,
+    Context,
+    InvocationContext,
+    LlmCallsLimitExceededError,
+    ReadonlyContext,
+    ToolContext,
+    inject_session_state,
+)
 from rxadk.hooks._manager import PluginManager
 from rxadk.hooks._plugin import BasePlugin, Plugin
-from rxadk.hooks._records import (
+from rxadk.records import (
     AgentRecord,
     ChunkRecord,
     EventRecord,
@@ -15,7 +22,6 @@ from rxadk.hooks._records import (
     RunRecord,
     ToolRecord,
 )
-from rxadk.hooks._templates import inject_session_state
 
 __all__ = [
     "AgentRecord",

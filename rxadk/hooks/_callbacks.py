@@ -5,8 +5,8 @@ from typing import Any
 
 from rxadk.hooks._chain import Chain
 from rxadk.hooks._hook import Hook
-from rxadk.hooks._points import POINTS
 from rxadk.hooks._signatures import positional
+from rxadk.hooks._table import POINTS
 
 Callbacks = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 

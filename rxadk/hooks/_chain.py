@@ -7,11 +7,9 @@ from typing import Any, NoReturn
 
 from rxadk.hooks._hook import Hook
 from rxadk.hooks._recorded_calls import recording_caller
-from rxadk.hooks._recorder import Recorder
+from rxadk.records.internal import Recorder
 from rxadk.rx import Completable, Flowable, Maybe
-from rxadk.rx._completable import COMPLETE
-from rxadk.rx._concurrency import shielded
-from rxadk.rx._fused import Call
+from rxadk.rx.internal import COMPLETE, Call, shielded
 
 TELL_TIMEOUT = 60.0
 

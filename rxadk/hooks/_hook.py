@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -10,30 +9,19 @@ from google.genai.types import Content
 from reactivex import Observable
 
 from rxadk.data import Event, LlmResponse
-from rxadk.hooks._points import Point
+from rxadk.hooks._table import Point
+from rxadk.records.internal import note_origin
 from rxadk.rx import Completable
-from rxadk.rx._one_shot import OneShot, as_one_shot
+from rxadk.rx.internal import OneShot, as_one_shot
 
 logger = logging.getLogger("rxadk")
 
-_NOTE = "rxadk: raised by "
 _EXAMPLES: dict[type, str] = {
     Content: 'types.ModelContent("...")',
     LlmResponse: 'LlmResponse.from_text("...")',
     Event: "event.model_copy(update={...})",
     dict: '{"result": ...}',
 }
-
-
-def note_origin(error: Exception, origin: str) -> None:
-    """Say where `error` came from, without changing what it is."""
-    if _NOTE + origin not in getattr(error, "__notes__", ()):
-        with suppress(AttributeError):  # A frozen dataclass takes no notes.
-            error.add_note(_NOTE + origin)
-
-
-def has_origin(error: Exception) -> bool:
-    return any(str(note).startswith(_NOTE) for note in getattr(error, "__notes__", ()))
 
 
 @dataclass(frozen=True, slots=True)

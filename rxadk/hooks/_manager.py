@@ -9,23 +9,22 @@ from weakref import WeakSet
 from google.genai.types import Content
 from reactivex import Observable
 
+from rxadk.context import Context, InvocationContext
 from rxadk.data import Event, LlmRequest, LlmResponse, RunOutcome
 from rxadk.hooks._chain import Chain
 from rxadk.hooks._hook import Hook
 from rxadk.hooks._plugin import Plugin
-from rxadk.hooks._points import POINTS
 from rxadk.hooks._recorded_calls import begin_hook
-from rxadk.hooks._recorder import Recorder
-from rxadk.hooks._records import Record
 from rxadk.hooks._registration import hooks_of, name_of
+from rxadk.hooks._table import POINTS
 from rxadk.hooks._wrapping import Wrapping
+from rxadk.records import Record
+from rxadk.records.internal import Recorder
 from rxadk.rx import Completable, Flowable, Maybe, Single
-from rxadk.rx._stream import Stream
+from rxadk.rx.internal import Stream
 
 if TYPE_CHECKING:
     from rxadk.agents import BaseAgent
-    from rxadk.hooks._context import Context
-    from rxadk.hooks._invocation import InvocationContext
     from rxadk.tools import BaseTool
 
 
@@ -212,3 +211,6 @@ class PluginManager(Plugin):
                 await Completable.defer(hook.call).timeout(member.close_timeout, Completable.error(too_slow))
 
         return Completable(close).do_on_error(hook.report)
+
+
+InvocationContext._new_plugin_manager = PluginManager

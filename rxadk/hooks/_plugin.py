@@ -13,9 +13,8 @@ from rxadk.rx import Completable, Flowable, Maybe, Single
 
 if TYPE_CHECKING:
     from rxadk.agents import BaseAgent
-    from rxadk.hooks._context import Context
-    from rxadk.hooks._invocation import InvocationContext
-    from rxadk.hooks._records import Record
+    from rxadk.context import Context, InvocationContext
+    from rxadk.records import Record
     from rxadk.tools import BaseTool
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rxadk.hooks._hook import Hook
-from rxadk.hooks._recorder import Recorder, Span
-from rxadk.hooks._records import HookRecord, Outcome
+from rxadk.records import HookRecord, Outcome
+from rxadk.records.internal import Recorder, Span
 from rxadk.rx import Maybe
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from rxadk.hooks._hook import Hook
 from rxadk.hooks._plugin import Plugin
-from rxadk.hooks._points import POINTS, Point
 from rxadk.hooks._signatures import positional
+from rxadk.hooks._table import POINTS, Point
 
 
 def name_of(plugin: object) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
-from rxadk.hooks._points import Point
+from rxadk.hooks._table import Point
 
 # What ADK Python calls these arguments in an agent's callbacks.
 _ALIASES = {"tool_args": "args", "result": "tool_response"}

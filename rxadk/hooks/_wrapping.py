@@ -7,15 +7,13 @@ from types import CoroutineType
 from typing import Any
 
 from rxadk.data import LlmRequest
-from rxadk.data._copying import clone
-from rxadk.hooks._hook import Hook, has_origin, note_origin
+from rxadk.data.internal import clone
+from rxadk.hooks._hook import Hook
 from rxadk.hooks._recorded_calls import begin_hook
-from rxadk.hooks._recorder import Recorder, Span
-from rxadk.hooks._records import Outcome
+from rxadk.records import Outcome
+from rxadk.records.internal import Recorder, Span, has_origin, note_origin
 from rxadk.rx import Flowable, Single
-from rxadk.rx._fiber import here
-from rxadk.rx._flowable import as_flowable
-from rxadk.rx._stream import Stream
+from rxadk.rx.internal import Stream, as_flowable, here
 
 
 @dataclass(slots=True)

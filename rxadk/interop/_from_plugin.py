@@ -10,12 +10,12 @@ from google.adk.plugins.plugin_manager import _CALLBACK_TYPE_BY_NAME, _callback_
 from google.genai.types import Content, Part
 
 from rxadk.agents import BaseAgent
-from rxadk.agents._events import new_event
+from rxadk.agents.internal import new_event
+from rxadk.context import Context, InvocationContext
 from rxadk.data import Event, LlmRequest, LlmResponse, RunOutcome
-from rxadk.data._content import with_role
-from rxadk.data._copying import clone, replace
-from rxadk.hooks import Context, InvocationContext, Plugin
-from rxadk.hooks._hook import logger
+from rxadk.data.internal import clone, replace, with_role
+from rxadk.hooks import Plugin
+from rxadk.hooks.internal import logger
 from rxadk.interop._hosted import HostedInvocation
 from rxadk.interop._mirrors import their_context, their_invocation, their_request, their_tool, update_request
 from rxadk.interop._values import (
@@ -26,7 +26,7 @@ from rxadk.interop._values import (
     update_event,
     update_response,
 )
-from rxadk.rx._one_shot import as_one_shot
+from rxadk.rx.internal import as_one_shot
 from rxadk.tools import BaseTool
 
 Args = dict[str, Any]

@@ -7,8 +7,9 @@ from google.adk.agents.invocation_context import InvocationContext as AdkInvocat
 from google.adk.agents.run_config import RunConfig as AdkRunConfig
 
 from rxadk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
+from rxadk.context import Context, InvocationContext
 from rxadk.data import RunConfig, State, StreamingMode
-from rxadk.hooks import Context, InvocationContext, PluginManager
+from rxadk.hooks import PluginManager
 from rxadk.interop._services import ArtifactsFromAdk, MemoryFromAdk
 from rxadk.interop._values import our_confirmation, our_session
 

@@ -23,15 +23,14 @@ from google.adk.tools.function_tool import FunctionTool as AdkFunctionTool
 from google.genai.types import FunctionDeclaration
 
 from rxadk.agents import BaseAgent, LlmAgent
+from rxadk.context import Context, InvocationContext
 from rxadk.data import LlmRequest
-from rxadk.data._copying import CopyOnRead, clone, replace
-from rxadk.hooks import Context, InvocationContext
+from rxadk.data.internal import CopyOnRead, clone, replace
 from rxadk.interop._hosted import HostedAgent, HostedContext, HostedInvocation
 from rxadk.interop._services import ArtifactsInAdk, MemoryInAdk, SessionsInAdk
 from rxadk.interop._values import follow, their_confirmation, their_response, their_session, update_actions
 from rxadk.models import BaseLlm
-from rxadk.rx._flowable import as_flowable
-from rxadk.rx._one_shot import as_one_shot
+from rxadk.rx.internal import as_flowable, as_one_shot
 from rxadk.tools import AgentTool, BaseTool, FunctionTool
 
 

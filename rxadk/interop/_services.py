@@ -11,11 +11,11 @@ from google.adk.sessions import base_session_service as adk_sessions
 from google.adk.sessions.session import Session as AdkSession
 from google.genai.types import Part
 
+from rxadk.context import InvocationContext
 from rxadk.data import Session
-from rxadk.hooks import InvocationContext
 from rxadk.interop._values import follow, our_event, our_session, their_session
 from rxadk.rx import Completable, Maybe, Single
-from rxadk.rx._one_shot import as_one_shot
+from rxadk.rx.internal import as_one_shot
 from rxadk.services import (
     BaseArtifactService,
     BaseMemoryService,

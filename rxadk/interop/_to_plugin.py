@@ -21,16 +21,15 @@ from google.adk.plugins.plugin_manager import PluginManager as AdkPluginManager
 from google.adk.tools.base_tool import BaseTool as AdkTool
 from google.genai.types import Content
 
-from rxadk.data._content import with_role
-from rxadk.data._copying import clone, peek
+from rxadk.data.internal import clone, peek, with_role
 from rxadk.hooks import Plugin, PluginManager
-from rxadk.hooks._registration import name_of
+from rxadk.hooks.internal import name_of
 from rxadk.interop._hosted import HostedContext
 from rxadk.interop._mirrors import our_request, our_tool, update_request
 from rxadk.interop._to_run import Run
 from rxadk.interop._to_steps import ModelCall, ToolCall, our_result
 from rxadk.interop._values import our_response, their_response, update_response
-from rxadk.rx._fiber import Signal
+from rxadk.rx.internal import Signal
 
 Args = dict[str, Any]
 

@@ -14,16 +14,18 @@ from google.adk.events.event import Event as AdkEvent
 from google.adk.sessions.session import Session as AdkSession
 from google.genai.types import Content, Part
 
-from rxadk.agents._events import new_event
+from rxadk.agents.internal import new_event
+from rxadk.context import InvocationContext
+from rxadk.context.internal import RunState
 from rxadk.data import Event, RunOutcome
-from rxadk.data._copying import replace
-from rxadk.hooks import AgentRecord, EventRecord, InvocationContext, Outcome, PluginManager, RunRecord
-from rxadk.hooks._invocation import RunState
-from rxadk.hooks._recorder import recorded
+from rxadk.data.internal import replace
+from rxadk.hooks import PluginManager
 from rxadk.interop._hosted import HostedAgent, HostedContext, HostedInvocation
 from rxadk.interop._tap import tap
 from rxadk.interop._to_steps import ModelCall, ToolCall, calling_tool, our_result
 from rxadk.interop._values import follow, our_event, our_session, private_copy, their_event
+from rxadk.records import AgentRecord, EventRecord, Outcome, RunRecord
+from rxadk.records.internal import recorded
 from rxadk.rx import Completable
 
 

@@ -11,21 +11,19 @@ from google.adk.models.llm_response import LlmResponse as AdkResponse
 from google.adk.tools.base_tool import BaseTool as AdkTool
 from google.genai.types import Part
 
-from rxadk.agents._tool_step import _AWAITING
+from rxadk.agents.internal import AWAITING
+from rxadk.context.internal import model_source
 from rxadk.data import LlmRequest, LlmResponse
-from rxadk.data._copying import clone
-from rxadk.data._json import json_safe
-from rxadk.hooks import ModelRecord, Outcome, ToolRecord
-from rxadk.hooks._hook import note_origin
-from rxadk.hooks._model_call import model_source
-from rxadk.hooks._recorder import record_never_asked, recorded
+from rxadk.data.internal import clone, json_safe
 from rxadk.interop._hosted import HostedContext
 from rxadk.interop._mirrors import our_request, our_tool, their_request
 from rxadk.interop._tap import tap
 from rxadk.interop._values import our_response, their_response
 from rxadk.models import BaseLlm
+from rxadk.records import ModelRecord, Outcome, ToolRecord
+from rxadk.records.internal import note_origin, record_never_asked, recorded
 from rxadk.rx import Flowable, Single
-from rxadk.tools._function import REJECTED
+from rxadk.tools.internal import REJECTED
 
 calling_tool: ContextVar[HostedContext | None] = ContextVar("rxadk_calling_tool", default=None)
 
@@ -154,7 +152,7 @@ class ToolCall:
         key = f"rxadk:asked:{context.function_call_id}"  # The answer comes in a later run.
         if context.asked_for_confirmation:
             context.state[key] = context.actions.skip_summarization = True
-            return dict(_AWAITING)
+            return dict(AWAITING)
         answer = context.tool_confirmation
         return dict(REJECTED) if answer and not answer.confirmed and context.state.get(key) else None
 

@@ -14,7 +14,7 @@ from google.adk.tools.tool_confirmation import ToolConfirmation as AdkConfirmati
 from pydantic import BaseModel
 
 from rxadk.data import Event, EventActions, LlmResponse, Session, ToolConfirmation
-from rxadk.data._copying import CopyOnRead, clone, peek, replace
+from rxadk.data.internal import CopyOnRead, clone, peek, replace
 
 M = TypeVar("M", bound=BaseModel)
 

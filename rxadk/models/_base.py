@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable, Iterable
 from reactivex import Observable
 
 from rxadk.data import LlmRequest, LlmResponse
-from rxadk.data._content import content, text_part
+from rxadk.data.internal import content, text_part
 from rxadk.rx import Completable
 
 # Servers answer only a user's turn, and a history may lack one, as in a loop agent's second round.

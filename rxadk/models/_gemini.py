@@ -12,7 +12,7 @@ from google import genai
 from google.genai import types
 
 from rxadk.data import LlmRequest, LlmResponse
-from rxadk.data._content import parts_of
+from rxadk.data.internal import parts_of
 from rxadk.models._base import BaseLlm
 from rxadk.models._clients import DEFAULT_TIMEOUT, Clients, check_settings
 from rxadk.models._gemini_request import sdk_arguments

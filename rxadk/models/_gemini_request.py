@@ -8,9 +8,7 @@ from google.genai import types
 from pydantic.alias_generators import to_camel
 
 from rxadk.data import LlmRequest
-from rxadk.data._content import OWN_CALL_ID_PREFIX
-from rxadk.data._copying import peek, replace
-from rxadk.data._json import jsonable
+from rxadk.data.internal import OWN_CALL_ID_PREFIX, jsonable, peek, replace
 from rxadk.models._base import GO_ON
 
 _NO_AUTOMATIC_CALLS = types.AutomaticFunctionCallingConfig(disable=True)

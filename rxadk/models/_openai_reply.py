@@ -7,8 +7,7 @@ from typing import Any
 from google.genai.types import FinishReason, FunctionCall, GenerateContentResponseUsageMetadata, Part
 
 from rxadk.data import LlmResponse
-from rxadk.data._content import text_part
-from rxadk.data._copying import replace
+from rxadk.data.internal import replace, text_part
 from rxadk.models._reply import Reply
 
 _FINISH_REASONS = {

@@ -11,9 +11,7 @@ from google.genai import types
 from pydantic import TypeAdapter
 
 from rxadk.data import LlmRequest
-from rxadk.data._content import parts_of, text_of
-from rxadk.data._copying import peek
-from rxadk.data._json import jsonable
+from rxadk.data.internal import jsonable, parts_of, peek, text_of
 from rxadk.models._base import GO_ON
 
 logger = logging.getLogger("rxadk")

@@ -6,9 +6,7 @@ from typing import Any
 from google.genai.types import FinishReason, Part
 
 from rxadk.data import LlmResponse
-from rxadk.data._content import OWN_CALL_ID_PREFIX, content
-from rxadk.data._copying import clone, replace
-from rxadk.data._value import new_id
+from rxadk.data.internal import OWN_CALL_ID_PREFIX, clone, content, new_id, replace
 from rxadk.models._transient import EMPTY_RESPONSE, INCOMPLETE_RESPONSE
 
 _RESPONSE = LlmResponse()

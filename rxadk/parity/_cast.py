@@ -4,8 +4,8 @@ from copy import deepcopy
 from typing import Any
 
 from rxadk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
+from rxadk.context import Context
 from rxadk.data import LlmRequest, LlmResponse
-from rxadk.hooks import Context
 from rxadk.models import BaseLlm
 from rxadk.parity._hooks import ScriptedStep
 from rxadk.parity._recorder import Recorder, declared

@@ -8,9 +8,10 @@ from typing import Any
 from google.genai.types import Content, Part
 
 from rxadk.agents import BaseAgent, ParallelAgent
+from rxadk.context import Context
 from rxadk.data import LlmResponse
-from rxadk.hooks import BasePlugin, Context, Plugin, PluginManager
-from rxadk.hooks._points import POINTS
+from rxadk.hooks import BasePlugin, Plugin, PluginManager
+from rxadk.hooks.internal import POINTS
 from rxadk.parity._recorder import Recorder, describe
 from rxadk.parity._scenario import HOOKS, SUBJECT, Hook, PluginScript, Step
 from rxadk.rx import Maybe

@@ -9,10 +9,10 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from rxadk.cli._text import inert
 from rxadk.parity._compare import Comparison
 from rxadk.parity._scenario import HOOKS, SUBJECT
 from rxadk.parity._trace import Line, same
+from rxadk.tracing.internal import inert
 
 _CONTEXT_LINES = 4
 

@@ -1,7 +1,7 @@
 """RxJava's four types as RxPY observables, with bridges to asyncio and threads."""
 
-from rxadk.rx._clock import now
 from rxadk.rx._completable import Completable
+from rxadk.rx._engine.clock import now
 from rxadk.rx._flowable import Flowable
 from rxadk.rx._limiter import Limiter
 from rxadk.rx._maybe import Maybe

@@ -8,10 +8,10 @@ from collections.abc import Callable, Generator
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from rxadk.rx._clock import is_virtual, place_for
 from rxadk.rx._concurrency import Kind, Letter
-from rxadk.rx._fiber import Fiber, Place, Signal, would_deadlock
-from rxadk.rx._loops import running_loop
+from rxadk.rx._engine.clock import is_virtual, place_for
+from rxadk.rx._engine.fiber import Fiber, Place, Signal, would_deadlock
+from rxadk.rx._engine.loops import running_loop
 
 if TYPE_CHECKING:
     from rxadk.rx._stream import Stream

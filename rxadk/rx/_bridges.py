@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 from reactivex.abc import ObservableBase
 from reactivex.disposable import SingleAssignmentDisposable
 
-from rxadk.rx._clock import PlaceScheduler
 from rxadk.rx._concurrency import Inbox, Kind, Letter
-from rxadk.rx._fiber import Signal, checkpoint, enter_loop, here, would_deadlock
+from rxadk.rx._engine.clock import PlaceScheduler
+from rxadk.rx._engine.fiber import Signal, checkpoint, enter_loop, here, would_deadlock
 
 T = TypeVar("T")
 

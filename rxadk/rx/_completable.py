@@ -11,7 +11,7 @@ from reactivex.abc import DisposableBase, ObservableBase, SchedulerBase
 
 from rxadk import rx
 from rxadk.rx._arguments import side_effect, sources_of, takes
-from rxadk.rx._clock import Duration, sleep
+from rxadk.rx._engine.clock import Duration, sleep
 from rxadk.rx._one_shot import NOTHING, OneShot, as_one_shot
 
 T = TypeVar("T")

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from reactivex.abc import SchedulerBase
 from reactivex.scheduler import TimeoutScheduler, VirtualTimeScheduler
 
-from rxadk.rx._clock import Duration, is_virtual, place_for, sending_loop, start_timer
-from rxadk.rx._fiber import Fiber, Place, Signal, current, enter_own_loop, here, stepping
-from rxadk.rx._loops import running_loop, workers
+from rxadk.rx._engine.clock import Duration, is_virtual, place_for, sending_loop, start_timer
+from rxadk.rx._engine.fiber import Fiber, Place, Signal, current, enter_own_loop, here, stepping
+from rxadk.rx._engine.loops import running_loop, workers
 
 if TYPE_CHECKING:
     from rxadk.rx._stream import Stream

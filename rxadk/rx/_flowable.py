@@ -15,9 +15,9 @@ from reactivex.abc import ObservableBase, SchedulerBase
 from rxadk.rx import _bridges, _concurrency, _operators
 from rxadk.rx._arguments import side_effect, sources_of, zipper_of
 from rxadk.rx._blocking import blocking_items
-from rxadk.rx._clock import Duration
 from rxadk.rx._completable import Completable, as_completable
-from rxadk.rx._fiber import Signal, stepping, take_turns
+from rxadk.rx._engine.clock import Duration
+from rxadk.rx._engine.fiber import Signal, stepping, take_turns
 from rxadk.rx._fused import first_value
 from rxadk.rx._maybe import Maybe
 from rxadk.rx._one_shot import as_one_shot

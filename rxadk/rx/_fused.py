@@ -10,7 +10,7 @@ from reactivex.abc import ObservableBase
 
 from rxadk.rx._bridges import enter_loop_for
 from rxadk.rx._completable import COMPLETE
-from rxadk.rx._fiber import checkpoint, stepping
+from rxadk.rx._engine.fiber import checkpoint, stepping
 from rxadk.rx._maybe import EMPTY, Maybe
 from rxadk.rx._one_shot import as_one_shot
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from reactivex import Observable
 
-from rxadk.rx._fiber import Signal, stepping, would_deadlock
+from rxadk.rx._engine.fiber import Signal, stepping, would_deadlock
 from rxadk.rx._flowable import Flowable
 
 T = TypeVar("T")

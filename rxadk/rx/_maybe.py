@@ -9,7 +9,7 @@ from reactivex.abc import SchedulerBase
 
 from rxadk import rx
 from rxadk.rx._arguments import side_effect
-from rxadk.rx._clock import Duration
+from rxadk.rx._engine.clock import Duration
 from rxadk.rx._one_shot import NOTHING, OneShot, as_one_shot, present
 
 T = TypeVar("T")

@@ -13,8 +13,8 @@ from reactivex.abc import ObservableBase, SchedulerBase
 from rxadk import rx
 from rxadk.rx import _bridges, _concurrency, _operators
 from rxadk.rx._blocking import blocking_items
-from rxadk.rx._clock import Duration
-from rxadk.rx._fiber import checkpoint, stepping
+from rxadk.rx._engine.clock import Duration
+from rxadk.rx._engine.fiber import checkpoint, stepping
 from rxadk.rx._stream import Stream
 
 T_co = TypeVar("T_co", covariant=True)

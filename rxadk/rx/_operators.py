@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from reactivex.abc import SchedulerBase
 
-from rxadk.rx._clock import Duration, sleep
 from rxadk.rx._concurrency import Inbox, Kind, Letter
-from rxadk.rx._fiber import take_turns
+from rxadk.rx._engine.clock import Duration, sleep
+from rxadk.rx._engine.fiber import take_turns
 
 if TYPE_CHECKING:
     from rxadk.rx._stream import Stream

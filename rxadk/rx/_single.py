@@ -9,8 +9,8 @@ from reactivex.abc import SchedulerBase
 
 from rxadk import rx
 from rxadk.rx._arguments import side_effect, sources_of, zipper_of
-from rxadk.rx._clock import Duration
 from rxadk.rx._concurrency import interleaved
+from rxadk.rx._engine.clock import Duration
 from rxadk.rx._one_shot import OneShot, as_one_shot, present
 
 T = TypeVar("T")

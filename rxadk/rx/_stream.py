@@ -17,9 +17,9 @@ from reactivex.scheduler import CurrentThreadScheduler
 from rxadk import rx
 from rxadk.rx import _concurrency, _operators
 from rxadk.rx._arguments import side_effect, sources_of, takes
-from rxadk.rx._clock import Duration, PlaceScheduler, place_for
-from rxadk.rx._fiber import Fiber, Place, checkpoint, current
-from rxadk.rx._loops import LOOP_THREAD
+from rxadk.rx._engine.clock import Duration, PlaceScheduler, place_for
+from rxadk.rx._engine.fiber import Fiber, Place, checkpoint, current
+from rxadk.rx._engine.loops import LOOP_THREAD
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)

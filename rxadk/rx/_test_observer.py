@@ -8,10 +8,10 @@ from typing import Any, Generic, Self, TypeVar
 
 from reactivex.abc import SchedulerBase
 
-from rxadk.rx._clock import place_for
 from rxadk.rx._completable import Completable
 from rxadk.rx._concurrency import Inbox, Kind, Letter
-from rxadk.rx._fiber import Fiber, Signal
+from rxadk.rx._engine.clock import place_for
+from rxadk.rx._engine.fiber import Fiber, Signal
 from rxadk.rx._flowable import Flowable
 from rxadk.rx._stream import Stream
 

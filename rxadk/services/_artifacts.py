@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from google.genai.types import Part
 
 from rxadk.data import State
-from rxadk.data._copying import clone
+from rxadk.data.internal import clone
 from rxadk.rx import Completable, Maybe, Single
 
 

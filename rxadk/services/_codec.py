@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from rxadk.data._limits import MAX_DEPTH
+from rxadk.data.internal import MAX_DEPTH
 
 _UNTAG: dict[str, Callable[[Any], Any]] = {
     "$bytes": base64.b64decode,

@@ -6,8 +6,7 @@ from abc import ABC, abstractmethod
 from google.genai.types import Content
 
 from rxadk.data import Session
-from rxadk.data._copying import clone, peek
-from rxadk.data._value import Value
+from rxadk.data.internal import Value, clone, peek
 from rxadk.rx import Completable, Single
 
 

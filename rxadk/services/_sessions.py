@@ -6,21 +6,33 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from pydantic import Field
 
 from rxadk.data import Event, Session
-from rxadk.data._copying import CopyOnRead, clone, clone_to_keep, replace
-from rxadk.data._limits import check_name
-from rxadk.data._state import apply_delta, storable
-from rxadk.data._value import Value
+from rxadk.data.internal import (
+    CopyOnRead,
+    Value,
+    apply_delta,
+    check_name,
+    clone,
+    clone_to_keep,
+    replace,
+    storable,
+)
 from rxadk.rx import Completable, Limiter, Maybe, Single
 
 SessionKey = tuple[str, str, str]  # App, user and session.
 
 _queues_lock = threading.RLock()
+
+
+class Summary(NamedTuple):
+    key: SessionKey
+    update_time: float
+    event_count: int
 
 
 class SessionNotFoundError(ValueError):

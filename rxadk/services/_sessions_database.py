@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rxadk._extras import needs_extra
 from rxadk.data import Event, Session
-from rxadk.data._state import storable
+from rxadk.data.internal import storable
 from rxadk.rx import Completable, Maybe, Single
 from rxadk.services._sessions import (
     BaseSessionService,

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rxadk.data import Event, Session
-from rxadk.data._copying import CopyOnRead, clone, replace
-from rxadk.data._state import apply_delta, split_by_scope, storable
+from rxadk.data.internal import CopyOnRead, apply_delta, clone, replace, split_by_scope, storable
 from rxadk.rx import Completable, Maybe, Single
 from rxadk.services._sessions import (
     BaseSessionService,

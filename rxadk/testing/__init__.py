@@ -5,7 +5,7 @@ from rxadk.testing._builders import make_context, make_invocation, make_request
 from rxadk.testing._check_plugin import check_plugin
 from rxadk.testing._check_sessions import check_session_service
 from rxadk.testing._scripted import ScriptedLlm
-from rxadk.testing._trace import Trace
+from rxadk.tracing import Trace
 
 __all__ = [
     "ScriptedLlm",

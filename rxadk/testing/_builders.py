@@ -6,10 +6,9 @@ from typing import Any
 from google.genai.types import Content
 
 from rxadk.agents import BaseAgent, LlmAgent
+from rxadk.context import Context, InvocationContext
 from rxadk.data import Event, LlmRequest, RunConfig, Session
-from rxadk.data._content import content, text_part
-from rxadk.data._value import new_id
-from rxadk.hooks import Context, InvocationContext
+from rxadk.data.internal import content, new_id, text_part
 from rxadk.services import InMemoryArtifactService, InMemoryMemoryService, InMemorySessionService
 from rxadk.testing._scripted import ScriptedLlm
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from rxadk.rx._one_shot import as_one_shot
+from rxadk.rx.internal import as_one_shot
 from rxadk.services import BaseSessionService
 from rxadk.testing._check_sessions_rules import RULES, Probe
 

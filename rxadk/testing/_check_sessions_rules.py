@@ -11,7 +11,7 @@ from typing import Any
 from google.genai import types
 
 from rxadk.data import Event, EventActions, Session, State, ToolConfirmation
-from rxadk.rx._one_shot import as_one_shot
+from rxadk.rx.internal import as_one_shot
 from rxadk.services import BaseSessionService, GetSessionConfig, SessionExistsError, SessionNotFoundError
 
 ODD_TEXT = "nul\x00 'quote\" %s :name \\u0041 \r\n é 漢 🙂 \u202e \uffff"

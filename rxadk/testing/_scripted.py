@@ -8,7 +8,7 @@ from google.genai import types
 from reactivex import Observable
 
 from rxadk.data import LlmRequest, LlmResponse
-from rxadk.data._copying import clone
+from rxadk.data.internal import clone
 from rxadk.models import BaseLlm
 from rxadk.rx import Flowable
 

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
+from rxadk.context import Context, InvocationContext
+from rxadk.context.internal import RunState
 from rxadk.data import Event, EventActions
-from rxadk.data._content import content, text_part
-from rxadk.data._copying import replace
-from rxadk.data._state import apply_delta, storable
-from rxadk.hooks import Context, InvocationContext, PluginManager
-from rxadk.hooks._invocation import RunState
+from rxadk.data.internal import apply_delta, content, replace, storable, text_part
+from rxadk.hooks import PluginManager
 from rxadk.rx import Single
 from rxadk.tools._built_in import SchemaTool
 from rxadk.tools._parameters import correction

@@ -9,12 +9,11 @@ from typing import Any
 from google.genai.types import FunctionDeclaration
 from reactivex import Observable
 
+from rxadk.context import Context, ReadonlyContext
 from rxadk.data import LlmRequest
-from rxadk.hooks import Context, ReadonlyContext
-from rxadk.hooks._points import Point
-from rxadk.hooks._signatures import positional
+from rxadk.hooks.internal import Point, positional
 from rxadk.rx import Completable, Flowable, Maybe
-from rxadk.rx._one_shot import OneShot, settled
+from rxadk.rx.internal import OneShot, settled
 
 _RUN = Point("run_async", ("args", "tool_context"), None)
 _EDIT = Point("process_llm_request", ("tool_context", "llm_request"), None)

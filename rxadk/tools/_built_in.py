@@ -6,7 +6,7 @@ from typing import Any
 from google.genai.types import FunctionDeclaration
 from pydantic import ValidationError
 
-from rxadk.hooks import Context
+from rxadk.context import Context
 from rxadk.tools._base import BaseTool
 from rxadk.tools._parameters import correction
 from rxadk.tools._schema import Schema, one_argument

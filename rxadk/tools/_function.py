@@ -10,10 +10,9 @@ import docstring_parser
 from google.genai.types import FunctionDeclaration
 from pydantic import ValidationError
 
-from rxadk.hooks import Context
+from rxadk.context import Context
 from rxadk.rx import Maybe
-from rxadk.rx._concurrency import off_loop
-from rxadk.rx._one_shot import settled
+from rxadk.rx.internal import off_loop, settled
 from rxadk.tools._base import BaseTool, tool_result
 from rxadk.tools._parameters import Parameters, correction
 

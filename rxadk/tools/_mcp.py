@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from rxadk._extras import needs_extra
-from rxadk.hooks import ReadonlyContext
+from rxadk.context import ReadonlyContext
 from rxadk.rx import Completable, Single
 from rxadk.tools._base import BaseTool, BaseToolset
 

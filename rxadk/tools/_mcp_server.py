@@ -18,7 +18,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
 
 from rxadk.rx import Completable, Single
-from rxadk.rx._loops import library_loop
+from rxadk.rx.internal import library_loop
 
 T = TypeVar("T")
 

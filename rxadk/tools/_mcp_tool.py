@@ -7,7 +7,7 @@ from typing import Any
 from google.genai.types import Part
 from mcp import types
 
-from rxadk.hooks import Context
+from rxadk.context import Context
 from rxadk.rx import Single
 from rxadk.tools._built_in import SchemaTool
 from rxadk.tools._mcp_server import Server

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
-from rxadk.hooks import ReadonlyContext
+from rxadk.context import ReadonlyContext
 from rxadk.tools._schema import UntitledSchema
 
 _CONTEXT_NAMES = dict.fromkeys(("ToolContext", "CallbackContext", "Context"), ReadonlyContext)

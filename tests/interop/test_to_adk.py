@@ -22,7 +22,7 @@ from rxadk import (
     SequentialAgent,
 )
 from rxadk.hooks import HookRecord
-from rxadk.hooks._points import POINTS
+from rxadk.hooks._table import POINTS
 from rxadk.rx import Limiter
 from rxadk.testing import ScriptedLlm
 from tests.support.adk import AdkScripted, OnRxadk, Stall, broken, lookup, on_adk, said

@@ -49,10 +49,12 @@ def test_plugins_use_public_names_alone(module):
 
 
 def test_private_uses_are_noticed():
-    source = "from rxadk.data._copying import clone\nimport rxadk.rx._fiber\ncontext._invocation\nself._own"
+    source = (
+        "from rxadk.data._copying import clone\nimport rxadk.rx._engine.fiber\ncontext._invocation\nself._own"
+    )
     assert list(private_uses(source)) == [
         "rxadk.data._copying.clone",
-        "rxadk.rx._fiber",
+        "rxadk.rx._engine.fiber",
         "context._invocation",
     ]
 

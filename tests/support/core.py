@@ -4,7 +4,7 @@ from google.genai import types
 from reactivex.testing import TestScheduler
 
 from rxadk import BasePlugin, Completable, InMemoryRunner, LlmAgent, Maybe, RunConfig, StreamingMode
-from rxadk.hooks._points import POINTS
+from rxadk.hooks._table import POINTS
 from rxadk.testing import ScriptedLlm
 
 call, say = ScriptedLlm.call, ScriptedLlm.say

@@ -4,9 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from rxadk.rx import Limiter, Single
-from rxadk.rx._clock import is_virtual
-from rxadk.rx._fiber import stepping
-from rxadk.rx._loops import running_loop
+from rxadk.rx.internal import is_virtual, running_loop, stepping
 
 T = TypeVar("T")
 

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, text
 
 from rxadk.data import Event, Session, State
-from rxadk.data._limits import check_name
-from rxadk.data._state import refusal, split_by_scope
+from rxadk.data.internal import check_name, refusal, split_by_scope
 from rxadk.services._codec import decode, digest, encode, encode_model, escape, unescape
 from rxadk.services._sessions import (
     GetSessionConfig,
@@ -19,6 +18,7 @@ from rxadk.services._sessions import (
     SessionKey,
     SessionNotFoundError,
     SessionStoreError,
+    Summary,
     check_key,
 )
 from rxadk.services._sql.database import Database
@@ -50,12 +50,6 @@ _STATE = "SELECT owner, name, value FROM rxadk_state WHERE owner IN"
 _STATE_OF_ONE = text(f"{_STATE} (:app, :user, :id)")
 _STATE_OF_MANY = text(f"{_STATE} :owners").bindparams(bindparam("owners", expanding=True))
 _OWNERS_AT_ONCE = 500  # Under every database's limit on parameters.
-
-
-class Summary(NamedTuple):
-    key: SessionKey
-    update_time: float
-    event_count: int
 
 
 class _KeyWrite(NamedTuple):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from rxadk.hooks import Plugin
-from rxadk.hooks._points import POINTS
+from rxadk.hooks.internal import POINTS
 from rxadk.testing._check_plugin import faults
 from rxadk.testing._check_plugin.leaks import LeakHunt
 from rxadk.testing._check_plugin.loop import Stall, StuckError, WatchedLoop

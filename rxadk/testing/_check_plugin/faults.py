@@ -2,8 +2,8 @@
 
 import traceback
 
-from rxadk.hooks import Outcome
-from rxadk.hooks._points import POINTS
+from rxadk.hooks.internal import POINTS
+from rxadk.records import Outcome
 from rxadk.testing._check_plugin.loop import Stall
 from rxadk.testing._check_plugin.roads import Road
 from rxadk.testing._check_plugin.trial import Conduct

@@ -16,7 +16,8 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any, NamedTuple
 
-from rxadk.hooks import InvocationContext, PluginManager, ReadonlyContext
+from rxadk.context import InvocationContext, ReadonlyContext
+from rxadk.hooks import PluginManager
 
 _ID = re.compile(r"[0-9a-f]{32}")
 _LONGEST_KEY = 160  # A longer string with a call's id in it is a request, as in a cache's key.
@@ -144,7 +145,7 @@ class Heap:
         package = module.partition(".")[0]
         if package in self._packages or module.startswith(_SHIPPED):
             return True
-        if package in sys.stdlib_module_names or module.startswith(("rxadk.data", "rxadk.hooks._records")):
+        if package in sys.stdlib_module_names or module.startswith(("rxadk.data", "rxadk.records")):
             return not is_code
         return package != "rxadk" and not _is_installed(package)
 

@@ -9,9 +9,10 @@ from typing import Any, Literal
 from google.genai import types
 
 from rxadk.agents import BaseAgent, LlmAgent, ParallelAgent
+from rxadk.context import Context
 from rxadk.data import LlmRequest, LlmResponse
-from rxadk.hooks import BasePlugin, Context, Plugin
-from rxadk.hooks._points import POINTS
+from rxadk.hooks import BasePlugin, Plugin
+from rxadk.hooks.internal import POINTS
 from rxadk.models import BaseLlm
 from rxadk.testing._scripted import ScriptedLlm
 from rxadk.tools import AgentTool

@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from rxadk.context import Context
 from rxadk.data import RunConfig, StreamingMode
-from rxadk.data._copying import clone
-from rxadk.hooks import BasePlugin, Context, HookRecord, Outcome, Plugin, PluginManager, Record
-from rxadk.hooks._hook import Hook
-from rxadk.hooks._points import POINTS
+from rxadk.data.internal import clone
+from rxadk.hooks import BasePlugin, Plugin, PluginManager
+from rxadk.hooks.internal import POINTS, Hook
+from rxadk.records import HookRecord, Outcome, Record
 from rxadk.runner import InMemoryRunner
 from rxadk.testing._check_plugin.heap import Heap, Holding, Marks
 from rxadk.testing._check_plugin.loop import WatchedLoop

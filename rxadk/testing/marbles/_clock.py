@@ -6,7 +6,7 @@ from contextvars import copy_context
 from reactivex.abc import DisposableBase, SchedulerBase
 from reactivex.testing import TestScheduler
 
-from rxadk.rx._fiber import subscription_scheduler
+from rxadk.rx.internal import subscription_scheduler
 from rxadk.testing.marbles._notation import duration_text, micros
 
 MAX_STEPS = 100_000

@@ -7,22 +7,20 @@ from google.genai.types import Content, Part
 
 from rxadk.agents import BaseAgent
 from rxadk.data import LlmResponse
-from rxadk.data._content import content, parts_of, text_of
-from rxadk.data._copying import clone
-from rxadk.hooks import (
-    AgentRecord,
+from rxadk.data.internal import clone, content, parts_of, text_of
+from rxadk.models import BaseLlm
+from rxadk.records import (
     ChunkRecord,
     EventRecord,
     HookRecord,
-    ModelRecord,
     Outcome,
     Record,
     ToolRecord,
 )
-from rxadk.models import BaseLlm
 from rxadk.runner import Runner
-from rxadk.testing.marbles._notation import micros, printable
+from rxadk.testing.marbles._notation import micros
 from rxadk.tools import AgentTool, BaseTool
+from rxadk.tracing.internal import group_of, printable
 
 GROUPS = ("run", "agent", "model", "tool", "store", "events")
 ENDINGS = {Outcome.FAILED: "#", Outcome.CANCELLED: "!", Outcome.NEVER_ASKED: "x"}
@@ -42,19 +40,6 @@ class Mark(NamedTuple):
     def is_in(self, lane: str) -> bool:
         names = (self.lane, self.group)
         return lane in names or (lane.endswith(f"@{self.agent}") and lane.rpartition("@")[0] in names)
-
-
-def group_of(record: Record) -> str:
-    match record:
-        case HookRecord():
-            return ""
-        case ModelRecord() | ChunkRecord():
-            return "model"
-        case ToolRecord():
-            return "tool"
-        case AgentRecord():
-            return "agent"
-    return "store" if isinstance(record, EventRecord) else "run"
 
 
 def lane_of(record: Record) -> str:

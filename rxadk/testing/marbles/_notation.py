@@ -68,11 +68,6 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {similar[0]!r}?" if similar else ""
 
 
-def printable(name: str) -> str:
-    """A model can make up a tool's name, so none may steer a terminal or break a line."""
-    return name if name.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
-
-
 def checked_values(values: Values, reserved: str = "") -> Mapping[str, Any]:
     if not isinstance(values, Mapping | None):
         raise TypeError(f'values is a dict such as {{"a": 1}}, not {type(values).__name__}.')

@@ -6,8 +6,8 @@ from typing import Any
 from reactivex.disposable import SingleAssignmentDisposable
 
 from rxadk.data import Event
-from rxadk.data._copying import clone
-from rxadk.hooks import Record
+from rxadk.data.internal import clone
+from rxadk.records import Record
 from rxadk.runner import Runner
 from rxadk.rx import Completable, Flowable
 from rxadk.testing.marbles._clock import Clock

@@ -7,11 +7,11 @@ from typing import Any
 from google.genai.types import Content, Part
 from reactivex import Observable
 
+from rxadk.context import Context
 from rxadk.data import Event, LlmRequest, LlmResponse, Session
-from rxadk.data._content import content, text_part
-from rxadk.data._copying import clone, replace
-from rxadk.hooks import BasePlugin, Context, Plugin
-from rxadk.hooks._points import POINTS, Point
+from rxadk.data.internal import clone, content, replace, text_part
+from rxadk.hooks import BasePlugin, Plugin
+from rxadk.hooks.internal import POINTS, Point
 from rxadk.rx import Completable, Flowable, Maybe, Single
 from rxadk.services import InMemorySessionService
 from rxadk.testing._scripted import ScriptedLlm

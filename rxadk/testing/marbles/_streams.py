@@ -11,7 +11,7 @@ from reactivex.disposable import CompositeDisposable, Disposable, SingleAssignme
 from reactivex.scheduler import VirtualTimeScheduler
 from reactivex.subject import Subject
 
-from rxadk.rx._fiber import subscription_scheduler
+from rxadk.rx.internal import subscription_scheduler
 from rxadk.testing.marbles._clock import MAX_STEPS, Clock, schedule_at, time_on
 from rxadk.testing.marbles._notation import Failure, Values, checked_error, checked_values, duration_text
 from rxadk.testing.marbles._stream_notation import Marble, draw, in_frames, read_signals, read_subscription

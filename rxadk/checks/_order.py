@@ -1,0 +1,138 @@
+"""The rules of `rxadk check`. Each finding comes with its fix."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rxadk.checks._roles import HOOKS, Role
+from rxadk.plugins import DebugLoggingPlugin, LoggingPlugin
+
+RULES = ("ahead-of-guard", "skips-guard", "hides-callback", "late-redaction", "logs-content")
+
+# An answer here replaces content that then goes on its way. Elsewhere, a guard's answer is a refusal.
+_REWRITES = ("on_user_message", "after_model", "after_tool", "after_agent", "before_persist", "on_event")
+_STEPS = ("before_model", "wrap_model", "after_model", "before_tool", "wrap_tool", "after_tool")
+_SKIPPED_BY = {
+    "before_run": ("before_agent", *_STEPS),
+    "before_agent": _STEPS,
+    "before_model": ("wrap_model", "after_model"),
+    "before_tool": ("wrap_tool",),
+}
+_SEES_THE_ANSWER = {"before_model": {"before_persist"}, "before_tool": {"after_tool", "before_persist"}}
+_REDACTS = re.compile("redact|scrub|saniti[sz]|censor|anonymi[sz]|mask|pii", re.IGNORECASE)
+
+
+class Finding(NamedTuple):
+    rule: str
+    plugin: str
+    problem: str
+    fix: str
+    is_error: bool = True
+
+
+def findings(roles: list[Role], callbacks: dict[str, list[str]]) -> list[Finding]:
+    """Errors first."""
+    found: list[Finding] = []
+    for place, role in enumerate(roles):
+        for hook in (hook for hook in HOOKS if hook in role.answers):
+            found += _ahead_of_guard(role, hook, roles[place + 1 :])
+            found += _skips_guard(role, hook, roles[:place], roles[place + 1 :])
+            found += _hides_callback(role, hook, callbacks.get(hook, []))
+        found += [*_late_redaction(role), *_logs_content(role)]
+    return sorted(found, key=lambda each: not each.is_error)
+
+
+def _ahead_of_guard(role: Role, hook: str, later: list[Role]) -> Iterator[Finding]:
+    guards = [each.name for each in later if each.is_guard and hook in each.hooks]
+    if not guards or _refuses(role, hook):
+        return
+    move = f"Register {role.name!r} after {guards[-1]!r}."
+    yield Finding(
+        "ahead-of-guard",
+        role.name,
+        f"{_can_answer(role, hook)} ahead of {_the('guard', guards)}, which would never be asked.",
+        (_edit_instead(role) if role.is_guard else move) + _or_declare(role, hook),
+    )
+
+
+def _skips_guard(role: Role, hook: str, earlier: list[Role], later: list[Role]) -> Iterator[Finding]:
+    """Some answers skip whole later hooks, wherever the plugins stand."""
+    skipped = _SKIPPED_BY.get(hook, ())
+    guards = [
+        each
+        for each in (*earlier, *later)
+        if each.is_guard and hook not in each.hooks and not each.hooks.isdisjoint(skipped)
+    ]
+    if not guards or role.is_guard:
+        return
+    names = [each.name for each in guards]
+    lost = " and ".join([each for each in skipped if any(each in guard.hooks for guard in guards)][:2])
+    if hook in _SEES_THE_ANSWER:
+        wrap = hook.replace("before", "wrap")
+        fix = f"Answer in {wrap} instead, with {role.name!r} registered after {names[-1]!r}."
+        is_error = any(each in later or not each.hooks & _SEES_THE_ANSWER[hook] for each in guards)
+    else:
+        fix, is_error = (
+            "If it only refuses, set is_guard = True. If it serves content, answer in wrap_model.",
+            False,
+        )
+    problem = f"{_can_answer(role, hook)}, which skips {lost} of {_the('guard', names)}."
+    yield Finding("skips-guard", role.name, problem, fix + _or_declare(role, hook), is_error)
+
+
+def _hides_callback(role: Role, hook: str, agents: list[str]) -> Iterator[Finding]:
+    if not agents or _refuses(role, hook):
+        return
+    if hook in _REWRITES:
+        fix = _edit_instead(role)
+    elif hook in _SEES_THE_ANSWER:
+        fix = f"Answer in {hook.replace('before', 'wrap')}, which comes after the agent's callbacks."
+    else:
+        fix = f"Move the callback into a plugin registered ahead of {role.name!r}."
+    problem = f"{_can_answer(role, hook)}, which hides {hook}_callback of {_the('agent', agents)}."
+    yield Finding("hides-callback", role.name, problem, fix + _or_declare(role, hook))
+
+
+def _late_redaction(role: Role) -> Iterator[Finding]:
+    if "on_event" not in role.hooks or role.hooks & {"before_persist", "wrap_model"}:
+        return
+    changes_events = "on_event" in role.answers or role.edits_in_place("on_event")
+    must_redact = role.is_guard or _REDACTS.search(f"{role.plugin.get_name()} {type(role.plugin).__name__}")
+    if must_redact or (changes_events and not role.is_declared):
+        shaping = " If it only shapes what the caller sees, say so by declaring answers_in."
+        yield Finding(
+            "late-redaction",
+            role.name,
+            f"{role.name!r} redacts in on_event, when the event is already stored: the session keeps the "
+            "original, and the next request sends it to the model.",
+            "Redact in before_persist_callback, or use RedactionPlugin." + ("" if must_redact else shaping),
+        )
+
+
+def _logs_content(role: Role) -> Iterator[Finding]:
+    if isinstance(role.plugin, LoggingPlugin) and role.plugin.include_content:
+        problem = f"{role.name!r} writes users' messages and tools' arguments to the log."
+        yield Finding("logs-content", role.name, problem, "Use LoggingPlugin(include_content=False).")
+    elif isinstance(role.plugin, DebugLoggingPlugin):
+        problem = f"{role.name!r} writes whole conversations to a file."
+        yield Finding("logs-content", role.name, problem, "Leave it out in production.", is_error=False)
+
+
+def _refuses(role: Role, hook: str) -> bool:
+    return role.is_guard and hook not in _REWRITES and not hook.endswith("_error")
+
+
+def _can_answer(role: Role, hook: str) -> str:
+    return f"{role.name!r} can answer in {hook}"
+
+
+def _the(noun: str, names: list[str]) -> str:
+    return f"the {noun}{'s' * (len(names) > 1)} {', '.join(map(repr, names))}"
+
+
+def _edit_instead(role: Role) -> str:
+    return f"Have {role.name!r} edit in place and return Maybe.empty(), which hides no one."
+
+
+def _or_declare(role: Role, hook: str) -> str:
+    return "" if role.is_declared else f" If it never answers there, declare an answers_in without {hook!r}."

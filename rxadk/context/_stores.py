@@ -1,0 +1,73 @@
+"""Artifacts and memory, as contexts offer them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeVar
+
+from google.genai.types import Part
+
+from rxadk.data import EventActions
+from rxadk.rx import Completable, Maybe, Single
+from rxadk.services import BaseArtifactService, BaseMemoryService, SearchMemoryResponse
+
+if TYPE_CHECKING:
+    from rxadk.context._invocation import InvocationContext
+
+T = TypeVar("T")
+
+
+class StoreAccess:
+    """Each method returns a cold source: `await` it, return it from the hook, or block on it."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def invocation_context(self) -> InvocationContext: ...
+        @property
+        def actions(self) -> EventActions: ...
+
+    def save_artifact(self, filename: str, artifact: Part) -> Single[int]:
+        """Gives the new version, and records it in the event's `artifact_delta`."""
+        saved: Single[int] = Single.defer(
+            lambda: self._artifacts().save_artifact(**self._owner(), filename=filename, artifact=artifact)
+        )
+        return saved.do_on_success(lambda version: self.actions.artifact_delta.update({filename: version}))
+
+    def load_artifact(self, filename: str, version: int | None = None) -> Maybe[Part]:
+        return Maybe.defer(
+            lambda: self._artifacts().load_artifact(**self._owner(), filename=filename, version=version)
+        )
+
+    def list_artifacts(self) -> Single[list[str]]:
+        return Single.defer(lambda: self._artifacts().list_artifact_keys(**self._owner()))
+
+    def search_memory(self, query: str) -> Single[SearchMemoryResponse]:
+        run = self.invocation_context
+        return Single.defer(
+            lambda: self._memory().search_memory(app_name=run.app_name, user_id=run.user_id, query=query)
+        )
+
+    def add_session_to_memory(self) -> Completable:
+        return Completable.defer(
+            lambda: self._memory().add_session_to_memory(self.invocation_context._run.session)
+        )
+
+    def _owner(self) -> dict[str, str]:
+        run = self.invocation_context
+        return {"app_name": run.app_name, "user_id": run.user_id, "session_id": run.session_id}
+
+    def _artifacts(self) -> BaseArtifactService:
+        return _required(
+            self.invocation_context.artifact_service, "artifact_service=InMemoryArtifactService()"
+        )
+
+    def _memory(self) -> BaseMemoryService:
+        return _required(self.invocation_context.memory_service, "memory_service=InMemoryMemoryService()")
+
+
+def _required(service: T | None, argument: str) -> T:
+    if service is None:
+        raise ValueError(
+            f"This runner has no {argument.partition('=')[0]}. Build it with Runner(..., {argument})."
+        )
+    return service

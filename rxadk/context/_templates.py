@@ -1,0 +1,45 @@
+"""`{key}` in instructions."""
+
+import re
+
+from rxadk.context._context import Context, ReadonlyContext
+from rxadk.rx import Single
+
+# Possessive, and anchored at a run of braces, so that the scan is linear in any text.
+_PLACEHOLDER = re.compile(
+    r"(?<!\{)\{++\s*+(?:artifact\.(?P<artifact>[^{}?]++)|(?P<key>(?:app:|user:|temp:)?+[^\W\d]\w*+))"
+    r"(?P<optional>\?)?+\s*+\}++"
+)
+
+
+def inject_session_state(template: str, context: ReadonlyContext) -> Single[str]:
+    """Fill `{key}` from state and `{artifact.name}` from artifacts. `{key?}` may be missing.
+
+    Braces around anything but a name, as in JSON, stay as they are. Inserted text is not scanned again.
+    """
+
+    async def fill() -> str:
+        pieces, position = [], 0
+        for match in _PLACEHOLDER.finditer(template):
+            pieces += [template[position : match.start()], await _value(match, context)]
+            position = match.end()
+        return "".join([*pieces, template[position:]])
+
+    return Single(fill)
+
+
+async def _value(match: re.Match[str], context: ReadonlyContext) -> str:
+    if name := match["artifact"]:
+        if (part := await Context(context.invocation_context).load_artifact(name.strip())) is not None:
+            return part.text if part.text is not None else part.model_dump_json(exclude_none=True)
+    elif (key := match["key"]) in context.session.state:
+        value = context.session.state[key]
+        return "" if value is None else str(value)
+    if match["optional"]:
+        return ""
+    placeholder = match[0].strip("{} ")
+    raise KeyError(
+        f"The instruction for agent {context.agent_name!r} uses {{{placeholder}}}, which this session does "
+        f"not have. Set it first, write {{{placeholder}?}} if it may be missing, or pass a function as the "
+        "instruction to keep braces as they are."
+    )

@@ -1,0 +1,48 @@
+"""What the other packages use of `rxadk.data`. It is outside the compatibility promise."""
+
+from rxadk.data._content import (
+    OWN_CALL_ID_PREFIX,
+    content,
+    parts_of,
+    result_part,
+    text_of,
+    text_part,
+    with_role,
+)
+from rxadk.data._copying import CopyOnRead, clone, clone_to_keep, peek, peek_back, replace
+from rxadk.data._event import ends_turn
+from rxadk.data._json import json_safe, jsonable
+from rxadk.data._limits import MAX_DEPTH, check_message, check_name, excess
+from rxadk.data._response import replacement
+from rxadk.data._state import apply_delta, refusal, split_by_scope, storable
+from rxadk.data._value import Value, new_id
+
+__all__ = [
+    "MAX_DEPTH",
+    "OWN_CALL_ID_PREFIX",
+    "CopyOnRead",
+    "Value",
+    "apply_delta",
+    "check_message",
+    "check_name",
+    "clone",
+    "clone_to_keep",
+    "content",
+    "ends_turn",
+    "excess",
+    "json_safe",
+    "jsonable",
+    "new_id",
+    "parts_of",
+    "peek",
+    "peek_back",
+    "refusal",
+    "replace",
+    "replacement",
+    "result_part",
+    "split_by_scope",
+    "storable",
+    "text_of",
+    "text_part",
+    "with_role",
+]

@@ -1,0 +1,22 @@
+"""What the other packages use of `rxadk.hooks`. It is outside the compatibility promise."""
+
+from rxadk.hooks._callbacks import CallbackField, Callbacks
+from rxadk.hooks._chain import Chain
+from rxadk.hooks._hook import Hook, logger
+from rxadk.hooks._registration import declared_answers, name_of, overrides
+from rxadk.hooks._signatures import positional
+from rxadk.hooks._table import POINTS, Point
+
+__all__ = [
+    "POINTS",
+    "CallbackField",
+    "Callbacks",
+    "Chain",
+    "Hook",
+    "Point",
+    "declared_answers",
+    "logger",
+    "name_of",
+    "overrides",
+    "positional",
+]

@@ -1,0 +1,1 @@
+"""Plugins that refuse, limit or redact."""

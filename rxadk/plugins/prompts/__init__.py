@@ -1,0 +1,1 @@
+"""Plugins that shape what the model reads."""

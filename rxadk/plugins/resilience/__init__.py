@@ -1,0 +1,1 @@
+"""Plugins that repeat, replace or spare a call."""

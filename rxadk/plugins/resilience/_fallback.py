@@ -1,0 +1,58 @@
+"""`FallbackPlugin`."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+from rxadk import BaseLlm, BasePlugin, Completable, Context, Flowable, LlmRequest, LlmResponse
+from rxadk.models import is_transient, resolve_model
+from rxadk.plugins import _options
+from rxadk.plugins.guards._redaction import redact_request, redactions_in
+from rxadk.plugins.resilience._failures import Failure, cause, on_early_failure
+
+logger = logging.getLogger("rxadk.plugins")
+
+
+class FallbackPlugin(BasePlugin):
+    """When a model call fails before its first chunk, sends the same request to each of `models` in turn.
+
+    Those calls pass through the plugins registered before this one, and not through those after it.
+    """
+
+    answers_in = ("wrap_model",)
+
+    def __init__(
+        self, *models: str | BaseLlm, when: Callable[[Failure], object] = is_transient, name: str = "fallback"
+    ) -> None:
+        super().__init__(name)
+        if not models or not all(isinstance(model, str | BaseLlm) for model in models):
+            raise TypeError(
+                'FallbackPlugin takes models or their names: write FallbackPlugin("gemini-2.5-flash-lite"), '
+                "or FallbackPlugin(*models) for a list."
+            )
+        self._when = _options.plain_function("FallbackPlugin's when", when)
+        self._models = [resolve_model(model) for model in models]
+        self._own = [model for model, given in zip(self._models, models, strict=True) if model is not given]
+
+    def wrap_model(
+        self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
+    ) -> Flowable[LlmResponse]:
+        def ask(model: BaseLlm, failure: Failure) -> Flowable[LlmResponse] | None:
+            if not self._when(failure):
+                return None
+            logger.warning(
+                "[%s] A model call failed (%s). Trying %r.", self.name, cause(failure), model.model
+            )
+            # One that stands after this plugin has cleaned only its own copy of the request.
+            for redact in redactions_in(callback_context.invocation_context.plugin_manager):
+                redact_request(llm_request, redact)
+            return callback_context.call_model(model, llm_request)
+
+        for model in self._models:
+            source = on_early_failure(source, partial(ask, model))
+        return source
+
+    def close(self) -> Completable:
+        return Flowable.from_iterable(self._own).concat_map_completable_delay_error(
+            lambda model: model.close()
+        )

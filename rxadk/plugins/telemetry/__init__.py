@@ -1,0 +1,1 @@
+"""Plugins that write down what happened."""

@@ -1,0 +1,151 @@
+"""`AuditLogPlugin`."""
+
+import json
+import os
+from typing import Any
+
+from rxadk.data import Event
+from rxadk.plugins._options import switch, whole_number
+from rxadk.plugins.telemetry._exporter import (
+    OUTCOMES,
+    Exporter,
+    file_to_write,
+    masker_for,
+    private,
+    timestamp,
+)
+from rxadk.plugins.telemetry._masking import Masker
+from rxadk.plugins.telemetry._outbox import CATCH_UP_ROWS, Delivery, Outbox, Row
+from rxadk.records import (
+    AgentRecord,
+    EventRecord,
+    HookRecord,
+    ModelRecord,
+    Outcome,
+    Record,
+    RunRecord,
+    ToolRecord,
+)
+
+FORMAT_VERSION = 1
+
+_TYPES: dict[type[Record], str] = {
+    RunRecord: "run",
+    AgentRecord: "agent",
+    ModelRecord: "model",
+    ToolRecord: "tool",
+    EventRecord: "event",
+    HookRecord: "hook",
+}
+
+
+class AuditLogPlugin(Exporter):
+    """Appends a line of JSON to `path` for each run, agent, model call, tool call, stored event and answer.
+
+    Tool arguments are logged, masked. Messages and results are logged only with `include_content`.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] = "audit.jsonl",
+        *,
+        name: str = "audit_log",
+        include_content: bool = False,
+        max_content_length: int = 2000,
+        queue_max_size: int = 10_000,
+        shutdown_timeout: float = 10.0,
+    ) -> None:
+        super().__init__(name)
+        self._path = file_to_write(path)
+        self._include_content = switch("include_content", include_content)
+        self._max_text = whole_number("max_content_length", max_content_length)
+        delivery = Delivery(
+            batch_size=CATCH_UP_ROWS,
+            batch_flush_interval=0.1,
+            queue_max_size=queue_max_size,
+            shutdown_timeout=shutdown_timeout,
+        )
+        self._outbox = Outbox(name, delivery, self._append)
+        self.close_timeout = shutdown_timeout + 1
+
+    def _export(self, record: Record) -> None:
+        kind, context = _TYPES.get(type(record)), record.context
+        if kind is None or context is None or (isinstance(record, HookRecord) and not _decided(record)):
+            return
+        masker = masker_for(context, self._max_text)
+        line: Row = {
+            "v": FORMAT_VERSION,
+            "time": record.end,
+            "type": kind,
+            "name": record.name,
+            "outcome": OUTCOMES[record.outcome],
+            "app": context.app_name,
+            "user": context.user_id,
+            "session": context.session_id,
+            "invocation": record.invocation_id,
+            "agent": record.agent_name,
+            "order": record.end_order,
+            "duration_ms": round((record.end - record.start) * 1000, 3),
+            "by": record.hidden_by,
+            "call_id": getattr(context, "function_call_id", None),
+            "error": masker.mask(record.error),
+        }
+        self._outbox.put(line | self._details(record, masker))
+
+    def _details(self, record: Record, masker: Masker) -> Row:
+        details: Row = {}
+        content: Any = None
+        if isinstance(record, ToolRecord):
+            details, content = {"args": masker.mask(record.args)}, record.result
+            confirmation = getattr(record.context, "tool_confirmation", None)
+            details["confirmed"] = confirmation and confirmation.confirmed
+        elif isinstance(record, ModelRecord) and record.response:
+            usage, content = record.response.usage_metadata, record.response.content
+            details = {"tokens": usage and usage.total_token_count, "error_code": record.response.error_code}
+        elif isinstance(record, EventRecord):
+            details, content = _effects(record.event), record.event.content
+        elif isinstance(record, HookRecord):
+            details, content = {"hook": record.hook}, record.answer
+            details["tool"] = getattr(record.arguments.get("tool"), "name", None)
+            if record.outcome is Outcome.ANSWERED:
+                details["outcome"] = "answered"
+        if self._include_content:
+            details["content"] = masker.mask(content)
+        return details
+
+    def _append(self, lines: list[Row]) -> None:
+        text = "".join(map(_as_json, lines))
+        # Opened for each batch, so that the file can be rotated. One write, so that processes can share it.
+        with open(self._path, "a+b", buffering=0, opener=private) as file:
+            if file.seek(0, os.SEEK_END):
+                file.seek(-1, os.SEEK_END)
+                text = text if file.read(1) == b"\n" else "\n" + text  # A crash cut the last line short.
+            if file.write(text.encode()) != len(text):
+                raise OSError(f"Only part of a batch fitted in {self._path}. Is the disk full?")
+            os.fsync(file.fileno())
+
+
+def _decided(record: HookRecord) -> bool:
+    """Whether a hook changed the run's course. Chunks are left out: the whole response follows them."""
+    if record.outcome is Outcome.ANSWERED:
+        subject = record.arguments.get("llm_response") or record.arguments.get("event")
+        return not (subject and subject.partial)
+    # A wrap hook also ends as failed when the call's own error only passes through it.
+    return record.outcome is Outcome.FAILED and not record.hook.startswith("wrap_")
+
+
+def _effects(event: Event) -> Row:
+    actions = event.actions
+    return {
+        "event_id": event.id,
+        "state_keys": [key for key in actions.state_delta if not key.startswith("temp:")] or None,
+        "artifacts": dict(actions.artifact_delta) or None,
+        "transfer_to": actions.transfer_to_agent,
+        "confirmations_asked": list(actions.requested_tool_confirmations) or None,
+    }
+
+
+def _as_json(line: Row) -> str:
+    # ASCII only, so that no one's text can end a line or steer a terminal.
+    present = {key: value for key, value in line.items() if value is not None}
+    return json.dumps(present | {"time": timestamp(line["time"])}, separators=(",", ":"), default=str) + "\n"

@@ -1,0 +1,80 @@
+"""Our values as the attributes of OpenTelemetry's GenAI semantic conventions."""
+
+import json
+from typing import Any
+
+from google.genai.types import Content, Part
+
+from rxadk.data import LlmRequest, LlmResponse
+from rxadk.plugins.telemetry._masking import Masker
+
+Attributes = dict[str, Any]
+
+_PROVIDERS = {"gemini": "gcp.gen_ai", "gpt": "openai", "claude": "anthropic"}
+_SETTINGS = {
+    "temperature": "gen_ai.request.temperature",
+    "top_p": "gen_ai.request.top_p",
+    "top_k": "gen_ai.request.top_k",
+    "max_output_tokens": "gen_ai.request.max_tokens",
+    "seed": "gen_ai.request.seed",
+    "stop_sequences": "gen_ai.request.stop_sequences",
+    "frequency_penalty": "gen_ai.request.frequency_penalty",
+    "presence_penalty": "gen_ai.request.presence_penalty",
+}
+
+
+def provider_of(model: str) -> str:
+    return _PROVIDERS.get(model.rpartition("/")[2].partition("-")[0], "unknown")
+
+
+def call_attributes(request: LlmRequest, response: LlmResponse | None) -> Attributes:
+    """Settings, finish reason and tokens. What is unknown is None."""
+    attributes = {name: getattr(request.config, setting) for setting, name in _SETTINGS.items()}
+    if response and response.finish_reason:
+        attributes["gen_ai.response.finish_reasons"] = [response.finish_reason.value.lower()]
+    if response and (usage := response.usage_metadata):
+        # Gemini counts thoughts and tool results apart. The conventions include them.
+        attributes |= {
+            "gen_ai.usage.input_tokens": _sum(usage.prompt_token_count, usage.tool_use_prompt_token_count),
+            "gen_ai.usage.output_tokens": _sum(usage.candidates_token_count, usage.thoughts_token_count),
+            "gen_ai.usage.cache_read.input_tokens": usage.cached_content_token_count,
+            "gen_ai.usage.reasoning.output_tokens": usage.thoughts_token_count,
+        }
+    return attributes
+
+
+def content_attributes(request: LlmRequest, response: LlmResponse | None, masker: Masker) -> Attributes:
+    values: Attributes = {"gen_ai.input.messages": [_message(each) for each in request.contents]}
+    if instruction := request.instruction_text:
+        values["gen_ai.system_instructions"] = [{"type": "text", "content": instruction}]
+    if response and response.content:
+        reason = response.finish_reason.value.lower() if response.finish_reason else "stop"
+        values["gen_ai.output.messages"] = [
+            _message(masker.redacted(response.content)) | {"finish_reason": reason}
+        ]
+    return {name: as_json(value, masker) for name, value in values.items()}
+
+
+def as_json(value: object, masker: Masker) -> str:
+    return json.dumps(masker.mask(value), ensure_ascii=False)
+
+
+def _sum(first: int | None, second: int | None) -> int | None:
+    return None if first is None and second is None else (first or 0) + (second or 0)
+
+
+def _message(content: Content) -> Attributes:
+    parts = content.parts or []
+    role = "assistant" if content.role == "model" else "user"
+    is_results = any(part.function_response for part in parts)
+    return {"role": "tool" if is_results else role, "parts": [_part(part) for part in parts]}
+
+
+def _part(part: Part) -> Attributes:
+    if call := part.function_call:
+        return {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.args}
+    if result := part.function_response:
+        return {"type": "tool_call_response", "id": result.id, "response": result.response}
+    if part.text is not None:
+        return {"type": "reasoning" if part.thought else "text", "content": part.text}
+    return {"type": "other", "content": part}

@@ -1,0 +1,146 @@
+"""`LoggingPlugin`."""
+
+import json
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from google.genai.types import Content, Part
+
+from rxadk import (
+    BaseAgent,
+    Completable,
+    Context,
+    Event,
+    InvocationContext,
+    LlmRequest,
+    LlmResponse,
+    Maybe,
+    RunOutcome,
+)
+from rxadk.plugins import _options
+from rxadk.plugins.telemetry._exporter import masker_for
+from rxadk.plugins.telemetry._masking import masked
+from rxadk.plugins.telemetry._witness import Classifier, Witness
+
+logger = logging.getLogger("rxadk.plugins.logging")
+
+_Fields = Iterator[tuple[str, object]]
+_TEXT = ("text", "instruction", "error_message")
+_JSON = ("args", "result")
+
+
+class LoggingPlugin(Witness):
+    """Logs one line for each hook to `rxadk.plugins.logging`: failures at WARNING, the rest at INFO.
+
+    Each record has the line's fields as a dict in `record.rxadk`. With `include_content=False` they are ids,
+    names, counts and types of error, and nothing that a user, model or tool said.
+    """
+
+    def __init__(
+        self,
+        name: str = "logging_plugin",
+        *,
+        include_content: bool = True,
+        max_content_length: int | None = 200,
+        max_args_length: int | None = 300,
+        tool_result_classifier: Classifier | None = None,
+    ) -> None:
+        super().__init__(name, tool_result_classifier)
+        self.include_content = _options.switch("LoggingPlugin's include_content", include_content)
+        for option, limit in {
+            "max_content_length": max_content_length,
+            "max_args_length": max_args_length,
+        }.items():
+            if limit is not None:
+                _options.whole_number(f"LoggingPlugin's {option}", limit, least=0)
+        self._max_text, self._max_json = max_content_length, max_args_length
+
+    def before_persist_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
+        return self._see("before_persist", invocation_context, event_id=event.id, author=event.author)
+
+    def on_agent_error_callback(
+        self, agent: BaseAgent, callback_context: Context, error: Exception
+    ) -> Completable:
+        return self._see("on_agent_error", callback_context, error=error).ignore_element()
+
+    def after_run_callback(self, invocation_context: InvocationContext) -> Completable:
+        return self._see("after_run", invocation_context).ignore_element()
+
+    def on_run_end_callback(self, invocation_context: InvocationContext, outcome: RunOutcome) -> Completable:
+        return self._see("on_run_end", invocation_context, outcome=outcome.value).ignore_element()
+
+    def close(self) -> Completable:
+        return Completable.from_action(lambda: self._log(logging.INFO, "close", {}))
+
+    def _note(self, hook: str, context: Context | InvocationContext, **values: Any) -> None:
+        level = logging.WARNING if "error" in values or values.get("failure") else logging.INFO
+        if not logger.isEnabledFor(level):
+            return
+        fields: dict[str, object] = {"invocation_id": context.invocation_id, "agent": context.agent_name}
+        if hook in ("on_user_message", "before_run"):
+            fields |= {"app": context.app_name, "user_id": context.user_id, "session_id": context.session_id}
+        for name, value in (field for item in values.items() for field in _fields(*item)):
+            if value not in (None, "", []) and (self.include_content or name not in (*_TEXT, *_JSON)):
+                fields[name] = self._cut(context, name, value)
+        self._log(level, hook, fields)
+
+    def _cut(self, context: Context | InvocationContext, name: str, value: Any) -> object:
+        if name in _JSON:
+            text, limit = (
+                json.dumps(masker_for(context, None).mask(value), ensure_ascii=False),
+                self._max_json,
+            )
+        elif name in _TEXT:
+            text, limit = masker_for(context, None).text(value), self._max_text
+        else:
+            return masked(value, 200)  # A model makes up the names of tools.
+        return text if limit is None or len(text) <= limit else text[:limit] + "..."
+
+    def _log(self, level: int, hook: str, fields: dict[str, object]) -> None:
+        line = "".join(
+            f" {name}={value!r}" for name, value in fields.items()
+        )  # repr spells out control codes.
+        logger.log(level, "[%s] %s%s", self.name, hook, line, extra={"rxadk": {"hook": hook} | fields})
+
+
+def _fields(name: str, value: Any) -> _Fields:
+    match value:
+        case LlmRequest():
+            yield from {
+                "model": value.model,
+                "messages": len(value.contents),
+                "tools": list(value.tools_dict),
+            }.items()
+            yield "instruction", value.instruction_text
+        case LlmResponse():
+            yield from _response_fields(value)
+        case Content():
+            yield "parts", [_kind(part) for part in value.parts or ()]
+            yield "text", "".join(part.text for part in value.parts or () if part.text and not part.thought)
+        case Exception():
+            yield from {"error_type": type(value).__name__, "error_message": str(value)}.items()
+        case str() if name == "failure":
+            yield from {"failed": True, "error_message": value}.items()
+        case _:
+            yield name, value
+
+
+def _response_fields(response: LlmResponse) -> _Fields:
+    if isinstance(response, Event):
+        yield from {
+            "event_id": response.id,
+            "author": response.author,
+            "final": response.is_final_response(),
+        }.items()
+    elif usage := response.usage_metadata:
+        yield "input_tokens", usage.prompt_token_count
+        yield "output_tokens", usage.candidates_token_count
+        yield "total_tokens", usage.total_token_count
+    for name in ("partial", "finish_reason", "error_code", "error_message", "content"):
+        yield from _fields(name, getattr(response, name))
+
+
+def _kind(part: Part) -> str:
+    kinds = ("thought", "function_call", "function_response", "inline_data", "file_data", "text")
+    return next((kind for kind in kinds if getattr(part, kind)), "other")

@@ -1,0 +1,236 @@
+"""`OpenTelemetryPlugin`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from google.genai.types import Content
+from reactivex import Observable
+
+from rxadk._extras import needs_extra
+from rxadk.agents import BaseAgent
+from rxadk.context import Context, InvocationContext
+from rxadk.data import LlmRequest, LlmResponse
+from rxadk.hooks import BasePlugin
+from rxadk.plugins._options import seconds, switch, text, whole_number
+from rxadk.plugins.telemetry._exporter import OUTCOMES, masker_for
+from rxadk.plugins.telemetry._gen_ai import (
+    Attributes,
+    as_json,
+    call_attributes,
+    content_attributes,
+    provider_of,
+)
+from rxadk.plugins.telemetry._masking import Masker
+from rxadk.records import (
+    AgentRecord,
+    ChunkRecord,
+    HookRecord,
+    ModelRecord,
+    Outcome,
+    Record,
+    RunRecord,
+    ToolRecord,
+)
+from rxadk.rx import Completable, Flowable, Maybe, Single, now
+from rxadk.tools import BaseTool
+
+if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
+    from opentelemetry.trace import TracerProvider
+
+    from rxadk.plugins.telemetry._spans import RunSpans
+
+_SECONDS = [0.01 * 2**power for power in range(14)]  # The conventions' buckets.
+_TOKENS = [4**power for power in range(14)]
+_DURATIONS: dict[type[Record], str] = {
+    RunRecord: "gen_ai.invoke_workflow.duration",
+    AgentRecord: "gen_ai.invoke_agent.duration",
+    ModelRecord: "gen_ai.client.operation.duration",
+    ToolRecord: "gen_ai.execute_tool.duration",
+}
+
+
+class OpenTelemetryPlugin(BasePlugin):
+    """Nested spans and metrics for runs, agents, model calls and tool calls, by the GenAI conventions.
+
+    The dispatch record ends every span, so no answer or cancellation leaves one open. The hooks only
+    start spans early, so that they can be parents.
+    """
+
+    answers_in = ()
+
+    def __init__(
+        self,
+        *,
+        name: str = "open_telemetry",
+        tracer_provider: TracerProvider | None = None,
+        meter_provider: MeterProvider | None = None,
+        provider_name: str | None = None,
+        include_content: bool = False,
+        max_content_length: int = 2000,
+        shutdown_timeout: float = 10.0,
+    ) -> None:
+        super().__init__(name)
+        with needs_extra("otel", "OpenTelemetryPlugin"):
+            from opentelemetry import metrics, trace
+
+            from rxadk.plugins.telemetry._spans import RunSpans
+        if not isinstance(tracer_provider, trace.TracerProvider | None):
+            raise ValueError(f"tracer_provider must be a TracerProvider, not {tracer_provider!r}.")
+        if not isinstance(meter_provider, metrics.MeterProvider | None):
+            raise ValueError(f"meter_provider must be a MeterProvider, not {meter_provider!r}.")
+        self._providers: Callable[[], tuple[object, object]] = lambda: (
+            tracer_provider or trace.get_tracer_provider(),
+            meter_provider or metrics.get_meter_provider(),
+        )
+        self._provider_name = None if provider_name is None else text("provider_name", provider_name)
+        self._include_content = switch("include_content", include_content)
+        self._max_text = whole_number("max_content_length", max_content_length)
+        self._shutdown_timeout = seconds("shutdown_timeout", shutdown_timeout)
+        self.close_timeout = shutdown_timeout + 1
+        self._key = f"{name}:spans"
+
+        tracer = trace.get_tracer("rxadk", tracer_provider=tracer_provider)
+        self._new_run = partial(RunSpans, tracer)
+        meter = metrics.get_meter("rxadk", meter_provider=meter_provider)
+
+        def histogram(name: str, unit: str, buckets: list[Any]) -> metrics.Histogram:
+            return meter.create_histogram(name, unit, explicit_bucket_boundaries_advisory=buckets)
+
+        self._durations = {kind: histogram(metric, "s", _SECONDS) for kind, metric in _DURATIONS.items()}
+        self._first_chunk = histogram("gen_ai.client.operation.time_to_first_chunk", "s", _SECONDS)
+        self._tokens = histogram("gen_ai.client.token.usage", "{token}", _TOKENS)
+
+    def on_user_message_callback(
+        self, invocation_context: InvocationContext, user_message: Content
+    ) -> Maybe[Content]:
+        self._spans(invocation_context).of(invocation_context, now())
+        return Maybe.empty()
+
+    def before_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
+        self._spans(callback_context).of(callback_context.invocation_context, now())
+        return Maybe.empty()
+
+    def wrap_model(
+        self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
+    ) -> Observable[LlmResponse]:
+        return self._inside_span(callback_context, ModelRecord, llm_request.model or "", source)
+
+    def wrap_tool(
+        self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, source: Single[dict[str, Any]]
+    ) -> Observable[dict[str, Any]]:
+        return self._inside_span(tool_context, ToolRecord, tool.name, source.to_flowable())
+
+    def _inside_span(
+        self, context: Context, kind: type[Record], name: str, source: Flowable[Any]
+    ) -> Flowable[Any]:
+        """So that the spans of HTTP clients and of the tool's own code nest under the call's."""
+
+        def attempt() -> Flowable[Any]:
+            current = self._spans(context).begin_call(context, kind, name, now())
+
+            def outside(item: Any) -> Iterator[Any]:
+                current.__exit__()
+                try:
+                    yield item
+                finally:
+                    current.__enter__()
+
+            return source.do_on_subscribe(current.__enter__).concat_map(outside).do_finally(current.__exit__)
+
+        return Flowable.defer(attempt)
+
+    def observe_dispatch(self, records: Observable[Record]) -> None:
+        records.subscribe(self._observe)
+
+    def _observe(self, record: Record) -> None:
+        if (context := record.context) is None:
+            return
+        if isinstance(record, HookRecord):
+            self._note_hook(record, context.invocation_context)
+        elif isinstance(record, ChunkRecord):
+            if record.response.partial:
+                self._spans(context).first_chunks.setdefault(record.attempt_order, record.end)
+        elif type(record) in _DURATIONS:
+            self._end(record, context)
+
+    def _note_hook(self, record: HookRecord, invocation: InvocationContext) -> None:
+        if record.hook in ("on_user_message", "before_agent"):  # Plugins ahead of this one take time too.
+            self._spans(invocation).of(invocation, record.start)
+        elif record.hook == "before_run" and record.outcome is Outcome.ANSWERED:
+            self._spans(invocation).of(invocation, record.start).set_attribute(
+                "rxadk.answered_by", record.name
+            )
+
+    def _end(self, record: Record, context: Context | InvocationContext) -> None:
+        spans = self._spans(context)
+        labels = spans.labels(type(record), record.name) | {"error.type": _error_type(record)}
+        details: Attributes = {
+            "rxadk.outcome": OUTCOMES[record.outcome],
+            "rxadk.answered_by": record.hidden_by,
+        }
+        if isinstance(record, ModelRecord):
+            labels["gen_ai.provider.name"] = self._provider_name or provider_of(record.name)
+            labels["gen_ai.response.model"] = record.response and record.response.model_version
+            details |= call_attributes(record.request, record.response)
+            if (first_chunk := spans.first_chunks.pop(record.start_order, None)) is not None:
+                details["gen_ai.response.time_to_first_chunk"] = first_chunk - record.start
+        message = None
+        if self._include_content:
+            masker = masker_for(context, self._max_text)
+            details, message = details | _content(record, masker), masker.mask(record.error)
+        labels, details = _known(labels), _known(details)
+        spans.end(record, context, labels | details, message)
+        if record.outcome is not Outcome.NEVER_ASKED:
+            self._measure(record, labels, details)
+
+    def _measure(self, record: Record, labels: Attributes, details: Attributes) -> None:
+        self._durations[type(record)].record(max(0.0, record.end - record.start), labels)
+        if (wait := details.get("gen_ai.response.time_to_first_chunk")) is not None:
+            self._first_chunk.record(wait, labels)
+        for kind in ("input", "output"):
+            if (count := details.get(f"gen_ai.usage.{kind}_tokens")) is not None:
+                self._tokens.record(count, labels | {"gen_ai.token.type": kind})
+
+    def _spans(self, context: Context | InvocationContext) -> RunSpans:
+        data = context.invocation_context.callback_context_data
+        spans: RunSpans = data.get(self._key) or data.setdefault(self._key, self._new_run())
+        return spans
+
+    def close(self) -> Completable:
+        """Flush the providers, which stay their owner's to shut down."""
+        return Completable.from_blocking(self._flush)
+
+    def _flush(self) -> None:
+        def flush() -> None:
+            for provider in self._providers():
+                if hasattr(provider, "force_flush"):  # Only the SDK's have anything to flush.
+                    provider.force_flush(int(self._shutdown_timeout * 1000))
+
+        # On a thread that can be left behind, since the SDK waits for an exporter past its time limit.
+        flushing = threading.Thread(target=flush, name=self.name, daemon=True)
+        flushing.start()
+        flushing.join(self._shutdown_timeout)
+
+
+def _content(record: Record, masker: Masker) -> Attributes:
+    if isinstance(record, ModelRecord):
+        return content_attributes(record.request, record.response, masker)
+    if isinstance(record, ToolRecord):
+        result = None if record.result is None else as_json(record.result, masker)
+        return {"gen_ai.tool.call.arguments": as_json(record.args, masker), "gen_ai.tool.call.result": result}
+    return {}
+
+
+def _error_type(record: Record) -> str | None:
+    if record.error is not None:
+        return type(record.error).__qualname__
+    return record.response.error_code if isinstance(record, ModelRecord) and record.response else None
+
+
+def _known(attributes: Attributes) -> Attributes:
+    return {name: value for name, value in attributes.items() if value is not None}

@@ -1,0 +1,290 @@
+"""The way out for rows: a bounded queue, and a writer that no run ever waits for."""
+
+import asyncio
+import atexit
+import logging
+import os
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextvars import Context
+from dataclasses import dataclass
+from typing import Any
+
+from reactivex.scheduler import VirtualTimeScheduler
+
+from rxadk.plugins._options import seconds, whole_number
+from rxadk.plugins.telemetry._masking import masked
+from rxadk.rx import Completable, Flowable
+
+logger = logging.getLogger("rxadk.plugins")
+
+Row = dict[str, Any]
+
+# Rows that piled up during a write go out together, or a batch size of 1 could never catch up.
+CATCH_UP_ROWS = 500
+
+
+class RowsRejectedError(Exception):
+    """A sink took the batch except for `count` rows, which another try would not help."""
+
+    def __init__(self, count: int, reason: str) -> None:
+        super().__init__(reason)
+        self.count = count
+
+
+@dataclass(frozen=True)
+class RetryConfig:
+    """How a failed write is tried again. Delays are in seconds."""
+
+    max_retries: int = 3
+    initial_delay: float = 1.0
+    multiplier: float = 2.0
+    max_delay: float = 10.0
+
+    def __post_init__(self) -> None:
+        whole_number("max_retries", self.max_retries, least=0)
+        seconds("initial_delay", self.initial_delay)
+        seconds("max_delay", self.max_delay)
+        if not isinstance(self.multiplier, int | float) or not self.multiplier >= 1:
+            raise ValueError(f"multiplier must be a number of at least 1, not {self.multiplier!r}.")
+
+    def _delays(self) -> Iterator[float]:
+        delay = self.initial_delay
+        for _ in range(self.max_retries):
+            yield min(delay, self.max_delay)
+            delay *= self.multiplier
+
+
+@dataclass(kw_only=True)
+class Delivery:
+    """The options of an `Outbox`. With a `scheduler`, it runs in virtual time and has no thread."""
+
+    batch_size: int = 1
+    batch_flush_interval: float = 1.0
+    queue_max_size: int = 10_000
+    shutdown_timeout: float = 10.0
+    retry_config: RetryConfig = RetryConfig()
+    scheduler: VirtualTimeScheduler | None = None
+
+    def __post_init__(self) -> None:
+        whole_number("batch_size", self.batch_size)
+        whole_number("queue_max_size", self.queue_max_size)
+        seconds("batch_flush_interval", self.batch_flush_interval)
+        seconds("shutdown_timeout", self.shutdown_timeout)
+        if not isinstance(self.retry_config, RetryConfig):
+            raise ValueError(f"retry_config must be a RetryConfig(...), not {self.retry_config!r}.")
+        if not isinstance(self.scheduler, VirtualTimeScheduler | None):
+            raise ValueError("scheduler is for tests in virtual time: pass a TestScheduler, or leave it out.")
+
+
+class Outbox:
+    """Every row that is `put` is either written or counted in `dropped`.
+
+    `write(rows)` and `release()` may block, or return an awaitable or a `Completable`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        options: Delivery,
+        write: Callable[[list[Row]], Any],
+        release: Callable[[], Any] = lambda: None,
+    ) -> None:
+        self._name, self._options, self._write, self._release = name, options, write, release
+        self._closing = False
+        self._reset()
+
+    def _reset(self) -> None:
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
+        self._rows: deque[Row] = deque()
+        self._dropped: Counter[str] = Counter()
+        self._accepted = self._settled = 0  # Their difference is what is queued or being written.
+        self._flushes: list[tuple[int, Future[None]]] = []
+        self._waiting: tuple[int, Future[None]] | None = None  # The writer, for that many rows.
+        self._started = False
+        self._finished, self._given_up = _signal(), _signal()
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        with self._lock:
+            return dict(self._dropped)
+
+    def put(self, row: Row) -> None:
+        self._leave_parents_rows()
+        with self._lock:
+            refused = self._closing or self._accepted - self._settled >= self._options.queue_max_size
+            if not refused:
+                self._rows.append(row)
+                self._accepted += 1
+        if refused:
+            self._count("closed" if self._closing else "queue_full", 1)
+        else:
+            self._wake()
+
+    def flush(self) -> Completable:
+        """Wait for the rows so far. Fails with `TimeoutError` after `shutdown_timeout`."""
+
+        def flushed() -> Completable:
+            self._leave_parents_rows()
+            with self._lock:
+                if self._settled == self._accepted:
+                    return Completable.complete()
+                self._flushes.append((self._accepted, done := _signal()))
+            self._wake()
+            return self._within_limit(done)
+
+        return Completable.defer(flushed)
+
+    def close(self) -> Completable:
+        """Drain for `shutdown_timeout` at most, and count what is left as lost."""
+
+        def drained() -> Completable:
+            self._leave_parents_rows()
+            self._closing = True
+            self._wake()
+            return self._within_limit(self._finished).on_error_complete().do_on_complete(self._give_up)
+
+        return Completable.defer(drained)
+
+    # The writer. It pulls, so a slow sink leaves the rows in the queue, where they are bounded.
+
+    def _writing(self) -> Completable:
+        batches = Flowable.defer(self._next_batch).repeat().take_while(bool)
+        written = batches.concat_map_completable(self._delivered).amb(Completable.from_future(self._given_up))
+        released = Completable.defer(self._release).do_on_error(self._report).on_error_complete()
+        return written.and_then(released).do_finally(lambda: self._finished.set_result(None))
+
+    def _next_batch(self) -> Flowable[list[Row]]:
+        """Empty once the outbox is closed and drained."""
+        options = self._options
+        filled = self._holding(min(options.batch_size, options.queue_max_size))
+        due = filled.timeout(options.batch_flush_interval, Completable.complete())
+        return self._holding(1).and_then(due).and_then(Flowable.from_callable(self._take))
+
+    def _delivered(self, batch: list[Row]) -> Completable:
+        delays = self._options.retry_config._delays()
+
+        def pause(error: Exception) -> Flowable[int]:
+            delay = None if isinstance(error, RowsRejectedError) else next(delays, None)
+            return Flowable.error(error) if delay is None else Flowable.timer(delay)
+
+        def lose(error: Exception) -> None:
+            if isinstance(error, RowsRejectedError):
+                self._count("rejected", error.count, error)
+            elif not self._given_up.done():
+                self._count("write_failed", len(batch), error)
+
+        attempts = Completable.defer(lambda: self._write(list(batch))).retry_when(
+            lambda errors: errors.concat_map(pause)
+        )
+        return attempts.do_on_error(lose).on_error_complete().do_on_complete(lambda: self._settle(len(batch)))
+
+    # The queue.
+
+    def _holding(self, count: int) -> Completable:
+        def enough() -> Completable:
+            with self._lock:
+                if self._has(count):
+                    return Completable.complete()
+                self._waiting = (count, woken := _signal())
+            return Completable.from_future(woken)
+
+        return Completable.defer(enough)
+
+    def _has(self, count: int) -> bool:
+        return self._closing or len(self._rows) >= (1 if self._flushes else count)
+
+    def _take(self) -> list[Row]:
+        with self._lock:
+            self._waiting = None
+            count = min(len(self._rows), max(self._options.batch_size, CATCH_UP_ROWS))
+            return [self._rows.popleft() for _ in range(count)]
+
+    def _wake(self) -> None:
+        with self._lock:
+            start, self._started = not self._started, True
+            waiting = self._waiting if self._waiting and self._has(self._waiting[0]) else None
+            if waiting:
+                self._waiting = None
+        if start:
+            Context().run(self._start)  # Not with the clock and variables of the run that came first.
+        elif waiting:
+            waiting[1].set_result(None)
+
+    def _settle(self, count: int) -> None:
+        with self._lock:
+            self._settled = min(self._settled + count, self._accepted)
+            reached = [done for goal, done in self._flushes if goal <= self._settled]
+            self._flushes = [(goal, done) for goal, done in self._flushes if goal > self._settled]
+        for done in reached:
+            done.set_result(None)
+
+    def _count(self, reason: str, count: int, error: Exception | None = None) -> None:
+        with self._lock:
+            before = self._dropped[reason]
+            total = self._dropped[reason] = before + count
+        if len(str(total)) > len(str(before)) or not before:  # The first loss, then 10, 100 and so on.
+            cause = f" {masked(error, 500)!r}" if error else ""
+            logger.warning("[%s] Rows lost so far: %d (%s).%s", self._name, total, reason, cause)
+
+    def _report(self, error: Exception) -> None:
+        logger.warning("[%s] The sink failed to close: %r", self._name, masked(error, 500))
+
+    # Its life.
+
+    def _start(self) -> None:
+        async def work() -> None:
+            await self._writing()
+
+        if self._options.scheduler:
+            Completable.from_async(work).subscribe(scheduler=self._options.scheduler)
+        else:
+            # A daemon with its own loop: a sink that hangs holds up neither the runs nor the process's exit.
+            threading.Thread(target=lambda: asyncio.run(work()), name=self._name, daemon=True).start()
+            atexit.register(self._close_at_exit)
+
+    def _close_at_exit(self) -> None:
+        self._leave_parents_rows()
+        if self._started:
+            self.close().blocking_await()
+
+    def _within_limit(self, done: Future[None]) -> Completable:
+        limit = self._options.shutdown_timeout
+        too_slow = TimeoutError(
+            f"{self._name!r} did not write its rows within {limit:g} s (shutdown_timeout)."
+        )
+        if self._options.scheduler:
+            return Completable.from_future(done).timeout(limit, Completable.error(too_slow))
+
+        def wait_for_thread() -> None:
+            if wait([done], limit).not_done:
+                raise too_slow
+
+        # A real wait, since the caller's clock may be virtual while the writer's is not.
+        return Completable.from_blocking(wait_for_thread)
+
+    def _give_up(self) -> None:
+        atexit.unregister(self._close_at_exit)
+        with self._lock:
+            if self._given_up.done():
+                return
+            left = self._accepted - self._settled
+            self._rows.clear()
+            self._given_up.set_result(None)
+        if left:
+            self._count("shutdown_timeout", left)
+            self._settle(left)
+
+    def _leave_parents_rows(self) -> None:
+        """A forked child has a copy of the queue, which its parent will write, and no writer."""
+        if self._pid != os.getpid():
+            self._reset()
+
+
+def _signal() -> Future[None]:
+    future: Future[None] = Future()
+    future.set_running_or_notify_cancel()  # So that disposing of a wait for it does not cancel it.
+    return future

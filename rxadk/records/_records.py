@@ -1,0 +1,88 @@
+"""The dispatch record: who was asked, who answered, and who was never asked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+from rxadk.data import Event, LlmRequest, LlmResponse
+
+if TYPE_CHECKING:
+    from rxadk.context import Context, InvocationContext
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    ANSWERED = "answered"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    NEVER_ASKED = "never_asked"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Record:
+    """Something that has just ended. Its values are the run's own objects: read them at once, or copy them."""
+
+    name: str  # Of the plugin, callback, model, tool or agent; of an event's author.
+    outcome: Outcome
+    invocation_id: str
+    agent_name: str
+    start: float  # Seconds, on the subscription's clock.
+    end: float
+    start_order: int  # Most steps take no time, so these count through a runner's starts and ends.
+    end_order: int
+    hidden_by: str | None = None  # Whose answer or failure it was, if never asked.
+    error: Exception | None = None
+    context: Context | InvocationContext | None = field(default=None, repr=False, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class HookRecord(Record):
+    """One plugin, or one agent callback, at one hook."""
+
+    hook: str  # The short name, such as "before_model".
+    is_plugin: bool
+    arguments: dict[str, Any] = field(repr=False)
+    answer: Any = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ModelRecord(Record):
+    """One attempt at a model call, or a call that a hook answered instead."""
+
+    request: LlmRequest = field(repr=False)
+    response: LlmResponse | None = None  # The last one.
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ChunkRecord(Record):
+    """One response of a model, partial or whole, as it arrives. Its attempt's `ModelRecord` comes later."""
+
+    response: LlmResponse
+    attempt_order: int  # That attempt's `start_order`.
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ToolRecord(Record):
+    """One attempt at a tool call, or a call that a hook answered instead."""
+
+    args: dict[str, Any]
+    result: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class EventRecord(Record):
+    """One write to the session store."""
+
+    event: Event
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class AgentRecord(Record):
+    """One agent's run, with its before- and after-agent hooks. Never asked if one of the first answered."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class RunRecord(Record):
+    """One invocation. Only the records of its `on_run_end` hooks follow."""

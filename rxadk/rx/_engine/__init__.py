@@ -1,0 +1,1 @@
+"""Fibers, loops and clocks: what runs a subscription."""

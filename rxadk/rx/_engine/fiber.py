@@ -1,0 +1,243 @@
+"""The engine: every subscription is one coroutine, which a `Fiber` runs.
+
+Operators are written as coroutines and async generators, which gives demand, cleanup and constant
+stack for free. A fiber steps its coroutine on the subscriber's thread, with no event loop, so
+synchronous chains finish before `subscribe` returns. Only when the coroutine reaches asyncio code
+does the fiber hand it to a task. `await` and `async for` need no fiber: the caller's task is one.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine, Generator
+from contextvars import Context, ContextVar, copy_context
+from functools import partial
+from types import coroutine
+from typing import Any, NamedTuple
+
+from reactivex.abc import SchedulerBase
+
+from rxadk.rx._engine.loops import call_on, library_loop, running_loop, workers
+
+subscription_scheduler: ContextVar[SchedulerBase | None] = ContextVar("rxadk_scheduler", default=None)
+
+_lock = threading.RLock()  # Reentrant because a garbage collection inside it may close a stream.
+_tasks: dict[asyncio.Task[Any] | None, Fiber] = {}  # Also keeps them alive: a loop holds tasks only weakly.
+
+
+class Place(NamedTuple):
+    """Where a fiber runs."""
+
+    context: Context
+    loop: asyncio.AbstractEventLoop | None
+    post: Callable[[Callable[[], None]], None] | None = None  # Reaches a caller that blocks on the result.
+    blocks_loop: bool = False  # That caller holds up the loop or virtual clock that the fiber would need.
+    shares_thread: bool = False  # A timer or a sibling must be able to go on while this fiber blocks.
+
+
+class _Local(threading.local):
+    fiber: Fiber | None = None
+
+
+_local = _Local()
+
+
+def stepping() -> Fiber | None:
+    """The fiber that is running this code, or None in an asyncio task."""
+    fiber = _local.fiber
+    # The loop differs when code under the fiber has called asyncio.run().
+    return fiber if fiber is not None and fiber.host is running_loop() else None
+
+
+def here() -> Place:
+    """The place for a child of the running code."""
+    fiber = stepping()
+    return fiber.place._replace(context=copy_context()) if fiber else Place(copy_context(), running_loop())
+
+
+def current() -> Fiber | None:
+    """The fiber that this code belongs to, whether it is stepping or has become a task."""
+    return stepping() or (_tasks.get(asyncio.current_task()) if _tasks and running_loop() else None)
+
+
+def checkpoint() -> None:
+    """Let a disposal stop a loop that never waits."""
+    if (fiber := stepping()) and fiber.cancel_pending:
+        fiber.cancel_pending = False
+        raise asyncio.CancelledError
+
+
+def stop_if_disposed() -> None:
+    """Before a side effect: honour a disposal, also one that another thread has only just asked for."""
+    if (fiber := current()) and fiber.is_doomed():
+        fiber.cancel_pending = False
+        raise asyncio.CancelledError
+
+
+async def take_turns(steps: int) -> None:
+    """In a loop that may never wait: stop if disposed, and now and then let the event loop do other work."""
+    checkpoint()
+    if steps % 64 == 63 and not stepping():
+        await asyncio.sleep(0)
+
+
+def would_deadlock() -> RuntimeError:
+    return RuntimeError(
+        "This blocking call would deadlock: its result needs the event loop (or virtual clock) that the "
+        "call is blocking. Write `await source` or `async for ... in source` in an `async def`; "
+        "in a hook, return the Maybe and chain the rest with .flat_map(...)."
+    )
+
+
+@coroutine
+def enter_loop() -> Generator[None, None, None]:
+    """Continue in an asyncio task."""
+    if fiber := stepping():
+        if fiber.place.blocks_loop:
+            raise would_deadlock()
+        yield
+
+
+async def enter_own_loop() -> None:
+    """Before a wait that ends on the subscriber's loop: as a task, the fiber is cancelled if that loop ends."""
+    fiber = stepping()
+    if fiber and fiber.place.post is None and fiber.place.loop and fiber.place.loop.is_running():
+        await enter_loop()
+
+
+class Signal:
+    """Set once, from any thread; awaited once, by a fiber or a task."""
+
+    __slots__ = ("is_set", "wake")
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self.wake: Callable[[bool], None] | None = None
+
+    def set(self, *, inline: bool = True) -> None:
+        """With `inline`, a waiting fiber may run before this returns, as an Rx observer would."""
+        with _lock:
+            self.is_set = True
+            wake, self.wake = self.wake, None
+        if wake is not None:
+            wake(inline)
+
+    def __await__(self) -> Generator[Any, None, None]:
+        if self.is_set:
+            return
+        if stepping():
+            yield self
+            return
+        loop = asyncio.get_running_loop()
+        future = loop.create_future()
+        with _lock:
+            if self.is_set:
+                return
+            self.wake = lambda _: call_on(loop, lambda: None if future.done() else future.set_result(None))
+        yield from future
+
+
+class Fiber:
+    """Runs one coroutine, which reports its own result. It is also that work's disposable."""
+
+    __slots__ = ("_coroutine", "_parked_on", "_task", "cancel_pending", "disposed", "host", "parent", "place")
+
+    def __init__(self, place: Place, parent: Fiber | None = None) -> None:
+        self.place = place
+        self.parent = parent
+        self.disposed = False
+        self.cancel_pending = False
+        self.host: asyncio.AbstractEventLoop | None = None
+        self._parked_on: Signal | None = None
+        self._task: asyncio.Task[None] | None = None
+
+    def start(self, work: Coroutine[Any, Any, None]) -> Fiber:
+        self._coroutine = work
+        self._run(self._advance(work.send, None))
+        return self
+
+    def dispose(self) -> None:
+        with _lock:
+            if self.disposed:
+                return
+            self.disposed = True
+            task, parked_on = self._task, self._parked_on
+            self.cancel_pending = task is None or not task.done()
+        if task is None:
+            if parked_on is not None:
+                self._wake(parked_on, True)
+        elif (loop := running_loop()) and asyncio.current_task() is task:
+            loop.call_soon(self._cancel_task)  # Left pending, for stop_if_disposed to see.
+        else:
+            call_on(task.get_loop(), self._cancel_task)
+
+    def is_doomed(self) -> bool:
+        """Whether it, or a fiber that it works for, has a cancellation on its way."""
+        return self.cancel_pending or (self.parent is not None and self.parent.is_doomed())
+
+    def _cancel_task(self) -> None:
+        with _lock:
+            task, pending, self.cancel_pending = self._task, self.cancel_pending, False
+        if task is not None and pending:
+            task.cancel()
+
+    def _advance(self, resume: Callable[[Any], Signal | None], argument: object) -> Signal | None:
+        """Run to the next wait, and return the signal to wait for; None once a task has it or it is over."""
+        outer, _local.fiber, self.host = _local.fiber, self, running_loop()
+        try:
+            signal = self.place.context.run(resume, argument)
+        except (StopIteration, asyncio.CancelledError):
+            return None
+        finally:
+            _local.fiber = outer
+        if signal is None:
+            loop = self.place.loop or library_loop()
+            call_on(loop, partial(self._become_task, loop))
+        return signal
+
+    def _resume(self) -> Signal | None:
+        if self.cancel_pending:
+            self.cancel_pending = False
+            return self._advance(self._coroutine.throw, asyncio.CancelledError())
+        return self._advance(self._coroutine.send, None)
+
+    def _run(self, signal: Signal | None) -> None:
+        while signal is not None:
+            with _lock:
+                if not (signal.is_set or self.cancel_pending):
+                    self._parked_on, signal.wake = signal, partial(self._wake, signal)
+                    return
+            signal = self._resume()
+
+    def _step(self) -> None:
+        self._run(self._resume())
+
+    def _wake(self, signal: Signal, inline: bool) -> None:
+        with _lock:
+            if self._parked_on is not signal:
+                return
+            self._parked_on = signal.wake = None
+        loop = self.place.loop
+        if self.place.post is not None:
+            self.place.post(self._step)
+        elif loop is not None and not loop.is_closed() and not (inline and _on_thread_of(loop)):
+            loop.call_soon_threadsafe(self._step)
+        elif inline:
+            self._step()
+        else:
+            workers().submit(self._step)
+
+    def _become_task(self, loop: asyncio.AbstractEventLoop) -> None:
+        # Not loop.create_task: an eager task factory would start it inside the fiber that is stepping.
+        task = asyncio.Task(self._coroutine, loop=loop, context=self.place.context)
+        _tasks[task] = self
+        task.add_done_callback(_tasks.pop)
+        with _lock:
+            self._task = task
+        self._cancel_task()
+
+
+def _on_thread_of(loop: asyncio.AbstractEventLoop) -> bool:
+    # A loop that is not running (a virtual one never is) has no thread to move to.
+    return running_loop() is loop or not loop.is_running()

@@ -1,0 +1,43 @@
+"""What the other packages use of `rxadk.rx`. It is outside the compatibility promise."""
+
+from rxadk.rx._completable import COMPLETE
+from rxadk.rx._concurrency import interleaved, off_loop, shielded
+from rxadk.rx._engine.clock import is_virtual
+from rxadk.rx._engine.fiber import (
+    Signal,
+    enter_loop,
+    here,
+    stepping,
+    stop_if_disposed,
+    subscription_scheduler,
+    take_turns,
+)
+from rxadk.rx._engine.loops import library_loop, running_loop
+from rxadk.rx._flowable import as_flowable, opened
+from rxadk.rx._fused import Call
+from rxadk.rx._one_shot import OneShot, as_one_shot, settled
+from rxadk.rx._stream import Stream
+
+__all__ = [
+    "COMPLETE",
+    "Call",
+    "OneShot",
+    "Signal",
+    "Stream",
+    "as_flowable",
+    "as_one_shot",
+    "enter_loop",
+    "here",
+    "interleaved",
+    "is_virtual",
+    "library_loop",
+    "off_loop",
+    "opened",
+    "running_loop",
+    "settled",
+    "shielded",
+    "stepping",
+    "stop_if_disposed",
+    "subscription_scheduler",
+    "take_turns",
+]

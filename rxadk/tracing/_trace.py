@@ -1,0 +1,67 @@
+"""`Trace`."""
+
+from collections import defaultdict
+from typing import Self
+
+from reactivex.abc import DisposableBase
+
+from rxadk.records import Record
+from rxadk.runner import Runner
+from rxadk.tracing import _svg, _text
+from rxadk.tracing._steps import Step, Story, step_of
+
+MAX_STEPS = 50_000
+
+
+class Trace:
+    """`with Trace(runner) as trace:` records the runner's steps, to draw them. It keeps no message or value."""
+
+    def __init__(self, runner: Runner) -> None:
+        if not isinstance(runner, Runner):
+            raise TypeError(
+                f"Trace takes a Runner, not a {type(runner).__name__}: Trace(InMemoryRunner(app=app))."
+            )
+        self._runner = runner
+        self._steps: list[Step] = []
+        self._dropped = 0
+        self._subscription: DisposableBase | None = None
+
+    def __enter__(self) -> Self:
+        if self._subscription is not None:
+            raise RuntimeError("This Trace is already recording. Make another: Trace(runner).")
+        self._subscription = self._runner.dispatch_records.subscribe(self._keep)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._subscription is not None:
+            self._subscription.dispose()
+        self._subscription = None
+
+    def to_text(self, width: int = 100) -> str:
+        """Lanes for a terminal, wrapped to `width` columns (at least 40)."""
+        return _text.draw(self._stories(), self._remark(), max(width, 40))
+
+    def to_svg(self) -> str:
+        """A picture that stands alone, with no script, font or link."""
+        return _svg.draw(self._stories(), self._remark())
+
+    __str__ = to_text
+    _repr_svg_ = to_svg
+
+    def _keep(self, record: Record) -> None:
+        if len(self._steps) < MAX_STEPS:
+            self._steps.append(step_of(record))
+        else:
+            self._dropped += 1
+
+    def _stories(self) -> list[Story]:
+        by_run: defaultdict[str, list[Step]] = defaultdict(list)
+        for step in sorted(self._steps, key=lambda step: step.start_order):
+            by_run[step.invocation_id].append(step)
+        plugins = [member.plugin.get_name() for member in self._runner.plugin_manager._members()]
+        return [Story(number, steps, plugins) for number, steps in enumerate(by_run.values(), 1)]
+
+    def _remark(self) -> str:
+        if self._dropped:
+            return f"Only the first {MAX_STEPS:,} steps are drawn; {self._dropped:,} more followed."
+        return "" if self._steps else "Nothing was recorded. Run inside `with Trace(runner) as trace:`."
