@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rxadk.hooks._chain import Chain
+from rxadk.hooks._chain import NO_HOOKS, Chain
 from rxadk.hooks._hook import Hook
 from rxadk.hooks._signatures import positional
 from rxadk.hooks._table import POINTS
@@ -14,28 +14,26 @@ Callbacks = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 class CallbackField:
     """An agent's `*_callback` attribute. Setting it checks the callbacks and builds their chain."""
 
+    def __init__(self, answer: type | None = None) -> None:
+        """`answer` is what these callbacks may answer with, if that is more than a plugin may."""
+        self._answer = answer
+
     def __set_name__(self, owner: type, attribute: str) -> None:
         self._attribute = attribute
         point = POINTS[attribute.removesuffix("_callback")]
-        self._point = point._replace(parameters=tuple(name for name in point.parameters if name != "agent"))
+        parameters = tuple(name for name in point.parameters if name != "agent")
+        self._point = point._replace(parameters=parameters, answer=self._answer or point.answer)
 
     def __get__(self, agent: Any, owner: type | None = None) -> Callbacks:
         return None if agent is None else vars(agent).get(self._attribute)
 
     def __set__(self, agent: Any, callbacks: Callbacks) -> None:
         functions = (
-            []
-            if callbacks is None
-            else list(callbacks)
-            if isinstance(callbacks, list | tuple)
-            else [callbacks]
+            callbacks if isinstance(callbacks, list | tuple) else [] if callbacks is None else [callbacks]
         )
-        agent._callbacks[self._point.name] = Chain(
-            [
-                self._hook(agent.name, function, index, len(functions))
-                for index, function in enumerate(functions)
-            ]
-        )
+        hooks = [self._hook(agent.name, each, index, len(functions)) for index, each in enumerate(functions)]
+        # A new dict, since a shallow copy of the agent shares the old one.
+        agent._callbacks = agent._callbacks | {self._point.name: Chain(hooks) if hooks else NO_HOOKS}
         vars(agent)[self._attribute] = callbacks
 
     def _hook(self, agent_name: str, function: Any, index: int, count: int) -> Hook:

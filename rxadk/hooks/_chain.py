@@ -1,77 +1,90 @@
-"""The dispatcher: the ways in which the hooks at one point are composed."""
+"""The ways in which the hooks at one point are combined."""
 
-import asyncio
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import Any
 
+from reactivex import Observable
+
+from rxadk.hooks._dispatch import Dispatch, new_dispatch
 from rxadk.hooks._hook import Hook
-from rxadk.hooks._recorded_calls import recording_caller
+from rxadk.hooks._wrapping import Wrapping
 from rxadk.records.internal import Recorder
 from rxadk.rx import Completable, Flowable, Maybe
-from rxadk.rx.internal import COMPLETE, Call, shielded
+from rxadk.rx.internal import COMPLETE, EMPTY, OneShot, Stream, concat_map_to_the_end
 
 TELL_TIMEOUT = 60.0
 
 
 class Chain:
+    """The plugins at one hook, or an agent's callbacks there, in order."""
+
     def __init__(self, hooks: Sequence[Hook] = ()) -> None:
         self.hooks = tuple(hooks)
-        self._functions = Flowable.from_iterable([hook.call for hook in hooks])
-        self._hook_of = {id(hook.call): hook for hook in hooks}
+        self._in_turn = Flowable.from_iterable(self.hooks)
 
     def first_answer(self, recorder: Recorder, *args: object) -> Maybe[Any]:
         """The first answer wins, and the first failure fails the step."""
-        if not self.hooks:
-            return Maybe.empty()
-        if recorder.observers:
-            ask = recording_caller(recorder, self.hooks, args, stops=True)
-            return Flowable.from_iterable(self.hooks).concat_map_maybe(ask).first_element()
-        return self._functions.concat_map_maybe(Call((args, self))).first_element()  # type: ignore[arg-type]
+
+        def run() -> Any:
+            dispatch = new_dispatch(args, recorder, self.hooks)
+            return _checked(dispatch, self._in_turn.concat_map_maybe(dispatch.ask).first_element())
+
+        return Maybe(run) if self.hooks else EMPTY
 
     def in_order(self, recorder: Recorder, *args: object) -> Completable:
         """The first failure stops the rest."""
-        return Completable(self.first_answer(recorder, *args)._get) if self.hooks else COMPLETE
+
+        def run() -> Any:
+            dispatch = new_dispatch(args, recorder, self.hooks)
+            asked = self._in_turn.concat_map_maybe(lambda hook: _without_items(dispatch.ask(hook)))
+            return _checked(dispatch, asked.first_element())
+
+        return Completable(run) if self.hooks else COMPLETE
 
     def tell_all(self, recorder: Recorder, *args: object) -> Completable:
         """Every hook runs, whatever the others do and even after disposal. Failures are only logged."""
 
-        async def tell_each() -> None:
-            ask = recording_caller(recorder, self.hooks, args, stops=False) if recorder.observers else None
-            unfinished = _unfinished(self.hooks, ask, args)
-            if first := next(unfinished, None):
-                await shielded(_finish(itertools.chain([first], unfinished)))
+        def run() -> Any:
+            dispatch = new_dispatch(args, recorder, self.hooks)
+            return concat_map_to_the_end(self.hooks, lambda hook: _tell(dispatch, hook))
 
-        return Completable(tell_each) if self.hooks else COMPLETE
+        return Completable(run) if self.hooks else COMPLETE
 
-    async def settle(self, function: Callable[..., Any], returned: object) -> object:
-        hook = self._hook_of[id(function)]
-        return None if (answer := await hook.source(returned)) is None else hook.vet(answer)
-
-    def blame(self, function: Callable[..., Any], error: Exception) -> NoReturn:
-        self._hook_of[id(function)].fail(error)
+    def wrap(self, recorder: Recorder, *args: Any) -> Stream[Any]:
+        """The last argument is the source. The first hook is outermost."""
+        source: Stream[Any] = args[-1]
+        return Wrapping(self.hooks, recorder, args[:-1], source).stream() if self.hooks else source
 
 
-def _unfinished(
-    hooks: Sequence[Hook], ask: Callable[[Hook], object] | None, args: tuple[object, ...]
-) -> Iterator[tuple[Hook, object]]:
-    """Calls the hooks in turn, pausing at each that returns something to wait for. Most return nothing."""
-    for hook in hooks:
-        try:
-            result = ask(hook) if ask else hook.call(*args)
-        except Exception as error:
-            hook.report(error)
-        else:
-            if result is not COMPLETE and result is not None:
-                yield hook, result
+NO_HOOKS = Chain()
 
 
-async def _finish(unfinished: Iterable[tuple[Hook, object]]) -> None:
-    for hook, result in unfinished:
-        try:
-            # With a time limit, since disposal cannot end it.
-            await Maybe.from_observable(hook.source(result)).map(hook.vet).timeout(TELL_TIMEOUT)
-        except asyncio.CancelledError:
-            continue  # The loop is shutting down and has cut this hook short. The rest must still be told.
-        except Exception as error:
-            hook.report(error)
+async def _checked(dispatch: Dispatch, result: Maybe[Any]) -> Any:
+    """Hold the result to the contract, and name the hook in any failure."""
+    try:
+        if (answer := await result) is not None:
+            dispatch.accept(answer)
+    except BaseException as ending:
+        dispatch.fail(ending)
+    dispatch.end()
+    return answer
+
+
+def _tell(dispatch: Dispatch, hook: Hook) -> Completable | None:
+    """Call `hook`, and give what there is to wait for, if anything."""
+    try:
+        returned = _without_items(dispatch.ask(hook))
+    except BaseException as ending:
+        dispatch.fail(ending)
+    if returned is COMPLETE or returned is None:
+        dispatch.end()
+        return None
+    # With a time limit, since disposal cannot end it.
+    return Completable(lambda: _checked(dispatch, Maybe.from_observable(returned).timeout(TELL_TIMEOUT)))
+
+
+def _without_items(returned: Any) -> Any:
+    """At a hook that has no answer, a stock timer's 0 is not one."""
+    if returned is not COMPLETE and isinstance(returned, Observable) and not isinstance(returned, OneShot):
+        return Completable.from_observable(returned)
+    return returned

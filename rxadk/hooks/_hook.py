@@ -3,16 +3,13 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from google.genai.types import Content
-from reactivex import Observable
 
 from rxadk.data import Event, LlmResponse
-from rxadk.hooks._table import Point
+from rxadk.hooks._table import HookPoint
 from rxadk.records.internal import note_origin
-from rxadk.rx import Completable
-from rxadk.rx.internal import OneShot, as_one_shot
 
 logger = logging.getLogger("rxadk")
 
@@ -24,26 +21,18 @@ _EXAMPLES: dict[type, str] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Hook:
+    """`call` takes the hook's arguments in order."""
+
     name: str
-    point: Point
+    point: HookPoint
     call: Callable[..., Any]
     may_answer: bool = True
     is_plugin: bool = True
 
     def __str__(self) -> str:
         return f"{'plugin' if self.is_plugin else 'callback'} {self.name!r} in {self.point.method}"
-
-    def source(self, returned: object) -> OneShot[Any]:
-        """What the hook returned, as a source. Where it has no answer, a stock timer's 0 is not one."""
-        if (
-            self.point.answer is None
-            and isinstance(returned, Observable)
-            and not isinstance(returned, OneShot)
-        ):
-            return Completable.from_observable(returned)
-        return as_one_shot(returned)
 
     def vet(self, answer: Any) -> Any:
         """Give `answer` back if the contract allows it."""
@@ -55,23 +44,20 @@ class Hook:
             )
         return answer
 
-    def check_type(self, answer: object) -> None:
+    def check_type(self, answer: Any) -> Any:
         expected, got = self.point.answer, type(answer).__name__
         if expected is None:
             raise TypeError(
                 f"The {self} gave a {got}, but that hook has no answer. Write:\n    return Completable.complete()"
             )
         if not isinstance(answer, expected):
-            carry_on = "source" if self.point.name.startswith("wrap") else "Maybe.empty()"
+            carry_on = "source" if self.point.source else "Maybe.empty()"
             raise TypeError(
                 f"The {self} gave a {got}, where an answer must be a {expected.__name__}. Write:\n"
-                f"    return Maybe.just({_EXAMPLES[expected]})\nor, to carry on:\n    return {carry_on}"
+                f"    return Maybe.just({_EXAMPLES.get(expected, '...')})\nor, to carry on:\n    return {carry_on}"
             )
+        return answer
 
     def report(self, error: Exception) -> None:
         note_origin(error, str(self))
         logger.error("[%s] Error during callback '%s'", self.name, self.point.method, exc_info=error)
-
-    def fail(self, error: Exception) -> NoReturn:
-        self.report(error)
-        raise error

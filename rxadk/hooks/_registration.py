@@ -8,7 +8,7 @@ from typing import Any
 from rxadk.hooks._hook import Hook
 from rxadk.hooks._plugin import Plugin
 from rxadk.hooks._signatures import positional
-from rxadk.hooks._table import POINTS, Point
+from rxadk.hooks._table import POINTS, HookPoint
 
 
 def name_of(plugin: object) -> str:
@@ -83,7 +83,7 @@ _BY_METHOD = {point.method: point for point in POINTS.values()}
 
 
 @functools.lru_cache(maxsize=4096)
-def _meant(attribute: str) -> Point | None:
+def _meant(attribute: str) -> HookPoint | None:
     """The hook that `attribute` is a misspelling of."""
     if attribute.startswith("_") or attribute in _BY_METHOD:
         return None

@@ -6,13 +6,15 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
-from rxadk.hooks._table import Point
+from rxadk.hooks._table import HookPoint
 
 # What ADK Python calls these arguments in an agent's callbacks.
 _ALIASES = {"tool_args": "args", "result": "tool_response"}
 
 
-def positional(function: Callable[..., Any], point: Point, owner: str, is_method: bool) -> Callable[..., Any]:
+def positional(
+    function: Callable[..., Any], point: HookPoint, owner: str, is_method: bool
+) -> Callable[..., Any]:
     """`function`, callable with the hook's arguments in order. Raises TypeError if it cannot take them."""
     if not callable(function):
         raise TypeError(f"{owner}: {point.method} must be a function, not {type(function).__name__}.")
@@ -26,20 +28,26 @@ def positional(function: Callable[..., Any], point: Point, owner: str, is_method
             f"{owner}: {point.method}({written}) does not take this hook's arguments. Write:\n"
             f"    def {point.method}({corrected}):"
         ) from None
-    if names is None:
-        return function
-    return _without_star(function, names) or (
-        lambda *values: function(**dict(zip(names, values, strict=True)))
-    )
+    return function if names is None else _by_keyword(names)(function)
+
+
+@functools.cache
+def _by_keyword(names: tuple[str, ...]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """An adapter from positional arguments to these keywords, which are our own and never a user's text.
+
+    It is compiled, as a dataclass's `__init__` is, because passing a dict costs five times the call.
+    """
+    keywords = ", ".join(f"{name}={name}" for name in names)
+    return eval(f"lambda function: lambda {', '.join(names)}: function({keywords})")  # type: ignore[no-any-return]
 
 
 @functools.lru_cache(maxsize=4096)
-def _method_keywords(function: FunctionType, point: Point) -> tuple[str, ...] | None:
+def _method_keywords(function: FunctionType, point: HookPoint) -> tuple[str, ...] | None:
     """Remembered, since reading signatures is most of the cost of building a runner."""
     return _keywords(MethodType(function, object()), point)
 
 
-def _keywords(function: Callable[..., Any], point: Point) -> tuple[str, ...] | None:
+def _keywords(function: Callable[..., Any], point: HookPoint) -> tuple[str, ...] | None:
     """The names to pass the arguments by, or None to pass them in order. Raises TypeError if neither fits."""
     try:
         signature = inspect.signature(function)
@@ -60,15 +68,3 @@ def _accepts(signature: inspect.Signature, /, *args: object, **kwargs: object) -
     except TypeError:
         return False
     return True
-
-
-def _without_star(method: Callable[..., Any], names: tuple[str, ...]) -> Callable[..., Any] | None:
-    """`def hook(self, *, a, b)` as `def hook(self, a, b)`. A wrapper would double the cost of asking it."""
-    if not (isinstance(method, MethodType) and isinstance(function := method.__func__, FunctionType)):
-        return None
-    code, count = function.__code__, len(names)
-    is_plain = not (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or function.__defaults__)
-    if not is_plain or code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount] != names:
-        return None
-    code = code.replace(co_argcount=1 + count, co_kwonlyargcount=0)
-    return MethodType(FunctionType(code, function.__globals__, closure=function.__closure__), method.__self__)

@@ -1,18 +1,35 @@
-"""The facts about each hook that registration and dispatch need."""
+"""Every fact about each hook, in the order of a run. Its arguments are read from its method on `Plugin`."""
 
 import inspect
-from typing import NamedTuple
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 from google.genai.types import Content
 
 from rxadk.data import Event, LlmResponse
 from rxadk.hooks._plugin import Plugin
+from rxadk.rx import Flowable, Single
 
 
-class Point(NamedTuple):
+class Combine(Enum):
+    """How the plugins at one hook become one. `Chain` has a method for each but the last."""
+
+    FIRST_ANSWER = auto()
+    IN_ORDER = auto()
+    TELL_ALL = auto()
+    WRAP = auto()
+    DELAY_ERRORS = auto()  # `PluginManager.close`
+
+
+class HookPoint(NamedTuple):
+    """One row of the table."""
+
     method: str
     parameters: tuple[str, ...]
-    answer: type | None
+    answer: type | None = None  # None if the hook cannot answer. For a wrap hook, the type of each item.
+    combine: Combine = Combine.FIRST_ANSWER
+    source: type[Flowable[Any] | Single[Any]] | None = None  # What a wrap hook is given.
+    copied: str | None = None  # The argument that is copied for each subscription to that source.
 
     @property
     def name(self) -> str:
@@ -20,31 +37,32 @@ class Point(NamedTuple):
         return self.method.removesuffix("_callback")
 
 
-def _point(method: str, answer: type | None) -> Point:
-    return Point(method, tuple(inspect.signature(getattr(Plugin, method)).parameters)[1:], answer)
+def _row(method: str, combine: Combine, answer: type | None = None, **wrapping: Any) -> HookPoint:
+    parameters = tuple(inspect.signature(getattr(Plugin, method)).parameters)[1:]
+    return HookPoint(method, parameters, answer, combine, **wrapping)
 
 
 POINTS = {
     point.name: point
     for point in (
-        _point("on_user_message_callback", Content),
-        _point("before_run_callback", Content),
-        _point("before_agent_callback", Content),
-        _point("before_model_callback", LlmResponse),
-        _point("wrap_model", LlmResponse),
-        _point("on_model_error_callback", LlmResponse),
-        _point("after_model_callback", LlmResponse),
-        _point("before_tool_callback", dict),
-        _point("wrap_tool", dict),
-        _point("on_tool_error_callback", dict),
-        _point("after_tool_callback", dict),
-        _point("after_agent_callback", Content),
-        _point("on_agent_error_callback", None),
-        _point("before_persist_callback", Event),
-        _point("on_event_callback", Event),
-        _point("after_run_callback", None),
-        _point("on_run_error_callback", None),
-        _point("on_run_end_callback", None),
-        _point("close", None),
+        _row("on_user_message_callback", Combine.FIRST_ANSWER, Content),
+        _row("before_run_callback", Combine.FIRST_ANSWER, Content),
+        _row("before_agent_callback", Combine.FIRST_ANSWER, Content),
+        _row("before_model_callback", Combine.FIRST_ANSWER, LlmResponse),
+        _row("wrap_model", Combine.WRAP, LlmResponse, source=Flowable, copied="llm_request"),
+        _row("on_model_error_callback", Combine.FIRST_ANSWER, LlmResponse),
+        _row("after_model_callback", Combine.FIRST_ANSWER, LlmResponse),
+        _row("before_tool_callback", Combine.FIRST_ANSWER, dict),
+        _row("wrap_tool", Combine.WRAP, dict, source=Single, copied="tool_args"),
+        _row("on_tool_error_callback", Combine.FIRST_ANSWER, dict),
+        _row("after_tool_callback", Combine.FIRST_ANSWER, dict),
+        _row("after_agent_callback", Combine.FIRST_ANSWER, Content),
+        _row("on_agent_error_callback", Combine.TELL_ALL),
+        _row("before_persist_callback", Combine.FIRST_ANSWER, Event),
+        _row("on_event_callback", Combine.FIRST_ANSWER, Event),
+        _row("after_run_callback", Combine.IN_ORDER),
+        _row("on_run_error_callback", Combine.IN_ORDER),
+        _row("on_run_end_callback", Combine.TELL_ALL),
+        _row("close", Combine.DELAY_ERRORS),
     )
 }

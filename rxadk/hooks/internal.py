@@ -5,15 +5,16 @@ from rxadk.hooks._chain import Chain
 from rxadk.hooks._hook import Hook, logger
 from rxadk.hooks._registration import declared_answers, name_of, overrides
 from rxadk.hooks._signatures import positional
-from rxadk.hooks._table import POINTS, Point
+from rxadk.hooks._table import POINTS, Combine, HookPoint
 
 __all__ = [
     "POINTS",
     "CallbackField",
     "Callbacks",
     "Chain",
+    "Combine",
     "Hook",
-    "Point",
+    "HookPoint",
     "declared_answers",
     "logger",
     "name_of",

@@ -42,11 +42,6 @@ class Recorder:
             observer.on_completed()
         return Disposable(unsubscribe)
 
-    def begin(
-        self, kind: type[Record], name: str, context: Context | InvocationContext | None, **fields: Any
-    ) -> Span:
-        return Span(self, kind, context, name=name, **fields)
-
     def publish(self, record: Record) -> None:
         self._signal(lambda observer: observer.on_next(record))
 
@@ -77,23 +72,26 @@ class Span:
             "start_order": next(recorder.order),
         }
 
-    def end(self, **fields: Any) -> None:
-        ending: dict[str, Any] = {"end": now(), "end_order": next(self._recorder.order)}
-        self._recorder.publish(self._kind(**(self.fields | ending | fields)))
+    def end(self, ending: BaseException | None = None) -> Outcome:
+        """Publish the record. `ending` is the error or the cancellation, if there was one."""
+        fields = self.fields
+        if isinstance(ending, Exception):
+            fields.update(outcome=Outcome.FAILED, error=ending)
+        elif ending is not None:
+            fields["outcome"] = Outcome.CANCELLED
+        self._recorder.publish(self._kind(**fields, end=now(), end_order=next(self._recorder.order)))
+        outcome: Outcome = fields["outcome"]
+        return outcome
 
     def never_asked(self, hidden_by: str | None) -> None:
-        self.end(outcome=Outcome.NEVER_ASKED, hidden_by=hidden_by)
+        self.fields.update(outcome=Outcome.NEVER_ASKED, hidden_by=hidden_by)
+        self.end()
 
     def __enter__(self) -> dict[str, Any]:
         return self.fields
 
     def __exit__(self, kind: object, ending: BaseException | None, traceback: object) -> None:
-        if ending is None:
-            self.end()
-        elif isinstance(ending, Exception):
-            self.end(outcome=Outcome.FAILED, error=ending)
-        else:
-            self.end(outcome=Outcome.CANCELLED)
+        self.end(ending)
 
 
 class _Unrecorded:
@@ -112,7 +110,7 @@ def recorded(
 ) -> Span | _Unrecorded:
     """`with recorded(...) as fields:` publishes a record of the block, if anyone listens."""
     recorder = context.invocation_context.plugin_manager._recorder
-    return recorder.begin(kind, name, context, **fields) if recorder.observers else _UNRECORDED
+    return Span(recorder, kind, context, name=name, **fields) if recorder.observers else _UNRECORDED
 
 
 def record_never_asked(kind: type[Record], name: str, context: Context, **fields: Any) -> None:

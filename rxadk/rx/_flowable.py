@@ -18,7 +18,7 @@ from rxadk.rx._blocking import blocking_items
 from rxadk.rx._completable import Completable, as_completable
 from rxadk.rx._engine.clock import Duration
 from rxadk.rx._engine.fiber import Signal, stepping, take_turns
-from rxadk.rx._fused import first_value
+from rxadk.rx._in_turn import first_value
 from rxadk.rx._maybe import Maybe
 from rxadk.rx._one_shot import as_one_shot
 from rxadk.rx._single import Single

@@ -14,18 +14,20 @@ from rxadk.rx._engine.fiber import (
 )
 from rxadk.rx._engine.loops import library_loop, running_loop
 from rxadk.rx._flowable import as_flowable, opened
-from rxadk.rx._fused import Call
+from rxadk.rx._in_turn import concat_map_to_the_end
+from rxadk.rx._maybe import EMPTY
 from rxadk.rx._one_shot import OneShot, as_one_shot, settled
 from rxadk.rx._stream import Stream
 
 __all__ = [
     "COMPLETE",
-    "Call",
+    "EMPTY",
     "OneShot",
     "Signal",
     "Stream",
     "as_flowable",
     "as_one_shot",
+    "concat_map_to_the_end",
     "enter_loop",
     "here",
     "interleaved",

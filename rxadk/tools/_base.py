@@ -11,12 +11,12 @@ from reactivex import Observable
 
 from rxadk.context import Context, ReadonlyContext
 from rxadk.data import LlmRequest
-from rxadk.hooks.internal import Point, positional
+from rxadk.hooks.internal import HookPoint, positional
 from rxadk.rx import Completable, Flowable, Maybe
 from rxadk.rx.internal import OneShot, settled
 
-_RUN = Point("run_async", ("args", "tool_context"), None)
-_EDIT = Point("process_llm_request", ("tool_context", "llm_request"), None)
+_RUN = HookPoint("run_async", ("args", "tool_context"), None)
+_EDIT = HookPoint("process_llm_request", ("tool_context", "llm_request"), None)
 
 
 class BaseTool(ABC):

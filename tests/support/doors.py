@@ -6,7 +6,8 @@ from importlinter import Contract, ContractCheck, output
 
 def is_allowed(importer, imported):
     _, package, *inside = (*imported.split("."), "")
-    return importer.split(".")[1:2] == [package] or inside in ([], [""], ["internal", ""])
+    is_door = inside in ([], [""], ["internal", ""]) or package == "examples"  # Each example is public.
+    return is_door or importer.split(".")[1:2] == [package]
 
 
 class Doors(Contract):

@@ -11,7 +11,7 @@ from rxadk.context import Context
 from rxadk.data import Event, LlmRequest, LlmResponse, Session
 from rxadk.data.internal import clone, content, replace, text_part
 from rxadk.hooks import BasePlugin, Plugin
-from rxadk.hooks.internal import POINTS, Point
+from rxadk.hooks.internal import POINTS, HookPoint
 from rxadk.rx import Completable, Flowable, Maybe, Single
 from rxadk.services import InMemorySessionService
 from rxadk.testing._scripted import ScriptedLlm
@@ -98,7 +98,7 @@ def _content(value: Any, role: str = "model") -> Any:
     return value
 
 
-def _answer(point: Point, value: Any, arguments: Sequence[Any]) -> Any:
+def _answer(point: HookPoint, value: Any, arguments: Sequence[Any]) -> Any:
     """A letter's value, as the type that the hook answers with."""
     if point.answer is Content:
         return _content(value, "user" if point.name == "on_user_message" else "model")
@@ -110,7 +110,7 @@ def _answer(point: Point, value: Any, arguments: Sequence[Any]) -> Any:
     return _response(value) if point.answer is LlmResponse else value
 
 
-def _point(hook: str) -> Point:
+def _point(hook: str) -> HookPoint:
     if point := POINTS.get(hook.removesuffix("_callback")):
         return point
     raise TypeError(
@@ -119,7 +119,7 @@ def _point(hook: str) -> Point:
 
 
 def _hook(
-    who: str, point: Point, scripts: Scripts, values: Values, error: Failure
+    who: str, point: HookPoint, scripts: Scripts, values: Values, error: Failure
 ) -> Callable[..., Observable[Any]]:
     part = _Part(who, scripts, values, error, most_values=1 if point.answer else 0)
 

@@ -1,0 +1,96 @@
+"""The one function that calls a hook, and the recording that is wrapped round it."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from rxadk.hooks._hook import Hook
+from rxadk.hooks._table import Combine
+from rxadk.records import HookRecord, Outcome
+from rxadk.records.internal import Recorder, Span
+
+
+class Dispatch:
+    """One occasion on which the hooks at a point are asked, one after another."""
+
+    __slots__ = ("args", "hook")
+
+    hook: Hook  # The one asked last. Any answer or failure is its own, since those before it passed.
+
+    def __init__(self, args: tuple[Any, ...]) -> None:
+        self.args = args
+
+    def ask(self, hook: Hook) -> Any:
+        self.hook = hook
+        return hook.call(*self.args)
+
+    def accept(self, answer: Any) -> Any:
+        """Give the last hook's answer back, if the contract allows it."""
+        return self.hook.vet(answer)
+
+    def end(self, ending: BaseException | None = None, went_on: bool | None = None) -> None:
+        """The last hook is over. For a wrap hook, `went_on` says whether the hooks after it were reached."""
+
+    def fail(self, ending: BaseException) -> NoReturn:
+        """End with a cancellation, or with an error, which is logged in the last hook's name."""
+        self.end(ending)
+        if isinstance(ending, Exception):
+            self.hook.report(ending)
+        raise ending
+
+
+class RecordedDispatch(Dispatch):
+    """The same, with a record of each hook. It never touches what a hook returns, so it cannot change a run."""
+
+    __slots__ = ("_hooks", "_recorder", "_span")
+
+    def __init__(self, args: tuple[Any, ...], recorder: Recorder, hooks: Sequence[Hook]) -> None:
+        super().__init__(args)
+        self._recorder, self._hooks = recorder, hooks
+        self._span: Span | None = None
+
+    def ask(self, hook: Hook) -> Any:
+        if self._span is not None:
+            self._span.end()
+        self._span = self._begin(hook, self._arguments(hook))
+        return super().ask(hook)
+
+    def accept(self, answer: Any) -> Any:
+        super().accept(answer)
+        if self._span is not None:
+            self._span.fields.update(answer=answer, outcome=Outcome.ANSWERED)
+        return answer
+
+    def end(self, ending: BaseException | None = None, went_on: bool | None = None) -> None:
+        span, self._span = self._span, None
+        if span is None:
+            return
+        outcome = span.end(ending)
+        if went_on is None:
+            went_on = outcome is Outcome.PASSED or self.hook.point.combine is Combine.TELL_ALL
+        if not went_on:
+            self._record_hidden(span, None if outcome is Outcome.CANCELLED else self.hook.name)
+
+    def _arguments(self, hook: Hook) -> dict[str, Any]:
+        is_wrap = hook.point.source is not None
+        return dict(zip(hook.point.parameters, self.args[:-1] if is_wrap else self.args, strict=False))
+
+    def _begin(self, hook: Hook, arguments: dict[str, Any]) -> Span:
+        context = next((value for name, value in arguments.items() if name.endswith("_context")), None)
+        fields = {"hook": hook.point.name, "is_plugin": hook.is_plugin, "arguments": arguments}
+        return Span(self._recorder, HookRecord, context, name=hook.name, **fields)
+
+    def _record_hidden(self, last: Span, hidden_by: str | None) -> None:
+        context, arguments, name = last.fields["context"], last.fields["arguments"], self.hook.point.name
+        hidden = list(self._hooks[self._hooks.index(self.hook) + 1 :])
+        if hasattr(context, "_answered_by"):
+            context._answered_by = hidden_by
+            is_the_runs_own = self.hook in context.invocation_context.plugin_manager._at[name].hooks
+            if is_the_runs_own and (callbacks := context.agent._callbacks.get(name)):
+                hidden += callbacks.hooks
+        for hook in hidden:
+            its_own = {each: value for each, value in arguments.items() if each in hook.point.parameters}
+            self._begin(hook, its_own).never_asked(hidden_by)
+
+
+def new_dispatch(args: tuple[Any, ...], recorder: Recorder, hooks: Sequence[Hook]) -> Dispatch:
+    return RecordedDispatch(args, recorder, hooks) if recorder.observers else Dispatch(args)

@@ -1,0 +1,57 @@
+"""Mapping items to one-shot sources, and waiting for each in turn."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from types import CoroutineType
+from typing import Any
+
+from rxadk.rx._completable import COMPLETE, Completable
+from rxadk.rx._concurrency import shielded
+from rxadk.rx._engine.fiber import checkpoint, stepping
+from rxadk.rx._maybe import EMPTY
+from rxadk.rx._one_shot import as_one_shot, unwrapped
+
+
+async def first_value(items: Iterable[Any], mapper: Callable[[Any], Any]) -> Any:
+    """The first value that any item's source gives. Later items are not mapped."""
+    fiber = stepping()
+    for item in items:
+        if fiber is not None and fiber.cancel_pending:
+            checkpoint()
+        source = mapper(item)
+        if type(source) is CoroutineType and fiber is None:  # A task needs no source built for it.
+            source = None if (result := await source) is None else unwrapped(result)
+        if source is EMPTY or source is COMPLETE or source is None:
+            continue
+        if (value := await as_one_shot(source)) is not None:
+            return value
+        fiber = stepping()
+    return None
+
+
+async def concat_map_to_the_end(items: Iterable[Any], mapper: Callable[[Any], Completable | None]) -> None:
+    """Run every item's source to its end, and drop its errors. A disposal takes effect after the last.
+
+    Until there is something to wait for, `mapper` is called in the subscriber's own context.
+    """
+
+    def sources() -> Iterator[Completable]:
+        for item in items:
+            try:
+                source = mapper(item)
+            except Exception:
+                continue
+            if source is not None:
+                yield source
+
+    async def finish(unfinished: Iterable[Completable]) -> None:
+        for source in unfinished:
+            with suppress(
+                Exception, asyncio.CancelledError
+            ):  # A loop that shuts down cuts only this one short.
+                await source
+
+    if first := next(rest := sources(), None):
+        await shielded(finish(itertools.chain([first], rest)))
