@@ -10,10 +10,11 @@ from rxadk.agents import BaseAgent, LlmAgent
 from rxadk.checks.internal import agents_under
 from rxadk.cli._errors import CommandError
 from rxadk.models import resolve_model
+from rxadk.models.internal import DEFAULT_MODEL
 
 Model = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="Use this model in every agent: gemini-2.5-flash, or openai/NAME."),
+    typer.Option(metavar="NAME", help=f"Use this model in every agent: {DEFAULT_MODEL}, or openai/NAME."),
 ]
 BaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="Where the server of --model is.")]
 

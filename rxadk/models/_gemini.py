@@ -19,6 +19,8 @@ from rxadk.models._gemini_request import sdk_arguments
 from rxadk.models._reply import Reply
 from rxadk.rx import Completable, Flowable
 
+DEFAULT_MODEL = "gemini-3.5-flash"
+
 
 class Gemini(BaseLlm):
     """Gemini through google-genai, which reads its usual environment variables. `timeout` is in seconds.
@@ -28,7 +30,7 @@ class Gemini(BaseLlm):
 
     def __init__(
         self,
-        model: str = "gemini-2.5-flash",
+        model: str = DEFAULT_MODEL,
         *,
         client: genai.Client | None = None,
         api_key: str | None = None,

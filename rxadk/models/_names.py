@@ -1,7 +1,7 @@
 """From a model's name to its adapter."""
 
 from rxadk.models._base import BaseLlm
-from rxadk.models._gemini import Gemini
+from rxadk.models._gemini import DEFAULT_MODEL, Gemini
 from rxadk.models._openai import OpenAICompatible
 
 _GOOGLE_NAMES = ("gemini-", "gemma-", "models/", "tunedModels/", "projects/", "publishers/")
@@ -21,6 +21,6 @@ def resolve_model(model: str | BaseLlm, *, base_url: str | None = None) -> BaseL
     if model.startswith(_GOOGLE_NAMES):
         return Gemini(model, base_url=base_url)
     raise ValueError(
-        f"No adapter knows the model {model!r}. Write a name such as 'gemini-2.5-flash', or "
+        f"No adapter knows the model {model!r}. Write a name such as {DEFAULT_MODEL!r}, or "
         f"{'openai/' + model!r} for an OpenAI-compatible server, or give a BaseLlm."
     )

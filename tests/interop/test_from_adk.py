@@ -325,7 +325,7 @@ def test_converting_back_gives_the_original():
     [
         (from_adk, BasePlugin("ours"), "use it as it is"),
         (from_adk, ReflectAndRetryToolPlugin, r"write from_adk\(ReflectAndRetryToolPlugin\(\)\)"),
-        (from_adk, "gemini-2.5-flash", "plugin or model, not a str"),
+        (from_adk, "gemini-3.5-flash", "plugin or model, not a str"),
         (to_adk, plugin(), "google-adk plugin already"),
         (to_adk, [BasePlugin("ours")], r"PluginManager\(\["),
         (to_adk, BasePlugin, "an instance, not the class"),
