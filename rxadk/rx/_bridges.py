@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 from reactivex.abc import ObservableBase
 from reactivex.disposable import SingleAssignmentDisposable
 
-from rxadk.rx._concurrency import Inbox, Kind, Letter
-from rxadk.rx._engine.clock import PlaceScheduler
-from rxadk.rx._engine.fiber import Signal, checkpoint, enter_loop, here, would_deadlock
+from rxadk.rx._concurrency import Inbox, Kind, Message
+from rxadk.rx._engine.clock import ExecutionScheduler
+from rxadk.rx._engine.fiber import Signal, checkpoint, current_execution, enter_loop, would_deadlock
 
 T = TypeVar("T")
 
@@ -24,27 +24,27 @@ class _Subscription(Inbox):
 
     def __init__(self, source: ObservableBase[Any]) -> None:
         super().__init__()
-        self._scheduler = scheduler = PlaceScheduler(here())
+        self._scheduler = scheduler = ExecutionScheduler(current_execution())
         self._disposable = SingleAssignmentDisposable()
 
         def subscribe(*_: object) -> None:
             self._disposable.disposable = source.subscribe(
-                lambda item: self.put(Letter(Kind.ITEM, item)),
-                lambda error: self.put(Letter(Kind.ERROR, error)),
-                lambda: self.put(Letter(Kind.END)),
+                lambda item: self.put(Message(Kind.ITEM, item)),
+                lambda error: self.put(Message(Kind.ERROR, error)),
+                lambda: self.put(Message(Kind.END)),
                 scheduler=scheduler,
             )
 
         # On the trampoline, so that a source holds its disposable before it starts to emit.
         scheduler.trampoline.schedule(subscribe)
 
-    async def get(self) -> Letter:
-        if not self.letters and self._scheduler.place.blocks_loop:
+    async def get(self) -> Message:
+        if not self.messages and self._scheduler.execution.blocks_loop:
             raise would_deadlock()
-        letter = await super().get()
-        if letter.kind is Kind.ERROR:
-            raise letter.value
-        return letter
+        message = await super().get()
+        if message.kind is Kind.ERROR:
+            raise message.value
+        return message
 
     def close(self) -> None:
         self._disposable.dispose()
@@ -52,14 +52,14 @@ class _Subscription(Inbox):
 
 async def observed(source: ObservableBase[T]) -> AsyncGenerator[T, None]:
     with closing(_Subscription(source)) as subscription:
-        while (letter := await subscription.get()).kind is Kind.ITEM:
-            yield letter.value
+        while (message := await subscription.get()).kind is Kind.ITEM:
+            yield message.value
 
 
 async def only_item(source: ObservableBase[T]) -> T | None:
     with closing(_Subscription(source)) as subscription:
         first = await subscription.get()
-        if subscription.letters and subscription.letters[0].kind is Kind.ITEM:
+        if subscription.messages and subscription.messages[0].kind is Kind.ITEM:
             raise ValueError("Expected at most one item, and got more. Add .pipe(ops.take(1)) to the source.")
         item: T | None = first.value
         return item

@@ -14,8 +14,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from reactivex.abc import SchedulerBase
 from reactivex.scheduler import TimeoutScheduler, VirtualTimeScheduler
 
-from rxadk.rx._engine.clock import Duration, is_virtual, place_for, sending_loop, start_timer
-from rxadk.rx._engine.fiber import Fiber, Place, Signal, current, enter_own_loop, here, stepping
+from rxadk.rx._engine.clock import Duration, execution_for, is_virtual, sending_loop, start_timer
+from rxadk.rx._engine.fiber import (
+    ExecutionContext,
+    Fiber,
+    Signal,
+    current,
+    current_execution,
+    enter_own_loop,
+    stepping,
+)
 from rxadk.rx._engine.loops import running_loop, workers
 
 if TYPE_CHECKING:
@@ -30,7 +38,7 @@ class Kind(Enum):
     END = auto()
 
 
-class Letter(NamedTuple):
+class Message(NamedTuple):
     kind: Kind
     value: Any = None
     sender: object = None
@@ -48,19 +56,19 @@ class Inbox:
     """Signals from any thread, for one reader."""
 
     def __init__(self) -> None:
-        self.letters: deque[Letter] = deque()
+        self.messages: deque[Message] = deque()
         self._arrival = Signal()
 
-    def put(self, letter: Letter) -> None:
-        self.letters.append(letter)
+    def put(self, message: Message) -> None:
+        self.messages.append(message)
         self._arrival.set()
 
-    async def get(self) -> Letter:
-        while not self.letters:
+    async def get(self) -> Message:
+        while not self.messages:
             self._arrival = arrival = Signal()
-            if not self.letters:
+            if not self.messages:
                 await arrival
-        return self.letters.popleft()
+        return self.messages.popleft()
 
 
 class Children(Inbox):
@@ -70,11 +78,11 @@ class Children(Inbox):
         super().__init__()
         self._running: dict[object, tuple[Fiber, Signal]] = {}
 
-    def start(self, source: Stream[Any], name: object, place: Place | None = None) -> None:
-        """Start reading at once, or in a moment at `place`."""
-        fiber = Fiber(place or here()._replace(shares_thread=True), parent=current())
+    def start(self, source: Stream[Any], name: object, execution: ExecutionContext | None = None) -> None:
+        """Start reading at once, or in a moment at `execution`."""
+        fiber = Fiber(execution or current_execution()._replace(shares_thread=True), parent=current())
         self._running[name] = fiber, (finished := Signal())
-        go = Signal() if place else None
+        go = Signal() if execution else None
         fiber.start(self._read(source, name, fiber, go, finished))
         if go:
             go.set(inline=False)
@@ -82,7 +90,7 @@ class Children(Inbox):
     def start_all(self, sources: Sequence[Stream[Any]]) -> None:
         """Named by index. One that fails at once keeps the rest from starting, as in RxJava."""
         for index, source in enumerate(sources):
-            if not (self.letters and self.letters[-1].kind is Kind.ERROR):
+            if not (self.messages and self.messages[-1].kind is Kind.ERROR):
                 self.start(source, index)
 
     def abandon(self, name: object) -> None:
@@ -93,22 +101,22 @@ class Children(Inbox):
     async def _read(
         self, source: Stream[Any], name: object, fiber: Fiber, go: Signal | None, finished: Signal
     ) -> None:
-        last = Letter(Kind.END, None, name)
+        last = Message(Kind.END, None, name)
         try:
             if go:
                 await go
             async with source.open() as items:
                 async for item in items:
                     taken = Signal()
-                    self.put(Letter(Kind.ITEM, item, name, taken))
+                    self.put(Message(Kind.ITEM, item, name, taken))
                     await taken
         except GeneratorExit:
             raise
         except asyncio.CancelledError as error:
-            is_ours = fiber.disposed or fiber.is_doomed()
-            last = Letter(Kind.ERROR, error if is_ours else cancelled_from_outside(), name)
+            is_ours = fiber.disposed or fiber.is_cancelling()
+            last = Message(Kind.ERROR, error if is_ours else cancelled_from_outside(), name)
         except BaseException as error:
-            last = Letter(Kind.ERROR, error, name)
+            last = Message(Kind.ERROR, error, name)
         self._running.pop(name, None)
         self.put(last)
         finished.set()
@@ -155,47 +163,47 @@ async def interleaved(sources: Sequence[Stream[T]]) -> AsyncGenerator[tuple[int,
         children.start_all(sources)
         remaining = len(sources)
         while remaining:
-            letter = await children.get()
-            if letter.kind is Kind.ERROR:
-                raise letter.value
-            if letter.taken is None:
+            message = await children.get()
+            if message.kind is Kind.ERROR:
+                raise message.value
+            if message.taken is None:
                 remaining -= 1
             else:
-                yield letter.sender, letter.value  # type: ignore[misc]
-                letter.taken.set()
+                yield message.sender, message.value  # type: ignore[misc]
+                message.taken.set()
 
 
 async def zipped(sources: tuple[Stream[Any], ...]) -> AsyncGenerator[tuple[Any, ...], None]:
     async with Children() as children:
         children.start_all(sources)
-        row: dict[Any, Letter] = {}
-        while (letter := await children.get()).kind is Kind.ITEM:
-            row[letter.sender] = letter
+        row: dict[Any, Message] = {}
+        while (message := await children.get()).kind is Kind.ITEM:
+            row[message.sender] = message
             if len(row) == len(sources):
                 full, row = [row[index] for index in range(len(sources))], {}
                 yield tuple(cell.value for cell in full)
                 for cell in full:
                     cell.taken.set()  # type: ignore[union-attr]
-        if letter.kind is Kind.ERROR:
-            raise letter.value
+        if message.kind is Kind.ERROR:
+            raise message.value
 
 
-async def _follow(children: Children, name: object, letter: Letter) -> AsyncGenerator[Any, None]:
+async def _follow(children: Children, name: object, message: Message) -> AsyncGenerator[Any, None]:
     while True:
-        if letter.sender == name:
-            if letter.kind is Kind.ERROR:
-                raise letter.value
-            if letter.taken is None:
+        if message.sender == name:
+            if message.kind is Kind.ERROR:
+                raise message.value
+            if message.taken is None:
                 return
-            yield letter.value
-            letter.taken.set()
-        letter = await children.get()
+            yield message.value
+            message.taken.set()
+        message = await children.get()
 
 
 async def raced(sources: Sequence[Stream[T]]) -> AsyncGenerator[T, None]:
     async with Children() as children:
         for index, source in enumerate(sources):
-            if not children.letters:
+            if not children.messages:
                 children.start(source, index)
         first = await children.get()
         for index in range(len(sources)):
@@ -212,24 +220,24 @@ async def timed(
         taken: Signal | None = None
         while True:
             # The clock runs only while we wait for the source: a slow reader is not a timeout.
-            expiry = Letter(Kind.ERROR, None, object())
+            expiry = Message(Kind.ERROR, None, object())
             taken.set() if taken else children.start(source, None)
-            is_ready = children.letters and children.letters[-1].sender is None
+            is_ready = children.messages and children.messages[-1].sender is None
             timer = None if is_ready else start_timer(limit, partial(children.put, expiry), scheduler)
             try:
-                while (letter := await children.get()).sender not in (None, expiry.sender):
+                while (message := await children.get()).sender not in (None, expiry.sender):
                     pass  # An earlier timer fired just as its item arrived.
             finally:
                 if timer is not None:
                     timer.dispose()
-            if letter is expiry:
+            if message is expiry:
                 children.abandon(None)
                 break
-            if letter.kind is Kind.ERROR:
-                raise letter.value
-            if (taken := letter.taken) is None:
+            if message.kind is Kind.ERROR:
+                raise message.value
+            if (taken := message.taken) is None:
                 return
-            yield letter.value
+            yield message.value
     if fallback is None:
         raise TimeoutError(f"No item or end within {TimeoutScheduler.to_seconds(limit):g} s.")
     async with fallback.open() as items:
@@ -239,19 +247,21 @@ async def timed(
 
 async def subscribed_on(source: Stream[T], scheduler: SchedulerBase) -> AsyncGenerator[T, None]:
     if isinstance(scheduler, VirtualTimeScheduler):
-        place = place_for(scheduler)
+        execution = execution_for(scheduler)
     elif is_virtual():  # Under virtual time no thread starts.
-        place = here()
+        execution = current_execution()
     else:
         # Every step is posted, not only the first, since a slow reader resumes the source from its thread.
-        place = here()._replace(post=lambda step: _schedule(scheduler, step), shares_thread=False)
+        execution = current_execution()._replace(
+            post=lambda step: _schedule(scheduler, step), shares_thread=False
+        )
     async with Children() as children:
-        children.start(source, None, place)
+        children.start(source, None, execution)
         try:
             async for item in _follow(children, None, await children.get()):
                 yield item
         finally:
-            if place.post is not None:
+            if execution.post is not None:
                 children.abandon(None)  # It may be inside a blocking call, which nothing can interrupt.
 
 
@@ -265,32 +275,32 @@ async def shielded(work: Coroutine[Any, Any, T]) -> T:
 
     async def report() -> None:
         try:
-            letter = Letter(Kind.ITEM, await work)
+            message = Message(Kind.ITEM, await work)
         except GeneratorExit:
             raise
         except BaseException as error:
-            letter = Letter(Kind.ERROR, error)
-        inbox.put(letter)
+            message = Message(Kind.ERROR, error)
+        inbox.put(message)
 
-    Fiber(here()).start(report())
+    Fiber(current_execution()).start(report())
     cancellation = None
     while True:
         try:
-            letter = await inbox.get()
+            message = await inbox.get()
             break
         except asyncio.CancelledError as error:
             cancellation = error
-    if cancellation is not None or letter.kind is Kind.ERROR:
-        raise cancellation or letter.value
-    result: T = letter.value
+    if cancellation is not None or message.kind is Kind.ERROR:
+        raise cancellation or message.value
+    result: T = message.value
     return result
 
 
 async def off_loop(blocking: Callable[[], T]) -> T:
     """Call `blocking` on a worker thread if it would hold up an event loop, a timer or a sibling."""
     loop, fiber = running_loop(), stepping()
-    holds_up_others = loop is not None or (fiber and fiber.place.shares_thread)
-    if not holds_up_others or is_virtual() or (fiber and fiber.place.blocks_loop):
+    holds_up_others = loop is not None or (fiber and fiber.execution.shares_thread)
+    if not holds_up_others or is_virtual() or (fiber and fiber.execution.blocks_loop):
         return blocking()
     context = copy_context()
     context.run(sending_loop.set, loop)

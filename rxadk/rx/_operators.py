@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from reactivex.abc import SchedulerBase
 
-from rxadk.rx._concurrency import Inbox, Kind, Letter
+from rxadk.rx._concurrency import Inbox, Kind, Message
 from rxadk.rx._engine.clock import Duration, sleep
 from rxadk.rx._engine.fiber import take_turns
 
@@ -130,7 +130,7 @@ async def retried_when(
     async with handler(each_error).open() as go_aheads:
 
         async def again(error: Exception, _: int) -> Stream[T] | None:
-            errors.put(Letter(Kind.ITEM, error))
+            errors.put(Message(Kind.ITEM, error))
             return None if await anext(go_aheads, errors) is errors else source
 
         async with aclosing(recovered(source, again)) as items:

@@ -17,8 +17,8 @@ from reactivex.scheduler import CurrentThreadScheduler
 from rxadk import rx
 from rxadk.rx import _concurrency, _operators
 from rxadk.rx._arguments import side_effect, sources_of, takes
-from rxadk.rx._engine.clock import Duration, PlaceScheduler, place_for
-from rxadk.rx._engine.fiber import Fiber, Place, checkpoint, current
+from rxadk.rx._engine.clock import Duration, ExecutionScheduler, execution_for
+from rxadk.rx._engine.fiber import ExecutionContext, Fiber, checkpoint, current
 from rxadk.rx._engine.loops import LOOP_THREAD
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ class Opened(Generic[T]):
 class Stream(Observable[T_co]):
     """A cold observable whose every subscription is a fresh async generator."""
 
-    _home: Place | None = (
+    _home: ExecutionContext | None = (
         None  # Where to run when a stock operator loses the scheduler, as subscribe_on does.
     )
 
@@ -80,9 +80,9 @@ class Stream(Observable[T_co]):
         if hasattr(on_next, "on_next"):
             on_next, on_error, on_completed = on_next.on_next, on_next.on_error, on_next.on_completed
         given = None if scheduler is _NOT_GIVEN else scheduler
-        if self._home is not None and type(given) is not PlaceScheduler:
-            given = PlaceScheduler(self._home)
-        fiber = Fiber(place_for(given))
+        if self._home is not None and type(given) is not ExecutionScheduler:
+            given = ExecutionScheduler(self._home)
+        fiber = Fiber(execution_for(given))
 
         def start(*_: object) -> None:
             if not fiber.disposed:
@@ -94,7 +94,7 @@ class Stream(Observable[T_co]):
         # only if it gets the disposable first, which is what RxPY's trampoline is for.
         if scheduler is _NOT_GIVEN:
             start()
-        elif type(scheduler) is PlaceScheduler:
+        elif type(scheduler) is ExecutionScheduler:
             scheduler.trampoline.schedule(start)
         else:
             CurrentThreadScheduler.singleton().schedule(start)

@@ -9,8 +9,8 @@ from typing import Any, Generic, Self, TypeVar
 from reactivex.abc import SchedulerBase
 
 from rxadk.rx._completable import Completable
-from rxadk.rx._concurrency import Inbox, Kind, Letter
-from rxadk.rx._engine.clock import place_for
+from rxadk.rx._concurrency import Inbox, Kind, Message
+from rxadk.rx._engine.clock import execution_for
 from rxadk.rx._engine.fiber import Fiber, Signal
 from rxadk.rx._flowable import Flowable
 from rxadk.rx._stream import Stream
@@ -31,7 +31,7 @@ class TestObserver(Generic[T]):
         self._requests = Inbox()
         self._waiters: list[Signal] = []
         paced = source if request is None else Flowable(lambda: self._on_demand(source, request))
-        self._subscription = Fiber(place_for(scheduler))
+        self._subscription = Fiber(execution_for(scheduler))
         self._subscription.start(paced._deliver(self._subscription, self.values.append, self._end, self._end))
 
     async def _on_demand(self, source: Stream[T], demand: float) -> AsyncGenerator[T, None]:
@@ -51,7 +51,7 @@ class TestObserver(Generic[T]):
 
     def request(self, count: float = math.inf) -> Self:
         """Ask for more items. A source's end, too, is seen only when asked for."""
-        self._requests.put(Letter(Kind.ITEM, count))
+        self._requests.put(Message(Kind.ITEM, count))
         return self
 
     def dispose(self) -> None:

@@ -5,8 +5,8 @@ from rxadk.rx._concurrency import interleaved, off_loop, shielded
 from rxadk.rx._engine.clock import is_virtual
 from rxadk.rx._engine.fiber import (
     Signal,
+    current_execution,
     enter_loop,
-    here,
     stepping,
     stop_if_disposed,
     subscription_scheduler,
@@ -19,6 +19,8 @@ from rxadk.rx._maybe import EMPTY
 from rxadk.rx._one_shot import OneShot, as_one_shot, settled
 from rxadk.rx._stream import Stream
 
+here = current_execution
+
 __all__ = [
     "COMPLETE",
     "EMPTY",
@@ -28,6 +30,7 @@ __all__ = [
     "as_flowable",
     "as_one_shot",
     "concat_map_to_the_end",
+    "current_execution",
     "enter_loop",
     "here",
     "interleaved",

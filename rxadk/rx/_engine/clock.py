@@ -21,7 +21,14 @@ from reactivex.scheduler import (
 from reactivex.scheduler.eventloop import AsyncIOScheduler
 from reactivex.scheduler.periodicscheduler import PeriodicScheduler
 
-from rxadk.rx._engine.fiber import Place, Signal, enter_own_loop, here, stepping, subscription_scheduler
+from rxadk.rx._engine.fiber import (
+    ExecutionContext,
+    Signal,
+    current_execution,
+    enter_own_loop,
+    stepping,
+    subscription_scheduler,
+)
 from rxadk.rx._engine.loops import call_on, running_loop
 from rxadk.rx._engine.virtual import VirtualLoop
 
@@ -42,10 +49,12 @@ def is_virtual() -> bool:
     return scheduler is not None and isinstance(scheduler, VirtualTimeScheduler)
 
 
-def place_for(scheduler: SchedulerBase | None) -> Place:
+def execution_for(scheduler: SchedulerBase | None) -> ExecutionContext:
     """Where a new subscription runs."""
-    if type(scheduler) is PlaceScheduler:
-        return Place(scheduler.place.context.copy(), scheduler.place.loop, shares_thread=True)
+    if type(scheduler) is ExecutionScheduler:
+        return ExecutionContext(
+            scheduler.execution.context.copy(), scheduler.execution.loop, shares_thread=True
+        )
     context = copy_context()
     if scheduler is None:
         scheduler = subscription_scheduler.get()
@@ -53,21 +62,21 @@ def place_for(scheduler: SchedulerBase | None) -> Place:
         context.run(subscription_scheduler.set, scheduler)
     if scheduler is not None:
         if isinstance(scheduler, VirtualTimeScheduler):
-            return Place(context, VirtualLoop.of(scheduler))
+            return ExecutionContext(context, VirtualLoop.of(scheduler))
         if isinstance(scheduler, AsyncIOScheduler):
-            return Place(context, scheduler._loop)
+            return ExecutionContext(context, scheduler._loop)
     if fiber := stepping():
-        return Place(context, fiber.place.loop)
+        return ExecutionContext(context, fiber.execution.loop)
     loop = running_loop() or sending_loop.get()
-    return Place(context, loop if loop and loop.is_running() else None)
+    return ExecutionContext(context, loop if loop and loop.is_running() else None)
 
 
-class PlaceScheduler(PeriodicScheduler):
+class ExecutionScheduler(PeriodicScheduler):
     """What we hand to stock RxPY, so that its callbacks keep our context variables, loop and clock."""
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
-        self._given = place.context.get(subscription_scheduler)
+    def __init__(self, execution: ExecutionContext) -> None:
+        self.execution = execution
+        self._given = execution.context.get(subscription_scheduler)
 
     @cached_property
     def trampoline(self) -> TrampolineScheduler:
@@ -90,9 +99,9 @@ class PlaceScheduler(PeriodicScheduler):
         seconds, action = max(0.0, self.to_seconds(duetime)), self._in_context(action)
         if self._given is not None and not isinstance(self._given, ImmediateScheduler | TrampolineScheduler):
             return self._given.schedule_relative(seconds, action, state)
-        if self.place.loop is None:
+        if self.execution.loop is None:
             return TimeoutScheduler.singleton().schedule_relative(seconds, action, state)
-        return _call_later(self.place.loop, seconds, lambda: self.invoke_action(action, state))
+        return _call_later(self.execution.loop, seconds, lambda: self.invoke_action(action, state))
 
     def schedule_absolute(
         self, duetime: datetime | float, action: ScheduledAction[Any], state: Any = None
@@ -100,7 +109,7 @@ class PlaceScheduler(PeriodicScheduler):
         return self.schedule_relative(self.to_datetime(duetime) - self.now, action, state)
 
     def _in_context(self, action: ScheduledAction[Any]) -> ScheduledAction[Any]:
-        return lambda _, state: self.place.context.copy().run(action, self, state)
+        return lambda _, state: self.execution.context.copy().run(action, self, state)
 
 
 def _call_later(
@@ -124,7 +133,7 @@ def _call_later(
 def start_timer(
     duration: Duration, action: Callable[[], None], scheduler: SchedulerBase | None = None
 ) -> DisposableBase:
-    clock = scheduler or PlaceScheduler(here())
+    clock = scheduler or ExecutionScheduler(current_execution())
     return clock.schedule_relative(clock.to_seconds(duration), lambda *_: action())
 
 

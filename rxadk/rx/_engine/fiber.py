@@ -26,8 +26,8 @@ _lock = threading.RLock()  # Reentrant because a garbage collection inside it ma
 _tasks: dict[asyncio.Task[Any] | None, Fiber] = {}  # Also keeps them alive: a loop holds tasks only weakly.
 
 
-class Place(NamedTuple):
-    """Where a fiber runs."""
+class ExecutionContext(NamedTuple):
+    """Where a fiber runs: its context variables, its loop and its thread."""
 
     context: Context
     loop: asyncio.AbstractEventLoop | None
@@ -50,10 +50,14 @@ def stepping() -> Fiber | None:
     return fiber if fiber is not None and fiber.host is running_loop() else None
 
 
-def here() -> Place:
-    """The place for a child of the running code."""
+def current_execution() -> ExecutionContext:
+    """Where a child of the running code runs."""
     fiber = stepping()
-    return fiber.place._replace(context=copy_context()) if fiber else Place(copy_context(), running_loop())
+    return (
+        fiber.execution._replace(context=copy_context())
+        if fiber
+        else ExecutionContext(copy_context(), running_loop())
+    )
 
 
 def current() -> Fiber | None:
@@ -70,7 +74,7 @@ def checkpoint() -> None:
 
 def stop_if_disposed() -> None:
     """Before a side effect: honour a disposal, also one that another thread has only just asked for."""
-    if (fiber := current()) and fiber.is_doomed():
+    if (fiber := current()) and fiber.is_cancelling():
         fiber.cancel_pending = False
         raise asyncio.CancelledError
 
@@ -94,7 +98,7 @@ def would_deadlock() -> RuntimeError:
 def enter_loop() -> Generator[None, None, None]:
     """Continue in an asyncio task."""
     if fiber := stepping():
-        if fiber.place.blocks_loop:
+        if fiber.execution.blocks_loop:
             raise would_deadlock()
         yield
 
@@ -102,7 +106,7 @@ def enter_loop() -> Generator[None, None, None]:
 async def enter_own_loop() -> None:
     """Before a wait that ends on the subscriber's loop: as a task, the fiber is cancelled if that loop ends."""
     fiber = stepping()
-    if fiber and fiber.place.post is None and fiber.place.loop and fiber.place.loop.is_running():
+    if fiber and fiber.execution.post is None and fiber.execution.loop and fiber.execution.loop.is_running():
         await enter_loop()
 
 
@@ -141,16 +145,34 @@ class Signal:
 class Fiber:
     """Runs one coroutine, which reports its own result. It is also that work's disposable."""
 
-    __slots__ = ("_coroutine", "_parked_on", "_task", "cancel_pending", "disposed", "host", "parent", "place")
+    __slots__ = (
+        "_coroutine",
+        "_parked_on",
+        "_task",
+        "cancel_pending",
+        "disposed",
+        "execution",
+        "host",
+        "parent",
+    )
 
-    def __init__(self, place: Place, parent: Fiber | None = None) -> None:
-        self.place = place
+    def __init__(self, execution: ExecutionContext, parent: Fiber | None = None) -> None:
+        self.execution = execution
         self.parent = parent
         self.disposed = False
         self.cancel_pending = False
         self.host: asyncio.AbstractEventLoop | None = None
         self._parked_on: Signal | None = None
         self._task: asyncio.Task[None] | None = None
+
+    @property
+    def blocks_loop(self) -> bool:
+        """Whether a blocking caller holds up the loop or virtual clock that this fiber would need."""
+        return self.execution.blocks_loop
+
+    @property
+    def place(self) -> ExecutionContext:
+        return self.execution
 
     def start(self, work: Coroutine[Any, Any, None]) -> Fiber:
         self._coroutine = work
@@ -172,9 +194,9 @@ class Fiber:
         else:
             call_on(task.get_loop(), self._cancel_task)
 
-    def is_doomed(self) -> bool:
+    def is_cancelling(self) -> bool:
         """Whether it, or a fiber that it works for, has a cancellation on its way."""
-        return self.cancel_pending or (self.parent is not None and self.parent.is_doomed())
+        return self.cancel_pending or (self.parent is not None and self.parent.is_cancelling())
 
     def _cancel_task(self) -> None:
         with _lock:
@@ -186,13 +208,13 @@ class Fiber:
         """Run to the next wait, and return the signal to wait for; None once a task has it or it is over."""
         outer, _local.fiber, self.host = _local.fiber, self, running_loop()
         try:
-            signal = self.place.context.run(resume, argument)
+            signal = self.execution.context.run(resume, argument)
         except (StopIteration, asyncio.CancelledError):
             return None
         finally:
             _local.fiber = outer
         if signal is None:
-            loop = self.place.loop or library_loop()
+            loop = self.execution.loop or library_loop()
             call_on(loop, partial(self._become_task, loop))
         return signal
 
@@ -218,9 +240,9 @@ class Fiber:
             if self._parked_on is not signal:
                 return
             self._parked_on = signal.wake = None
-        loop = self.place.loop
-        if self.place.post is not None:
-            self.place.post(self._step)
+        loop = self.execution.loop
+        if self.execution.post is not None:
+            self.execution.post(self._step)
         elif loop is not None and not loop.is_closed() and not (inline and _on_thread_of(loop)):
             loop.call_soon_threadsafe(self._step)
         elif inline:
@@ -230,7 +252,7 @@ class Fiber:
 
     def _become_task(self, loop: asyncio.AbstractEventLoop) -> None:
         # Not loop.create_task: an eager task factory would start it inside the fiber that is stepping.
-        task = asyncio.Task(self._coroutine, loop=loop, context=self.place.context)
+        task = asyncio.Task(self._coroutine, loop=loop, context=self.execution.context)
         _tasks[task] = self
         task.add_done_callback(_tasks.pop)
         with _lock:
