@@ -23,9 +23,15 @@ class LlmResponse(Value):
     citation_metadata: types.CitationMetadata | None = None
     model_version: str | None = None
     custom_metadata: dict[str, Any] | None = None
+    interrupted: bool | None = None
+    avg_logprobs: float | None = None
+    logprobs_result: types.LogprobsResult | None = None
+    input_transcription: types.Transcription | None = None
+    output_transcription: types.Transcription | None = None
 
     @classmethod
     def from_text(cls, text: str, **fields: Any) -> Self:
+        """A response in which the model says `text`."""
         return cls(content=content("model", [text_part(text)]), **fields)
 
     @property
@@ -34,9 +40,11 @@ class LlmResponse(Value):
         return text_of(self.content)
 
     def get_function_calls(self) -> list[types.FunctionCall]:
+        """The tool calls in the content, in order."""
         return [part.function_call for part in parts_of(self.content) if part.function_call]
 
     def get_function_responses(self) -> list[types.FunctionResponse]:
+        """The tool results in the content, in order."""
         return [part.function_response for part in parts_of(self.content) if part.function_response]
 
 
