@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import threading
+from abc import ABCMeta
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from enum import Enum
@@ -22,6 +24,10 @@ _set_values = BaseModel.__dict__["__dict__"].__set__
 _set_fields_set = BaseModel.__dict__["__pydantic_fields_set__"].__set__
 _set_extra = BaseModel.__dict__["__pydantic_extra__"].__set__
 _set_private = BaseModel.__dict__["__pydantic_private__"].__set__
+_set_class = object.__dict__["__class__"].__set__
+
+# Until it is filled, a placeholder keeps its original in the slot for private attributes.
+_original, _set_original = BaseModel.__dict__["__pydantic_private__"].__get__, _set_private
 
 
 def clone(value: T) -> T:
@@ -44,8 +50,9 @@ def clone_to_keep(model: M) -> M:
 
 def replace(model: M, /, **changes: Any) -> M:
     """A shallow copy with some fields changed, unvalidated."""
+    values = model.__dict__ | changes  # First, since reading it turns a placeholder into its real class.
     copy = _new(type(model))
-    _set_values(copy, model.__dict__ | changes)
+    _set_values(copy, values)
     _set_fields_set(copy, model.__pydantic_fields_set__.union(changes))
     _set_extra(copy, None if model.__pydantic_extra__ is None else model.__pydantic_extra__.copy())
     _set_private(copy, None if model.__pydantic_private__ is None else model.__pydantic_private__.copy())
@@ -66,6 +73,8 @@ class _Cloners(dict[type, Callable[[Any], Any]]):
         self._copy_fields_set = copy_fields_set
 
     def __missing__(self, kind: type) -> Callable[[Any], Any]:
+        if kind in _REAL_CLASS:
+            return lambda placeholder: self[_REAL_CLASS[kind]](_unread(placeholder))
         if issubclass(kind, BaseModel) and kind.model_config.get("extra") != "allow":
             return self.setdefault(kind, self._for_model(kind))
         is_constant = kind in _IMMUTABLE or issubclass(kind, Enum | type)
@@ -106,87 +115,111 @@ class _Cloners(dict[type, Callable[[Any], Any]]):
         return clone_model
 
 
-class CopyOnRead(list[T]):
-    """A list of shared items that swaps each for a private copy when it is first read.
+class CopyOnRead(list[M]):
+    """A list of models that stands for shared ones, and copies each when it is first read.
 
-    A long history then costs only the items that a hook or model looks at.
+    A long history then costs only the items that a hook or model looks at. The list holds placeholders and
+    never the shared items, because Pydantic and other native code read a list's storage directly.
     """
 
-    def __init__(self, shared: Iterable[T] = ()) -> None:
-        super().__init__(shared)
-        self._shared = list.copy(self)  # Also keeps them alive, so that their ids stay theirs.
-        self._shared_ids: set[int] | None = None
+    def __init__(self, shared: Iterable[M] = ()) -> None:
+        originals = shared if type(shared) is list else list(shared)
+        super().__init__(map(_new, map(_PLACEHOLDERS.__getitem__, map(type, originals))))
+        any(map(_set_original, list.__iter__(self), originals))
 
-    def append_shared(self, item: T) -> None:
-        self.append(item)
-        self._shared.append(item)
-        if self._shared_ids is not None:
-            self._shared_ids.add(id(item))
-
-    def _is_shared(self, item: T) -> bool:
-        if self._shared_ids is None:
-            self._shared_ids = set(map(id, self._shared))
-        return id(item) in self._shared_ids
+    def append_shared(self, item: M) -> None:
+        self.append(_placeholder(item))
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return [self[position] for position in range(*index.indices(len(self)))]
-        item = list.__getitem__(self, index)
-        if self._is_shared(item):
-            item = self[index] = clone(item)
-        return item
+        found = list.__getitem__(self, index)
+        return list(map(_filled, found)) if isinstance(index, slice) else _filled(found)
 
-    def __iter__(self) -> Iterator[T]:
-        for index, item in enumerate(list.__iter__(self)):
-            if self._is_shared(item):
-                item = self[index] = _CLONERS[type(item)](item)
-            yield item
+    def __iter__(self) -> Iterator[M]:
+        return map(_filled, list.__iter__(self))
 
-    def __reversed__(self) -> Iterator[T]:
-        return (self[index] for index in reversed(range(len(self))))
+    def __reversed__(self) -> Iterator[M]:
+        return map(_filled, list.__reversed__(self))
 
-    def pop(self, index: SupportsIndex = -1) -> T:
-        item = list.pop(self, index)
-        return clone(item) if self._is_shared(item) else item
+    def pop(self, index: SupportsIndex = -1) -> M:
+        return _filled(list.pop(self, index))
 
-    def copy(self) -> list[T]:
+    def copy(self) -> list[M]:
         return list(self)
-
-    def __add__(self, other: list[Any]) -> list[Any]:
-        return [*self, *other]
-
-    def __radd__(self, other: list[Any]) -> list[Any]:
-        return [*other, *self]
-
-    def __mul__(self, times: SupportsIndex) -> list[T]:
-        return list(self) * times
-
-    __rmul__ = __mul__
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         return list, (list(self),)
 
-    def _clone(self) -> CopyOnRead[T]:
-        if self._shared_ids is None and len(self) == len(self._shared) and peek(self) == self._shared:
-            return CopyOnRead(self._shared)
-        return CopyOnRead(item if self._is_shared(item) else clone(item) for item in peek(self))
+    def _clone(self) -> CopyOnRead[M]:
+        copy: CopyOnRead[M] = CopyOnRead()
+        copy.extend(map(_lazy_clone, list.__iter__(self)))
+        return copy
+
+
+class _Placeholders(dict[type, type]):
+    """For each model class, a subclass whose instance becomes a copy of its original when anything touches it."""
+
+    def __missing__(self, kind: type) -> type:
+        members = {
+            "__slots__": (),
+            "__getattribute__": lambda self, name: getattr(_filled(self), name),
+            "__setattr__": lambda self, name, value: setattr(_filled(self), name, value),
+            "__copy__": lambda self: _filled(self).__copy__(),
+        }
+        # Not through Pydantic's metaclass, which would build a schema that nothing uses.
+        placeholder = ABCMeta.__new__(type(kind), kind.__name__, (kind,), members)
+        _REAL_CLASS[placeholder] = kind
+        return self.setdefault(kind, placeholder)
+
+
+def _placeholder(original: M) -> M:
+    placeholder: M = _new(_PLACEHOLDERS[type(original)])
+    _set_original(placeholder, original)
+    return placeholder
+
+
+def _filled(item: T) -> T:
+    """`item`, which is from now on a private copy if it was a placeholder."""
+    if type(item) in _REAL_CLASS:
+        with _filling:
+            if (kind := _REAL_CLASS.get(type(item))) is not None:
+                copy = _CLONERS[kind](_original(item))
+                _set_values(item, copy.__dict__)
+                _set_fields_set(item, copy.__pydantic_fields_set__)
+                _set_extra(item, copy.__pydantic_extra__)
+                _set_private(item, copy.__pydantic_private__)
+                _set_class(item, kind)
+    return item
+
+
+def _lazy_clone(item: Any) -> Any:
+    return _placeholder(_unread(item)) if type(item) in _REAL_CLASS else clone(item)
+
+
+def _unread(item: T) -> T:
+    """The original behind a placeholder, or else the item itself."""
+    original: T = _original(item) if type(item) in _REAL_CLASS else item
+    return original
 
 
 def peek(items: list[T], start: int = 0) -> list[T]:
     """The items from `start` on, uncopied. For code that promises not to change them."""
-    return list.__getitem__(items, slice(start, None))
+    found = list.__getitem__(items, slice(start, None))
+    return [_original(item) if type(item) in _REAL_CLASS else item for item in found]
 
 
 def peek_back(items: list[T]) -> Iterator[T]:
     """The same, last first."""
-    return list.__reversed__(items)
+    return map(_unread, list.__reversed__(items))
 
 
 def unshared(items: Any) -> Any:
-    """Pydantic reads a list's storage directly, so a field that may be given one of these copies first."""
+    """For a field of ours that may be given a `CopyOnRead`: Pydantic would keep its placeholders as they are."""
     return list(items) if isinstance(items, CopyOnRead) else items
 
 
 _one_set_for: Callable[[frozenset[str]], set[str]] = functools.lru_cache(maxsize=1024)(set)
+_REAL_CLASS: dict[type, type] = {}
+_PLACEHOLDERS = _Placeholders()
+_filling = threading.RLock()
 _CLONERS = _Cloners(set.copy)
 _FOR_KEEPING = _Cloners(lambda names: _one_set_for(frozenset(names)))

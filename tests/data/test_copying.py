@@ -1,11 +1,13 @@
 import copy
 import pickle
+from typing import Any
 
+import pydantic
 import pytest
 from google.genai import types
 
-from rxadk import Event, LlmRequest
-from rxadk.data._copying import CopyOnRead, clone, clone_to_keep
+from rxadk import Event, InMemorySessionService, LlmRequest
+from rxadk.data._copying import CopyOnRead, clone, clone_to_keep, peek, replace
 
 
 def message():
@@ -35,6 +37,15 @@ def extended(items):
     return plain
 
 
+class Holder(pydantic.BaseModel):
+    items: list[types.Content]
+
+
+@pydantic.validate_call(config={"strict": True})
+def validated(items: list[types.Content]):
+    return items
+
+
 @pytest.mark.parametrize(
     "read",
     [
@@ -49,6 +60,15 @@ def extended(items):
         lambda items: sorted(items, key=id),
         lambda items: LlmRequest(contents=items).contents,
         lambda items: pickle.loads(pickle.dumps(items)),
+        lambda items: Holder(items=items).items,
+        lambda items: [copy.copy(each) for each in Holder(items=items).items],
+        lambda items: [each.model_copy(deep=True) for each in Holder(items=items).items],
+        lambda items: [replace(each) for each in Holder(items=items).items],
+        lambda items: clone(Holder(items=items)).items,
+        lambda items: copy.deepcopy(Holder(items=items)).items,
+        lambda items: pickle.loads(pickle.dumps(Holder(items=items))).items,
+        list.copy,
+        validated,
         *(tuple, reversed, copy.copy, copy.deepcopy, clone, extended),
     ],
 )
@@ -59,6 +79,34 @@ def test_no_way_of_reading_reaches_a_shared_item(read):
         spoil(content)
     assert taken
     assert shared == [message(), message()]
+
+
+@pytest.mark.filterwarnings("error")
+def test_pydantic_sees_the_items_as_they_are():
+    plain = Holder(items=[message()])
+    for shape in (list[types.Content], list[types.Content | str], list, Any):
+        adapter = pydantic.TypeAdapter(shape)
+        assert adapter.dump_json(CopyOnRead([message()])) == adapter.dump_json(plain.items)
+    assert Holder(items=CopyOnRead([message()])) == plain == Holder(items=CopyOnRead([message()]))
+    assert repr(Holder(items=CopyOnRead([message()]))) == repr(plain)
+
+
+def test_an_edit_through_pydantic_shows_in_the_list_and_not_in_the_store():
+    service, key = InMemorySessionService(), {"app_name": "a", "user_id": "u", "session_id": "s"}
+    service.append_event(service.create_session(**key).blocking_get(), Event(author="a")).blocking_get()
+    session = service.get_session(**key).blocking_get()
+    pydantic.TypeAdapter(list[Event]).validate_python(session.events)[0].author = "b"
+    assert (session.events[0].author, service.get_session(**key).blocking_get().events[0].author) == (
+        "b",
+        "a",
+    )
+
+
+def test_only_what_is_read_is_copied():
+    shared = [message(), message()]
+    items = clone(CopyOnRead(shared))
+    assert type(items[1]) is types.Content
+    assert [one is other for one, other in zip(peek(items), shared, strict=True)] == [True, False]
 
 
 def test_edits_and_additions_stay_in_the_list_and_its_clones():
