@@ -45,7 +45,7 @@ class Side(Rows):
 
         options = {"base_url": base_url, "api_version": "v1beta"}
         return Gemini(
-            model="gemini-2.5-flash",
+            model="gemini-3.5-flash",
             client=genai.Client(vertexai=False, api_key="dummy", http_options=options),
         )
 

@@ -89,7 +89,7 @@ class Side(Rows):
         self.passing_plugin = AsyncPassing if async_hooks else Passing
 
     def gemini(self, base_url):
-        return rxadk.Gemini(model="gemini-2.5-flash", api_key="dummy", base_url=base_url)
+        return rxadk.Gemini(model="gemini-3.5-flash", api_key="dummy", base_url=base_url)
 
     def sqlite(self, path):
         return rxadk.DatabaseSessionService(f"sqlite:///{path}")

@@ -11,6 +11,7 @@ from rxadk.cli._model_option import BaseUrl, Model, using_model
 from rxadk.cli._printers import compact
 from rxadk.cli._text import one_line
 from rxadk.cli._tracing import TraceSvg, traced
+from rxadk.models.internal import DEFAULT_MODEL
 from rxadk.records import HookRecord, ModelRecord, Outcome, Record, ToolRecord
 from rxadk.runner import InMemoryRunner
 from rxadk.tracing.internal import inert
@@ -39,7 +40,7 @@ def demo(
         InMemoryRunner(app=app, auto_create_session=True) as runner,
     ):
         _row("app", reconciliation.__name__)
-        _row("model", model or "scripted, token counts included. For a real one: --model gemini-2.5-flash")
+        _row("model", model or f"scripted, token counts included. For a real one: --model {DEFAULT_MODEL}")
         _row("plugins", ", then ".join(plugin.get_name() for plugin in app.plugins) + "\n")
         _row("user", reconciliation.QUESTION)
         runner.dispatch_records.subscribe(narrator.tell)

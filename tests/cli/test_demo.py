@@ -27,10 +27,10 @@ def test_with_enough_budget_the_agent_finds_the_gap(rxadk):
 
 
 def test_the_same_app_runs_on_gemini(rxadk, monkeypatch):
-    assert "Set GOOGLE_API_KEY" in rxadk("demo", "--model", "gemini-2.5-flash").err
+    assert "Set GOOGLE_API_KEY" in rxadk("demo", "--model", "gemini-3.5-flash").err
     monkeypatch.setenv("GOOGLE_API_KEY", "dummy")
     with GeminiServer([call("lookup_ledger", {"account": "savings"}, tokens=41_234), text("no")]) as server:
-        out = rxadk("demo", "--model", "gemini-2.5-flash", "--base-url", server.url).out
+        out = rxadk("demo", "--model", "gemini-3.5-flash", "--base-url", server.url).out
     assert "why 41,234 of 40,000 tokens spent" in rows(out)
     assert "scripted" not in out
     assert len(server.requests) == 1

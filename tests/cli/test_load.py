@@ -78,7 +78,7 @@ def test_an_app_is_chosen_over_its_root_agent_so_that_its_plugins_run(rxadk):
         ("app.py", "raise SystemExit('no key')", "with 'no key'"),
         ("app.py", "1 / 0", "app.py:3)"),
         ("app", "import absent", "No module named 'absent'"),
-        ("app.py", "bot = LlmAgent('b', model='gemini-2.5-flash')", "Set GOOGLE_API_KEY"),
+        ("app.py", "bot = LlmAgent('b', model='gemini-3.5-flash')", "Set GOOGLE_API_KEY"),
     ],
 )
 def test_a_failure_to_start_is_one_line(rxadk, target, code, cause):
