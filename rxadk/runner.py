@@ -1,11 +1,13 @@
 """`Runner`. Every way that a run can end is in `Runner._run`."""
 
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
+from functools import partial
 from typing import Any, Literal, Self
 
 from google.genai.types import Content, Part
 from reactivex import Observable, operators
 
+from rxadk._wrapped_run import stored_events, wrapped_run
 from rxadk.agents import BaseAgent
 from rxadk.agents.internal import agent_for_message, new_event, read_answers
 from rxadk.app import App
@@ -146,9 +148,9 @@ class Runner:
                     if (answer := await plugins.before_run_callback(invocation)) is not None:
                         yield new_event(invocation, author="model", content=with_role(clone(answer), "model"))
                     else:
-                        async with invocation.agent.run_async(invocation).open() as events:
+                        run = wrapped_run if plugins._at["wrap_run"].hooks else stored_events
+                        async with Flowable(partial(run, invocation, self._store)).open() as events:
                             async for event in events:
-                                event = event if event.partial else await self._store(invocation, event)
                                 yield replacement(event, await plugins.on_event_callback(invocation, event))
                     await plugins.after_run_callback(invocation)
                     await self._store_unsaved(invocation)

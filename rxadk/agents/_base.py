@@ -10,6 +10,7 @@ from typing import Any
 from google.genai.types import Content
 
 from rxadk.agents._events import new_event
+from rxadk.agents._wrapped import wrapped_work
 from rxadk.context import Context, InvocationContext
 from rxadk.data import Event
 from rxadk.data.internal import clone, replace, with_role
@@ -132,7 +133,9 @@ class BaseAgent:
                     yield event
                     if answer is not None or invocation.end_invocation:
                         return
-                async with opened(self.run_async_impl(invocation)) as events:
+                is_wrapped = plugins._at["wrap_agent"].hooks
+                work = wrapped_work(invocation) if is_wrapped else self.run_async_impl(invocation)
+                async with opened(work) as events:
                     async for event in events:
                         yield self._own(event, invocation)
                 context = Context(invocation)

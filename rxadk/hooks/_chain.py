@@ -1,5 +1,6 @@
 """The ways in which the hooks at one point are combined."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import Any
 
@@ -79,8 +80,14 @@ def _tell(dispatch: Dispatch, hook: Hook) -> Completable | None:
     if returned is COMPLETE or returned is None:
         dispatch.end()
         return None
+
+    def give_up() -> None:
+        dispatch.end(asyncio.CancelledError())
+        raise TimeoutError(f"The {hook} did not finish within {TELL_TIMEOUT:g} s.")
+
     # With a time limit, since disposal cannot end it.
-    return Completable(lambda: _checked(dispatch, Maybe.from_observable(returned).timeout(TELL_TIMEOUT)))
+    limited = Maybe.from_observable(returned).timeout(TELL_TIMEOUT, Maybe.from_action(give_up))
+    return Completable(lambda: _checked(dispatch, limited))
 
 
 def _without_items(returned: Any) -> Any:

@@ -16,7 +16,7 @@ logger = logging.getLogger("rxadk")
 _EXAMPLES: dict[type, str] = {
     Content: 'types.ModelContent("...")',
     LlmResponse: 'LlmResponse.from_text("...")',
-    Event: "event.model_copy(update={...})",
+    Event: 'Event.from_text("...", author="...")',
     dict: '{"result": ...}',
 }
 
@@ -52,8 +52,9 @@ class Hook:
             )
         if not isinstance(answer, expected):
             carry_on = "source" if self.point.source else "Maybe.empty()"
+            article = "an" if expected.__name__[0] in "AEIOU" else "a"
             raise TypeError(
-                f"The {self} gave a {got}, where an answer must be a {expected.__name__}. Write:\n"
+                f"The {self} gave a {got}, where an answer must be {article} {expected.__name__}. Write:\n"
                 f"    return Maybe.just({_EXAMPLES.get(expected, '...')})\nor, to carry on:\n    return {carry_on}"
             )
         return answer

@@ -12,7 +12,7 @@ from weakref import WeakSet
 from reactivex import Observable
 
 from rxadk.context import Context, InvocationContext
-from rxadk.data import LlmRequest, LlmResponse
+from rxadk.data import Event, LlmRequest, LlmResponse
 from rxadk.hooks._chain import NO_HOOKS, Chain
 from rxadk.hooks._hook import Hook
 from rxadk.hooks._plugin import Plugin
@@ -23,6 +23,7 @@ from rxadk.records.internal import Recorder
 from rxadk.rx import Completable, Flowable, Single
 
 if TYPE_CHECKING:
+    from rxadk.agents import BaseAgent
     from rxadk.tools import BaseTool
 
 
@@ -42,6 +43,12 @@ class PluginManager(Plugin):
 
     if TYPE_CHECKING:  # A plugin may return any observable from these. The manager returns its own types.
 
+        def wrap_run(
+            self, invocation_context: InvocationContext, source: Observable[Event]
+        ) -> Flowable[Event]: ...
+        def wrap_agent(
+            self, agent: BaseAgent, callback_context: Context, source: Observable[Event]
+        ) -> Flowable[Event]: ...
         def wrap_model(
             self, callback_context: Context, llm_request: LlmRequest, source: Observable[LlmResponse]
         ) -> Flowable[LlmResponse]: ...

@@ -39,6 +39,7 @@ class Plugin:
     """Seconds that `close` may take, if that is more than the runner allows."""
 
     def get_name(self) -> str:
+        """The name that errors, records and diagrams use. It is unique within a manager."""
         return self.name
 
     def on_user_message_callback(
@@ -50,6 +51,10 @@ class Plugin:
     def before_run_callback(self, invocation_context: InvocationContext) -> Maybe[Content]:
         """An answer becomes the only event, and no agent runs."""
         return Maybe.empty()
+
+    def wrap_run(self, invocation_context: InvocationContext, source: Flowable[Event]) -> Observable[Event]:
+        """`source` is the cold run of the root agent. It stores its events, so changes reach the caller only."""
+        return source
 
     def before_persist_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
         """An answer is what the store and the caller get. The place to redact."""
@@ -74,6 +79,12 @@ class Plugin:
     def before_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
         """An answer skips the agent and its after-agent hooks."""
         return Maybe.empty()
+
+    def wrap_agent(
+        self, agent: BaseAgent, callback_context: Context, source: Flowable[Event]
+    ) -> Observable[Event]:
+        """`source` is the cold work of one agent: subscribing again runs it again. What comes out is stored."""
+        return source
 
     def after_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
         """An answer is emitted as one more event."""

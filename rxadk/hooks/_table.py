@@ -30,6 +30,7 @@ class HookPoint(NamedTuple):
     combine: Combine = Combine.FIRST_ANSWER
     source: type[Flowable[Any] | Single[Any]] | None = None  # What a wrap hook is given.
     copied: str | None = None  # The argument that is copied for each subscription to that source.
+    must_end_whole: bool = False  # Chunks are never stored, so a stream that ends on one loses its answer.
 
     @property
     def name(self) -> str:
@@ -47,9 +48,18 @@ POINTS = {
     for point in (
         _row("on_user_message_callback", Combine.FIRST_ANSWER, Content),
         _row("before_run_callback", Combine.FIRST_ANSWER, Content),
+        _row("wrap_run", Combine.WRAP, Event, source=Flowable),
         _row("before_agent_callback", Combine.FIRST_ANSWER, Content),
+        _row("wrap_agent", Combine.WRAP, Event, source=Flowable, must_end_whole=True),
         _row("before_model_callback", Combine.FIRST_ANSWER, LlmResponse),
-        _row("wrap_model", Combine.WRAP, LlmResponse, source=Flowable, copied="llm_request"),
+        _row(
+            "wrap_model",
+            Combine.WRAP,
+            LlmResponse,
+            source=Flowable,
+            copied="llm_request",
+            must_end_whole=True,
+        ),
         _row("on_model_error_callback", Combine.FIRST_ANSWER, LlmResponse),
         _row("after_model_callback", Combine.FIRST_ANSWER, LlmResponse),
         _row("before_tool_callback", Combine.FIRST_ANSWER, dict),

@@ -8,10 +8,15 @@ from typing import Any
 from rxadk.data import LlmRequest
 from rxadk.data.internal import clone
 from rxadk.hooks._dispatch import Dispatch, new_dispatch
-from rxadk.hooks._hook import Hook
+from rxadk.hooks._hook import Hook, logger
 from rxadk.records.internal import Recorder, has_origin, note_origin
 from rxadk.rx import Flowable, Single
-from rxadk.rx.internal import Stream, as_flowable, here
+from rxadk.rx.internal import Stream, as_flowable, current_execution
+
+_DROPPED_WHOLE = (
+    "The %s let chunks out but no whole response after them, so that answer is not stored. "
+    "Apply its operator to the items whose `partial` is set, and let the others through."
+)
 
 
 @dataclass(slots=True)
@@ -23,17 +28,35 @@ class Wrapping:
     args: tuple[Any, ...]
     source: Stream[Any]
     start: int = 0
+    is_inner: bool = False  # Whether a hook is around it.
     blamed: list[tuple[Exception, Hook]] = field(default_factory=list)  # Shared by the layers of one call.
+    # What the hook around it has had from it:
     is_subscribed: bool = False
+    error: Exception | None = None
+    ended_on_chunk: bool | None = False
 
     def stream(self) -> Any:
-        return Single(self._result) if type(self.source) is Single else Flowable(self._items)
+        """The cold source: each subscription asks the hooks anew."""
+        if type(self.source) is Single:
+            return Single(self._result)
+        return Flowable(self._watched_items if self.is_inner else self._items)
 
     def _items(self) -> AsyncGenerator[Any, None]:
         try:
             return aiter(self._outermost())
         except Exception as error:
             return aiter(Flowable.error(error))
+
+    async def _watched_items(self) -> AsyncGenerator[Any, None]:
+        item = None
+        try:
+            async with self._outermost().open() as items:
+                async for item in items:
+                    yield item
+        except Exception as error:
+            self.error = error
+            raise
+        self.ended_on_chunk = item is not None and item.partial
 
     async def _result(self) -> Any:
         return await self._outermost()
@@ -47,8 +70,8 @@ class Wrapping:
         try:
             for inner.start, hook in enumerate(self.hooks[self.start :], self.start + 1):
                 if (returned := dispatch.ask(hook)) is not source:
-                    source._home = here()
-                    return inner._layer(dispatch, inner._as_stream(hook, returned, source), not self.start)
+                    source._home = current_execution()
+                    return inner._layer(dispatch, inner._as_stream(hook, returned, source), not self.is_inner)
         except BaseException as ending:
             dispatch.fail(ending)
         dispatch.end()
@@ -57,13 +80,12 @@ class Wrapping:
     def _for_one_subscription(self) -> "Wrapping":
         """A hook may subscribe again, so what is inside it gets a copy, and edits do not add up."""
         args, source, point = self.args, self.source, self.hooks[0].point
-        if self.start and point.copied and source._with_input is not None:
+        if self.is_inner and point.copied and source._with_input is not None:
             index = point.parameters.index(point.copied)
             copy = args[index].clone() if isinstance(args[index], LlmRequest) else clone(args[index])
             args, source = (*args[:index], copy, *args[index + 1 :]), source._with_input(copy)
-        return Wrapping(
-            self.hooks, self.recorder, args, source, self.start, self.blamed if self.start else []
-        )
+        blamed = self.blamed if self.is_inner else []
+        return Wrapping(self.hooks, self.recorder, args, source, self.start, True, blamed)
 
     def _layer(self, dispatch: Dispatch, wrapped: Flowable[Any], is_outermost: bool) -> Stream[Any]:
         """What the last hook asked made of this source, held to the contract."""
@@ -83,6 +105,8 @@ class Wrapping:
                     self._blame(ending, hook, is_outermost)
                 raise
             dispatch.end(went_on=self.is_subscribed)
+            if hook.point.must_end_whole and item is not None and item.partial and not self.ended_on_chunk:
+                logger.warning(_DROPPED_WHOLE, hook)
 
         return Flowable(checked).last_element() if must_emit else Flowable(checked)
 
@@ -100,7 +124,7 @@ class Wrapping:
 
     def _blame(self, error: Exception, hook: Hook, is_outermost: bool) -> None:
         """Logged only if it gets out: a timeout that an outer retry mends is no failure."""
-        if not has_origin(error):  # Else it only passed through this hook.
+        if error is not self.error and not has_origin(error):  # Else it only passed through this hook.
             note_origin(error, str(hook))
             self.blamed.append((error, hook))
         if is_outermost:

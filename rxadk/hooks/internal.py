@@ -1,5 +1,6 @@
 """What the other packages use of `rxadk.hooks`. It is outside the compatibility promise."""
 
+from rxadk.hooks._call_limit import within_call_limit
 from rxadk.hooks._callbacks import CallbackField, Callbacks
 from rxadk.hooks._chain import Chain
 from rxadk.hooks._hook import Hook, logger
@@ -20,4 +21,5 @@ __all__ = [
     "name_of",
     "overrides",
     "positional",
+    "within_call_limit",
 ]
