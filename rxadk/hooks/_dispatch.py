@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from rxadk.hooks._hook import Hook
 from rxadk.hooks._table import Combine
 from rxadk.records import HookRecord, Outcome
-from rxadk.records.internal import Recorder, Span
+from rxadk.records.internal import Recorder, Span, fields_for
 
 
 class Dispatch:
@@ -41,18 +41,20 @@ class Dispatch:
 class RecordedDispatch(Dispatch):
     """The same, with a record of each hook. It never touches what a hook returns, so it cannot change a run."""
 
-    __slots__ = ("_hooks", "_recorder", "_span")
+    __slots__ = ("_common", "_hooks", "_recorder", "_span")
 
     def __init__(self, args: tuple[Any, ...], recorder: Recorder, hooks: Sequence[Hook]) -> None:
-        super().__init__(args)
-        self._recorder, self._hooks = recorder, hooks
+        self.args, self._recorder, self._hooks = args, recorder, hooks
         self._span: Span | None = None
+        point = hooks[0].point
+        arguments = dict(zip(point.parameters, args[:-1] if point.source else args, strict=False))
+        self._common = _fields_at(hooks[0], arguments)
 
     def ask(self, hook: Hook) -> Any:
         if self._span is not None:
             self._span.end()
-        self._span = self._begin(hook, self._arguments(hook))
-        return super().ask(hook)
+        self._span = Span(self._recorder, HookRecord, {**self._common, "name": hook.name})
+        return Dispatch.ask(self, hook)
 
     def accept(self, answer: Any) -> Any:
         super().accept(answer)
@@ -64,23 +66,15 @@ class RecordedDispatch(Dispatch):
         span, self._span = self._span, None
         if span is None:
             return
-        outcome = span.end(ending)
+        span.end(ending)
+        outcome = span.fields["outcome"]
         if went_on is None:
             went_on = outcome is Outcome.PASSED or self.hook.point.combine is Combine.TELL_ALL
         if not went_on:
-            self._record_hidden(span, None if outcome is Outcome.CANCELLED else self.hook.name)
+            self._record_hidden(None if outcome is Outcome.CANCELLED else self.hook.name)
 
-    def _arguments(self, hook: Hook) -> dict[str, Any]:
-        is_wrap = hook.point.source is not None
-        return dict(zip(hook.point.parameters, self.args[:-1] if is_wrap else self.args, strict=False))
-
-    def _begin(self, hook: Hook, arguments: dict[str, Any]) -> Span:
-        context = next((value for name, value in arguments.items() if name.endswith("_context")), None)
-        fields = {"hook": hook.point.name, "is_plugin": hook.is_plugin, "arguments": arguments}
-        return Span(self._recorder, HookRecord, context, name=hook.name, **fields)
-
-    def _record_hidden(self, last: Span, hidden_by: str | None) -> None:
-        context, arguments, name = last.fields["context"], last.fields["arguments"], self.hook.point.name
+    def _record_hidden(self, hidden_by: str | None) -> None:
+        context, arguments, name = self._common["context"], self._common["arguments"], self._common["hook"]
         hidden = list(self._hooks[self._hooks.index(self.hook) + 1 :])
         if hasattr(context, "_answered_by"):
             context._answered_by = hidden_by
@@ -89,7 +83,14 @@ class RecordedDispatch(Dispatch):
                 hidden += callbacks.hooks
         for hook in hidden:
             its_own = {each: value for each, value in arguments.items() if each in hook.point.parameters}
-            self._begin(hook, its_own).never_asked(hidden_by)
+            Span(self._recorder, HookRecord, _fields_at(hook, its_own)).never_asked(hidden_by)
+
+
+def _fields_at(hook: Hook, arguments: dict[str, Any]) -> dict[str, Any]:
+    context = next((value for name, value in arguments.items() if name.endswith("_context")), None)
+    return fields_for(
+        context, name=hook.name, hook=hook.point.name, is_plugin=hook.is_plugin, arguments=arguments
+    )
 
 
 def new_dispatch(args: tuple[Any, ...], recorder: Recorder, hooks: Sequence[Hook]) -> Dispatch:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import logging
 import threading
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import reactivex
@@ -19,6 +18,9 @@ if TYPE_CHECKING:
     from rxadk.context import Context, InvocationContext
 
 logger = logging.getLogger("rxadk")
+
+_SUBSCRIBER_FAILED = "A subscriber to the dispatch record failed; the run goes on."
+_PASSED, _new, _set = Outcome.PASSED, object.__new__, object.__setattr__
 
 
 class Recorder:
@@ -43,45 +45,54 @@ class Recorder:
         return Disposable(unsubscribe)
 
     def publish(self, record: Record) -> None:
-        self._signal(lambda observer: observer.on_next(record))
-
-    def complete(self) -> None:
-        self._completed = True
-        self._signal(lambda observer: observer.on_completed())
-
-    def _signal(self, send: Callable[[ObserverBase[Record]], None]) -> None:
         with self._lock:
             for observer in self.observers:
                 try:
-                    send(observer)
+                    observer.on_next(record)
                 except Exception:
-                    logger.exception("A subscriber to the dispatch record failed; the run goes on.")
+                    logger.exception(_SUBSCRIBER_FAILED)
+
+    def complete(self) -> None:
+        self._completed = True
+        with self._lock:
+            for observer in self.observers:
+                try:
+                    observer.on_completed()
+                except Exception:
+                    logger.exception(_SUBSCRIBER_FAILED)
+
+
+def fields_for(context: Any, **fields: Any) -> dict[str, Any]:
+    """The fields of a record that is about to begin in `context`."""
+    fields["outcome"], fields["context"] = _PASSED, context
+    fields["invocation_id"] = getattr(context, "invocation_id", "")
+    fields["agent_name"] = getattr(context, "agent_name", "")
+    return fields
 
 
 class Span:
     """A record that has begun. As a context manager it ends with the block, however that ends."""
 
-    def __init__(self, recorder: Recorder, kind: type[Record], context: Any, **fields: Any) -> None:
-        self._recorder, self._kind = recorder, kind
-        self.fields: dict[str, Any] = fields | {
-            "outcome": Outcome.PASSED,
-            "context": context,
-            "invocation_id": getattr(context, "invocation_id", ""),
-            "agent_name": getattr(context, "agent_name", ""),
-            "start": now(),
-            "start_order": next(recorder.order),
-        }
+    __slots__ = ("_kind", "_recorder", "fields")
 
-    def end(self, ending: BaseException | None = None) -> Outcome:
+    def __init__(self, recorder: Recorder, kind: type[Record], fields: dict[str, Any]) -> None:
+        """`fields` becomes the record's own."""
+        self._recorder, self._kind, self.fields = recorder, kind, fields
+        fields["start"], fields["start_order"] = now(), next(recorder.order)
+
+    def end(self, ending: BaseException | None = None) -> None:
         """Publish the record. `ending` is the error or the cancellation, if there was one."""
-        fields = self.fields
-        if isinstance(ending, Exception):
-            fields.update(outcome=Outcome.FAILED, error=ending)
-        elif ending is not None:
-            fields["outcome"] = Outcome.CANCELLED
-        self._recorder.publish(self._kind(**fields, end=now(), end_order=next(self._recorder.order)))
-        outcome: Outcome = fields["outcome"]
-        return outcome
+        fields, recorder = self.fields, self._recorder
+        if ending is not None:
+            is_error = isinstance(ending, Exception)
+            fields.update(
+                {"outcome": Outcome.FAILED, "error": ending} if is_error else {"outcome": Outcome.CANCELLED}
+            )
+        fields["end"], fields["end_order"] = now(), next(recorder.order)
+        # A turn makes hundreds of records, and a frozen dataclass's __init__ costs more than all the rest.
+        record = _new(self._kind)
+        _set(record, "__dict__", fields)
+        recorder.publish(record)
 
     def never_asked(self, hidden_by: str | None) -> None:
         self.fields.update(outcome=Outcome.NEVER_ASKED, hidden_by=hidden_by)
@@ -110,7 +121,9 @@ def recorded(
 ) -> Span | _Unrecorded:
     """`with recorded(...) as fields:` publishes a record of the block, if anyone listens."""
     recorder = context.invocation_context.plugin_manager._recorder
-    return Span(recorder, kind, context, name=name, **fields) if recorder.observers else _UNRECORDED
+    return (
+        Span(recorder, kind, fields_for(context, name=name, **fields)) if recorder.observers else _UNRECORDED
+    )
 
 
 def record_never_asked(kind: type[Record], name: str, context: Context, **fields: Any) -> None:

@@ -10,9 +10,12 @@ from rxadk.data import Event, LlmRequest, LlmResponse
 
 if TYPE_CHECKING:
     from rxadk.context import Context, InvocationContext
+    from rxadk.models import BaseLlm
 
 
 class Outcome(StrEnum):
+    """How a step ended."""
+
     PASSED = "passed"
     ANSWERED = "answered"
     FAILED = "failed"
@@ -20,7 +23,7 @@ class Outcome(StrEnum):
     NEVER_ASKED = "never_asked"
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True)
 class Record:
     """Something that has just ended. Its values are the run's own objects: read them at once, or copy them."""
 
@@ -37,7 +40,7 @@ class Record:
     context: Context | InvocationContext | None = field(default=None, repr=False, compare=False)
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True)
 class HookRecord(Record):
     """One plugin, or one agent callback, at one hook."""
 
@@ -47,15 +50,18 @@ class HookRecord(Record):
     answer: Any = None
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True)
 class ModelRecord(Record):
     """One attempt at a model call, or a call that a hook answered instead."""
 
     request: LlmRequest = field(repr=False)
     response: LlmResponse | None = None  # The last one.
+    llm: BaseLlm | None = field(
+        default=None, repr=False, compare=False
+    )  # The model that was called, if one was.
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True)
 class ChunkRecord(Record):
     """One response of a model, partial or whole, as it arrives. Its attempt's `ModelRecord` comes later."""
 
@@ -63,7 +69,7 @@ class ChunkRecord(Record):
     attempt_order: int  # That attempt's `start_order`.
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True)
 class ToolRecord(Record):
     """One attempt at a tool call, or a call that a hook answered instead."""
 
@@ -71,18 +77,18 @@ class ToolRecord(Record):
     result: dict[str, Any] | None = None
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True)
 class EventRecord(Record):
     """One write to the session store."""
 
     event: Event
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True)
 class AgentRecord(Record):
     """One agent's run, with its before- and after-agent hooks. Never asked if one of the first answered."""
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True)
 class RunRecord(Record):
     """One invocation. Only the records of its `on_run_end` hooks follow."""
