@@ -4,4 +4,6 @@ from rxadk.agents._base import BaseAgent
 from rxadk.agents._llm import LlmAgent
 from rxadk.agents._workflows import LoopAgent, ParallelAgent, SequentialAgent
 
-__all__ = ["BaseAgent", "LlmAgent", "LoopAgent", "ParallelAgent", "SequentialAgent"]
+Agent = LlmAgent
+
+__all__ = ["Agent", "BaseAgent", "LlmAgent", "LoopAgent", "ParallelAgent", "SequentialAgent"]

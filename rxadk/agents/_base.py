@@ -10,10 +10,11 @@ from typing import Any
 from google.genai.types import Content
 
 from rxadk.agents._events import new_event
+from rxadk.agents._output import save_reply
 from rxadk.agents._wrapped import wrapped_work
 from rxadk.context import Context, InvocationContext
 from rxadk.data import Event
-from rxadk.data.internal import clone, replace, with_role
+from rxadk.data.internal import REFUSED_BY, clone, replace, with_role
 from rxadk.hooks.internal import CallbackField, Callbacks, Chain
 from rxadk.records import AgentRecord, Outcome
 from rxadk.records.internal import recorded
@@ -129,7 +130,7 @@ class BaseAgent:
                 if event := _hook_event(context, answer):
                     if answer is not None:
                         record.update(outcome=Outcome.NEVER_ASKED, hidden_by=context._answered_by)
-                        self._save_output(event)
+                        save_reply(event, invocation)
                     yield event
                     if answer is not None or invocation.end_invocation:
                         return
@@ -156,9 +157,6 @@ class BaseAgent:
             if chain.hooks
             else Maybe.empty()
         )
-
-    def _save_output(self, event: Event) -> None:
-        """Nothing, for an agent with no `output_key`."""
 
     def _own(self, event: object, invocation: InvocationContext) -> Event:
         """Fill in what a custom agent left out."""
@@ -187,4 +185,5 @@ def _hook_event(context: Context, answer: Content | None) -> Event | None:
         context.invocation_context,
         content=answer and with_role(clone(answer), "model"),
         actions=context.actions,
+        **({"custom_metadata": {REFUSED_BY: context._refused_by}} if context._refused_by else {}),
     )

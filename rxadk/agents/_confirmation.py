@@ -1,5 +1,6 @@
 """Asking a person to approve a tool call, and reading the answer from a later message."""
 
+import time
 from typing import Any, NamedTuple
 
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
@@ -9,16 +10,37 @@ from rxadk.agents._events import new_event
 from rxadk.context import InvocationContext
 from rxadk.data import Event, ToolConfirmation
 from rxadk.data.internal import OWN_CALL_ID_PREFIX, clone, content, json_safe, new_id, parts_of, peek
+from rxadk.rx.internal import as_one_shot
 
 CONFIRMATION = "adk_request_confirmation"
 
+# In the `custom_metadata` of a message with answers. In format 1, which has no such key, the message itself
+# used them up. In format 2 an answer lasts until its tool starts or its call gets a result.
+_FORMAT_KEY, _FORMAT = "rxadk_approvals", 2
+_USED = "-used"  # After a question's id, this makes the id of the event which says that its tool started.
+
 
 class Question(NamedTuple):
-    """A call and its confirmation: as asked, and later as answered."""
+    """A call that waits for a confirmation."""
 
     call: FunctionCall
     confirmation: ToolConfirmation
     from_hook: bool  # The tool itself did not ask, so it would not know to honour a rejection.
+
+
+class Answer(NamedTuple):
+    """What a person said to the question with this id."""
+
+    id: str
+    agent_name: str
+    call: FunctionCall
+    confirmation: ToolConfirmation
+    from_hook: bool
+
+
+class _Asked(NamedTuple):
+    event: Event
+    args: dict[str, Any]
 
 
 def asking_event(invocation: InvocationContext, questions: list[Question]) -> Event:
@@ -42,23 +64,77 @@ def asking_event(invocation: InvocationContext, questions: list[Question]) -> Ev
     )
 
 
-def read_answers(invocation: InvocationContext, message: Content) -> None:
-    """Note on the run which calls `message` answers. Raises ValueError if one is not open."""
-    answers = _answers_in(message)
-    if not answers:
-        return
-    still_open, recent = _open_questions(peek(invocation.session.events))
-    run = invocation._run
-    for answer in answers:
-        if answer.id not in still_open:
+def read_confirmations(invocation: InvocationContext, message: Content) -> dict[str, Any] | None:
+    """Note on the run what `message` answers and what is still open, and give the metadata to store it with.
+
+    Raises ValueError for an answer to a question that is not open, or an approval that comes too late.
+    """
+    run, ledger = invocation._run, _Ledger()
+    for event in peek(invocation.session.events):
+        ledger.read(event)
+    responses = _answers_in(message)
+    for response in responses:
+        if (asked := ledger.open.pop(response.id or "", None)) is None:
             raise ValueError(
-                f"No confirmation with id {answer.id!r} is open in this session: it is unknown, or was already "
+                f"No confirmation with id {response.id!r} is open in this session: it is unknown, or was already "
                 f"answered. Reply with the id of the {CONFIRMATION} call, not of the tool's own call."
             )
-        author, asked = still_open.pop(answer.id)
-        call = FunctionCall.model_validate(clone(asked["originalFunctionCall"]))
-        run.approvals.setdefault(author, []).append(Question(call, _parsed(answer), "askedByHook" in asked))
-    run.awaiting.update(author for question, (author, _) in still_open.items() if question in recent)
+        call = FunctionCall.model_validate(clone(asked.args["originalFunctionCall"]))
+        answer = Answer(
+            response.id or "", asked.event.author, call, _parsed(response), "askedByHook" in asked.args
+        )
+        _check_age(answer, time.time() - asked.event.timestamp, run.app and run.app.max_approval_age)
+        run.approvals[answer.id] = answer
+        run.answered.append(answer.agent_name)
+    if run.answered:
+        run.awaiting.update(asked.event.author for id, asked in ledger.open.items() if id in ledger.recent)
+    return {_FORMAT_KEY: _FORMAT} if responses else None
+
+
+async def use_up(answer: Answer, invocation: InvocationContext) -> None:
+    """Store that the tool is about to run, so that no failure or crash after this lets it run twice.
+
+    This goes straight to the store, since a hook that changed or delayed the event would reopen the question.
+    """
+    run = invocation._run
+    if invocation.session_service is not None and answer.id in run.approvals:
+        mark = new_event(invocation, id=answer.id + _USED)
+        await as_one_shot(invocation.session_service.append_event(run.session, mark))
+    run.approvals.pop(answer.id, None)
+
+
+class _Ledger:
+    """The questions that are still open, as a session's events tell it."""
+
+    def __init__(self) -> None:
+        self.open: dict[str, _Asked] = {}
+        self.recent: set[str] = set()  # Those asked since the user last spoke of something else.
+        self._answered: dict[tuple[str, str | None], set[str]] = {}  # By the agent and the id of its call.
+
+    def read(self, event: Event) -> None:
+        if event.author == "user":
+            self._read_message(event)
+        elif event.long_running_tool_ids:  # Only we set these, so a model cannot forge a question.
+            for call in event.get_function_calls():
+                if call.name == CONFIRMATION and call.id in event.long_running_tool_ids:
+                    self.open[call.id] = _Asked(event, call.args or {})
+                    self.recent.add(call.id)
+        elif event.id.endswith(_USED):
+            self.open.pop(event.id.removesuffix(_USED), None)
+        elif self._answered:
+            for result in event.get_function_responses():
+                for id in self._answered.pop((event.author, result.id), ()):
+                    self.open.pop(id, None)
+
+    def _read_message(self, event: Event) -> None:
+        if event.content and not event.get_function_responses():
+            self.recent.clear()
+        for id in [response.id or "" for response in _answers_in(event.content)]:
+            if _FORMAT_KEY not in (event.custom_metadata or {}):
+                self.open.pop(id, None)
+            elif asked := self.open.get(id):
+                call_id = asked.args["originalFunctionCall"].get("id")
+                self._answered.setdefault((asked.event.author, call_id), set()).add(id)
 
 
 def _answers_in(message: Content | None) -> list[FunctionResponse]:
@@ -66,25 +142,13 @@ def _answers_in(message: Content | None) -> list[FunctionResponse]:
     return [result for result in results if result and result.name == CONFIRMATION]
 
 
-def _open_questions(
-    events: list[Event],
-) -> tuple[dict[str | None, tuple[str, dict[str, Any]]], set[str | None]]:
-    """Unanswered questions by id, and the ids of those asked since the user last spoke of something else."""
-    still_open: dict[str | None, tuple[str, dict[str, Any]]] = {}
-    recent: set[str | None] = set()
-    for event in events:
-        if event.author == "user":
-            answers = _answers_in(event.content)
-            for answer in answers:
-                still_open.pop(answer.id, None)
-            if event.content and not answers:
-                recent.clear()
-        elif event.long_running_tool_ids:  # Only we set these, so a model cannot forge a question.
-            for call in event.get_function_calls():
-                if call.name == CONFIRMATION and call.id in event.long_running_tool_ids:
-                    still_open[call.id] = (event.author, call.args or {})
-                    recent.add(call.id)
-    return still_open, recent
+def _check_age(answer: Answer, age: float, limit: float | None) -> None:
+    if limit is not None and answer.confirmation.confirmed and age > limit:
+        raise ValueError(
+            f"The approval of {answer.call.name!r} comes {age:,.0f} s after its question, and this app's "
+            f'max_approval_age is {limit:g} s. Answer {{"confirmed": false}}, or send a new message, and have '
+            "the agent ask again."
+        )
 
 
 def _parsed(answer: FunctionResponse) -> ToolConfirmation:

@@ -19,11 +19,11 @@ _CallKey = tuple[str | None, int]
 def contents_for(invocation: InvocationContext, whole: bool) -> list[Content]:
     """The whole conversation, or only the current turn."""
     key = (invocation.agent.name, invocation.branch)
-    if (history := invocation._run.histories.get(key)) is None:
-        history = invocation._run.histories[key] = History(*key)
+    if (history := invocation._histories.get(key)) is None:
+        history = invocation._histories[key] = History(*key)
     events = invocation.session.events
     if not whole and (start := history.new_turn_in(events)) is not None:
-        history = invocation._run.histories[key] = History(*key, start)
+        history = invocation._histories[key] = History(*key, start)
     return history.up_to_date(events)
 
 

@@ -3,30 +3,32 @@
 from __future__ import annotations
 
 import itertools
-import logging
 from collections.abc import AsyncGenerator, Callable, Iterable
 from typing import Any, Literal
 
 from google.genai.types import GenerateContentConfig
-from pydantic import ValidationError
 
 from rxadk.agents._base import BaseAgent
 from rxadk.agents._model_step import ModelStep
+from rxadk.agents._output import save_reply
 from rxadk.agents._request import build_request, duplicate_tool, tools_of
-from rxadk.agents._tool_step import ToolCall, run_tools
+from rxadk.agents._tool_call import ToolCall
+from rxadk.agents._tool_step import run_tools
 from rxadk.context import InvocationContext, ReadonlyContext
 from rxadk.data import Event
-from rxadk.data.internal import ends_turn, parts_of
+from rxadk.data.internal import ends_turn
 from rxadk.hooks.internal import CallbackField, Callbacks
 from rxadk.models import BaseLlm, resolve_model
-from rxadk.rx import Flowable
+from rxadk.models.internal import DEFAULT_MODEL
+from rxadk.planners import BuiltInPlanner
+from rxadk.rx import Flowable, Single
 from rxadk.rx.internal import take_turns
 from rxadk.tools import BaseTool, BaseToolset, FunctionTool
-from rxadk.tools.internal import Schema
+from rxadk.tools.internal import Schema, unknown_agent
 
 MAX_NESTING = 100
 
-logger = logging.getLogger("rxadk")
+Instruction = str | Callable[[ReadonlyContext], Any]
 
 
 class LlmAgent(BaseAgent):
@@ -35,7 +37,7 @@ class LlmAgent(BaseAgent):
     before_model_callback = CallbackField()
     after_model_callback = CallbackField()
     on_model_error_callback = CallbackField()
-    before_tool_callback = CallbackField()
+    before_tool_callback = CallbackField(answer=object)  # ADK Python wraps what is not a dict.
     after_tool_callback = CallbackField()
     on_tool_error_callback = CallbackField()
 
@@ -45,7 +47,8 @@ class LlmAgent(BaseAgent):
         *,
         model: str | BaseLlm | None = None,
         description: str = "",
-        instruction: str | Callable[[ReadonlyContext], Any] = "",
+        instruction: Instruction = "",
+        global_instruction: Instruction = "",
         tools: Iterable[Callable[..., Any] | BaseTool | BaseToolset] = (),
         sub_agents: Iterable[BaseAgent] = (),
         output_key: str | None = None,
@@ -53,6 +56,7 @@ class LlmAgent(BaseAgent):
         input_schema: Any = None,
         include_contents: Literal["default", "none"] = "default",
         generate_content_config: GenerateContentConfig | dict[str, Any] | None = None,
+        planner: BuiltInPlanner | None = None,
         disallow_transfer_to_parent: bool = False,
         disallow_transfer_to_peers: bool = False,
         before_agent_callback: Callbacks = None,
@@ -68,11 +72,21 @@ class LlmAgent(BaseAgent):
             raise ValueError(
                 f"include_contents of agent {name!r} is 'default' or 'none', not {include_contents!r}."
             )
-        if not (isinstance(instruction, str) or callable(instruction)):
-            raise TypeError(f"The instruction of agent {name!r} must be a str, or a function of the context.")
+        for argument, value in {"instruction": instruction, "global_instruction": global_instruction}.items():
+            if not (isinstance(value, str) or callable(value)):
+                raise TypeError(
+                    f"The {argument} of agent {name!r} must be a str, or a function of the context."
+                )
+        if planner is not None and not isinstance(planner, BuiltInPlanner):
+            raise TypeError(
+                f"The planner of agent {name!r} must be rxadk.planners.BuiltInPlanner(thinking_config=...), "
+                f"not a {type(planner).__name__}."
+            )
         self.name = name
         self.model = model
         self.instruction = instruction
+        self.global_instruction = global_instruction
+        self.planner = planner
         self.tools: list[Any] = list(tools)
         self.output_key = output_key
         self.output_schema = output_schema
@@ -109,15 +123,17 @@ class LlmAgent(BaseAgent):
 
     @property
     def canonical_model(self) -> BaseLlm:
+        """The model that is asked: this agent's own, or its nearest ancestor's."""
         agent: BaseAgent | None = self
         while agent is not None:
             if model := getattr(agent, "_model", None):
                 return model  # type: ignore[no-any-return]
             agent = agent.parent_agent
-        raise ValueError(f'Agent {self.name!r} has no model. Write LlmAgent(..., model="gemini-2.5-flash").')
+        raise ValueError(f'Agent {self.name!r} has no model. Write LlmAgent(..., model="{DEFAULT_MODEL}").')
 
     @property
     def output_schema(self) -> Any:
+        """As given: the type or JSON schema that the final reply must fit."""
         return self._given_output_schema
 
     @output_schema.setter
@@ -125,13 +141,17 @@ class LlmAgent(BaseAgent):
         self._given_output_schema, self._output_schema = schema, None if schema is None else Schema(schema)
 
     def run_async_impl(self, ctx: InvocationContext) -> Flowable[Event]:
+        """Model calls, tool calls and transfers, until the turn ends or pauses."""
         return Flowable(lambda: self._steps(ctx))
 
     async def _steps(self, ctx: InvocationContext) -> AsyncGenerator[Event, None]:
-        delegate = next((agent for agent in self.sub_agents if agent.name in ctx._run.resuming), None)
+        run = ctx._run
+        delegate = next((agent for agent in self.sub_agents if agent.name in run.resuming), None)
         step = delegate.run_async(ctx) if delegate else self._answered_calls(ctx)
         for steps in itertools.count():
             if step is None:
+                if self.name in run.awaiting:
+                    return
                 request = await build_request(self, ctx)
                 if ctx.end_invocation:
                     return
@@ -140,14 +160,14 @@ class LlmAgent(BaseAgent):
             async with step.open() as events:
                 async for event in events:
                     # Decided first, since hooks and the caller may edit the event.
-                    is_over = event.partial or ends_turn(event)
+                    is_over = event.partial or event.actions.end_invocation or ends_turn(event)
                     if delegate is None:
                         target = event.actions.transfer_to_agent or target
-                    self._save_output(event)
+                        if self.output_key:
+                            save_reply(event, ctx)
                     yield event
-            if self.name in ctx._run.awaiting:
-                return
-            if target is None and is_over:
+            is_paused = self.name in run.awaiting or (delegate and run.awaiting)
+            if is_paused or (target is None and is_over):
                 return
             delegate = None if target is None else self._transfer_target(target, ctx)
             step = delegate.run_async(ctx) if delegate else None
@@ -155,14 +175,14 @@ class LlmAgent(BaseAgent):
 
     def _answered_calls(self, ctx: InvocationContext) -> Flowable[Event] | None:
         """The first step, if the message answers confirmations that this agent asked for."""
-        answers = ctx._run.approvals.pop(self.name, ())
+        if not (answers := [each for each in ctx._run.approvals.values() if each.agent_name == self.name]):
+            return None
 
-        async def call_again() -> AsyncGenerator[Event, None]:
+        async def calls() -> list[ToolCall]:
             tools = await tools_of(self, ctx)
-            for event in await run_tools(ctx, [ToolCall(ctx, tools, each.call, each) for each in answers]):
-                yield event
+            return [ToolCall(ctx, tools, each.call, each) for each in answers]
 
-        return Flowable(call_again) if answers else None
+        return Single(calls).flat_map_publisher(lambda again: run_tools(ctx, again))
 
     def _transfer_targets(self) -> list[BaseAgent]:
         targets, parent = list(self.sub_agents), self.parent_agent
@@ -175,31 +195,13 @@ class LlmAgent(BaseAgent):
 
     def _transfer_target(self, name: str, ctx: InvocationContext) -> BaseAgent:
         if (target := self.root_agent.find_agent(name)) is None:
-            known = ", ".join(agent.name for agent in self.root_agent._tree())
-            raise ValueError(
-                f"Agent not found: {name!r}, to which {self.name!r} tried to transfer. There are: {known}."
-            )
+            raise unknown_agent(name, self)
         if len(ctx._path) > MAX_NESTING:
             raise RuntimeError(
                 f"Agents have handed this run on {MAX_NESTING} times, last {self.name!r} to {name!r}. Give them "
                 "clearer descriptions, or set disallow_transfer_to_parent or disallow_transfer_to_peers."
             )
         return target
-
-    def _save_output(self, event: Event) -> None:
-        if not (self.output_key and event.is_final_response()):
-            return
-        if not any(part.text is not None and not part.thought for part in parts_of(event.content)):
-            return
-        text = event.actions.state_delta[self.output_key] = event.text
-        if self._output_schema is not None:
-            try:
-                event.actions.state_delta[self.output_key] = self._output_schema.parse(text)
-            except ValidationError as error:
-                reason = error.errors()[0]["msg"]
-                logger.error(
-                    "Agent %r broke its output_schema (%r), so its text is saved as it is.", self.name, reason
-                )
 
     def _tool_entries(self) -> list[BaseTool | BaseToolset]:
         for index, entry in enumerate(self.tools):

@@ -5,12 +5,14 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from google.genai.types import Content, FunctionCall, Part
 
 from rxadk.agents._events import new_event
-from rxadk.agents._tool_step import ToolCall, run_tools
+from rxadk.agents._tool_call import ToolCall
+from rxadk.agents._tool_step import run_tools
 from rxadk.context import Context, InvocationContext, LlmCallsLimitExceededError
 from rxadk.context.internal import model_source
 from rxadk.data import Event, LlmRequest, LlmResponse
 from rxadk.data.internal import (
     OWN_CALL_ID_PREFIX,
+    REFUSED_BY,
     clone,
     content,
     excess,
@@ -66,8 +68,9 @@ class ModelStep:
                 yield event
                 if calls:
                     await self._finish_model_call(stream)
-                    for event in await run_tools(self._invocation, calls):
-                        yield event
+                    async with run_tools(self._invocation, calls).open() as events:
+                        async for event in events:
+                            yield event
         if answer is None and context._call_is_counted:  # A wrap hook answered.
             record_never_asked(ModelRecord, self._model.model, context, request=request)
         self._keep_unsaved_writes()
@@ -105,7 +108,7 @@ class ModelStep:
 
     def _event(self, response: LlmResponse) -> Event | None:
         has_parts = bool(parts_of(response.content))
-        if not (has_parts or response.error_code or response.turn_complete or response.grounding_metadata):
+        if not (has_parts or any(getattr(response, name) for name in _WORTH_AN_EVENT)):
             return None
         fields = {
             name: response.__dict__[name] for name in response.__pydantic_fields_set__ & _RESPONSE_FIELDS
@@ -119,6 +122,8 @@ class ModelStep:
         if not response.partial:
             self._stored_deltas = {name: dict(getattr(actions, name)) for name in _DELTAS} if actions else {}
             fields["id"], self._unused_id = self._unused_id or new_id(), None
+            if guard := self._context._refused_by:
+                fields["custom_metadata"] = {REFUSED_BY: guard} | (response.custom_metadata or {})
         return new_event(self._invocation, **fields)
 
     def _long_running_ids(self, message: Content) -> set[str | None]:
@@ -143,6 +148,14 @@ class ModelStep:
 
 
 _DELTAS = ("state_delta", "artifact_delta")
+_WORTH_AN_EVENT = (
+    "error_code",
+    "turn_complete",
+    "grounding_metadata",
+    "interrupted",
+    "input_transcription",
+    "output_transcription",
+)
 _RESPONSE_FIELDS = frozenset(LlmResponse.model_fields)
 
 

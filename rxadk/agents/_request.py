@@ -17,19 +17,23 @@ from rxadk.tools.internal import FinalAnswerTool, TransferTool
 
 if TYPE_CHECKING:
     from rxadk.agents._base import BaseAgent
-    from rxadk.agents._llm import LlmAgent
+    from rxadk.agents._llm import Instruction, LlmAgent
 
 _REQUEST, _TOOL = LlmRequest(), types.Tool()
 
 
 async def build_request(agent: LlmAgent, invocation: InvocationContext) -> LlmRequest:
-    instructions = [await _instruction(agent, invocation), _identity(agent)]
+    for_all = getattr(agent.root_agent, "global_instruction", "")
+    instructions = [await _text(each, invocation) for each in (for_all, agent.instruction) if each]
+    instructions.append(_identity(agent))
     tools = await tools_of(agent, invocation)
     if targets := agent._transfer_targets():
         instructions.append(_transfer_instruction(agent, targets))
         _add(tools, TransferTool([target.name for target in targets]), agent)
     config = clone(agent.generate_content_config) or _REQUEST.config
     changes: dict[str, object] = {}
+    if agent.planner is not None:
+        changes["thinking_config"] = clone(agent.planner.thinking_config)
     if schema := agent._output_schema:
         if tools and not agent.canonical_model.supports_schema_with_tools:
             instructions.append(
@@ -92,15 +96,15 @@ def _identity(agent: LlmAgent) -> str:
     return f'You are an agent. Your internal name is "{agent.name}".{description}'
 
 
-async def _instruction(agent: LlmAgent, invocation: InvocationContext) -> str:
-    if isinstance(agent.instruction, str):
-        if "{" not in agent.instruction:
-            return agent.instruction
-        return await inject_session_state(agent.instruction, ReadonlyContext(invocation))
-    text = await as_one_shot(agent.instruction(ReadonlyContext(invocation)))
+async def _text(instruction: Instruction, invocation: InvocationContext) -> str:
+    if isinstance(instruction, str):
+        if "{" not in instruction:
+            return instruction
+        return await inject_session_state(instruction, ReadonlyContext(invocation))
+    text = await as_one_shot(instruction(ReadonlyContext(invocation)))
     if not isinstance(text, str | None):
         raise TypeError(
-            f"The instruction provider of agent {agent.name!r} gave a {type(text).__name__}, not a str."
+            f"The instruction provider of agent {invocation.agent_name!r} gave a {type(text).__name__}, not a str."
         )
     return text or ""
 

@@ -18,7 +18,7 @@ def agent_for_message(root: BaseAgent, invocation: InvocationContext) -> BaseAge
     if not root.sub_agents:
         return root
     agents = {agent.name: agent for agent in root._tree()}
-    if askers := [agents[name] for name in invocation._run.approvals if name in agents]:
+    if askers := [agents[name] for name in invocation._run.answered if name in agents]:
         entries = [_resume_from(asker, root, invocation._run.resuming) for asker in askers]
         return entries[0]
     events: list[Event] = invocation.session.events

@@ -9,18 +9,27 @@ from rxadk.context import InvocationContext
 from rxadk.data import Event
 from rxadk.rx import Flowable
 from rxadk.rx.internal import enter_loop, interleaved, take_turns
+from rxadk.tools.internal import Schema
 
 
-class SequentialAgent(BaseAgent):
+class _InOrder(BaseAgent):
+    @property
+    def _input_schema(self) -> Schema | None:
+        """As an `AgentTool`, it takes what its first step takes."""
+        return _input_schema_of(self.sub_agents[0]) if self.sub_agents else None
+
+
+class SequentialAgent(_InOrder):
     """Runs its sub-agents one after another."""
 
     def run_async_impl(self, ctx: InvocationContext) -> Flowable[Event]:
+        """The events of each step in turn, from the step that paused if this run resumes one."""
         return Flowable(
             lambda: _in_turn(self.sub_agents[_resume_index(self, ctx) :], ctx, until_escalation=False)
         )
 
 
-class LoopAgent(BaseAgent):
+class LoopAgent(_InOrder):
     """Repeats its sub-agents until an event escalates, as `exit_loop` does, or for `max_iterations` rounds."""
 
     def __init__(self, name: str, *, max_iterations: int | None = None, **options: Any) -> None:
@@ -30,6 +39,7 @@ class LoopAgent(BaseAgent):
         self.max_iterations = max_iterations
 
     def run_async_impl(self, ctx: InvocationContext) -> Flowable[Event]:
+        """The events of each round in turn, from the step that paused if this run resumes one."""
         rounds = None if self.max_iterations is None else self.max_iterations * len(self.sub_agents)
         turns = itertools.islice(itertools.cycle(self.sub_agents), _resume_index(self, ctx), rounds)
         return Flowable(lambda: _in_turn(turns, ctx, until_escalation=True))
@@ -38,7 +48,20 @@ class LoopAgent(BaseAgent):
 class ParallelAgent(BaseAgent):
     """Runs its sub-agents at once. They share state but not messages, and one's failure cancels the rest."""
 
+    @property
+    def _input_schema(self) -> Schema | None:
+        """As an `AgentTool`, it gives every branch the same request."""
+        schemas = {agent.name: schema for agent in self.sub_agents if (schema := _input_schema_of(agent))}
+        first = next(iter(schemas.values()), None)
+        if first and any(schema.json != first.json for schema in schemas.values()):
+            raise ValueError(
+                f"AgentTool({self.name!r}) sends one request to every branch, but {', '.join(schemas)} differ in "
+                "their input_schema. Give them the same one, or make each an AgentTool of its own."
+            )
+        return first
+
     def run_async_impl(self, ctx: InvocationContext) -> Flowable[Event]:
+        """The events of all branches as they come, or of the branches that this run resumes."""
         fork = ctx._copy(branch=f"{ctx.branch}.{self.name}" if ctx.branch else self.name)
         agents = [agent for agent in self.sub_agents if agent.name in ctx._run.resuming] or self.sub_agents
 
@@ -54,6 +77,10 @@ class ParallelAgent(BaseAgent):
                         return
 
         return Flowable(side_by_side)
+
+
+def _input_schema_of(agent: BaseAgent) -> Schema | None:
+    return getattr(agent, "_input_schema", None)
 
 
 def _resume_index(workflow: BaseAgent, ctx: InvocationContext) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 
+from rxadk.agents._output import save_reply
 from rxadk.context import Context, InvocationContext
 from rxadk.data import Event, Session
 from rxadk.data.internal import apply_delta, clone, new_id, replace
@@ -23,6 +24,10 @@ class _WrappedWork:
         self._invocation, self._agent = invocation, invocation.agent
         self._context = Context(invocation)
         self._let_out: set[str] = set()
+        self._resuming, self._awaiting = (
+            self._in_tree(invocation._run.resuming),
+            self._in_tree(invocation._run.awaiting),
+        )
 
     async def through_hooks(self, source: Flowable[Event]) -> AsyncGenerator[Event, None]:
         invocation, agent = self._invocation, self._agent
@@ -34,7 +39,7 @@ class _WrappedWork:
                 if event.id in self._let_out:  # An operator repeated it, and ids are unique in a session.
                     event = replace(clone(event), id=new_id())
                 if event.author == agent.name:
-                    agent._save_output(event)  # Again, since the hook may have changed the text.
+                    save_reply(event, invocation)  # Again, since the hook may have changed the text.
                 self._keep_the_hooks_writes()
                 yield event
                 self._let_out.add(event.id)
@@ -47,7 +52,10 @@ class _WrappedWork:
         one back or dropped it. Waiting for it could then last for ever. So from there on, the agent works on
         its own copy of the session, which shows its events as if they had been stored.
         """
-        session = self._invocation.session
+        session, run = self._invocation.session, self._invocation._run
+        # Each attempt starts where the first did, not at the top of a workflow that this run resumes.
+        run.resuming |= self._resuming
+        run.awaiting -= self._in_tree(run.awaiting) - self._awaiting
         view, is_apart = replace(session), False
         async with opened(
             self._agent.run_async_impl(self._invocation._copy(session=view, _histories={}))
@@ -64,6 +72,9 @@ class _WrappedWork:
                     is_apart = True
                 else:
                     view.events, view.state = session.events, session.state
+
+    def _in_tree(self, agent_names: set[str]) -> set[str]:
+        return {name for name in agent_names if self._agent.find_agent(name)}
 
     def _keep_the_hooks_writes(self) -> None:
         if (actions := self._context._actions) is not None:

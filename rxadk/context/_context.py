@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -20,10 +20,11 @@ from rxadk.data import (
     Session,
     State,
     ToolConfirmation,
+    ToolProgress,
 )
-from rxadk.data.internal import new_id, replace
+from rxadk.data.internal import json_safe, new_id, replace
 from rxadk.models import BaseLlm
-from rxadk.rx import Flowable
+from rxadk.rx import Completable, Flowable
 
 if TYPE_CHECKING:
     from rxadk.agents import BaseAgent
@@ -97,7 +98,13 @@ class Context(ReadonlyContext, StoreAccess):
 
     _actions: EventActions | None = None  # Made on first use, since most steps have none.
     _answered_by: str | None = None  # Known only while the dispatch record has a subscriber.
+    _refused_by: str | None = None  # The guard whose answer stands in for this step.
     _call_is_counted = False
+    # For a tool call that our runner makes:
+    _tool_name = ""
+    _send_progress: Callable[[Event], Completable | None] | None = None
+    _parallel_state: State | None = None  # Notes what this call reads of its siblings' writes.
+    _output_in: Callable[[dict[str, Any]], Any] | None = None  # Finds the agent's output in the result.
 
     def __init__(
         self,
@@ -128,6 +135,9 @@ class Context(ReadonlyContext, StoreAccess):
 
     @property
     def state(self) -> State:
+        """The session's state. A write is stored with this step's event."""
+        if self._parallel_state is not None:
+            return self._parallel_state
         return State(self._invocation.session.state, lambda: self.actions.state_delta)
 
     def request_confirmation(self, hint: str = "", payload: Any = None) -> None:
@@ -139,6 +149,31 @@ class Context(ReadonlyContext, StoreAccess):
         self.actions.requested_tool_confirmations[self.function_call_id] = ToolConfirmation(
             hint=hint, payload=payload
         )
+
+    def report_progress(self, value: Any) -> Completable:
+        """Send `value` to the caller now, as a partial event that is never stored or shown to the model.
+
+        Call it from any thread. A worker thread waits until the caller has taken the event. An async tool
+        does not wait, unless it awaits the result. Once the call is over, reports are dropped.
+        """
+        if self.function_call_id is None:
+            raise ValueError("report_progress belongs to a tool call: use it in a tool or in a tool hook.")
+        try:
+            plain = json_safe(value)
+        except (ValueError, TypeError) as error:
+            raise TypeError(
+                f"The progress of tool {self._tool_name!r} cannot be sent to the caller: {error}. "
+                "Report JSON values, dataclasses or Pydantic models."
+            ) from error
+        progress = ToolProgress(
+            tool_name=self._tool_name, function_call_id=self.function_call_id, value=plain
+        )
+        where: dict[str, Any] = {"invocation_id": self.invocation_id, "branch": self.branch}
+        return self._send(Event(author=self.agent_name, partial=True, progress=progress, **where))
+
+    def _send(self, event: Event) -> Completable:
+        delivered = None if self._send_progress is None else self._send_progress(event)
+        return Completable.complete() if delivered is None else delivered
 
     def call_model(self, model: BaseLlm, llm_request: LlmRequest) -> Flowable[LlmResponse]:
         """A cold call to `model`, such as a fallback. No hook runs, but it is recorded and counted.

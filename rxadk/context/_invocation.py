@@ -16,6 +16,7 @@ from rxadk.services import BaseArtifactService, BaseMemoryService, BaseSessionSe
 
 if TYPE_CHECKING:
     from rxadk.agents import BaseAgent
+    from rxadk.app import App
     from rxadk.context._context import Context
     from rxadk.hooks import PluginManager
 
@@ -32,12 +33,21 @@ class RunState:
 
     session: Session  # The stored one, also under an AgentTool.
     llm_calls: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    app: App | None = None
     unsaved: EventActions | None = None  # Made with no event to carry them: the next stored one does.
     error: Exception | None = None  # What the run failed with, for hooks that run after that.
-    histories: dict[tuple[str, str | None], Any] = field(default_factory=dict)
-    approvals: dict[str, list[Any]] = field(default_factory=dict)  # Answered confirmations, by agent.
+    is_nested: bool = False  # Under an AgentTool, where nothing can pause.
+    approvals: dict[str, Any] = field(
+        default_factory=dict
+    )  # Answered confirmations by id, until each is used.
+    answered: list[str] = field(default_factory=list)  # The paused agents that this run's message is for.
     resuming: set[str] = field(default_factory=set)  # Those agents and their ancestors, until each starts.
-    awaiting: set[str] = field(default_factory=set)  # Agents that wait for a confirmation.
+    awaiting: set[str] = field(default_factory=set)  # Agents that wait for a confirmation or a tool's result.
+
+    @property
+    def is_resumable(self) -> bool:
+        config = self.app and self.app.resumability_config
+        return bool(config and config.is_resumable)
 
 
 class InvocationContext(StoreAccess):
@@ -58,6 +68,7 @@ class InvocationContext(StoreAccess):
         session_service: BaseSessionService | None = None,
         artifact_service: BaseArtifactService | None = None,
         memory_service: BaseMemoryService | None = None,
+        app: App | None = None,
     ) -> None:
         self.session = session
         self.agent = agent
@@ -75,7 +86,8 @@ class InvocationContext(StoreAccess):
             None  # What started this agent, or its AgentTool call.
         )
         self._path: tuple[str, ...] = ()
-        self._run = RunState(session)
+        self._run = RunState(session, app=app)
+        self._histories: dict[tuple[str, str | None], Any] = {}  # Of `session`, by agent and branch.
 
     @property
     def invocation_context(self) -> InvocationContext:

@@ -15,7 +15,8 @@ _PLACEHOLDER = re.compile(
 def inject_session_state(template: str, context: ReadonlyContext) -> Single[str]:
     """Fill `{key}` from state and `{artifact.name}` from artifacts. `{key?}` may be missing.
 
-    Braces around anything but a name, as in JSON, stay as they are. Inserted text is not scanned again.
+    Braces around anything but a name, as in JSON, stay as they are, and so does `${NAME}` if state has no
+    such key. Inserted text is not scanned again.
     """
 
     async def fill() -> str:
@@ -37,6 +38,8 @@ async def _value(match: re.Match[str], context: ReadonlyContext) -> str:
         return "" if value is None else str(value)
     if match["optional"]:
         return ""
+    if match["key"] and match.string.endswith("$", 0, match.start()):  # A shell's or a template's variable.
+        return match[0]
     placeholder = match[0].strip("{} ")
     raise KeyError(
         f"The instruction for agent {context.agent_name!r} uses {{{placeholder}}}, which this session does "

@@ -2,5 +2,6 @@
 
 from rxadk.context._invocation import RunState
 from rxadk.context._model_call import model_source
+from rxadk.context._progress import ProgressChannel
 
-__all__ = ["RunState", "model_source"]
+__all__ = ["ProgressChannel", "RunState", "model_source"]

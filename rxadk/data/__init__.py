@@ -1,7 +1,7 @@
 """The values that pass through a run. `Content` and `Part` are google-genai's own."""
 
-from rxadk.data._config import RunConfig, RunOutcome, StreamingMode, ToolExecutionMode
-from rxadk.data._event import Event, EventActions, ToolConfirmation
+from rxadk.data._config import ResumabilityConfig, RunConfig, RunOutcome, StreamingMode, ToolExecutionMode
+from rxadk.data._event import Event, EventActions, ToolConfirmation, ToolProgress
 from rxadk.data._request import LlmRequest
 from rxadk.data._response import LlmResponse
 from rxadk.data._session import Session
@@ -12,6 +12,7 @@ __all__ = [
     "EventActions",
     "LlmRequest",
     "LlmResponse",
+    "ResumabilityConfig",
     "RunConfig",
     "RunOutcome",
     "Session",
@@ -19,4 +20,5 @@ __all__ = [
     "StreamingMode",
     "ToolConfirmation",
     "ToolExecutionMode",
+    "ToolProgress",
 ]

@@ -24,6 +24,14 @@ class RunOutcome(StrEnum):
     CANCELLED = "cancelled"
 
 
+class ResumabilityConfig(Value):
+    """With `is_resumable`, an agent and the workflows around it wait for a long-running tool's result."""
+
+    model_config = ConfigDict(frozen=True)
+
+    is_resumable: bool = False
+
+
 class RunConfig(Value):
     """Settings for one run. `max_llm_calls` of 0 or less means no limit."""
 

@@ -11,6 +11,8 @@ from rxadk.data._response import LlmResponse
 from rxadk.data._state import storable
 from rxadk.data._value import Value, new_id
 
+REFUSED_BY = "refused_by"  # In `custom_metadata`, names the guard whose refusal this reply is.
+
 
 class ToolConfirmation(Value):
     """A request for a person's approval of one tool call, and later the answer."""
@@ -18,6 +20,14 @@ class ToolConfirmation(Value):
     hint: str = ""
     confirmed: bool = False
     payload: Any = None
+
+
+class ToolProgress(Value):
+    """What a tool that is still running has to tell the caller. `value` holds only JSON's types."""
+
+    tool_name: str
+    function_call_id: str
+    value: Any = None
 
 
 class EventActions(Value):
@@ -29,6 +39,7 @@ class EventActions(Value):
     transfer_to_agent: str | None = None
     escalate: bool | None = None
     skip_summarization: bool | None = None
+    end_invocation: bool | None = None  # On a step's last event, keeps the agent from asking its model again.
 
     def _snapshot(self) -> "EventActions":
         copy = clone(replace(self, state_delta={}))
@@ -43,6 +54,8 @@ class EventActions(Value):
         for name in ("transfer_to_agent", "escalate", "skip_summarization"):
             if (value := getattr(later, name)) is not None:
                 setattr(self, name, value)
+        if later.end_invocation:  # As in Java, no later call can take it back.
+            self.end_invocation = True
 
 
 class Event(LlmResponse):
@@ -53,12 +66,17 @@ class Event(LlmResponse):
     branch: str | None = None
     actions: EventActions = Field(default_factory=EventActions)
     long_running_tool_ids: set[str] | None = None
+    progress: ToolProgress | None = None  # Only on partial events, so it is never stored.
     id: str = Field(default_factory=new_id)
     timestamp: float = Field(default_factory=time.time)
 
     def is_final_response(self) -> bool:
         """Whether this is an agent's last word for the turn. An event that only carries state is not."""
         return ends_turn(self) and bool(parts_of(self.content) or self.error_code)
+
+
+def refused_by(event: Event) -> str | None:
+    return (event.custom_metadata or {}).get(REFUSED_BY)
 
 
 def ends_turn(event: Event) -> bool:

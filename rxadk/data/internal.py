@@ -10,7 +10,7 @@ from rxadk.data._content import (
     with_role,
 )
 from rxadk.data._copying import CopyOnRead, clone, clone_to_keep, peek, peek_back, replace
-from rxadk.data._event import ends_turn
+from rxadk.data._event import REFUSED_BY, ends_turn, refused_by
 from rxadk.data._json import json_safe, jsonable
 from rxadk.data._limits import MAX_DEPTH, check_message, check_name, excess
 from rxadk.data._response import replacement
@@ -20,6 +20,7 @@ from rxadk.data._value import Value, new_id
 __all__ = [
     "MAX_DEPTH",
     "OWN_CALL_ID_PREFIX",
+    "REFUSED_BY",
     "CopyOnRead",
     "Value",
     "apply_delta",
@@ -37,6 +38,7 @@ __all__ = [
     "peek",
     "peek_back",
     "refusal",
+    "refused_by",
     "replace",
     "replacement",
     "result_part",

@@ -14,6 +14,7 @@ from rxadk.data import LlmRequest
 from rxadk.hooks.internal import HookPoint, positional
 from rxadk.rx import Completable, Flowable, Maybe
 from rxadk.rx.internal import OneShot, settled
+from rxadk.tools._context_use import ContextUse, context_use
 
 _RUN = HookPoint("run_async", ("args", "tool_context"), None)
 _EDIT = HookPoint("process_llm_request", ("tool_context", "llm_request"), None)
@@ -42,6 +43,14 @@ class BaseTool(ABC):
     def close(self) -> Any:
         """Called when the runner closes."""
         return Completable.complete()
+
+    def _may_report(self) -> bool:
+        """Whether a call may report progress, and so must run beside the agent that passes it on."""
+        return self._context_use is not ContextUse.READS
+
+    @cached_property
+    def _context_use(self) -> ContextUse:
+        return context_use(self.run_async, "tool_context")
 
     @cached_property
     def _run_tool(self) -> Callable[..., Any]:

@@ -1,15 +1,20 @@
 """Tools that steer the run."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from google.genai.types import FunctionDeclaration
 from pydantic import ValidationError
 
 from rxadk.context import Context
+from rxadk.tools._arguments import correction
 from rxadk.tools._base import BaseTool
-from rxadk.tools._parameters import correction
 from rxadk.tools._schema import Schema, one_argument
+
+if TYPE_CHECKING:
+    from rxadk.agents import BaseAgent
 
 
 def exit_loop(tool_context: Context) -> None:
@@ -31,6 +36,13 @@ class SchemaTool(BaseTool):
         return self._declaration
 
 
+def unknown_agent(name: str, source: BaseAgent) -> ValueError:
+    known = ", ".join(agent.name for agent in source.root_agent._tree())
+    return ValueError(
+        f"Agent not found: {name!r}, to which {source.name!r} tried to transfer. There are: {known}."
+    )
+
+
 class TransferTool(SchemaTool):
     def __init__(self, targets: Sequence[str]) -> None:
         super().__init__(
@@ -39,10 +51,19 @@ class TransferTool(SchemaTool):
             one_argument("agent_name", {"type": "string", "enum": list(targets)}),
         )
         self._targets = targets
+        self._invented: list[tuple[Exception, str]] = []
+
+    def invented_in(self, error: Exception) -> str | None:
+        """The name that the model made up, if that is what `error` is about."""
+        return next((name for raised, name in self._invented if raised is error), None)
 
     def run_async(self, args: dict[str, Any], tool_context: Context) -> dict[str, Any]:
         if not isinstance(name := args.get("agent_name"), str):
             return {"error": f"Give agent_name, one of: {', '.join(self._targets)}."}
+        if tool_context.agent.root_agent.find_agent(name) is None:
+            error = unknown_agent(name, tool_context.agent)
+            self._invented.append((error, name))
+            raise error
         tool_context.actions.transfer_to_agent = name
         return {}
 

@@ -6,26 +6,31 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import docstring_parser
 from google.genai.types import FunctionDeclaration
 from pydantic import ValidationError
 
 from rxadk.context import Context
+from rxadk.data.internal import clone, replace
 from rxadk.rx import Maybe
-from rxadk.rx.internal import off_loop, settled
+from rxadk.rx.internal import is_virtual, off_loop, running_loop, settled
+from rxadk.tools._arguments import correction
 from rxadk.tools._base import BaseTool, tool_result
-from rxadk.tools._parameters import Parameters, correction
+from rxadk.tools._context_use import ContextUse, context_use
+from rxadk.tools._parameters import parameters_of
+from rxadk.tools._streaming import last_reported
 
 REJECTED = {"error": "This tool call was rejected."}
 
 _VALID_NAME = re.compile(r"[A-Za-z_][\w.:-]{0,127}", re.ASCII)
+_DECLARATION = FunctionDeclaration()
 
 
 class FunctionTool(BaseTool):
     """A plain, async or Rx function as a tool, described by its type hints and docstring.
 
     A parameter named `tool_context`, or typed as one, gets the context and is hidden from the model.
-    `require_confirmation` is a flag, or a function of any of the tool's arguments.
+    `require_confirmation` is a flag, or a function of any of the tool's arguments. With `streaming`, each item
+    of the function's generator or observable goes to the caller as progress, and the last is the result.
     """
 
     def __init__(
@@ -36,6 +41,7 @@ class FunctionTool(BaseTool):
         description: str | None = None,
         require_confirmation: bool | Callable[..., Any] = False,
         is_long_running: bool = False,
+        streaming: bool = False,
     ) -> None:
         if not callable(func):
             raise TypeError(f"A tool must be a function, a BaseTool or a BaseToolset, not {func!r}.")
@@ -43,21 +49,37 @@ class FunctionTool(BaseTool):
         name = name or str(getattr(described, "__name__", type(described).__name__))
         if not _VALID_NAME.fullmatch(name):
             raise ValueError(f'{name!r} cannot name a tool. Write FunctionTool(function, name="like_this").')
-        docs = docstring_parser.parse(inspect.getdoc(described) or "")
-        super().__init__(name, description or _summary(docs), is_long_running=is_long_running)
+        self._parameters = parameters_of(func, name, inspect.getdoc(described) or "")
+        super().__init__(name, description or self._parameters.description, is_long_running=is_long_running)
         self.func = func
         self.require_confirmation = require_confirmation
-        self._parameters = Parameters(func, name, docs)
+        self.streaming = streaming
         self._is_async = any(map(inspect.iscoroutinefunction, (described, type(described).__call__)))
-        self._declaration = FunctionDeclaration(
-            name=name, description=self.description, parameters_json_schema=self._parameters.schema
+        schema = clone(self._parameters.schema)  # Other tools share the original.
+        self._declaration = replace(
+            _DECLARATION, name=name, description=self.description, parameters_json_schema=schema
         )
 
     def declaration(self) -> FunctionDeclaration:
+        """The name, description and JSON schema that the model is given."""
         return self._declaration
 
     def run_async(self, args: dict[str, Any], tool_context: Context) -> Maybe[Any]:
+        """Validate `args` and call the function. Invalid ones give a result that tells the model what to fix."""
         return Maybe(lambda: self._run(args, tool_context))
+
+    def _may_report(self) -> bool:
+        if self._context_use is ContextUse.PASSES_ON and not (self.streaming or self._is_async):
+            # With no loop a plain function runs on the caller's thread, and only a sure sign may move it.
+            return running_loop() is not None or is_virtual()
+        return self.streaming or self._context_use is not ContextUse.READS
+
+    @functools.cached_property
+    def _context_use(self) -> ContextUse:
+        if type(self).run_async is not FunctionTool.run_async:
+            return ContextUse.PASSES_ON
+        name = self._parameters.context_name
+        return context_use(self.func, name) if name else ContextUse.READS
 
     async def _run(self, args: dict[str, Any], context: Context) -> Any:
         try:
@@ -75,7 +97,8 @@ class FunctionTool(BaseTool):
                 return None
         positional = [keywords.pop(parameter.name) for parameter in self._parameters.positional_only]
         call = functools.partial(self.func, *positional, **keywords)
-        return await tool_result(call() if self._is_async else await off_loop(call))
+        returned = call() if self._is_async else await off_loop(call)
+        return await (last_reported(returned, context) if self.streaming else tool_result(returned))
 
     async def _needs_confirmation(self, keywords: dict[str, Any], context: Context) -> bool:
         if not callable(self.require_confirmation):
@@ -98,8 +121,3 @@ class LongRunningFunctionTool(FunctionTool):
 
     def __init__(self, func: Callable[..., Any], **options: Any) -> None:
         super().__init__(func, is_long_running=True, **options)
-
-
-def _summary(docs: docstring_parser.Docstring) -> str:
-    returns = docs.returns and docs.returns.description and f"Returns: {docs.returns.description}"
-    return "\n\n".join(text.strip() for text in (docs.description, returns) if text)

@@ -1,25 +1,27 @@
 """A function's parameters as a JSON schema for the model, and as a check on what the model sends."""
 
+import functools
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from enum import Enum
 from types import SimpleNamespace
 from typing import Annotated, Any
 
-import docstring_parser
-from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import ConfigDict, Field, PydanticUserError, create_model
 
 from rxadk.context import ReadonlyContext
+from rxadk.tools._arguments import validated
+from rxadk.tools._docstring import split_docstring
 from rxadk.tools._schema import UntitledSchema
 
 _CONTEXT_NAMES = dict.fromkeys(("ToolContext", "CallbackContext", "Context"), ReadonlyContext)
 
 
 class Parameters:
-    def __init__(
-        self, function: Callable[..., Any], tool_name: str, docs: docstring_parser.Docstring
-    ) -> None:
-        parameters = _parameters(function, tool_name)
+    """All that is derived from a function's signature and docstring. Tools share it, so it never changes."""
+
+    def __init__(self, tool_name: str, docstring: str, parameters: Sequence[inspect.Parameter]) -> None:
         self.context_name = next((each.name for each in parameters if _is_context(each)), None)
         asked = [
             each
@@ -28,7 +30,9 @@ class Parameters:
         ]
         self.positional_only = [each for each in parameters if each.kind is each.POSITIONAL_ONLY]
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
-        descriptions = {each.arg_name: each.description for each in docs.params}
+        self.description, descriptions = split_docstring(
+            docstring, {self.context_name, *(each.name for each in asked)}
+        )
         # Fields are numbered and aliased, because a parameter may be called `schema`, `copy` or `_id`.
         self._names = {f"p{index}": each.name for index, each in enumerate(asked)}
         fields: dict[str, Any] = {
@@ -46,37 +50,60 @@ class Parameters:
                 f"dataclasses or Pydantic models, and name the context parameter tool_context. ({error.message})"
             ) from None
         self.schema.pop("title", None)
+        self._optional = {each.name for each in asked} - set(self.schema.get("required", ()))
 
     def validate(self, args: dict[str, Any]) -> dict[str, Any]:
         """The function's keyword arguments. Raises ValidationError."""
-        model = self._model.model_validate(args)
+        model = validated(self._model.__pydantic_validator__, args, self._optional)
         return {self._names[key]: value for key, value in model.__dict__.items()} | (model.model_extra or {})
 
 
-def correction(tool_name: str, error: ValidationError) -> dict[str, Any]:
-    """A result that tells the model what to fix."""
-    faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:20])
-    return {"error": f"Invalid arguments for {tool_name}: {faults}. Correct them and call it again."}
+def parameters_of(function: Callable[..., Any], tool_name: str, docstring: str) -> Parameters:
+    """Remembered by signature, since a service may define its tools anew for each request."""
+    parameters = tuple(_resolved_parameters(function, tool_name))
+    if all(_is_constant(each.default) and _is_hashable(each.annotation) for each in parameters):
+        # Their text is part of the key, since 1 == True and Literal["a", "b"] == Literal["b", "a"].
+        return _remembered(tool_name, docstring, parameters, repr(parameters))
+    return Parameters(tool_name, docstring, parameters)
 
 
-def _parameters(function: Callable[..., Any], tool_name: str) -> list[inspect.Parameter]:
+@functools.lru_cache(maxsize=512)
+def _remembered(
+    tool_name: str, docstring: str, parameters: tuple[inspect.Parameter, ...], _as_text: str
+) -> Parameters:
+    return Parameters(tool_name, docstring, parameters)
+
+
+def _is_constant(default: object) -> bool:
+    """Any other default may be changed later, or be a live object that a cache must not keep."""
+    return default is None or isinstance(default, str | int | float | Enum | type)
+
+
+def _is_hashable(hint: object) -> bool:
+    try:
+        hash(hint)
+    except TypeError:
+        return False
+    return True
+
+
+def _resolved_parameters(function: Callable[..., Any], tool_name: str) -> Iterator[inspect.Parameter]:
     """With hints resolved one by one: the context's and the result's may name types that only checkers import."""
-    target = inspect.unwrap(getattr(function, "func", function))
-    scope = getattr(target, "__globals__", None) or getattr(inspect.getmodule(target), "__dict__", {})
-    resolved = []
     for parameter in inspect.signature(function).parameters.values():
-        if parameter.name != "tool_context" and parameter.annotation is not parameter.empty:
-            holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
-            try:
-                hint = typing.get_type_hints(holder, _CONTEXT_NAMES | scope, include_extras=True)["hint"]
-            except NameError as error:
-                raise TypeError(
-                    f"Tool {tool_name!r}: the type of {parameter.name!r} cannot be resolved ({error}). "
-                    "Define or import that type at the top level of the tool's module."
-                ) from None
-            parameter = parameter.replace(annotation=hint)
-        resolved.append(parameter)
-    return resolved
+        if parameter.name == "tool_context" or isinstance(parameter.annotation, type):
+            yield parameter
+            continue
+        target = inspect.unwrap(getattr(function, "func", function))
+        scope = getattr(target, "__globals__", None) or getattr(inspect.getmodule(target), "__dict__", {})
+        holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+        try:
+            hint = typing.get_type_hints(holder, _CONTEXT_NAMES | scope, include_extras=True)["hint"]
+        except NameError as error:
+            raise TypeError(
+                f"Tool {tool_name!r}: the type of {parameter.name!r} cannot be resolved ({error}). "
+                "Define or import that type at the top level of the tool's module."
+            ) from None
+        yield parameter.replace(annotation=hint)
 
 
 def _is_context(parameter: inspect.Parameter) -> bool:

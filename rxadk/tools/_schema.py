@@ -5,6 +5,8 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
+from rxadk.tools._arguments import validated
+
 
 class UntitledSchema(GenerateJsonSchema):
     """Titles repeat the names, and cost tokens in every request."""
@@ -33,7 +35,7 @@ class Schema:
 
     def text_from(self, args: dict[str, Any], name: str) -> str:
         """The JSON text for arguments that follow `as_parameters(name)`. Raises ValidationError."""
-        value = self._adapter.validate_python(args if self._is_object else args.get(name))
+        value = validated(self._adapter.validator, args if self._is_object else args.get(name))
         return self._adapter.dump_json(value, by_alias=True).decode()
 
 

@@ -1,8 +1,8 @@
 """What the other packages use of `rxadk.tools`. It is outside the compatibility promise."""
 
 from rxadk.tools._base import tool_result
-from rxadk.tools._built_in import FinalAnswerTool, TransferTool
+from rxadk.tools._built_in import FinalAnswerTool, TransferTool, unknown_agent
 from rxadk.tools._function import REJECTED
 from rxadk.tools._schema import Schema
 
-__all__ = ["REJECTED", "FinalAnswerTool", "Schema", "TransferTool", "tool_result"]
+__all__ = ["REJECTED", "FinalAnswerTool", "Schema", "TransferTool", "tool_result", "unknown_agent"]

@@ -1,0 +1,80 @@
+"""Validating what a model sends as the JSON that it is, and mending slips in how it was encoded."""
+
+from collections.abc import Collection
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails, PydanticSerializationError, from_json, to_json
+
+from rxadk.data.internal import clone, excess
+
+_MAX_MENDS = 5  # Each round undoes one level of JSON inside a string.
+_WANTS_SCALAR = frozenset({"int_type", "float_type", "bool_type", "enum", "literal_error"})
+
+
+def validated(validator: Any, value: Any, optional: Collection[str] = ()) -> Any:
+    """`value` as the type of this Pydantic validator. Raises ValidationError.
+
+    Only a value that was refused is mended. `optional` names the arguments for which null means the default.
+    """
+    for _ in range(_MAX_MENDS):
+        try:
+            return _as_python_or_json(validator, value)
+        except ValidationError as error:
+            holder = [clone(value)]
+            if not sum(_mend(holder, fault, optional) for fault in error.errors()) or excess(holder):
+                raise
+            value = holder[0]
+    return _as_python_or_json(validator, value)
+
+
+def correction(tool_name: str, error: ValidationError) -> dict[str, Any]:
+    """A result that tells the model what to fix."""
+    faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:20])
+    return {"error": f"Invalid arguments for {tool_name}: {faults}. Correct them and call it again."}
+
+
+def _as_python_or_json(validator: Any, value: Any) -> Any:
+    """A hook may have put any object in the arguments, while a strict type takes "2027-01-01" only as JSON."""
+    try:
+        return validator.validate_python(value)
+    except ValidationError as error:
+        try:
+            text = to_json(value)
+        except PydanticSerializationError:
+            raise error from None
+    return validator.validate_json(text)
+
+
+def _mend(holder: list[Any], fault: ErrorDetails, optional: Collection[str]) -> bool:
+    """Mend in place the value that `fault` is about, if its meaning is plain."""
+    parent, key = _place_of(holder, fault["loc"])
+    sent = parent[key]
+    if fault["type"] == "missing" or type(sent) is not type(fault["input"]):
+        return False
+    if sent is None and parent is holder[0] and key in optional:
+        del parent[key]
+    elif type(sent) is float and sent.is_integer() and fault["type"] in _WANTS_SCALAR:
+        parent[key] = int(sent)
+    elif type(sent) is str:
+        try:
+            meant = from_json(sent, allow_inf_nan=False)
+        except ValueError:
+            return False
+        if isinstance(meant, int | float) and fault["type"] not in _WANTS_SCALAR:
+            return False
+        parent[key] = meant
+    else:
+        return False
+    return True
+
+
+def _place_of(holder: list[Any], path: tuple[int | str, ...]) -> tuple[Any, Any]:
+    """The container and key that `path` leads to. A step that names the member of a union is passed over."""
+    parent: Any = holder
+    key: int | str = 0
+    for step in path:
+        inner = parent[key]
+        if step in (inner if type(inner) is dict else range(len(inner)) if type(inner) is list else ()):
+            parent, key = inner, step
+    return parent, key

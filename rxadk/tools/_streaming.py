@@ -1,0 +1,76 @@
+"""Reading a streaming tool's items, one for each that the caller takes."""
+
+import inspect
+from collections.abc import AsyncGenerator, AsyncIterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from typing import Any
+
+from reactivex import Observable
+
+from rxadk.context import Context
+from rxadk.rx import Flowable, Maybe
+from rxadk.rx.internal import enter_loop, is_virtual
+
+
+async def last_reported(returned: Any, context: Context) -> Any:
+    """Report each item of what a streaming tool returned, and give the last."""
+    if inspect.iscoroutine(returned):
+        await enter_loop()
+        returned = await returned
+    last = None
+    async with _boxed_items(returned).open() as items:
+        async for (last,) in items:
+            await context.report_progress(last)
+    return last
+
+
+def _boxed_items(returned: Any) -> Flowable[tuple[Any]]:
+    """Each item is in a tuple, since a generator may yield None and a Flowable may not."""
+    if isinstance(returned, Observable):
+        return Flowable.from_observable(returned).map(lambda item: (item,))
+    if isinstance(returned, AsyncIterable):
+        return Flowable.from_async_iterable(_awaited(returned))
+    if isinstance(returned, Iterator):
+        return Flowable(lambda: _inline(returned) if is_virtual() else _on_its_own_thread(returned))
+    return Flowable.empty() if returned is None else Flowable.just((returned,))
+
+
+async def _awaited(source: AsyncIterable[Any]) -> AsyncGenerator[tuple[Any], None]:
+    items = aiter(source)
+    try:
+        async for item in items:
+            yield (item,)
+    finally:
+        if hasattr(items, "aclose"):
+            await items.aclose()
+
+
+async def _inline(items: Iterator[Any]) -> AsyncGenerator[tuple[Any], None]:
+    try:
+        for item in items:
+            yield (item,)
+    finally:
+        _close(items)
+
+
+async def _on_its_own_thread(items: Iterator[Any]) -> AsyncGenerator[tuple[Any], None]:
+    """One thread and one set of context variables for all steps, as a cursor or a span across a `yield` needs."""
+    thread, variables = ThreadPoolExecutor(1, "rxadk-generator"), copy_context()
+    boxes = ((item,) for item in items)
+    step = None
+    try:
+        while box := await Maybe.from_future(step := thread.submit(variables.run, next, boxes, None)):
+            yield box
+    finally:
+        closed = thread.submit(variables.run, _close, items)
+        thread.shutdown(wait=False)
+        if (
+            step is None or step.done()
+        ):  # Nothing can interrupt a step, so one that is under way is left behind.
+            await Maybe.from_future(closed)
+
+
+def _close(items: Iterator[Any]) -> None:
+    if hasattr(items, "close"):
+        items.close()
