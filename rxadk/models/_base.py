@@ -6,11 +6,7 @@ from collections.abc import AsyncIterable, Iterable
 from reactivex import Observable
 
 from rxadk.data import LlmRequest, LlmResponse
-from rxadk.data.internal import content, text_part
 from rxadk.rx import Completable
-
-# Servers answer only a user's turn, and a history may lack one, as in a loop agent's second round.
-GO_ON = content("user", [text_part("Go on as your instructions say.")])
 
 
 class BaseLlm(ABC):

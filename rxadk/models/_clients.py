@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -31,27 +31,29 @@ class _Held(Generic[C]):
 
 
 class Clients(Generic[C]):
-    """Builds a client on first use: one in all, or with `per_loop` one for each event loop.
+    """Builds a client on first use, for each set of arguments; with `per_loop`, also for each event loop.
 
     Two runners may share an agent, so closing spares the calls in flight, and a later call builds anew.
     """
 
     def __init__(
-        self, build: Callable[[], C], close: Callable[[C], Coroutine[Any, Any, None]], *, per_loop: bool
+        self, build: Callable[..., C], close: Callable[[C], Coroutine[Any, Any, None]], *, per_loop: bool
     ) -> None:
         self._build, self._close, self._per_loop = build, close, per_loop
-        self._held: dict[asyncio.AbstractEventLoop | None, _Held[C]] = {}
+        self._held: dict[tuple[asyncio.AbstractEventLoop | None, Hashable], _Held[C]] = {}
         self._lock = threading.Lock()
 
     @asynccontextmanager
-    async def borrow(self) -> AsyncIterator[C]:
-        key = asyncio.get_running_loop() if self._per_loop else None
+    async def borrow(self, *arguments: Hashable) -> AsyncIterator[C]:
+        key = (asyncio.get_running_loop() if self._per_loop else None, arguments)
         with self._lock:
             if key not in self._held:
                 self._held = {
-                    loop: each for loop, each in self._held.items() if not (loop and loop.is_closed())
+                    (loop, given): each
+                    for (loop, given), each in self._held.items()
+                    if not (loop and loop.is_closed())
                 }
-                self._held[key] = _Held(self._build())
+                self._held[key] = _Held(self._build(*arguments))
             held = self._held[key]
             held.calls += 1
         try:
@@ -73,8 +75,8 @@ class Clients(Generic[C]):
             retired, self._held = self._held, {}
             for held in retired.values():
                 held.retired = True
-            idle = {loop: held.client for loop, held in retired.items() if not held.calls}
-        for loop, client in idle.items():
+            idle = [(loop, held.client) for (loop, _), held in retired.items() if not held.calls]
+        for loop, client in idle:
             if loop is None or loop is asyncio.get_running_loop():
                 await self._close(client)
             elif loop.is_running():  # Not awaited, since that loop's thread may be waiting for this close.

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from base64 import urlsafe_b64encode
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import nullcontext, suppress
@@ -16,6 +15,7 @@ from rxadk.data.internal import parts_of
 from rxadk.models._base import BaseLlm
 from rxadk.models._clients import DEFAULT_TIMEOUT, Clients, check_settings
 from rxadk.models._gemini_request import sdk_arguments
+from rxadk.models._gemini_rules import acceptable, is_before_gemini_3
 from rxadk.models._reply import Reply
 from rxadk.rx import Completable, Flowable
 
@@ -46,21 +46,28 @@ class Gemini(BaseLlm):
 
     @property
     def supports_schema_with_tools(self) -> bool:
-        return self._uses_vertex() or not re.search(r"(^|/)gemini-[12]\b", self.model)
+        """False for Gemini 1 and 2 on the Gemini API."""
+        return self._uses_vertex(self.model) or not is_before_gemini_3(self.model)
 
     def generate_content(self, llm_request: LlmRequest, stream: bool = False) -> Flowable[LlmResponse]:
+        """A cold call: each subscription sends one request, mended so that Gemini accepts it."""
         return Flowable.defer(lambda: self._call(llm_request, stream))
 
     def close(self) -> Completable:
+        """Close the clients that it built. Calls in flight finish first."""
         return self._clients.close()
 
     async def _call(self, request: LlmRequest, stream: bool) -> AsyncGenerator[LlmResponse, None]:
-        given = self._given_client
-        extras = given._api_client._http_options.extra_body if given else None  # It has no public reader.
-        arguments = sdk_arguments(request, self._timeout, extras)
-        arguments["model"] = request.model or self.model
+        given, model = self._given_client, request.model or self.model
+        if given and model.startswith("projects/") and not given.vertexai:
+            raise ValueError(f"{model} is on Vertex AI. Give it a genai.Client(vertexai=True), or no client.")
+        on_vertex = self._uses_vertex(model)
+        request = acceptable(request, model, on_vertex=on_vertex)
         reply = _GeminiReply(streamed=stream)
-        async with nullcontext(given) if given else self._clients.borrow() as client:
+        async with (
+            nullcontext(given) if given else self._clients.borrow(on_vertex, *_home_of(model)) as client
+        ):
+            arguments = sdk_arguments(request, self._timeout, client) | {"model": model}
             if not stream:
                 reply.read(await client.aio.models.generate_content(**arguments))
             else:
@@ -74,28 +81,44 @@ class Gemini(BaseLlm):
                             raise
         yield reply.whole()
 
-    def _uses_vertex(self) -> bool:
+    def _uses_vertex(self, model: str) -> bool:
         if self._given_client:
             return self._given_client.vertexai
         switch = os.environ.get(
             "GOOGLE_GENAI_USE_ENTERPRISE", os.environ.get("GOOGLE_GENAI_USE_VERTEXAI", "")
         )
-        return switch.lower() in ("true", "1")
+        return model.startswith("projects/") or switch.lower() in ("true", "1")
 
-    def _build_client(self) -> genai.Client:
-        vertex = self._uses_vertex()
-        if not (vertex or self._api_key or os.getenv("GOOGLE_API_KEY") or os.getenv("GEMINI_API_KEY")):
+    def _build_client(self, on_vertex: bool, project: str | None, location: str | None) -> genai.Client:
+        has_key = self._api_key or os.getenv("GOOGLE_API_KEY") or os.getenv("GEMINI_API_KEY")
+        if not (on_vertex or has_key):
             raise ValueError(
                 f"{self.model} needs an API key. Set GOOGLE_API_KEY, or write Gemini(api_key=...)."
             )
         options = types.HttpOptions(
             base_url=self._base_url,
-            api_version=None if vertex or os.getenv("GOOGLE_GENAI_API_VERSION") else "v1beta",
             timeout=round(DEFAULT_TIMEOUT * 1000),
             # By default the 101st concurrent call would wait, unseen by any hook.
             async_client_args={"limits": httpx2.Limits(max_connections=None, max_keepalive_connections=100)},
         )
-        return genai.Client(api_key=self._api_key, http_options=options)
+        # Given a project, the SDK wants cloud credentials, which whoever gave a key or a gateway may not have.
+        if has_key or self._base_url or os.getenv("GOOGLE_VERTEX_BASE_URL"):
+            project = location = None
+        return genai.Client(
+            vertexai=on_vertex,
+            api_key=self._api_key,
+            project=project,
+            location=location,
+            http_options=options,
+        )
+
+
+def _home_of(model: str) -> tuple[str | None, str | None]:
+    """The project and location in a Vertex AI resource name. The location decides which host serves it."""
+    match model.split("/"):
+        case ["projects", project, "locations", location, *_]:
+            return project, location
+    return None, None
 
 
 async def _close_client(client: genai.Client) -> None:
@@ -119,7 +142,11 @@ class _GeminiReply(Reply):
             self._read_feedback(chunk.prompt_feedback)
             return None
         self.detail = candidate.finish_message or self.detail
-        self.note(grounding_metadata=candidate.grounding_metadata)
+        self.note(
+            grounding_metadata=candidate.grounding_metadata,
+            avg_logprobs=candidate.avg_logprobs,
+            logprobs_result=candidate.logprobs_result,
+        )
         if candidate.finish_reason is not types.FinishReason.FINISH_REASON_UNSPECIFIED:
             self.note(finish_reason=candidate.finish_reason)
         if token := candidate.continuation_token:

@@ -4,42 +4,41 @@ from base64 import urlsafe_b64encode
 from collections.abc import Callable
 from typing import Any, Self
 
+from google import genai
 from google.genai import types
 from pydantic.alias_generators import to_camel
 
 from rxadk.data import LlmRequest
-from rxadk.data.internal import OWN_CALL_ID_PREFIX, jsonable, peek, replace
-from rxadk.models._base import GO_ON
+from rxadk.data.internal import OWN_CALL_ID_PREFIX, jsonable, replace
+from rxadk.models._conversation import GO_ON, edit_parts
 
 _NO_AUTOMATIC_CALLS = types.AutomaticFunctionCallingConfig(disable=True)
 _ONE_ATTEMPT = types.HttpRetryOptions(attempts=1)
 _HTTP_OPTIONS = types.HttpOptions()
 
 
-def sdk_arguments(
-    request: LlmRequest, timeout: float | None, client_extras: dict[str, Any] | None = None
-) -> dict[str, Any]:
+def sdk_arguments(request: LlmRequest, timeout: float | None, client: genai.Client) -> dict[str, Any]:
     """`contents` and `config`, set so that the SDK sends exactly one request."""
     calling = request.config.tool_config and request.config.tool_config.function_calling_config
     if calling and calling.stream_function_call_arguments:
         raise ValueError("Tool hooks need whole calls. Leave stream_function_call_arguments unset.")
-    contents = peek(request.contents)
-    if not contents or getattr(contents[-1], "role", None) == "model":
-        contents.append(GO_ON)
+    contents = request.contents
     options = request.config.http_options or _HTTP_OPTIONS
     options = replace(
         options,
         timeout=options.timeout or (timeout and max(1, round(timeout * 1000))),
         retry_options=options.retry_options or _ONE_ATTEMPT,
+        api_version=options.api_version or _api_version_for(client),
     )
     # The SDK takes most of a millisecond to convert each content. So it gets one, and then overwrites
     # that with `extra_body`. A request's extra body hides the client's, so ours must carry that along.
     if (dumped := _dumped(contents)) is not None:
+        client_extras = client._api_client._http_options.extra_body  # It has no public reader.
         extras = client_extras if options.extra_body is None else options.extra_body
         options = replace(options, extra_body=_Uncopied({"contents": dumped} | (extras or {})))
         contents = [GO_ON]
     else:
-        contents = [_without_own_ids(message) for message in contents]
+        contents = [edit_parts(message, _without_own_id) for message in contents]
     config = replace(
         request.config,
         http_options=options,
@@ -49,17 +48,16 @@ def sdk_arguments(
     return {"contents": contents, "config": config}
 
 
+def _api_version_for(client: genai.Client) -> str | None:
+    """The SDK's default, `v1`, lacks the newest models and features. A version that someone chose is kept."""
+    return "v1beta" if not client.vertexai and client._api_client.is_default_api_version else None
+
+
 class _Uncopied(dict[str, Any]):
     """The SDK deep-copies its config, and only reads this part of it."""
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
-
-
-def _without_own_ids(message: types.Content) -> types.Content:
-    if not isinstance(message, types.Content) or not message.parts:
-        return message
-    return replace(message, parts=[_without_own_id(part) for part in message.parts])
 
 
 def _without_own_id(part: types.Part) -> types.Part:
@@ -86,12 +84,7 @@ def _dumped(contents: list[types.Content]) -> list[dict[str, Any]] | None:
 
 
 def _dump_content(message: types.Content) -> dict[str, Any]:
-    if not isinstance(message, types.Content) or not message.parts:
-        raise _Unusual
-    dumped: dict[str, Any] = {"parts": [_dump_part(part) for part in message.parts]}
-    if message.role is not None:
-        dumped["role"] = message.role
-    return dumped
+    return {"parts": [_dump_part(part) for part in message.parts or ()], "role": message.role}
 
 
 def _dump_part(part: types.Part) -> dict[str, Any]:

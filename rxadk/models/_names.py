@@ -1,10 +1,26 @@
 """From a model's name to its adapter."""
 
+from collections.abc import Callable
+
 from rxadk.models._base import BaseLlm
 from rxadk.models._gemini import DEFAULT_MODEL, Gemini
 from rxadk.models._openai import OpenAICompatible
 
-_GOOGLE_NAMES = ("gemini-", "gemma-", "models/", "tunedModels/", "projects/", "publishers/")
+_providers: dict[str, Callable[..., BaseLlm]] = {}
+
+
+def register_provider(prefix: str, build: Callable[..., BaseLlm]) -> None:
+    """Let every model name that starts with `prefix` stand for `build(name)`, in the whole process.
+
+    `build` may be a `BaseLlm` subclass. It gets the whole name, and `base_url=` too when one is asked for.
+    The longest prefix that matches wins, and registering a prefix again replaces its provider.
+    """
+    if not (isinstance(prefix, str) and prefix and callable(build)):
+        raise TypeError(
+            "register_provider takes the start of a name, then a class or function that builds the model: "
+            'write register_provider("acme/", AcmeLlm).'
+        )
+    _providers[prefix] = build
 
 
 def resolve_model(model: str | BaseLlm, *, base_url: str | None = None) -> BaseLlm:
@@ -16,11 +32,24 @@ def resolve_model(model: str | BaseLlm, *, base_url: str | None = None) -> BaseL
             f"A model is a name or an rxadk BaseLlm, not a {type(model).__name__}. "
             "For one of ADK Python's, write rxadk.interop.from_adk(model)."
         )
-    if model.startswith("openai/"):
-        return OpenAICompatible(model.removeprefix("openai/"), base_url=base_url)
-    if model.startswith(_GOOGLE_NAMES):
-        return Gemini(model, base_url=base_url)
-    raise ValueError(
-        f"No adapter knows the model {model!r}. Write a name such as {DEFAULT_MODEL!r}, or "
-        f"{'openai/' + model!r} for an OpenAI-compatible server, or give a BaseLlm."
-    )
+    prefix = max(filter(model.startswith, list(_providers)), key=len, default=None)
+    if prefix is None:
+        raise ValueError(
+            f"No adapter knows the model {model!r}. Write a name such as {DEFAULT_MODEL!r}, or "
+            f"{'openai/' + model!r} for an OpenAI-compatible server, or give a BaseLlm. For a name of your "
+            "own, call rxadk.models.register_provider before you build the agent."
+        )
+    build = _providers[prefix]
+    built = build(model, base_url=base_url) if base_url else build(model)
+    if not isinstance(built, BaseLlm):
+        raise TypeError(f"The provider of {prefix!r} gave a {type(built).__name__}, not an rxadk BaseLlm.")
+    return built
+
+
+def _openai_compatible(name: str, base_url: str | None = None) -> BaseLlm:
+    return OpenAICompatible(name.removeprefix("openai/"), base_url=base_url)
+
+
+register_provider("openai/", _openai_compatible)
+for _prefix in ("gemini-", "gemma-", "models/", "tunedModels/", "projects/", "publishers/"):
+    register_provider(_prefix, Gemini)

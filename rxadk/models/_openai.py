@@ -12,7 +12,7 @@ from rxadk.data import LlmRequest, LlmResponse
 from rxadk.models._base import BaseLlm
 from rxadk.models._clients import DEFAULT_TIMEOUT, Clients, check_settings
 from rxadk.models._openai_reply import ChatReply
-from rxadk.models._openai_request import chat_body
+from rxadk.models._openai_request import ChatRequest
 from rxadk.rx import Completable, Flowable
 
 if TYPE_CHECKING:
@@ -47,17 +47,19 @@ class OpenAICompatible(BaseLlm):
 
     @property
     def supports_schema_with_tools(self) -> bool:
-        # Local servers turn the schema into a grammar, which no tool call would match.
+        """False: local servers turn the schema into a grammar, which no tool call would match."""
         return False
 
     def generate_content(self, llm_request: LlmRequest, stream: bool = False) -> Flowable[LlmResponse]:
+        """A cold call: each subscription sends one request, mended so that the server accepts it."""
         return Flowable.defer(lambda: self._call(llm_request, stream))
 
     def close(self) -> Completable:
+        """Close the clients that it built. Calls in flight finish first."""
         return self._clients.close()
 
     async def _call(self, request: LlmRequest, stream: bool) -> AsyncGenerator[LlmResponse, None]:
-        given, reply = self._given_client, ChatReply(streamed=stream)
+        given, reply = self._given_client, ChatReply(self._chat(request), streamed=stream)
         async with nullcontext(given) if given else self._clients.borrow() as client:
             create, arguments = client.chat.completions.create, self._arguments(request, client)
             if stream:
@@ -71,12 +73,15 @@ class OpenAICompatible(BaseLlm):
                 reply.read(completion)
             else:
                 raise ValueError(f"{client.base_url} gave no chat completion. Most base URLs end in /v1.")
+        if partial := reply.release_answer():
+            yield partial
         yield reply.whole()
 
+    def _chat(self, request: LlmRequest) -> ChatRequest:
+        return ChatRequest(request, request.model or self.model)
+
     def _arguments(self, request: LlmRequest, client: AsyncOpenAI) -> dict[str, Any]:
-        body, options = chat_body(request), request.config.http_options
-        if "max_tokens" in body and client.base_url.host == "api.openai.com":
-            body["max_completion_tokens"] = body.pop("max_tokens")  # Its newer models refuse the older name.
+        body, options = self._chat(request).body(client.base_url.host), request.config.http_options
         timeout = options.timeout / 1000 if options and options.timeout else self._timeout
         return {
             "model": request.model or self.model,

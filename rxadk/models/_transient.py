@@ -1,4 +1,10 @@
-"""Which failures are worth another try."""
+"""Which failures are worth another try, and how soon."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 
 from google.genai.errors import APIError
 
@@ -39,6 +45,37 @@ def is_transient(error: BaseException | LlmResponse) -> bool:
         kind.__name__ in _NETWORK_ERRORS.get(kind.__module__.partition(".")[0], ())
         for kind in type(error).__mro__
     )
+
+
+def retry_after(error: BaseException | LlmResponse) -> float:
+    """The seconds that the server asked us to wait before trying again, or 0 if it did not say.
+
+    That is the longer of a `Retry-After` header and Gemini's `retryDelay`.
+    """
+    headers = getattr(getattr(error, "response", None), "headers", None) or {}
+    body = error.details if isinstance(error, APIError) else getattr(error, "body", None)
+    asked = [_header_delay(str(headers.get("retry-after", ""))), *_gemini_delays(body)]
+    return max([0.0, *filter(math.isfinite, asked)])
+
+
+def _header_delay(value: str) -> float:
+    with suppress(ValueError, OverflowError):
+        return mktime_tz(date) - time.time() if (date := parsedate_tz(value)) else float(value)
+    return 0.0
+
+
+def _gemini_delays(body: object) -> Iterator[float]:
+    """Gemini's OpenAI endpoint puts the same error in a list."""
+    match body:
+        case list():
+            for item in body:
+                yield from _gemini_delays(item)
+        case {"retryDelay": str(delay)}:
+            with suppress(ValueError):
+                seconds = float(delay.removesuffix("s"))
+                yield seconds + 1 if seconds.is_integer() else seconds  # A whole number was rounded down.
+        case {"error": inside} | {"details": inside}:
+            yield from _gemini_delays(inside)
 
 
 def _status_of(error: BaseException) -> int | None:

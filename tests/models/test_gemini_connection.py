@@ -94,12 +94,12 @@ async def test_a_failure_is_raised_after_one_request_and_classified(server, answ
 
 
 async def test_a_name_uses_the_sdks_variables_with_v1beta_and_a_timeout(server, monkeypatch):
-    model = resolve_model("gemini-2.5-pro")
+    model = resolve_model("gemini-3.5-flash")
     for name, value in server.script([text("ok")]).env.items():
         monkeypatch.setenv(name, value)
     await ask(model, stream=True)
     [sent] = server.requests
-    assert sent.path == "/v1beta/models/gemini-2.5-pro:streamGenerateContent?alt=sse"
+    assert sent.path == "/v1beta/models/gemini-3.5-flash:streamGenerateContent?alt=sse"
     assert (sent.headers["x-goog-api-key"], sent.headers["X-Server-Timeout"]) == ("dummy", "600")
 
 
@@ -113,7 +113,7 @@ async def test_a_missing_key_names_the_variable_at_the_first_call(server):
 async def test_a_runner_reuses_one_connection_and_closes_it(server, monkeypatch):
     for name, value in server.script([text("ok")], repeat=True).env.items():
         monkeypatch.setenv(name, value)
-    async with runner_for("gemini-2.5-flash") as runner:
+    async with runner_for("gemini-3.5-flash") as runner:
         for stream in (False, True, False):
             await turn(runner, stream=stream).to_list()
         assert (server.opened, server.closed) == (1, 0)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from rxadk.models import Gemini
 from rxadk.models._gemini_request import sdk_arguments
+from rxadk.models._gemini_rules import acceptable
 from tests.support.gemini_server import text
 from tests.support.models import ask, request
 
@@ -52,14 +53,15 @@ LAST = types.Content(role="user", parts=[types.Part(text="last")])
 @pytest.fixture(params=[False, True], ids=["gemini_api", "vertex"])
 def client(request, server):
     server.script([text("ok")], repeat=True)
-    options = types.HttpOptions(base_url=server.url)
+    options = types.HttpOptions(base_url=server.url, api_version="v1beta")
     with genai.Client(vertexai=request.param, api_key="dummy", http_options=options) as client:
         yield client
 
 
 def assert_sent_as_the_sdk_sends_it(server, client, contents):
     llm_request = request(contents, system_instruction="Be brief.", temperature=0.5)
-    client.models.generate_content(model="gemini-x", contents=contents, config=llm_request.config)
+    mended = acceptable(llm_request, "gemini-x", on_vertex=client.vertexai)
+    client.models.generate_content(model="gemini-x", contents=mended.contents, config=mended.config)
     Gemini("gemini-x", client=client).generate_content(llm_request).to_list().blocking_get()
     theirs, ours = server.requests[-2:]
     assert (ours.path, ours.body) == (theirs.path, theirs.body)
@@ -68,31 +70,34 @@ def assert_sent_as_the_sdk_sends_it(server, client, contents):
 @given(histories)
 def test_the_short_cut_sends_the_body_that_the_sdk_would(server, client, history):
     contents = [*history, LAST]
-    assert "contents" in sdk_arguments(request(contents), None)["config"].http_options.extra_body
+    mended = acceptable(request(contents), "gemini-x", on_vertex=client.vertexai)
+    assert "contents" in sdk_arguments(mended, None, client)["config"].http_options.extra_body
     assert_sent_as_the_sdk_sends_it(server, client, contents)
 
 
 @pytest.mark.parametrize(
     "parts",
     [
-        None,
         [types.Part(text="clip", video_metadata=types.VideoMetadata(fps=2))],
         [types.Part(tool_call=types.ToolCall(id="1", args={"a": 1}))],
         [types.Part(function_response=types.FunctionResponse(name="f", response={}, will_continue=True))],
     ],
 )
 def test_what_the_short_cut_does_not_know_is_left_to_the_sdk(server, client, parts):
-    assert_sent_as_the_sdk_sends_it(server, client, [types.Content(role="user", parts=parts), LAST])
+    calling = types.ModelContent([types.Part(function_call={"name": "f"})])
+    assert_sent_as_the_sdk_sends_it(server, client, [calling, types.Content(role="user", parts=parts), LAST])
 
 
 @pytest.mark.parametrize("extra", [[], [types.Part(video_metadata=types.VideoMetadata(fps=2))]])
 async def test_our_own_call_ids_are_not_sent_and_the_request_is_not_changed(server, extra):
     calls = [types.Part(function_call=types.FunctionCall(id=id, name="f")) for id in ("adk-1", "theirs")]
-    results = [types.Part(function_response={"id": id, "name": "f"}) for id in ("adk-1", "theirs")]
+    results = [
+        types.Part(function_response={"id": id, "name": "f", "response": {}}) for id in ("adk-1", "theirs")
+    ]
     llm_request = request([types.ModelContent(calls), types.UserContent(results + extra)])
     before = llm_request.model_dump()
     await ask(server.script([text("ok")]).model(), llm_request)
-    asked, answered = server.bodies[0]["contents"]
+    _, asked, answered = server.bodies[0]["contents"]
     assert [part["functionCall"].get("id") for part in asked["parts"]] == [None, "theirs"]
     assert [part["functionResponse"].get("id") for part in answered["parts"][:2]] == [None, "theirs"]
     assert llm_request.model_dump() == before
@@ -100,8 +105,11 @@ async def test_our_own_call_ids_are_not_sent_and_the_request_is_not_changed(serv
 
 async def test_a_date_that_a_hook_put_in_a_result_is_sent_as_text(server):
     result = types.Part.from_function_response(name="f", response={"on": datetime.date(2025, 1, 2)})
-    await ask(server.script([text("ok")]).model(), request([types.UserContent([result])]))
-    assert server.bodies[0]["contents"][0]["parts"][0]["functionResponse"]["response"] == {"on": "2025-01-02"}
+    calling = types.ModelContent([types.Part(function_call={"name": "f"})])
+    await ask(server.script([text("ok")]).model(), request([calling, types.UserContent([result])]))
+    assert server.bodies[0]["contents"][-1]["parts"][0]["functionResponse"]["response"] == {
+        "on": "2025-01-02"
+    }
 
 
 @pytest.mark.parametrize("contents", [[], [LAST, types.ModelContent("draft")]])

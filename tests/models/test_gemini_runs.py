@@ -78,7 +78,7 @@ async def test_a_signature_goes_back_on_its_part_after_hooks_the_store_and_trimm
     runner = runner_for(server.model(), ModelHooks(), Trim(), tools=[lookup])
     for _ in range(2):
         await turn(runner, stream=stream).to_list()
-    assert server.bodies[-1]["contents"][0]["parts"] == [
+    assert server.bodies[-1]["contents"][1]["parts"] == [
         {"text": "Looking."},
         {
             "functionCall": {"name": "lookup", "args": {}},
@@ -125,11 +125,12 @@ async def test_an_edit_to_a_chunk_reaches_the_caller_but_not_the_history(server,
     editor = BasePlugin("editor")
     setattr(editor, hook, edit)
     signed = {"text": "signed", "thoughtSignature": "YQ=="}
-    server.script([[chunk("a"), chunk("b", signed), call("lookup", {"account_id": 7})], text("done")])
+    calling = call("lookup", {"account_id": 7}, signature=b"b")
+    server.script([[chunk("a"), chunk("b", signed), calling], text("done")])
     events = await turn(runner_for(server.model(), editor, tools=[lookup]), stream=True).to_list()
     assert events[0].text == "EDITED"
     assert server.bodies[1]["contents"][1]["parts"] == [
         {"text": "ab"},
         signed,
-        {"functionCall": {"name": "lookup", "args": {"account_id": 7}}},
+        {"functionCall": {"name": "lookup", "args": {"account_id": 7}}, "thoughtSignature": "Yg=="},
     ]

@@ -3,8 +3,10 @@ import sys
 
 import pytest
 
-from rxadk import LlmResponse
-from rxadk.models import Gemini, OpenAICompatible, is_transient, resolve_model
+from rxadk import BaseLlm, LlmResponse
+from rxadk.models import Gemini, OpenAICompatible, _names, is_transient, register_provider, resolve_model
+from rxadk.plugins import FallbackPlugin
+from tests.support.models import runner_for, turn
 
 
 @pytest.mark.parametrize(
@@ -55,3 +57,39 @@ def test_naming_a_model_and_classifying_an_error_do_not_import_openai():
         "sys.exit('openai' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+class Acme(BaseLlm):
+    def generate_content(self, llm_request, stream=False):
+        if self.model == "acme/down":
+            raise TimeoutError
+        yield LlmResponse.from_text(self.model)
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    monkeypatch.setattr(_names, "_providers", dict(_names._providers))
+
+
+@pytest.mark.usefixtures("own_registry")
+async def test_a_registered_prefix_works_wherever_a_name_does():
+    register_provider("acme/", Acme)
+    [event] = await turn(runner_for("acme/down", FallbackPlugin("acme/large"))).to_list()
+    assert event.text == "acme/large"
+
+
+@pytest.mark.usefixtures("own_registry")
+def test_the_longest_prefix_wins_and_its_provider_gets_the_base_url():
+    register_provider("openai/acme-", lambda name, base_url: Acme(f"{name} at {base_url}"))
+    register_provider("open", Acme)
+    assert resolve_model("openai/acme-1", base_url="http://here").model == "openai/acme-1 at http://here"
+    assert type(resolve_model("openai/other")) is OpenAICompatible
+
+
+@pytest.mark.usefixtures("own_registry")
+def test_a_wrong_provider_is_named():
+    with pytest.raises(TypeError, match="write register_provider"):
+        register_provider(Acme, "acme/")
+    register_provider("acme/", str)
+    with pytest.raises(TypeError, match="'acme/' gave a str"):
+        resolve_model("acme/large")

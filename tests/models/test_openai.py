@@ -248,7 +248,6 @@ async def test_attachments_go_as_content_items_and_a_tools_image_follows_the_res
     [
         (types.Part.from_bytes(data=b"x", mime_type="video/mp4"), {}, "video/mp4"),
         (types.Part.from_uri(file_uri="gs://b/a.png", mime_type="image/png"), {}, "gs://b/a.png"),
-        (types.Part(function_response={"name": "lost"}), {}, "'lost' with no call"),
         (types.Part(text="hi"), {"tools": [{"google_search": {}}]}, "google_search"),
     ],
 )

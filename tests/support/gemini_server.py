@@ -3,7 +3,8 @@
     with GeminiServer([call("lookup", {"id": 7}), Status(429), [chunk("a"), text("b")]]) as server:
         agent = LlmAgent(name="a", model=server.model())
 
-Each request takes the next reply:
+A request that the real service would refuse gets status 400, and its reason is added to `refused`; `strict=False`
+turns that off. Any other request takes the next reply:
 
     dict        a JSON body; to a streaming request, one event
     list        a stream of such events, which may end with STALL or CUT
@@ -26,6 +27,8 @@ from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from rxadk.models import Gemini
+from rxadk.models.internal import DEFAULT_MODEL
+from tests.support import gemini_rules
 
 STALL, CUT = "stall", "cut"
 
@@ -81,11 +84,18 @@ def call(name, args=None, *, tokens=None, signature=None, id=None):
     return reply(part, tokens=tokens)
 
 
+def over_quota(retry_delay):
+    """Gemini's 429, with a delay such as "12s"."""
+    info = {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": retry_delay}
+    error = {"code": 429, "message": "Quota exceeded.", "status": "RESOURCE_EXHAUSTED", "details": [info]}
+    return Raw(json.dumps({"error": error}).encode(), 429)
+
+
 class LoopbackServer:
     """Records its `requests`, and counts the connections that were `opened` and `closed`."""
 
-    def __init__(self, replies=(), *, repeat=False):
-        self.requests = []
+    def __init__(self, replies=(), *, repeat=False, strict=True):
+        self.requests, self.refused, self._strict = [], [], strict
         self.opened = self.closed = self.stalled = 0
         self._changed = threading.Condition()
         self._connections = set()
@@ -114,6 +124,16 @@ class LoopbackServer:
     def is_streaming(self, request):
         return "alt=sse" in request.path
 
+    def refusals(self, request):
+        return iter(())
+
+    def _answer_to(self, request):
+        self.requests.append(request)
+        if self._strict and (reason := next(self.refusals(request), None)):
+            self.refused.append(reason)
+            return Status(400, reason)
+        return next(self._replies, Status(400, "The test's script has no reply left."))
+
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         return self
@@ -133,7 +153,10 @@ class LoopbackServer:
 
 
 class GeminiServer(LoopbackServer):
-    def model(self, name="gemini-2.5-flash", **options):
+    def refusals(self, request):
+        return gemini_rules.refusals(request.path, request.body)
+
+    def model(self, name=DEFAULT_MODEL, **options):
         return Gemini(name, api_key="dummy", base_url=self.url, **options)
 
     @property
@@ -167,8 +190,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = Request(self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"])))
         with self.server.owner._changing() as owner:
-            owner.requests.append(request)
-            answer = next(owner._replies, Status(400, "The test's script has no reply left."))
+            answer = owner._answer_to(request)
         if callable(answer):
             answer = answer(request.body)
         if isinstance(answer, Status):

@@ -24,3 +24,11 @@ def runner_for(model, *plugins, **agent):
 def turn(runner, message="hi", *, stream=False, session="s"):
     config = RunConfig(streaming_mode=StreamingMode.SSE if stream else StreamingMode.NONE)
     return runner.run_async(user_id="u", session_id=session, new_message=message, run_config=config)
+
+
+def calling(name, id=None, **args):
+    return types.Part(function_call=types.FunctionCall(id=id, name=name, args=args))
+
+
+def result(name, id=None, **response):
+    return types.Part(function_response=types.FunctionResponse(id=id, name=name, response=response))

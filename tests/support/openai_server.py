@@ -1,6 +1,7 @@
 """A scripted chat completions server on loopback. Its script is that of `gemini_server`."""
 
 from rxadk.models import OpenAICompatible
+from tests.support import openai_rules
 from tests.support.gemini_server import LoopbackServer
 
 DONE = b"[DONE]"
@@ -26,6 +27,9 @@ def tool_call(name=None, arguments="", **fields):
 class OpenAIServer(LoopbackServer):
     def model(self, name="local", **options):
         return OpenAICompatible(name, base_url=f"{self.url}/v1", **options)
+
+    def refusals(self, request):
+        return openai_rules.refusals(request.body)
 
     def is_streaming(self, request):
         return request.body.get("stream", False)
