@@ -28,7 +28,7 @@ from rxadk.interop._hosted import HostedContext
 from rxadk.interop._mirrors import our_request, our_tool, update_request
 from rxadk.interop._to_run import Run
 from rxadk.interop._to_steps import ModelCall, ToolCall, our_result
-from rxadk.interop._values import our_response, their_response, update_response
+from rxadk.interop._values import our_response, their_response
 from rxadk.rx.internal import Signal
 
 Args = dict[str, Any]
@@ -240,7 +240,6 @@ class PluginInAdk(AdkPlugin):
             return None
         answer = await self._ask("after_model", run, context, ours := clone(our_response(llm_response)))
         vars(llm_response).update(vars(their_response(ours, llm_response)))
-        update_response(llm_response, ours)
         return answer and their_response(answer, llm_response)
 
     async def before_tool_callback(self, *, tool: AdkTool, tool_args: Args, tool_context: AdkContext) -> Any:

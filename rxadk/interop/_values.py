@@ -17,11 +17,19 @@ from rxadk.data import Event, EventActions, LlmResponse, Session, ToolConfirmati
 from rxadk.data.internal import CopyOnRead, clone, peek, replace
 
 M = TypeVar("M", bound=BaseModel)
+R = TypeVar("R", bound=LlmResponse)
 
-_RESPONSE_FIELDS = tuple(LlmResponse.model_fields)
-_EVENT_FIELDS = tuple(name for name in Event.model_fields if name != "actions")
-_ACTION_FIELDS = tuple(name for name in EventActions.model_fields if name != "requested_tool_confirmations")
-_SESSION_FIELDS = tuple(name for name in Session.model_fields if name != "events")
+
+def _on_both_sides(ours: type[BaseModel], theirs: type[BaseModel], converted: str = "") -> tuple[str, ...]:
+    """The fields that cross as they are. One that only one side has, such as `progress`, stays there."""
+    return tuple(name for name in ours.model_fields if name in theirs.model_fields and name != converted)
+
+
+_RESPONSE_FIELDS = _on_both_sides(LlmResponse, AdkResponse)
+_EVENT_FIELDS = _on_both_sides(Event, AdkEvent, converted="actions")
+_ACTION_FIELDS = _on_both_sides(EventActions, AdkActions, converted="requested_tool_confirmations")
+_SESSION_FIELDS = _on_both_sides(Session, AdkSession, converted="events")
+_CONFIRMATION_FIELDS = _on_both_sides(ToolConfirmation, AdkConfirmation)
 
 
 def _assign(target: M, source: BaseModel, names: Iterable[str]) -> M:
@@ -48,11 +56,11 @@ def update_event(target: Event | AdkEvent, source: Event | AdkEvent) -> None:
 
 
 def our_confirmation(theirs: AdkConfirmation) -> ToolConfirmation:
-    return _assign(ToolConfirmation(), theirs, ToolConfirmation.model_fields)
+    return _assign(ToolConfirmation(), theirs, _CONFIRMATION_FIELDS)
 
 
 def their_confirmation(ours: ToolConfirmation) -> AdkConfirmation:
-    return _assign(AdkConfirmation(), ours, ToolConfirmation.model_fields)
+    return _assign(AdkConfirmation(), ours, _CONFIRMATION_FIELDS)
 
 
 def our_response(theirs: AdkResponse) -> LlmResponse:
@@ -61,7 +69,9 @@ def our_response(theirs: AdkResponse) -> LlmResponse:
 
 def their_response(ours: LlmResponse, like: AdkResponse | None = None) -> AdkResponse:
     """What only ADK's responses have, such as cache metadata, comes from `like`."""
-    return update_response(AdkResponse() if like is None else _copy_for(ours, like), ours)
+    if like is None:
+        return update_response(AdkResponse(), ours)
+    return update_response(replace(like), _without_stale_logprobs(ours, like))
 
 
 def our_event(theirs: AdkEvent) -> Event:
@@ -73,17 +83,15 @@ def their_event(ours: Event, like: AdkEvent | None = None) -> AdkEvent:
     if like is None:
         update_event(theirs := AdkEvent(id=ours.id), ours)
         return theirs
-    theirs = replace(_copy_for(ours, like), actions=replace(like.actions))
-    update_event(
-        theirs, replace(ours, id=like.id, invocation_id=like.invocation_id, timestamp=like.timestamp)
-    )
+    theirs = replace(like, actions=replace(like.actions))
+    identity = {"id": like.id, "invocation_id": like.invocation_id, "timestamp": like.timestamp}
+    update_event(theirs, replace(_without_stale_logprobs(ours, like), **identity))
     return theirs
 
 
-def _copy_for(ours: LlmResponse, like: M) -> M:
+def _without_stale_logprobs(ours: R, original: AdkResponse) -> R:
     """Log probabilities spell out the text, so they go when a hook has changed it."""
-    is_same = ours.content == vars(like)["content"]
-    return replace(like) if is_same else replace(like, logprobs_result=None)
+    return ours if ours.content == original.content else replace(ours, logprobs_result=None)
 
 
 def private_copy(event: Event) -> Event:

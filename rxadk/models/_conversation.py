@@ -60,13 +60,13 @@ def without_unreadable_files(conversation: list[Content], can_read: Callable[[Fi
         return (file := part.inline_data or part.file_data) is not None and not can_read(file)
 
     def noted(part: Part) -> Part:
-        if part.text:
+        if part.text or part.function_call:
             return part
         if (result := part.function_response) and result.parts and any(map(is_unreadable, result.parts)):
             response = {**(result.response or {}), "files_left_out": "This model cannot read their type."}
             kept = [each for each in result.parts if not is_unreadable(each)]
             return replace(part, function_response=replace(result, response=response, parts=kept or None))
-        if (file := part.inline_data or part.file_data) and not can_read(file):
+        if not result and (file := part.inline_data or part.file_data) and not can_read(file):
             return text_part(f"[A file of type {file.mime_type} is left out: this model cannot read it.]")
         return part
 
