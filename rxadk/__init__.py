@@ -1,6 +1,6 @@
 """ADK Java's plugin contract in Python, on RxPY, with an agent runtime under it."""
 
-from rxadk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
+from rxadk.agents import Agent, BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from rxadk.app import App
 from rxadk.context import CallbackContext, Context, InvocationContext, ReadonlyContext, ToolContext
 from rxadk.data import (
@@ -8,6 +8,7 @@ from rxadk.data import (
     EventActions,
     LlmRequest,
     LlmResponse,
+    ResumabilityConfig,
     RunConfig,
     RunOutcome,
     Session,
@@ -21,6 +22,7 @@ from rxadk.services import DatabaseSessionService, InMemorySessionService
 from rxadk.tools import AgentTool, BaseTool, BaseToolset, FunctionTool, LongRunningFunctionTool, exit_loop
 
 __all__ = [
+    "Agent",
     "AgentTool",
     "App",
     "BaseAgent",
@@ -50,6 +52,7 @@ __all__ = [
     "Plugin",
     "PluginManager",
     "ReadonlyContext",
+    "ResumabilityConfig",
     "RunConfig",
     "RunOutcome",
     "Runner",

@@ -6,6 +6,7 @@ from typing import Any
 
 from reactivex import Observable
 
+from rxadk.context import Context
 from rxadk.hooks._dispatch import Dispatch, new_dispatch
 from rxadk.hooks._hook import Hook
 from rxadk.hooks._wrapping import Wrapping
@@ -65,10 +66,20 @@ async def _checked(dispatch: Dispatch, result: Maybe[Any]) -> Any:
     try:
         if (answer := await result) is not None:
             dispatch.accept(answer)
+            if dispatch.hook.is_guard:
+                _mark_refused(dispatch)
     except BaseException as ending:
         dispatch.fail(ending)
     dispatch.end()
     return answer
+
+
+def _mark_refused(dispatch: Dispatch) -> None:
+    """A guard's answer ahead of a step is a refusal, which must not replace an agent's saved output."""
+    if dispatch.hook.point.name in ("before_agent", "before_model"):
+        for context in dispatch.args:
+            if isinstance(context, Context):
+                context._refused_by = dispatch.hook.name
 
 
 def _tell(dispatch: Dispatch, hook: Hook) -> Completable | None:

@@ -30,6 +30,7 @@ class Hook:
     call: Callable[..., Any]
     may_answer: bool = True
     is_plugin: bool = True
+    is_guard: bool = False
 
     def __str__(self) -> str:
         return f"{'plugin' if self.is_plugin else 'callback'} {self.name!r} in {self.point.method}"

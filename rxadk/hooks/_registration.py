@@ -7,7 +7,7 @@ from typing import Any
 
 from rxadk.hooks._hook import Hook
 from rxadk.hooks._plugin import Plugin
-from rxadk.hooks._signatures import positional
+from rxadk.hooks._signatures import fits, positional
 from rxadk.hooks._table import POINTS, HookPoint
 
 
@@ -39,19 +39,37 @@ def hooks_of(plugin: Plugin) -> dict[str, Hook]:
             point,
             positional(getattr(plugin, point.method), point, f"Plugin {name!r}", is_method=True),
             may_answer=declared is None or short in declared,
+            is_guard=plugin.is_guard,
         )
         for short, point in POINTS.items()
-        if overrides(plugin, point.method)
+        if overrides(plugin, point.method) and not _is_an_older_helper(plugin, point.method, point)
     }
     for attribute in dir(plugin):
         point = _meant(attribute)
-        if point and point.name not in hooks and inspect.isroutine(inspect.getattr_static(plugin, attribute)):
+        if (
+            not point
+            or point.name in hooks
+            or not inspect.isroutine(inspect.getattr_static(plugin, attribute))
+        ):
+            continue
+        if not _is_an_older_helper(plugin, attribute, point):
             raise TypeError(
                 f"Plugin {name!r}: {attribute} is not a hook, so it would never be called. Write:\n"
                 f"    def {point.method}({', '.join(('self', *point.parameters))}):\n"
                 f"If it is a helper, name it _{attribute}."
             )
     return hooks
+
+
+def _is_an_older_helper(plugin: Plugin, attribute: str, point: HookPoint) -> bool:
+    """A plugin written before these two hooks existed may use their names for something else."""
+    if point.name not in ("wrap_run", "wrap_agent"):
+        return False
+    if not callable(method := getattr(plugin, attribute)):
+        return True
+    if attribute == point.method and fits(method, point):
+        return False
+    return not any(name.endswith(("source", "_context")) for name in inspect.signature(method).parameters)
 
 
 def overrides(plugin: Plugin, method: str) -> bool:

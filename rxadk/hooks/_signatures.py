@@ -31,6 +31,15 @@ def positional(
     return function if names is None else _by_keyword(names)(function)
 
 
+def fits(function: Callable[..., Any], point: HookPoint) -> bool:
+    """Whether `function` can take the hook's arguments."""
+    try:
+        positional(function, point, "", is_method=False)
+    except TypeError:
+        return False
+    return True
+
+
 @functools.cache
 def _by_keyword(names: tuple[str, ...]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """An adapter from positional arguments to these keywords, which are our own and never a user's text.

@@ -6,7 +6,7 @@ import logging
 import pytest
 from reactivex import operators as ops
 
-from rxadk import Event, Flowable, RunConfig, SequentialAgent
+from rxadk import BasePlugin, Event, Flowable, RunConfig, SequentialAgent
 from rxadk.hooks import LlmCallsLimitExceededError
 from rxadk.testing import marbles
 from tests.support.core import SSE, Chat, agent, call, outline, plugin, results, spy, texts
@@ -206,3 +206,23 @@ def test_an_error_that_only_passes_through_is_not_blamed_on_the_hook(hook, caplo
     chat = Chat(agent("one", instruction="{missing}"), wrapping(hook, KEEPING["map"]))
     assert not getattr(chat.finish().assert_error(KeyError).error, "__notes__", None)
     assert caplog.messages == []
+
+
+def test_a_helper_that_only_shares_a_hooks_name_is_left_alone():
+    class Older(BasePlugin):
+        wrap_run = True
+
+        def wrap_agent(self, agent):
+            raise AssertionError
+
+        def wrap_agents(self, agents):
+            raise AssertionError
+
+    assert texts(Chat(agent("ok"), Older("older")).ask()) == ["ok"]
+
+
+@pytest.mark.parametrize("name", ["wrap_agent", "wrap_agent_callback"])
+def test_a_mistaken_hook_is_refused(name):
+    mistaken = type("Mistaken", (BasePlugin,), {name: lambda self, agent, source: source})
+    with pytest.raises(TypeError, match=r"def wrap_agent\(self, agent, callback_context, source\)"):
+        Chat(agent(), mistaken("mistaken"))
