@@ -124,10 +124,12 @@ class Children(Inbox):
     async def __aenter__(self) -> Children:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, kind: object, *_: object) -> None:
         children = list(self._running.values())
         for fiber, _finished in children:
             fiber.dispose()
+        if kind is KeyboardInterrupt:
+            return  # It may have landed inside start(), and that child will never finish.
         for _fiber, finished in children:
             await finished
 
@@ -300,11 +302,13 @@ async def off_loop(blocking: Callable[[], T]) -> T:
     """Call `blocking` on a worker thread if it would hold up an event loop, a timer or a sibling."""
     loop, fiber = running_loop(), stepping()
     holds_up_others = loop is not None or (fiber and fiber.execution.shares_thread)
-    if not holds_up_others or is_virtual() or (fiber and fiber.execution.blocks_loop):
+    # Virtual time starts no thread, unless its loop has a pool of its own and waits for it.
+    pool = getattr(loop, "workers", None) if is_virtual() else workers()
+    if not holds_up_others or pool is None or (fiber and fiber.execution.blocks_loop):
         return blocking()
     context = copy_context()
     context.run(sending_loop.set, loop)
-    future, finished = workers().submit(context.run, blocking), Signal()
+    future, finished = pool.submit(context.run, blocking), Signal()
     future.add_done_callback(lambda _: finished.set())
     try:
         await enter_own_loop()

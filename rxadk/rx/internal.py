@@ -13,6 +13,7 @@ from rxadk.rx._engine.fiber import (
     take_turns,
 )
 from rxadk.rx._engine.loops import library_loop, running_loop
+from rxadk.rx._engine.virtual import VirtualLoop
 from rxadk.rx._flowable import as_flowable, opened
 from rxadk.rx._in_turn import concat_map_to_the_end
 from rxadk.rx._maybe import EMPTY
@@ -27,6 +28,7 @@ __all__ = [
     "OneShot",
     "Signal",
     "Stream",
+    "VirtualLoop",
     "as_flowable",
     "as_one_shot",
     "concat_map_to_the_end",

@@ -52,9 +52,8 @@ def is_virtual() -> bool:
 def execution_for(scheduler: SchedulerBase | None) -> ExecutionContext:
     """Where a new subscription runs."""
     if type(scheduler) is ExecutionScheduler:
-        return ExecutionContext(
-            scheduler.execution.context.copy(), scheduler.execution.loop, shares_thread=True
-        )
+        outer = scheduler.execution
+        return ExecutionContext(outer.context.copy(), outer.loop, shares_thread=True, caller=outer.caller)
     context = copy_context()
     if scheduler is None:
         scheduler = subscription_scheduler.get()

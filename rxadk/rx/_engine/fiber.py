@@ -9,6 +9,7 @@ does the fiber hand it to a task. `await` and `async for` need no fiber: the cal
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context, ContextVar, copy_context
@@ -25,6 +26,9 @@ subscription_scheduler: ContextVar[SchedulerBase | None] = ContextVar("rxadk_sch
 _lock = threading.RLock()  # Reentrant because a garbage collection inside it may close a stream.
 _tasks: dict[asyncio.Task[Any] | None, Fiber] = {}  # Also keeps them alive: a loop holds tasks only weakly.
 
+if hasattr(os, "register_at_fork"):  # A fork while another thread holds the lock would hang the child.
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
 
 class ExecutionContext(NamedTuple):
     """Where a fiber runs: its context variables, its loop and its thread."""
@@ -34,6 +38,9 @@ class ExecutionContext(NamedTuple):
     post: Callable[[Callable[[], None]], None] | None = None  # Reaches a caller that blocks on the result.
     blocks_loop: bool = False  # That caller holds up the loop or virtual clock that the fiber would need.
     shares_thread: bool = False  # A timer or a sibling must be able to go on while this fiber blocks.
+    caller: Any = (
+        None  # The fiber, task or thread that waits for this one. A top-level subscription has none.
+    )
 
 
 class _Local(threading.local):
@@ -52,12 +59,10 @@ def stepping() -> Fiber | None:
 
 def current_execution() -> ExecutionContext:
     """Where a child of the running code runs."""
-    fiber = stepping()
-    return (
-        fiber.execution._replace(context=copy_context())
-        if fiber
-        else ExecutionContext(copy_context(), running_loop())
-    )
+    if fiber := stepping():
+        return fiber.execution._replace(context=copy_context(), caller=fiber)
+    loop = running_loop()
+    return ExecutionContext(copy_context(), loop, caller=loop and (current() or asyncio.current_task()))
 
 
 def current() -> Fiber | None:
