@@ -7,7 +7,7 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
-from rxadk import App, BaseLlm, LlmAgent, Plugin
+from rxadk import App, BaseLlm, Gemini, LlmAgent, Plugin
 from rxadk.plugins import (
     AuditLogPlugin,
     CachePlugin,
@@ -82,10 +82,10 @@ def refund(order_id: str, euros: float) -> dict[str, Any]:
     return {"order_id": order_id, "refunded": euros}
 
 
-def build_app(plugins: list[Plugin], model: str | BaseLlm = "gemini-2.5-flash") -> App:
+def build_app(plugins: list[Plugin], model: str | BaseLlm | None = None) -> App:
     agent = LlmAgent(
         name="support",
-        model=model,
+        model=model or Gemini().model,  # By name, so that the runner closes it.
         instruction="Help the customer with their order. Look it up before you refund it.",
         tools=[look_up_order, refund],
     )

@@ -10,7 +10,10 @@ from rxadk.plugins.prompts._global_instruction import GlobalInstructionPlugin
 from rxadk.plugins.prompts._multimodal import MultimodalToolResultsPlugin
 from rxadk.plugins.prompts._save_files import SaveFilesAsArtifactsPlugin
 from rxadk.plugins.resilience._cache import CachePlugin
+from rxadk.plugins.resilience._circuit_breaker import CircuitBreakerPlugin
+from rxadk.plugins.resilience._failures import CircuitOpenError
 from rxadk.plugins.resilience._fallback import FallbackPlugin
+from rxadk.plugins.resilience._hedge import HedgePlugin
 from rxadk.plugins.resilience._reflect_and_retry import (
     ReflectAndRetryToolPlugin,
     ToolReflectionContext,
@@ -24,10 +27,10 @@ from rxadk.plugins.telemetry._audit import AuditLogPlugin
 from rxadk.plugins.telemetry._auto_tracing import AutoTracingPlugin
 from rxadk.plugins.telemetry._bigquery import BigQueryAgentAnalyticsPlugin, BigQueryLoggerConfig
 from rxadk.plugins.telemetry._debug_logging import DebugLoggingPlugin
+from rxadk.plugins.telemetry._delivery import RetryConfig
+from rxadk.plugins.telemetry._hook_logger import ToolResultClassification
 from rxadk.plugins.telemetry._logging import LoggingPlugin
 from rxadk.plugins.telemetry._open_telemetry import OpenTelemetryPlugin
-from rxadk.plugins.telemetry._outbox import RetryConfig
-from rxadk.plugins.telemetry._witness import ToolResultClassification
 
 __all__ = [
     "AnalyticsPlugin",
@@ -37,11 +40,14 @@ __all__ = [
     "BigQueryAgentAnalyticsPlugin",
     "BigQueryLoggerConfig",
     "CachePlugin",
+    "CircuitBreakerPlugin",
+    "CircuitOpenError",
     "ContextFilterPlugin",
     "DebugLoggingPlugin",
     "FallbackPlugin",
     "GlobalInstructionPlugin",
     "GuardrailPlugin",
+    "HedgePlugin",
     "LoggingPlugin",
     "MaintenancePlugin",
     "MultimodalToolResultsPlugin",

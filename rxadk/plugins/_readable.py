@@ -10,7 +10,17 @@ from rxadk import LlmRequest, LlmResponse
 from rxadk.data import State
 
 CONFIRMATION = "adk_request_confirmation"
-RESPONSE_FIELDS = ("content", "error_message", "custom_metadata", "grounding_metadata", "citation_metadata")
+REFUSED_BY = "refused_by"  # In the `custom_metadata` of a refusal: the name of the guard that gave it.
+RESPONSE_FIELDS = (
+    "content",
+    "error_message",
+    "custom_metadata",
+    "grounding_metadata",
+    "citation_metadata",
+    "logprobs_result",
+    "input_transcription",
+    "output_transcription",
+)
 
 # Their other fields are ids, names, enums and signatures, which must stay as they are.
 TEXT_FIELDS: dict[type, tuple[str, ...]] = {
@@ -24,6 +34,7 @@ TEXT_FIELDS: dict[type, tuple[str, ...]] = {
     ),
     types.FunctionCall: ("args",),
     types.FunctionResponse: ("response",),
+    types.Transcription: ("text",),
     types.ExecutableCode: ("code",),
     types.CodeExecutionResult: ("output",),
 }

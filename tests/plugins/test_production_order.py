@@ -5,8 +5,10 @@ import pytest
 from rxadk import RunConfig, StreamingMode
 from rxadk.plugins import (
     CachePlugin,
+    CircuitBreakerPlugin,
     FallbackPlugin,
     GuardrailPlugin,
+    HedgePlugin,
     MaintenancePlugin,
     RateLimitPlugin,
     RedactionPlugin,
@@ -33,6 +35,8 @@ FACTORIES = {
     "cache": CachePlugin,
     "fallback": lambda: FallbackPlugin(ScriptedLlm(["spare"], repeat=True), when=lambda failure: True),
     "retry": lambda: RetryPlugin(1, delay=0.01, when=lambda failure: True),
+    "circuit_breaker": lambda: CircuitBreakerPlugin(1000),
+    "hedge": lambda: HedgePlugin(600),
     "timeout": lambda: TimeoutPlugin(tools=60),
 }
 

@@ -40,6 +40,7 @@ class GuardrailPlugin(BasePlugin):
     """
 
     answers_in = ("before_agent", "before_tool", "wrap_tool")
+    acts_as = ("guardrail",)
     is_guard = True
 
     def __init__(

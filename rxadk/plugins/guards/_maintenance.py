@@ -15,6 +15,7 @@ class MaintenancePlugin(BasePlugin):
     """
 
     answers_in = ("before_run",)
+    acts_as = ("maintenance",)
     is_guard = True
 
     def __init__(

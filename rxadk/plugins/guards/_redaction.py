@@ -36,6 +36,7 @@ class RedactionPlugin(BasePlugin):
     """
 
     answers_in = ()
+    acts_as = ("redaction",)
     is_guard = True
 
     def __init__(

@@ -24,6 +24,7 @@ class ContextFilterPlugin(BasePlugin):
     """
 
     answers_in = ()
+    acts_as = ("history_filter",)
 
     def __init__(
         self,

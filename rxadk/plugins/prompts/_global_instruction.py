@@ -17,6 +17,7 @@ class GlobalInstructionPlugin(BasePlugin):
     """
 
     answers_in = ()
+    acts_as = ("instruction",)
 
     def __init__(
         self, global_instruction: str | Callable[[Context], Any] = "", name: str = "global_instruction"

@@ -18,6 +18,7 @@ class MultimodalToolResultsPlugin(BasePlugin):
     """
 
     answers_in = ()
+    acts_as = ("attachment",)
 
     def __init__(
         self,

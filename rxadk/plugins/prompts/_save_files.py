@@ -20,6 +20,7 @@ class SaveFilesAsArtifactsPlugin(BasePlugin):
     """
 
     answers_in = ()
+    acts_as = ("file_saver",)
 
     def __init__(
         self, name: str = "save_files_as_artifacts_plugin", *, attach_file_reference: bool = True

@@ -31,6 +31,7 @@ class CachePlugin(BasePlugin):
     """
 
     answers_in = ("wrap_model",)
+    acts_as = ("cache",)
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What retry and fallback share: a second try is safe only while nothing of the first has been passed on."""
+"""What retry, hedge and fallback share: a second try is safe only while nothing of the first has been passed on."""
 
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
@@ -7,6 +7,10 @@ from rxadk import Flowable, LlmResponse
 
 Failure = Exception | LlmResponse
 """An error, or a response with an `error_code`, as when a stream is cut."""
+
+
+class CircuitOpenError(ConnectionError):
+    """A `CircuitBreakerPlugin` refused a model call. `FallbackPlugin` acts on it, and `RetryPlugin` does not."""
 
 
 def on_early_failure(

@@ -20,6 +20,7 @@ class FallbackPlugin(BasePlugin):
     """
 
     answers_in = ("wrap_model",)
+    acts_as = ("fallback",)
 
     def __init__(
         self, *models: str | BaseLlm, when: Callable[[Failure], object] = is_transient, name: str = "fallback"
@@ -27,7 +28,7 @@ class FallbackPlugin(BasePlugin):
         super().__init__(name)
         if not models or not all(isinstance(model, str | BaseLlm) for model in models):
             raise TypeError(
-                'FallbackPlugin takes models or their names: write FallbackPlugin("gemini-2.5-flash-lite"), '
+                "FallbackPlugin takes models or their names: write FallbackPlugin(Gemini()), "
                 "or FallbackPlugin(*models) for a list."
             )
         self._when = _options.plain_function("FallbackPlugin's when", when)

@@ -47,6 +47,8 @@ class ReflectAndRetryToolPlugin(BasePlugin):
     `throw_exception_if_retry_exceeded=False` the model is told to give that tool up.
     """
 
+    acts_as = ("tool_recovery",)
+
     def __init__(
         self,
         name: str = "reflect_retry_tool_plugin",

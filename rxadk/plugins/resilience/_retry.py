@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from rxadk import BasePlugin, BaseTool, Context, Flowable, LlmRequest, LlmResponse, Single
-from rxadk.models import is_transient
+from rxadk.models import is_transient, retry_after
 from rxadk.plugins import _options
-from rxadk.plugins.resilience._failures import Failure, cause, on_early_failure
+from rxadk.plugins.resilience._failures import CircuitOpenError, Failure, cause, on_early_failure
 
 _MOST_RETRIES = 50
 
@@ -23,6 +23,7 @@ class RetryPlugin(BasePlugin):
     """
 
     answers_in = ()
+    acts_as = ("retry",)
 
     def __init__(
         self,
@@ -59,7 +60,9 @@ class RetryPlugin(BasePlugin):
 
     def _retried(self, call: Flowable[Any], what: str, left: int, delay: float) -> Flowable[Any]:
         def again(failure: Failure) -> Flowable[Any] | None:
-            if not self._when(failure) or (asked := _retry_after(failure)) > self._max_delay:
+            if isinstance(failure, CircuitOpenError):  # Waiting here would undo the breaker's failing fast.
+                return None
+            if not self._when(failure) or (asked := retry_after(failure)) > self._max_delay:
                 return None
             wait = max(asked, min(delay, self._max_delay) * (random.uniform(0.5, 1) if self._jitter else 1))
             logger.warning(
@@ -68,12 +71,3 @@ class RetryPlugin(BasePlugin):
             return self._retried(call, what, left - 1, delay * 2).delay_subscription(wait)
 
         return on_early_failure(call, again) if left else call
-
-
-def _retry_after(failure: Failure) -> float:
-    """The seconds that the server's Retry-After header asks for."""
-    headers = getattr(getattr(failure, "response", None), "headers", None) or {}
-    try:
-        return max(0.0, float(headers.get("retry-after", 0)))
-    except ValueError:  # It may be a date.
-        return 0.0

@@ -14,6 +14,7 @@ class TimeoutPlugin(BasePlugin):
     """
 
     answers_in = ()
+    acts_as = ("timeout",)
 
     def __init__(
         self,

@@ -13,10 +13,11 @@ from rxadk.plugins._options import switch, whole_number
 from rxadk.plugins.telemetry._analytics_content import content_columns
 from rxadk.plugins.telemetry._analytics_events import EVENT_TYPES, Entry, RunEvents, is_stand_in, new_id
 from rxadk.plugins.telemetry._analytics_sinks import AnalyticsSink, SqliteSink
+from rxadk.plugins.telemetry._delivery import Delivery, Row
 from rxadk.plugins.telemetry._exporter import Exporter, masker_for, timestamp
 from rxadk.plugins.telemetry._masking import Masker, masked, well_formed
 from rxadk.plugins.telemetry._nesting import AnyContext
-from rxadk.plugins.telemetry._outbox import Delivery, Outbox, Row
+from rxadk.plugins.telemetry._outbox import Outbox
 from rxadk.records import EventRecord, HookRecord, Record, RunRecord
 
 logger = logging.getLogger("rxadk.plugins")

@@ -6,8 +6,8 @@ from typing import Any
 from google.genai.types import Content, Part
 
 from rxadk.data import LlmRequest
+from rxadk.plugins.telemetry._delivery import Row
 from rxadk.plugins.telemetry._masking import Masker
-from rxadk.plugins.telemetry._outbox import Row
 
 
 def content_columns(value: object, masker: Masker) -> tuple[Any, list[Row]]:

@@ -6,9 +6,11 @@ import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
-from rxadk.plugins.telemetry._exporter import file_to_write, private
+from rxadk.plugins._locks import fork_safe_lock
+from rxadk.plugins.telemetry._exporter import file_to_write
 
 # Name and BigQuery type. Files and tables outlive releases, so columns are only ever added.
 COLUMNS = {
@@ -31,6 +33,9 @@ COLUMNS = {
     "is_truncated": "BOOLEAN",
 }
 
+_CONNECTED = (
+    fork_safe_lock()
+)  # A child that inherited an open connection would find the file locked for good.
 _ROWS_PER_STATEMENT = 1000  # SQLite takes 32,766 values.
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS agent_events (
@@ -57,22 +62,32 @@ class AnalyticsSink(ABC):
 
 
 class SqliteSink(AnalyticsSink):
+    """Only SQLite may open the file: closing any other descriptor drops all of this process's locks on it."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = file_to_write(path)
-        if self._path.exists():
-            with self._path.open("rb") as file:
-                if file.read(16) not in (b"", b"SQLite format 3\0"):
-                    raise ValueError(f"{str(self._path)!r} is not a SQLite database. Choose another path.")
+        if self._path.exists() and not _is_database(self._path):
+            raise ValueError(f"{str(self._path)!r} is not a SQLite database. Choose another path.")
 
     def write(self, rows: list[dict[str, Any]]) -> None:
-        if not self._path.exists():
-            open(self._path, "ab", opener=private).close()
+        is_new = not self._path.exists()
         # A connection for each batch outlives no fork and no rotation of the file.
-        with closing(sqlite3.connect(self._path, isolation_level=None)) as database:
+        with _CONNECTED, closing(sqlite3.connect(self._path, isolation_level=None)) as database:
+            if is_new:
+                self._path.chmod(0o600)
             database.execute("PRAGMA journal_mode = WAL")  # So that a long query does not hold up writes.
             database.execute(_SCHEMA)
             for start in range(0, len(rows), _ROWS_PER_STATEMENT):
                 _insert(database, rows[start : start + _ROWS_PER_STATEMENT])
+
+
+def _is_database(path: Path) -> bool:
+    try:
+        with _CONNECTED, closing(sqlite3.connect(path, timeout=0)) as database:
+            database.execute("PRAGMA schema_version")
+    except sqlite3.DatabaseError as error:  # Being busy, for one, is no reason to refuse it.
+        return error.sqlite_errorcode != sqlite3.SQLITE_NOTADB
+    return True
 
 
 def _insert(database: sqlite3.Connection, rows: list[dict[str, Any]]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from rxadk.data import Event
 from rxadk.plugins._options import switch, whole_number
+from rxadk.plugins.telemetry._delivery import Delivery, Row
 from rxadk.plugins.telemetry._exporter import (
     OUTCOMES,
     Exporter,
@@ -15,7 +16,7 @@ from rxadk.plugins.telemetry._exporter import (
     timestamp,
 )
 from rxadk.plugins.telemetry._masking import Masker
-from rxadk.plugins.telemetry._outbox import CATCH_UP_ROWS, Delivery, Outbox, Row
+from rxadk.plugins.telemetry._outbox import CATCH_UP_ROWS, Outbox
 from rxadk.records import (
     AgentRecord,
     EventRecord,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -13,13 +14,14 @@ from rxadk._extras import needs_extra
 from rxadk.plugins._options import text
 from rxadk.plugins.telemetry._analytics import AnalyticsOptions, AnalyticsPlugin
 from rxadk.plugins.telemetry._analytics_sinks import COLUMNS, AnalyticsSink, as_text
-from rxadk.plugins.telemetry._outbox import Row, RowsRejectedError
+from rxadk.plugins.telemetry._delivery import PartialWriteError, Row
 
 if TYPE_CHECKING:
     from google.auth.credentials import Credentials
     from google.cloud.bigquery import Client
 
 _REQUEST_BYTES = 9_000_000  # BigQuery refuses a request of 10 MB.
+_TRANSIENT_REASONS = {"timeout", "backendError", "internalError", "rateLimitExceeded", "stopped"}
 _ONE_TRY: dict[str, Any] = {"retry": None, "timeout": 30}  # The client's own retries last ten minutes.
 
 
@@ -76,6 +78,8 @@ class _BigQuerySink(AnalyticsSink):
     def __init__(self, client_options: dict[str, Any], dataset_id: str, config: BigQueryLoggerConfig) -> None:
         with needs_extra("bigquery", "BigQueryAgentAnalyticsPlugin"):
             import google.cloud.bigquery as bigquery
+            from google.api_core.exceptions import Forbidden
+        self._forbidden = Forbidden
         dataset = bigquery.DatasetReference(client_options["project"], dataset_id)
         schema = [bigquery.SchemaField.from_api_repr(column) for column in _schema()]
         self._table = bigquery.Table(dataset.table(config.table_id), schema)
@@ -89,19 +93,24 @@ class _BigQuerySink(AnalyticsSink):
         # Not in __init__: looking for credentials is I/O too.
         client = self._client = self._client or self._connect()
         if not self._has_table:
-            client.create_table(self._table, exists_ok=True, **_ONE_TRY)
+            # A writer often has no right to create tables. If this one is missing, the insert says so.
+            with suppress(self._forbidden):
+                client.create_table(self._table, exists_ok=True, **_ONE_TRY)
         self._has_table = False  # Until this write succeeds, in case it fails because the table was dropped.
         problems: list[object] = []
+        send_again: set[str] = set()
         for request in _requests(rows, problems):
             ids = [row["event_id"] for row in request]  # By these BigQuery drops the repeats of a retry.
-            refused = client.insert_rows_json(self._table, request, ids, skip_invalid_rows=True, **_ONE_TRY)
-            # Not the messages, which may quote a value.
-            problems += [
-                [(each.get("reason"), each.get("location")) for each in row["errors"]] for row in refused
-            ]
+            for row in client.insert_rows_json(self._table, request, ids, skip_invalid_rows=True, **_ONE_TRY):
+                if all(each.get("reason") in _TRANSIENT_REASONS for each in row["errors"]):
+                    send_again.add(ids[row["index"]])
+                else:  # Not the messages, which may quote a value.
+                    problems.append([(each.get("reason"), each.get("location")) for each in row["errors"]])
         self._has_table = True
-        if problems:
-            raise RowsRejectedError(len(problems), f"BigQuery cannot take a row: {problems[0]}")
+        if problems or send_again:
+            reason = f"cannot take a row: {problems[0]}" if problems else "was too busy to take some rows."
+            unwritten = [row for row in rows if row["event_id"] in send_again]
+            raise PartialWriteError(f"BigQuery {reason}", rejected=len(problems), unwritten=unwritten)
 
     def close(self) -> None:
         if self._client:

@@ -10,8 +10,8 @@ from rxadk import Completable, Context, Event, InvocationContext, LlmRequest, Ll
 from rxadk._extras import needs_extra
 from rxadk.plugins._options import switch
 from rxadk.plugins.telemetry._exporter import masker_for, private, timestamp
+from rxadk.plugins.telemetry._hook_logger import Classifier, HookLogger, Json
 from rxadk.plugins.telemetry._masking import masked
-from rxadk.plugins.telemetry._witness import Classifier, Json, Witness
 from rxadk.rx import now
 
 _ENTRY_TYPES = {
@@ -34,7 +34,7 @@ _ENDINGS = {
 }
 
 
-class DebugLoggingPlugin(Witness):
+class DebugLoggingPlugin(HookLogger):
     """Appends one YAML document to `output_path` for each run, however it ends, with all that was said.
 
     Secrets, `temp:` state and binary data are masked, and only its owner can read the file.
@@ -77,7 +77,7 @@ class DebugLoggingPlugin(Witness):
         # The run waits, so that the file is whole when it returns; the event loop does not.
         return Completable.from_blocking(lambda: self._append(document))
 
-    def _note(self, hook: str, context: Context | InvocationContext, **values: Any) -> None:
+    def _log_hook(self, hook: str, context: Context | InvocationContext, **values: Any) -> None:
         memory = self._memory(context)
         data = {
             key: each

@@ -10,7 +10,12 @@ from rxadk.plugins.telemetry._masking import Masker
 
 Attributes = dict[str, Any]
 
-_PROVIDERS = {"gemini": "gcp.gen_ai", "gpt": "openai", "claude": "anthropic"}
+_PROVIDERS = {"gemini": "gcp.gen_ai", "claude": "anthropic"} | dict.fromkeys(
+    ("gpt", "o1", "o3", "o4"), "openai"
+)
+_FINISH_REASONS = {"MAX_TOKENS": "length", "MALFORMED_FUNCTION_CALL": "error"} | dict.fromkeys(
+    ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_SAFETY"), "content_filter"
+)
 _SETTINGS = {
     "temperature": "gen_ai.request.temperature",
     "top_p": "gen_ai.request.top_p",
@@ -48,9 +53,10 @@ def content_attributes(request: LlmRequest, response: LlmResponse | None, masker
     if instruction := request.instruction_text:
         values["gen_ai.system_instructions"] = [{"type": "text", "content": instruction}]
     if response and response.content:
-        reason = response.finish_reason.value.lower() if response.finish_reason else "stop"
+        reason = response.finish_reason.value if response.finish_reason else "STOP"
         values["gen_ai.output.messages"] = [
-            _message(masker.redacted(response.content)) | {"finish_reason": reason}
+            _message(masker.redacted(response.content))
+            | {"finish_reason": _FINISH_REASONS.get(reason, reason.lower())}
         ]
     return {name: as_json(value, masker) for name, value in values.items()}
 

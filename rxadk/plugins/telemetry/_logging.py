@@ -20,8 +20,8 @@ from rxadk import (
 )
 from rxadk.plugins import _options
 from rxadk.plugins.telemetry._exporter import masker_for
+from rxadk.plugins.telemetry._hook_logger import Classifier, HookLogger
 from rxadk.plugins.telemetry._masking import masked
-from rxadk.plugins.telemetry._witness import Classifier, Witness
 
 logger = logging.getLogger("rxadk.plugins.logging")
 
@@ -30,7 +30,7 @@ _TEXT = ("text", "instruction", "error_message")
 _JSON = ("args", "result")
 
 
-class LoggingPlugin(Witness):
+class LoggingPlugin(HookLogger):
     """Logs one line for each hook to `rxadk.plugins.logging`: failures at WARNING, the rest at INFO.
 
     Each record has the line's fields as a dict in `record.rxadk`. With `include_content=False` they are ids,
@@ -57,23 +57,25 @@ class LoggingPlugin(Witness):
         self._max_text, self._max_json = max_content_length, max_args_length
 
     def before_persist_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
-        return self._see("before_persist", invocation_context, event_id=event.id, author=event.author)
+        return self._log_and_pass(
+            "before_persist", invocation_context, event_id=event.id, author=event.author
+        )
 
     def on_agent_error_callback(
         self, agent: BaseAgent, callback_context: Context, error: Exception
     ) -> Completable:
-        return self._see("on_agent_error", callback_context, error=error).ignore_element()
+        return self._log_and_pass("on_agent_error", callback_context, error=error).ignore_element()
 
     def after_run_callback(self, invocation_context: InvocationContext) -> Completable:
-        return self._see("after_run", invocation_context).ignore_element()
+        return self._log_and_pass("after_run", invocation_context).ignore_element()
 
     def on_run_end_callback(self, invocation_context: InvocationContext, outcome: RunOutcome) -> Completable:
-        return self._see("on_run_end", invocation_context, outcome=outcome.value).ignore_element()
+        return self._log_and_pass("on_run_end", invocation_context, outcome=outcome.value).ignore_element()
 
     def close(self) -> Completable:
         return Completable.from_action(lambda: self._log(logging.INFO, "close", {}))
 
-    def _note(self, hook: str, context: Context | InvocationContext, **values: Any) -> None:
+    def _log_hook(self, hook: str, context: Context | InvocationContext, **values: Any) -> None:
         level = logging.WARNING if "error" in values or values.get("failure") else logging.INFO
         if not logger.isEnabledFor(level):
             return

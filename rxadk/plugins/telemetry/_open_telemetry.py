@@ -15,6 +15,7 @@ from rxadk.agents import BaseAgent
 from rxadk.context import Context, InvocationContext
 from rxadk.data import LlmRequest, LlmResponse
 from rxadk.hooks import BasePlugin
+from rxadk.models import OpenAICompatible
 from rxadk.plugins._options import seconds, switch, text, whole_number
 from rxadk.plugins.telemetry._exporter import OUTCOMES, masker_for
 from rxadk.plugins.telemetry._gen_ai import (
@@ -46,11 +47,15 @@ if TYPE_CHECKING:
 
 _SECONDS = [0.01 * 2**power for power in range(14)]  # The conventions' buckets.
 _TOKENS = [4**power for power in range(14)]
-_DURATIONS: dict[type[Record], str] = {
-    RunRecord: "gen_ai.invoke_workflow.duration",
-    AgentRecord: "gen_ai.invoke_agent.duration",
-    ModelRecord: "gen_ai.client.operation.duration",
-    ToolRecord: "gen_ai.execute_tool.duration",
+_MODEL_PREFIXES = (
+    "gen_ai.client.inference",
+    "gen_ai.client.operation",
+)  # The conventions' new and old names.
+_DURATIONS: dict[type[Record], tuple[tuple[str, ...], list[float]]] = {
+    RunRecord: (("gen_ai.invoke_workflow",), [1, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200]),
+    AgentRecord: (("gen_ai.invoke_agent",), [0.1 * 2**power for power in range(13)]),
+    ModelRecord: (_MODEL_PREFIXES, _SECONDS),
+    ToolRecord: (("gen_ai.execute_tool",), _SECONDS),
 }
 
 
@@ -62,6 +67,7 @@ class OpenTelemetryPlugin(BasePlugin):
     """
 
     answers_in = ()
+    acts_as = ("tracing",)
 
     def __init__(
         self,
@@ -101,8 +107,13 @@ class OpenTelemetryPlugin(BasePlugin):
         def histogram(name: str, unit: str, buckets: list[Any]) -> metrics.Histogram:
             return meter.create_histogram(name, unit, explicit_bucket_boundaries_advisory=buckets)
 
-        self._durations = {kind: histogram(metric, "s", _SECONDS) for kind, metric in _DURATIONS.items()}
-        self._first_chunk = histogram("gen_ai.client.operation.time_to_first_chunk", "s", _SECONDS)
+        self._durations = {
+            kind: [histogram(f"{prefix}.duration", "s", buckets) for prefix in prefixes]
+            for kind, (prefixes, buckets) in _DURATIONS.items()
+        }
+        self._first_chunk = [
+            histogram(f"{each}.time_to_first_chunk", "s", _SECONDS) for each in _MODEL_PREFIXES
+        ]
         self._tokens = histogram("gen_ai.client.token.usage", "{token}", _TOKENS)
 
     def on_user_message_callback(
@@ -174,6 +185,8 @@ class OpenTelemetryPlugin(BasePlugin):
             "rxadk.answered_by": record.hidden_by,
         }
         if isinstance(record, ModelRecord):
+            if isinstance(record.llm, OpenAICompatible):
+                labels["gen_ai.operation.name"] = "chat"
             labels["gen_ai.provider.name"] = self._provider_name or provider_of(record.name)
             labels["gen_ai.response.model"] = record.response and record.response.model_version
             details |= call_attributes(record.request, record.response)
@@ -189,9 +202,11 @@ class OpenTelemetryPlugin(BasePlugin):
             self._measure(record, labels, details)
 
     def _measure(self, record: Record, labels: Attributes, details: Attributes) -> None:
-        self._durations[type(record)].record(max(0.0, record.end - record.start), labels)
+        for histogram in self._durations[type(record)]:
+            histogram.record(max(0.0, record.end - record.start), labels)
         if (wait := details.get("gen_ai.response.time_to_first_chunk")) is not None:
-            self._first_chunk.record(wait, labels)
+            for histogram in self._first_chunk:
+                histogram.record(wait, labels)
         for kind in ("input", "output"):
             if (count := details.get(f"gen_ai.usage.{kind}_tokens")) is not None:
                 self._tokens.record(count, labels | {"gen_ai.token.type": kind})

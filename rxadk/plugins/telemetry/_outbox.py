@@ -6,77 +6,19 @@ import logging
 import os
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextvars import Context
-from dataclasses import dataclass
 from typing import Any
 
-from reactivex.scheduler import VirtualTimeScheduler
-
-from rxadk.plugins._options import seconds, whole_number
+from rxadk.plugins.telemetry._delivery import Delivery, PartialWriteError, Row
 from rxadk.plugins.telemetry._masking import masked
 from rxadk.rx import Completable, Flowable
 
 logger = logging.getLogger("rxadk.plugins")
 
-Row = dict[str, Any]
-
 # Rows that piled up during a write go out together, or a batch size of 1 could never catch up.
 CATCH_UP_ROWS = 500
-
-
-class RowsRejectedError(Exception):
-    """A sink took the batch except for `count` rows, which another try would not help."""
-
-    def __init__(self, count: int, reason: str) -> None:
-        super().__init__(reason)
-        self.count = count
-
-
-@dataclass(frozen=True)
-class RetryConfig:
-    """How a failed write is tried again. Delays are in seconds."""
-
-    max_retries: int = 3
-    initial_delay: float = 1.0
-    multiplier: float = 2.0
-    max_delay: float = 10.0
-
-    def __post_init__(self) -> None:
-        whole_number("max_retries", self.max_retries, least=0)
-        seconds("initial_delay", self.initial_delay)
-        seconds("max_delay", self.max_delay)
-        if not isinstance(self.multiplier, int | float) or not self.multiplier >= 1:
-            raise ValueError(f"multiplier must be a number of at least 1, not {self.multiplier!r}.")
-
-    def _delays(self) -> Iterator[float]:
-        delay = self.initial_delay
-        for _ in range(self.max_retries):
-            yield min(delay, self.max_delay)
-            delay *= self.multiplier
-
-
-@dataclass(kw_only=True)
-class Delivery:
-    """The options of an `Outbox`. With a `scheduler`, it runs in virtual time and has no thread."""
-
-    batch_size: int = 1
-    batch_flush_interval: float = 1.0
-    queue_max_size: int = 10_000
-    shutdown_timeout: float = 10.0
-    retry_config: RetryConfig = RetryConfig()
-    scheduler: VirtualTimeScheduler | None = None
-
-    def __post_init__(self) -> None:
-        whole_number("batch_size", self.batch_size)
-        whole_number("queue_max_size", self.queue_max_size)
-        seconds("batch_flush_interval", self.batch_flush_interval)
-        seconds("shutdown_timeout", self.shutdown_timeout)
-        if not isinstance(self.retry_config, RetryConfig):
-            raise ValueError(f"retry_config must be a RetryConfig(...), not {self.retry_config!r}.")
-        if not isinstance(self.scheduler, VirtualTimeScheduler | None):
-            raise ValueError("scheduler is for tests in virtual time: pass a TestScheduler, or leave it out.")
 
 
 class Outbox:
@@ -105,6 +47,7 @@ class Outbox:
         self._flushes: list[tuple[int, Future[None]]] = []
         self._waiting: tuple[int, Future[None]] | None = None  # The writer, for that many rows.
         self._started = False
+        self._cancel_at_exit: Callable[[], None] = lambda: None
         self._finished, self._given_up = _signal(), _signal()
 
     @property
@@ -166,18 +109,21 @@ class Outbox:
 
     def _delivered(self, batch: list[Row]) -> Completable:
         delays = self._options.retry_config._delays()
+        unwritten = batch
 
         def pause(error: Exception) -> Flowable[int]:
-            delay = None if isinstance(error, RowsRejectedError) else next(delays, None)
+            nonlocal unwritten
+            if isinstance(error, PartialWriteError):
+                self._count("rejected", error.rejected, error)
+                unwritten = error.unwritten
+            delay = next(delays, None) if unwritten else None
             return Flowable.error(error) if delay is None else Flowable.timer(delay)
 
         def lose(error: Exception) -> None:
-            if isinstance(error, RowsRejectedError):
-                self._count("rejected", error.count, error)
-            elif not self._given_up.done():
-                self._count("write_failed", len(batch), error)
+            if not self._given_up.done():
+                self._count("write_failed", len(unwritten), error)
 
-        attempts = Completable.defer(lambda: self._write(list(batch))).retry_when(
+        attempts = Completable.defer(lambda: self._write(list(unwritten))).retry_when(
             lambda errors: errors.concat_map(pause)
         )
         return attempts.do_on_error(lose).on_error_complete().do_on_complete(lambda: self._settle(len(batch)))
@@ -223,6 +169,8 @@ class Outbox:
             done.set_result(None)
 
     def _count(self, reason: str, count: int, error: Exception | None = None) -> None:
+        if not count:
+            return
         with self._lock:
             before = self._dropped[reason]
             total = self._dropped[reason] = before + count
@@ -244,12 +192,15 @@ class Outbox:
         else:
             # A daemon with its own loop: a sink that hangs holds up neither the runs nor the process's exit.
             threading.Thread(target=lambda: asyncio.run(work()), name=self._name, daemon=True).start()
-            atexit.register(self._close_at_exit)
+            self._cancel_at_exit = _at_exit(self._close_at_exit)
 
     def _close_at_exit(self) -> None:
         self._leave_parents_rows()
-        if self._started:
-            self.close().blocking_await()
+        if self._started:  # Not `close`, which waits on a new thread: Python starts none as it exits.
+            self._closing = True
+            self._wake()
+            wait([self._finished], self._options.shutdown_timeout)
+            self._give_up()
 
     def _within_limit(self, done: Future[None]) -> Completable:
         limit = self._options.shutdown_timeout
@@ -267,21 +218,35 @@ class Outbox:
         return Completable.from_blocking(wait_for_thread)
 
     def _give_up(self) -> None:
-        atexit.unregister(self._close_at_exit)
+        self._cancel_at_exit()
         with self._lock:
             if self._given_up.done():
                 return
             left = self._accepted - self._settled
             self._rows.clear()
             self._given_up.set_result(None)
-        if left:
-            self._count("shutdown_timeout", left)
-            self._settle(left)
+        self._count("shutdown_timeout", left)
+        self._settle(left)
 
     def _leave_parents_rows(self) -> None:
         """A forked child has a copy of the queue, which its parent will write, and no writer."""
         if self._pid != os.getpid():
             self._reset()
+
+
+def _at_exit(action: Callable[[], None]) -> Callable[[], None]:
+    """Run `action` as this process exits. Gives the function that calls it off."""
+    # A child of `multiprocessing` leaves without running `atexit` functions, but it does run these.
+    from multiprocessing.util import Finalize
+
+    finalizer = Finalize(None, action, exitpriority=0)
+    atexit.register(action)
+
+    def cancel() -> None:
+        finalizer.cancel()
+        atexit.unregister(action)
+
+    return cancel
 
 
 def _signal() -> Future[None]:

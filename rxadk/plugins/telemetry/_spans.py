@@ -66,7 +66,7 @@ class RunSpans:
         error_message: str | None,
     ) -> None:
         span = self._take(record, context)
-        span.update_name(f"{_OPERATIONS[type(record)][0]} {record.name}")
+        span.update_name(f"{attributes['gen_ai.operation.name']} {record.name}")
         span.set_attributes(attributes)
         if "error.type" in attributes:
             span.set_status(StatusCode.ERROR, error_message)

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from rxadk.plugins import RateLimitPlugin
+from rxadk.plugins.guards._rate_windows import MemoryWindows
 from tests.support.guards import Chat
 
 limits = pytest.importorskip("limits")
@@ -41,6 +42,14 @@ def test_a_refused_burst_does_not_use_up_the_longer_limit(clock):
     assert chat.say() == "ok"
     clock[0] += 2
     assert chat.say() == "wait 3596"
+
+
+def test_a_user_whose_window_has_ended_holds_no_memory(clock):
+    windows = MemoryWindows(allowed=1, seconds=60)
+    for user in range(100):
+        assert windows.hit(str(user)) is None
+        clock[0] += 10
+    assert list(windows._hits) == [str(user) for user in range(93, 100)]
 
 
 def test_a_key_counts_by_tenant():

@@ -2,7 +2,7 @@ import pytest
 from google.genai.types import GenerateContentResponseUsageMetadata as Usage
 
 from rxadk import AgentTool, BasePlugin, Flowable, LlmAgent, LlmResponse, LoopAgent, Maybe
-from rxadk.plugins import TokenBudgetPlugin
+from rxadk.plugins import FallbackPlugin, HedgePlugin, RetryPlugin, TokenBudgetPlugin
 from rxadk.testing import ScriptedLlm
 from tests.support.guards import Chat
 
@@ -103,3 +103,43 @@ def test_concurrent_runs_each_have_their_own_budget():
 def test_a_bad_limit_is_refused(limit):
     with pytest.raises(ValueError, match="TokenBudgetPlugin's limit must be a whole number"):
         TokenBudgetPlugin(limit)
+
+
+BILLED = LlmResponse(error_code="INCOMPLETE_RESPONSE", usage_metadata=Usage(total_token_count=100))
+
+
+@pytest.mark.parametrize("place", [0, 1], ids=["budget outside", "budget inside"])
+@pytest.mark.parametrize(
+    ("other", "script"),
+    [
+        (RetryPlugin(), [BILLED, say("ok", tokens=7)]),
+        (FallbackPlugin(ScriptedLlm([say("ok", tokens=7)], repeat=True)), [BILLED]),
+        (HedgePlugin(1), [Flowable.just(say("ok", tokens=7)).delay_subscription(5), BILLED]),
+    ],
+    ids=["retry", "fallback", "hedge"],
+)
+def test_every_billed_attempt_counts_once_wherever_the_budget_stands(other, script, place):
+    plugins = [other, spent := Spent(budget := TokenBudgetPlugin(1000))]
+    plugins.insert(place, budget)
+    assert Chat(script, *plugins).say() == "ok"
+    assert spent.totals == [107]
+
+
+def test_a_model_that_a_later_plugin_asks_directly_counts_too():
+    class OwnModel(BasePlugin):
+        def wrap_model(self, callback_context, llm_request, source):
+            return ScriptedLlm([say("ok", tokens=7)]).generate_content(llm_request)
+
+    spent = Spent(budget := TokenBudgetPlugin(1000))
+    Chat([], budget, OwnModel("own"), spent).say()
+    assert spent.totals == [7]
+
+
+@pytest.mark.parametrize(("max_parallel", "total"), [(None, 3000), (1, 300), (4, 400)])
+def test_max_parallel_bounds_the_overshoot(max_parallel, total):
+    slow = Flowable.just(say("found", tokens=100)).delay_subscription(1)
+    child = LlmAgent(name="child", model=ScriptedLlm([slow], repeat=True))
+    spent = Spent(budget := TokenBudgetPlugin(250, max_parallel=max_parallel, message="out"))
+    chat = Chat([[call("child", {"request": "go"})] * 30], budget, spent, tools=[AgentTool(child)])
+    assert chat.say() == "out"
+    assert spent.totals == [total]

@@ -62,7 +62,7 @@ def test_it_closes_only_the_models_that_it_built(monkeypatch):
     assert closed == ["gemini-by-name"]
 
 
-@pytest.mark.parametrize("models", [(), (["gemini-2.5-flash"],), (None,)])
+@pytest.mark.parametrize("models", [(), (["gemini-3.5-flash"],), (None,)])
 def test_bad_models_are_refused(models):
     with pytest.raises(TypeError, match="takes models or their names"):
         FallbackPlugin(*models)

@@ -83,6 +83,16 @@ def test_a_tool_is_repeated_only_when_named(tools, calls):
     assert len(made) == calls
 
 
+def test_it_waits_as_long_as_geminis_quota_error_asks():
+    details = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "12s"}]
+    quota = ClientError(429, {"error": {"code": 429, "status": "RESOURCE_EXHAUSTED", "details": details}})
+    chat = Chat([quota, "ok"], RetryPlugin())
+    run = chat.run(seconds=12.5)
+    assert len(chat.model.requests) == 1
+    chat.clock.advance_by(1.0)
+    assert run.values[-1].text == "ok"
+
+
 def test_cancelling_ends_the_wait():
     chat = Chat([status(429), "never"], RetryPlugin(delay=10))
     chat.run(seconds=1).dispose()

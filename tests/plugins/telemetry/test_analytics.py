@@ -1,6 +1,8 @@
 import json
 import sqlite3
 import stat
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -317,3 +319,12 @@ def test_a_file_that_is_not_a_database_is_refused_and_left_alone(path):
 def test_bad_options_are_refused_at_once(options):
     with pytest.raises((ValueError, TypeError), match=next(iter(options))):
         AnalyticsPlugin(**options)
+
+
+def test_sharing_a_file_leaves_this_processs_locks_on_it(path):
+    try_to_write = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('BEGIN IMMEDIATE')"
+    with closing(sqlite3.connect(path, isolation_level=None)) as store:
+        store.executescript("PRAGMA journal_mode = DELETE; CREATE TABLE sessions (id); BEGIN IMMEDIATE")
+        AnalyticsPlugin(path)
+        other = subprocess.run([sys.executable, "-c", try_to_write, path], capture_output=True, text=True)
+    assert "database is locked" in other.stderr

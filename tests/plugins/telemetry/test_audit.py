@@ -216,20 +216,23 @@ def test_concurrent_runners_can_share_a_file(path):
     assert len({(line["user"], line["order"]) for line in lines(path)}) == len(lines(path)) == 4 * 10 * 9
 
 
-def test_a_process_that_never_closes_and_its_fork_each_write_their_lines_once(path):
+def test_a_process_that_never_closes_and_its_forks_each_write_their_lines_once(path):
     script = f"""
-import os
+import multiprocessing, os
 from rxadk.plugins import AuditLogPlugin
 from tests.support.exporters import ask, runner_for
 runner = runner_for(AuditLogPlugin({str(path)!r}))
 ask(runner, user_id="parent").blocking_last()
 if os.fork():
     os.wait()
+    work = lambda: ask(runner, user_id="worker").blocking_last()
+    (worker := multiprocessing.get_context("fork").Process(target=work)).start()
+    worker.join()
 else:
     ask(runner, user_id="child").blocking_last()
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
-    assert sorted(line["user"] for line in lines(path, "run")) == ["child", "parent"]
+    assert sorted(line["user"] for line in lines(path, "run")) == ["child", "parent", "worker"]
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def cloud(endpoint):
 @pytest.fixture
 def server():
     """Plays `replies` to the inserts, for the faults that the emulator cannot show."""
-    replies, inserts = [], []
+    replies, inserts, create_replies = [], [], []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -55,6 +55,8 @@ def server():
             if "insertAll" in self.path:
                 inserts.append((len(raw), reply["rows"]))
                 status, reply = replies.pop(0) if replies else (200, {})
+            elif create_replies:
+                status, reply = create_replies.pop(0)
             self.send_response(status)
             self.end_headers()
             self.wfile.write(json.dumps(reply).encode())
@@ -64,7 +66,12 @@ def server():
 
     with HTTPServer(("127.0.0.1", 0), Handler) as http:
         threading.Thread(target=http.serve_forever, args=(0.01,)).start()
-        yield SimpleNamespace(url=f"http://127.0.0.1:{http.server_port}", replies=replies, inserts=inserts)
+        yield SimpleNamespace(
+            url=f"http://127.0.0.1:{http.server_port}",
+            replies=replies,
+            inserts=inserts,
+            create_replies=create_replies,
+        )
         http.shutdown()
 
 
@@ -136,6 +143,35 @@ def test_a_row_that_is_refused_is_counted_and_not_sent_again(server, caplog):
     assert (len(server.inserts), plugin.get_drop_stats()) == (1, {"rejected": 1})
     assert "invalid" in caplog.text
     assert "Where is" not in caplog.text
+
+
+def row_errors(*reasons):
+    return 200, {
+        "insertErrors": [{"index": at, "errors": [{"reason": each}]} for at, each in enumerate(reasons)]
+    }
+
+
+def test_only_the_rows_that_failed_for_a_passing_reason_are_sent_again(server):
+    server.replies += [
+        row_errors("timeout", "invalid", "stopped", "backendError"),
+        row_errors("internalError"),
+    ]
+    converse(plugin := plugin_for(server.url, batch_size=100, retry_config=QUICK))
+    first, second, third = ([row["insertId"] for row in rows] for _, rows in server.inserts)
+    assert (second, third) == ([first[0], first[2], first[3]], [first[0]])
+    assert plugin.get_drop_stats() == {"rejected": 1}
+
+
+def test_a_row_that_keeps_timing_out_is_counted_once(server):
+    server.replies += [row_errors("timeout")] * 4
+    converse(plugin := plugin_for(server.url, batch_size=100, retry_config=QUICK))
+    assert (len(server.inserts), plugin.get_drop_stats()) == (4, {"write_failed": 1})
+
+
+def test_a_writer_needs_no_right_to_create_a_table_that_exists(server):
+    server.create_replies.append((403, {"error": {"message": "Permission bigquery.tables.create denied"}}))
+    converse(plugin := plugin_for(server.url, batch_size=100, retry_config=RetryConfig(max_retries=0)))
+    assert (server.create_replies, len(server.inserts), plugin.get_drop_stats()) == ([], 1, {})
 
 
 def test_requests_stay_under_the_apis_limit(server):

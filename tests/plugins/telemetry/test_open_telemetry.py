@@ -25,9 +25,10 @@ from rxadk import (
     RunConfig,
     StreamingMode,
 )
-from rxadk.plugins import OpenTelemetryPlugin
+from rxadk.plugins import FallbackPlugin, OpenTelemetryPlugin
 from rxadk.testing import ScriptedLlm, check_plugin, marbles
 from tests.support.exporters import Retry, answering, ask, converse, runner_for, shipped, support
+from tests.support.openai_server import OpenAIServer, completion
 
 STREAM = RunConfig(streaming_mode=StreamingMode.SSE)
 RUN, AGENT, MODEL = "invoke_workflow shop", "invoke_agent support", "generate_content gemini-test"
@@ -130,9 +131,28 @@ def test_metrics_count_time_and_tokens_once_for_a_stream(otel):
         "input": 10,
         "output": 5,
     }
-    assert [point.sum for point in otel.points("gen_ai.client.operation.time_to_first_chunk")] == [2]
-    for name in ("client.operation", "invoke_agent", "invoke_workflow"):
-        assert [point.sum for point in otel.points(f"gen_ai.{name}.duration")] == [6]
+    for name in ("client.operation", "client.inference"):
+        assert [point.sum for point in otel.points(f"gen_ai.{name}.time_to_first_chunk")] == [2]
+    longest = {
+        "client.operation": 81.92,
+        "client.inference": 81.92,
+        "invoke_agent": 409.6,
+        "invoke_workflow": 7200,
+    }
+    for name, bound in longest.items():
+        (point,) = otel.points(f"gen_ai.{name}.duration")
+        assert (point.sum, point.explicit_bounds[-1]) == (6, bound)
+
+
+def test_an_openai_style_call_is_a_chat_also_as_a_fallback(otel):
+    with OpenAIServer([completion("It shi", finish="length")]) as server:
+        fallback = FallbackPlugin(spare := server.model("o3"))
+        converse(fallback, otel.plugin(include_content=True), agent=support(ConnectionError()))
+        spare.close().blocking_await()
+    assert otel.tree() == [{RUN: [{AGENT: [MODEL, "chat o3"]}]}]
+    attributes = otel.spans("chat")[0].attributes
+    assert (attributes["gen_ai.operation.name"], attributes["gen_ai.provider.name"]) == ("chat", "openai")
+    assert json.loads(attributes["gen_ai.output.messages"])[0]["finish_reason"] == "length"
 
 
 def test_behind_a_plugin_that_answers_it_still_has_the_span_with_its_true_times(otel):

@@ -43,8 +43,9 @@ class ToolResultClassification:
 Classifier = Callable[..., ToolResultClassification | None]
 
 
-class Witness(BasePlugin, ABC):
+class HookLogger(BasePlugin, ABC):
     answers_in = ()
+    acts_as = ("log",)
 
     def __init__(self, name: str, tool_result_classifier: Classifier | None) -> None:
         super().__init__(name)
@@ -53,12 +54,12 @@ class Witness(BasePlugin, ABC):
         self._classifier = tool_result_classifier
 
     @abstractmethod
-    def _note(self, hook: str, context: Context | InvocationContext, **values: Any) -> None:
+    def _log_hook(self, hook: str, context: Context | InvocationContext, **values: Any) -> None:
         """`values` are the run's own objects, which later hooks may edit."""
 
-    def _see(self, hook: str, context: Context | InvocationContext, **values: Any) -> Maybe[Any]:
+    def _log_and_pass(self, hook: str, context: Context | InvocationContext, **values: Any) -> Maybe[Any]:
         try:
-            self._note(hook, context, **values)
+            self._log_hook(hook, context, **values)
         except Exception as error:  # An observer never fails a run. The error's text may quote content.
             logger.warning("[%s] Could not log %s: %s.", self.name, hook, type(error).__name__)
         return Maybe.empty()
@@ -66,51 +67,51 @@ class Witness(BasePlugin, ABC):
     def on_user_message_callback(
         self, invocation_context: InvocationContext, user_message: Content
     ) -> Maybe[Content]:
-        return self._see("on_user_message", invocation_context, content=user_message)
+        return self._log_and_pass("on_user_message", invocation_context, content=user_message)
 
     def before_run_callback(self, invocation_context: InvocationContext) -> Maybe[Content]:
-        return self._see("before_run", invocation_context)
+        return self._log_and_pass("before_run", invocation_context)
 
     def on_event_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
-        return self._see("on_event", invocation_context, event=event)
+        return self._log_and_pass("on_event", invocation_context, event=event)
 
     def on_run_error_callback(self, invocation_context: InvocationContext, error: Exception) -> Completable:
-        return self._see("on_run_error", invocation_context, error=error).ignore_element()
+        return self._log_and_pass("on_run_error", invocation_context, error=error).ignore_element()
 
     def before_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
-        return self._see("before_agent", callback_context, branch=callback_context.branch)
+        return self._log_and_pass("before_agent", callback_context, branch=callback_context.branch)
 
     def after_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
-        return self._see("after_agent", callback_context)
+        return self._log_and_pass("after_agent", callback_context)
 
     def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
-        return self._see("before_model", callback_context, request=llm_request)
+        return self._log_and_pass("before_model", callback_context, request=llm_request)
 
     def after_model_callback(
         self, callback_context: Context, llm_response: LlmResponse
     ) -> Maybe[LlmResponse]:
-        return self._see("after_model", callback_context, response=llm_response)
+        return self._log_and_pass("after_model", callback_context, response=llm_response)
 
     def on_model_error_callback(
         self, callback_context: Context, llm_request: LlmRequest, error: Exception
     ) -> Maybe[LlmResponse]:
-        return self._see("on_model_error", callback_context, model=llm_request.model, error=error)
+        return self._log_and_pass("on_model_error", callback_context, model=llm_request.model, error=error)
 
     def before_tool_callback(self, tool: BaseTool, tool_args: Json, tool_context: Context) -> Maybe[Json]:
-        return self._see("before_tool", tool_context, **_call(tool, tool_context), args=tool_args)
+        return self._log_and_pass("before_tool", tool_context, **_call(tool, tool_context), args=tool_args)
 
     def after_tool_callback(
         self, tool: BaseTool, tool_args: Json, tool_context: Context, result: Json
     ) -> Maybe[Json]:
         failure = self._failure(tool=tool, tool_args=tool_args, tool_context=tool_context, result=result)
-        return self._see(
+        return self._log_and_pass(
             "after_tool", tool_context, **_call(tool, tool_context), result=result, failure=failure
         )
 
     def on_tool_error_callback(
         self, tool: BaseTool, tool_args: Json, tool_context: Context, error: Exception
     ) -> Maybe[Json]:
-        return self._see(
+        return self._log_and_pass(
             "on_tool_error", tool_context, **_call(tool, tool_context), args=tool_args, error=error
         )
 
