@@ -2,6 +2,9 @@
 
 import json
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from rxadk.data import Event
@@ -118,12 +121,30 @@ class AuditLogPlugin(Exporter):
         text = "".join(map(_as_json, lines))
         # Opened for each batch, so that the file can be rotated. One write, so that processes can share it.
         with open(self._path, "a+b", buffering=0, opener=private) as file:
-            if file.seek(0, os.SEEK_END):
-                file.seek(-1, os.SEEK_END)
-                text = text if file.read(1) == b"\n" else "\n" + text  # A crash cut the last line short.
-            if file.write(text.encode()) != len(text):
-                raise OSError(f"Only part of a batch fitted in {self._path}. Is the disk full?")
+            with _one_writer(file.fileno()):
+                if file.seek(0, os.SEEK_END):
+                    file.seek(-1, os.SEEK_END)
+                    text = text if file.read(1) == b"\n" else "\n" + text  # A crash cut the last line short.
+                if file.write(text.encode()) != len(text):
+                    raise OSError(f"Only part of a batch fitted in {self._path}. Is the disk full?")
             os.fsync(file.fileno())
+
+
+@contextmanager
+def _one_writer(descriptor: int) -> Iterator[None]:
+    """Else a line that another process is still writing would look as if a crash had cut it."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        fcntl.flock(
+            descriptor, fcntl.LOCK_UN
+        )  # Closing would not do it, if a fork has copied the descriptor.
 
 
 def _decided(record: HookRecord) -> bool:
