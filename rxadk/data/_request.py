@@ -7,7 +7,7 @@ from google.genai import types
 from pydantic import BeforeValidator, Field
 
 from rxadk.data._content import text_part
-from rxadk.data._copying import clone, replace, unshared
+from rxadk.data._copying import clone, peek, replace, unshared
 from rxadk.data._value import Value
 
 
@@ -23,6 +23,10 @@ class LlmRequest(Value):
     def instruction_text(self) -> str:
         """The system instruction as text, whichever of its shapes it has."""
         return "\n\n".join(_texts(self.config.system_instruction))
+
+    def peek_contents(self) -> list[types.Content]:
+        """The messages, only to look at. Unlike `contents` this copies none, so an edit may change the session."""
+        return peek(self.contents)
 
     def append_instructions(self, instructions: str | Iterable[str]) -> None:
         """Add to the end of the system instruction."""
