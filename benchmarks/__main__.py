@@ -47,7 +47,27 @@ def tables(base_url):
             "LangChain": (turn, Job("langchain", "turn")),
             "ADK Java, warmed up": (turn, Job("adk_java", "turn")),
             "The floor: a bare loop, no hooks": (turn, Job("floor", "turn")),
-            "rxadk with the production stack": (turn, Job("rxadk", "production_turn")),
+        },
+    )
+    yield (
+        "| With no plugins | Agno | rxadk | rxadk over Agno |",
+        {
+            "A turn, beside Agno's": (Job("agno", "bare_turn"), Job("rxadk", "bare_turn")),
+            "Building an agent and a runner and then a turn, beside Agno's": (
+                Job("agno", "built_turn"),
+                Job("rxadk", "built_turn"),
+            ),
+        },
+    )
+    yield (
+        "| As a service runs it | Ten idle plugins | This | Cost ratio |",
+        {
+            "A turn with the production stack": (turn, Job("rxadk", "production_turn")),
+            "A streamed chunk with the production stack": (
+                Job("rxadk", "chunk"),
+                Job("rxadk", "production_chunk"),
+            ),
+            "A turn with a subscriber to the dispatch record": (turn, Job("rxadk", "watched_turn")),
         },
     )
     yield (
@@ -56,6 +76,10 @@ def tables(base_url):
             "Growth in history, from 1,000": (
                 Job("rxadk", "history"),
                 Job("rxadk", "history", {"length": 10_000}),
+            ),
+            "Growth in history with the production stack on SQLite, from 200": (
+                Job("rxadk", "production_history", {"length": 200}),
+                Job("rxadk", "production_history", {"length": 2000}),
             ),
             "Growth in plugins, from 10": (turn, Job("rxadk", "turn", {"plugins": 100})),
             "Growth in concurrency, from 1,000": (

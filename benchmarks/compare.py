@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 ENVIRONMENT = {
     name: value
     for name, value in os.environ.items()
-    if not name.startswith(("GOOGLE_", "GEMINI_", "OTEL_", "LANGSMITH_", "LANGCHAIN_", "LOGFIRE_"))
+    if not name.startswith(("GOOGLE_", "GEMINI_", "OTEL_", "LANGSMITH_", "LANGCHAIN_", "LOGFIRE_", "AGNO_"))
 }
 
 
@@ -78,7 +78,7 @@ def summary(pairs, unit):
     """The two means, their ratio, and its range. A median would hide the collector's rare, long pauses."""
     ratios = [theirs / ours for ours, theirs in pairs]
     ours, theirs = map(statistics.mean, zip(*pairs, strict=True))
-    return [unit(ours), unit(theirs), f"{theirs / ours:.1f} ({min(ratios):.1f} to {max(ratios):.1f})"]
+    return [unit(ours), unit(theirs), f"{theirs / ours:.3g} ({min(ratios):.3g} to {max(ratios):.3g})"]
 
 
 def duration(seconds):

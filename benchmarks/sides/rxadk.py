@@ -1,11 +1,12 @@
-"""rxadk, with plugins that implement all nineteen hooks."""
+"""rxadk, with plugins that implement every hook but wrap_run and wrap_agent."""
 
 import tempfile
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import rxadk
 from benchmarks.sides.adk_shaped import AsyncHooks, Rows, scripted
-from benchmarks.work import repeated
+from benchmarks.work import Measure, repeated
 from rxadk import BaseLlm, BasePlugin, Completable, LlmResponse, Maybe, RunConfig, StreamingMode
 
 
@@ -97,7 +98,19 @@ class Side(Rows):
     def streaming(self):
         return RunConfig(streaming_mode=StreamingMode.SSE)
 
-    async def production_turn(self, times=500):
+    async def bare_turn(self, times=500):
+        return await self.turn(times, plugins=0)
+
+    async def built_turn(self, times=500):
+        return await repeated(lambda: self.ask(self.runner(plugins=[])), times)
+
+    async def watched_turn(self, times=500):
+        runner = self.runner()
+        runner.dispatch_records.subscribe(lambda record: None)
+        return await repeated(lambda: self.ask(runner), times)
+
+    @asynccontextmanager
+    async def production(self, model=None, on_sqlite=False):
         """Each turn has its own instruction, so that the cache misses and the work stays the same."""
         from opentelemetry.sdk.trace import TracerProvider
 
@@ -109,9 +122,28 @@ class Side(Rows):
                 audit_log=Path(folder) / "audit.jsonl",
                 tracer_provider=TracerProvider(),
             )
-            async with self.runner(plugins=plugins) as runner:
+            sessions = self.sqlite(Path(folder) / "sessions.db") if on_sqlite else None
+            async with self.runner(model, plugins, sessions) as runner:
                 runner.agent.instruction = lambda context: context.invocation_id
-                return await repeated(lambda: self.ask(runner), times)
+                yield runner
+            await runner.session_service.close()
+
+    async def production_turn(self, times=500):
+        async with self.production() as runner:
+            return await repeated(lambda: self.ask(runner), times)
+
+    async def production_chunk(self, chunks=2000):
+        async with self.production(self.model(chunks=chunks)) as runner:
+            with Measure(chunks) as measure:
+                await self.ask(runner, run_config=self.streaming())
+            return measure
+
+    async def production_history(self, length, times=5):
+        """The turns of a conversation that is going on, so this process has read the session before."""
+        async with self.production(on_sqlite=True) as runner:
+            session = await self.long_session(runner, length)
+            await self.ask(runner, session)
+            return await repeated(lambda: self.ask(runner, session), times)
 
     async def ask_plugins(self, runner, callback_context, llm_request, times):
         manager = runner.plugin_manager

@@ -151,7 +151,12 @@ class CopyOnRead(list[M]):
 
     def _clone(self) -> CopyOnRead[M]:
         copy: CopyOnRead[M] = CopyOnRead()
-        copy.extend(map(_lazy_clone, list.__iter__(self)))
+        for item in list.__iter__(self):
+            if (kind := type(item)) in _REAL_CLASS:
+                _set_original(twin := _new(kind), _original(item))
+                copy.append(twin)
+            else:
+                copy.append(clone(item))
         return copy
 
 
@@ -189,10 +194,6 @@ def _filled(item: T) -> T:
                 _set_private(item, copy.__pydantic_private__)
                 _set_class(item, kind)
     return item
-
-
-def _lazy_clone(item: Any) -> Any:
-    return _placeholder(_unread(item)) if type(item) in _REAL_CLASS else clone(item)
 
 
 def _unread(item: T) -> T:
