@@ -1,6 +1,5 @@
 """An ADK plugin on rxadk's runner."""
 
-from collections.abc import Callable
 from typing import Any
 
 from google.adk.events.event import Event as AdkEvent
@@ -15,11 +14,10 @@ from rxadk.context import Context, InvocationContext
 from rxadk.data import Event, LlmRequest, LlmResponse, RunOutcome
 from rxadk.data.internal import clone, replace, with_role
 from rxadk.hooks import Plugin
-from rxadk.hooks.internal import logger
+from rxadk.hooks.internal import POINTS, logger
 from rxadk.interop._hosted import HostedInvocation
 from rxadk.interop._mirrors import their_context, their_invocation, their_request, their_tool, update_request
 from rxadk.interop._values import (
-    our_event,
     our_response,
     their_event,
     their_response,
@@ -30,6 +28,12 @@ from rxadk.rx.internal import as_one_shot
 from rxadk.tools import BaseTool
 
 Args = dict[str, Any]
+
+# Each of our hooks serves ADK's hook of the same name, if there is one. These serve others.
+_SERVED = {
+    "before_persist": ["on_event_callback"],
+    "on_run_end": ["after_run_callback", "on_run_error_callback"],
+}
 
 
 class PluginFromAdk(Plugin):
@@ -43,38 +47,12 @@ class PluginFromAdk(Plugin):
             )
         self.name, self.original = original.name, original
         self._told = f"{__name__}:told:{id(self)}"
-        for ours, theirs, hook in self._hooks():
-            if getattr(getattr(original, theirs), "__func__", None) is not getattr(AdkPlugin, theirs):
-                setattr(self, ours, hook)
+        for point in POINTS.values():
+            if any(_overrides(original, theirs) for theirs in _SERVED.get(point.name, [point.method])):
+                setattr(self, point.method, getattr(self, f"_{point.name}"))
 
     def __repr__(self) -> str:
         return f"from_adk({type(self.original).__name__}(name={self.name!r}))"
-
-    def _hooks(self) -> list[tuple[str, str, Callable[..., Any]]]:
-        """Our hooks, each with the hook of ADK's that it serves."""
-        alike: dict[str, Callable[..., Any]] = {
-            "on_user_message_callback": self._on_user_message,
-            "before_run_callback": self._before_run,
-            "on_event_callback": self._on_chunk,
-            "after_run_callback": self._after_run,
-            "on_run_error_callback": self._on_run_error,
-            "before_agent_callback": self._before_agent,
-            "after_agent_callback": self._after_agent,
-            "on_agent_error_callback": self._on_agent_error,
-            "before_model_callback": self._before_model,
-            "after_model_callback": self._after_model,
-            "on_model_error_callback": self._on_model_error,
-            "before_tool_callback": self._before_tool,
-            "after_tool_callback": self._after_tool,
-            "on_tool_error_callback": self._on_tool_error,
-            "close": self._close,
-        }
-        return [
-            *((name, name, hook) for name, hook in alike.items()),
-            ("before_persist_callback", "on_event_callback", self._before_persist),
-            ("on_run_end_callback", "after_run_callback", self._on_run_end),
-            ("on_run_end_callback", "on_run_error_callback", self._on_run_end),
-        ]
 
     async def _ask_run(self, hook: str, invocation: InvocationContext, **arguments: Any) -> Any:
         with their_invocation(invocation) as theirs:
@@ -103,16 +81,20 @@ class PluginFromAdk(Plugin):
         return event.content or Content(role="model", parts=[])
 
     async def _before_persist(self, invocation: InvocationContext, event: Event) -> Any:
-        return None if event.author == "user" else await self._on_event(invocation, event)
-
-    async def _on_chunk(self, invocation: InvocationContext, event: Event) -> Any:
-        return await self._on_event(invocation, event) if event.partial else None
+        return None if event.author == "user" else await self._ask_event(invocation, event)
 
     async def _on_event(self, invocation: InvocationContext, event: Event) -> Any:
+        return await self._ask_event(invocation, event) if event.partial else None
+
+    async def _ask_event(self, invocation: InvocationContext, event: Event) -> Any:
         theirs = their_event(event)
         answer = await self._ask_run("on_event_callback", invocation, event=theirs)
         update_event(event, theirs)
-        return our_event(_overlaid(theirs, answer)) if isinstance(answer, AdkEvent) else answer
+        if not isinstance(answer, AdkEvent):
+            return answer
+        # From a copy of ours, so that what ADK's events lack, such as `progress`, is kept.
+        update_event(ours := replace(event, actions=replace(event.actions)), _overlaid(theirs, answer))
+        return ours
 
     async def _after_run(self, invocation: InvocationContext) -> None:
         await self._ask_run("after_run_callback", invocation)
@@ -188,6 +170,11 @@ class PluginFromAdk(Plugin):
 
     async def _close(self) -> None:
         await self.original.close()
+
+
+def _overrides(original: AdkPlugin, method: str) -> bool:
+    default = getattr(AdkPlugin, method, None)
+    return default is not None and getattr(getattr(original, method), "__func__", None) is not default
 
 
 def _overlaid(event: AdkEvent, answer: AdkEvent) -> AdkEvent:

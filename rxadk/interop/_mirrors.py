@@ -180,7 +180,14 @@ class _ToolFromAdk(BaseTool):
 
 
 def their_tool(ours: BaseTool) -> AdkTool:
-    return ours.original if isinstance(ours, _ToolFromAdk) else _ToolInAdk(ours)
+    """Always the same object for one tool, as on ADK's runner, since plugins key on it."""
+    if isinstance(ours, _ToolFromAdk):
+        return ours.original
+    theirs: _ToolInAdk | None = vars(ours).get("_adk")
+    if theirs is None or theirs._original is not ours:  # A copy of a tool has its original's attributes.
+        theirs = vars(ours)["_adk"] = _ToolInAdk(ours)
+    theirs.name, theirs.description = ours.name, ours.description
+    return theirs
 
 
 def our_tool(theirs: AdkTool) -> BaseTool:

@@ -7,10 +7,8 @@ the dispatch record, the run's end) the first of them does for all, so that they
 from __future__ import annotations
 
 import threading
-import warnings
 from typing import Any
 
-from google.adk.agents.base_agent import BaseAgent as AdkAgent
 from google.adk.agents.context import Context as AdkContext
 from google.adk.agents.invocation_context import InvocationContext as AdkInvocation
 from google.adk.events.event import Event as AdkEvent
@@ -25,65 +23,15 @@ from rxadk.data.internal import clone, peek, with_role
 from rxadk.hooks import Plugin, PluginManager
 from rxadk.hooks.internal import name_of
 from rxadk.interop._hosted import HostedContext
-from rxadk.interop._mirrors import our_request, our_tool, update_request
+from rxadk.interop._mirrors import our_request, update_request
+from rxadk.interop._to_group import Group, refuse_hooks_that_cannot_cross
 from rxadk.interop._to_run import Run
-from rxadk.interop._to_steps import ModelCall, ToolCall, our_result
+from rxadk.interop._to_steps import ModelCall, our_result
 from rxadk.interop._values import our_response, their_response
-from rxadk.rx.internal import Signal
 
 Args = dict[str, Any]
 
 _lock = threading.RLock()
-
-
-class _Group:
-    """The converted plugins of one runner."""
-
-    def __init__(self, members: tuple[PluginInAdk, ...]) -> None:
-        self.members = members
-        self.plugins = PluginManager(member._own for member in members)
-        self.plugins.observe_dispatch(self.plugins._recorder.records)
-        self._runs: dict[Run, Signal] = {}
-
-    def run(self, theirs: AdkInvocation, *, at_message: bool = False) -> Run:
-        # The one object that every copy of a run's context shares.
-        runs: dict[_Group, Run] = vars(theirs._abort_state).setdefault("_rxadk", {})
-        if self not in runs:
-            if theirs.live_request_queue is not None or (theirs.run_config and theirs.run_config.support_cfc):
-                raise NotImplementedError(
-                    f"Plugin {self.members[0].name!r} cannot keep its promises in a live run, where ADK skips "
-                    "the model hooks. Use run_async without support_cfc, or leave the plugin out."
-                )
-            runs[self] = Run(theirs, self.plugins, lambda run: self._runs.pop(run).set())
-            self._runs[runs[self]] = Signal()
-            if not (at_message or runs[self].is_nested):
-                self._refuse_unvetted_message(theirs)
-            if not isinstance(theirs.agent, AdkAgent):
-                self._warn_of_workflow()
-        return runs[self]
-
-    def _warn_of_workflow(self) -> None:
-        if guards := [each.plugin.get_name() for each in self.plugins._members() if each.plugin.is_guard]:
-            warnings.warn(
-                f"ADK asks no hook before a Workflow's function node, so {', '.join(map(repr, guards))} can vet "
-                "what such a node stores, but cannot stop it from running. Do guarded work in an agent or a tool.",
-                stacklevel=1,
-            )
-
-    def _refuse_unvetted_message(self, theirs: AdkInvocation) -> None:
-        last = theirs.session.events[-1] if theirs.session.events else None
-        is_new = last and last.author == "user" and last.invocation_id == theirs.invocation_id
-        hooks = self.plugins._at["before_persist"].hooks
-        if is_new and hooks and theirs.plugin_manager.plugins[:1] != [self.members[0]]:
-            raise RuntimeError(
-                f"ADK stored the message before the {hooks[0]} could see it, because an earlier plugin "
-                f"answered on_user_message_callback. Put {self.members[0].name!r} first in the App's plugins."
-            )
-
-    async def end_runs(self) -> None:
-        for run, ended in self._runs.copy().items():
-            await run.end(GeneratorExit())
-            await ended
 
 
 class PluginInAdk(AdkPlugin):
@@ -91,17 +39,18 @@ class PluginInAdk(AdkPlugin):
         super().__init__(name_of(original))
         self.original = original
         self._own = PluginManager([original], name=self.name)
-        self._groups: dict[tuple[PluginInAdk, ...], _Group] = {}
+        self._groups: dict[tuple[PluginInAdk, ...], Group] = {}
+        refuse_hooks_that_cannot_cross(self._own)
 
     def __repr__(self) -> str:
         return f"to_adk({type(self.original).__name__}(name={self.name!r}))"
 
-    def _group(self, theirs: AdkInvocation) -> _Group:
+    def _group(self, theirs: AdkInvocation) -> Group:
         members = tuple(each for each in theirs.plugin_manager.plugins if isinstance(each, PluginInAdk))
         members = members if self in members else (self,)
         with _lock:
             if members not in self._groups:
-                group = _Group(members)
+                group = Group(members)
                 for member in members:
                     member._groups[members] = group
             return self._groups[members]
@@ -244,9 +193,9 @@ class PluginInAdk(AdkPlugin):
 
     async def before_tool_callback(self, *, tool: AdkTool, tool_args: Args, tool_context: AdkContext) -> Any:
         run, context = self._step(tool_context)
-        if context not in run.calls:
-            run.calls[context] = ToolCall(context, tool, tool_args)
-        return await self._ask("before_tool", run, our_tool(tool), tool_args, context)
+        return await self._ask(
+            "before_tool", run, run.tool_call(context, tool, tool_args).tool, tool_args, context
+        )
 
     async def on_tool_error_callback(
         self, *, tool: AdkTool, tool_args: Args, tool_context: AdkContext, error: Exception
@@ -254,20 +203,17 @@ class PluginInAdk(AdkPlugin):
         if not isinstance(error, Exception):
             return None
         run, context = self._step(tool_context)
-        return await self._ask("on_tool_error", run, our_tool(tool), tool_args, context, error)
+        call = run.tool_call(context, tool, tool_args)
+        return await self._ask("on_tool_error", run, call.tool, tool_args, context, error)
 
     async def after_tool_callback(
         self, *, tool: AdkTool, tool_args: Args, tool_context: AdkContext, result: Any
     ) -> Any:
         run, context = self._step(tool_context)
-        if context not in run.calls:
-            run.calls[context] = ToolCall(context, tool, tool_args)
-        run.calls[context].settle()
+        (call := run.tool_call(context, tool, tool_args)).settle()
         if not self._has("after_tool"):
             return None
-        answer = await self._ask(
-            "after_tool", run, our_tool(tool), tool_args, context, ours := our_result(result)
-        )
+        answer = await self._ask("after_tool", run, call.tool, tool_args, context, ours := our_result(result))
         if answer is not None or ours == our_result(result):
             return answer
         if isinstance(result, dict):

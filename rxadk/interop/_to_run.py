@@ -12,6 +12,7 @@ from google.adk.agents.invocation_context import InvocationContext as AdkInvocat
 from google.adk.agents.invocation_context import _AbortState
 from google.adk.events.event import Event as AdkEvent
 from google.adk.sessions.session import Session as AdkSession
+from google.adk.tools.base_tool import BaseTool as AdkTool
 from google.genai.types import Content, Part
 
 from rxadk.agents.internal import new_event
@@ -81,6 +82,12 @@ class Run:
                 _path=(*parent._path, agent.name),
             )
         return self._agents[id(theirs)]
+
+    def tool_call(self, context: HostedContext, tool: AdkTool, args: dict[str, Any]) -> ToolCall:
+        """The same for all of one call's hooks, whichever comes first."""
+        if not isinstance(call := self.calls.get(context), ToolCall):
+            call = self.calls[context] = ToolCall(context, tool, args)
+        return call
 
     def begin_agent(self, context: HostedContext) -> None:
         self._begin(AgentRecord, context.agent_name, context.invocation_context)

@@ -107,14 +107,14 @@ async def _finishing_before_tools(source: Flowable[LlmResponse]) -> AsyncGenerat
 
 class ToolCall:
     def __init__(self, context: HostedContext, tool: AdkTool, args: dict[str, Any]) -> None:
-        self._context, self._tool, self._args = context, our_tool(tool), args
+        self._context, self.tool, self._args = context, our_tool(tool), args
         self._untap = tap(tool, "run_async", context._adk, self._result)
         self._settled = False
 
     def settle(self) -> None:
         self._untap()
         if not self._settled:
-            record_never_asked(ToolRecord, self._tool.name, self._context, args=self._args)
+            record_never_asked(ToolRecord, self.tool.name, self._context, args=self._args)
         self._settled = True
 
     async def _result(self, run: Callable[..., Any], *, args: dict[str, Any], tool_context: Any) -> Any:
@@ -126,11 +126,11 @@ class ToolCall:
         async def attempt(args: dict[str, Any]) -> dict[str, Any]:
             self._settled, token = True, calling_tool.set(context)
             try:
-                with recorded(ToolRecord, self._tool.name, context, args=args) as record:
+                with recorded(ToolRecord, self.tool.name, context, args=args) as record:
                     values.append(value := await run(args=clone(args), tool_context=tool_context))
                     record.update(result=(result := our_result(value)), outcome=Outcome.ANSWERED)
             except Exception as error:
-                note_origin(error, f"tool {self._tool.name!r} of agent {context.agent_name!r}")
+                note_origin(error, f"tool {self.tool.name!r} of agent {context.agent_name!r}")
                 raise
             finally:
                 calling_tool.reset(token)
@@ -142,7 +142,7 @@ class ToolCall:
             return call
 
         plugins = context.invocation_context.plugin_manager
-        result = await plugins.wrap_tool(self._tool, args, context, source(args))
+        result = await plugins.wrap_tool(self.tool, args, context, source(args))
         # ADK treats media and plain values in its own way, so it gets them back if no hook changed them.
         return next((value for value in values if our_result(value) == result), result)
 

@@ -71,7 +71,7 @@ def their_response(ours: LlmResponse, like: AdkResponse | None = None) -> AdkRes
     """What only ADK's responses have, such as cache metadata, comes from `like`."""
     if like is None:
         return update_response(AdkResponse(), ours)
-    return update_response(replace(like), _without_stale_logprobs(ours, like))
+    return update_response(replace(like), _with_true_logprobs(ours, like))
 
 
 def our_event(theirs: AdkEvent) -> Event:
@@ -85,13 +85,16 @@ def their_event(ours: Event, like: AdkEvent | None = None) -> AdkEvent:
         return theirs
     theirs = replace(like, actions=replace(like.actions))
     identity = {"id": like.id, "invocation_id": like.invocation_id, "timestamp": like.timestamp}
-    update_event(theirs, replace(_without_stale_logprobs(ours, like), **identity))
+    update_event(theirs, replace(_with_true_logprobs(ours, like), **identity))
     return theirs
 
 
-def _without_stale_logprobs(ours: R, original: AdkResponse) -> R:
-    """Log probabilities spell out the text, so they go when a hook has changed it."""
-    return ours if ours.content == original.content else replace(ours, logprobs_result=None)
+def _with_true_logprobs(ours: R, original: AdkResponse) -> R:
+    """Log probabilities spell out the text, so they stay with it, and go when a hook has changed it."""
+    if ours.content != original.content:
+        return replace(ours, logprobs_result=None)
+    is_set = "logprobs_result" in ours.model_fields_set
+    return ours if is_set else replace(ours, logprobs_result=original.logprobs_result)
 
 
 def private_copy(event: Event) -> Event:

@@ -60,13 +60,13 @@ def without_unreadable_files(conversation: list[Content], can_read: Callable[[Fi
         return (file := part.inline_data or part.file_data) is not None and not can_read(file)
 
     def noted(part: Part) -> Part:
-        if part.text or part.function_call:
+        if part.text:
             return part
         if (result := part.function_response) and result.parts and any(map(is_unreadable, result.parts)):
             response = {**(result.response or {}), "files_left_out": "This model cannot read their type."}
             kept = [each for each in result.parts if not is_unreadable(each)]
             return replace(part, function_response=replace(result, response=response, parts=kept or None))
-        if not result and (file := part.inline_data or part.file_data) and not can_read(file):
+        if (file := part.inline_data or part.file_data) and not can_read(file):
             return text_part(f"[A file of type {file.mime_type} is left out: this model cannot read it.]")
         return part
 
@@ -101,7 +101,7 @@ def _by_speaker(history: Iterable[Any]) -> Iterator[Content]:
             yield message
             continue
         role = "model" if (role or "").lower() in ("model", "assistant") else "user"
-        kept = (_sound_call(part) if part.function_call else part for part in parts if _has_data(part))
+        kept = (each for part in parts for each in _one_kind_each(part) if _has_data(each))
         for speaker, run in groupby(kept, key=lambda part: _speaker(part, role)):
             yield content(speaker, list(run))
 
@@ -113,9 +113,12 @@ def _as_content(item: Any) -> Content:
 
 
 def _fits(part: Part, role: str) -> bool:
-    if call := part.function_call:
-        return role == "model" and bool(call.name) and not part.function_response
-    return role == "user" if part.function_response else bool(part.text) or _has_data(part)
+    call, result = part.function_call, part.function_response
+    if not (call or result):
+        return bool(part.text) or _has_data(part)
+    if (call and result) or part.text or part.inline_data or part.file_data:
+        return False
+    return role == "model" and bool(call.name) if call else role == "user"
 
 
 def _has_data(part: Part) -> bool:
@@ -127,10 +130,20 @@ def _speaker(part: Part, role: str) -> str:
     return "model" if part.function_call else "user" if part.function_response else role
 
 
-def _sound_call(part: Part) -> Part:
-    call = part.function_call
-    assert call is not None
-    return replace(part, function_call=replace(call, name=call.name or "unnamed"), function_response=None)
+def _one_kind_each(part: Part) -> Iterator[Part]:
+    """A call or a result shares its part with no other data, and a call has a name."""
+    call, result = part.function_call, part.function_response
+    if not (call or result):
+        yield part
+        return
+    yield Part(text=part.text, inline_data=part.inline_data, file_data=part.file_data)
+    bare = replace(
+        part, text=None, inline_data=None, file_data=None, function_call=None, function_response=None
+    )
+    if call:
+        yield replace(bare, function_call=replace(call, name=call.name or "unnamed"))
+    if result:
+        yield replace(bare, function_response=result)
 
 
 def _answering(calls: list[FunctionCall], messages: list[Content]) -> list[Content]:

@@ -16,6 +16,7 @@ from rxadk.models._base import BaseLlm
 from rxadk.models._clients import DEFAULT_TIMEOUT, Clients, check_settings
 from rxadk.models._gemini_request import sdk_arguments
 from rxadk.models._gemini_rules import acceptable, is_before_gemini_3
+from rxadk.models._gemini_tools import real_names
 from rxadk.models._reply import Reply
 from rxadk.rx import Completable, Flowable
 
@@ -62,8 +63,8 @@ class Gemini(BaseLlm):
         if given and model.startswith("projects/") and not given.vertexai:
             raise ValueError(f"{model} is on Vertex AI. Give it a genai.Client(vertexai=True), or no client.")
         on_vertex = self._uses_vertex(model)
+        reply = _GeminiReply(real_names(request.config), streamed=stream)
         request = acceptable(request, model, on_vertex=on_vertex)
-        reply = _GeminiReply(streamed=stream)
         async with (
             nullcontext(given) if given else self._clients.borrow(on_vertex, *_home_of(model)) as client
         ):
@@ -135,6 +136,10 @@ async def _hang_up(chunks: AsyncIterator[object]) -> None:
 
 
 class _GeminiReply(Reply):
+    def __init__(self, real_names: dict[str, str], *, streamed: bool) -> None:
+        super().__init__(streamed=streamed)
+        self._real_names = real_names
+
     def read(self, chunk: types.GenerateContentResponse) -> LlmResponse | None:
         self.note(usage_metadata=chunk.usage_metadata, model_version=chunk.model_version)
         candidate = next((each for each in chunk.candidates or () if not each.index), None)
@@ -154,6 +159,9 @@ class _GeminiReply(Reply):
         if candidate.citation_metadata and (citations := candidate.citation_metadata.citations):
             gathered = self.fields.setdefault("citation_metadata", types.CitationMetadata(citations=[]))
             gathered.citations += citations
+        for part in parts_of(candidate.content):
+            if (call := part.function_call) and call.name in self._real_names:
+                call.name = self._real_names[call.name]
         return self.add(parts_of(candidate.content))
 
     def _read_feedback(self, feedback: types.GenerateContentResponsePromptFeedback | None) -> None:

@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from google.genai import types
 from pydantic_core import to_json
@@ -18,6 +17,7 @@ from rxadk.models._conversation import (
     well_formed,
     without_unreadable_files,
 )
+from rxadk.models._gemini_tools import has_functions, with_accepted_name, with_accepted_tools
 from rxadk.models._schemas import answer_schema
 
 logger = logging.getLogger("rxadk")
@@ -31,8 +31,6 @@ _BEFORE_GEMINI_3 = re.compile(r"(^|/)gemini-[12]\b")
 _READABLE = re.compile(
     r"(text|audio|video)/|image/(?!svg|xml)|application/(pdf|json|rtf|x-(java|type)script|x-python)"
 )
-_BUILT_IN_TOOLS = ("google_search", "google_maps", "url_context", "file_search", "code_execution")
-_TOOL_CONFIG = types.ToolConfig()
 
 
 def is_before_gemini_3(model: str) -> bool:
@@ -43,7 +41,7 @@ def is_before_gemini_3(model: str) -> bool:
 def acceptable(request: LlmRequest, model: str, *, on_vertex: bool) -> LlmRequest:
     """The request as `model` accepts it. The given one is not changed."""
     is_old = is_before_gemini_3(model)
-    request = replace(request, config=_with_mixed_tools(request.config, is_needed=not (is_old or on_vertex)))
+    request = replace(request, config=with_accepted_tools(request.config, can_flag=not (is_old or on_vertex)))
     if is_old and not on_vertex:
         _move_schema_to_instruction(request)
     history = peek(request.contents)
@@ -54,33 +52,10 @@ def acceptable(request: LlmRequest, model: str, *, on_vertex: bool) -> LlmReques
     return replace(request, contents=contents if is_old else list(map(_signed, contents)))
 
 
-def _tools(config: types.GenerateContentConfig) -> list[Any]:
-    return [
-        types.Tool.model_validate(tool) if isinstance(tool, dict) else tool for tool in config.tools or ()
-    ]
-
-
-def _has_functions(config: types.GenerateContentConfig) -> bool:
-    return any(not isinstance(tool, types.Tool) or tool.function_declarations for tool in _tools(config))
-
-
-def _with_mixed_tools(config: types.GenerateContentConfig, is_needed: bool) -> types.GenerateContentConfig:
-    """A copy. Gemini 3 needs a flag for built-in tools beside functions; older models and Vertex refuse it."""
-    tool_config = types.ToolConfig.model_validate(config.tool_config) if config.tool_config else _TOOL_CONFIG
-    flag = given = tool_config.include_server_side_tool_invocations
-    if not is_needed:
-        flag = None
-    elif given is None and _has_functions(config):
-        flag = any(getattr(tool, name, None) for tool in _tools(config) for name in _BUILT_IN_TOOLS) or None
-    if flag is given:
-        return replace(config)
-    return replace(config, tool_config=replace(tool_config, include_server_side_tool_invocations=flag))
-
-
 def _move_schema_to_instruction(request: LlmRequest) -> None:
     """An agent never gives an older model both a schema and tools, but a fallback may."""
     config = request.config
-    if config.response_mime_type == "application/json" and _has_functions(config):
+    if config.response_mime_type == "application/json" and has_functions(config):
         schema = answer_schema(config) or {}
         request.append_instructions(f"Give your final answer as JSON alone. Its schema: {json_text(schema)}")
         config.response_mime_type = config.response_schema = config.response_json_schema = None
@@ -111,7 +86,7 @@ def _acceptable_part(part: types.Part) -> types.Part:
     if (result := part.function_response) and _has_stray_reference(result):
         as_text = {"output": json_text(result.response)}
         part = replace(part, function_response=replace(result, response=as_text))
-    return part
+    return with_accepted_name(part)
 
 
 def _has_stray_reference(result: types.FunctionResponse) -> bool:

@@ -2,15 +2,14 @@
 
 import re
 from typing import Any
-from zlib import crc32
 
 from google.genai import types
 
 from rxadk.data.internal import peek
 from rxadk.models._schemas import WRAPPED, Json, needs_wrapping, parameters_schema, with_object_root
+from rxadk.models._tool_names import sent_name
 
-_LONGEST_NAME = 64
-_REFUSED_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_ACCEPTED_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _TOOL_CHOICES = {"ANY": "required", "NONE": "none"}
 
 
@@ -36,9 +35,9 @@ class ChatTools:
         """An earlier call's name and arguments, as the server knows them."""
         return _sent_name(name), {WRAPPED: args} if self._is_wrapped(name) else args
 
-    def as_meant(self, sent_name: str, args: Json) -> tuple[str, Json]:
+    def as_meant(self, sent: str, args: Json) -> tuple[str, Json]:
         """The real name and arguments of a call that the server made."""
-        name = self._real_names.get(sent_name, sent_name)
+        name = self._real_names.get(sent, sent)
         is_wrapped = self._is_wrapped(name) and args.keys() == {WRAPPED} and isinstance(args[WRAPPED], dict)
         return name, args[WRAPPED] if is_wrapped else args
 
@@ -55,11 +54,7 @@ class ChatTools:
 
 
 def _sent_name(name: str) -> str:
-    """The checksum keeps `a.b` apart from `a_b`, and gives a tool the same name in every request."""
-    if len(name) <= _LONGEST_NAME and not _REFUSED_IN_A_NAME.search(name):
-        return name
-    checksum = f"_{crc32(name.encode()):08x}"
-    return _REFUSED_IN_A_NAME.sub("_", name)[: _LONGEST_NAME - len(checksum)] + checksum
+    return sent_name(name, _ACCEPTED_NAME)
 
 
 def _declarations(tool: Any) -> list[types.FunctionDeclaration]:

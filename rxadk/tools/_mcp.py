@@ -33,13 +33,20 @@ class McpToolset(BaseToolset):
     ) -> None:
         with needs_extra("mcp", "McpToolset"):
             from rxadk.tools._mcp_server import Server
-            from rxadk.tools._mcp_tool import McpTool
+            from rxadk.tools._mcp_tool import named_tools
         super().__init__(tool_filter=tool_filter)
         self._server = Server(connection_params, headers, timeout)
-        self._tool = partial(McpTool, self._server, prefix=tool_name_prefix)
+        self._named_tools = partial(named_tools, self._server, prefix=tool_name_prefix)
 
     def get_tools(self, readonly_context: ReadonlyContext | None = None) -> Single[list[BaseTool]]:
-        return self._server.list_tools().map(lambda listed: [self._tool(each) for each in listed])
+        """The tools that the server lists now."""
+
+        def is_offered(tool: BaseTool) -> bool:
+            return readonly_context is None or self._offers(tool, readonly_context)
+
+        return self._server.list_tools().map(
+            lambda listing: self._named_tools(listing, is_offered=is_offered)
+        )
 
     def close(self) -> Completable:
         """Disconnect, and wait until a stdio server's process has ended."""

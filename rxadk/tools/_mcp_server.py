@@ -15,7 +15,8 @@ import anyio
 import httpx2
 from mcp import Client, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
+from mcp.shared.dispatcher import ProgressFnT
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
 
 from rxadk.rx import Completable, Single
 from rxadk.rx.internal import library_loop
@@ -23,6 +24,7 @@ from rxadk.rx.internal import library_loop
 T = TypeVar("T")
 
 MAX_PAGES = 1_000
+MAX_EVENT_BYTES = 128 * 2**20  # The SDK allows 1 MiB, which one photograph passes.
 
 
 class Server:
@@ -40,7 +42,7 @@ class Server:
         self.name = _name(self._address)
         self._headers, self._timeout = dict(headers or {}), timeout
         self._current: _Connection | None = None  # These two are touched only on the library's loop.
-        self._holders: set[asyncio.Task[None]] = set()
+        self._holders: dict[asyncio.Task[None], _Connection] = {}
 
     def list_tools(self) -> Single[list[types.Tool]]:
         async def listed() -> list[types.Tool]:
@@ -55,13 +57,17 @@ class Server:
 
         return _on_library_loop(listed)
 
-    def call_tool(self, name: str, args: dict[str, Any]) -> Single[types.CallToolResult]:
-        return _on_library_loop(lambda: self._request(lambda client: client.call_tool(name, args)))
+    def call_tool(
+        self, name: str, args: dict[str, Any], on_progress: ProgressFnT
+    ) -> Single[types.CallToolResult]:
+        return _on_library_loop(
+            lambda: self._request(lambda client: client.call_tool(name, args, progress_callback=on_progress))
+        )
 
     def close(self) -> Completable:
         async def closed() -> bool:
-            if self._current:
-                self._drop(self._current)
+            for connection in self._holders.values():
+                self._drop(connection)
             if self._holders:
                 await asyncio.wait(self._holders)
             return True
@@ -69,13 +75,23 @@ class Server:
         return _on_library_loop(closed).ignore_element()
 
     async def _pages(self, client: Client) -> list[types.Tool]:
-        tools: list[types.Tool] = []
+        """An empty cursor is a cursor. Older servers mean the end by it: they then refuse it, or start again."""
+        tools: dict[str, types.Tool] = {}
         cursor = None
+        used: set[str | None] = {None}
         for _ in range(MAX_PAGES):
-            page = await client.list_tools(cursor=cursor)
-            tools += page.tools
-            if not (cursor := page.next_cursor):
-                return tools
+            try:
+                page = await client.list_tools(cursor=cursor)
+            except MCPError as error:
+                if cursor != "" or isinstance(
+                    error, ConnectionClosedError | RequestTimeoutError | SessionNotFoundError
+                ):
+                    raise
+                return list(tools.values())
+            tools |= {tool.name: tool for tool in page.tools}
+            if (cursor := page.next_cursor) in used:
+                return list(tools.values())
+            used.add(cursor)
         raise ValueError(f"MCP server {self.name!r} lists more than {MAX_PAGES} pages of tools.")
 
     async def _request(self, send: Callable[[Client], Awaitable[T]]) -> T:
@@ -83,20 +99,28 @@ class Server:
         # Shielded: a caller that gives up must not cancel what other callers wait for.
         if isinstance(client := await asyncio.shield(connection.client), str):
             raise ConnectionError(f"Could not connect to MCP server {self.name!r}: {client}.")
+        connection.requests += 1
         try:
             return await send(client)
         except RequestTimeoutError as error:
             raise TimeoutError(f"MCP server {self.name!r} {self._too_slow()}.") from error
         except (ConnectionClosedError, SessionNotFoundError) as error:
-            self._drop(connection)
+            if self._current is connection:
+                self._current = None
             raise ConnectionError(
                 f"The connection to MCP server {self.name!r} was lost ({error}). The next use connects again."
             ) from error
+        finally:
+            # Over HTTP, one request may be cut while other runs' requests are healthy. Those finish first.
+            connection.requests -= 1
+            if self._current is not connection and not connection.requests:
+                self._drop(connection)
 
     def _connect(self) -> "_Connection":
         connection = self._current = _Connection()
-        self._holders.add(holder := asyncio.create_task(self._hold(connection)))
-        holder.add_done_callback(self._holders.discard)
+        holder = asyncio.create_task(self._hold(connection))
+        self._holders[holder] = connection
+        holder.add_done_callback(self._holders.pop)
         return connection
 
     def _drop(self, connection: "_Connection") -> None:
@@ -131,14 +155,18 @@ class Server:
                 yield client
             return
         # No read limit here: a quiet event stream is no fault, and each request has its own limit.
-        limits = httpx2.Timeout(self._timeout, read=None)
-        async with (
-            httpx2.AsyncClient(headers=self._headers, timeout=limits) as http,
-            Client(
-                streamable_http_client(self._address, http_client=http), read_timeout_seconds=self._timeout
-            ) as client,
-        ):
-            yield client
+        timeout = httpx2.Timeout(self._timeout, read=None)
+        # By default the 101st concurrent call would wait, and use up its time doing so.
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=100)
+        async with httpx2.AsyncClient(headers=self._headers, timeout=timeout, limits=limits) as http:
+            transport = streamable_http_client(
+                self._address,
+                http_client=http,
+                max_sse_event_size=MAX_EVENT_BYTES,
+                keep_open_on_network_error=True,
+            )
+            async with Client(transport, read_timeout_seconds=self._timeout) as client:
+                yield client
 
     def _too_slow(self) -> str:
         return f"did not answer within {self._timeout:g} s (McpToolset's timeout)"
@@ -149,6 +177,7 @@ class _Connection:
         self.client: asyncio.Future[Client | str] = asyncio.Future()  # Or why there is none.
         self.opening = anyio.CancelScope()
         self.unwanted = asyncio.Event()
+        self.requests = 0
 
 
 def _on_library_loop(work: Callable[[], Coroutine[Any, Any, T]]) -> Single[T]:

@@ -2,26 +2,53 @@
 
 import base64
 import re
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
+from zlib import crc32
 
 from google.genai.types import Part
 from mcp import types
 
 from rxadk.context import Context
 from rxadk.rx import Single
+from rxadk.tools._base import BaseTool
 from rxadk.tools._built_in import SchemaTool
 from rxadk.tools._mcp_server import Server
 
 
 class McpTool(SchemaTool):
-    def __init__(self, server: Server, listed: types.Tool, prefix: str | None) -> None:
-        name = f"{prefix}_{listed.name}" if prefix else listed.name
-        super().__init__(_callable_name(name), listed.description or "", listed.input_schema)
+    def __init__(self, server: Server, listed: types.Tool, name: str) -> None:
+        super().__init__(name, listed.description or "", listed.input_schema)
         self.raw_mcp_tool = listed
         self._server = server
 
-    def run_async(self, args: dict[str, Any], tool_context: Context) -> Single[Any]:
-        return self._server.call_tool(self.raw_mcp_tool.name, args).map(_result)
+    def run_async(self, args: dict[str, Any], tool_context: Context | None) -> Single[Any]:
+        async def pass_on(progress: float, total: float | None, message: str | None) -> None:
+            # Not awaited: MCP has no way to slow a server down, so waiting would only pile up tasks.
+            if tool_context is not None:
+                tool_context.report_progress({"progress": progress, "total": total, "message": message})
+
+        return self._server.call_tool(self.raw_mcp_tool.name, args, pass_on).map(_result)
+
+
+def named_tools(
+    server: Server, listing: list[types.Tool], prefix: str | None, is_offered: Callable[[BaseTool], bool]
+) -> list[BaseTool]:
+    """Where `user.get` and `user_get` would share a name, the one that the server spells so keeps it."""
+    namesakes: dict[str, list[McpTool]] = defaultdict(list)
+    tools = [
+        McpTool(server, each, _callable_name(f"{prefix}_{each.name}" if prefix else each.name))
+        for each in listing
+    ]
+    for tool in tools:
+        namesakes[tool.name].append(tool)
+    renamed = {}
+    for name, group in namesakes.items():
+        rivals = [tool.raw_mcp_tool for tool in group if is_offered(tool)] if len(group) > 1 else []
+        for listed in sorted(rivals, key=lambda each: (not name.endswith(each.name), each.name))[1:]:
+            renamed[listed.name] = McpTool(server, listed, f"{name}_{crc32(listed.name.encode()):08x}")
+    return [renamed.get(tool.raw_mcp_tool.name, tool) for tool in tools]
 
 
 def _callable_name(name: str) -> str:

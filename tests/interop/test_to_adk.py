@@ -22,12 +22,15 @@ from rxadk import (
     SequentialAgent,
 )
 from rxadk.hooks import HookRecord
-from rxadk.hooks._table import POINTS
+from rxadk.hooks.internal import POINTS
+from rxadk.interop import to_adk
 from rxadk.rx import Limiter
 from rxadk.testing import ScriptedLlm
 from tests.support.adk import AdkScripted, OnRxadk, Stall, broken, lookup, on_adk, said
 
 CALL = ScriptedLlm.call("lookup", {"order": "7"})
+REFUSED = ["wrap_run", "wrap_agent"]
+HOOKS = [short for short in POINTS if short not in REFUSED]
 
 
 @pytest.fixture(params=[on_adk, OnRxadk], ids=["adk", "rxadk"])
@@ -60,7 +63,7 @@ def tracer(log, name="tracer"):
 
         return note
 
-    return plugin(name, **{short: hook(short) for short in POINTS})
+    return plugin(name, **{short: hook(short) for short in HOOKS})
 
 
 @ROOTS
@@ -181,7 +184,7 @@ async def test_agents_and_tools_read_like_ours(host):
     assert seen == [True] * 6
 
 
-WRITERS = [short for short in POINTS if "error" not in short and short not in ("close", "on_run_end")]
+WRITERS = [short for short in HOOKS if "error" not in short and short not in ("close", "on_run_end")]
 
 
 @ROOTS
@@ -506,3 +509,40 @@ async def test_a_workflows_nodes_pass_through_before_persist():
     for events in await app.ask(), (await app.session()).events:
         assert [event.output for event in events if event.output] == [{"asked": "vetted", "pin": "****"}]
     assert log[-1] == RunOutcome.COMPLETED
+
+
+class Bundle(PluginManager):
+    pass
+
+
+@pytest.mark.parametrize("hook", REFUSED)
+@pytest.mark.parametrize("bundle", [lambda each: each, lambda each: Bundle([PluginManager([each])])])
+def test_a_hook_that_adk_would_never_call_is_refused(hook, bundle):
+    with pytest.raises(NotImplementedError, match=f"'deadline' has a {hook} hook"):
+        to_adk(bundle(plugin("deadline", **{hook: lambda *args: args[-1]})))
+
+
+async def test_a_bundles_own_dispatch_is_no_such_hook_but_a_plugin_added_later_is_seen():
+    app = on_adk([bundle := Bundle([plugin()])], ["done"])
+    assert said(await app.ask()) == ["done"]
+    bundle.register_plugin(plugin("late", wrap_run=lambda context, source: source))
+    with pytest.raises(RuntimeError, match="'late' has a wrap_run hook"):
+        await app.ask()
+
+
+async def test_one_calls_hooks_get_one_tool_and_one_context_and_may_report_progress(host):
+    seen = []
+
+    def note(tool, args, context, *rest):
+        seen.append((tool, context))
+        context.report_progress("busy")
+
+    def recover(*args):
+        return note(*args) or {}
+
+    def wrap(*args):
+        return note(*args) or args[-1]
+
+    noting = plugin(before_tool=note, wrap_tool=wrap, on_tool_error=recover, after_tool=note)
+    await host([noting], [ScriptedLlm.call("broken"), "done"], tools=[broken]).ask()
+    assert (len(seen), len(set(seen))) == (4, 1)

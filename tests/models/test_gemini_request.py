@@ -52,7 +52,7 @@ LAST = types.Content(role="user", parts=[types.Part(text="last")])
 
 @pytest.fixture(params=[False, True], ids=["gemini_api", "vertex"])
 def client(request, server):
-    server.script([text("ok")], repeat=True)
+    server.script([text("ok")], repeat=True).strict = False  # These parts need not make sense.
     options = types.HttpOptions(base_url=server.url, api_version="v1beta")
     with genai.Client(vertexai=request.param, api_key="dummy", http_options=options) as client:
         yield client

@@ -196,3 +196,16 @@ async def test_a_projects_name_goes_to_vertex_also_when_a_hook_chose_it(server):
         model = Gemini(name, client=client)
         with pytest.raises(ValueError, match="vertexai=True"):
             await ask(model)
+
+
+async def test_a_name_that_is_too_long_is_mapped_there_and_back(server):
+    name = "x" * 133
+
+    def call_it(body):
+        return call(body["toolConfig"]["functionCallingConfig"]["allowedFunctionNames"][0])
+
+    config = {"function_calling_config": {"mode": "ANY", "allowed_function_names": [name]}}
+    history = [HI, ModelContent([calling(name)]), UserContent([result(name)])]
+    llm_request = request(history, tools=[{"function_declarations": [{"name": name}]}], tool_config=config)
+    [whole] = await ask(server.script([call_it]).model(), llm_request)
+    assert whole.get_function_calls()[0].name == name

@@ -3,6 +3,7 @@
 import re
 
 BUILT_IN_TOOLS = {"googleSearch", "googleMaps", "urlContext", "fileSearch", "codeExecution"}
+NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}")
 REFUSED_FILES = re.compile(r"$|image/svg|application/(zip|octet-stream|msword|vnd\.)")
 
 
@@ -70,8 +71,8 @@ def about_order(contents):
         if calls := of_kind("functionCall", message):
             if before.get("role", "user") != "user" or message.get("role") != "model":
                 yield "A function call turn must come immediately after a user turn or a function response turn."
-            if not all(call.get("name") for call in calls):
-                yield "function_call.name cannot be empty."
+            if not all(NAME.fullmatch(call.get("name", "")) for call in calls):
+                yield "Invalid function_call.name."
 
 
 def about_signatures(contents):
@@ -86,6 +87,9 @@ def about_signatures(contents):
 def about_tools(body, is_old, on_vertex):
     kinds = {kind for tool in body.get("tools", ()) for kind in tool}
     has_functions = "functionDeclarations" in kinds
+    declared = [each for tool in body.get("tools", ()) for each in tool.get("functionDeclarations", ())]
+    if not all(NAME.fullmatch(each["name"]) for each in declared):
+        yield "Invalid function name."
     has_flag = field(body.get("toolConfig", {}), "includeServerSideToolInvocations")
     if has_flag and is_old:
         yield "Tool call context circulation is not enabled for this model."

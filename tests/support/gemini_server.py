@@ -95,7 +95,7 @@ class LoopbackServer:
     """Records its `requests`, and counts the connections that were `opened` and `closed`."""
 
     def __init__(self, replies=(), *, repeat=False, strict=True):
-        self.requests, self.refused, self._strict = [], [], strict
+        self.requests, self.refused, self.strict = [], [], strict
         self.opened = self.closed = self.stalled = 0
         self._changed = threading.Condition()
         self._connections = set()
@@ -129,7 +129,7 @@ class LoopbackServer:
 
     def _answer_to(self, request):
         self.requests.append(request)
-        if self._strict and (reason := next(self.refusals(request), None)):
+        if self.strict and (reason := next(self.refusals(request), None)):
             self.refused.append(reason)
             return Status(400, reason)
         return next(self._replies, Status(400, "The test's script has no reply left."))

@@ -11,7 +11,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 PNG = b"\x89PNG\r\n\x1a\n"
-NAMES = ["add", "say", "fail", "picture", "files/read", "hang", "waits", "die", "whoami"]
+NAMES = ["add", "say", "fail", "picture", "files/read", "hang", "waits", "die", "whoami", "count", "large"]
 PAGE = 4
 
 waits = {"started": 0, "cancelled": 0}
@@ -58,6 +58,12 @@ async def call_tool(context, params):
             await hang()
         case "waits":
             return result(content=[], structured_content=dict(waits))
+        case "count":
+            for step in range(1, 4):
+                await context.session.report_progress(step, 3, f"step {step}")
+        case "large":
+            await context.session.report_progress(1)  # So that over HTTP the answer is an event stream.
+            return result(content=[text("x" * 2_000_000)])
         case "die":
             os._exit(1)
     key = context.request and context.request.headers.get("x-key")

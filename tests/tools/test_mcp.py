@@ -7,9 +7,12 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from zlib import crc32
 
 import pytest
 from google.genai.types import Part
+from mcp import Client, MCPError, types
+from mcp.server.lowlevel import Server
 
 from rxadk import BasePlugin, InMemoryRunner, LlmAgent
 from rxadk.testing import ScriptedLlm
@@ -232,3 +235,75 @@ def test_a_wrong_url_is_named_without_its_secrets(url):
 def test_bad_options_are_refused_when_it_is_built(address, options, advice):
     with pytest.raises(ValueError, match=advice):
         McpToolset(address, **options)
+
+
+async def test_progress_reaches_the_caller_before_the_result_and_is_not_stored(toolset):
+    runner = runner_for(toolset, ScriptedLlm.call("count"), "done")
+    events = await ask(runner)
+    assert [(event.progress.tool_name, event.progress.value) for event in events[1:4]] == [
+        ("count", {"progress": step, "total": 3, "message": f"step {step}"}) for step in (1, 2, 3)
+    ]
+    session = await runner.session_service.get_session(app_name=runner.app_name, user_id="u", session_id="s")
+    assert (len(events), len(session.events)) == (6, 4)
+
+
+async def test_a_result_may_pass_a_mebibyte(toolset):
+    assert len((await call(toolset, "large"))["result"]) == 2_000_000
+
+
+async def test_more_than_a_hundred_calls_are_in_flight_at_once(url):
+    with opened(url) as toolset:
+        tools = {tool.name: tool for tool in await toolset.get_tools()}
+        count = (await call(toolset, "waits"))["started"] + 105
+        calls = [tools["hang"].run_async({}, None).subscribe() for _ in range(105)]
+        await until(toolset, "started", count)
+        for each in calls:
+            each.dispose()
+        await until(toolset, "cancelled", count)
+
+
+def listing(pages):
+    """A toolset on a server in this process. `pages` is from each cursor to its names and the next cursor."""
+
+    async def list_tools(context, params):
+        if (cursor := params and params.cursor) not in pages:
+            raise MCPError(types.INVALID_PARAMS, "Invalid cursor")
+        names, following = pages[cursor]
+        tools = [types.Tool(name=name, input_schema={"type": "object"}) for name in names]
+        return types.ListToolsResult(tools=tools, next_cursor=following)
+
+    toolset = McpToolset(["unused"])
+    toolset._server._client = lambda: Client(Server("test", on_list_tools=list_tools))
+    return toolset
+
+
+@pytest.mark.parametrize(
+    "pages",
+    [
+        {None: (["a"], ""), "": (["b"], None)},
+        {None: (["a"], "2"), "2": (["b"], ""), "": (["a"], "2")},
+        {None: (["a", "b"], "")},
+    ],
+    ids=["a cursor", "the end, and it starts again", "the end, and it is refused"],
+)
+async def test_an_empty_cursor(pages):
+    toolset = listing(pages)
+    assert [tool.name for tool in await toolset.get_tools()] == ["a", "b"]
+    await toolset.close()
+
+
+@pytest.mark.parametrize(
+    ("tool_filter", "offered"),
+    [
+        (None, {"user_get": "user_get", f"user_get_{crc32(b'user.get'):08x}": "user.get"}),
+        (["user_get"], {"user_get": "user_get"}),
+        (lambda tool, context: "." in tool.raw_mcp_tool.name, {"user_get": "user.get"}),
+    ],
+)
+async def test_two_names_that_become_one_are_kept_apart(tool_filter, offered):
+    toolset = listing({None: (["user.get", "user_get"], None)})
+    toolset.tool_filter = tool_filter
+    async with runner_for(toolset, "done") as runner:
+        await ask(runner)
+    tools = runner.agent.model.requests[0].tools_dict
+    assert {name: tool.raw_mcp_tool.name for name, tool in tools.items()} == offered
