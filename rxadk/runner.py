@@ -63,6 +63,7 @@ class Runner:
             )
         self.app_name = app_name or app.name
         self.agent = app.root_agent
+        self._app = app
         self.plugin_manager = PluginManager(app.plugins, close_timeout=close_timeout)
         self.session_service = session_service or InMemorySessionService()
         self.artifact_service = artifact_service
@@ -183,6 +184,7 @@ class Runner:
             session_service=self.session_service,
             artifact_service=self.artifact_service,
             memory_service=self.memory_service,
+            app=self._app,
         )
         invocation.agent = agent_for_message(self.agent, invocation)
         return invocation
@@ -197,8 +199,9 @@ class Runner:
             )  # Copies, so that the run cannot change the caller's.
         if (answer := await self.plugin_manager.on_user_message_callback(invocation, message)) is not None:
             message = _user_content(answer)
-        read_answers(invocation, message)
-        event = await self._store(invocation, new_event(invocation, author="user", content=message))
+        metadata = read_answers(invocation, message)
+        noted = {"custom_metadata": metadata} if metadata else {}
+        event = await self._store(invocation, new_event(invocation, author="user", content=message, **noted))
         invocation.user_content = event.content
         invocation.agent = agent_for_message(self.agent, invocation)
 
