@@ -59,6 +59,21 @@ def replace(model: M, /, **changes: Any) -> M:
     return copy
 
 
+def maker(template: M) -> Callable[..., M]:
+    """`partial(replace, template)`, in half the time, for a plain model that is built at every step."""
+    kind, defaults, given = type(template), template.__dict__, template.__pydantic_fields_set__
+
+    def make(**changes: Any) -> M:
+        model = _new(kind)
+        _set_values(model, defaults | changes)
+        _set_fields_set(model, {*given, *changes})
+        _set_extra(model, None)
+        _set_private(model, None)
+        return model
+
+    return make
+
+
 def _is_scalar(hint: Any) -> bool:
     if get_origin(hint) in (Union, UnionType):
         return all(map(_is_scalar, get_args(hint)))

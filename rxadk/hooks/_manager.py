@@ -20,7 +20,7 @@ from rxadk.hooks._registration import hooks_of, name_of
 from rxadk.hooks._table import POINTS, Combine, HookPoint
 from rxadk.records import Record
 from rxadk.records.internal import Recorder
-from rxadk.rx import Completable, Flowable, Single
+from rxadk.rx import Completable, Flowable, Maybe, Single
 
 if TYPE_CHECKING:
     from rxadk.agents import BaseAgent
@@ -164,15 +164,18 @@ def _dispatcher(point: HookPoint) -> Callable[..., Any]:
     """The manager's method for one row of the table."""
     name, count, declared = point.name, len(point.parameters), getattr(Plugin, point.method)
     combine, signature = point.combine.name.lower(), inspect.signature(declared)
+    source, nothing = point.source, Maybe.empty() if point.answer else Completable.complete()
 
     @functools.wraps(declared)
     def dispatch(self: PluginManager, *args: Any, **named: Any) -> Any:
         if named or len(args) != count:
             args = signature.bind(self, *args, **named).args[1:]
-        if point.source is not None and type(args[-1]) is not point.source:
-            args = (*args[:-1], point.source.from_observable(args[-1]))
+        if source is not None and type(args[-1]) is not source:
+            args = (*args[:-1], source.from_observable(args[-1]))
+        if (chain := self._at[name]) is NO_HOOKS:
+            return args[-1] if source else nothing
         recorder = self._recorder_for(args) if self._is_nested else self._recorder
-        return getattr(self._at[name], combine)(recorder, *args)
+        return getattr(chain, combine)(recorder, *args)
 
     return dispatch
 
