@@ -121,7 +121,7 @@ class RunHandle:
             news.set(inline=False)
 
     def _ended(self) -> Completable:
-        return Completable.from_async(lambda: self._has_event(sys.maxsize))
+        return self.events(after=sys.maxsize).ignore_elements().on_error_complete()
 
 
 def _size_of(event: Event) -> int:

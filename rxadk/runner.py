@@ -1,5 +1,6 @@
 """`Runner`. Every way that a run can end is in `Runner._run`."""
 
+import uuid
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
 from functools import partial
 from typing import Any, Literal, Self
@@ -7,6 +8,8 @@ from typing import Any, Literal, Self
 from google.genai.types import Content, Part
 from reactivex import Observable, operators
 
+from rxadk._run_handle import EventsExpiredError, RunHandle
+from rxadk._started_runs import StartedRuns
 from rxadk._wrapped_run import stored_events, wrapped_run
 from rxadk.agents import BaseAgent
 from rxadk.agents.internal import agent_for_message, new_event, read_answers
@@ -29,7 +32,7 @@ from rxadk.services import (
     SessionNotFoundError,
 )
 
-__all__ = ["InMemoryRunner", "Runner"]
+__all__ = ["EventsExpiredError", "InMemoryRunner", "RunHandle", "Runner"]
 
 Message = str | Part | Content
 
@@ -38,7 +41,8 @@ class Runner:
     """Runs an app. One runner serves any number of threads and tasks at once.
 
     Give it `app`, or `agent` with `app_name` and `plugins`. With `close_plugins=False` it only borrows
-    its plugins, and leaves closing them to their owner.
+    its plugins, and leaves closing them to their owner. `keep_runs_for` (seconds) and `keep_run_bytes` bound
+    what it remembers of each run from `start`.
     """
 
     def __init__(
@@ -54,6 +58,8 @@ class Runner:
         auto_create_session: bool = False,
         close_plugins: bool = True,
         close_timeout: float = 5.0,
+        keep_runs_for: float = 300.0,
+        keep_run_bytes: int = 32_000_000,
     ) -> None:
         if app is None and agent is not None:
             app = App(name=app_name or getattr(agent, "name", "app"), root_agent=agent, plugins=plugins or ())
@@ -73,6 +79,7 @@ class Runner:
         self._closing = Limiter(1)
         self._unclosed: list[Any] = [self.agent, self.plugin_manager] if close_plugins else [self.agent]
         self._in_flight: set[_InFlight] = set()
+        self._started = StartedRuns(keep_runs_for, keep_run_bytes)
         self.plugin_manager.observe_dispatch(self.dispatch_records)
 
     @property
@@ -110,6 +117,25 @@ class Runner:
             state_delta=state_delta,
         ).blocking_iterable()
 
+    def start(
+        self,
+        *,
+        user_id: str,
+        session_id: str,
+        new_message: Message,
+        run_config: RunConfig | None = None,
+        state_delta: Mapping[str, Any] | None = None,
+    ) -> RunHandle:
+        """Start a run that no reader owns, on the caller's event loop if it has one, and return at once."""
+        self._refuse_if_closed()
+        run_id, message, delta = f"e-{uuid.uuid4()}", _user_content(new_message), dict(state_delta or {})
+        events = Flowable(lambda: self._run(user_id, session_id, message, run_config, delta, run_id))
+        return self._started.start(run_id, user_id, session_id, events)
+
+    def find_run(self, id: str) -> RunHandle | None:
+        """The handle that `start` gave, while its run lasts and for `keep_runs_for` seconds afterwards."""
+        return self._started.find(id)
+
     def converse(
         self,
         *,
@@ -117,15 +143,25 @@ class Runner:
         session_id: str,
         on_new_message: Literal["queue", "cancel"] = "queue",
         run_config: RunConfig | None = None,
+        on_error: Literal["stop", "continue"] = "stop",
     ) -> Callable[[Observable[Message]], Flowable[Event]]:
-        """An operator from messages to events. A message during a run waits its turn, or cancels that run."""
+        """An operator from messages to events. A message during a run waits its turn, or cancels that run.
+
+        With `on_error="continue"`, a failed run ends in an event with `error_code` set, which is not stored.
+        """
         if on_new_message not in ("queue", "cancel"):
             raise ValueError(f"on_new_message is 'queue' or 'cancel', not {on_new_message!r}.")
+        if on_error not in ("stop", "continue"):
+            raise ValueError(f"on_error is 'stop' or 'continue', not {on_error!r}.")
+
+        def failure(error: Exception) -> Event:
+            return Event(author=self.agent.name, error_code=type(error).__name__, error_message=str(error))
 
         def reply(message: Message) -> Flowable[Event]:
-            return self.run_async(
+            events = self.run_async(
                 user_id=user_id, session_id=session_id, new_message=message, run_config=run_config
             )
+            return events if on_error == "stop" else events.on_error_return(failure)
 
         if on_new_message == "queue":
             return lambda messages: Flowable.from_observable(messages).concat_map(reply)
@@ -138,10 +174,14 @@ class Runner:
         new_message: Message,
         run_config: RunConfig | None,
         state_delta: Mapping[str, Any] | None,
+        started_as: str | None = None,
     ) -> AsyncGenerator[Event, None]:
         message, plugins = _user_content(new_message), self.plugin_manager
+        if started_as is None:  # `start` has accepted the others already.
+            self._refuse_if_closed()
         async with _InFlight(self, user_id, session_id):
             invocation = self._invocation(await self._session(user_id, session_id), message, run_config)
+            invocation.invocation_id = started_as or invocation.invocation_id
             outcome = RunOutcome.CANCELLED
             try:
                 with recorded(RunRecord, self.app_name, invocation):
@@ -162,6 +202,12 @@ class Runner:
                 raise
             finally:
                 await plugins.on_run_end_callback(invocation, outcome)
+
+    def _refuse_if_closed(self) -> None:
+        if self._closed:
+            raise RuntimeError(
+                "This runner is closed. Subscribe to its runs before closing it, or build a new one."
+            )
 
     async def _session(self, user_id: str, session_id: str) -> Session:
         key: dict[str, Any] = {"app_name": self.app_name, "user_id": user_id, "session_id": session_id}
@@ -226,12 +272,17 @@ class Runner:
         self._closed = True
         async with self._closing:  # A second caller returns only when all is closed.
             if self._unclosed:
-                await Completable(self._runs_ended).timeout(
-                    self.plugin_manager.close_timeout, Completable.complete()
+                await self._within_close_timeout(
+                    self._started.ended().and_then(Completable(self._runs_ended))
                 )
+                self._started.cancel_all()  # They have no reader who would.
+                await self._within_close_timeout(self._started.ended())
                 parts = Flowable.from_iterable(list(self._unclosed))
                 closed = parts.concat_map_completable_delay_error(self._close_part)
                 await closed.do_on_terminate(self.plugin_manager._recorder.complete)
+
+    def _within_close_timeout(self, wait: Completable) -> Completable:
+        return wait.timeout(self.plugin_manager.close_timeout, Completable.complete())
 
     async def _runs_ended(self) -> None:
         for run in list(self._in_flight):
@@ -258,10 +309,6 @@ class _InFlight:
     """A run's place in its session's queue, and on the list of runs that `close` waits for."""
 
     def __init__(self, runner: Runner, user_id: str, session_id: str) -> None:
-        if runner._closed:
-            raise RuntimeError(
-                "This runner is closed. Subscribe to its runs before closing it, or build a new one."
-            )
         self.ended, self._all = Signal(), runner._in_flight
         self._hold = runner.session_service.hold_session(
             app_name=runner.app_name, user_id=user_id, session_id=session_id
