@@ -38,6 +38,7 @@ class ScriptedLlm(BaseLlm):
         return _whole([types.Part.from_function_call(name=tool, args=args or {})], _usage(tokens))
 
     def generate_content(self, llm_request: LlmRequest, stream: bool = False) -> Flowable[LlmResponse]:
+        """Each subscription plays the next turn."""
         return Flowable.defer(lambda: self._next_turn(llm_request, stream))
 
     def _next_turn(self, request: LlmRequest, stream: bool) -> Observable[LlmResponse]:

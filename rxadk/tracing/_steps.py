@@ -2,21 +2,18 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
 from rxadk.records import (
-    AgentRecord,
     ChunkRecord,
-    EventRecord,
     HookRecord,
-    ModelRecord,
     Outcome,
     Record,
-    ToolRecord,
 )
+from rxadk.tracing._lanes import group_of, lane_names, tool_of
 from rxadk.tracing._terminal import printable
 
 MAX_NAME = 40
@@ -36,6 +33,7 @@ class Step(NamedTuple):
     place: int  # Steps that one answer can hide share it; a model's chunks have their attempt's order.
     hidden_by: str
     error: str
+    tool: str
 
     @property
     def lane(self) -> str:
@@ -43,6 +41,11 @@ class Step(NamedTuple):
         if self.hook:
             return f"{self.name}.{self.hook}"
         return self.kind if self.kind == "store" else f"{self.kind}.{self.name}"
+
+    @property
+    def names(self) -> frozenset[str]:
+        """What selects it for a picture: its lanes in a marble test, or just its plugin's name."""
+        return lane_names(self.lane, self.name if self.hook else self.kind, self.agent, self.tool)
 
     @property
     def participant(self) -> str:
@@ -71,6 +74,7 @@ def step_of(record: Record) -> Step:
         place,
         inert(record.hidden_by or ""),
         inert(type(record.error).__name__) if record.error else "",
+        inert(tool_of(record)),
     )
 
 
@@ -110,6 +114,10 @@ class Story:
         self.steps = [self._trimmed(step) for step in steps if step.kind not in ("run", "chunk", "response")]
         self.hiders = dict(_hiders(self.steps))
 
+    def narrow(self, lanes: Collection[str]) -> None:
+        """Leave out of the drawing all steps but those in `lanes`. The notes still name whoever hid them."""
+        self.steps = [step for step in self.steps if not step.names.isdisjoint(lanes)]
+
     def _trimmed(self, step: Step) -> Step:
         """A model call is drawn up to its last response: the hooks and the write that follow are not its time."""
         if step.outcome is Outcome.NEVER_ASKED:  # An agent's record spans the hooks that answered for it.
@@ -124,9 +132,11 @@ class Story:
         hidden: dict[Step, list[str]] = {}
         for step, hider in self.hiders.items():
             hidden.setdefault(hider, []).append(step.participant)
+        drawn = set(self.steps)
+        noted = drawn | {hider for step, hider in self.hiders.items() if step in drawn}
         told = Counter(
             _sentence(step, hidden.get(step, []))
-            for step in sorted(self.steps, key=lambda step: step.end_order)
+            for step in sorted(noted, key=lambda step: step.end_order)
             if (step.hook and step.outcome is Outcome.ANSWERED) or (step.error and step.kind != "agent")
         )
         return [
@@ -166,16 +176,3 @@ def _sentence(step: Step, hidden: Sequence[str]) -> str:
     if len(hidden) > 1:
         return f"{sentence}, so {', '.join(hidden[:-1])} and {hidden[-1]} were never asked"
     return f"{sentence}, so {hidden[0]} was never asked" if hidden else sentence
-
-
-def group_of(record: Record) -> str:
-    match record:
-        case HookRecord():
-            return ""
-        case ModelRecord() | ChunkRecord():
-            return "model"
-        case ToolRecord():
-            return "tool"
-        case AgentRecord():
-            return "agent"
-    return "store" if isinstance(record, EventRecord) else "run"

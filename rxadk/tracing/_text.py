@@ -20,7 +20,7 @@ _LEGEND = "  ".join(f"{sign}\xa0{outcome.replace('_', chr(0xA0))}" for outcome, 
 
 _STAGES = list(POINTS)
 for _kind, _after in (
-    ("agent", "before_run"),
+    ("agent", "wrap_run"),
     ("model", "wrap_model"),
     ("tool", "wrap_tool"),
     ("store", "before_persist"),

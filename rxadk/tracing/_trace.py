@@ -1,10 +1,12 @@
 """`Trace`."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 from reactivex.abc import DisposableBase
 
+from rxadk.hooks import PluginManager
 from rxadk.records import Record
 from rxadk.runner import Runner
 from rxadk.tracing import _svg, _text
@@ -37,13 +39,16 @@ class Trace:
             self._subscription.dispose()
         self._subscription = None
 
-    def to_text(self, width: int = 100) -> str:
-        """Lanes for a terminal, wrapped to `width` columns (at least 40)."""
-        return _text.draw(self._stories(), self._remark(), max(width, 40))
+    def to_text(self, width: int = 100, *, lanes: Iterable[str] | None = None) -> str:
+        """Lanes for a terminal, wrapped to `width` columns (at least 40).
 
-    def to_svg(self) -> str:
-        """A picture that stands alone, with no script, font or link."""
-        return _svg.draw(self._stories(), self._remark())
+        `lanes` narrows it to some, named as in a marble test or by a plugin's name: `["model", "cache"]`.
+        """
+        return _text.draw(self._stories(lanes), self._remark(), max(width, 40))
+
+    def to_svg(self, *, lanes: Iterable[str] | None = None) -> str:
+        """A picture that stands alone, with no script, font or link. `lanes` is as for `to_text`."""
+        return _svg.draw(self._stories(lanes), self._remark())
 
     __str__ = to_text
     _repr_svg_ = to_svg
@@ -54,14 +59,37 @@ class Trace:
         else:
             self._dropped += 1
 
-    def _stories(self) -> list[Story]:
+    def _stories(self, lanes: Iterable[str] | None) -> list[Story]:
         by_run: defaultdict[str, list[Step]] = defaultdict(list)
         for step in sorted(self._steps, key=lambda step: step.start_order):
             by_run[step.invocation_id].append(step)
-        plugins = [member.plugin.get_name() for member in self._runner.plugin_manager._members()]
-        return [Story(number, steps, plugins) for number, steps in enumerate(by_run.values(), 1)]
+        plugins = list(_plugin_names(self._runner.plugin_manager))
+        stories = [Story(number, steps, plugins) for number, steps in enumerate(by_run.values(), 1)]
+        if lanes is not None and stories:
+            chosen = _known_lanes([lanes] if isinstance(lanes, str) else list(lanes), stories)
+            for story in stories:
+                story.narrow(chosen)
+        return stories
 
     def _remark(self) -> str:
         if self._dropped:
             return f"Only the first {MAX_STEPS:,} steps are drawn; {self._dropped:,} more followed."
         return "" if self._steps else "Nothing was recorded. Run inside `with Trace(runner) as trace:`."
+
+
+def _plugin_names(manager: PluginManager) -> Iterator[str]:
+    """In the order in which they are asked, each bundle before its members."""
+    for plugin in manager.plugins:
+        yield plugin.get_name()
+        if isinstance(plugin, PluginManager):
+            yield from _plugin_names(plugin)
+
+
+def _known_lanes(lanes: list[str], stories: list[Story]) -> list[str]:
+    """A misspelt lane would look like one in which nothing happened."""
+    steps = [step for story in stories for step in story.steps]
+    known = set[str]().union(*{step.names for step in steps})
+    if not lanes or not known.issuperset(lanes):
+        problem = f"This trace has no lane {next(iter(set(lanes) - known))!r}" if lanes else "Name a lane"
+        raise ValueError(f"{problem}. Its lanes are: {', '.join(sorted({step.lane for step in steps}))}.")
+    return lanes

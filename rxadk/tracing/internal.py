@@ -1,6 +1,6 @@
 """What the other packages use of `rxadk.tracing`. It is outside the compatibility promise."""
 
-from rxadk.tracing._steps import group_of
+from rxadk.tracing._lanes import group_of, lane_names, tool_of
 from rxadk.tracing._terminal import inert, printable
 
-__all__ = ["group_of", "inert", "printable"]
+__all__ = ["group_of", "inert", "lane_names", "printable", "tool_of"]

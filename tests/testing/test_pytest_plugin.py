@@ -46,3 +46,48 @@ def test_the_failure_in_the_manual_is_the_one_that_is_printed(tmp_path):
     with pytest.raises(AssertionError) as caught:
         names["test_a_suspended_user_gets_no_answer"](marbles)
     assert str(caught.value) == shown.rstrip()
+
+
+STALE = '''import pytest
+
+def test_run(marbles):
+    marbles.run(model="--a|", message="é").expect("""
+        // The model is slow.
+        model   ^b|  // It answers.
+        events  b|
+    """)
+
+def test_stream(marbles):
+    "é"; marbles.expect(marbles.cold("-a|"), '--b|')
+
+@pytest.mark.parametrize("script", ["a|", "b|"])
+def test_shared(marbles, script):
+    marbles.run(model=script).expect("model ^c|")
+
+def test_means_to_differ(marbles):
+    with pytest.raises(AssertionError):
+        marbles.run().expect("model ^z|")
+
+def test_computed(marbles):
+    marbles.run().expect("model " + "^z|")
+
+def test_crashes(marbles):
+    marbles.run(model="#").expect("store ^U^a")
+'''
+FRESH = STALE.replace("'--b|'", '"-a|"').replace(
+    "model   ^b|  // It answers.\n        events  b|",
+    "model   ^--a |   // It answers.\n        events      a |",
+)
+
+
+def test_the_flag_rewrites_diagrams_and_nothing_else(tmp_path, monkeypatch):
+    def saved(text):
+        return b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode()
+
+    (file := tmp_path / "test_stale.py").write_bytes(saved(STALE))
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    command = [sys.executable, "-m", "pytest", "-p", "rxadk.testing._pytest_plugin", "--update-marbles"]
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert file.read_bytes() == saved(FRESH), output
+    assert (output.count(": updated"), output.count("left alone")) == (2, 1)
+    assert "4 failed, 3 passed" in output

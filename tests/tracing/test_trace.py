@@ -144,3 +144,21 @@ def test_past_its_limit_it_says_what_it_left_out(monkeypatch):
 
 def test_the_picture_in_the_docs_is_what_the_demo_draws():
     assert demo_picture.PICTURE.read_text() == demo_picture.draw(), demo_picture.__doc__
+
+
+def test_a_picture_can_be_narrowed_to_some_lanes():
+    plugins = [plugin("faq", before_model="a|"), plugin("wraps", wrap_run="|", wrap_agent="|")]
+    runner = InMemoryRunner(LlmAgent("agent", model=model("b|")), plugins=plugins)
+    with Trace(runner) as trace:
+        run(runner)
+    text = trace.to_text(lanes=["model", "wraps"])
+    assert [line.split()[0] for line in text.split("\n\n")[1].splitlines()] == [
+        "wraps.wrap_run",
+        "wraps.wrap_agent",
+        "model.stand_in",
+    ]
+    assert "faq answered in before_model, so model stand_in was never asked." in text
+    assert ">store<" in trace.to_svg()
+    assert ">store<" not in trace.to_svg(lanes=["faq.before_model@agent"])
+    with pytest.raises(ValueError, match=r"no lane 'modle'.*model\.stand_in"):
+        trace.to_text(lanes=["modle"])

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import Context
 from typing import Any
 
+from reactivex.abc import DisposableBase
 from reactivex.scheduler import VirtualTimeScheduler
 
 from rxadk.rx._engine.loops import running_loop
@@ -20,28 +21,25 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
     def __init__(self, scheduler: VirtualTimeScheduler) -> None:
         super().__init__()
+        # Kept on the scheduler: the loop refers back to it, so a weak-keyed table would never let go.
+        vars(scheduler)["_rxadk_loop"] = self
         self._scheduler = scheduler
-        self._due: deque[asyncio.Handle] = deque()
+        self._ready: deque[asyncio.Handle] = deque()
+        self._timers: dict[int, DisposableBase] = {}  # By the id of the handle, whose == looks at its fields.
         self._drain_coming = False
 
     @staticmethod
     def of(scheduler: VirtualTimeScheduler) -> "VirtualLoop":
-        # Kept on the scheduler: the loop refers back to it, so a weak-keyed table would never let go.
-        if "_rxadk_loop" not in vars(scheduler):
-            vars(scheduler)["_rxadk_loop"] = VirtualLoop(scheduler)
-        loop: VirtualLoop = vars(scheduler)["_rxadk_loop"]
-        return loop
+        """The loop that was made for `scheduler`, or a new one."""
+        return vars(scheduler).get("_rxadk_loop") or VirtualLoop(scheduler)
 
     def time(self) -> float:
         return self._scheduler.to_seconds(self._scheduler.now)
 
     def call_soon(self, callback: Callable[..., object], *args: Any, context: Context | None = None) -> Any:
         handle = asyncio.Handle(callback, args, self, context)
-        self._due.append(handle)
-        # One scheduler item serves a whole batch: RxPY moves its clock after 100 items in one instant.
-        if not self._drain_coming:
-            self._drain_coming = True
-            self._scheduler.schedule(self._drain)
+        self._ready.append(handle)
+        self._drain_soon()
         return handle
 
     call_soon_threadsafe = call_soon  # type: ignore[assignment]
@@ -52,12 +50,17 @@ class VirtualLoop(asyncio.BaseEventLoop):
         handle = asyncio.TimerHandle(when, callback, args, self, context)
 
         def fire(*_: object) -> None:
-            self._due.append(handle)
+            del self._timers[id(handle)]
+            self._ready.append(handle)
             self._drain()
 
         if when < _NEVER:
-            self._scheduler.schedule_absolute(float(max(when, self.time())), fire)
+            self._timers[id(handle)] = self._scheduler.schedule_absolute(float(max(when, self.time())), fire)
         return handle
+
+    def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
+        if timer := self._timers.pop(id(handle), None):
+            timer.dispose()
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
         """Run inline: a thread would race the virtual clock."""
@@ -68,12 +71,22 @@ class VirtualLoop(asyncio.BaseEventLoop):
             future.set_exception(error)
         return future
 
+    def _next_ready(self) -> asyncio.Handle:
+        """First come, first served, as in asyncio. The search for races overrides this."""
+        return self._ready.popleft()
+
+    def _drain_soon(self) -> None:
+        # One scheduler item serves a whole batch: RxPY moves its clock after 100 items in one instant.
+        if not self._drain_coming:
+            self._drain_coming = True
+            self._scheduler.schedule(self._drain)
+
     def _drain(self, *_: object) -> None:
         self._drain_coming = True
         try:
             with self._as_running_loop():
-                while self._due:
-                    handle = self._due.popleft()
+                while self._ready:
+                    handle = self._next_ready()
                     if not handle.cancelled():
                         handle._run()
         finally:

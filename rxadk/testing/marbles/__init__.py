@@ -1,21 +1,28 @@
 """Marble tests in virtual time, for one stream and for a whole run. One dash is a millisecond."""
 
+from rxadk.testing.marbles._director import ScheduledError
+from rxadk.testing.marbles._explore import Exploration, explore
 from rxadk.testing.marbles._notation import DiagramError
-from rxadk.testing.marbles._run import MarbleRun, run
+from rxadk.testing.marbles._result import MarbleRun
+from rxadk.testing.marbles._run import run, run_together
 from rxadk.testing.marbles._stand_ins import callbacks, model, plugin, store, tool
 from rxadk.testing.marbles._streams import cold, expect, expect_subscriptions, hot
 
 __all__ = [
     "DiagramError",
+    "Exploration",
     "MarbleRun",
+    "ScheduledError",
     "callbacks",
     "cold",
     "expect",
     "expect_subscriptions",
+    "explore",
     "hot",
     "model",
     "plugin",
     "run",
+    "run_together",
     "store",
     "tool",
 ]

@@ -1,6 +1,6 @@
 """From the dispatch record to lanes, and from values to letters."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from google.genai.types import Content, Part
@@ -8,6 +8,8 @@ from google.genai.types import Content, Part
 from rxadk.agents import BaseAgent
 from rxadk.data import LlmResponse
 from rxadk.data.internal import clone, content, parts_of, text_of
+from rxadk.hooks import PluginManager
+from rxadk.hooks.internal import POINTS
 from rxadk.models import BaseLlm
 from rxadk.records import (
     ChunkRecord,
@@ -20,7 +22,7 @@ from rxadk.records import (
 from rxadk.runner import Runner
 from rxadk.testing.marbles._notation import micros
 from rxadk.tools import AgentTool, BaseTool
-from rxadk.tracing.internal import group_of, printable
+from rxadk.tracing.internal import group_of, lane_names, printable, tool_of
 
 GROUPS = ("run", "agent", "model", "tool", "store", "events")
 ENDINGS = {Outcome.FAILED: "#", Outcome.CANCELLED: "!", Outcome.NEVER_ASKED: "x"}
@@ -36,10 +38,11 @@ class Mark(NamedTuple):
     opens: int = 0  # 1 where work starts, and -1 where it ends.
     hidden_by: str | None = None
     group: str = ""  # The wider lane that also shows it, such as `tool` for `tool.lookup`.
+    run: str = ""  # Its name, if several are played together.
+    tool: str = ""
 
     def is_in(self, lane: str) -> bool:
-        names = (self.lane, self.group)
-        return lane in names or (lane.endswith(f"@{self.agent}") and lane.rpartition("@")[0] in names)
+        return lane in lane_names(self.lane, self.group, self.agent, self.tool, self.run)
 
 
 def lane_of(record: Record) -> str:
@@ -60,22 +63,23 @@ def value_of(record: Record) -> Any:
     return record.event if isinstance(record, EventRecord) else None
 
 
-def marks_of(record: Record) -> Iterator[Mark]:
+def marks_of(record: Record, run: str, zero: int) -> Iterator[Mark]:
     value = None if record.outcome in ENDINGS else clone(value_of(record))
     symbol = ENDINGS.get(record.outcome) or ("|" if value is None else letter_for(value))
-    end = Mark(record.end_order, micros(record.end), lane_of(record), record.agent_name, symbol, value)
-    end = end._replace(hidden_by=record.hidden_by, group=group_of(record))
+    where = (lane_of(record), record.agent_name)
+    narrowed = (record.hidden_by, group_of(record), run, tool_of(record))
+    end = Mark(record.end_order, micros(record.end) - zero, *where, symbol, value, 0, *narrowed)
     if isinstance(record, ChunkRecord) or record.outcome is Outcome.NEVER_ASKED:
         yield end
     else:
-        yield end._replace(
-            order=record.start_order, time=micros(record.start), symbol="^", value=None, opens=1
-        )
+        yield Mark(record.start_order, micros(record.start) - zero, *where, "^", None, 1, *narrowed)
         yield end._replace(opens=-1)
 
 
 def said(value: Any) -> Any:
-    """The text of a message, or what a tool returned."""
+    """The text of a message, or what a tool returned or reported."""
+    if progress := getattr(value, "progress", None):
+        return progress.value
     if isinstance(value, dict):
         return value["result"] if value.keys() == {"result"} else value
     return text_of(value) if isinstance(value, Content) else value.text
@@ -83,6 +87,8 @@ def said(value: Any) -> Any:
 
 def gist(value: Any) -> Any:
     """What two values must share to be one marble. A call's id, an event's time and the like are left out."""
+    if getattr(value, "progress", None):
+        return said(value)
     if not isinstance(value, LlmResponse | Content | Part):
         return said(value) if isinstance(value, dict) else value
     message = value.content if isinstance(value, LlmResponse) else value
@@ -103,6 +109,8 @@ def letter_for(value: Any) -> str:
         return "C"
     if isinstance(text := said(value), str) and len(text) == 1 and "a" <= text <= "z" and text != "x":
         return text
+    if getattr(value, "progress", None):
+        return "P"
     if isinstance(value, dict) or any(part.function_response for part in parts):
         return "R"
     if not parts:
@@ -112,8 +120,7 @@ def letter_for(value: Any) -> str:
 
 def possible_lanes(runner: Runner) -> set[str]:
     """Every lane that a run could use, so that a misspelt one cannot pass by staying empty."""
-    plugins = runner.plugin_manager._members()
-    lanes = {*GROUPS, *(f"{hook.name}.{name}" for each in plugins for name, hook in each.hooks.items())}
+    lanes = {*GROUPS, *_plugin_lanes(runner.plugin_manager)}
     for agent in agents_of(runner):
         lanes.add(f"agent.{agent.name}")
         lanes.update(
@@ -123,6 +130,24 @@ def possible_lanes(runner: Runner) -> set[str]:
         if model := getattr(agent, "model", None):
             lanes.add(f"model.{model.model if isinstance(model, BaseLlm) else model}")
     return lanes
+
+
+def _plugin_lanes(manager: PluginManager) -> Iterator[str]:
+    for member in manager._members():
+        yield from (f"{hook.name}.{name}" for name, hook in member.hooks.items())
+        if isinstance(member.plugin, PluginManager):
+            yield from _plugin_lanes(member.plugin)
+
+
+def narrowings(runner: Runner, lane: str, lanes: set[str], marks: Sequence[Mark]) -> set[str]:
+    """The ways to narrow `lane` with `@`: to an agent, and to a tool if its steps have one."""
+    if lane not in lanes:
+        return set()
+    agents = {agent.name for agent in agents_of(runner)} | {mark.agent for mark in marks}
+    point = POINTS.get(lane.rpartition(".")[2])
+    has_tool = lane in ("tool", "events") or (point is not None and "tool" in point.parameters)
+    tools = {each.removeprefix("tool.") for each in lanes if has_tool and each.startswith("tool.")}
+    return {name for agent in agents for tool in {"", *tools} for name in lane_names(lane, "", agent, tool)}
 
 
 def agents_of(runner: Runner) -> list[BaseAgent]:

@@ -44,18 +44,24 @@ def read_wait(text: str) -> int:
     return next(read_script(text + " |"))[0]
 
 
-def read_diagram(text: str) -> Diagram:
+def lane_name(line: str) -> str | None:
+    """None for a blank line or a comment."""
+    name = _NAME.match(line)
+    return None if not name or line.lstrip().startswith(COMMENT) else name[1] or name[2]
+
+
+def read_diagram(text: str, times: bool = True) -> Diagram:
     if not isinstance(text, str):
         raise TypeError(f"A run's diagram is one str with a line for each lane, not {type(text).__name__}.")
     lines: dict[str, str] = {}
     cells: defaultdict[int, dict[str, Token]] = defaultdict(dict)
     for line in textwrap.dedent("\n".join(text.removeprefix("\ufeff").splitlines())).splitlines():
-        if not (name := _NAME.match(line)) or line.lstrip().startswith(COMMENT):
+        if (lane := lane_name(line)) is None or not (name := _NAME.match(line)):
             continue
         line = name[0] + line[name.end() :].partition(COMMENT)[0].rstrip()
         if "\t" in line:
             raise DiagramError(line, line.index("\t"), "a tab has no fixed width. Line lanes up with spaces.")
-        if (lane := name[1] or name[2]) in lines:
+        if lane in lines:
             raise DiagramError(line, 0, f"the lane {lane!r} is there twice.")
         lines[lane] = line
         for token in _checked_tokens(line, name.end()):
@@ -63,7 +69,8 @@ def read_diagram(text: str) -> Diagram:
     if not lines:
         raise ValueError("The diagram has no lanes, so it checks nothing. print(run) shows them all.")
     timed = list(_timed(cells, lines))
-    return Diagram(lines, [column for _, column in timed], [place for place, _ in timed])
+    columns = [column if times else column._replace(time=0) for _, column in timed]
+    return Diagram(lines, columns, [place for place, _ in timed])
 
 
 def _checked_tokens(line: str, start: int = 0) -> Iterator[Token]:

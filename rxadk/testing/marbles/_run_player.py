@@ -1,94 +1,197 @@
-"""Playing one run in virtual time."""
+"""Playing runs in virtual time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from reactivex.disposable import SingleAssignmentDisposable
 
-from rxadk.data import Event
+from rxadk.data import Event, RunConfig, RunOutcome, Session
 from rxadk.data.internal import clone
 from rxadk.records import Record
-from rxadk.runner import Runner
-from rxadk.rx import Completable, Flowable
-from rxadk.testing.marbles._clock import Clock
+from rxadk.runner import Message, Runner
+from rxadk.rx import Completable, Maybe
+from rxadk.testing.marbles._clock import Clock, current_run
+from rxadk.testing.marbles._director import Director
 from rxadk.testing.marbles._lanes import Mark, letter_for, marks_of
+from rxadk.testing.marbles._schedule import Schedule
 
 _ADVICE = 'If it is meant to go on, cancel it: marbles.run(..., cancel="1m !").'
+_SYMBOLS = {RunOutcome.COMPLETED: "|", RunOutcome.FAILED: "#", RunOutcome.CANCELLED: "!"}
+
+
+@dataclass(eq=False)
+class Caller:
+    """Someone who sends messages to one session, each when the last has been answered. Times are microseconds."""
+
+    name: str  # Empty if it is the only one.
+    user_id: str
+    session_id: str
+    messages: Sequence[Message]
+    state_delta: Mapping[str, Any] | None = None
+    run_config: RunConfig | None = None
+    starts_at: int = 0
+    pause: int = 0  # Between turns.
+    cancels_at: int | None = None
+
+    events: list[Event] = field(default_factory=list)
+    error: Exception | None = None  # The first.
+    outcome: RunOutcome | None = None  # Of the last turn; None if that never ended.
+    session: Session | None = None
+    records: list[Record] = field(default_factory=list)
+    subscription: SingleAssignmentDisposable = field(default_factory=SingleAssignmentDisposable)
+    is_over: bool = False  # Also the hooks that follow a cancellation have ended.
 
 
 class Player:
-    def __init__(self, runner: Runner) -> None:
+    """Plays callers on one runner and its clock, and keeps what a diagram needs."""
+
+    def __init__(self, runner: Runner, clock: Clock | None = None) -> None:
         self.runner = runner
+        # Kept on the runner, since its plugins remember times and have timers pending between runs.
+        self.clock: Clock = vars(runner).setdefault("_marble_clock", clock or Clock())
+        self.callers: dict[str, Caller] = {}
         self.marks: list[Mark] = []
         self.records: list[Record] = []
         self.events: list[Event] = []
         self.error: Exception | None = None
-        self.is_stuck = False
-        # Kept on the runner, since its plugins remember times and have timers pending between runs.
-        self._clock: Clock = vars(runner).setdefault("_marble_clock", Clock())
+        self.director: Director | None = None
         self._order = runner.plugin_manager._recorder.order
-        self._is_over = self._caller_left = False
+        self._runs: dict[str, str] = {}  # By invocation id.
+        self._zero: int | None = None
 
-    def play(self, events: Flowable[Event], cancel_at: int | None, close: bool) -> None:
-        subscription, start = SingleAssignmentDisposable(), self._clock.micros
-
-        def subscribe() -> None:
-            subscription.disposable = events.do_finally(self._end).subscribe(
-                self._on_event, lambda error: self._leave("#", error), lambda: self._leave("|")
-            )
-
-        def cancel() -> None:
-            self._leave("!")
-            subscription.dispose()
-
-        with self.runner.dispatch_records.subscribe(self._on_record), subscription:
-            self._clock.at(start, subscribe)
-            if cancel_at is not None:
-                self._clock.at(start + cancel_at, cancel)
-            self._clock.play(_ADVICE, lambda: self._is_over)
-            if not self._is_over:
-                self._abandon(subscription.dispose)
+    def play(self, callers: Sequence[Caller], schedule: Schedule | None = None, close: bool = False) -> None:
+        for caller in callers:
+            self.callers[caller.name] = caller
+            self.wait_for(self._session(caller))
+        self._zero = self.clock.micros if self._zero is None else self._zero
+        self.director = None if schedule is None else Director(schedule, self.clock, self._cancel)
+        with ExitStack() as playing:
+            playing.enter_context(self.runner.dispatch_records.subscribe(self._on_record))
+            if self.director:
+                playing.enter_context(self.director.directing(self.runner))
+            for caller in callers:
+                self._arrange(caller, playing)
+            if not self._play_out(callers):
+                self._abandon(callers)
             elif close:
                 self.wait_for(self.runner.close().on_error_resume_next(self._close_failed))
-        self._caller_left = True
-        self.marks = [
-            mark._replace(time=mark.time - start) for mark in sorted(self.marks, key=lambda m: m.order)
-        ]
+        self.marks.sort(key=lambda mark: mark.order)
+        for caller in callers:
+            caller.session = self.wait_for(self._session(caller))
 
     def wait_for(self, source: Any) -> Any:
         """The source's value, once virtual time has brought it."""
-        observer = source.test(self._clock)
-        self._clock.play(_ADVICE, lambda: observer.completed or observer.error is not None)
+        observer = source.test(self.clock)
+        self.clock.play(_ADVICE, lambda: observer.completed or observer.error is not None)
         if observer.error is not None:
             raise observer.error
         return next(iter(observer.values), None)
 
-    def _abandon(self, dispose: Callable[[], None]) -> None:
+    def _arrange(self, caller: Caller, playing: ExitStack) -> None:
+        def subscribe() -> None:
+            current_run.set(caller.name)
+            turns = Completable(partial(self._converse, caller))
+            caller.subscription.disposable = turns.do_finally(end).subscribe()
+
+        def end() -> None:
+            caller.is_over = True
+
+        now, delay = self.clock.micros, self.director.reach("start", caller.name).wait if self.director else 0
+        playing.enter_context(caller.subscription)
+        start = now + caller.starts_at + delay
+        playing.enter_context(self.clock.at(start, subscribe))
+        if caller.cancels_at is not None:
+            cancel = partial(self._cancel, caller.name)
+            playing.enter_context(self.clock.at(start + caller.cancels_at, cancel))
+
+    async def _converse(self, caller: Caller) -> None:
+        for turn, message in enumerate(caller.messages):
+            caller.outcome = None
+            if turn and caller.pause:
+                await Completable.timer(caller.pause / 1e6)
+            run = self.runner.run_async(
+                user_id=caller.user_id,
+                session_id=caller.session_id,
+                new_message=message,
+                run_config=caller.run_config,
+                state_delta=None if turn else caller.state_delta,
+            )
+            try:
+                async with run.open() as events:
+                    async for event in events:
+                        self._on_event(caller, event)
+                        if self.director and self.director.reach("event", caller.name).act:
+                            self._end_turn(caller, RunOutcome.CANCELLED)
+                            return
+            except Exception as error:
+                self._end_turn(caller, RunOutcome.FAILED, error)
+            else:
+                self._end_turn(caller, RunOutcome.COMPLETED)
+            if caller.outcome is RunOutcome.CANCELLED:
+                return
+
+    def _cancel(self, name: str) -> None:
+        if (caller := self.callers.get(name)) and not caller.is_over:
+            self._end_turn(caller, RunOutcome.CANCELLED)
+            caller.subscription.dispose()
+
+    def _play_out(self, callers: Sequence[Caller]) -> bool:
+        def all_are_over() -> bool:
+            return all(caller.is_over for caller in callers)
+
+        self.clock.play(_ADVICE, all_are_over)
+        return all_are_over()
+
+    def _abandon(self, callers: Sequence[Caller]) -> None:
         """Work is recorded when it ends, so cancel what waits for ever, and then forget the cancelling."""
-        self.is_stuck, last = True, next(self._order)
-        self._clock.at(self._clock.micros, dispose)
-        self._clock.play(_ADVICE, lambda: self._is_over)
+        last, stuck = next(self._order), [caller for caller in callers if not caller.is_over]
+        for caller in stuck:
+            self.clock.at(self.clock.micros, caller.subscription.dispose)
+        self._play_out(stuck)
+        for caller in stuck:
+            caller.is_over = False
         self.marks = [mark for mark in self.marks if mark.order < last]
+
+    def _session(self, caller: Caller) -> Maybe[Session]:
+        sessions = self.runner.session_service
+        key = {"app_name": self.runner.app_name, "user_id": caller.user_id, "session_id": caller.session_id}
+        found = Maybe[Session].defer(lambda: sessions.get_session(**key))  # type: ignore[arg-type]
+        return found.switch_if_empty(Maybe[Session].defer(lambda: sessions.create_session(**key)))  # type: ignore[arg-type]
 
     def _close_failed(self, error: Exception) -> Completable:
         self.error = self.error or error
         return Completable.complete()
 
-    def _end(self) -> None:
-        self._is_over = True
-
     def _on_record(self, record: Record) -> None:
+        run = self._runs.setdefault(record.invocation_id, current_run.get() or "")
         self.records.append(record)
-        self.marks += marks_of(record)
+        if caller := self.callers.get(run):
+            caller.records.append(record)
+        self.marks += marks_of(record, run, self._zero or 0)
 
-    def _on_event(self, event: Event) -> None:
+    def _on_event(self, caller: Caller, event: Event) -> None:
         self.events.append(event)
-        self._mark(letter_for(event), event.author, clone(event))
+        caller.events.append(event)
+        self._mark(caller, letter_for(event), event)
 
-    def _leave(self, symbol: str, error: Exception | None = None) -> None:
-        if not self._caller_left:
-            self._caller_left, self.error = True, error
-            self._mark(symbol)
+    def _end_turn(self, caller: Caller, outcome: RunOutcome, error: Exception | None = None) -> None:
+        if caller.outcome is None:
+            caller.outcome, caller.error, self.error = outcome, caller.error or error, self.error or error
+            self._mark(caller, _SYMBOLS[outcome])
 
-    def _mark(self, symbol: str, agent: str = "", value: Event | None = None) -> None:
-        self.marks.append(Mark(next(self._order), self._clock.micros, "events", agent, symbol, value))
+    def _mark(self, caller: Caller, symbol: str, event: Event | None = None) -> None:
+        time, agent = self.clock.micros - (self._zero or 0), event.author if event else ""
+        tool = event.progress.tool_name if event and event.progress else ""
+        mark = Mark(
+            next(self._order), time, "events", agent, symbol, clone(event), run=caller.name, tool=tool
+        )
+        self.marks.append(mark)
+
+
+def new_player(build: Callable[[], Runner], clock: Clock | None = None) -> Player:
+    """The runner is built under the clock, since plugins start timers in `observe_dispatch`."""
+    clock = clock or Clock()
+    return Player(clock.call(build), clock)

@@ -1,20 +1,23 @@
 """Plugins, callbacks, models, tools and stores that play a script such as `"--a|"`."""
 
-import itertools
+import math
+from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from typing import Any
 
 from google.genai.types import Content, Part
 from reactivex import Observable
 
+from rxadk.agents.internal import new_event
 from rxadk.context import Context
 from rxadk.data import Event, LlmRequest, LlmResponse, Session
 from rxadk.data.internal import clone, content, replace, text_part
 from rxadk.hooks import BasePlugin, Plugin
-from rxadk.hooks.internal import POINTS, HookPoint
+from rxadk.hooks.internal import POINTS, Combine, HookPoint
 from rxadk.rx import Completable, Flowable, Maybe, Single
 from rxadk.services import InMemorySessionService
 from rxadk.testing._scripted import ScriptedLlm
+from rxadk.testing.marbles._clock import current_run
 from rxadk.testing.marbles._notation import (
     DiagramError,
     Failure,
@@ -33,18 +36,28 @@ Step = tuple[int, str]  # A wait, then a symbol.
 class _Part:
     """One stand-in's scripts: one for each call, and the last for all later calls."""
 
-    def __init__(self, who: str, scripts: Any, values: Values, error: Failure, most_values: float) -> None:
+    def __init__(
+        self,
+        who: str,
+        scripts: Any,
+        values: Values,
+        error: Failure,
+        most_values: float,
+        per_run: bool = False,
+    ) -> None:
         read = [_steps(script, who, most_values) for script in _each(scripts)]
         if not read:
             raise ValueError(f'{who} needs a script, such as "--a|".')
-        self._turns: Iterator[list[Step]] = itertools.chain(read, itertools.repeat(read[-1]))
+        self._scripts, self._per_run, self._calls = read, per_run, Counter[str | None]()
         self._who, self._values, self._error = who, checked_values(values, RESERVED), checked_error(error)
 
-    def play(self, build: Callable[[Any, bool], Any]) -> Flowable[Any]:
-        """`build` gets each letter's value, and whether more follows it."""
+    def play(self, build: Callable[[Any, str], Any]) -> Flowable[Any]:
+        """`build` gets each letter's value, and the symbol that follows it, if any."""
 
         async def turn() -> AsyncGenerator[Any, None]:
-            steps = next(self._turns)
+            run = current_run.get() if self._per_run else None
+            steps = self._scripts[min(self._calls[run], len(self._scripts) - 1)]
+            self._calls[run] += 1
             for index, (wait, symbol) in enumerate(steps):
                 if wait:
                     await Completable.timer(wait / 1e6)
@@ -52,8 +65,8 @@ class _Part:
                     return
                 if symbol == "#":
                     raise self._error or RuntimeError(f"{self._who} failed, as scripted.")
-                is_last = index + 1 < len(steps) and steps[index + 1][1] == "|"
-                yield build(clone(self._values.get(symbol, symbol)), not is_last)
+                following = steps[index + 1][1] if index + 1 < len(steps) else ""
+                yield build(clone(self._values.get(symbol, symbol)), following)
             await Completable.never()
 
         return Flowable(turn)
@@ -100,10 +113,13 @@ def _content(value: Any, role: str = "model") -> Any:
 
 def _answer(point: HookPoint, value: Any, arguments: Sequence[Any]) -> Any:
     """A letter's value, as the type that the hook answers with."""
+    given = dict(zip(point.parameters, arguments, strict=False))
     if point.answer is Content:
-        return _content(value, "user" if point.name == "on_user_message" else "model")
+        return _content(value, "user" if "user_message" in given else "model")
     if point.answer is Event and not isinstance(value, Event):
-        event = arguments[-1]
+        if (event := given.get("event")) is None:
+            context = next(each for name, each in given.items() if name.endswith("_context"))
+            event = new_event(context.invocation_context)
         return replace(event, content=_content(value, "user" if event.author == "user" else "model"))
     if point.answer is dict:
         return value if isinstance(value, dict) else {"result": value}
@@ -125,7 +141,8 @@ def _hook(
 
     def call(*arguments: Any) -> Observable[Any]:
         answer: Maybe[Any] = part.play(lambda value, _: _answer(point, value, arguments)).first_element()
-        return answer.to_flowable().switch_if_empty(arguments[-1]) if "wrap" in point.name else answer
+        is_wrap = point.combine is Combine.WRAP
+        return answer.to_flowable().switch_if_empty(arguments[-1]) if is_wrap else answer
 
     return call
 
@@ -149,15 +166,24 @@ def callbacks(*, values: Values = None, error: Failure = None, **hooks: Scripts)
 
 
 def model(
-    *scripts: Scripts, name: str = "stand_in", values: Values = None, error: Failure = None
+    *scripts: Scripts,
+    name: str = "stand_in",
+    values: Values = None,
+    error: Failure = None,
+    per_run: bool = False,
 ) -> ScriptedLlm:
-    """A model with a script for each call. Letters before the last are chunks; `C` calls all the agent's tools."""
+    """A model with a script for each call. Letters before the last are chunks; `C` calls all the agent's tools.
+
+    With `per_run`, each of the runs that are played together starts at the first script.
+    """
     part = _Part(
-        f"model.{name}", scripts, {"C": Ellipsis, **checked_values(values)}, error, most_values=float("inf")
+        f"model.{name}", scripts, {"C": Ellipsis, **checked_values(values)}, error, math.inf, per_run
     )
 
     def turn(request: LlmRequest) -> Flowable[LlmResponse]:
-        return part.play(lambda value, more: _calls(request) if value is ... else _response(value, more))
+        return part.play(
+            lambda value, then: _calls(request) if value is ... else _response(value, then != "|")
+        )
 
     return ScriptedLlm([turn], model=name, repeat=True)
 
@@ -176,12 +202,18 @@ class _Tool(BaseTool):
         self._part = part
 
     def run_async(self, args: dict[str, Any], tool_context: Context) -> Maybe[Any]:
-        return self._part.play(lambda value, _: value).first_element()
+        def deliver(value: Any, following: str) -> Maybe[Any]:
+            is_progress = following not in ("|", "")
+            return (
+                tool_context.report_progress(value).to_maybe() if is_progress else Maybe.from_optional(value)
+            )
+
+        return self._part.play(deliver).concat_map_maybe(lambda step: step).first_element()
 
 
 def tool(name: str, *scripts: Scripts, values: Values = None, error: Failure = None) -> BaseTool:
-    """A tool with a script for each call: `"--a|"` gives `{"result": "a"}`."""
-    return _Tool(name, _Part(f"tool.{name}", scripts, values, error, most_values=1))
+    """A tool with a script for each call: `"--a|"` gives `{"result": "a"}`. Letters before the last are progress."""
+    return _Tool(name, _Part(f"tool.{name}", scripts, values, error, most_values=math.inf))
 
 
 class _Store(InMemorySessionService):

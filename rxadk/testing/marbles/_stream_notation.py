@@ -34,8 +34,8 @@ def read_signals(diagram: str, *, is_hot: bool = False) -> list[Marble]:
     return [Marble(time - (zero or 0), symbol) for time, symbol in signals]
 
 
-def read_subscription(diagram: str) -> tuple[int, int | None]:
-    """When it starts, and when it ends if it does."""
+def read_subscription(diagram: str) -> tuple[int | None, int | None]:
+    """When it starts and when it ends, if the diagram says."""
     times: dict[str, int] = {}
     for time, token in _timed(diagram):
         if token.text not in "^!" or token.text in times or "!" in times:
@@ -43,7 +43,7 @@ def read_subscription(diagram: str) -> tuple[int, int | None]:
                 diagram, token.at, "a subscription is one '^' and then one '!', as in '--^--!'."
             )
         times[token.text] = time
-    return times.get("^", 0), times.get("!")
+    return times.get("^"), times.get("!")
 
 
 def _timed(diagram: str) -> Iterator[tuple[int, Token]]:

@@ -12,6 +12,7 @@ from reactivex.scheduler import VirtualTimeScheduler
 from reactivex.subject import Subject
 
 from rxadk.rx.internal import subscription_scheduler
+from rxadk.testing.marbles import _update
 from rxadk.testing.marbles._clock import MAX_STEPS, Clock, schedule_at, time_on
 from rxadk.testing.marbles._notation import Failure, Values, checked_error, checked_values, duration_text
 from rxadk.testing.marbles._stream_notation import Marble, draw, in_frames, read_signals, read_subscription
@@ -98,13 +99,16 @@ def expect(
             f"marbles.expect takes an observable, not a {type(source).__name__}. For a run, write run.expect(diagram)."
         )
     expected, legend = in_frames(read_signals(diagram)), _Legend(values)
-    signals, failure = _observe(source, *read_subscription(subscription))
+    start, end = read_subscription(subscription)
+    signals, failure = _observe(source, start or 0, end)
     hints = itertools.chain((marble.symbol for marble in expected), itertools.repeat(""))
     actual = in_frames(
         Marble(time, symbol or legend.letter(value, hint, diagram))
         for (time, symbol, value), hint in zip(signals, hints, strict=False)
     )
-    if actual != expected:
+    if actual == expected:
+        _update.keep(diagram)
+    elif legend.added or not _update.offer(diagram, draw(actual)[0]):
         notes = [f"values={legend.added!r:.2000}"] * bool(legend.added) + [f"# is {failure!r}"] * bool(
             failure
         )
@@ -114,11 +118,11 @@ def expect(
 
 
 def expect_subscriptions(source: MarbleSource, *diagrams: str) -> None:
-    """Assert the subscriptions that `source` had in the last test: one diagram each, and none for none."""
+    """Assert the subscriptions that `source` had in the last test: one diagram each. `"-----"` is none."""
     __tracebackhide__ = True
     if not isinstance(source, MarbleSource):
         raise TypeError("Only a source from marbles.cold(...) or marbles.hot(...) logs its subscriptions.")
-    wanted = [_subscription_marbles(diagram) for diagram in diagrams]
+    wanted = [marbles for marbles in map(_subscription_marbles, diagrams) if marbles]
     got = [in_frames(log) for log in source._subscriptions]
     for number, (expected, actual) in enumerate(itertools.zip_longest(wanted, got), 1):
         if expected != actual:
@@ -136,7 +140,9 @@ def is_expected(error: Exception, expected: Failure) -> bool:
 
 def _subscription_marbles(diagram: str) -> list[Marble]:
     start, end = read_subscription(diagram)
-    return in_frames([Marble(start, "^")] + ([] if end is None else [Marble(end, "!")]))
+    if start is None and end is None:
+        return []
+    return in_frames([Marble(start or 0, "^")] + ([] if end is None else [Marble(end, "!")]))
 
 
 def _observe(
