@@ -108,7 +108,7 @@ class HostedInvocation(InvocationContext):
 
 
 class HostedContext(Context):
-    """Its `actions` are ADK's own object, which has every field of ours, so nothing needs copying back."""
+    """Its `actions` are ADK's own object, so nothing needs copying back."""
 
     asked_for_confirmation = False
 

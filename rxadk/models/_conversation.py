@@ -5,7 +5,8 @@ Nothing here changes its input. A message that needs no mending is passed on as 
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, repeat
+from operator import attrgetter
 from typing import Any
 
 from google.genai import types
@@ -28,7 +29,7 @@ def well_formed(history: Iterable[Any]) -> list[Content]:
     """
     mended: list[Content] = []
     calls: list[FunctionCall] = []
-    for role, group in groupby(_by_speaker(history), key=lambda message: message.role):
+    for role, group in groupby(_by_speaker(history), key=attrgetter("role")):
         messages = list(group)
         if role == "user":
             messages, calls = _answering(calls, messages), []
@@ -43,7 +44,7 @@ def well_formed(history: Iterable[Any]) -> list[Content]:
 
 def edit_parts(message: Content, edit: Callable[[Part], Part]) -> Content:
     """The message with `edit` applied to each part; the same message if that changed none."""
-    parts = parts_of(message)
+    parts = message.parts or []
     for index, part in enumerate(parts):
         if (edited := edit(part)) is not part:
             return replace(message, parts=[*parts[:index], edited, *map(edit, parts[index + 1 :])])
@@ -60,8 +61,6 @@ def without_unreadable_files(conversation: list[Content], can_read: Callable[[Fi
         return (file := part.inline_data or part.file_data) is not None and not can_read(file)
 
     def noted(part: Part) -> Part:
-        if part.text:
-            return part
         if (result := part.function_response) and result.parts and any(map(is_unreadable, result.parts)):
             response = {**(result.response or {}), "files_left_out": "This model cannot read their type."}
             kept = [each for each in result.parts if not is_unreadable(each)]
@@ -70,6 +69,8 @@ def without_unreadable_files(conversation: list[Content], can_read: Callable[[Fi
             return text_part(f"[A file of type {file.mime_type} is left out: this model cannot read it.]")
         return part
 
+    if not any(filter(_has_file, _parts(conversation))):
+        return conversation
     *earlier, last = conversation
     is_from_tools = any(part.function_response for part in parts_of(last))
     return [
@@ -88,7 +89,13 @@ def json_text(value: dict[str, Any] | None) -> str:
     return json.dumps(jsonable(value or {}), ensure_ascii=False)
 
 
+def _has_file(part: Part) -> object:
+    return part.inline_data or part.file_data or (part.function_response and part.function_response.parts)
+
+
 def _parts(messages: list[Content]) -> list[Part]:
+    if len(messages) == 1:
+        return messages[0].parts or []
     return [part for message in messages for part in message.parts or ()]
 
 
@@ -97,7 +104,7 @@ def _by_speaker(history: Iterable[Any]) -> Iterator[Content]:
     for item in history:
         message = item if isinstance(item, Content) else _as_content(item)
         role, parts = message.role, message.parts or ()
-        if (role == "user" or role == "model") and parts and all(_fits(part, role) for part in parts):
+        if (role == "user" or role == "model") and parts and all(map(_fits, parts, repeat(role))):
             yield message
             continue
         role = "model" if (role or "").lower() in ("model", "assistant") else "user"

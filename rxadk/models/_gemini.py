@@ -68,7 +68,7 @@ class Gemini(BaseLlm):
         async with (
             nullcontext(given) if given else self._clients.borrow(on_vertex, *_home_of(model)) as client
         ):
-            arguments = sdk_arguments(request, self._timeout, client) | {"model": model}
+            arguments = {"model": model, **sdk_arguments(request, self._timeout, client)}
             if not stream:
                 reply.read(await client.aio.models.generate_content(**arguments))
             else:

@@ -8,7 +8,7 @@ from google.genai import types
 from pydantic_core import to_json
 
 from rxadk.data import LlmRequest
-from rxadk.data.internal import content, jsonable, parts_of, peek, replace, text_part
+from rxadk.data.internal import content, jsonable, peek, replace, text_part
 from rxadk.models._conversation import (
     File,
     edit_parts,
@@ -80,6 +80,8 @@ def _can_read(file: File) -> bool:
 
 
 def _acceptable_part(part: types.Part) -> types.Part:
+    if part.text:  # Most parts are, and only calls and results need anything.
+        return part
     if (metadata := part.part_metadata) and OPENAI_METADATA in metadata:
         others = {key: value for key, value in metadata.items() if key != OPENAI_METADATA}
         part = replace(part, part_metadata=others or None)
@@ -109,7 +111,7 @@ def _references(value: object) -> Iterator[object]:
 
 def _signed(message: types.Content) -> types.Content:
     """Only the current turn is checked. Earlier ones are signed too, so that the cached prefix stays the same."""
-    parts = parts_of(message)
+    parts = message.parts or []
     for index, part in enumerate(parts):
         if part.function_call:
             if part.thought_signature:

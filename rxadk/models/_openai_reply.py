@@ -129,8 +129,8 @@ def _parts(content: object, thought: bool = False) -> Iterator[Part]:
         case list():
             for block in content:
                 yield from _parts(block, thought)
-        case {"type": "thinking" | "reasoning" as kind}:
-            yield from _parts(content.get(kind) or content.get("text"), thought=True)
+        case {"type": "thinking" | "reasoning" as kind, **block}:
+            yield from _parts(block.get(kind) or block.get("text"), thought=True)
         case {"text": text}:
             yield from _parts(text, thought)
 

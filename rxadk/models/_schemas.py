@@ -36,7 +36,7 @@ def with_object_root(schema: Json) -> Json:
     """A schema with `properties` at its root, and `items` in each array."""
     schema = _edit_each(schema, _with_items)
     if not needs_wrapping(schema):
-        return {"type": "object", "properties": {}} | schema
+        return {"type": "object", "properties": {}, **schema}
     inner = _edit_each(schema, _pointing_into_the_wrapper)
     definitions = {key: inner.pop(key) for key in _DEFINITIONS if key in inner}
     return {"type": "object", "properties": {WRAPPED: inner}, "required": [WRAPPED], **definitions}

@@ -47,7 +47,7 @@ class Meddler(BasePlugin):
     def before_model_callback(self, callback_context, llm_request):
         contents, dice = llm_request.contents, self.dice
         place = dice.randrange(len(contents) + 1)
-        match dice.randrange(8):
+        match dice.choice([0, 1, 2, 3, 4, 4, 4, 5, 5, 5]):
             case 0:
                 del contents[:place]
             case 1:
@@ -56,6 +56,8 @@ class Meddler(BasePlugin):
                 contents.insert(place, odd_message(dice))
             case 3:
                 return LlmResponse(content=odd_message(dice))
+            case 4 if "describe" in llm_request.tools_dict:
+                return LlmResponse(content=types.ModelContent([calling("describe")]))
         return None
 
     def on_tool_error_callback(self, tool, tool_args, tool_context, error):
@@ -85,7 +87,7 @@ def random_agent(dice, models, name="a", depth=0):
     return LlmAgent(
         name,
         model=dice.choice(models),
-        tools=dice.sample(tools, dice.randrange(4)),
+        tools=dice.sample(tools, dice.randrange(5)),
         output_schema=dice.choice([None, None, None, list[str]]),
         include_contents=dice.choice(["default", "default", "none"]),
         generate_content_config=dice.choice([*config, None, None, None]),

@@ -209,3 +209,13 @@ async def test_a_name_that_is_too_long_is_mapped_there_and_back(server):
     llm_request = request(history, tools=[{"function_declarations": [{"name": name}]}], tool_config=config)
     [whole] = await ask(server.script([call_it]).model(), llm_request)
     assert whole.get_function_calls()[0].name == name
+
+
+async def test_with_no_key_the_client_is_built_for_the_names_own_project_and_location(monkeypatch):
+    def stop(**options):  # A real one would look for cloud credentials.
+        raise LookupError(options["vertexai"], options["project"], options["location"])
+
+    monkeypatch.setattr(genai, "Client", stop)
+    with pytest.raises(LookupError) as raised:
+        await ask(Gemini("projects/p/locations/europe-west4/endpoints/1"))
+    assert raised.value.args == (True, "p", "europe-west4")

@@ -6,7 +6,8 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from urllib.parse import urlsplit
 from zlib import crc32
 
 import pytest
@@ -307,3 +308,41 @@ async def test_two_names_that_become_one_are_kept_apart(tool_filter, offered):
         await ask(runner)
     tools = runner.agent.model.requests[0].tools_dict
     assert {name: tool.raw_mcp_tool.name for name, tool in tools.items()} == offered
+
+
+@asynccontextmanager
+async def cutting(url, word):
+    """A proxy in front of `url` that drops each connection on which `word` is sent."""
+
+    async def relay(reader, writer):
+        with closing(writer), suppress(OSError):
+            while (data := await reader.read(65536)) and word not in data:
+                writer.write(data)
+
+    async def serve(reader, writer):
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", urlsplit(url).port)
+        await asyncio.gather(relay(reader, far_writer), relay(far_reader, writer))
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as proxy:
+        toolset = McpToolset(f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}/mcp")
+        try:
+            yield toolset
+        finally:
+            await toolset.close()
+
+
+@pytest.mark.parametrize(
+    ("name", "error"), [("say", ConnectionError), ("large", MCPError)], ids=["cut", "too large"]
+)
+async def test_one_calls_failure_spares_another_in_flight(url, monkeypatch, name, error):
+    monkeypatch.setattr("rxadk.tools._mcp_server.MAX_EVENT_BYTES", 100_000)
+    async with cutting(url, b'"please cut"') as toolset:
+        count = (await call(toolset, "waits"))["started"] + 1
+        other = asyncio.ensure_future(call(toolset, "hang"))
+        await until(toolset, "started", count)
+        with pytest.raises(error):
+            await call(toolset, name, note="please cut" if name == "say" else "")
+        assert (await call(toolset, "waits"))["cancelled"] == count - 1
+        assert not other.done()
+        other.cancel()
+        await until(toolset, "cancelled", count)
