@@ -19,7 +19,7 @@ from rxadk.hooks.internal import CallbackField, Callbacks, Chain
 from rxadk.records import AgentRecord, Outcome
 from rxadk.records.internal import recorded
 from rxadk.rx import Completable, Flowable, Maybe
-from rxadk.rx.internal import opened
+from rxadk.rx.internal import EMPTY, opened
 
 _VALID_NAME = re.compile(r"\w[\w-]*")
 
@@ -74,6 +74,7 @@ class BaseAgent:
 
     @property
     def root_agent(self) -> BaseAgent:
+        """The top of this agent's tree."""
         return self.parent_agent.root_agent if self.parent_agent else self
 
     def find_agent(self, name: str) -> BaseAgent | None:
@@ -153,9 +154,7 @@ class BaseAgent:
         """This agent's own callbacks at `hook`."""
         chain = self._callbacks[hook]
         return (
-            chain.first_answer(context._invocation.plugin_manager._recorder, *args)
-            if chain.hooks
-            else Maybe.empty()
+            chain.first_answer(context._invocation.plugin_manager._recorder, *args) if chain.hooks else EMPTY
         )
 
     def _own(self, event: object, invocation: InvocationContext) -> Event:

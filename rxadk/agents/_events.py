@@ -5,9 +5,9 @@ from typing import Any
 
 from rxadk.context import InvocationContext
 from rxadk.data import Event, EventActions
-from rxadk.data.internal import new_id, replace
+from rxadk.data.internal import maker, new_id
 
-_EVENT, _ACTIONS = Event(author=""), EventActions()
+_event, _actions = maker(Event(author="")), maker(EventActions())
 
 
 def new_event(
@@ -18,14 +18,12 @@ def new_event(
     actions: EventActions | None = None,
     **fields: Any,
 ) -> Event:
-    return replace(
-        _EVENT,
+    return _event(
         author=author or invocation.agent.name,
         invocation_id=invocation.invocation_id,
         branch=invocation.branch,
         id=id or new_id(),
         timestamp=time.time(),
-        actions=actions
-        or replace(_ACTIONS, state_delta={}, artifact_delta={}, requested_tool_confirmations={}),
+        actions=actions or _actions(state_delta={}, artifact_delta={}, requested_tool_confirmations={}),
         **fields,
     )

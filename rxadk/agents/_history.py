@@ -49,7 +49,21 @@ class History:
         return None
 
     def up_to_date(self, events: list[Event]) -> list[Content]:
+        speakers = () if self._branch else ("user", self._agent_name)
         for event in peek(events, self._events_read):
+            # Most of a long session is one text from the user or this agent. Letting that straight through,
+            # and reading it by `__dict__`, takes a third of the time.
+            fields = event.__dict__
+            if fields["author"] in speakers and (message := fields["content"]) is not None:
+                said = message.__dict__
+                if said["role"] and (parts := said["parts"]) and len(parts) == 1:
+                    part = parts[0].__dict__
+                    if part["text"] and not (
+                        part["thought"] or part["function_call"] or part["function_response"]
+                    ):
+                        self._contents.append(message)
+                        self._late_result = None
+                        continue
             self._add(event)
         self._events_read = len(events)
         for index in list(self._unanswered):

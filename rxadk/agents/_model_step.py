@@ -110,9 +110,8 @@ class ModelStep:
         has_parts = bool(parts_of(response.content))
         if not (has_parts or any(getattr(response, name) for name in _WORTH_AN_EVENT)):
             return None
-        fields = {
-            name: response.__dict__[name] for name in response.__pydantic_fields_set__ & _RESPONSE_FIELDS
-        }
+        values = response.__dict__
+        fields = {name: values[name] for name in response.__pydantic_fields_set__ & _RESPONSE_FIELDS}
         if response.content and has_parts:
             message = fields["content"] = _with_call_ids(with_role(response.content, "model"))
             if not response.partial and (ids := self._long_running_ids(message)):

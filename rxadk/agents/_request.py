@@ -9,7 +9,7 @@ from google.genai import types
 from rxadk.agents._history import contents_for
 from rxadk.context import Context, InvocationContext, ReadonlyContext, inject_session_state
 from rxadk.data import LlmRequest
-from rxadk.data.internal import clone, replace
+from rxadk.data.internal import clone, maker, replace
 from rxadk.rx import Flowable
 from rxadk.rx.internal import as_one_shot
 from rxadk.tools import BaseTool, BaseToolset, FunctionTool
@@ -19,23 +19,25 @@ if TYPE_CHECKING:
     from rxadk.agents._base import BaseAgent
     from rxadk.agents._llm import Instruction, LlmAgent
 
-_REQUEST, _TOOL = LlmRequest(), types.Tool()
+_request, _tool, _config = maker(LlmRequest()), maker(types.Tool()), maker(types.GenerateContentConfig())
 
 
 async def build_request(agent: LlmAgent, invocation: InvocationContext) -> LlmRequest:
-    for_all = getattr(agent.root_agent, "global_instruction", "")
-    instructions = [await _text(each, invocation) for each in (for_all, agent.instruction) if each]
+    instructions = []
+    for given in (getattr(agent.root_agent, "global_instruction", ""), agent.instruction):
+        if given:
+            instructions.append(await _text(given, invocation))
     instructions.append(_identity(agent))
     tools = await tools_of(agent, invocation)
     if targets := agent._transfer_targets():
         instructions.append(_transfer_instruction(agent, targets))
         _add(tools, TransferTool([target.name for target in targets]), agent)
-    config = clone(agent.generate_content_config) or _REQUEST.config
+    model, config = agent.canonical_model, clone(agent.generate_content_config)
     changes: dict[str, object] = {}
     if agent.planner is not None:
         changes["thinking_config"] = clone(agent.planner.thinking_config)
     if schema := agent._output_schema:
-        if tools and not agent.canonical_model.supports_schema_with_tools:
+        if tools and not model.supports_schema_with_tools:
             instructions.append(
                 f"When you have your final answer, give it by calling {FinalAnswerTool.NAME}."
             )
@@ -45,14 +47,13 @@ async def build_request(agent: LlmAgent, invocation: InvocationContext) -> LlmRe
     changes["system_instruction"] = "\n\n".join(filter(None, instructions))
     if declarations := [declaration for tool in tools.values() if (declaration := tool.declaration())]:
         changes["tools"] = [
-            *(config.tools or ()),
-            replace(_TOOL, function_declarations=clone(declarations)),
+            *((config and config.tools) or ()),
+            _tool(function_declarations=clone(declarations)),
         ]
-    request = replace(
-        _REQUEST,
-        model=agent.canonical_model.model,
+    request = _request(
+        model=model.model,
         contents=contents_for(invocation, whole=agent.include_contents == "default"),
-        config=replace(config, **changes),
+        config=replace(config, **changes) if config else _config(**changes),
         tools_dict=tools,
     )
     for tool in list(tools.values()):

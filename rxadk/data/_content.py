@@ -4,24 +4,24 @@ from typing import Any
 
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 
-from rxadk.data._copying import replace
+from rxadk.data._copying import maker
 
 # Marks the ids that we give to calls that came without one; adapters strip them before sending.
 OWN_CALL_ID_PREFIX = "adk-"
 
-_CONTENT, _PART, _RESPONSE = Content(), Part(), FunctionResponse()
+_content, _part, _response = maker(Content()), maker(Part()), maker(FunctionResponse())
 
 
 def content(role: str, parts: list[Part]) -> Content:
-    return replace(_CONTENT, role=role, parts=parts)
+    return _content(role=role, parts=parts)
 
 
 def text_part(text: str) -> Part:
-    return replace(_PART, text=text)
+    return _part(text=text)
 
 
 def result_part(call: FunctionCall, result: dict[str, Any]) -> Part:
-    return replace(_PART, function_response=replace(_RESPONSE, id=call.id, name=call.name, response=result))
+    return _part(function_response=_response(id=call.id, name=call.name, response=result))
 
 
 def with_role(message: Content, default: str) -> Content:
