@@ -1,7 +1,22 @@
-import pytest
+import time
+from datetime import timedelta
 
-from rxadk import AgentTool, FunctionTool, LoopAgent, ParallelAgent, SequentialAgent
-from tests.support.core import Chat, agent, call, outline, plugin, reply, results, texts
+import pytest
+from google.genai.types import Content, ModelContent
+
+from rxadk import (
+    AgentTool,
+    App,
+    Event,
+    Flowable,
+    FunctionTool,
+    LoopAgent,
+    ParallelAgent,
+    Runner,
+    SequentialAgent,
+    Single,
+)
+from tests.support.core import Chat, agent, call, outline, plugin, raising, reply, results, texts
 
 YES, NO = {"confirmed": True}, {"confirmed": False}
 
@@ -125,3 +140,86 @@ def test_a_rejection_stands_although_the_rule_would_no_longer_ask(paid):
     chat = Chat(agent(call("pay"), "not paid", tools=[tool]))
     chat.ask(reply(questions(chat.ask())[0], NO), state_delta={"trusted": True})
     assert paid == []
+
+
+def approved_chat(pay, *plugins, **options):
+    """A chat that has asked its question, and the message that approves it."""
+    root = agent(call("pay"), "done", tools=[FunctionTool(pay, name="pay", require_confirmation=True)])
+    chat = Chat(root)
+    app = App(name="app", root_agent=root, plugins=plugins, **options)
+    chat.runner = Runner(app=app, auto_create_session=True)
+    return chat, reply(*questions(chat.ask()), YES)
+
+
+@pytest.mark.parametrize(
+    ("hook", "ending"),
+    [
+        ("before_run", lambda: ModelContent("Closed.")),
+        ("before_run", raising(OSError())),
+        ("before_agent", lambda: ModelContent("Not now.")),
+        ("before_tool", raising(OSError())),
+        ("before_tool", lambda: Flowable.never().first_element()),
+        ("wrap_tool", lambda: Single.error(OSError())),
+    ],
+)
+def test_an_approval_outlasts_a_run_that_ends_before_its_tool(hook, ending, paid):
+    endings = []
+
+    def end_early(*arguments):
+        return endings.pop()() if endings else arguments[-1] if hook == "wrap_tool" else None
+
+    chat, yes = approved_chat(lambda: paid.append(5), plugin(**{hook: end_early}))
+    endings.append(ending)
+    chat.finish(yes).dispose()
+    assert (paid, endings) == ([], [])
+    assert (texts(chat.ask(yes))[-1], paid) == ("done", [5])
+    assert outline(chat.requests[1]) == ["user: hi", "model: call pay", "user: result pay {}"]
+    assert "already answered" in str(chat.finish(yes).error)
+
+
+@pytest.mark.parametrize("then", [raising(OSError()), Flowable.never])
+def test_an_approval_is_used_up_once_its_tool_has_started(then, paid):
+    chat, yes = approved_chat(lambda: paid.append(5) or then())
+    chat.finish(yes).dispose()
+    assert ("already answered" in str(chat.finish(yes).error), paid) == (True, [5])
+
+
+def test_an_approval_is_used_up_by_a_hook_that_refuses_the_call(paid):
+    refuse = plugin(before_tool=lambda tool, args, context: context.tool_confirmation and {"error": "No."})
+    chat, yes = approved_chat(lambda: paid.append(5), refuse)
+    chat.ask(yes)
+    assert ("already answered" in str(chat.finish(yes).error), paid) == (True, [])
+
+
+def test_a_retried_agent_does_not_run_an_approved_tool_twice(paid):
+    retry = plugin(wrap_agent=lambda agent, context, source: source.retry(1))
+    chat, yes = approved_chat(lambda: paid.append(5) or 1 / 0, retry)
+    chat.ask(yes)
+    assert paid == [5]
+
+
+def test_an_answer_stored_in_the_first_format_stays_used(paid):
+    chat, yes = approved_chat(lambda: paid.append(5))
+    answer = Event(author="user", content=Content(role="user", parts=[yes]))
+    chat.runner.session_service.append_event(chat.session, answer).blocking_get()
+    assert ("already answered" in str(chat.finish(yes).error), paid) == (True, [])
+
+
+@pytest.mark.parametrize("limit", [600, timedelta(minutes=10)])
+@pytest.mark.parametrize("age", [500, 700])
+def test_an_approval_may_have_a_maximum_age(limit, age, paid, monkeypatch):
+    chat, yes = approved_chat(lambda: paid.append(5), max_approval_age=limit)
+    later = time.time() + age
+    monkeypatch.setattr(time, "time", lambda: later)
+    error = chat.finish(yes).error
+    if age < 600:
+        assert (error, paid) == (None, [5])
+    else:
+        assert "max_approval_age is 600 s" in str(error)
+        assert (texts(chat.ask(reply(yes.function_response, NO)))[-1], paid) == ("done", [])
+
+
+@pytest.mark.parametrize("limit", [0, -1, "1h", True, float("nan")])
+def test_a_maximum_age_is_a_positive_time(limit):
+    with pytest.raises(ValueError, match="max_approval_age"):
+        App(name="app", root_agent=agent(), max_approval_age=limit)
