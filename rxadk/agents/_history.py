@@ -32,6 +32,7 @@ class History:
 
     def __init__(self, agent_name: str, branch: str | None, start: int = 0) -> None:
         self._agent_name, self._branch = agent_name, branch
+        self._speakers = () if branch else ("user", agent_name)  # Those whose every message this agent hears.
         self._events_read = start
         self._contents: list[Content] = []
         self._calls: dict[_CallKey, tuple[int, int]] = {}  # To the index of its results, and its place there.
@@ -49,21 +50,7 @@ class History:
         return None
 
     def up_to_date(self, events: list[Event]) -> list[Content]:
-        speakers = () if self._branch else ("user", self._agent_name)
         for event in peek(events, self._events_read):
-            # Most of a long session is one text from the user or this agent. Letting that straight through,
-            # and reading it by `__dict__`, takes a third of the time.
-            fields = event.__dict__
-            if fields["author"] in speakers and (message := fields["content"]) is not None:
-                said = message.__dict__
-                if said["role"] and (parts := said["parts"]) and len(parts) == 1:
-                    part = parts[0].__dict__
-                    if part["text"] and not (
-                        part["thought"] or part["function_call"] or part["function_response"]
-                    ):
-                        self._contents.append(message)
-                        self._late_result = None
-                        continue
             self._add(event)
         self._events_read = len(events)
         for index in list(self._unanswered):
@@ -77,6 +64,21 @@ class History:
         return not (self._branch and event.branch) or f"{self._branch}.".startswith(f"{event.branch}.")
 
     def _add(self, event: Event) -> None:
+        """Most of a long session is one text from the user or this agent, which is let through in half the time."""
+        fields = event.__dict__
+        if fields["author"] in self._speakers and (message := fields["content"]) is not None:
+            said = message.__dict__
+            if said["role"] and (parts := said["parts"]) and len(parts) == 1:
+                part = parts[0].__dict__
+                if part["text"] and not (
+                    part["thought"] or part["function_call"] or part["function_response"]
+                ):
+                    self._contents.append(message)
+                    self._late_result = None
+                    return
+        self._add_any(event)
+
+    def _add_any(self, event: Event) -> None:
         message = event.content
         if message is None or not message.role or not message.parts or not self._is_on_branch(event):
             return

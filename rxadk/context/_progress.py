@@ -67,10 +67,14 @@ class ProgressChannel:
             variables = copy_context()
             self._close()
 
-        deliveries = Flowable(self._deliveries).do_finally(self._release_senders)
-        async with deliveries.merge_with(Completable(work_then_close)).open() as events:
-            async for event in events:
-                yield event
+        deliveries = Flowable(self._deliveries).do_finally(self._release_threads)
+        try:
+            async with deliveries.merge_with(Completable(work_then_close)).open() as events:
+                async for event in events:
+                    yield event
+        finally:  # Only now, or work that awaits a delivery would take one more step before its disposal.
+            while self._waiting:
+                self._waiting.popleft()[1].set()
         for variable, value in variables.items():  # As if the work had run here.
             variable.set(value)
         if failure is not None:
@@ -89,12 +93,9 @@ class ProgressChannel:
             event, delivered = self._waiting[0]
             yield event
             self._waiting.popleft()
-            self._mark(delivered)
-
-    def _mark(self, delivered: Signal) -> None:
-        delivered.set()
-        with self._changed:
-            self._changed.notify_all()
+            delivered.set()
+            with self._changed:
+                self._changed.notify_all()
 
     def _close(self) -> None:
         """The calls are over. What a thread that they left behind sends from now on is dropped."""
@@ -102,10 +103,10 @@ class ProgressChannel:
             self._is_closed, arrival = True, self._arrival
         arrival.set()
 
-    def _release_senders(self) -> None:
-        self._close()
-        while self._waiting:
-            self._mark(self._waiting.popleft()[1])
+    def _release_threads(self) -> None:
+        with self._changed:
+            self._is_closed, self._reader_thread = True, None
+            self._changed.notify_all()
 
 
 async def _wait_for(delivered: Signal) -> None:

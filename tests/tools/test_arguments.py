@@ -76,8 +76,8 @@ def test_null_means_the_default():
 
 
 def test_an_object_that_a_hook_puts_in_arrives_as_it_is():
-    live = object()
-    assert received(object, 1, plugin(before_tool=lambda tool, args, _: args.update(value=live))) is live
+    hook = plugin(before_tool=lambda tool, args, _: args.update(value=PARSED))
+    assert received(object, 1, hook) == PARSED
 
 
 def test_an_agents_input_is_read_the_same_way():
@@ -149,10 +149,7 @@ def test_tools_made_from_one_definition_share_only_what_is_the_same():
 
 
 def test_a_bound_argument_is_not_kept_alive():
-    class Database(dict):
-        pass
-
-    database = Database()
+    database = {"rows"}
     gone = weakref.ref(database)
     FunctionTool(functools.partial(lambda database: None, database=database), name="work")
     del database

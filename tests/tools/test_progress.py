@@ -214,14 +214,15 @@ async def test_a_tool_that_holds_the_loop_while_its_thread_reports_does_not_hang
     assert values(await chat_with(work).run().to_list()) == list(range(50))
 
 
-def test_reports_that_never_wait_are_bounded(monkeypatch):
+async def test_reports_that_never_wait_are_bounded(monkeypatch):
     monkeypatch.setattr(_progress, "MAX_WAITING", 10)
 
     async def work(tool_context):
-        for number in itertools.count():
+        for number in range(100):
             tool_context.report_progress(number)
 
-    assert "await tool_context.report_progress" in str(chat_with(work).finish().error)
+    with pytest.raises(RuntimeError, match=r"await tool_context\.report_progress"):
+        await chat_with(work).run().to_list()
 
 
 async def test_a_generator_keeps_its_thread_and_its_context_variables():
