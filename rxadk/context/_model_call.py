@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from rxadk.data import LlmRequest, LlmResponse, StreamingMode
 from rxadk.models import BaseLlm
 from rxadk.records import ChunkRecord, ModelRecord, Outcome
-from rxadk.records.internal import note_origin, recorded
-from rxadk.rx import Flowable
+from rxadk.records.internal import note_origin, record_moment, recorded, replaying
+from rxadk.rx import Flowable, now
 from rxadk.rx.internal import opened, stop_if_disposed
 
 if TYPE_CHECKING:
@@ -34,20 +34,33 @@ async def _attempt(
     if not _is_within_limit(context, on_limit):
         return
     stream = context.invocation_context.run_config.streaming_mode is StreamingMode.SSE
-    try:
-        with recorded(ModelRecord, request.model or model.model, context, request=request) as record:
-            async with opened(model.generate_content(request, stream=stream)) as responses:
+    with recorded(ModelRecord, request.model or model.model, context, request=request, llm=model) as record:
+        asked = 0.0  # The time that hooks and the caller spend on a response is not the model's.
+        if record:
+            record_moment("request", context, request, record)
+            asked = now()
+        try:
+            replay = replaying.get()
+            source = (
+                replay.call_model(context, request)
+                if replay
+                else model.generate_content(request, stream=stream)
+            )
+            async with opened(source) as responses:
                 async for response in responses:
                     if not isinstance(response, LlmResponse):
                         raise TypeError(
                             f"{model!r} gave a {type(response).__name__}. Write LlmResponse.from_text(...)."
                         )
                     if record:
-                        _record_chunk(context, record, response)
+                        _record_chunk(context, record, response, now() - asked)
                     yield response
-    except Exception as error:
-        note_origin(error, f"model {model.model!r} of agent {context.agent_name!r}")
-        raise
+                    asked = now() if record else 0.0
+        except Exception as error:
+            if record:
+                record["waited"] = now() - asked
+            note_origin(error, f"model {model.model!r} of agent {context.agent_name!r}")
+            raise
 
 
 def _is_within_limit(context: Context, on_limit: OnLimit | None) -> bool:
@@ -64,7 +77,7 @@ def _is_within_limit(context: Context, on_limit: OnLimit | None) -> bool:
     return True
 
 
-def _record_chunk(context: Context, attempt: dict[str, Any], response: LlmResponse) -> None:
+def _record_chunk(context: Context, attempt: dict[str, Any], response: LlmResponse, waited: float) -> None:
     attempt.update(response=response, outcome=Outcome.ANSWERED)
     with recorded(ChunkRecord, attempt["name"], context, attempt_order=attempt["start_order"]) as chunk:
-        chunk.update(response=response, outcome=Outcome.ANSWERED)
+        chunk.update(response=response, waited=waited, outcome=Outcome.ANSWERED)

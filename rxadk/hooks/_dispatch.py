@@ -1,12 +1,13 @@
 """The one function that calls a hook, and the recording that is wrapped round it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
+from rxadk.data import Event, LlmResponse
 from rxadk.hooks._hook import Hook
 from rxadk.hooks._table import Combine
-from rxadk.records import HookRecord, Outcome
-from rxadk.records.internal import Recorder, Span, fields_for
+from rxadk.records import Edit, HookRecord, Outcome
+from rxadk.records.internal import EditWatch, Recorder, Span, StreamWatch, fields_for
 
 
 class Dispatch:
@@ -36,6 +37,15 @@ class Dispatch:
         if isinstance(ending, Exception):
             self.hook.report(ending)
         raise ending
+
+    def subscribed(self) -> None:
+        """The last hook, a wrap hook, has subscribed to its source."""
+
+    def took(self, item: Any = None) -> None:
+        """It has control again, from its caller or its source. `item` is what the source gave it, if anything."""
+
+    def gave(self, item: Any) -> None:
+        """It has passed `item` on."""
 
 
 class RecordedDispatch(Dispatch):
@@ -86,12 +96,75 @@ class RecordedDispatch(Dispatch):
             Span(self._recorder, HookRecord, _fields_at(hook, its_own)).never_asked(hidden_by)
 
 
+class DetailedDispatch(RecordedDispatch):
+    """The same, and each record says what its hook changed."""
+
+    __slots__ = ("_edits", "_stream", "_subscriptions", "_watch")
+
+    def __init__(self, args: tuple[Any, ...], recorder: Recorder, hooks: Sequence[Hook]) -> None:
+        super().__init__(args, recorder, hooks)
+        self._watch = EditWatch(self._common["arguments"], self._common["context"])
+        self._edits: list[Edit] = []
+        self._stream = StreamWatch(_ITEM_NAMES.get(hooks[0].point.answer, "result"))
+        self._subscriptions = 0
+
+    def ask(self, hook: Hook) -> Any:
+        self._note_edits()
+        return super().ask(hook)
+
+    def end(self, ending: BaseException | None = None, went_on: bool | None = None) -> None:
+        if self._span is not None and went_on is not None:
+            self._span.fields["subscriptions"] = self._subscriptions
+            if ending is not None:  # Control came from elsewhere, with what was written there.
+                self._watch.skip_actions()
+            elif self._subscriptions:
+                self._edits += self._stream.completed()
+        self._note_edits()
+        super().end(ending, went_on)
+
+    def subscribed(self) -> None:
+        self._subscriptions += 1
+        self._edits += self._watch.edits_to_arguments() + self._watch.edits_to_actions()
+
+    def took(self, item: Any = None) -> None:
+        self._watch.skip_actions()
+        if item is not None:
+            self._stream.took(item)
+
+    def gave(self, item: Any) -> None:
+        self._edits += self._watch.edits_to_actions()
+        if self._subscriptions:  # Else the item is its answer.
+            self._edits += self._stream.gave(item)
+
+    def _note_edits(self) -> None:
+        if self._span is not None:
+            edits, self._edits = self._edits, []
+            self._span.fields["edits"] = (
+                *edits,
+                *self._watch.edits_to_arguments(),
+                *self._watch.edits_to_actions(),
+            )
+
+
+_ITEM_NAMES: dict[type | None, str] = {LlmResponse: "llm_response", Event: "event"}
+
+
 def _fields_at(hook: Hook, arguments: dict[str, Any]) -> dict[str, Any]:
-    context = next((value for name, value in arguments.items() if name.endswith("_context")), None)
+    context = _context_in(arguments, arguments.values())
     return fields_for(
         context, name=hook.name, hook=hook.point.name, is_plugin=hook.is_plugin, arguments=arguments
     )
 
 
+def _context_in(names: Iterable[str], values: Iterable[Any]) -> Any:
+    return next(
+        (value for name, value in zip(names, values, strict=False) if name.endswith("_context")), None
+    )
+
+
 def new_dispatch(args: tuple[Any, ...], recorder: Recorder, hooks: Sequence[Hook]) -> Dispatch:
-    return RecordedDispatch(args, recorder, hooks) if recorder.observers else Dispatch(args)
+    if not recorder.observers:
+        return Dispatch(args)
+    if recorder.detailed and recorder.is_detailed(_context_in(hooks[0].point.parameters, args)):
+        return DetailedDispatch(args, recorder, hooks)
+    return RecordedDispatch(args, recorder, hooks)

@@ -5,17 +5,20 @@ from __future__ import annotations
 import itertools
 import logging
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import reactivex
 from reactivex.abc import ObserverBase
 from reactivex.disposable import Disposable
 
-from rxadk.records._records import Outcome, Record
+from rxadk.records._records import Moment, MomentRecord, Outcome, Record
 from rxadk.rx import now
 
 if TYPE_CHECKING:
-    from rxadk.context import Context, InvocationContext
+    from rxadk.context import Context, InvocationContext, ReadonlyContext
+
+RunFilter = Callable[["InvocationContext"], bool]
 
 logger = logging.getLogger("rxadk")
 
@@ -28,25 +31,39 @@ class Recorder:
 
     def __init__(self) -> None:
         self.observers: tuple[ObserverBase[Record], ...] = ()
+        self.detailed: dict[ObserverBase[Record], RunFilter] = {}  # Some of the observers. Never edited.
         self.order = itertools.count()
-        self.records: reactivex.Observable[Record] = reactivex.create(self._subscribe)
+        self.records: reactivex.Observable[Record] = _Records(self)
         self._lock = threading.RLock()  # Observers get one signal at a time, as Rx promises.
         self._completed = False
 
-    def _subscribe(self, observer: ObserverBase[Record], _: object) -> Disposable:
+    def _subscribe(self, observer: ObserverBase[Record], when: RunFilter | None = None) -> Disposable:
         def unsubscribe() -> None:
             with self._lock:
                 self.observers = tuple(other for other in self.observers if other is not observer)
+                self.detailed = {other: its for other, its in self.detailed.items() if other is not observer}
 
         with self._lock:
             self.observers += (observer,)
+            if when is not None:
+                self.detailed = {**self.detailed, observer: when}
         if self._completed:
             observer.on_completed()
         return Disposable(unsubscribe)
 
+    def is_detailed(self, context: Any) -> bool:
+        """Whether anyone wants the details of the run that `context` belongs to."""
+        if not self.detailed or context is None:
+            return False
+        try:
+            return any(when(context.invocation_context) for when in self.detailed.values())
+        except Exception:
+            logger.exception(_SUBSCRIBER_FAILED)
+            return False
+
     def publish(self, record: Record) -> None:
         with self._lock:
-            for observer in self.observers:
+            for observer in self.detailed if type(record) is MomentRecord else self.observers:
                 try:
                     observer.on_next(record)
                 except Exception:
@@ -60,6 +77,27 @@ class Recorder:
                     observer.on_completed()
                 except Exception:
                     logger.exception(_SUBSCRIBER_FAILED)
+
+
+class _Records(reactivex.Observable[Record]):
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__(lambda observer, _: recorder._subscribe(observer))
+        self.recorder = recorder
+
+
+def detailed(
+    records: reactivex.Observable[Record], when: RunFilter = lambda invocation_context: True
+) -> reactivex.Observable[Record]:
+    """A runner's `records`, with `HookRecord.edits` filled in and with `MomentRecord`s.
+
+    Finding edits means copying each hook's arguments, so it is done only while this has a subscriber, and only
+    in the runs for which some subscriber's `when` is true.
+    """
+    if not isinstance(records, _Records):
+        raise TypeError(
+            "detailed takes a runner's dispatch records as they are. Apply operators to its result."
+        )
+    return reactivex.create(lambda observer, _: records.recorder._subscribe(observer, when))
 
 
 def fields_for(context: Any, **fields: Any) -> dict[str, Any]:
@@ -129,3 +167,16 @@ def recorded(
 def record_never_asked(kind: type[Record], name: str, context: Context, **fields: Any) -> None:
     if isinstance(span := recorded(kind, name, context, **fields), Span):
         span.never_asked(context._answered_by)
+
+
+def record_moment(
+    name: Moment,
+    context: ReadonlyContext | InvocationContext,
+    value: Any,
+    attempt: dict[str, Any] | None = None,
+) -> None:
+    """`attempt` is what `with recorded(...)` gave for the model or tool call that is starting."""
+    recorder = context.invocation_context.plugin_manager._recorder
+    if recorder.detailed and recorder.is_detailed(context):
+        order = attempt.get("start_order") if attempt else None
+        Span(recorder, MomentRecord, fields_for(context, name=name, value=value, attempt_order=order)).end()

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from rxadk.data import Event, LlmRequest, LlmResponse
+from rxadk.records._edits import Edit
 
 if TYPE_CHECKING:
     from rxadk.context import Context, InvocationContext
@@ -48,6 +49,9 @@ class HookRecord(Record):
     is_plugin: bool
     arguments: dict[str, Any] = field(repr=False)
     answer: Any = None
+    # Filled in only while someone subscribes to `detailed(records)`:
+    edits: tuple[Edit, ...] = ()
+    subscriptions: int | None = None  # How often a wrap hook subscribed to its source.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,9 +60,8 @@ class ModelRecord(Record):
 
     request: LlmRequest = field(repr=False)
     response: LlmResponse | None = None  # The last one.
-    llm: BaseLlm | None = field(
-        default=None, repr=False, compare=False
-    )  # The model that was called, if one was.
+    llm: BaseLlm | None = field(default=None, repr=False, compare=False)  # The one called, if any was.
+    waited: float = 0.0  # Seconds between the last ask for a response and the attempt's failure.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +70,7 @@ class ChunkRecord(Record):
 
     response: LlmResponse
     attempt_order: int  # That attempt's `start_order`.
+    waited: float = 0.0  # Seconds since the model was asked for this response.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,3 +96,15 @@ class AgentRecord(Record):
 @dataclass(frozen=True, kw_only=True)
 class RunRecord(Record):
     """One invocation. Only the records of its `on_run_end` hooks follow."""
+
+
+Moment = Literal["message", "toolset", "request", "tool_call", "progress", "delivery"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MomentRecord(Record):
+    """A value on its way into or out of the app. Only subscribers to `detailed(records)` get these."""
+
+    name: Moment
+    value: Any = field(repr=False)
+    attempt_order: int | None = None  # For a request or a tool call, its attempt's `start_order`.

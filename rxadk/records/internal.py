@@ -1,6 +1,21 @@
 """What the other packages use of `rxadk.records`. It is outside the compatibility promise."""
 
+from rxadk.records._edits import EditWatch, StreamWatch, differences
 from rxadk.records._origin import has_origin, note_origin
-from rxadk.records._recorder import Recorder, Span, fields_for, record_never_asked, recorded
+from rxadk.records._recorder import Recorder, Span, fields_for, record_moment, record_never_asked, recorded
+from rxadk.records._replay import replaying
 
-__all__ = ["Recorder", "Span", "fields_for", "has_origin", "note_origin", "record_never_asked", "recorded"]
+__all__ = [
+    "EditWatch",
+    "Recorder",
+    "Span",
+    "StreamWatch",
+    "differences",
+    "fields_for",
+    "has_origin",
+    "note_origin",
+    "record_moment",
+    "record_never_asked",
+    "recorded",
+    "replaying",
+]

@@ -1,0 +1,171 @@
+"""Finding what a hook changed, by comparing its arguments with copies taken before it ran."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from rxadk.data import Event, EventActions, LlmRequest, State
+from rxadk.data.internal import clone, peek, replace
+
+if TYPE_CHECKING:
+    from rxadk.context import Context, InvocationContext
+
+_EDITABLE = frozenset({"user_message", "llm_request", "llm_response", "tool_args", "result", "event"})
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """One value that a hook changed. `before` or `after` is None where there was no value."""
+
+    path: str  # Such as "llm_request.config.temperature", "tool_args.euros" or "state.count".
+    before: Any
+    after: Any
+
+
+class EditWatch:
+    """One step's arguments and actions. Each `edits_to_*` gives what changed since the last look."""
+
+    def __init__(self, arguments: dict[str, Any], context: Context | InvocationContext | None) -> None:
+        self._arguments = {name: value for name, value in arguments.items() if name in _EDITABLE}
+        self._copies = {name: snapshot(value) for name, value in self._arguments.items()}
+        self._context = context
+        self.skip_actions()
+
+    def edits_to_arguments(self) -> list[Edit]:
+        edits: list[Edit] = []
+        for name, value in self._arguments.items():
+            if not _is_equal(_comparable(value), self._copies[name]):
+                before, self._copies[name] = self._copies[name], snapshot(value)
+                edits += differences(name, before, self._copies[name])
+        return edits
+
+    def edits_to_actions(self) -> list[Edit]:
+        before, state = self._actions, self._state
+        self.skip_actions()
+        return [
+            Edit(f"{kind}.{key}", state.get(key) if kind == "state" else None, _written(value))
+            for (owner, kind, key), value in self._actions.items()
+            if before.get((owner, kind, key), before) is not value
+        ]
+
+    def skip_actions(self) -> None:
+        """What has been written since the last look is someone else's."""
+        self._actions: dict[tuple[str, str, str], Any] = {}
+        self._state: dict[str, Any] = {}
+        if (context := self._context) is not None:
+            self._state = dict(context.session.state)
+            self._actions.update(_entries("step", getattr(context, "_actions", None)))
+            self._actions.update(_entries("run", context.invocation_context._run.unsaved))
+
+
+class StreamWatch:
+    """What a wrap hook passes on, beside what its source gave it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._held: dict[object, Any] = {}  # Copies of the whole items that have not come out yet.
+        self._text_in: list[str] = []
+        self._text_out: list[str] = []
+
+    def took(self, item: Any) -> None:
+        if getattr(item, "partial", None):
+            self._text_in.append(item.text)
+        else:
+            self._held[getattr(item, "id", None) or id(item)] = snapshot(item)
+
+    def gave(self, item: Any) -> Iterator[Edit]:
+        if getattr(item, "partial", None):
+            self._text_out.append(item.text)
+            return
+        key = getattr(item, "id", None) or id(item)
+        before = self._held.pop(key if key in self._held else next(reversed(self._held), None), None)
+        if not _is_equal(item, before):
+            yield from differences(self._name, before, snapshot(item))
+
+    def completed(self) -> Iterator[Edit]:
+        yield from (Edit(self._name, dropped, None) for dropped in self._held.values())
+        yield from differences("chunks", "".join(self._text_in), "".join(self._text_out))
+
+
+def snapshot(value: Any) -> Any:
+    """A copy to compare with later. What cannot be copied is shared, so a change inside it is not seen."""
+    try:
+        if isinstance(value, LlmRequest):
+            return _comparable(value.clone())
+        if isinstance(value, Event):
+            return replace(clone(replace(value, actions=None)), actions=value.actions._snapshot())
+        return clone(value)
+    except Exception:
+        return _comparable(value)
+
+
+def differences(path: str, before: Any, after: Any) -> Iterator[Edit]:
+    """The smallest values that differ."""
+    if before is after or _is_equal(before, after):
+        return
+    if (
+        isinstance(before, BaseModel)
+        and isinstance(after, BaseModel)
+        and vars(before).keys() == vars(after).keys()
+    ):
+        before, after = vars(before), vars(after)
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            yield from differences(f"{path}.{key}", before.get(key), after.get(key))
+    elif isinstance(before, list) and isinstance(after, list):
+        yield from _list_differences(path, before, after)
+    elif _is_equal(before, after) is False:
+        yield Edit(path, before, after)
+
+
+def _list_differences(path: str, before: list[Any], after: list[Any]) -> Iterator[Edit]:
+    if len(before) == len(after):
+        for index, pair in enumerate(zip(before, after, strict=True)):
+            yield from differences(f"{path}[{index}]", *pair)
+        return
+    shortest, start, tail = min(len(before), len(after)), 0, 0
+    while start < shortest and _is_equal(before[start], after[start]):
+        start += 1
+    while tail < shortest - start and _is_equal(before[-1 - tail], after[-1 - tail]):
+        tail += 1
+    stop = len(before) - tail
+    yield Edit(f"{path}[{start}:{stop}]", before[start:stop], after[start : len(after) - tail])
+
+
+def _is_equal(one: Any, other: Any) -> bool | None:
+    """None if the values will not say, as arrays will not."""
+    try:
+        return one is other or bool(one == other)
+    except Exception:
+        return None
+
+
+def _comparable(value: Any) -> Any:
+    """A request as a dict, whose history is read without being copied."""
+    if not isinstance(value, LlmRequest):
+        return value
+    return {
+        "model": value.model,
+        "contents": peek(value.contents) if isinstance(value.contents, list) else value.contents,
+        "config": value.config,
+        "tools_dict": list(value.tools_dict),
+    }
+
+
+def _entries(owner: str, actions: EventActions | None) -> Iterator[tuple[tuple[str, str, str], Any]]:
+    for name, value in vars(actions).items() if actions is not None else ():
+        if isinstance(value, dict):
+            kind = "state" if name == "state_delta" else f"actions.{name}"
+            yield from (((owner, kind, key), item) for key, item in list(value.items()))
+        elif value is not None:
+            yield (owner, "actions", name), value
+
+
+def _written(value: Any) -> Any:
+    if isinstance(value, str):
+        return None if value == State.REMOVED else value
+    return snapshot(value) if isinstance(value, dict | list) else value
