@@ -69,7 +69,7 @@ def without_unreadable_files(conversation: list[Content], can_read: Callable[[Fi
             return text_part(f"[A file of type {file.mime_type} is left out: this model cannot read it.]")
         return part
 
-    if not any(filter(_has_file, _parts(conversation))):
+    if not any(map(_has_file, _parts(conversation))):
         return conversation
     *earlier, last = conversation
     is_from_tools = any(part.function_response for part in parts_of(last))

@@ -127,8 +127,8 @@ def _parts(content: object, thought: bool = False) -> Iterator[Part]:
         case str():
             yield replace(text_part(content), thought=True) if thought else text_part(content)
         case list():
-            for block in content:
-                yield from _parts(block, thought)
+            for each in content:
+                yield from _parts(each, thought)
         case {"type": "thinking" | "reasoning" as kind, **block}:
             yield from _parts(block.get(kind) or block.get("text"), thought=True)
         case {"text": text}:
