@@ -1,5 +1,6 @@
 """From a model's name to its adapter."""
 
+import inspect
 from collections.abc import Callable
 
 from rxadk.models._base import BaseLlm
@@ -40,10 +41,19 @@ def resolve_model(model: str | BaseLlm, *, base_url: str | None = None) -> BaseL
             "own, call rxadk.models.register_provider before you build the agent."
         )
     build = _providers[prefix]
+    if base_url and not _takes_base_url(build):
+        raise ValueError(
+            f"The provider of {prefix!r} takes no base URL. Leave it out, or give the provider a base_url parameter."
+        )
     built = build(model, base_url=base_url) if base_url else build(model)
     if not isinstance(built, BaseLlm):
         raise TypeError(f"The provider of {prefix!r} gave a {type(built).__name__}, not an rxadk BaseLlm.")
     return built
+
+
+def _takes_base_url(build: Callable[..., BaseLlm]) -> bool:
+    parameters = inspect.signature(build).parameters.values()
+    return any(each.name == "base_url" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 def _openai_compatible(name: str, base_url: str | None = None) -> BaseLlm:

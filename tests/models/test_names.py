@@ -90,6 +90,9 @@ def test_the_longest_prefix_wins_and_its_provider_gets_the_base_url():
 def test_a_wrong_provider_is_named():
     with pytest.raises(TypeError, match="write register_provider"):
         register_provider(Acme, "acme/")
+    register_provider("acme/", Acme)
+    with pytest.raises(ValueError, match="'acme/' takes no base URL"):
+        resolve_model("acme/large", base_url="http://here")
     register_provider("acme/", str)
     with pytest.raises(TypeError, match="'acme/' gave a str"):
         resolve_model("acme/large")
