@@ -137,10 +137,24 @@ class CopyOnRead(list[M]):
     never the shared items, because Pydantic and other native code read a list's storage directly.
     """
 
+    _is_open = True
+
     def __init__(self, shared: Iterable[M] = ()) -> None:
-        originals = shared if type(shared) is list else list(shared)
-        super().__init__(map(_new, map(_PLACEHOLDERS.__getitem__, map(type, originals))))
-        any(map(_set_original, list.__iter__(self), originals))
+        super().__init__(_placeholders(shared if type(shared) is list else list(shared)))
+
+    @classmethod
+    def unopened(cls, shared: list[M]) -> CopyOnRead[M]:
+        """For an `OpenedOnRead` field alone. It holds the shared items until someone asks for the field."""
+        items = cls()
+        items.extend(shared)
+        items._is_open = False
+        return items
+
+    def open(self) -> None:
+        with _filling:
+            if not self._is_open:
+                self[:] = _placeholders(list.copy(self))
+                self._is_open = True
 
     def append_shared(self, item: M) -> None:
         self.append(_placeholder(item))
@@ -150,6 +164,7 @@ class CopyOnRead(list[M]):
         return list(map(_filled, found)) if isinstance(index, slice) else _filled(found)
 
     def __iter__(self) -> Iterator[M]:
+        self.open()  # `dict(model)` and `deepcopy` get a field without asking for it.
         return map(_filled, list.__iter__(self))
 
     def __reversed__(self) -> Iterator[M]:
@@ -165,6 +180,8 @@ class CopyOnRead(list[M]):
         return list, (list(self),)
 
     def _clone(self) -> CopyOnRead[M]:
+        if not self._is_open:
+            return CopyOnRead.unopened(list.copy(self))
         copy: CopyOnRead[M] = CopyOnRead()
         for item in list.__iter__(self):
             if (kind := type(item)) in _REAL_CLASS:
@@ -173,6 +190,23 @@ class CopyOnRead(list[M]):
             else:
                 copy.append(clone(item))
         return copy
+
+
+class OpenedOnRead:
+    """Set on a model's class, in place of a list field. Copies of the model that no one reads cost no placeholders."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, model: BaseModel | None, owner: type) -> Any:
+        if model is None:
+            raise AttributeError(self._name)  # Or Pydantic would take this for a subclass's default.
+        if type(items := model.__dict__[self._name]) is CopyOnRead and not items._is_open:
+            items.open()
+        return items
+
+    def __set__(self, model: BaseModel, items: Any) -> None:
+        model.__dict__[self._name] = items
 
 
 class _Placeholders(dict[type, type]):
@@ -189,6 +223,13 @@ class _Placeholders(dict[type, type]):
         placeholder = ABCMeta.__new__(type(kind), kind.__name__, (kind,), members)
         _REAL_CLASS[placeholder] = kind
         return self.setdefault(kind, placeholder)
+
+
+def _placeholders(originals: list[M]) -> list[M]:
+    """`map(_placeholder, originals)`, with no Python call for each."""
+    placeholders = list(map(_new, map(_PLACEHOLDERS.__getitem__, map(type, originals))))
+    any(map(_set_original, placeholders, originals))
+    return placeholders
 
 
 def _placeholder(original: M) -> M:
@@ -220,6 +261,8 @@ def _unread(item: T) -> T:
 def peek(items: list[T], start: int = 0) -> list[T]:
     """The items from `start` on, uncopied. For code that promises not to change them."""
     found = list.__getitem__(items, slice(start, None))
+    if type(items) is CopyOnRead and not items._is_open:
+        return found
     return [_original(item) if type(item) in _REAL_CLASS else item for item in found]
 
 

@@ -8,7 +8,7 @@ from google.genai import types
 from pydantic_core import to_json
 
 from rxadk.data import LlmRequest
-from rxadk.data.internal import content, jsonable, peek, replace, text_part
+from rxadk.data.internal import content, jsonable, replace, text_part
 from rxadk.models._conversation import (
     File,
     edit_parts,
@@ -44,7 +44,7 @@ def acceptable(request: LlmRequest, model: str, *, on_vertex: bool) -> LlmReques
     request = replace(request, config=with_accepted_tools(request.config, can_flag=not (is_old or on_vertex)))
     if is_old and not on_vertex:
         _move_schema_to_instruction(request)
-    history = peek(request.contents)
+    history = request.peek_contents()
     if request.config.cached_content:
         history = _take_what_a_cache_forbids(request) + history
     conversation = without_unreadable_files(well_formed(history), _can_read)

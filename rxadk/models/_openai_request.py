@@ -4,7 +4,6 @@ import logging
 import re
 
 from rxadk.data import LlmRequest
-from rxadk.data.internal import peek
 from rxadk.models._openai_messages import chat_messages
 from rxadk.models._openai_tools import ChatTools
 from rxadk.models._schemas import Json, answer_schema, needs_wrapping, with_object_root
@@ -56,7 +55,7 @@ class ChatRequest:
         if self._wants_any_json() and "json" not in instruction.lower():  # OpenAI insists on the word.
             instruction = f"{instruction}\n\nAnswer in JSON.".lstrip()
         system = [{"role": "system", "content": instruction}] if instruction else []
-        return system + chat_messages(peek(self._request.contents), self.model, self.tools)
+        return system + chat_messages(self._request.peek_contents(), self.model, self.tools)
 
     def _wants_any_json(self) -> bool:
         return not self._schema and self._request.config.response_mime_type == "application/json"
