@@ -92,7 +92,7 @@ async def one_case(database, store, fault, target):
 
 def running():
     """Tasks, and threads other than the pools', whose work shows as open steps and connections."""
-    pooled = ("rxadk-worker", "rxadk-loop", "asyncio_")
+    pooled = ("rxadk-worker", "rxadk-loop", "rxadk-store", "rxadk-watchdog", "asyncio_")
     threads = {each for each in threading.enumerate() if not each.name.startswith(pooled)}
     return asyncio.all_tasks() | asyncio.all_tasks(library_loop()) | threads
 

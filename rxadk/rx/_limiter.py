@@ -1,32 +1,59 @@
 """A cap on how many things run at once."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import AsyncGenerator
+from __future__ import annotations
+
+import asyncio
+from collections import Counter, OrderedDict
+from collections.abc import AsyncGenerator, Hashable
 from typing import TypeVar
+from weakref import WeakSet
 
 from reactivex import Observable
 
-from rxadk.rx._engine.fiber import Signal, stepping, would_deadlock
+from rxadk.rx._engine.fiber import Signal, current, enter_own_loop, stepping, would_deadlock
+from rxadk.rx._engine.loops import running_loop
+from rxadk.rx._engine.watchdog import after_fork, fork_safe_lock, watch
 from rxadk.rx._flowable import Flowable
 
 T = TypeVar("T")
+_Loop = asyncio.AbstractEventLoop | None
+
+_lock = fork_safe_lock()
 
 
 class Limiter:
     """Lets `limit` holders in at once, in order of arrival, across threads, loops and virtual time.
 
-    Use it as an operator, `source.pipe(limiter)`, or as `async with limiter:`.
+    Use it as an operator, `source.pipe(limiter)`, or as `async with limiter:`. A holder whose event loop is
+    closed loses its place, and a forked child starts with every place free.
     """
 
     def __init__(self, limit: int) -> None:
         if limit < 1:
             raise ValueError(f"A Limiter needs a limit of at least 1, not {limit}.")
-        self._free = limit
-        self._waiting: OrderedDict[Signal, None] = OrderedDict()
-        self._lock = threading.RLock()
+        self._places = _Places(limit)
+        self._key: tuple[Hashable, ...] = ()
+
+    def for_key(self, key: Hashable) -> Limiter:
+        """The same cap for one tenant or tool alone. Equal keys share it, and an idle key holds no memory.
+
+        A key's holders do not count against this limiter or against other keys. For a total cap as well,
+        write `source.pipe(total, each.for_key(tenant))`.
+        """
+        try:
+            hash(key)
+        except TypeError:
+            raise TypeError(
+                f"A Limiter's key must be hashable, and this {type(key).__name__} is not. "
+                "Use a name, or a tuple of names: limiter.for_key((app_name, user_id))."
+            ) from None
+        keyed = object.__new__(Limiter)
+        keyed._places, keyed._key = self._places, (*self._key, key)
+        return keyed
 
     def __call__(self, source: Observable[T]) -> Flowable[T]:
+        """`source`, subscribed only while it has a place."""
+
         async def limited() -> AsyncGenerator[T, None]:
             async with self, Flowable.from_observable(source).open() as items:
                 async for item in items:
@@ -35,30 +62,112 @@ class Limiter:
         return Flowable(limited)
 
     async def __aenter__(self) -> None:
-        with self._lock:
-            if self._free:
-                self._free -= 1
-                return
-            if (fiber := stepping()) and fiber.place.blocks_loop:
-                raise would_deadlock()
-            turn = Signal()
-            self._waiting[turn] = None
+        loop = _own_loop()
+        if (turn := self._places.join(self._key, loop)) is None:
+            return
         try:
+            if (fiber := stepping()) and fiber.blocks_loop:
+                raise would_deadlock()
+            watch(self._places.reclaim)
+            await enter_own_loop()
             await turn
         except BaseException:
-            with self._lock:
-                had_turn = self._waiting.pop(turn, True)
-            if had_turn:
-                self._release()
+            self._places.leave(self._key, loop, turn)
             raise
 
     async def __aexit__(self, *_: object) -> None:
-        self._release()
+        self._places.leave(self._key, _own_loop())
 
-    def _release(self) -> None:
-        with self._lock:
-            if not self._waiting:
-                self._free += 1
+
+class _Line:
+    """One key's holders, counted by their event loops, and its waiters."""
+
+    __slots__ = ("holders", "reclaimed", "waiters")
+
+    def __init__(self) -> None:
+        self.holders: Counter[_Loop] = Counter()
+        self.waiters: OrderedDict[Signal, _Loop] = OrderedDict()
+        self.reclaimed = 0  # Holders that lost their place with their loop, and may yet say that they leave.
+
+    def release(self, loop: _Loop) -> None:
+        if loop not in self.holders:
+            if self.reclaimed or not self.holders:
+                self.reclaimed = max(0, self.reclaimed - 1)
                 return
-            turn, _ = self._waiting.popitem(last=False)
+            loop = next(iter(self.holders))  # It entered on one loop and leaves on another.
+        self.holders[loop] -= 1
+        if not self.holders[loop]:
+            del self.holders[loop]
+
+
+class _Places:
+    """The lines of a limiter and of all its keys. A line exists only while someone is in it."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._lines: dict[Hashable, _Line] = {}
+        with _lock:
+            _all_places.add(self)
+
+    def join(self, key: Hashable, loop: _Loop) -> Signal | None:
+        """Take a place, or else give the signal to wait for."""
+        with _lock:
+            if (line := self._lines.get(key)) is None:
+                line = self._lines[key] = _Line()
+            if line.holders.total() < self._limit:
+                line.holders[loop] += 1
+                return None
+            line.waiters[turn := Signal()] = loop
+            return turn
+
+    def leave(self, key: Hashable, loop: _Loop, turn: Signal | None = None) -> None:
+        with _lock:
+            if (line := self._lines.get(key)) is None:
+                return
+            if turn in line.waiters:
+                del line.waiters[turn]
+            else:
+                line.release(loop)
+            admitted = self._admit(key, line)
+        _wake(admitted)
+
+    def reclaim(self) -> bool:
+        """Pass on the places of holders whose loops are closed. True while anyone waits."""
+        admitted = []
+        with _lock:
+            lines = [(key, line) for key, line in list(self._lines.items()) if line.waiters]
+            for key, line in lines:
+                for loop in [loop for loop in line.holders if loop and loop.is_closed()]:
+                    line.reclaimed += line.holders.pop(loop)
+                admitted += self._admit(key, line)
+        _wake(admitted)
+        return bool(lines)
+
+    def _admit(self, key: Hashable, line: _Line) -> list[Signal]:
+        admitted = []
+        while line.waiters and line.holders.total() < self._limit:
+            turn, loop = line.waiters.popitem(last=False)
+            if loop and loop.is_closed():
+                line.reclaimed += 1
+            else:
+                line.holders[loop] += 1
+                admitted.append(turn)
+        if not line.holders:
+            self._lines.pop(key, None)
+            if not self._lines:
+                self._lines.clear()  # An emptied dict keeps the room that it needed at its fullest.
+        return admitted
+
+
+def _own_loop() -> _Loop:
+    fiber = current()
+    return fiber.execution.loop if fiber else running_loop()
+
+
+def _wake(turns: list[Signal]) -> None:
+    for turn in turns:
         turn.set(inline=False)  # Inline, a long queue would run as one ever deeper call.
+
+
+_all_places: WeakSet[_Places] = WeakSet()
+after_fork(lambda: [places._lines.clear() for places in _all_places])

@@ -18,7 +18,7 @@ class Lane:
     async def run(self, call: Callable[[], T], then: Callable[[], None] = lambda: None) -> T:
         """Once `call` starts, it and `then` finish before a cancellation is raised: nothing is left running."""
         fiber = stepping()
-        if running_loop() is None or is_virtual() or (fiber and fiber.place.blocks_loop):
+        if running_loop() is None or is_virtual() or (fiber and fiber.blocks_loop):
             # The caller brought its own thread, and must not queue behind a loop that it may be blocking.
             result = call()
             then()
