@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Callable, Generator
-from queue import SimpleQueue
+from collections.abc import Generator
+from contextlib import suppress
+from queue import Empty
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rxadk.rx._concurrency import Kind, Message
+from rxadk.rx._engine.callers import BlockedThread, current_actor
 from rxadk.rx._engine.clock import execution_for, is_virtual
 from rxadk.rx._engine.fiber import ExecutionContext, Fiber, Signal, would_deadlock
 from rxadk.rx._engine.loops import running_loop
@@ -18,16 +20,21 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_PATIENCE_AFTER_A_CUT = 0.2  # Seconds.
+
 
 class _Reader:
     def __init__(self) -> None:
-        self._steps: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.thread = BlockedThread()
+        self.is_between_steps = False  # Ctrl-C at any other moment may cut a step short, and so lose it.
         self._messages: deque[Message] = deque()
         self._finished = False
         context, loop, *_ = execution_for(None)
         blocks_loop = running_loop() is not None or is_virtual()
         self.fiber = Fiber(
-            ExecutionContext(context, None if blocks_loop else loop, self._steps.put, blocks_loop)
+            ExecutionContext(
+                context, None if blocks_loop else loop, self.thread, blocks_loop, caller=current_actor()
+            )
         )
 
     async def read(self, source: Stream[Any]) -> None:
@@ -45,38 +52,55 @@ class _Reader:
         self._send(last)
 
     def _send(self, message: Message) -> None:
-        self._steps.put(lambda: self._messages.append(message))
+        self.thread(lambda: self._deliver(message))
 
-    def next_message(self) -> Message:
+    def _deliver(self, message: Message) -> None:
+        self._messages.append(message)
+        self.thread.wake()  # After a hand-over, this runs on a worker.
+
+    def next_message(self, patience: float | None = None) -> Message:
         while not self._messages:
-            if self._steps.empty() and is_virtual():
+            if self.thread.run_a_step():
+                continue
+            self.is_between_steps = True
+            if is_virtual():
                 raise would_deadlock()
-            self._steps.get()()
-        message = self._messages.popleft()
-        self._finished = message.taken is None
-        return message
+            self.thread.wakeups.get(timeout=patience)
+            self.is_between_steps = False
+        self._finished = self._messages[0].taken is None
+        return self._messages.popleft()
 
     def close(self) -> None:
         """After a break or Ctrl-C, the caller goes on only when the source has cleaned up."""
-        if self._finished:
-            return
-        self.fiber.dispose()
-        # The garbage collector may close an abandoned iterator at exit, or on the very loop that it needs.
-        may_wait = not sys.is_finalizing() and (self.fiber.execution.blocks_loop or running_loop() is None)
-        while may_wait and not self._finished:
-            self.next_message()
-        while not self._steps.empty():
-            self._steps.get()()
+        if not self._finished:
+            patience = None if self.is_between_steps else _PATIENCE_AFTER_A_CUT
+            self.fiber.dispose()
+            # The garbage collector may close an abandoned iterator at exit, or on the very loop that it needs.
+            may_wait = not sys.is_finalizing() and (self.fiber.blocks_loop or running_loop() is None)
+            with suppress(Empty):
+                while may_wait and not self._finished:
+                    self.next_message(patience)
+        while self.thread.run_a_step():
+            pass
 
 
 def blocking_items(source: Stream[T]) -> Generator[T, None, None]:
     reader = _Reader()
     try:
-        reader.fiber.start(reader.read(source))
-        while (message := reader.next_message()).taken is not None:
-            yield message.value
-            message.taken.set()
+        try:
+            reader.fiber.start(reader.read(source))
+            while (message := reader.next_message()).taken is not None:
+                reader.is_between_steps = True
+                yield message.value
+                reader.is_between_steps = False
+                message.taken.set()
+        finally:
+            reader.close()
         if message.kind is Kind.ERROR:
             raise message.value
+    except BaseException as error:
+        is_ordinary = isinstance(error, GeneratorExit) or (reader._finished and isinstance(error, Exception))
+        reader.thread.was_interrupted = not is_ordinary
+        raise
     finally:
-        reader.close()
+        reader.thread.hand_over()  # A child that an operator walked away from may still be cleaning up.

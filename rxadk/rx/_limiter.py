@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections import Counter, OrderedDict
 from collections.abc import AsyncGenerator, Hashable
 from typing import TypeVar
@@ -10,13 +9,12 @@ from weakref import WeakSet
 
 from reactivex import Observable
 
-from rxadk.rx._engine.fiber import Signal, current, enter_own_loop, stepping, would_deadlock
-from rxadk.rx._engine.loops import running_loop
+from rxadk.rx._engine.callers import Host, current_actor, host_of
+from rxadk.rx._engine.fiber import Signal, enter_own_loop, stepping, would_deadlock
 from rxadk.rx._engine.watchdog import after_fork, fork_safe_lock, watch
 from rxadk.rx._flowable import Flowable
 
 T = TypeVar("T")
-_Loop = asyncio.AbstractEventLoop | None
 
 _lock = fork_safe_lock()
 
@@ -62,8 +60,8 @@ class Limiter:
         return Flowable(limited)
 
     async def __aenter__(self) -> None:
-        loop = _own_loop()
-        if (turn := self._places.join(self._key, loop)) is None:
+        host = host_of(current_actor())
+        if (turn := self._places.join(self._key, host)) is None:
             return
         try:
             if (fiber := stepping()) and fiber.blocks_loop:
@@ -72,32 +70,32 @@ class Limiter:
             await enter_own_loop()
             await turn
         except BaseException:
-            self._places.leave(self._key, loop, turn)
+            self._places.leave(self._key, host, turn)
             raise
 
     async def __aexit__(self, *_: object) -> None:
-        self._places.leave(self._key, _own_loop())
+        self._places.leave(self._key, host_of(current_actor()))
 
 
 class _Line:
-    """One key's holders, counted by their event loops, and its waiters."""
+    """One key's holders, counted by the loop or thread that hosts them, and its waiters."""
 
     __slots__ = ("holders", "reclaimed", "waiters")
 
     def __init__(self) -> None:
-        self.holders: Counter[_Loop] = Counter()
-        self.waiters: OrderedDict[Signal, _Loop] = OrderedDict()
-        self.reclaimed = 0  # Holders that lost their place with their loop, and may yet say that they leave.
+        self.holders: Counter[Host] = Counter()
+        self.waiters: OrderedDict[Signal, Host] = OrderedDict()
+        self.reclaimed = 0  # Holders that lost their place with their host, and may yet say that they leave.
 
-    def release(self, loop: _Loop) -> None:
-        if loop not in self.holders:
+    def release(self, host: Host) -> None:
+        if host not in self.holders:
             if self.reclaimed or not self.holders:
                 self.reclaimed = max(0, self.reclaimed - 1)
                 return
-            loop = next(iter(self.holders))  # It entered on one loop and leaves on another.
-        self.holders[loop] -= 1
-        if not self.holders[loop]:
-            del self.holders[loop]
+            host = next(iter(self.holders))  # It entered under one host and leaves under another.
+        self.holders[host] -= 1
+        if not self.holders[host]:
+            del self.holders[host]
 
 
 class _Places:
@@ -109,36 +107,36 @@ class _Places:
         with _lock:
             _all_places.add(self)
 
-    def join(self, key: Hashable, loop: _Loop) -> Signal | None:
+    def join(self, key: Hashable, host: Host) -> Signal | None:
         """Take a place, or else give the signal to wait for."""
         with _lock:
             if (line := self._lines.get(key)) is None:
                 line = self._lines[key] = _Line()
             if line.holders.total() < self._limit:
-                line.holders[loop] += 1
+                line.holders[host] += 1
                 return None
-            line.waiters[turn := Signal()] = loop
+            line.waiters[turn := Signal()] = host
             return turn
 
-    def leave(self, key: Hashable, loop: _Loop, turn: Signal | None = None) -> None:
+    def leave(self, key: Hashable, host: Host, turn: Signal | None = None) -> None:
         with _lock:
             if (line := self._lines.get(key)) is None:
                 return
             if turn in line.waiters:
                 del line.waiters[turn]
             else:
-                line.release(loop)
+                line.release(host)
             admitted = self._admit(key, line)
         _wake(admitted)
 
     def reclaim(self) -> bool:
-        """Pass on the places of holders whose loops are closed. True while anyone waits."""
+        """Pass on the places of holders whose hosts are closed. True while anyone waits."""
         admitted = []
         with _lock:
             lines = [(key, line) for key, line in list(self._lines.items()) if line.waiters]
             for key, line in lines:
-                for loop in [loop for loop in line.holders if loop and loop.is_closed()]:
-                    line.reclaimed += line.holders.pop(loop)
+                for host in [host for host in line.holders if host and host.is_closed()]:
+                    line.reclaimed += line.holders.pop(host)
                 admitted += self._admit(key, line)
         _wake(admitted)
         return bool(lines)
@@ -146,22 +144,17 @@ class _Places:
     def _admit(self, key: Hashable, line: _Line) -> list[Signal]:
         admitted = []
         while line.waiters and line.holders.total() < self._limit:
-            turn, loop = line.waiters.popitem(last=False)
-            if loop and loop.is_closed():
+            turn, host = line.waiters.popitem(last=False)
+            if host and host.is_closed():
                 line.reclaimed += 1
             else:
-                line.holders[loop] += 1
+                line.holders[host] += 1
                 admitted.append(turn)
         if not line.holders:
             self._lines.pop(key, None)
             if not self._lines:
                 self._lines.clear()  # An emptied dict keeps the room that it needed at its fullest.
         return admitted
-
-
-def _own_loop() -> _Loop:
-    fiber = current()
-    return fiber.execution.loop if fiber else running_loop()
 
 
 def _wake(turns: list[Signal]) -> None:

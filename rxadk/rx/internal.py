@@ -1,22 +1,38 @@
 """What the other packages use of `rxadk.rx`. It is outside the compatibility promise."""
 
 from rxadk.rx._completable import COMPLETE
-from rxadk.rx._concurrency import interleaved, off_loop, shielded
+from rxadk.rx._concurrency import interleaved, shielded
+from rxadk.rx._engine.callers import (
+    Actor,
+    BlockedThread,
+    callers,
+    current_actor,
+    host_of,
+    thread_actor,
+    waiting_for,
+)
 from rxadk.rx._engine.clock import is_virtual
 from rxadk.rx._engine.fiber import (
+    ExecutionContext,
+    Fiber,
     Signal,
     current_execution,
     enter_loop,
+    enter_own_loop,
     stepping,
     stop_if_disposed,
     subscription_scheduler,
     take_turns,
+    would_deadlock,
 )
-from rxadk.rx._engine.loops import library_loop, running_loop
+from rxadk.rx._engine.loops import library_loop, running_loop, workers
 from rxadk.rx._engine.virtual import VirtualLoop
+from rxadk.rx._engine.watchdog import after_fork, fork_safe_lock, watch
+from rxadk.rx._engine.workers import Job, Workers
 from rxadk.rx._flowable import as_flowable, opened
 from rxadk.rx._in_turn import concat_map_to_the_end
 from rxadk.rx._maybe import EMPTY
+from rxadk.rx._off_loop import may_block, off_loop, to_its_end
 from rxadk.rx._one_shot import OneShot, as_one_shot, settled
 from rxadk.rx._stream import Stream
 
@@ -25,19 +41,32 @@ here = current_execution
 __all__ = [
     "COMPLETE",
     "EMPTY",
+    "Actor",
+    "BlockedThread",
+    "ExecutionContext",
+    "Fiber",
+    "Job",
     "OneShot",
     "Signal",
     "Stream",
     "VirtualLoop",
+    "Workers",
+    "after_fork",
     "as_flowable",
     "as_one_shot",
+    "callers",
     "concat_map_to_the_end",
+    "current_actor",
     "current_execution",
     "enter_loop",
+    "enter_own_loop",
+    "fork_safe_lock",
     "here",
+    "host_of",
     "interleaved",
     "is_virtual",
     "library_loop",
+    "may_block",
     "off_loop",
     "opened",
     "running_loop",
@@ -47,4 +76,10 @@ __all__ = [
     "stop_if_disposed",
     "subscription_scheduler",
     "take_turns",
+    "thread_actor",
+    "to_its_end",
+    "waiting_for",
+    "watch",
+    "workers",
+    "would_deadlock",
 ]
