@@ -10,7 +10,7 @@ from reactivex import Observable, operators
 
 from rxadk._run_handle import EventsExpiredError, RunHandle
 from rxadk._started_runs import StartedRuns
-from rxadk._wrapped_run import stored_events, wrapped_run
+from rxadk._wrapped_run import Store, stored_events, wrapped_run
 from rxadk.agents import BaseAgent
 from rxadk.agents.internal import agent_for_message, new_event, read_answers
 from rxadk.app import App
@@ -19,7 +19,7 @@ from rxadk.data import Event, EventActions, RunConfig, RunOutcome, Session
 from rxadk.data.internal import check_message, clone, content, replacement, storable, text_part, with_role
 from rxadk.hooks import Plugin, PluginManager
 from rxadk.records import EventRecord, Record, RunRecord
-from rxadk.records.internal import recorded
+from rxadk.records.internal import record_moment, recorded
 from rxadk.rx import Completable, Flowable, Limiter
 from rxadk.rx.internal import Signal, as_one_shot
 from rxadk.services import (
@@ -31,6 +31,7 @@ from rxadk.services import (
     InMemorySessionService,
     SessionNotFoundError,
 )
+from rxadk.services.internal import DEFAULT_TIMEOUT, Hold, hold_for_run, read_run
 
 __all__ = ["EventsExpiredError", "InMemoryRunner", "RunHandle", "Runner"]
 
@@ -42,7 +43,8 @@ class Runner:
 
     Give it `app`, or `agent` with `app_name` and `plugins`. With `close_plugins=False` it only borrows
     its plugins, and leaves closing them to their owner. `keep_runs_for` (seconds) and `keep_run_bytes` bound
-    what it remembers of each run from `start`.
+    what it remembers of each run from `start`. A run that has waited `session_timeout` seconds behind one
+    holder of its session fails with `SessionBusyError`; None lets it wait for ever.
     """
 
     def __init__(
@@ -60,7 +62,10 @@ class Runner:
         close_timeout: float = 5.0,
         keep_runs_for: float = 300.0,
         keep_run_bytes: int = 32_000_000,
+        session_timeout: float | None = DEFAULT_TIMEOUT,
     ) -> None:
+        if session_timeout is not None and not session_timeout >= 0:
+            raise ValueError(f"session_timeout is a number of seconds, or None, not {session_timeout!r}.")
         if app is None and agent is not None:
             app = App(name=app_name or getattr(agent, "name", "app"), root_agent=agent, plugins=plugins or ())
         elif not isinstance(app, App) or agent is not None or plugins is not None:
@@ -75,6 +80,7 @@ class Runner:
         self.artifact_service = artifact_service
         self.memory_service = memory_service
         self.auto_create_session = auto_create_session
+        self._session_timeout = session_timeout
         self._closed = False
         self._closing = Limiter(1)
         self._unclosed: list[Any] = [self.agent, self.plugin_manager] if close_plugins else [self.agent]
@@ -97,7 +103,9 @@ class Runner:
         state_delta: Mapping[str, Any] | None = None,
     ) -> Flowable[Event]:
         """Nothing runs until this is subscribed; each subscription is one invocation, and disposal cancels it."""
-        return Flowable(lambda: self._run(user_id, session_id, new_message, run_config, state_delta))
+        return self._events(
+            user_id, session_id, partial(self._run, new_message, run_config, state_delta, None)
+        )
 
     def run(
         self,
@@ -129,7 +137,7 @@ class Runner:
         """Start a run that no reader owns, on the caller's event loop if it has one, and return at once."""
         self._refuse_if_closed()
         run_id, message, delta = f"e-{uuid.uuid4()}", _user_content(new_message), dict(state_delta or {})
-        events = Flowable(lambda: self._run(user_id, session_id, message, run_config, delta, run_id))
+        events = self._events(user_id, session_id, partial(self._run, message, run_config, delta, run_id))
         return self._started.start(run_id, user_id, session_id, events)
 
     def find_run(self, id: str) -> RunHandle | None:
@@ -167,40 +175,55 @@ class Runner:
             return lambda messages: Flowable.from_observable(messages).concat_map(reply)
         return lambda messages: Flowable.from_observable(messages.pipe(operators.switch_map(reply)))
 
+    def _events(
+        self, user_id: str, session_id: str, run: Callable[[str, str, Hold], AsyncGenerator[Event, None]]
+    ) -> Flowable[Event]:
+        new_hold = partial(hold_for_run, self.session_service, (self.app_name, user_id, session_id))
+        return Flowable(partial(read_run, new_hold, partial(run, user_id, session_id)))
+
     async def _run(
         self,
-        user_id: str,
-        session_id: str,
         new_message: Message,
         run_config: RunConfig | None,
         state_delta: Mapping[str, Any] | None,
-        started_as: str | None = None,
+        started_as: str | None,
+        user_id: str,
+        session_id: str,
+        hold: Hold,
     ) -> AsyncGenerator[Event, None]:
         message, plugins = _user_content(new_message), self.plugin_manager
         if started_as is None:  # `start` has accepted the others already.
             self._refuse_if_closed()
-        async with _InFlight(self, user_id, session_id):
+        hold.timeout, store = self._session_timeout, partial(self._store, hold)
+        async with _InFlight(self._in_flight, hold):
             invocation = self._invocation(await self._session(user_id, session_id), message, run_config)
-            invocation.invocation_id = started_as or invocation.invocation_id
+            hold.invocation_id = invocation.invocation_id = started_as or invocation.invocation_id
             outcome = RunOutcome.CANCELLED
             try:
                 with recorded(RunRecord, self.app_name, invocation):
-                    await self._take_message(invocation, message, state_delta)
+                    record_moment("message", invocation, (message, state_delta))
+                    await self._take_message(invocation, message, state_delta, store)
                     if (answer := await plugins.before_run_callback(invocation)) is not None:
-                        yield new_event(invocation, author="model", content=with_role(clone(answer), "model"))
+                        said = with_role(clone(answer), "model")
+                        event = new_event(invocation, author="model", content=said)
+                        record_moment("delivery", invocation, event)
+                        yield event
                     else:
                         run = wrapped_run if plugins._at["wrap_run"].hooks else stored_events
-                        async with Flowable(partial(run, invocation, self._store)).open() as events:
+                        async with Flowable(partial(run, invocation, store)).open() as events:
                             async for event in events:
-                                yield replacement(event, await plugins.on_event_callback(invocation, event))
+                                event = replacement(event, await plugins.on_event_callback(invocation, event))
+                                record_moment("delivery", invocation, event)
+                                yield event
                     await plugins.after_run_callback(invocation)
-                    await self._store_unsaved(invocation)
+                    await _store_unsaved(invocation, store)
                 outcome = RunOutcome.COMPLETED
             except Exception as error:
-                outcome, invocation._run.error = RunOutcome.FAILED, error
+                outcome, invocation._run.error, hold.is_ending = RunOutcome.FAILED, error, True
                 await plugins.on_run_error_callback(invocation, error).on_error_complete()
                 raise
             finally:
+                hold.is_ending = True
                 await plugins.on_run_end_callback(invocation, outcome)
 
     def _refuse_if_closed(self) -> None:
@@ -236,33 +259,30 @@ class Runner:
         return invocation
 
     async def _take_message(
-        self, invocation: InvocationContext, message: Content, state_delta: Mapping[str, Any] | None
+        self,
+        invocation: InvocationContext,
+        message: Content,
+        state_delta: Mapping[str, Any] | None,
+        store: Store,
     ) -> None:
         if state_delta:
             invocation.state.update(state_delta)
-            invocation.state.update(
-                storable(state_delta)
-            )  # Copies, so that the run cannot change the caller's.
+            invocation.state.update(storable(state_delta))  # Copies: the run must not change the caller's.
         if (answer := await self.plugin_manager.on_user_message_callback(invocation, message)) is not None:
             message = _user_content(answer)
         metadata = read_answers(invocation, message)
         noted = {"custom_metadata": metadata} if metadata else {}
-        event = await self._store(invocation, new_event(invocation, author="user", content=message, **noted))
+        event = await store(invocation, new_event(invocation, author="user", content=message, **noted))
         invocation.user_content = event.content
         invocation.agent = agent_for_message(self.agent, invocation)
 
-    async def _store(self, invocation: InvocationContext, event: Event) -> Event:
+    async def _store(self, hold: Hold, invocation: InvocationContext, event: Event) -> Event:
         invocation._attach_unsaved(event)
         event = await self.plugin_manager.before_persist_callback(invocation, event) or event
         with recorded(EventRecord, event.author, invocation, event=event):
+            hold.require_held()
             await as_one_shot(self.session_service.append_event(invocation.session, event))
         return event
-
-    async def _store_unsaved(self, invocation: InvocationContext) -> None:
-        """Writes made after the last event, as in `after_run`, get an event of their own, which is not emitted."""
-        unsaved: EventActions | None = invocation._run.unsaved
-        if unsaved and (unsaved.state_delta or unsaved.artifact_delta):
-            await self._store(invocation, new_event(invocation))
 
     def close(self) -> Completable:
         """Refuse new runs, give those in flight `close_timeout` to end, then close tools, models and plugins."""
@@ -308,11 +328,8 @@ class Runner:
 class _InFlight:
     """A run's place in its session's queue, and on the list of runs that `close` waits for."""
 
-    def __init__(self, runner: Runner, user_id: str, session_id: str) -> None:
-        self.ended, self._all = Signal(), runner._in_flight
-        self._hold = runner.session_service.hold_session(
-            app_name=runner.app_name, user_id=user_id, session_id=session_id
-        )
+    def __init__(self, all_runs: set["_InFlight"], hold: Hold) -> None:
+        self.ended, self._all, self._hold = Signal(), all_runs, hold
 
     async def __aenter__(self) -> None:
         self._all.add(self)
@@ -342,6 +359,13 @@ class InMemoryRunner(Runner):
             "memory_service": InMemoryMemoryService(),
         }
         super().__init__(agent=agent, **(stores | options))
+
+
+async def _store_unsaved(invocation: InvocationContext, store: Store) -> None:
+    """Writes made after the last event, as in `after_run`, get an event of their own, which is not emitted."""
+    unsaved: EventActions | None = invocation._run.unsaved
+    if unsaved and (unsaved.state_delta or unsaved.artifact_delta):
+        await store(invocation, new_event(invocation))
 
 
 def _user_content(message: Message) -> Content:

@@ -16,8 +16,7 @@ if TYPE_CHECKING:
     from google.genai.types import Part
 
     from rxadk.data import Session
-    from rxadk.services import DatabaseSessionService
-    from rxadk.services.internal import Summary
+    from rxadk.services import DatabaseSessionService, SessionSummary
 
 
 def sessions(
@@ -32,37 +31,37 @@ def sessions(
 
     service = DatabaseSessionService(db)
     try:
-        found = service._store.summaries(app, user)
+        found = service.list_summaries(app_name=app, user_id=user, session_id=session_id).blocking_get()
         if session_id is None:
             lines = _listing(found, as_json)
+        elif len(found) == 1 and (session := _load(service, found[0])):
+            lines = _transcript(session, as_json)
         else:
-            lines = _transcript(_the_session(service, found, session_id), as_json)
+            raise _not_one(session_id, found)
     finally:
         service.close().blocking_await()
     for line in lines:
         print(inert(line).replace("\n", "\\n"))  # A name must not be able to pose as another line.
 
 
-def _the_session(service: DatabaseSessionService, found: list[Summary], session_id: str) -> Session:
-    keys = [each.key for each in found if each.key[2] == session_id]
-    if len(keys) > 1:
-        choices = " or ".join(f"--app {app!r} --user {user!r}" for app, user, _ in keys[:5])
-        raise CommandError(f"{len(keys)} sessions have the id {session_id!r}. Add {choices}.")
-    for app, user, _ in keys:
-        if session := service.get_session(app_name=app, user_id=user, session_id=session_id).blocking_get():
-            return session
-    raise CommandError(f"There is no session {session_id!r}. Leave the id out to list the sessions.")
+def _load(service: DatabaseSessionService, one: SessionSummary) -> Session | None:
+    return service.get_session(app_name=one.app_name, user_id=one.user_id, session_id=one.id).blocking_get()
 
 
-def _listing(found: list[Summary], as_json: bool) -> list[str]:
+def _not_one(session_id: str, found: list[SessionSummary]) -> CommandError:
+    if len(found) < 2:
+        return CommandError(f"There is no session {session_id!r}. Leave the id out to list the sessions.")
+    choices = " or ".join(f"--app {each.app_name!r} --user {each.user_id!r}" for each in found[:5])
+    return CommandError(f"{len(found)} sessions have the id {session_id!r}. Add {choices}.")
+
+
+def _listing(found: list[SessionSummary], as_json: bool) -> list[str]:
     if as_json:
-        names = ("app_name", "user_id", "id", "event_count", "last_update_time")
-        rows = [dict(zip(names, (*key, count, updated), strict=True)) for key, updated, count in found]
-        return json.dumps(rows, indent=2).splitlines()
+        return json.dumps([each._asdict() for each in found], indent=2).splitlines()
     if not found:
         return ["No sessions."]
     table = [("APP", "USER", "SESSION", "EVENTS", "UPDATED")]
-    for (app, user, id_), updated, count in found:
+    for app, user, id_, count, updated in found:
         table.append((one_line(app), one_line(user), one_line(id_), str(count), _when(updated)))
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
@@ -97,4 +96,7 @@ def _said(part: Part) -> str:
 
 
 def _when(timestamp: float) -> str:
-    return datetime.fromtimestamp(timestamp).strftime("%Y-%m-%d %H:%M:%S")
+    try:
+        return datetime.fromtimestamp(timestamp).strftime("%Y-%m-%d %H:%M:%S")
+    except (ValueError, OverflowError, OSError):  # An event's clock may be any number.
+        return str(timestamp)

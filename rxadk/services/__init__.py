@@ -2,14 +2,18 @@
 
 from rxadk.services._artifacts import BaseArtifactService, InMemoryArtifactService
 from rxadk.services._artifacts_file import FileArtifactService
+from rxadk.services._errors import (
+    SessionBusyError,
+    SessionExistsError,
+    SessionNotFoundError,
+    SessionStoreError,
+)
 from rxadk.services._memory import BaseMemoryService, InMemoryMemoryService, MemoryEntry, SearchMemoryResponse
 from rxadk.services._sessions import (
     BaseSessionService,
     GetSessionConfig,
     ListSessionsResponse,
-    SessionExistsError,
-    SessionNotFoundError,
-    SessionStoreError,
+    SessionSummary,
 )
 from rxadk.services._sessions_database import DatabaseSessionService
 from rxadk.services._sessions_in_memory import InMemorySessionService
@@ -27,7 +31,9 @@ __all__ = [
     "ListSessionsResponse",
     "MemoryEntry",
     "SearchMemoryResponse",
+    "SessionBusyError",
     "SessionExistsError",
     "SessionNotFoundError",
     "SessionStoreError",
+    "SessionSummary",
 ]

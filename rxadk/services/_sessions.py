@@ -1,17 +1,14 @@
 """What every session store does."""
 
-import threading
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
-from functools import cached_property
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 from pydantic import Field
 
-from rxadk.data import Event, Session
+from rxadk.data import Event, EventActions, Session
 from rxadk.data.internal import (
     CopyOnRead,
     Value,
@@ -22,37 +19,21 @@ from rxadk.data.internal import (
     replace,
     storable,
 )
-from rxadk.rx import Completable, Limiter, Maybe, Single
+from rxadk.rx import Completable, Maybe, Single
+from rxadk.services._errors import SessionKey
+from rxadk.services._holding.hold import ForeignHold, Hold
 
-SessionKey = tuple[str, str, str]  # App, user and session.
-
-_queues_lock = threading.RLock()
+_NO_ACTIONS = EventActions()
 
 
-class Summary(NamedTuple):
-    key: SessionKey
-    update_time: float
+class SessionSummary(NamedTuple):
+    """A session's names and size, without its state or events."""
+
+    app_name: str
+    user_id: str
+    id: str
     event_count: int
-
-
-class SessionNotFoundError(ValueError):
-    def __init__(self, app_name: str, user_id: str, session_id: str) -> None:
-        super().__init__(
-            f"Session not found: {session_id!r} of user {user_id!r} in app {app_name!r}. Create it with "
-            "session_service.create_session(...), or build the runner with auto_create_session=True."
-        )
-
-
-class SessionExistsError(ValueError):
-    def __init__(self, app_name: str, user_id: str, session_id: str) -> None:
-        super().__init__(
-            f"Session {session_id!r} of user {user_id!r} in app {app_name!r} already exists. "
-            "Open it with get_session(...), or leave session_id out to get a new one."
-        )
-
-
-class SessionStoreError(RuntimeError):
-    """The database cannot be reached or read, or another run has taken the session over."""
+    last_update_time: float
 
 
 class GetSessionConfig(Value):
@@ -107,19 +88,21 @@ class BaseSessionService(ABC):
         self, *, app_name: str, user_id: str, session_id: str
     ) -> AbstractAsyncContextManager[None]:
         """Held for the whole of a run, so that runs on one session queue up. This one serves one process."""
-        with _queues_lock:
-            key = (app_name, user_id, session_id)
-            if (queue := self._queues.get(key)) is None:
-                queue = self._queues[key] = Limiter(1)
-            return queue
+        return Hold(self, (app_name, user_id, session_id))
 
     def close(self) -> Completable:
         """Let go of connections. A runner never calls this, since runners may share a service."""
         return Completable.complete()
 
-    @cached_property
-    def _queues(self) -> WeakValueDictionary[SessionKey, Limiter]:
-        return WeakValueDictionary()
+
+def hold_for_run(service: BaseSessionService, key: SessionKey) -> Hold:
+    """Whatever the store's `hold_session` gives, as a `Hold`."""
+    hold = service.hold_session(app_name=key[0], user_id=key[1], session_id=key[2])
+    if isinstance(hold, Hold):
+        return hold
+    # Not under `service` itself, whose queue the store's own hold may join. One that holds nothing has no queue.
+    scope = hold if isinstance(hold, nullcontext) else vars(service).setdefault("_rxadk_runs", object())
+    return ForeignHold(scope, key, hold)
 
 
 def new_key(app_name: str, user_id: str, session_id: str | None) -> SessionKey:
@@ -136,8 +119,11 @@ def check_key(key: SessionKey) -> None:
 
 def stored_form(event: Event) -> Event:
     """A copy that no one else holds, without `temp:` keys."""
-    if not (delta := event.actions.state_delta):
-        return clone_to_keep(event)
+    if event.actions.__dict__ == _NO_ACTIONS.__dict__:  # Most events, and a third of their objects.
+        stored = clone_to_keep(replace(event, actions=None))
+        stored.__dict__["actions"] = _NO_ACTIONS
+        return stored
+    delta = event.actions.state_delta
     stored = clone_to_keep(replace(event, actions=replace(event.actions, state_delta={})))
     stored.actions.state_delta.update(storable(delta))
     return stored

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from rxadk._extras import needs_extra
 from rxadk.data import Event, Session
 from rxadk.data.internal import storable
 from rxadk.rx import Completable, Maybe, Single
+from rxadk.services._errors import described
 from rxadk.services._sessions import (
     BaseSessionService,
     GetSessionConfig,
     ListSessionsResponse,
+    SessionSummary,
     catch_up,
     new_key,
     stored_form,
 )
-from rxadk.services._sql.hold import Hold
+from rxadk.services._sql.hold import DatabaseHold
 from rxadk.services._sql.lane import Lane
 from rxadk.services._sql.urls import is_postgres, sqlite_location
 
@@ -31,26 +33,35 @@ class DatabaseSessionService(BaseSessionService):
     """Keeps sessions in SQLite (`sqlite:///sessions.db`) or PostgreSQL (`postgresql://user@host/name`).
 
     Any number of threads and processes may share the database. It connects, and makes its tables, on first use.
+
+    Args:
+        db_url: The database, or the path of a SQLite file.
+        pool_size: How many connections do the work on PostgreSQL. SQLite always has one.
+        timeout: For how many seconds another transaction's locks may block a call before it fails.
+        cache_bytes: Roughly how much memory may hold the decoded events of recent sessions.
     """
 
-    def __init__(self, db_url: str | os.PathLike[str]) -> None:
-        url = os.fspath(db_url).strip()
-        if is_postgres(url):
-            with needs_extra("postgres", "DatabaseSessionService on PostgreSQL"):
-                from rxadk.services._sql.postgres import Postgres
-
-                self._database: Database = Postgres(url)
-        else:
-            location = sqlite_location(url)
-            with needs_extra("sql", "DatabaseSessionService"):
-                from rxadk.services._sql.sqlite import Sqlite
-
-                self._database = Sqlite(location)
+    def __init__(
+        self,
+        db_url: str | os.PathLike[str],
+        *,
+        pool_size: int = 8,
+        timeout: float = 30.0,
+        cache_bytes: int = 64_000_000,
+    ) -> None:
+        for name, value, least in (
+            ("pool_size", pool_size, 1),
+            ("timeout", timeout, 0),
+            ("cache_bytes", cache_bytes, 0),
+        ):
+            if not (isinstance(value, int | float) and value >= least):
+                raise ValueError(f"{name} must be a number of at least {least}, not {value!r}.")
+        self._database = _database_at(os.fspath(db_url).strip(), int(pool_size), timeout)
         from rxadk.services._sql.store import Store
 
-        self._store = Store(self._database)
+        self._store = Store(self._database, cache_bytes)
         # Two lanes, so that runs which wait for a session never delay those which have one.
-        self._work, self._locking = Lane(self._database.threads), Lane(2)
+        self._work, self._locking = Lane(self._database, self._database.threads), Lane(self._database, 2)
 
     def create_session(
         self,
@@ -60,35 +71,66 @@ class DatabaseSessionService(BaseSessionService):
         state: Mapping[str, Any] | None = None,
         session_id: str | None = None,
     ) -> Single[Session]:
+        """Fails with `SessionExistsError` if the id is taken."""
+
         async def create() -> Session:
             key, initial = new_key(app_name, user_id, session_id), storable(state or {})
-            return await self._work.run(lambda: self._store.create(key, initial))
+            return await self._work.run(
+                lambda: self._store.create(key, initial), f"creating {described(key)}"
+            )
 
         return Single(create)
 
     def get_session(
         self, *, app_name: str, user_id: str, session_id: str, config: GetSessionConfig | None = None
     ) -> Maybe[Session]:
+        """Empty if there is no such session. A damaged row is a `SessionStoreError` that names it."""
         key = (app_name, user_id, session_id)
-        return Maybe(lambda: self._work.run(lambda: self._store.get(key, config or GetSessionConfig())))
+        return Maybe(
+            lambda: self._work.run(lambda: self._store.get(key, config), f"reading {described(key)}")
+        )
 
     def list_sessions(self, *, app_name: str, user_id: str | None = None) -> Single[ListSessionsResponse]:
+        """One user's sessions, or every user's. What is damaged is logged and left out."""
+
         def list_all() -> ListSessionsResponse:
             return ListSessionsResponse(sessions=self._store.sessions(app_name, user_id))
 
-        return Single(lambda: self._work.run(list_all))
+        return Single(lambda: self._work.run(list_all, f"listing the sessions of app {app_name!r}"))
+
+    def list_summaries(
+        self, *, app_name: str | None = None, user_id: str | None = None, session_id: str | None = None
+    ) -> Single[list[SessionSummary]]:
+        """The names and sizes of the sessions that have the given names, least recently updated first.
+
+        It only looks: where there is no database of ours, it fails with `SessionStoreError` and makes none.
+        """
+        names = {"app_name": app_name, "user_id": user_id, "session_id": session_id}
+        return Single(lambda: self._work.run(lambda: self._store.summaries(names), "listing sessions"))
 
     def delete_session(self, *, app_name: str, user_id: str, session_id: str) -> Completable:
+        """Deleting a session that does not exist is no error."""
         key = (app_name, user_id, session_id)
-        return Completable(lambda: self._work.run(lambda: self._store.delete(key)))
+        return Completable(
+            lambda: self._work.run(lambda: self._store.delete(key), f"deleting {described(key)}")
+        )
 
     def append_event(self, session: Session, event: Event) -> Single[Event]:
+        """Commit `event` and its state delta together, and bring `session` up to date."""
+
         async def append() -> Event:
-            if not event.partial:
-                key, copy = (session.app_name, session.user_id, session.id), stored_form(event)
-                await self._work.run(
-                    lambda: self._store.append(key, copy), then=lambda: catch_up(session, event, copy)
-                )
+            if event.partial:
+                return event
+            key, copy = (session.app_name, session.user_id, session.id), stored_form(event)
+            hold = DatabaseHold.on(self._store, key)
+
+            def write() -> None:
+                with hold.signing() if hold else nullcontext() as signature:
+                    self._store.append(key, copy, signature)
+
+            await self._work.run(
+                write, f"writing to {described(key)}", lambda: catch_up(session, event, copy)
+            )
             return event
 
         return Single(append)
@@ -97,12 +139,24 @@ class DatabaseSessionService(BaseSessionService):
         self, *, app_name: str, user_id: str, session_id: str
     ) -> AbstractAsyncContextManager[None]:
         """Held for the whole of a run, against every process. It is let go at once if its holder dies."""
-        queue = super().hold_session(app_name=app_name, user_id=user_id, session_id=session_id)
-        return Hold(queue, self._store, (app_name, user_id, session_id), self._locking)
+        return DatabaseHold(self._store, (app_name, user_id, session_id), self._work, self._locking)
 
     def close(self) -> Completable:
         """Close the connections. Using the service again opens new ones."""
-        return Completable(lambda: self._work.run(self._database.close))
+        return Completable(lambda: self._work.run(self._store.close, "closing"))
 
     def __repr__(self) -> str:
         return f"DatabaseSessionService({self._database.name!r})"
+
+
+def _database_at(url: str, pool_size: int, timeout: float) -> Database:
+    if is_postgres(url):
+        with needs_extra("postgres", "DatabaseSessionService on PostgreSQL"):
+            from rxadk.services._sql.postgres import Postgres
+
+            return Postgres(url, pool_size, timeout)
+    location = sqlite_location(url)
+    with needs_extra("sql", "DatabaseSessionService"):
+        from rxadk.services._sql.sqlite import Sqlite
+
+        return Sqlite(location.path, timeout if location.timeout is None else location.timeout)

@@ -1,6 +1,5 @@
 """`InMemorySessionService`."""
 
-import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,19 +8,19 @@ from typing import Any
 from rxadk.data import Event, Session
 from rxadk.data.internal import CopyOnRead, apply_delta, clone, replace, split_by_scope, storable
 from rxadk.rx import Completable, Maybe, Single
+from rxadk.rx.internal import fork_safe_lock
+from rxadk.services._errors import SessionExistsError, SessionKey, SessionNotFoundError
 from rxadk.services._sessions import (
     BaseSessionService,
     GetSessionConfig,
     ListSessionsResponse,
-    SessionExistsError,
-    SessionKey,
-    SessionNotFoundError,
     catch_up,
     new_key,
     stored_form,
 )
 
 _SESSION = Session(id="", app_name="", user_id="")
+_lock = fork_safe_lock()
 
 
 @dataclass(slots=True)
@@ -35,7 +34,6 @@ class InMemorySessionService(BaseSessionService):
     """Keeps sessions until the process ends. Safe to share between threads."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
         self._sessions: dict[SessionKey, _Stored] = {}
         self._shared_state: dict[tuple[str, ...], dict[str, Any]] = {}  # By (app,) and by (app, user).
 
@@ -49,7 +47,7 @@ class InMemorySessionService(BaseSessionService):
     ) -> Single[Session]:
         async def create() -> Session:
             key, initial = new_key(app_name, user_id, session_id), storable(state or {})
-            with self._lock:
+            with _lock:
                 if key in self._sessions:
                     raise SessionExistsError(*key)
                 self._apply(key, stored := _Stored(time.time()), initial)
@@ -62,7 +60,7 @@ class InMemorySessionService(BaseSessionService):
         self, *, app_name: str, user_id: str, session_id: str, config: GetSessionConfig | None = None
     ) -> Maybe[Session]:
         async def get() -> Session | None:
-            with self._lock:
+            with _lock:
                 stored = self._sessions.get(key := (app_name, user_id, session_id))
                 return None if stored is None else self._copy(key, _selected(stored.events, config))
 
@@ -70,7 +68,7 @@ class InMemorySessionService(BaseSessionService):
 
     def list_sessions(self, *, app_name: str, user_id: str | None = None) -> Single[ListSessionsResponse]:
         def list_all() -> ListSessionsResponse:
-            with self._lock:
+            with _lock:
                 found = [
                     self._copy(key, [])
                     for key in self._sessions
@@ -82,7 +80,7 @@ class InMemorySessionService(BaseSessionService):
 
     def delete_session(self, *, app_name: str, user_id: str, session_id: str) -> Completable:
         def delete() -> None:
-            with self._lock:
+            with _lock:
                 self._sessions.pop((app_name, user_id, session_id), None)
 
         return Completable.from_action(delete)
@@ -92,7 +90,7 @@ class InMemorySessionService(BaseSessionService):
             if event.partial:
                 return event
             copy = stored_form(event)
-            with self._lock:
+            with _lock:
                 if (
                     stored := self._sessions.get(key := (session.app_name, session.user_id, session.id))
                 ) is None:

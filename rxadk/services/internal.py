@@ -1,6 +1,8 @@
 """What the other packages use of `rxadk.services`. It is outside the compatibility promise."""
 
 from rxadk.services._codec import encode_model
-from rxadk.services._sessions import Summary
+from rxadk.services._holding.hold import DEFAULT_TIMEOUT, Hold
+from rxadk.services._holding.reading import read_run
+from rxadk.services._sessions import hold_for_run
 
-__all__ = ["Summary", "encode_model"]
+__all__ = ["DEFAULT_TIMEOUT", "Hold", "encode_model", "hold_for_run", "read_run"]

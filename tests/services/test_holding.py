@@ -26,7 +26,7 @@ async def waiting(service, work):
     """Start `work`, and return when its service has been refused a lock."""
     locks, refused = service._database.locks, threading.Event()
     take = locks.take
-    locks.take = lambda number: take(number) or bool(refused.set())
+    locks.take = lambda *lock: take(*lock) or bool(refused.set())
     task = asyncio.ensure_future(work)
     assert await asyncio.to_thread(refused.wait, 30)
     return task

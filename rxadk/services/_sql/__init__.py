@@ -1,1 +1,1 @@
-"""The parts of `DatabaseSessionService`. Only `hold`, `lane`, `urls` and `file_locks` import without SQLAlchemy."""
+"""The parts of `DatabaseSessionService`. `hold`, `lane` and `urls` import without SQLAlchemy."""

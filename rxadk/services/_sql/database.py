@@ -1,63 +1,81 @@
 """Transactions, and what differs between databases."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import ClassVar, Protocol
-from weakref import WeakSet
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-from rxadk.services._sessions import SessionStoreError
+from rxadk.services._errors import SessionStoreError
 from rxadk.services._sql import schema
+from rxadk.services._sql.lane import Blocked
 
 
 class Locks(Protocol):
-    """Numbered locks that end with their holder."""
+    """Numbered locks that end with their process."""
 
     are_remote: bool  # Then a call blocks, and a lock can be lost while its holder lives.
 
-    def take(self, number: int) -> bool:
+    def take(self, number: int, owner: object) -> bool:
         """False, at once, if someone has it."""
 
-    def release(self, number: int) -> None:
-        """Never fails."""
+    def release(self, number: int, owner: object) -> None:
+        """Never fails, and does nothing unless `owner` has it."""
+
+    def holder_of(self, number: int) -> str:
+        """How to find the process that has it, for a message."""
 
 
 class Database(ABC):
-    threads: ClassVar[int]  # How many calls are worth making at once.
     begin_snapshot: ClassVar[str]  # Makes the reads that follow see one moment.
+    # SQL for a text that changes whenever a row of rxadk_events does, and the aggregate that joins such texts.
+    event_stamp: ClassVar[str]
+    join_texts: ClassVar[str]
 
-    def __init__(self, name: str, engine: Engine, locks: Locks) -> None:
+    def __init__(self, name: str, engine: Engine, locks: Locks, threads: int, timeout: float) -> None:
         self.name = name  # For messages, so it has no password.
         self.engine = engine
         self.locks = locks
+        self.threads = threads  # How many calls are worth making at once.
+        self.timeout = timeout  # How long a call may be blocked by another transaction.
         self._is_ready = False
-        _databases.add(self)
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        with explained(self.name), self._connect() as connection:
+        with self._connected() as connection:
+            self._prepare(connection)
             yield connection
-            connection.commit()
+            connection.commit()  # Also after a read: a rollback makes psycopg forget its prepared statements.
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        with explained(self.name), self._connect() as connection:
+        with self.writing() as connection:
             connection.exec_driver_sql(self.begin_snapshot)
             yield connection
-            connection.commit()  # A rollback would make psycopg forget its prepared statements.
 
     def has_sessions(self) -> bool:
         """Whether our tables are there. Asking makes nothing."""
-        with explained(self.name), self.engine.connect() as connection:
+        with self._connected() as connection:
             return schema.is_present(connection, self.name)
 
     def close(self) -> None:
-        self._is_ready = False
-        self.engine.dispose()
+        with self.gate():
+            self._is_ready = False
+            self.engine.dispose()
+
+    @abstractmethod
+    def gate(self) -> AbstractContextManager[object]:
+        """Held round each use of a connection."""
+
+    @abstractmethod
+    def is_blocked(self, error: BaseException | None) -> bool:
+        """Whether the driver's `error` means that another transaction holds a lock, so a later try may work."""
+
+    @abstractmethod
+    def blocker(self) -> str:
+        """That transaction, for a message."""
 
     @abstractmethod
     def begin_alone(self, connection: Connection) -> None:
@@ -67,24 +85,27 @@ class Database(ABC):
     def adopt(self, connection: Connection) -> None:
         """Make the settings that last. Only now is the database known to be ours."""
 
-    @abstractmethod
-    def before_fork(self) -> None: ...
+    @contextmanager
+    def _connected(self) -> Iterator[Connection]:
+        with self.gate(), explained(self.name):
+            try:
+                with self.engine.connect() as connection:
+                    yield connection
+            except DBAPIError as error:
+                if self.is_blocked(error.orig):
+                    raise Blocked from error
+                raise
 
-    @abstractmethod
-    def in_forked_child(self) -> None: ...
-
-    def _connect(self) -> Connection:
+    def _prepare(self, connection: Connection) -> None:
         if not self._is_ready:
-            with self.engine.connect() as connection:
-                if not schema.is_present(connection, self.name):
-                    connection.rollback()
-                    self.begin_alone(connection)
-                    if not schema.is_present(connection, self.name):  # Another process may have won.
-                        schema.create(connection)
-                connection.commit()
-                self.adopt(connection)
+            if not schema.is_present(connection, self.name):
+                connection.rollback()
+                self.begin_alone(connection)
+                if not schema.is_present(connection, self.name):  # Another process may have won.
+                    schema.create(connection)
+            connection.commit()
+            self.adopt(connection)
             self._is_ready = True
-        return self.engine.connect()
 
 
 @contextmanager
@@ -94,12 +115,3 @@ def explained(name: str) -> Iterator[None]:
     except (SQLAlchemyError, OSError) as error:
         cause = error.orig if isinstance(error, DBAPIError) else error
         raise SessionStoreError(f"The session database {name} failed: {cause}") from error
-
-
-_databases: WeakSet[Database] = WeakSet()
-
-if hasattr(os, "register_at_fork"):  # Servers that fork their workers build the service first.
-    os.register_at_fork(
-        before=lambda: [database.before_fork() for database in _databases],
-        after_in_child=lambda: [database.in_forked_child() for database in _databases],
-    )

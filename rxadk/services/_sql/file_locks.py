@@ -2,11 +2,12 @@
 
 import os
 import sys
-import threading
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rxadk.services._sessions import SessionStoreError
+from rxadk.rx.internal import after_fork, fork_safe_lock
+from rxadk.services._errors import SessionStoreError
 
 if sys.platform == "win32":
     import msvcrt
@@ -25,12 +26,12 @@ else:
 @dataclass
 class _OpenFile:
     descriptor: int
-    held: set[int] = field(default_factory=set)
+    owners: dict[int, object] = field(default_factory=dict)
 
 
 # One table for the process: POSIX never refuses a process its own lock, and drops them all at any close().
 _open: dict[Path, _OpenFile] = {}
-_guard = threading.RLock()
+_guard = fork_safe_lock()
 
 
 class FileLocks:
@@ -41,24 +42,29 @@ class FileLocks:
     def __init__(self, path: Path | None) -> None:
         self._path = path
 
-    def take(self, number: int) -> bool:
+    def take(self, number: int, owner: object) -> bool:
         if self._path is None:
             return True
         with _guard:
             try:
                 file = _open.get(self._path) or _open.setdefault(self._path, _opened(self._path))
-                return number not in file.held and _try_lock(file, number)
+                return number not in file.owners and _try_lock(file, number, owner)
             except OSError as error:
                 raise SessionStoreError(f"Cannot lock the session in {self._path}: {error}") from error
             finally:
                 _close_if_idle(self._path)
 
-    def release(self, number: int) -> None:
+    def release(self, number: int, owner: object) -> None:
         with _guard:
-            if self._path is not None and (file := _open.get(self._path)) and number in file.held:
-                file.held.remove(number)
-                _set_lock(file.descriptor, number, False)
+            if self._path is not None and (file := _open.get(self._path)):
+                if file.owners.get(number) is owner:
+                    with suppress(OSError):  # Windows refuses to unlock twice.
+                        _set_lock(file.descriptor, number, False)
+                    del file.owners[number]
                 _close_if_idle(self._path)
+
+    def holder_of(self, number: int) -> str:
+        return f"another process that has {self._path} open (`fuser` or `lsof` names it)"
 
 
 def _opened(path: Path) -> _OpenFile:
@@ -67,26 +73,24 @@ def _opened(path: Path) -> _OpenFile:
     return _OpenFile(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
 
 
-def _try_lock(file: _OpenFile, number: int) -> bool:
+def _try_lock(file: _OpenFile, number: int, owner: object) -> bool:
+    file.owners[number] = owner  # First, so that after Ctrl-C at any moment `release` finds it.
     try:
         _set_lock(file.descriptor, number, True)
     except (BlockingIOError, PermissionError):
+        del file.owners[number]
         return False
-    file.held.add(number)
     return True
 
 
 def _close_if_idle(path: Path) -> None:
-    if path in _open and not _open[path].held:
+    if path in _open and not _open[path].owners:
         os.close(_open.pop(path).descriptor)
 
 
 def _forget_parents_locks() -> None:
-    global _guard
-    _guard = threading.RLock()
     while _open:
         os.close(_open.popitem()[1].descriptor)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_parents_locks)
+after_fork(_forget_parents_locks)

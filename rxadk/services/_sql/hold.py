@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractAsyncContextManager
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from rxadk.rx import Completable
+from rxadk.rx.internal import after_fork, is_virtual, watch
 from rxadk.services._codec import digest
-from rxadk.services._sessions import SessionKey, check_key
+from rxadk.services._errors import SessionKey, described
+from rxadk.services._holding import stalls
+from rxadk.services._holding.hold import Hold
+from rxadk.services._sessions import check_key
 from rxadk.services._sql.lane import Lane
 
 if TYPE_CHECKING:
@@ -15,56 +23,136 @@ if TYPE_CHECKING:
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.05
 
+_holders: WeakValueDictionary[tuple[str | int, SessionKey], DatabaseHold] = WeakValueDictionary()
+after_fork(_holders.clear)
 
-class Hold:
-    """Runs of one process wait in `queue`. The first of them tries the locks on a timer, so it uses no
-    thread or connection while it waits.
+
+class DatabaseHold(Hold):
+    """The first in this service's queue tries the locks on a timer, so it waits with no thread or connection.
 
     There are two locks. The session's can be taken only from the doorstep, where a waiter stays. So a
     process that has just let go cannot get back in ahead of one that was waiting.
     """
 
-    def __init__(
-        self, queue: AbstractAsyncContextManager[None], store: Store, key: SessionKey, lane: Lane
-    ) -> None:
+    def __init__(self, store: Store, key: SessionKey, work: Lane, locking: Lane) -> None:
         check_key(key)
-        self._queue, self._store, self._key, self._lane = queue, store, key, lane
+        super().__init__(store, key)
+        self._store, self._work, self._locking = store, work, locking
         self._locks = store.database.locks
         self._session = 2 * int(digest(*key)[:10], 16)
         self._doorstep = self._session + 1
-        self._taken: list[int] = []
+        self._is_on_doorstep = self._may_have_locks = False
+        self._signature: str | None = None
+        self._in_use = threading.Lock()  # By a write, so that a hold is not abandoned in the middle of one.
 
-    async def __aenter__(self) -> None:
-        await self._queue.__aenter__()
-        try:
-            pause = _FIRST_PAUSE
-            while not (await self._lane.run(self._try) if self._locks.are_remote else self._try()):
-                await Completable.timer(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE)
-        except BaseException:
-            await self.__aexit__()
-            raise
+    @staticmethod
+    def on(store: Store, key: SessionKey) -> DatabaseHold | None:
+        """The hold that has this session through this store."""
+        return _holders.get((id(store), key))
+
+    @contextmanager
+    def signing(self) -> Iterator[str | None]:
+        """Round a write. Gives the signature that the session's row must have, where a lock can be lost."""
+        with self._in_use:
+            self.require_held()
+            yield self._signature if self._may_have_locks else None
 
     async def __aexit__(self, *_: object) -> None:
         try:
-            if self._locks.are_remote:
-                await Completable(lambda: self._lane.run(self._let_go)).uncancellable()
+            if self._may_have_locks and self._locks.are_remote:
+                await self._locking.run(self._unlock, self._doing("letting go of"), must_run=True)
             else:
-                self._let_go()
-        finally:
-            await self._queue.__aexit__(None, None, None)
+                self._unlock()
+        except BaseException:
+            self.abandon()
+            raise
+        self._leave()
 
-    def _try(self) -> bool:
-        for lock in (self._doorstep, self._session)[len(self._taken) :]:
-            if not self._locks.take(lock):
-                return False
-            self._taken.append(lock)
-        self._locks.release(self._taken.pop(0))
+    def abandon(self, error: Exception | None = None) -> None:
+        def let_go() -> None:
+            with self._in_use:
+                self._unlock()
+            self._leave()
+
+        if not self._may_have_locks:
+            super().abandon(error)
+        elif is_virtual():
+            self.error = error
+            let_go()
+        else:
+            self.error = error
+            self._locking.start(let_go, self._doing("letting go of"))
+
+    def abandon_if_wanted(self, error: Exception) -> None:
+        def look_at_doorstep() -> None:
+            if self._locks.take(self._doorstep, visitor := object()):
+                self._locks.release(self._doorstep, visitor)
+            else:
+                self.abandon(error)
+
+        if len(self._queue or ()) > 1:
+            self.abandon(error)
+        elif self._may_have_locks:
+            self._locking.start(look_at_doorstep, self._doing("looking for waiters of"))
+
+    def blocker(self) -> Hold | None:
+        # Another service of this process may have the session, and may be waiting for us.
+        found = super().blocker() or _holders.get((self._store.database.name, self.key))
+        return None if found is self else found
+
+    def stranger(self) -> str:
+        return self._locks.holder_of(self._session)
+
+    async def _acquire(self) -> None:
+        self._may_have_locks = True
+        if not is_virtual():
+            stalls.locked.add(self)
+            watch(stalls.look)
+        if not await self._try():
+            with stalls.Wait(self):
+                await self._keep_trying()
         if self._locks.are_remote:
-            self._store.fence(self._key)
-        return True
+            self._signature = uuid.uuid4().hex
+            await self._work.run(self._sign, self._doing("taking"))
 
-    def _let_go(self) -> None:
-        self._store.unfence(self._key)
-        while self._taken:
-            self._locks.release(self._taken.pop())
+    async def _keep_trying(self) -> None:
+        pause = _FIRST_PAUSE
+        while not await self._try():
+            await Completable.timer(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _try(self) -> bool:
+        if self._locks.are_remote:
+            return await self._locking.run(self._lock, self._doing("locking"))
+        return self._lock()
+
+    def _lock(self) -> bool:
+        with self._in_use:
+            self.require_held()
+            self._is_on_doorstep = self._is_on_doorstep or self._locks.take(self._doorstep, self)
+            if not (self._is_on_doorstep and self._locks.take(self._session, self)):
+                return False
+            self._locks.release(self._doorstep, self)
+            for name in self._names():
+                _holders[name] = self
+            return True
+
+    def _sign(self) -> None:
+        with self.signing() as signature:
+            self._store.fence(self.key, signature)
+
+    def _unlock(self) -> None:
+        """Safe to repeat, since Ctrl-C may cut it short."""
+        for name in self._names():
+            if _holders.get(name) is self:
+                _holders.pop(name, None)
+        self._locks.release(self._session, self)
+        self._locks.release(self._doorstep, self)
+        stalls.locked.discard(self)
+        self._is_on_doorstep = self._may_have_locks = False
+
+    def _names(self) -> tuple[tuple[str | int, SessionKey], ...]:
+        return (id(self._store), self.key), (self._store.database.name, self.key)
+
+    def _doing(self, verb: str) -> str:
+        return f"{verb} {described(self.key)}"

@@ -1,29 +1,63 @@
-"""How blocking database calls leave the event loop."""
+"""How blocking database calls leave the event loop, and how they wait for another transaction's locks."""
 
+from __future__ import annotations
+
+import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from rxadk.rx import Limiter, Single
-from rxadk.rx.internal import is_virtual, running_loop, stepping
+from rxadk.rx import Completable
+from rxadk.rx.internal import Job, Workers, may_block, to_its_end
+from rxadk.services._errors import SessionBusyError
+
+if TYPE_CHECKING:
+    from rxadk.services._sql.database import Database
 
 T = TypeVar("T")
 
+# The database itself waits only this long for a lock. After that the call gives up its connection and tries
+# again later, so a blocked call delays no other, and can be cancelled.
+LOCK_WAIT_MS = 20
+_LONGEST_PAUSE = 0.5
+_PATIENCE = 30.0
+
+
+class Blocked(Exception):
+    """Another transaction holds a lock. Nothing was changed."""
+
 
 class Lane:
-    """Runs calls on at most `width` worker threads, so that a busy database leaves the rest to tools."""
+    """Threads that do nothing but calls to one database, so that tools cannot starve them."""
 
-    def __init__(self, width: int) -> None:
-        self._limiter = Limiter(width)
+    def __init__(self, database: Database, width: int) -> None:
+        def refusal(why: str) -> Exception:
+            return SessionBusyError(f"The session database {database.name} does not answer. {why}")
 
-    async def run(self, call: Callable[[], T], then: Callable[[], None] = lambda: None) -> T:
-        """Once `call` starts, it and `then` finish before a cancellation is raised: nothing is left running."""
-        fiber = stepping()
-        if running_loop() is None or is_virtual() or (fiber and fiber.blocks_loop):
-            # The caller brought its own thread, and must not queue behind a loop that it may be blocking.
-            result = call()
-            then()
-            return result
-        async with self._limiter:
-            boxed: Single[list[T]] = Single.from_blocking(lambda: [call()])  # The result may be None.
-            [result] = await boxed.do_on_success(lambda _: then()).uncancellable()
-            return result
+        self._database = database
+        self._pool = Workers("rxadk-store", width, ceiling=width, patience=_PATIENCE, refusal=refusal)
+
+    async def run(
+        self, call: Callable[[], T], name: str, then: Callable[[], None] | None = None, must_run: bool = False
+    ) -> T:
+        """Once a try starts, it and `then` finish before a cancellation is raised: nothing is left running."""
+        began = time.monotonic()
+        while True:
+            try:
+                return await to_its_end(self._pool, call, name, then, must_run=must_run)
+            except Blocked:
+                waited = time.monotonic() - began
+            if (left := self._database.timeout - waited) <= 0:
+                blocker = await to_its_end(self._pool, self._database.blocker, name)
+                raise SessionBusyError(
+                    f"The session database {self._database.name} is locked: {name} was blocked for {waited:.1f} s "
+                    f"by {blocker}. End that transaction, or wait longer with DatabaseSessionService(timeout=...)."
+                )
+            pause = min(waited / 2, left, _LONGEST_PAUSE)
+            if may_block():
+                time.sleep(pause)
+            else:
+                await Completable.timer(pause)
+
+    def start(self, call: Callable[[], object], name: str) -> None:
+        """Run `call`, for which no one waits."""
+        self._pool.start(Job(call, name, must_run=True))

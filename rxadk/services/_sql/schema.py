@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, inspect
 
-from rxadk.services._sessions import SessionStoreError
+from rxadk.services._errors import SessionStoreError
 
 VERSION = 1
 

@@ -1,74 +1,104 @@
-"""SQLite: one connection, a write-ahead log that is synced at each commit, and a lock file beside it."""
+"""SQLite: one connection, a write-ahead log, and locks on a file beside the database."""
 
+import os
 import sqlite3
-import time
+import threading
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
+from pathlib import Path
+from weakref import WeakSet
 
 from sqlalchemy import Connection, QueuePool, create_engine
-from sqlalchemy.exc import OperationalError
 
 from rxadk.services._sql.database import Database
 from rxadk.services._sql.file_locks import FileLocks
-from rxadk.services._sql.urls import SqliteLocation
+from rxadk.services._sql.lane import LOCK_WAIT_MS
 
 
 class Sqlite(Database):
-    threads = 2  # One has the connection while the other encodes or decodes.
     begin_snapshot = "BEGIN"
+    event_stamp = "event"  # SQLite has no hash function and no version of a row.
+    join_texts = "group_concat"
 
-    def __init__(self, location: SqliteLocation) -> None:
-        path = self._path = location.path
-        self._timeout = location.timeout
-        # SQLite has one writer at a time, and threads wait for a pool far more cheaply than for its lock.
+    def __init__(self, path: Path | None, timeout: float) -> None:
+        self._path = path
+        # SQLite has one writer at a time, and threads wait for this far more cheaply than for its lock.
+        self._gate = threading.RLock()
         engine = create_engine(
             "sqlite://",
-            creator=partial(_connect, location),
+            creator=partial(_connect, path),
             poolclass=QueuePool,
             pool_size=1,
             max_overflow=0,
-            pool_timeout=None,
             hide_parameters=True,
         )
         locks = FileLocks(path and path.with_name(f"{path.name}-locks"))
-        super().__init__(str(path or ":memory:"), engine, locks)
+        # Of the two threads, one has the connection while the other encodes or decodes.
+        super().__init__(str(path or ":memory:"), engine, locks, 2, timeout)
+        with _forking:
+            _databases.add(self)
 
     def has_sessions(self) -> bool:
-        return self._path is not None and self._path.exists() and super().has_sessions()
+        return self._is_ready if self._path is None else self._path.exists() and super().has_sessions()
+
+    def gate(self) -> AbstractContextManager[object]:
+        return self._gate
+
+    def is_blocked(self, error: BaseException | None) -> bool:
+        return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+    def blocker(self) -> str:
+        return "a write transaction on another connection (`fuser` or `lsof` names who has the file open)"
 
     def begin_alone(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
     def adopt(self, connection: Connection) -> None:
-        # Two processes that switch a file at once would deadlock, so SQLite fails one without waiting.
-        deadline = time.monotonic() + self._timeout
-        while True:
-            try:
-                connection.exec_driver_sql("PRAGMA journal_mode = WAL").close()
-                return
-            except OperationalError as error:
-                if "locked" not in str(error.orig) or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-
-    def before_fork(self) -> None:
-        # A child that inherits a connection believes that it holds SQLite's locks, and does not.
-        if self._path is not None:
-            self.engine.dispose()
-
-    def in_forked_child(self) -> None:
-        """Nothing was inherited."""
+        connection.exec_driver_sql("PRAGMA journal_mode = WAL").close()
 
 
-def _connect(location: SqliteLocation) -> sqlite3.Connection:
-    path, timeout = location
+def _connect(path: Path | None) -> sqlite3.Connection:
     if path is not None:
         path.parent.mkdir(parents=True, exist_ok=True)
     connection = sqlite3.connect(
-        path or ":memory:", timeout=timeout, isolation_level="IMMEDIATE", check_same_thread=False
+        path or ":memory:", timeout=LOCK_WAIT_MS / 1000, isolation_level="IMMEDIATE", check_same_thread=False
     )
+    connection.text_factory = _text
     try:
         connection.execute("PRAGMA synchronous = FULL")
     except BaseException:
         connection.close()
         raise
     return connection
+
+
+def _text(stored: bytes) -> str | bytes:
+    try:
+        return stored.decode()
+    except UnicodeDecodeError:  # The driver would fail the whole query, and show the text.
+        return stored
+
+
+_databases: WeakSet[Sqlite] = WeakSet()
+_forking = threading.RLock()
+_held_for_fork = ExitStack()
+
+
+def _close_for_fork() -> None:
+    """A child that inherited a connection would believe that it holds SQLite's locks, and would not."""
+    _forking.acquire()
+    for database in list(_databases):
+        _held_for_fork.enter_context(database._gate)
+        if database._path is not None:
+            database.engine.dispose()
+
+
+def _open_after_fork() -> None:
+    _held_for_fork.close()
+    _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_close_for_fork, after_in_parent=_open_after_fork, after_in_child=_open_after_fork
+    )

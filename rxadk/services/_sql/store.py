@@ -1,32 +1,32 @@
 """The session store itself. Each method blocks, and is one transaction."""
 
 import time
-import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import Connection, bindparam, text
 
-from rxadk.data import Event, Session, State
-from rxadk.data.internal import check_name, refusal, split_by_scope
-from rxadk.services._codec import decode, digest, encode, encode_model, escape, unescape
-from rxadk.services._sessions import (
-    GetSessionConfig,
+from rxadk.data import Event, Session
+from rxadk.data.internal import CopyOnRead, check_name
+from rxadk.services._codec import digest, escape
+from rxadk.services._errors import (
     SessionExistsError,
     SessionKey,
     SessionNotFoundError,
     SessionStoreError,
-    Summary,
-    check_key,
+    described,
 )
+from rxadk.services._sessions import GetSessionConfig, SessionSummary, check_key
 from rxadk.services._sql.database import Database
+from rxadk.services._sql.histories import EMPTY, Histories, History
+from rxadk.services._sql.rows import KeyWrite, event_text, key_writes, read_event, read_state, read_summaries
 
 _CREATE = text("""INSERT INTO rxadk_sessions (id, app_name, user_id, session_id, update_time)
     VALUES (:id, :app_name, :user_id, :session_id, :time) ON CONFLICT DO NOTHING""")
 _FIND = text("SELECT update_time, event_count FROM rxadk_sessions WHERE id = :id")
-_LIST = "SELECT app_name, user_id, session_id, update_time, event_count FROM rxadk_sessions"
+_LIST = "SELECT id, app_name, user_id, session_id, event_count, update_time FROM rxadk_sessions"
 _DELETE = (
     text("DELETE FROM rxadk_sessions WHERE id = :id"),
     text("DELETE FROM rxadk_events WHERE owner = :id"),
@@ -42,6 +42,10 @@ _ADD_EVENT = text("""INSERT INTO rxadk_events (owner, number, event_time, event)
     SELECT id, event_count, update_time, :event FROM rxadk_sessions WHERE id = :id""")
 _NEWEST_EVENTS = text("""SELECT number, event FROM rxadk_events WHERE owner = :id AND event_time >= :after
     ORDER BY number DESC LIMIT :count""")
+_EVENTS_AFTER = """SELECT number, event, {stamp} AS stamp FROM rxadk_events
+    WHERE owner = :id AND number > :known ORDER BY number"""
+_STAMP_UP_TO = """SELECT {join}(stamp, :between) FROM (SELECT {stamp} AS stamp FROM rxadk_events
+    WHERE owner = :id AND number <= :known ORDER BY number) AS known"""
 _SET_KEY = text("""INSERT INTO rxadk_state (owner, name_digest, name, value)
     VALUES (:owner, :name_digest, :name, :value)
     ON CONFLICT (owner, name_digest) DO UPDATE SET value = excluded.value""")
@@ -52,80 +56,89 @@ _STATE_OF_MANY = text(f"{_STATE} :owners").bindparams(bindparam("owners", expand
 _OWNERS_AT_ONCE = 500  # Under every database's limit on parameters.
 
 
-class _KeyWrite(NamedTuple):
-    owner: str
-    name_digest: str
-    name: str
-    value: str | None  # None deletes the key.
-
-
 class Store:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, cache_bytes: int) -> None:
         self.database = database
-        self._holders: dict[SessionKey, str] = {}
+        self._histories = Histories(cache_bytes)
+        self._events_after = text(_EVENTS_AFTER.format(stamp=database.event_stamp))
+        self._stamp_up_to = text(_STAMP_UP_TO.format(stamp=database.event_stamp, join=database.join_texts))
 
     def create(self, key: SessionKey, state: Mapping[str, Any]) -> Session:
         owners, now = _owners(key), time.time()
-        writes = _key_writes(owners, state)
+        writes = key_writes(owners, state)
         names = dict(zip(("app_name", "user_id", "session_id"), map(escape, key), strict=True))
         with self.database.writing() as connection:
             if not connection.execute(_CREATE, {**names, "id": owners["id"], "time": now}).rowcount:
                 raise SessionExistsError(*key)
             _write_keys(connection, writes)
-            rows = connection.execute(_STATE_OF_ONE, owners).all()
-        return _session(key, now, _state(rows), [])
+            whole_state = read_state(self.database.name, key, connection.execute(_STATE_OF_ONE, owners))
+        return _session(key, now, whole_state, [])
 
-    def get(self, key: SessionKey, config: GetSessionConfig) -> Session | None:
-        owners = _owners(key)
+    def get(self, key: SessionKey, config: GetSessionConfig | None) -> Session | None:
+        owners, known = _owners(key), None
         with self.database.reading() as connection:
             if (found := connection.execute(_FIND, owners).first()) is None:
+                self._histories.put(owners["id"], EMPTY)
                 return None
             updated, count = found
+            if not (isinstance(updated, float) and isinstance(count, int)):
+                raise SessionStoreError(
+                    f"The row of {described(key)} is damaged in {self.database.name}. "
+                    f"Mend update_time and event_count in rxadk_sessions, where id is {owners['id']!r}."
+                )
             state = connection.execute(_STATE_OF_ONE, owners).all()
-            wanted = {
-                "id": owners["id"],
-                "after": float("-inf") if config.after_timestamp is None else config.after_timestamp,
-                "count": count if config.num_recent_events is None else min(count, config.num_recent_events),
-            }
-            rows = connection.execute(_NEWEST_EVENTS, wanted).all() if wanted["count"] else []
-        events = [self._read_event(key, number, event) for number, event in reversed(rows)]
-        return _session(key, updated, _state(state), events)
+            if config is None or config == GetSessionConfig():
+                known = self._still_true(connection, owners["id"])
+                rows = connection.execute(self._events_after, {**owners, "known": known.last_number}).all()
+            else:
+                rows = _selected_events(connection, owners["id"], count, config)
+        events = [read_event(self.database.name, key, row) for row in rows]
+        if known is not None:
+            if rows:
+                characters = sum(len(row.event) for row in rows)
+                known = known.extended(events, rows[-1].number, [row.stamp for row in rows], characters)
+            self._histories.put(owners["id"], known)
+            events = known.events
+        return _session(key, updated, read_state(self.database.name, key, state), CopyOnRead(events))
 
     def sessions(self, app_name: str, user_id: str | None) -> list[Session]:
         check_name("app_name", app_name)
         rows = defaultdict(list)
         with self.database.reading() as connection:
-            found = [(each, _owners(each.key).values()) for each in _summaries(connection, app_name, user_id)]
+            summaries = self._summaries(connection, {"app_name": app_name, "user_id": user_id})
+            found = [(each, _owners(each[:3]).values()) for each in summaries]
             wanted = list({owner for _, owners in found for owner in owners})
             for start in range(0, len(wanted), _OWNERS_AT_ONCE):
-                for row in connection.execute(
-                    _STATE_OF_MANY, {"owners": wanted[start : start + _OWNERS_AT_ONCE]}
-                ):
+                some = {"owners": wanted[start : start + _OWNERS_AT_ONCE]}
+                for row in connection.execute(_STATE_OF_MANY, some):
                     rows[row.owner].append(row)
-        return [
-            _session(each.key, each.update_time, _state(row for owner in owners for row in rows[owner]), [])
-            for each, owners in found
-        ]
+        sessions = []
+        for each, owners in found:
+            own_rows = (row for owner in owners for row in rows[owner])
+            state = read_state(self.database.name, each[:3], own_rows, in_list=True)
+            sessions.append(_session(each[:3], each.last_update_time, state, []))
+        return sessions
 
-    def summaries(self, app_name: str | None, user_id: str | None) -> list[Summary]:
+    def summaries(self, names: dict[str, str | None]) -> list[SessionSummary]:
         """For someone who only looks, so a mistyped URL is an error and not a new database."""
         if not self.database.has_sessions():
             raise SessionStoreError(f"There is no rxadk session database at {self.database.name}.")
         with self.database.reading() as connection:
-            return _summaries(connection, app_name, user_id)
+            return self._summaries(connection, names)
 
     def delete(self, key: SessionKey) -> None:
         owners = _owners(key)
+        self._histories.put(owners["id"], EMPTY)
         with self.database.writing() as connection:
             for statement in _DELETE:
                 # With no session's row to lock, the next statements could hit one that is being created.
                 if not connection.execute(statement, owners).rowcount and statement is _DELETE[0]:
                     return
 
-    def append(self, key: SessionKey, event: Event) -> None:
+    def append(self, key: SessionKey, event: Event, holder: str | None) -> None:
         owners = _owners(key)
-        writes, holder = _key_writes(owners, event.actions.state_delta), self._holders.get(key)
-        values = {"id": owners["id"], "time": event.timestamp, "holder": holder, "event": _event_text(event)}
+        writes = key_writes(owners, event.actions.state_delta)
+        values = {"id": owners["id"], "time": event.timestamp, "holder": holder, "event": event_text(event)}
         with self.database.writing() as connection:
             # This locks the session's row, so the writes of one session are in one order.
             if not connection.execute(_COUNT_FENCED_EVENT if holder else _COUNT_EVENT, values).rowcount:
@@ -138,23 +151,28 @@ class Store:
             connection.execute(_ADD_EVENT, values)
             _write_keys(connection, writes)
 
-    def fence(self, key: SessionKey) -> None:
+    def fence(self, key: SessionKey, holder: str | None) -> None:
         """From now on, refuse the writes of any earlier holder, who may not know that its lock is gone."""
-        holder = self._holders[key] = uuid.uuid4().hex
         with self.database.writing() as connection:
             connection.execute(_FENCE, {"id": digest(*key), "holder": holder})
 
-    def unfence(self, key: SessionKey) -> None:
-        self._holders.pop(key, None)
+    def close(self) -> None:
+        self._histories.clear()
+        self.database.close()
 
-    def _read_event(self, key: SessionKey, number: int, event: str) -> Event:
-        try:
-            return Event.model_validate(decode(event))
-        except ValueError as error:
-            raise SessionStoreError(
-                f"Event {number} of session {key[2]!r} in {self.database.name} cannot be read. It is damaged, "
-                f"or was written with a newer google-genai than this one: {error}"
-            ) from error
+    def _still_true(self, connection: Connection, id_: str) -> History:
+        """What is remembered of a session, unless one of those rows has since been changed or deleted."""
+        known = self._histories.get(id_)
+        wanted = {"id": id_, "known": known.last_number, "between": "\n"}
+        return (
+            known if known.events and connection.scalar(self._stamp_up_to, wanted) == known.stamp else EMPTY
+        )
+
+    def _summaries(self, connection: Connection, names: dict[str, str | None]) -> list[SessionSummary]:
+        wanted = {column: escape(name) for column, name in names.items() if name is not None}
+        where = " AND ".join(f"{column} = :{column}" for column in wanted) or "1 = 1"
+        rows = connection.execute(text(f"{_LIST} WHERE {where} ORDER BY update_time, id"), wanted)
+        return read_summaries(self.database.name, rows)
 
 
 def _owners(key: SessionKey) -> dict[str, str]:
@@ -162,48 +180,18 @@ def _owners(key: SessionKey) -> dict[str, str]:
     return {"app": digest(*key[:1]), "user": digest(*key[:2]), "id": digest(*key)}
 
 
-def _summaries(connection: Connection, app_name: str | None, user_id: str | None) -> list[Summary]:
-    names = {"app_name": app_name, "user_id": user_id}
-    wanted = {column: escape(name) for column, name in names.items() if name is not None}
-    where = " AND ".join(f"{column} = :{column}" for column in wanted) or "1 = 1"
-    rows = connection.execute(text(f"{_LIST} WHERE {where} ORDER BY update_time, id"), wanted)
-    return [Summary((unescape(app), unescape(user), unescape(id_)), *rest) for app, user, id_, *rest in rows]
+def _selected_events(connection: Connection, id_: str, count: int, config: GetSessionConfig) -> list[Any]:
+    wanted = {
+        "id": id_,
+        "after": float("-inf") if config.after_timestamp is None else config.after_timestamp,
+        "count": count if config.num_recent_events is None else min(count, config.num_recent_events),
+    }
+    return list(reversed(connection.execute(_NEWEST_EVENTS, wanted).all())) if wanted["count"] else []
 
 
-def _event_text(event: Event) -> str:
-    try:
-        encoded = encode_model(event)
-        Event.model_validate(
-            decode(encoded)
-        )  # One event that cannot be read would close the session for good.
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"The event from {event.author!r} cannot be stored: {error}") from error
-    return encoded
-
-
-def _key_writes(owners: dict[str, str], delta: Mapping[str, Any]) -> list[_KeyWrite]:
-    """Sorted, so that two transactions take their row locks in the same order and cannot deadlock."""
-    return sorted(
-        _KeyWrite(owner, digest(name), escape(name), _value_text(name, value))
-        for owner, share in zip(owners.values(), split_by_scope(delta), strict=True)
-        for name, value in share.items()
-    )
-
-
-def _value_text(name: str, value: object) -> str | None:
-    try:
-        return None if isinstance(value, str) and value == State.REMOVED else encode(value)
-    except TypeError as error:
-        raise TypeError(refusal(name, error)) from None
-
-
-def _write_keys(connection: Connection, writes: list[_KeyWrite]) -> None:
+def _write_keys(connection: Connection, writes: list[KeyWrite]) -> None:
     for drops, group in groupby(writes, lambda write: write.value is None):
         connection.execute(_DROP_KEY if drops else _SET_KEY, [write._asdict() for write in group])
-
-
-def _state(rows: Iterable[Any]) -> dict[str, Any]:
-    return {unescape(row.name): decode(row.value) for row in sorted(rows, key=lambda row: row.name)}
 
 
 def _session(key: SessionKey, updated: float, state: dict[str, Any], events: list[Event]) -> Session:

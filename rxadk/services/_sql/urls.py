@@ -1,8 +1,9 @@
 """Reading database URLs as people write them. No message here repeats one, since it may hold a password."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
 _EXAMPLES = "Write sqlite:///sessions.db or postgresql://user:password@host/name."
@@ -10,11 +11,32 @@ _POSTGRES = re.compile(r"(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)
 # Three slashes come before a relative path and four before an absolute one. Fewer can mean only one thing.
 _SQLITE = re.compile(r"(?:jdbc:)?sqlite3?(?:\+\w+)?:(?:///?)?([^?]*)\??(.*)", re.IGNORECASE | re.DOTALL)
 _SCHEME = re.compile(r"([\w+:-]{2,}):/")
+_HOST_LIST = re.compile(r"(.*?://(?:[^@]*@)?)([^/?@]*(?:,|%2[fF])[^/?@]*)(/[^?@]*)?(?:\?([^@]*))?", re.DOTALL)
+_HOST = re.compile(r"(?:\[(.*)\]|([^:]*))(?::(\d*))?")
+_LIBPQ_NAMES = {
+    "ApplicationName": "application_name",
+    "connectTimeout": "connect_timeout",
+    "loginTimeout": "connect_timeout",
+    "channelBinding": "channel_binding",
+    "gssEncMode": "gssencmode",
+    "schema": "currentSchema",
+}
+_SERVER_TYPES = {
+    "master": "primary",
+    "secondary": "standby",
+    "slave": "standby",
+    "prefersecondary": "prefer-standby",
+}
+# They tune that driver, and say nothing of where the data is or how it is protected.
+_FOR_JDBC_ONLY = {
+    *("tcpKeepAlive", "socketTimeout", "reWriteBatchedInserts", "prepareThreshold", "stringtype"),
+    *("useUnicode", "characterEncoding", "defaultRowFetchSize", "assumeMinServerVersion"),
+}
 
 
 class SqliteLocation(NamedTuple):
     path: Path | None  # None is a database in memory.
-    timeout: float = 30.0
+    timeout: float | None = None
 
 
 def is_postgres(url: str) -> bool:
@@ -22,8 +44,33 @@ def is_postgres(url: str) -> bool:
 
 
 def with_psycopg(url: str) -> str:
-    """Whichever driver the URL names, we use ours."""
-    return _POSTGRES.sub("postgresql+psycopg://", url, count=1)
+    """As SQLAlchemy reads it. Whichever driver the URL names, we use ours."""
+    url = _POSTGRES.sub("postgresql+psycopg://", url, count=1)
+    if not (found := _HOST_LIST.fullmatch(url)):
+        return url
+    # SQLAlchemy takes several hosts, or the folder of a socket, only as options.
+    start, host_list, database, options = found.groups()
+    pairs = [_HOST.fullmatch(host.strip()) for host in host_list.split(",")]
+    if not all(pairs):
+        raise ValueError
+    hosts = ",".join(pair[1] or pair[2] for pair in pairs if pair)
+    ports = ",".join(pair[3] or "" for pair in pairs if pair)
+    return f"{start}{database or '/'}?host={hosts}&port={ports}&{options or ''}"
+
+
+def libpq_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A URL's options, with those of JDBC, asyncpg and Prisma under libpq's names."""
+    options = {
+        _LIBPQ_NAMES.get(name, name): value for name, value in given.items() if name not in _FOR_JDBC_ONLY
+    }
+    if ssl := options.pop("ssl", None):
+        options.setdefault("sslmode", {"true": "verify-full", "false": "disable"}.get(str(ssl).lower(), ssl))
+    if server := options.pop("targetServerType", None):
+        options.setdefault("target_session_attrs", _SERVER_TYPES.get(str(server).lower(), server))
+    if schema := options.pop("currentSchema", None):
+        path = re.sub(r"([\s\\])", r"\\\1", str(schema))
+        options["options"] = f"{options.get('options', '')} -csearch_path={path}".strip()
+    return options
 
 
 def sqlite_location(url: str) -> SqliteLocation:
@@ -32,8 +79,8 @@ def sqlite_location(url: str) -> SqliteLocation:
         options = dict(parse_qsl(found[2]))
         if unknown := options.keys() - {"timeout", "check_same_thread"}:
             raise ValueError(f"A SQLite URL takes only the option timeout=SECONDS, not {min(unknown)!r}.")
-        location = SqliteLocation(_path(unquote(found[1])))
-        return location._replace(timeout=float(options.get("timeout", location.timeout)))
+        timeout = options.get("timeout")
+        return SqliteLocation(_path(unquote(found[1])), None if timeout is None else float(timeout))
     if scheme := _SCHEME.match(url):
         raise ValueError(f"Sessions are kept in SQLite or PostgreSQL, not {scheme[1]!r}. {_EXAMPLES}")
     # A mistyped URL must not become the name of a new file.

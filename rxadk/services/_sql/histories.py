@@ -1,0 +1,57 @@
+"""The events of recent sessions, already decoded, so that a turn decodes only what is new.
+
+Nothing here is trusted. Each read compares a history's `stamp` with the rows that the database has now.
+"""
+
+from collections import OrderedDict
+from typing import NamedTuple
+
+from rxadk.data import Event
+from rxadk.rx.internal import fork_safe_lock
+
+MAX_SESSIONS = 256
+_BYTES_PER_EVENT = 4_000  # What the objects of a small event take, besides its text.
+
+_lock = fork_safe_lock()
+
+
+class History(NamedTuple):
+    events: list[Event]  # Shared, so they are only read or cloned.
+    last_number: int
+    stamp: str  # Each row's stamp, in order, with a line end between them.
+    size: int  # Roughly, in bytes.
+
+    def extended(
+        self, events: list[Event], last_number: int, stamps: list[str], characters: int
+    ) -> "History":
+        size = self.size + characters + sum(map(len, stamps)) + _BYTES_PER_EVENT * len(events)
+        stamp = "\n".join([self.stamp, *stamps] if self.events else stamps)
+        return History(self.events + events, last_number, stamp, size)
+
+
+EMPTY = History([], 0, "", 0)
+
+
+class Histories:
+    """Forgets the least recently read first."""
+
+    def __init__(self, max_size: int) -> None:
+        self._max_size, self._size = max_size, 0
+        self._by_id: OrderedDict[str, History] = OrderedDict()
+
+    def get(self, session: str) -> History:
+        return self._by_id.get(session, EMPTY)
+
+    def put(self, session: str, history: History) -> None:
+        with _lock:
+            self._size -= self._by_id.pop(session, EMPTY).size
+            if 0 < history.size <= self._max_size:
+                self._by_id[session] = history
+                self._size += history.size
+            while self._size > self._max_size or len(self._by_id) > MAX_SESSIONS:
+                self._size -= self._by_id.popitem(last=False)[1].size
+
+    def clear(self) -> None:
+        with _lock:
+            self._by_id.clear()
+            self._size = 0
