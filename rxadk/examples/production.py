@@ -9,6 +9,8 @@ from typing import Any
 
 from rxadk import App, BaseLlm, Gemini, LlmAgent, Plugin
 from rxadk.plugins import (
+    API_KEY,
+    CARD_NUMBER,
     AuditLogPlugin,
     CachePlugin,
     GuardrailPlugin,
@@ -21,8 +23,10 @@ from rxadk.plugins import (
     TokenBudgetPlugin,
 )
 
-CARD_NUMBER = r"\b(?:\d[ -]?){12,18}\d\b"
-API_KEY = r"\bsk-[\w-]{16,}"
+# Any spacing, and up to four words between. A list of phrases turns away the idle attempt and no more: it does
+# not stop prompt injection, which can be worded in endless ways. The tool rules are what limit the damage.
+_GAP = r"[\W_]*+(?:[^\W_]{1,20}+[\W_]++){0,4}?"
+IGNORE_INSTRUCTIONS = f"(?i)ignore{_GAP}previous{_GAP}instructions"
 
 
 def is_small_refund(args: dict[str, Any]) -> bool:
@@ -48,11 +52,11 @@ def build_plugins(
         # Ahead of redaction, so that it judges the message as it was written.
         GuardrailPlugin(
             allow_tools={"look_up_order": True, "refund": is_small_refund},
-            deny_input=r"(?i)ignore (all |your )?previous instructions",
+            deny_input=IGNORE_INSTRUCTIONS,
         ),
         # Outside the cache and the retry, so that every request, and every reply from either, passes through it.
         RedactionPlugin([CARD_NUMBER, API_KEY], longest=40),
-        # Outside the cache, so that it sees a hit as the free call that it is.
+        # Ahead of any plugin that answers in the model's place. It counts every attempt, and no cache hit.
         TokenBudgetPlugin(40_000),
         # After every guard, so that a hit skips none; outside the retry, so that it keeps the attempt that worked.
         CachePlugin(),

@@ -1,5 +1,6 @@
 """Shipped plugins. Each is written with public names alone, so each is also an example."""
 
+from rxadk.plugins.guards._detectors import API_KEY, CARD_NUMBER
 from rxadk.plugins.guards._guardrail import GuardrailPlugin
 from rxadk.plugins.guards._maintenance import MaintenancePlugin
 from rxadk.plugins.guards._rate_limit import RateLimitPlugin
@@ -33,6 +34,8 @@ from rxadk.plugins.telemetry._logging import LoggingPlugin
 from rxadk.plugins.telemetry._open_telemetry import OpenTelemetryPlugin
 
 __all__ = [
+    "API_KEY",
+    "CARD_NUMBER",
     "AnalyticsPlugin",
     "AnalyticsSink",
     "AuditLogPlugin",

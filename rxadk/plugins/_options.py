@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
+from rxadk.plugins.guards._detectors import CardNumbers
+
 F = TypeVar("F")
 
 
@@ -56,9 +58,11 @@ def tool_names(option: str, value: Iterable[str]) -> tuple[str, ...]:
 
 
 def text_rules(option: str, value: Any) -> list[Any]:
-    """One rule or several, each as a compiled pattern or a function."""
+    """One rule or several, each as a compiled pattern, a detector or a function."""
     rules = value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
-    return [rule if callable(rule) else _pattern(option, rule) for rule in rules]
+    return [
+        rule if callable(rule) or isinstance(rule, CardNumbers) else _pattern(option, rule) for rule in rules
+    ]
 
 
 def _pattern(option: str, rule: object) -> re.Pattern[str]:

@@ -26,6 +26,7 @@ class RateLimitPlugin(BasePlugin):
     """
 
     answers_in = ("before_run",)
+    in_replay = "recorded"
     acts_as = ("rate_limit",)
     is_guard = True
 

@@ -1,9 +1,11 @@
 """`RedactionPlugin`."""
 
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
-from google.genai.types import Content, Part
+from google.genai.types import Content
 
 from rxadk import (
     BasePlugin,
@@ -16,21 +18,37 @@ from rxadk import (
     LlmRequest,
     LlmResponse,
     Maybe,
-    PluginManager,
     Single,
 )
 from rxadk.data import State
 from rxadk.plugins import _options
-from rxadk.plugins._readable import RESPONSE_FIELDS, uncopied, without_live_objects
-from rxadk.plugins.guards._redactor import Holdback, Redactor, Rule
+from rxadk.plugins.guards._clean_history import CleanHistory
+from rxadk.plugins.guards._redacted_stream import RedactedStream, Texts, content_of, texts_of
+from rxadk.plugins.guards._redactor import Redactor, Rule
+from rxadk.plugins.text._readable import RESPONSE_FIELDS, is_chunk, without_live_objects
+
+# These spell out a chunk's text, so they would pass on what is being held back.
+_NOT_IN_CHUNKS = ("logprobs_result", "input_transcription", "output_transcription")
+_BESIDE_THE_TEXT = tuple(name for name in RESPONSE_FIELDS if name not in ("content", *_NOT_IN_CHUNKS))
+_BLANK_CHUNK = LlmResponse(partial=True)
+
+
+@dataclass(slots=True)
+class _RunStreams:
+    """One run's chunks, between `wrap_model` and the caller."""
+
+    # By author, those that `wrap_model` has redacted and `on_event` has not yet seen.
+    on_the_way: Counter[tuple[str, Texts]] = field(default_factory=Counter)
+    # By branch and author, replies whose chunks came from elsewhere or were changed on the way.
+    others: dict[tuple[str | None, str], RedactedStream] = field(default_factory=dict)
 
 
 class RedactionPlugin(BasePlugin):
     """Keeps secrets from the store, the model and the caller.
 
-    `secrets` are regular expressions, whose matches become `replacement`, or functions from text to clean text.
-    A streamed reply is held until it is whole, unless `longest` says how many characters a pattern needs to
-    see, at most, to know its secret: then the stream runs that far behind.
+    `secrets` are regular expressions or `CARD_NUMBER`, whose matches become `replacement`, or functions from
+    text to clean text. A streamed reply is held until it is whole, unless `longest` says how many characters a
+    pattern needs to see, at most, to know its secret: then the stream runs that far behind.
 
     It edits in place and never answers, so it hides no other plugin.
     """
@@ -51,6 +69,9 @@ class RedactionPlugin(BasePlugin):
         if not (rules := _options.text_rules("RedactionPlugin", secrets)):
             raise ValueError("RedactionPlugin needs at least one pattern or function.")
         self._redactor = Redactor(rules, _options.text("RedactionPlugin's replacement", replacement))
+        # A file that is already in the history must not fail every later turn.
+        self._lenient = Redactor(rules, replacement, is_strict=False)
+        self._clean_history = CleanHistory(lambda message: self._lenient.value(message) is not message)
         for function in self._redactor.functions:
             _options.plain_function("A secret of RedactionPlugin", function)
         self._longest = (
@@ -61,14 +82,28 @@ class RedactionPlugin(BasePlugin):
                 "RedactionPlugin's longest works with patterns only, since a function does not say where a secret "
                 "begins. Leave it out, and each reply is held until it is whole."
             )
+        if self._longest:
+            self._longest = max(self._longest, *(getattr(rule, "longest", 0) for rule in rules))
 
     def redact(self, value: Any) -> Any:
-        """Text, a message or data without its secrets: for what exporters take from the dispatch record."""
-        return self._redactor.value(value)
+        """Text, a message, a model's response or data, without its secrets. If it has any, you get a copy."""
+        return self._lenient.response(value) if type(value) is LlmResponse else self._lenient.value(value)
+
+    def _redact_request(self, request: LlmRequest) -> None:
+        messages, redact = request.peek_contents(), self._lenient.value
+        if self._lenient.functions:  # One may know a secret now that it did not know before.
+            with_secrets: Iterable[int] = [at for at, each in enumerate(messages) if redact(each) is not each]
+        else:
+            with_secrets = self._clean_history.with_secrets(messages)
+        for at in with_secrets:
+            request.contents[at] = redact(request.contents[at])  # Its own copy, which shares no part.
+        if (clean := redact(request.config.system_instruction)) is not request.config.system_instruction:
+            request.config.system_instruction = clean
 
     def on_user_message_callback(
         self, invocation_context: InvocationContext, user_message: Content
     ) -> Maybe[Content]:
+        """Cleans the message and the state that came with it, before later plugins see them."""
         user_message.parts = self._redactor.value(user_message).parts
         self._clean_actions(invocation_context.actions)
         return Maybe.empty()
@@ -77,26 +112,25 @@ class RedactionPlugin(BasePlugin):
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
     ) -> Flowable[LlmResponse]:
         """No answer can hide this hook while the model is still called, and it runs under an `AgentTool` too."""
-        redact_request(llm_request, self._redactor.value)
-        streams = self._streams(callback_context.invocation_context)
-        speaker = (callback_context.branch, callback_context.agent_name)
+        self._redact_request(llm_request)
+        streams, author = self._streams(callback_context.invocation_context), callback_context.agent_name
+
+        def chunk_of(texts: Texts, original: LlmResponse = _BLANK_CHUNK) -> LlmResponse:
+            streams.on_the_way[author, texts] += 1
+            return self._with_texts(original, texts)
 
         async def cleaned() -> AsyncGenerator[LlmResponse, None]:
-            stream = streams[speaker] = _Stream(self._redactor, self._longest)
+            stream = RedactedStream(self._redactor, self._longest)
             async with source.open() as responses:
                 async for response in responses:
-                    if response.partial:
-                        chunk = self._clean(
-                            response.model_copy(update={"content": stream.push(response)}), but="content"
-                        )
-                        if chunk.content or chunk.usage_metadata:
-                            yield chunk
-                        continue
-                    if rest := stream.flush():
-                        yield LlmResponse(content=rest, partial=True)
-                    yield self._clean(response)
+                    if not response.partial:
+                        if rest := stream.flush():
+                            yield chunk_of(rest)
+                        yield self._redactor.response(response)
+                    elif (texts := stream.push(response)) or response.usage_metadata:
+                        yield chunk_of(texts, response)
             if rest := stream.flush():
-                yield LlmResponse(content=rest, partial=True)
+                yield chunk_of(rest)
 
         return Flowable.defer(cleaned)
 
@@ -112,42 +146,55 @@ class RedactionPlugin(BasePlugin):
     def wrap_tool(
         self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, source: Single[dict[str, Any]]
     ) -> Single[dict[str, Any]]:
+        """Cleans the result and the state that the tool wrote."""
         return source.map(self._redactor.value).do_finally(lambda: self._clean_actions(tool_context.actions))
 
     def before_persist_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
         """For all that the hooks above cannot see: other hooks' answers and edits, and custom agents' events."""
-        self._update(event, self._clean(event))
+        _update(event, self._redactor.response(event))
         self._clean_actions(event.actions)
         return Maybe.empty()
 
     def on_event_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
-        """For what only the caller gets: `temp:` state, and chunks that did not come from `wrap_model` as they are."""
-        event.actions.state_delta = self._redactor.value(without_live_objects(event.actions.state_delta))
-        streams, speaker = self._streams(invocation_context), (event.branch, event.author)
-        if not event.partial:
-            streams.pop((*speaker, "again"), None)
-            return Maybe.empty()
-        from_model = streams.get(speaker)
-        if (*speaker, "again") in streams or not (from_model and from_model.just_gave(event)):
-            again = streams.setdefault((*speaker, "again"), _Stream(self._redactor, self._longest))
-            event.content = again.push(event)
-        self._update(event, self._clean(event, but="content"))
+        """For what only the caller gets: chunks, progress, `temp:` state, and events that were never stored."""
+        if (actions := event.actions).state_delta:
+            actions.state_delta = self._redactor.value(without_live_objects(actions.state_delta))
+        self._clean_questions(actions)
+        if event.progress:
+            event.progress = self._redactor.fields(event.progress, ["value"])
+        streams = self._streams(invocation_context)
+        if is_chunk(event):
+            self._clean_chunk(event, streams)
+        else:
+            streams.others.pop((event.branch, event.author), None)
+            _update(event, self._redactor.response(event))
         return Maybe.empty()
 
-    def _streams(self, invocation: InvocationContext) -> dict[tuple[str | None, ...], "_Stream"]:
-        streams: dict[Any, _Stream] = invocation.callback_context_data.setdefault(f"{self.name}:streams", {})
-        return streams
+    def _clean_chunk(self, event: Event, streams: _RunStreams) -> None:
+        speaker, texts = (event.branch, event.author), texts_of(event)
+        is_only_text = len(texts) == len((event.content and event.content.parts) or ())
+        if (count := streams.on_the_way.pop((event.author, texts), 0)) > 1:
+            streams.on_the_way[event.author, texts] = count - 1
+        if texts and (not count or speaker in streams.others):
+            texts = streams.others.setdefault(speaker, RedactedStream(self._redactor, self._longest)).push(
+                event
+            )
+        elif is_only_text and not any(map(vars(event).get, (*_BESIDE_THE_TEXT, *_NOT_IN_CHUNKS))):
+            return
+        _update(event, self._with_texts(event, texts))
 
-    def _clean(self, response: LlmResponse, *, but: str = "") -> LlmResponse:
-        clean: LlmResponse = self._redactor.fields(
-            response, (name for name in RESPONSE_FIELDS if name != but)
-        )
+    def _with_texts(self, chunk: LlmResponse, texts: Texts) -> LlmResponse:
+        """A chunk keeps no other part, since the whole response has them too."""
+        copy = chunk.model_copy(update={"content": content_of(texts)})
+        for name in filter(vars(copy).get, _NOT_IN_CHUNKS):
+            setattr(copy, name, None)
+        clean: LlmResponse = self._redactor.fields(copy, _BESIDE_THE_TEXT)
         return clean
 
-    def _update(self, event: Event, clean: LlmResponse) -> None:
-        if clean is not event:
-            for name in RESPONSE_FIELDS:
-                setattr(event, name, getattr(clean, name))
+    def _streams(self, invocation: InvocationContext) -> _RunStreams:
+        run_data, key = invocation.callback_context_data, f"{self.name}:streams"
+        streams: _RunStreams = run_data.get(key) or run_data.setdefault(key, _RunStreams())
+        return streams
 
     def _clean_actions(self, actions: EventActions) -> None:
         # `temp:` state is never stored, and is how a caller hands a credential to a tool.
@@ -157,47 +204,15 @@ class RedactionPlugin(BasePlugin):
             if (clean := self._redactor.value(entry := {key: value})) is not entry:
                 del actions.state_delta[key]
                 actions.state_delta.update(clean)
+        self._clean_questions(actions)
+
+    def _clean_questions(self, actions: EventActions) -> None:
         for call_id, asked in actions.requested_tool_confirmations.items():
             actions.requested_tool_confirmations[call_id] = self._redactor.fields(asked, ("hint", "payload"))
 
 
-def redactions_in(manager: PluginManager) -> list[Callable[[Any], Any]]:
-    """The `redact` of each `RedactionPlugin`, also in bundles."""
-    found: list[Callable[[Any], Any]] = []
-    for plugin in manager.plugins:
-        if isinstance(plugin, RedactionPlugin):
-            found.append(plugin.redact)
-        elif isinstance(plugin, PluginManager):
-            found += redactions_in(plugin)
-    return found
-
-
-def redact_request(request: LlmRequest, redact: Callable[[Any], Any]) -> None:
-    for at, message in enumerate(uncopied(request)):
-        if redact(message) is not message:
-            # Again on the request's own copy, or the clean parts would still be the session's.
-            request.contents[at] = redact(request.contents[at])
-    request.config.system_instruction = redact(request.config.system_instruction)
-
-
-class _Stream:
-    """One reply's chunks. They keep only their text: the whole response has the other parts too."""
-
-    def __init__(self, redactor: Redactor, longest: int | None) -> None:
-        self._texts = {thought: Holdback(redactor, longest) for thought in (True, False)}
-        self._last: list[Part] = []
-
-    def push(self, chunk: LlmResponse) -> Content | None:
-        parts = (chunk.content and chunk.content.parts) or ()
-        texts = [(bool(part.thought), part.text) for part in parts if part.text]
-        return self._content([(thought, self._texts[thought].push(text)) for thought, text in texts])
-
-    def flush(self) -> Content | None:
-        return self._content([(thought, held.flush()) for thought, held in self._texts.items()])
-
-    def just_gave(self, chunk: LlmResponse) -> bool:
-        return ((chunk.content and chunk.content.parts) or []) == self._last
-
-    def _content(self, texts: list[tuple[bool, str]]) -> Content | None:
-        self._last = [Part(text=text, thought=thought or None) for thought, text in texts if text]
-        return Content(role="model", parts=[part.model_copy() for part in self._last]) if self._last else None
+def _update(event: Event, clean: LlmResponse) -> None:
+    if clean is not event:
+        for name in RESPONSE_FIELDS:
+            if getattr(clean, name) is not getattr(event, name):
+                setattr(event, name, getattr(clean, name))

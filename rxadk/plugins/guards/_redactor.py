@@ -1,5 +1,6 @@
-"""Finding secrets in text, in the values that hold text, and in text that arrives in pieces."""
+"""Taking secrets out of text, and out of the values that hold text."""
 
+import json
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable
@@ -9,62 +10,70 @@ from typing import Any
 from google.genai import types
 from google.genai.types import Part
 
+from rxadk import LlmResponse
 from rxadk.data import State
-from rxadk.plugins._readable import CONFIRMATION, TEXT_FIELDS, file_text, plain
+from rxadk.plugins.guards._secret_spans import Pattern, Span, merged, secret_spans
+from rxadk.plugins.text._escapes import MAX_LEVELS
+from rxadk.plugins.text._files import read_file
+from rxadk.plugins.text._readable import CONFIRMATION, RESPONSE_FIELDS, TEXT_FIELDS, plain
 
-Rule = re.Pattern[str] | Callable[[str], str]
+Rule = Pattern | Callable[[str], str]
 
 AWAITING = "originalFunctionCall"
+_JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"?')
+# These point into the text or spell it out, so an edited one would be wrong.
+_TIED_TO_THE_TEXT = (types.GroundingMetadata, types.CitationMetadata, types.LogprobsResult)
 
 
 class Redactor:
-    """Every method gives back the very object that it got if there is no secret in it, and else a copy."""
+    """Every method gives back the very object that it got if there is no secret in it, and else a copy.
 
-    def __init__(self, rules: list[Rule], replacement: str) -> None:
+    If `is_strict`, a file whose declared charset does not fit is an error.
+    """
+
+    def __init__(self, rules: list[Rule], replacement: str, *, is_strict: bool = True) -> None:
         self.replacement = replacement
         self.functions = [rule for rule in rules if callable(rule)]
         self._patterns = [rule for rule in rules if not callable(rule)]
+        self._mark = re.compile(re.escape(replacement))
+        self._is_strict = is_strict
 
-    def spans(self, text: str, start: int = 0) -> list[tuple[int, int]]:
-        """Where the secrets are. Overlapping ones are one, so that no pattern uncovers part of another's."""
-        found = [match.span() for each in self._patterns for match in each.finditer(text, start) if match[0]]
-        if found:  # Text is redacted at several points, and a mark must stay one mark.
-            found += [mark.span() for mark in re.compile(re.escape(self.replacement)).finditer(text, start)]
-        merged: list[tuple[int, int]] = []
-        for begin, end in sorted(found):
-            if merged and begin < merged[-1][1]:
-                merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
-            else:
-                merged.append((begin, end))
-        return merged
+    def spans(self, text: str, start: int = 0) -> list[Span]:
+        """Where the secrets are, in order."""
+        if not (found := secret_spans(self._patterns, text, start)):
+            return found
+        # Text is redacted at several points, and a mark must stay one mark.
+        return merged(found + [mark.span() for mark in self._mark.finditer(text, start)])
 
-    def masked(self, text: str, spans: Iterable[tuple[int, int]], start: int, stop: int) -> str:
+    def masked(self, text: str, spans: Iterable[Span], start: int, stop: int) -> str:
         kept = []
         for begin, end in spans:
             kept.append(text[start:begin])
             start = end
         result = self.replacement.join([*kept, text[start:stop]])
-        for function in self.functions:
-            if not isinstance(result := function(result), str):
-                raise TypeError(
-                    f"The redaction function {function!r} must return a str, not a {type(result).__name__}."
-                )
-        return result
+        return self._through_functions(result) if self.functions else result
 
     def text(self, text: str) -> str:
-        if not self.functions and not any(each.search(text) for each in self._patterns):
+        if not (spans := self.spans(text)) and not self.functions:
             return text
-        result = self.masked(text, self.spans(text), 0, len(text))
+        result = self.masked(text, spans, 0, len(text))
         return text if result == text else result
 
     def value(self, value: Any) -> Any:
+        if type(value) in TEXT_FIELDS or isinstance(value, types.Content):  # Usual, and slow to reach below.
+            return self._object(value)
         match value:
             case None | bool() | bytes() | State.REMOVED:
                 return value
             case str():
                 return self.text(value)
+            case float() if not value.is_integer():
+                return value
             case int() | float():  # A card number is often given as one.
-                return value if (result := self.text(digits := str(value))) is digits else result
+                digits = str(
+                    int(value) if abs(value) >= 1e16 else value
+                )  # From there on, a float has an exponent.
+                return value if (result := self.text(digits)) is digits else result
             case list() | tuple():
                 items = [self.value(item) for item in value]
                 return value if _same(items, value) else items
@@ -74,34 +83,54 @@ class Redactor:
 
     def fields(self, model: Any, names: Iterable[str]) -> Any:
         """`model`, with the secrets gone from its fields `names`."""
+        values = vars(model)
         changes = {
             name: new
             for name in names
-            if (old := getattr(model, name)) is not None and (new := self.value(old)) is not old
+            if (old := values[name]) is not None and (new := self.value(old)) is not old
         }
         return model.model_copy(update=changes) if changes else model
 
+    def response(self, response: LlmResponse) -> LlmResponse:
+        clean: LlmResponse = self.fields(response, RESPONSE_FIELDS)
+        if clean.content is not response.content:
+            clean.logprobs_result = None  # Its tokens spell the secret, in pieces that no pattern knows.
+        return clean
+
+    def _through_functions(self, text: str, levels: int = MAX_LEVELS) -> str:
+        def redact_decoded(string: re.Match[str]) -> str:
+            try:
+                decoded = json.loads(string[0]) if "\\" in string[0] else None
+            except ValueError:  # The quotes were those of prose.
+                decoded = None
+            if decoded is None or (clean := self._through_functions(decoded, levels - 1)) == decoded:
+                return string[0]
+            return json.dumps(clean, ensure_ascii=string[0].isascii())
+
+        if levels and "\\" in text:  # A function does not say where a secret is, so it gets each JSON string.
+            text = _JSON_STRING.sub(redact_decoded, text)
+        for function in self.functions:
+            if not isinstance(text := function(text), str):
+                raise TypeError(
+                    f"The redaction function {function!r} must return a str, not a {type(text).__name__}."
+                )
+        return text
+
     def _object(self, value: Any) -> Any:
-        if type(value) is Part:  # The usual case, ahead of the slower tests.
-            return self.fields(value, TEXT_FIELDS[Part])
+        if type(value) is types.FunctionCall:
+            return self._call(value)
+        if names := TEXT_FIELDS.get(type(value)):
+            return self.fields(value, names)
         if isinstance(value, types.Content):
             parts = value.parts and self._parts(value.parts)
             return value if parts is value.parts else value.model_copy(update={"parts": parts})
-        if isinstance(value, types.FunctionCall):
-            return self._call(value)
-        if isinstance(value, types.Blob):
-            clean = self.text(text := file_text(value))
-            return (
-                value
-                if clean is text
-                else value.model_copy(update={"data": clean.encode(errors="surrogateescape")})
-            )
-        if names := TEXT_FIELDS.get(type(value)):
-            return self.fields(value, names)
+        if isinstance(value, types.Blob | types.FunctionResponseBlob):
+            file = read_file(value, is_strict=self._is_strict)
+            clean = self.text(file.text)
+            return value if clean is file.text else value.model_copy(update={"data": file.encode(clean)})
         if (clean := self.value(data := plain(value))) is data:
             return value
-        # These point into the text by position, so an edited one would be wrong.
-        return None if isinstance(value, types.GroundingMetadata | types.CitationMetadata) else clean
+        return None if isinstance(value, _TIED_TO_THE_TEXT) else clean
 
     def _mapping(self, mapping: dict[Any, Any]) -> dict[Any, Any]:
         result: dict[Any, Any] = {}
@@ -146,33 +175,6 @@ class Redactor:
                 len(pieces) - 1
             )  # A function does not say where; models refuse empty parts.
         return clean
-
-
-class Holdback:
-    """Text that arrives in pieces, passed on once nothing that follows could make it part of a secret."""
-
-    def __init__(self, redactor: Redactor, longest: int | None) -> None:
-        self._redactor = redactor
-        self._longest = longest and max(longest, len(redactor.replacement))
-        self._passed = ""  # Its end, for patterns that look behind.
-        self._held: list[str] = []
-        self._wait = 0  # Characters. Searching a very long secret again for each piece would be quadratic.
-
-    def push(self, piece: str) -> str:
-        self._held.append(piece)
-        self._wait -= len(piece)
-        return self._release(self._longest) if self._longest and self._wait <= 0 else ""
-
-    def flush(self) -> str:
-        return self._release(0) if self._held else ""
-
-    def _release(self, keep: int) -> str:
-        text, start = self._passed + "".join(self._held), len(self._passed)
-        cut, spans = max(start, len(text) - keep), self._redactor.spans(text, start)
-        cut = next((begin for begin, end in spans if begin < cut < end), cut)
-        self._passed, self._held = text[:cut][-(keep + 1) :], [text[cut:]]
-        self._wait = len(text) - cut - 2 * keep
-        return self._redactor.masked(text, [span for span in spans if span[1] <= cut], start, cut)
 
 
 def _same(new: Iterable[Any], old: Iterable[Any]) -> bool:

@@ -7,7 +7,7 @@ from reactivex import Observable
 
 from rxadk import BasePlugin, Context, Flowable, InvocationContext, LlmRequest, LlmResponse, Maybe
 from rxadk.plugins import _options
-from rxadk.plugins._readable import REFUSED_BY
+from rxadk.plugins.text._readable import REFUSED_BY
 from rxadk.records import ChunkRecord, Record
 from rxadk.rx import Limiter
 

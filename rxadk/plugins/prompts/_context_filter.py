@@ -10,7 +10,6 @@ from google.genai.types import Content
 
 from rxadk import BasePlugin, Context, LlmRequest, LlmResponse, Maybe
 from rxadk.plugins import _options
-from rxadk.plugins._readable import uncopied
 
 logger = logging.getLogger("rxadk.plugins")
 
@@ -47,7 +46,7 @@ class ContextFilterPlugin(BasePlugin):
         self._starts = _invocation_starts if unit == "invocation" else _model_turns
 
     def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
-        cut = self._cut(uncopied(llm_request))
+        cut = self._cut(llm_request.peek_contents())
         if (custom_filter := self._filter) is None:
             del llm_request.contents[:cut]
             return Maybe.empty()

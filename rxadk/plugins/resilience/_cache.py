@@ -1,25 +1,22 @@
 """`CachePlugin`."""
 
-import hashlib
-import threading
 from collections import OrderedDict
-from collections.abc import Callable
-from typing import Any, Literal
+from collections.abc import AsyncGenerator, Callable
+from typing import Literal
 
 from google.genai.types import FinishReason
 
 from rxadk import BasePlugin, Completable, Context, Flowable, LlmRequest, LlmResponse
 from rxadk.plugins import _options
+from rxadk.plugins._locks import MEMORY_LOCK
+from rxadk.plugins.guards._screening import redacted, when_judged
+from rxadk.plugins.text._digests import request_digest
 from rxadk.rx import now
 
 _SCOPES: dict[str, Callable[[Context], object]] = {
     "session": lambda context: (context.user_id, context.session_id),
     "user": lambda context: context.user_id,
     "app": lambda context: "",
-}
-# Call ids are new in every run, so with them no request would ever repeat after a tool call.
-_CALL_IDS: Any = {
-    "contents": {"__all__": {"parts": {"__all__": {"function_call": {"id"}, "function_response": {"id"}}}}}
 }
 
 
@@ -31,6 +28,7 @@ class CachePlugin(BasePlugin):
     """
 
     answers_in = ("wrap_model",)
+    in_replay = "recorded"
     acts_as = ("cache",)
 
     def __init__(
@@ -50,7 +48,6 @@ class CachePlugin(BasePlugin):
         self._max_entries = _options.whole_number("CachePlugin's max_entries", max_entries)
         self._max_age = _options.seconds("CachePlugin's max_age", max_age)
         self._entries: OrderedDict[bytes, tuple[float, list[LlmResponse]]] = OrderedDict()
-        self._lock = threading.Lock()
 
     def wrap_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
@@ -60,29 +57,49 @@ class CachePlugin(BasePlugin):
         if (known := self._get(key)) is not None:
             return Flowable.from_iterable(known).map(_replay)
         whole: list[LlmResponse] = []
+        verdicts: list[bool] = []
+        is_complete = False
 
-        def keep(response: LlmResponse) -> None:
-            if not response.partial:
-                whole.append(response.model_copy(deep=True))  # Now, before later hooks edit it.
+        def put_if_allowed() -> None:
+            if is_complete and len(verdicts) == len(whole) and all(verdicts):
+                self._put(key, whole)
 
-        return source.do_on_next(keep).do_on_complete(lambda: self._put(key, whole))
+        def note_verdict(is_allowed: bool) -> None:
+            verdicts.append(is_allowed)
+            put_if_allowed()
+
+        async def kept() -> AsyncGenerator[LlmResponse, None]:
+            nonlocal is_complete
+            async with source.open() as responses:
+                async for response in responses:
+                    if not response.partial:  # Copied now, before later hooks edit it.
+                        whole.append(redacted(callback_context, response).model_copy(deep=True))
+                        when_judged(callback_context, response, note_verdict)
+                    yield response
+            is_complete = True
+            put_if_allowed()
+
+        return Flowable.defer(kept)
 
     def close(self) -> Completable:
+        """Forget every entry."""
         return Completable.from_action(self.clear)
 
     def clear(self) -> None:
-        with self._lock:
+        """Forget every entry now."""
+        with MEMORY_LOCK:
             self._entries.clear()
 
     def _key(self, context: Context, request: LlmRequest) -> bytes:
         if not isinstance(scope := self._scope(context), str | tuple):
             # Such as None for every user with no tenant, who would then read each other's replies.
             raise TypeError(f"The scope function of plugin {self.name!r} must return a str, not {scope!r}.")
-        asked = request.model_dump(exclude=_CALL_IDS, exclude_none=True, warnings=False)
-        return hashlib.sha256(repr((context.app_name, scope, asked)).encode()).digest()
+        return request_digest(
+            (context.app_name, scope, request.model, request.config), request.peek_contents()
+        )
 
     def _get(self, key: bytes) -> list[LlmResponse] | None:
-        with self._lock:
+        with MEMORY_LOCK:
             entry = self._entries.pop(key, None)
             if entry is None or now() - entry[0] >= self._max_age:
                 return None
@@ -94,7 +111,7 @@ class CachePlugin(BasePlugin):
             each.content and each.content.parts for each in responses
         ):
             return
-        with self._lock:
+        with MEMORY_LOCK:
             self._entries[key] = (now(), responses)
             if len(self._entries) > self._max_entries:
                 self._entries.popitem(last=False)

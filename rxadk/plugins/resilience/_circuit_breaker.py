@@ -31,6 +31,7 @@ class CircuitBreakerPlugin(BasePlugin):
     """
 
     answers_in = ()
+    in_replay = "recorded"
     acts_as = ("circuit_breaker",)
 
     def __init__(

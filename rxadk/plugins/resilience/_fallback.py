@@ -7,7 +7,8 @@ from functools import partial
 from rxadk import BaseLlm, BasePlugin, Completable, Context, Flowable, LlmRequest, LlmResponse
 from rxadk.models import is_transient, resolve_model
 from rxadk.plugins import _options
-from rxadk.plugins.guards._redaction import redact_request, redactions_in
+from rxadk.plugins._registered import registered
+from rxadk.plugins.guards._redaction import RedactionPlugin
 from rxadk.plugins.resilience._failures import Failure, cause, on_early_failure
 
 logger = logging.getLogger("rxadk.plugins")
@@ -45,8 +46,8 @@ class FallbackPlugin(BasePlugin):
                 "[%s] A model call failed (%s). Trying %r.", self.name, cause(failure), model.model
             )
             # One that stands after this plugin has cleaned only its own copy of the request.
-            for redact in redactions_in(callback_context.invocation_context.plugin_manager):
-                redact_request(llm_request, redact)
+            for redaction in registered(RedactionPlugin, callback_context):
+                redaction._redact_request(llm_request)
             return callback_context.call_model(model, llm_request)
 
         for model in self._models:

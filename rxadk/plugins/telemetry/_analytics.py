@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any, Self
 
 from rxadk.data import LlmRequest
@@ -14,7 +15,7 @@ from rxadk.plugins.telemetry._analytics_content import content_columns
 from rxadk.plugins.telemetry._analytics_events import EVENT_TYPES, Entry, RunEvents, is_stand_in, new_id
 from rxadk.plugins.telemetry._analytics_sinks import AnalyticsSink, SqliteSink
 from rxadk.plugins.telemetry._delivery import Delivery, Row
-from rxadk.plugins.telemetry._exporter import Exporter, masker_for, timestamp
+from rxadk.plugins.telemetry._exporter import Exporter, masker_for, timestamp, when_record_is_judged
 from rxadk.plugins.telemetry._masking import Masker, masked, well_formed
 from rxadk.plugins.telemetry._nesting import AnyContext
 from rxadk.plugins.telemetry._outbox import Outbox
@@ -108,9 +109,23 @@ class AnalyticsPlugin(Exporter):
             columns = self._shared_columns(record, context, masker, *run.span_ids(record, context))
             for entry in entries:
                 if entry.event_type in self._logged:
-                    self._outbox.put(self._row(record, entry, masker, columns))
+                    self._put(record, context, entry, partial(self._row, record, masker, columns))
         if isinstance(record, RunRecord):
             del data[self._key]
+
+    def _put(
+        self, record: Record, context: AnyContext, entry: Entry, row_for: Callable[[Entry], Row]
+    ) -> None:
+        row = row_for(entry)  # Now, since later hooks may edit the run's own objects.
+
+        def put(is_allowed: bool) -> None:
+            self._outbox.put(row if is_allowed else row_for(entry.withheld()))
+
+        return (
+            put(True)
+            if entry.unjudged is None
+            else when_record_is_judged(record, context, entry.unjudged, put)
+        )
 
     def _shared_columns(
         self, record: Record, context: AnyContext, masker: Masker, span: str, parent: str | None
@@ -139,7 +154,7 @@ class AnalyticsPlugin(Exporter):
             "is_truncated": masker.truncated,
         }
 
-    def _row(self, record: Record, entry: Entry, masker: Masker, shared: Row) -> Row:
+    def _row(self, record: Record, masker: Masker, shared: Row, entry: Entry) -> Row:
         masker.truncated = shared["is_truncated"]
         content, parts = content_columns(self._formatted(entry), masker)
         order = {"order": record.start_order if entry.is_start else record.end_order}

@@ -15,7 +15,9 @@ def content_columns(value: object, masker: Masker) -> tuple[Any, list[Row]]:
     if isinstance(value, Content):
         return {"text_summary": _summary(value, parts, masker)}, parts
     if isinstance(value, LlmRequest):
-        prompt = [{"role": each.role, "content": _summary(each, parts, masker)} for each in value.contents]
+        prompt = [
+            {"role": each.role, "content": _summary(each, parts, masker)} for each in value.peek_contents()
+        ]
         return {"prompt": prompt, "system_prompt": masker.text(value.instruction_text)}, parts
     return masker.mask(value), parts
 

@@ -4,17 +4,18 @@ import os
 import random
 import traceback
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from google.genai.types import Part
 
 from rxadk.data import Event, LlmResponse
-from rxadk.plugins._readable import CONFIRMATION
+from rxadk.plugins.guards._guardrail import WITHHELD
 from rxadk.plugins.telemetry._analytics_content import response_text
 from rxadk.plugins.telemetry._exporter import OUTCOMES
 from rxadk.plugins.telemetry._masking import Masker
 from rxadk.plugins.telemetry._nesting import AnyContext, enclosing, step_key
+from rxadk.plugins.text._readable import CONFIRMATION
 from rxadk.records import (
     AgentRecord,
     ChunkRecord,
@@ -66,6 +67,13 @@ class Entry:
     latency_ms: dict[str, int] | None = None
     status: str = "OK"
     error_message: str | None = None
+    unjudged: Any = None  # The response or result in `content`, which a guardrail may yet deny.
+
+    def withheld(self) -> "Entry":
+        content = {
+            key: WITHHELD if key in ("response", "result") else each for key, each in self.content.items()
+        }
+        return replace(self, content=content, error_message=self.error_message and WITHHELD)
 
 
 class RunEvents:
@@ -136,6 +144,7 @@ def _describe(record: Record, answer: Any, start: Entry, end: Entry, masker: Mas
         start.content = {"tool": record.name, "args": record.args}
         result = answer if record.result is None else record.result
         end.content = start.content if record.error is not None else {"tool": record.name, "result": result}
+        end.unjudged = result
         call_id = getattr(record.context, "function_call_id", None)
         start.attributes["adk"] = end.attributes["adk"] = {"function_call_id": call_id}
     elif record.error is not None:
@@ -148,6 +157,7 @@ def _describe(record: Record, answer: Any, start: Entry, end: Entry, masker: Mas
 def _describe_response(response: LlmResponse, end: Entry, masker: Masker) -> None:
     content = response.content and masker.redacted(response.content)
     end.content = {"response": response_text((content and content.parts) or [])}
+    end.unjudged = response if content else None
     end.attributes |= {"model_version": response.model_version, "finish_reason": response.finish_reason}
     if usage := response.usage_metadata:
         end.attributes["usage_metadata"] = usage

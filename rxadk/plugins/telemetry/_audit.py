@@ -5,10 +5,10 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from rxadk.data import Event
 from rxadk.plugins._options import switch, whole_number
+from rxadk.plugins.guards._guardrail import WITHHELD
 from rxadk.plugins.telemetry._delivery import Delivery, Row
 from rxadk.plugins.telemetry._exporter import (
     OUTCOMES,
@@ -16,7 +16,9 @@ from rxadk.plugins.telemetry._exporter import (
     file_to_write,
     masker_for,
     private,
+    said_in,
     timestamp,
+    when_record_is_judged,
 )
 from rxadk.plugins.telemetry._masking import Masker
 from rxadk.plugins.telemetry._outbox import CATCH_UP_ROWS, Outbox
@@ -75,7 +77,7 @@ class AuditLogPlugin(Exporter):
     def _export(self, record: Record) -> None:
         kind, context = _TYPES.get(type(record)), record.context
         if kind is None or context is None or (isinstance(record, HookRecord) and not _decided(record)):
-            return
+            return None
         masker = masker_for(context, self._max_text)
         line: Row = {
             "v": FORMAT_VERSION,
@@ -94,27 +96,32 @@ class AuditLogPlugin(Exporter):
             "call_id": getattr(context, "function_call_id", None),
             "error": masker.mask(record.error),
         }
-        self._outbox.put(line | self._details(record, masker))
+        line |= self._details(record, masker)
+        if not self._include_content or (said := said_in(record)) is None:
+            return self._outbox.put(line)
+        content = masker.mask(said.content if isinstance(record, ModelRecord | EventRecord) else said)
+
+        def put(is_allowed: bool) -> None:
+            self._outbox.put(line | {"content": content if is_allowed else WITHHELD})
+
+        return when_record_is_judged(record, context, said, put)
 
     def _details(self, record: Record, masker: Masker) -> Row:
         details: Row = {}
-        content: Any = None
         if isinstance(record, ToolRecord):
-            details, content = {"args": masker.mask(record.args)}, record.result
+            details = {"args": masker.mask(record.args)}
             confirmation = getattr(record.context, "tool_confirmation", None)
             details["confirmed"] = confirmation and confirmation.confirmed
         elif isinstance(record, ModelRecord) and record.response:
-            usage, content = record.response.usage_metadata, record.response.content
+            usage = record.response.usage_metadata
             details = {"tokens": usage and usage.total_token_count, "error_code": record.response.error_code}
         elif isinstance(record, EventRecord):
-            details, content = _effects(record.event), record.event.content
+            details = _effects(record.event)
         elif isinstance(record, HookRecord):
-            details, content = {"hook": record.hook}, record.answer
+            details = {"hook": record.hook}
             details["tool"] = getattr(record.arguments.get("tool"), "name", None)
             if record.outcome is Outcome.ANSWERED:
                 details["outcome"] = "answered"
-        if self._include_content:
-            details["content"] = masker.mask(content)
         return details
 
     def _append(self, lines: list[Row]) -> None:

@@ -16,6 +16,8 @@ from rxadk.agents import BaseAgent
 from rxadk.context import InvocationContext
 from rxadk.hooks import BasePlugin
 from rxadk.plugins._options import whole_number
+from rxadk.plugins._registered import registered
+from rxadk.plugins.guards._redaction import RedactionPlugin
 from rxadk.rx import Completable, Maybe
 from rxadk.tools import AgentTool
 
@@ -33,6 +35,7 @@ class AutoTracingPlugin(BasePlugin):
     """
 
     answers_in = ()
+    in_replay = "skipped"
     _closes = 0  # Of all instances: one that closes uncovers functions that another had left to it.
 
     def __init__(
@@ -66,8 +69,14 @@ class AutoTracingPlugin(BasePlugin):
         self._replaced: list[tuple[Any, str, Any, Any]] = []  # Owner, attribute, original, replacement.
 
     def before_run_callback(self, invocation_context: InvocationContext) -> Maybe[Content]:
-        root = invocation_context.agent.root_agent
+        """Replaces the functions that have been imported since the last run."""
+        root, known = invocation_context.agent.root_agent, self._tracing.redactions
         with self._lock:
+            known += [
+                each.redact
+                for each in registered(RedactionPlugin, invocation_context)
+                if each.redact not in known
+            ]
             seen = (id(root), len(sys.modules), AutoTracingPlugin._closes)
             if self._tracing.is_on and self._seen != seen:
                 self._seen = seen
@@ -77,6 +86,7 @@ class AutoTracingPlugin(BasePlugin):
         return Maybe.empty()
 
     def close(self) -> Completable:
+        """Puts the functions back."""
         return Completable.from_action(self._undo)
 
     def _in_scope(self, root: BaseAgent) -> Iterable[str]:

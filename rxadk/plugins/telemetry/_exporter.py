@@ -9,12 +9,15 @@ from typing import Any
 from google.genai.types import Content, Part
 from reactivex import Observable
 
+from rxadk.data import LlmResponse
 from rxadk.hooks import BasePlugin
-from rxadk.plugins.guards._redaction import redactions_in
+from rxadk.plugins._registered import registered
+from rxadk.plugins.guards._redaction import RedactionPlugin
+from rxadk.plugins.guards._screening import when_judged
 from rxadk.plugins.telemetry._masking import REDACTED, Masker
 from rxadk.plugins.telemetry._nesting import AnyContext
 from rxadk.plugins.telemetry._outbox import Outbox
-from rxadk.records import Outcome, Record
+from rxadk.records import EventRecord, HookRecord, ModelRecord, Outcome, Record, ToolRecord
 from rxadk.rx import Completable
 
 # How a run, agent or call ended, in the words that we write down.
@@ -31,9 +34,11 @@ class Exporter(BasePlugin):
     """An observer that turns the dispatch record into rows, and leaves them in an `Outbox`."""
 
     answers_in = ()
+    in_replay = "skipped"
     _outbox: Outbox
 
     def observe_dispatch(self, records: Observable[Record]) -> None:
+        """Subscribes to the record, which no answer hides."""
         records.subscribe(self._export)
 
     def _export(self, record: Record) -> None:
@@ -48,6 +53,7 @@ class Exporter(BasePlugin):
         return self._outbox.flush()
 
     def close(self) -> Completable:
+        """Write the rows that are left, for `shutdown_timeout` at most."""
         return self._outbox.close()
 
 
@@ -74,12 +80,35 @@ class RedactingMasker(Masker):
 
     def mask(self, value: object) -> Any:
         # A card number may be a number, and a secret may lie across two of a message's parts.
-        return super().mask(self.redacted(value) if isinstance(value, int | float | Content) else value)
+        is_read_whole = isinstance(value, int | float | Content) or type(value) is LlmResponse
+        return super().mask(self.redacted(value) if is_read_whole else value)
 
 
 def masker_for(context: AnyContext, max_text: int | None) -> Masker:
-    redactions = redactions_in(context.invocation_context.plugin_manager)
+    redactions = [each.redact for each in registered(RedactionPlugin, context)]
     return RedactingMasker(max_text, redactions) if redactions else Masker(max_text)
+
+
+def said_in(record: Record) -> Any:
+    """The response, result, event or answer that a record holds, if any."""
+    match record:
+        case ModelRecord():
+            return record.response
+        case ToolRecord():
+            return record.result
+        case EventRecord():
+            return record.event
+    return record.answer if isinstance(record, HookRecord) else None
+
+
+def when_record_is_judged(
+    record: Record, context: AnyContext, said: object, keep: Callable[[bool], None]
+) -> None:
+    """Call `keep(is_allowed)`, now or once the guardrails have judged what the record `said`."""
+    if isinstance(record, EventRecord):  # It has been through them.
+        return keep(True)
+    is_input = isinstance(said, dict) or (isinstance(record, HookRecord) and record.hook == "on_user_message")
+    return when_judged(context, said, keep, is_input=is_input)
 
 
 def timestamp(seconds: float) -> str:

@@ -7,6 +7,7 @@ from google.genai.types import Content, Part
 
 from rxadk.data import LlmRequest, LlmResponse
 from rxadk.plugins.telemetry._masking import Masker
+from rxadk.records import ModelRecord, Record, ToolRecord
 
 Attributes = dict[str, Any]
 
@@ -48,17 +49,28 @@ def call_attributes(request: LlmRequest, response: LlmResponse | None) -> Attrib
     return attributes
 
 
-def content_attributes(request: LlmRequest, response: LlmResponse | None, masker: Masker) -> Attributes:
-    values: Attributes = {"gen_ai.input.messages": [_message(each) for each in request.contents]}
-    if instruction := request.instruction_text:
-        values["gen_ai.system_instructions"] = [{"type": "text", "content": instruction}]
-    if response and response.content:
-        reason = response.finish_reason.value if response.finish_reason else "STOP"
-        values["gen_ai.output.messages"] = [
-            _message(masker.redacted(response.content))
-            | {"finish_reason": _FINISH_REASONS.get(reason, reason.lower())}
-        ]
+def input_attributes(record: Record, masker: Masker) -> Attributes:
+    """What a model or a tool was given."""
+    values: Attributes = {}
+    if isinstance(record, ToolRecord):
+        values["gen_ai.tool.call.arguments"] = record.args
+    elif isinstance(record, ModelRecord):
+        values["gen_ai.input.messages"] = [_message(each) for each in record.request.peek_contents()]
+        if instruction := record.request.instruction_text:
+            values["gen_ai.system_instructions"] = [{"type": "text", "content": instruction}]
     return {name: as_json(value, masker) for name, value in values.items()}
+
+
+def output_attributes(record: Record, masker: Masker) -> Attributes:
+    """What it gave back."""
+    if isinstance(record, ToolRecord) and record.result is not None:
+        return {"gen_ai.tool.call.result": as_json(record.result, masker)}
+    if not (isinstance(record, ModelRecord) and (response := record.response) and response.content):
+        return {}
+    reason = response.finish_reason.value if response.finish_reason else "STOP"
+    message = _message(masker.redacted(response.content))
+    message["finish_reason"] = _FINISH_REASONS.get(reason, reason.lower())
+    return {"gen_ai.output.messages": as_json([message], masker)}
 
 
 def as_json(value: object, masker: Masker) -> str:

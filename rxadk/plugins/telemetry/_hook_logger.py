@@ -45,6 +45,7 @@ Classifier = Callable[..., ToolResultClassification | None]
 
 class HookLogger(BasePlugin, ABC):
     answers_in = ()
+    in_replay = "skipped"
     acts_as = ("log",)
 
     def __init__(self, name: str, tool_result_classifier: Classifier | None) -> None:

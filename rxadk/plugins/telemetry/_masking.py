@@ -26,6 +26,7 @@ _SECRET_NAME = re.compile(
     r"|(token|authorization|cookie|authcode|codeverifier|authresponseuri|googleaccessid)$"
     r"|^(sig|pwd|jwt|(xamz|xgoog)?signature)$"
 )
+_WORD_START = r"(?:\b|(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4}))"  # Also after a JSON escape.
 # Each is (what the lower-cased text must contain, pattern). Group 1 is kept and the rest is masked.
 _SECRETS_IN_TEXT = (
     (
@@ -34,8 +35,8 @@ _SECRETS_IN_TEXT = (
     ),
     ("bearer ", re.compile(r"\b(bearer )(?=[a-z]*+[\d._~+/=-]\w|\w{20})[\w.~+/=-]{8,}", re.I)),
     ("://", re.compile(r"(://[^\s/:@]*+:)[^\s/@]++(?=@)")),
-    ("aiza", re.compile(r"()\bAIza[\w-]{30,}")),
-    ("sk-", re.compile(r"()\bsk-[\w-]{20,}")),
+    ("aiza", re.compile(rf"(){_WORD_START}AIza[\w-]{{30,}}", re.ASCII)),
+    ("sk-", re.compile(rf"(){_WORD_START}sk-[\w-]{{20,}}", re.ASCII)),
 )
 _NAME_HINT = re.compile("pass|secret|cred|key|token|auth|cookie|verifier|sig|pwd|jwt|accessid")
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]{3,64}+)\\?["']?[ \t]{0,8}[:=][ \t]{0,8}""")

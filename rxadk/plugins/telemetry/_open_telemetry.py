@@ -17,15 +17,14 @@ from rxadk.data import LlmRequest, LlmResponse
 from rxadk.hooks import BasePlugin
 from rxadk.models import OpenAICompatible
 from rxadk.plugins._options import seconds, switch, text, whole_number
-from rxadk.plugins.telemetry._exporter import OUTCOMES, masker_for
+from rxadk.plugins.telemetry._exporter import OUTCOMES, masker_for, said_in, when_record_is_judged
 from rxadk.plugins.telemetry._gen_ai import (
     Attributes,
-    as_json,
     call_attributes,
-    content_attributes,
+    input_attributes,
+    output_attributes,
     provider_of,
 )
-from rxadk.plugins.telemetry._masking import Masker
 from rxadk.records import (
     AgentRecord,
     ChunkRecord,
@@ -67,6 +66,7 @@ class OpenTelemetryPlugin(BasePlugin):
     """
 
     answers_in = ()
+    in_replay = "skipped"
     acts_as = ("tracing",)
 
     def __init__(
@@ -119,21 +119,25 @@ class OpenTelemetryPlugin(BasePlugin):
     def on_user_message_callback(
         self, invocation_context: InvocationContext, user_message: Content
     ) -> Maybe[Content]:
+        """Starts the run's span."""
         self._spans(invocation_context).of(invocation_context, now())
         return Maybe.empty()
 
     def before_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
+        """Starts the agent's span."""
         self._spans(callback_context).of(callback_context.invocation_context, now())
         return Maybe.empty()
 
     def wrap_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
     ) -> Observable[LlmResponse]:
+        """Makes each attempt's span current while it runs."""
         return self._inside_span(callback_context, ModelRecord, llm_request.model or "", source)
 
     def wrap_tool(
         self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, source: Single[dict[str, Any]]
     ) -> Observable[dict[str, Any]]:
+        """The same, for a tool."""
         return self._inside_span(tool_context, ToolRecord, tool.name, source.to_flowable())
 
     def _inside_span(
@@ -156,6 +160,7 @@ class OpenTelemetryPlugin(BasePlugin):
         return Flowable.defer(attempt)
 
     def observe_dispatch(self, records: Observable[Record]) -> None:
+        """Ends spans and records metrics."""
         records.subscribe(self._observe)
 
     def _observe(self, record: Record) -> None:
@@ -192,12 +197,19 @@ class OpenTelemetryPlugin(BasePlugin):
             details |= call_attributes(record.request, record.response)
             if (first_chunk := spans.first_chunks.pop(record.start_order, None)) is not None:
                 details["gen_ai.response.time_to_first_chunk"] = first_chunk - record.start
-        message = None
+        message, output = None, {}
         if self._include_content:
             masker = masker_for(context, self._max_text)
-            details, message = details | _content(record, masker), masker.mask(record.error)
+            details, message = details | input_attributes(record, masker), masker.mask(record.error)
+            output = output_attributes(record, masker)
         labels, details = _known(labels), _known(details)
-        spans.end(record, context, labels | details, message)
+        finish = spans.close(record, context, labels | details, message)
+        if output:
+            when_record_is_judged(
+                record, context, said_in(record), lambda is_allowed: finish(output if is_allowed else {})
+            )
+        else:
+            finish({})
         if record.outcome is not Outcome.NEVER_ASKED:
             self._measure(record, labels, details)
 
@@ -230,15 +242,6 @@ class OpenTelemetryPlugin(BasePlugin):
         flushing = threading.Thread(target=flush, name=self.name, daemon=True)
         flushing.start()
         flushing.join(self._shutdown_timeout)
-
-
-def _content(record: Record, masker: Masker) -> Attributes:
-    if isinstance(record, ModelRecord):
-        return content_attributes(record.request, record.response, masker)
-    if isinstance(record, ToolRecord):
-        result = None if record.result is None else as_json(record.result, masker)
-        return {"gen_ai.tool.call.arguments": as_json(record.args, masker), "gen_ai.tool.call.result": result}
-    return {}
 
 
 def _error_type(record: Record) -> str | None:

@@ -1,6 +1,6 @@
 """The open spans of one run. Needs the `otel` extra."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from opentelemetry.trace import (
@@ -58,13 +58,14 @@ class RunSpans:
     def begin_call(self, context: Context, kind: type[Record], name: str, start: float) -> CurrentSpan:
         return CurrentSpan(self._begin(context, kind, name, start))
 
-    def end(
+    def close(
         self,
         record: Record,
         context: AnyContext,
         attributes: dict[str, Any],
         error_message: str | None,
-    ) -> None:
+    ) -> Callable[[dict[str, Any]], None]:
+        """Gives the function that adds the last attributes and ends the span, at the record's time."""
         span = self._take(record, context)
         span.update_name(f"{attributes['gen_ai.operation.name']} {record.name}")
         span.set_attributes(attributes)
@@ -78,7 +79,13 @@ class RunSpans:
                     each.span.end(_nanoseconds(record.end))
             self._open.clear()
             self._tracer = NoOpTracer()  # Such an agent may still report, and must not open the run again.
-        span.end(_nanoseconds(record.end))
+
+        def finish(last_attributes: dict[str, Any]) -> None:
+            if last_attributes:
+                span.set_attributes(last_attributes)
+            span.end(_nanoseconds(record.end))
+
+        return finish
 
     def _take(self, record: Record, context: AnyContext) -> Span:
         """The span that `record` ends. A call that went past our wrap hook, as a fallback does, gets it now."""

@@ -22,7 +22,8 @@ from rxadk import (
 )
 from rxadk.data import State
 from rxadk.plugins import AnalyticsPlugin, GuardrailPlugin, RedactionPlugin
-from rxadk.plugins.guards._redactor import Holdback, Redactor
+from rxadk.plugins.guards._redacted_stream import Holdback
+from rxadk.plugins.guards._redactor import Redactor
 from rxadk.testing import ScriptedLlm
 from tests.support.guards import Chat, chunks, dump, results
 
@@ -361,9 +362,11 @@ def test_one_long_secret_is_not_searched_again_for_every_chunk():
     searched = []
 
     class Counting:
-        def finditer(self, text, start):
+        finditer = re.compile(PATTERN).finditer
+
+        def search(self, text, start):
             searched.append(len(text))
-            return re.compile(PATTERN).finditer(text, start)
+            return True
 
     stream = Holdback(Redactor([Counting()], "#"), 12)
     assert "".join(map(stream.push, "a sk-" + "x" * 5000 + " b")) + stream.flush() == "a # b"

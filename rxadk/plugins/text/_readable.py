@@ -6,8 +6,9 @@ from typing import Any
 from google.genai import types
 from pydantic_core import to_jsonable_python
 
-from rxadk import LlmRequest, LlmResponse
+from rxadk import Event, LlmResponse
 from rxadk.data import State
+from rxadk.plugins.text._files import read_file
 
 CONFIRMATION = "adk_request_confirmation"
 REFUSED_BY = "refused_by"  # In the `custom_metadata` of a refusal: the name of the guard that gave it.
@@ -33,7 +34,8 @@ TEXT_FIELDS: dict[type, tuple[str, ...]] = {
         "code_execution_result",
     ),
     types.FunctionCall: ("args",),
-    types.FunctionResponse: ("response",),
+    types.FunctionResponse: ("response", "parts"),
+    types.FunctionResponsePart: ("inline_data",),
     types.Transcription: ("text",),
     types.ExecutableCode: ("code",),
     types.CodeExecutionResult: ("output",),
@@ -45,9 +47,9 @@ def readable(value: object) -> str:
     return "\n".join(filter(None, _texts(value)))
 
 
-def uncopied(request: LlmRequest) -> list[types.Content]:
-    """Its messages, only to look at. Indexing `contents` copies a stored message, and so does each wrap layer then."""
-    return list.copy(request.contents)
+def is_chunk(event: Event) -> bool:
+    """Whether it is a piece of a reply. An `AgentTool` streams its child's whole events as partial ones too."""
+    return bool(event.partial) and not (event.turn_complete and "@" in (event.branch or ""))
 
 
 def without_live_objects(state_delta: dict[str, Any]) -> dict[str, Any]:
@@ -57,12 +59,6 @@ def without_live_objects(state_delta: dict[str, Any]) -> dict[str, Any]:
         for key, value in state_delta.items()
         if not key.startswith(State.TEMP_PREFIX) or isinstance(value, str | int | float | None)
     }
-
-
-def file_text(file: types.Blob) -> str:
-    """Empty unless it is a text file."""
-    is_text = (file.mime_type or "").lower().startswith(("text/", "application/json"))
-    return file.data.decode(errors="surrogateescape") if is_text and file.data else ""
 
 
 def plain(value: object) -> Any:
@@ -76,8 +72,8 @@ def _texts(value: Any) -> Iterator[str]:
             return
         case str() | int() | float():
             yield str(value)
-        case types.Blob():
-            yield file_text(value)
+        case types.Blob() | types.FunctionResponseBlob():
+            yield read_file(value).text
         case types.Content():
             for thought in (True, False):  # Joined as a reader joins them.
                 yield "".join(part.text or "" for part in value.parts or () if bool(part.thought) is thought)
@@ -93,4 +89,9 @@ def _inside(value: Any) -> Any:
     if isinstance(value, dict):
         return value.items()
     names = RESPONSE_FIELDS if isinstance(value, LlmResponse) else TEXT_FIELDS.get(type(value))
-    return [getattr(value, name) for name in names] if names else [plain(value)]
+    if names is None:
+        return [plain(value)]
+    fields = {name: each for name in names if (each := getattr(value, name)) is not None}
+    if REFUSED_BY in (metadata := fields.get("custom_metadata", ())):  # A guard's own mark is no one's words.
+        fields["custom_metadata"] = {key: each for key, each in metadata.items() if key != REFUSED_BY}
+    return fields.values()

@@ -1,0 +1,158 @@
+"""The guards read what the model and the user will read."""
+
+import codecs
+import json
+import re
+
+import pytest
+from google.genai import types
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rxadk import LlmResponse
+from rxadk.plugins import GuardrailPlugin, RedactionPlugin
+from rxadk.testing import ScriptedLlm
+from tests.support.guards import Chat, chunks, dump, results
+
+CARD, SIXTEEN = "4242424242424242", r"\b\d{16}\b"
+WORDS = [CARD, "Grün😀", "\n", "\t", " ", '"', "\\", "/", "é", "…", "😀", "n", "and so on "]
+
+
+def nested(text, levels):
+    for _ in range(levels):
+        text = json.dumps({"note": text})
+    return text
+
+
+def innermost(text, levels):
+    for _ in range(levels):
+        text = json.loads(text)["note"]
+    return text
+
+
+@settings(max_examples=80, derandomize=True, deadline=None)
+@given(words=st.lists(st.sampled_from(WORDS), max_size=12), levels=st.integers(1, 2), size=st.integers(1, 9))
+def test_json_is_redacted_as_its_decoded_text_is_and_stays_json(words, levels, size):
+    plugin = RedactionPlugin([SIXTEEN, "Grün😀"], replacement="X", longest=18)
+    text = nested("".join(words), levels)
+    events = Chat([[text[at : at + size] for at in range(0, len(text), size)]], plugin).events(stream=True)
+    assert innermost(events[-1].text, levels) == plugin.redact("".join(words))
+    assert chunks(events) == events[-1].text
+
+
+@pytest.mark.parametrize("levels", [1, 2, 4])
+@pytest.mark.parametrize("rule", [SIXTEEN, lambda text: re.sub(SIXTEEN, "[REDACTED]", text)])
+def test_a_tools_json_text_is_redacted(rule, levels):
+    def fetch() -> str:
+        return nested(f"Card:\n{CARD}", levels)
+
+    events = Chat([ScriptedLlm.call("fetch"), "ok"], RedactionPlugin(rule), tools=[fetch]).events()
+    assert innermost(results(events)[0]["result"], levels) == "Card:\n[REDACTED]"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text", "clean"),
+    [
+        (r"\w+@x\.com", r'"Mail:\nann@x.com"', r'"Mail:\n#"'),
+        (r"\d{4}", r'"wait\u2026"', r'"wait\u2026"'),
+        ("nick", r"C:\nick\temp", r"C:#\temp"),
+        (r'key="(?:[^"\\]|\\.)*"', r'key="a\"b" ok', "# ok"),
+    ],
+)
+def test_a_match_never_cuts_an_escape_in_two(pattern, text, clean):
+    assert RedactionPlugin(pattern, replacement="#").redact(text) == clean
+
+
+@pytest.mark.parametrize("rule", [r"\bGrünspecht\b", lambda text: "\nGrünspecht" in text])
+@pytest.mark.parametrize("levels", [1, 2])
+def test_the_guardrail_judges_decoded_text(rule, levels):
+    text = nested("Projekt\nGrünspecht", levels)
+    assert Chat([text], GuardrailPlugin(deny_output=rule, message="no")).say() == "no"
+    assert Chat([], GuardrailPlugin(deny_input=rule, message="no")).say(text) == "no"
+
+
+@pytest.mark.parametrize("pattern", [SIXTEEN, r"\d{5,}", r"\b(?:\d[ .-]?){12,18}\d\b"])
+def test_fractions_stay_whole_and_whole_numbers_do_not(pattern):
+    plugin = RedactionPlugin(pattern, replacement="#", longest=40)
+    fractions = [1 / 3, -100 / 7, 1e-7 / 3]
+    assert plugin.redact([*fractions, int(CARD), float(CARD)])[:4] == [*fractions, "#"]
+    assert "#" in plugin.redact(float(CARD))
+    text = f"{json.dumps(fractions)} {1 / 3} {CARD}."
+    events = Chat([list(text)], plugin).events(stream=True)
+    assert chunks(events) == events[-1].text == text.replace(CARD, "#")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text", "clean"),
+    [
+        (r"\d+\.\d\d", "pay 12.50", "pay #"),
+        (r"\d{3}\.\d{4}", "1.800.555.0199", "1.800.#"),
+        (r"\d{4} \d{4}", "1.4242 4242", "1.#"),
+    ],
+)
+def test_a_point_alone_does_not_make_a_fraction(pattern, text, clean):
+    assert RedactionPlugin(pattern, replacement="#").redact(text) == clean
+
+
+def upload(data, mime_type):
+    return types.Part(inline_data=types.Blob(data=data, mime_type=mime_type, display_name="notes"))
+
+
+@pytest.mark.parametrize(
+    ("mime_type", "mark", "codec"),
+    [
+        ("application/xml", b"", "utf-8"),
+        ("Application/LD+JSON", b"", "utf-8"),
+        ("application/x-yaml", codecs.BOM_UTF8, "utf-8"),
+        ("message/rfc822", b"", "utf-8"),
+        ("image/svg+xml", b"", "utf-8"),
+        ("text/plain", codecs.BOM_UTF16_LE, "utf-16-le"),
+        ("text/plain", codecs.BOM_UTF32_LE, "utf-32-le"),
+        ("text/csv; charset=UTF-16", codecs.BOM_UTF16_BE, "utf-16-be"),
+        ("text/csv;charset=utf-16be", b"", "utf-16-be"),
+        ('text/plain; format=flowed; Charset="windows-1252"', b"", "cp1252"),
+    ],
+)
+def test_a_text_file_is_read_and_saved_in_its_own_encoding(mime_type, mark, codec):
+    file = upload(mark + f"{CARD} Grün\r\n".encode(codec), mime_type)
+    (chat := Chat(["ok"], RedactionPlugin([r"^\d{16}", "Grün"], replacement="#"))).say(file)
+    assert chat.model.requests[0].contents[0].parts[0].inline_data.data == mark + "# #\r\n".encode(codec)
+    assert Chat([], GuardrailPlugin(deny_input="Grün", message="no")).say(file) == "no"
+
+
+def test_a_binary_file_is_left_alone_even_with_a_charset():
+    file = upload(b"%PDF \xff " + CARD.encode(), "application/pdf; charset=utf-8")
+    assert RedactionPlugin(SIXTEEN).redact(file) is file
+
+
+@pytest.mark.parametrize("guard", [RedactionPlugin(SIXTEEN), GuardrailPlugin(deny_input=SIXTEEN)])
+@pytest.mark.parametrize(
+    ("charset", "codec"),
+    [
+        ("klingon", "utf-8"),
+        ("base64", "utf-8"),
+        ("utf-8", "cp1252"),
+        ("utf-16", "utf-8"),
+        ("latin-1", "utf-16"),
+    ],
+)
+def test_an_unknown_or_wrong_charset_is_named_and_nothing_is_stored(guard, charset, codec):
+    chat = Chat(["ok"], guard)
+    run = chat.run(upload(f"é {CARD} ".encode(codec), f"text/plain; charset={charset}"))
+    message = str(run.assert_error(ValueError).error)
+    assert f"'{charset}'" in message and "'notes'" in message and CARD not in message
+    assert (chat.session().events, chat.say()) == ([], "ok")
+
+
+def test_such_a_file_that_is_already_stored_does_not_block_its_session():
+    chat = Chat(["one", "two"])
+    chat.say(upload(CARD.encode(), "text/plain; charset=klingon"))
+    chat.runner.plugin_manager.register_plugin(RedactionPlugin(SIXTEEN))
+    assert chat.say() == "two"
+    assert chat.model.requests[1].contents[0].parts[0].inline_data.data == b"[REDACTED]"
+
+
+def test_tokens_that_spell_a_secret_are_dropped():
+    tokens = [types.LogprobsResultCandidate(token="4242")] * 4
+    reply = LlmResponse.from_text(CARD, logprobs_result=types.LogprobsResult(chosen_candidates=tokens))
+    assert "4242" not in dump(*Chat([reply], RedactionPlugin(SIXTEEN)).events())
