@@ -12,6 +12,7 @@ from rxadk.data import (
     RunConfig,
     RunOutcome,
     Session,
+    State,
     StreamingMode,
 )
 from rxadk.hooks import BasePlugin, Plugin, PluginManager
@@ -59,6 +60,7 @@ __all__ = [
     "SequentialAgent",
     "Session",
     "Single",
+    "State",
     "StreamingMode",
     "ToolContext",
     "exit_loop",

@@ -18,6 +18,8 @@ _DROPPED_WHOLE = (
     "Apply its operator to the items whose `partial` is set, and let the others through."
 )
 
+_NO_ASKER = Dispatch(())
+
 
 @dataclass(slots=True)
 class Wrapping:
@@ -31,6 +33,7 @@ class Wrapping:
     is_inner: bool = False  # Whether a hook is around it.
     blamed: list[tuple[Exception, Hook]] = field(default_factory=list)  # Shared by the layers of one call.
     # What the hook around it has had from it:
+    asker: Dispatch = _NO_ASKER  # That hook's dispatch.
     is_subscribed: bool = False
     error: Exception | None = None
     ended_on_chunk: bool | None = False
@@ -52,21 +55,30 @@ class Wrapping:
         try:
             async with self._outermost().open() as items:
                 async for item in items:
+                    self.asker.took(item)
                     yield item
         except Exception as error:
             self.error = error
             raise
+        finally:
+            self.asker.took()
         self.ended_on_chunk = item is not None and item.partial
 
     async def _result(self) -> Any:
-        return await self._outermost()
+        result = None
+        try:
+            result = await self._outermost()
+        finally:
+            self.asker.took(result)
+        return result
 
     def _outermost(self) -> Stream[Any]:
         """The stream of the first hook that does not just give its source back."""
         self.is_subscribed = True
+        self.asker.subscribed()
         inner = self._for_one_subscription()
         source = inner.stream()
-        dispatch = new_dispatch((*inner.args, source), self.recorder, self.hooks)
+        dispatch = inner.asker = new_dispatch((*inner.args, source), self.recorder, self.hooks)
         try:
             for inner.start, hook in enumerate(self.hooks[self.start :], self.start + 1):
                 if (returned := dispatch.ask(hook)) is not source:
@@ -96,7 +108,9 @@ class Wrapping:
             try:
                 async with wrapped.open() as items:
                     async for item in items:
-                        yield hook.check_type(item) if self.is_subscribed else dispatch.accept(item)
+                        dispatch.gave(hook.check_type(item) if self.is_subscribed else dispatch.accept(item))
+                        yield item
+                        dispatch.took()
                 if must_emit and item is None:
                     raise LookupError(f"The {hook} ended with no result. Emit one dict, or an error.")
             except BaseException as ending:

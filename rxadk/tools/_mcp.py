@@ -22,6 +22,8 @@ class McpToolset(BaseToolset):
     `StdioServerParameters`. `timeout` is the seconds that the server has to connect, and for each answer.
     """
 
+    in_replay = "recorded"
+
     def __init__(
         self,
         connection_params: str | Sequence[str] | StdioServerParameters,
