@@ -184,5 +184,5 @@ def _hook_event(context: Context, answer: Content | None) -> Event | None:
         context.invocation_context,
         content=answer and with_role(clone(answer), "model"),
         actions=context.actions,
-        **({"custom_metadata": {REFUSED_BY: context._refused_by}} if context._refused_by else {}),
+        custom_metadata={REFUSED_BY: context._refused_by} if context._refused_by else None,
     )

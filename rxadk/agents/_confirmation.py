@@ -83,7 +83,7 @@ def read_confirmations(invocation: InvocationContext, message: Content) -> dict[
         answer = Answer(
             response.id or "", asked.event.author, call, _parsed(response), "askedByHook" in asked.args
         )
-        _check_age(answer, time.time() - asked.event.timestamp, run.app and run.app.max_approval_age)
+        _check_age(answer, time.time() - asked.event.timestamp, run.app.max_approval_age if run.app else None)
         run.approvals[answer.id] = answer
         run.answered.append(answer.agent_name)
     if run.answered:

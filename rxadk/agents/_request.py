@@ -9,7 +9,7 @@ from google.genai import types
 from rxadk.agents._history import contents_for
 from rxadk.context import Context, InvocationContext, ReadonlyContext, inject_session_state
 from rxadk.data import LlmRequest
-from rxadk.data.internal import clone, maker, replace
+from rxadk.data.internal import CopyOnRead, clone, maker, replace
 from rxadk.rx import Flowable
 from rxadk.rx.internal import as_one_shot
 from rxadk.tools import BaseTool, BaseToolset, FunctionTool
@@ -48,7 +48,7 @@ async def build_request(agent: LlmAgent, invocation: InvocationContext) -> LlmRe
     if declarations := [declaration for tool in tools.values() if (declaration := tool.declaration())]:
         changes["tools"] = [
             *((config and config.tools) or ()),
-            _tool(function_declarations=clone(declarations)),
+            _tool(function_declarations=CopyOnRead(declarations)),
         ]
     request = _request(
         model=model.model,

@@ -99,6 +99,8 @@ async def _in_turn(
                 yield event
                 if escalates and until_escalation:
                     return
-        if any(agent.find_agent(name) for name in ctx._run.awaiting):
+        # An approval that a hook kept from its tool will be sent again, and the later steps must run only then.
+        paused = [*ctx._run.awaiting, *(answer.agent_name for answer in ctx._run.approvals.values())]
+        if any(agent.find_agent(name) for name in paused):
             return
         await take_turns(turn)

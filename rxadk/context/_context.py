@@ -38,58 +38,72 @@ class ReadonlyContext:
 
     @property
     def invocation_context(self) -> InvocationContext:
+        """The run, from this agent's point of view."""
         return self._invocation
 
     @property
     def invocation_id(self) -> str:
+        """The id of the run, which all of its events carry."""
         return self._invocation.invocation_id
 
     @property
     def agent(self) -> BaseAgent:
+        """The agent that is running."""
         return self._invocation.agent
 
     @property
     def agent_name(self) -> str:
+        """The name of the agent that is running."""
         return self._invocation.agent.name
 
     @property
     def app_name(self) -> str:
+        """The name under which the app's sessions are stored."""
         return self._invocation.session.app_name
 
     @property
     def user_id(self) -> str:
+        """The user whose session this is."""
         return self._invocation.session.user_id
 
     @property
     def session_id(self) -> str:
+        """The id of the session."""
         return self._invocation.session.id
 
     @property
     def session(self) -> Session:
+        """The run's copy of the session. Editing it stores nothing."""
         return self._invocation.session
 
     @property
     def events(self) -> list[Event]:
+        """The session's events so far, oldest first."""
         return self._invocation.session.events
 
     @property
     def user_content(self) -> Content | None:
+        """The message that started the run, or an `AgentTool`'s request."""
         return self._invocation.user_content
 
     @property
     def branch(self) -> str | None:
+        """The parallel branch, as `parent.child`, or None outside a `ParallelAgent`."""
         return self._invocation.branch
 
     @property
     def node_path(self) -> str:
+        """The agents that led here, as `root/child`."""
         return self._invocation.node_path
 
     @property
     def run_config(self) -> RunConfig:
+        """The settings of this run."""
         return self._invocation.run_config
 
     @property
     def state(self) -> Mapping[str, Any]:
+        """The session's state, to read."""
         return MappingProxyType(self._invocation.session.state)
 
 
@@ -131,6 +145,7 @@ class Context(ReadonlyContext, StoreAccess):
 
     @property
     def event_actions(self) -> EventActions:
+        """ADK Java's name for `actions`."""
         return self.actions
 
     @property

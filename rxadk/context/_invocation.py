@@ -91,26 +91,32 @@ class InvocationContext(StoreAccess):
 
     @property
     def invocation_context(self) -> InvocationContext:
+        """Itself, so that code can take any kind of context."""
         return self
 
     @property
     def agent_name(self) -> str:
+        """The name of the agent that is running."""
         return self.agent.name
 
     @property
     def app_name(self) -> str:
+        """The name under which the app's sessions are stored."""
         return self.session.app_name
 
     @property
     def user_id(self) -> str:
+        """The user whose session this is."""
         return self.session.user_id
 
     @property
     def session_id(self) -> str:
+        """The id of the session."""
         return self.session.id
 
     @property
     def events(self) -> list[Event]:
+        """The session's events so far, oldest first."""
         return self.session.events
 
     @property
@@ -127,6 +133,7 @@ class InvocationContext(StoreAccess):
 
     @property
     def state(self) -> State:
+        """The session's state. A write goes with the next stored event."""
         return State(self.session.state, lambda: self.actions.state_delta)
 
     def _copy(self, **changes: Any) -> InvocationContext:

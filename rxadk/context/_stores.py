@@ -34,20 +34,24 @@ class StoreAccess:
         return saved.do_on_success(lambda version: self.actions.artifact_delta.update({filename: version}))
 
     def load_artifact(self, filename: str, version: int | None = None) -> Maybe[Part]:
+        """That version of the artifact, or the latest. Empty if there is none."""
         return Maybe.defer(
             lambda: self._artifacts().load_artifact(**self._owner(), filename=filename, version=version)
         )
 
     def list_artifacts(self) -> Single[list[str]]:
+        """The names of this session's artifacts, and of the user's."""
         return Single.defer(lambda: self._artifacts().list_artifact_keys(**self._owner()))
 
     def search_memory(self, query: str) -> Single[SearchMemoryResponse]:
+        """What the memory service finds in this user's past sessions."""
         run = self.invocation_context
         return Single.defer(
             lambda: self._memory().search_memory(app_name=run.app_name, user_id=run.user_id, query=query)
         )
 
     def add_session_to_memory(self) -> Completable:
+        """Give the session, as stored so far, to the memory service."""
         return Completable.defer(
             lambda: self._memory().add_session_to_memory(self.invocation_context._run.session)
         )

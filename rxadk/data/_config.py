@@ -9,16 +9,22 @@ from rxadk.data._value import Value
 
 
 class StreamingMode(StrEnum):
+    """Whether a model's reply comes whole, or in chunks and then whole."""
+
     NONE = "none"
     SSE = "sse"
 
 
 class ToolExecutionMode(StrEnum):
+    """Whether the tool calls of one response run at once or in turn."""
+
     PARALLEL = "parallel"
     SEQUENTIAL = "sequential"
 
 
 class RunOutcome(StrEnum):
+    """How a run ended, as `on_run_end_callback` is told."""
+
     COMPLETED = "completed"
     FAILED = "failed"
     CANCELLED = "cancelled"

@@ -46,9 +46,11 @@ class State(MutableMapping[str, Any]):
         return f"State({self._values!r})"
 
     def has_delta(self) -> bool:
+        """Whether this step has written anything."""
         return bool(self._delta())
 
     def to_dict(self) -> dict[str, Any]:
+        """A shallow copy as a plain dict."""
         return dict(self._values)
 
 

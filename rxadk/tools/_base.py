@@ -1,5 +1,6 @@
 """`BaseTool` and `BaseToolset`."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Coroutine
 from functools import cached_property
@@ -50,7 +51,10 @@ class BaseTool(ABC):
 
     @cached_property
     def _context_use(self) -> ContextUse:
-        return context_use(self.run_async, "tool_context")
+        names = list(inspect.signature(self.run_async).parameters)
+        return context_use(
+            self.run_async, names[1] if len(names) == 2 and "tool_context" not in names else "tool_context"
+        )
 
     @cached_property
     def _run_tool(self) -> Callable[..., Any]:

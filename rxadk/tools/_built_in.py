@@ -33,6 +33,7 @@ class SchemaTool(BaseTool):
         )
 
     def declaration(self) -> FunctionDeclaration:
+        """The name, description and JSON schema that the model is given."""
         return self._declaration
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import AsyncGenerator, AsyncIterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any
 
@@ -58,9 +58,13 @@ async def _on_its_own_thread(items: Iterator[Any]) -> AsyncGenerator[tuple[Any],
     """One thread and one set of context variables for all steps, as a cursor or a span across a `yield` needs."""
     thread, variables = ThreadPoolExecutor(1, "rxadk-generator"), copy_context()
     boxes = ((item,) for item in items)
-    step = None
+    step: Future[Any] | None = None
+
+    def advance() -> tuple[Any] | None:
+        return variables.run(lambda: next(boxes, None))
+
     try:
-        while box := await Maybe.from_future(step := thread.submit(variables.run, next, boxes, None)):
+        while box := await Maybe.from_future(step := thread.submit(advance)):
             yield box
     finally:
         closed = thread.submit(variables.run, _close, items)

@@ -126,6 +126,15 @@ def test_workflows_pause_and_go_on_from_where_they_were():
     assert list(filter(None, texts(chat.ask(reply(y, YES))))) == ["y done", "last"]
 
 
+def test_a_workflow_goes_on_only_when_the_approval_has_reached_its_tool():
+    refusals = []
+    gate = plugin(before_agent=lambda step, _: refusals.pop() if refusals and step.name == "x" else None)
+    chat = Chat(SequentialAgent("s", sub_agents=[asker("x"), agent("last", name="last")]), gate)
+    yes = reply(*questions(chat.ask()), YES)
+    refusals.append(ModelContent("Not now."))
+    assert (texts(chat.ask(yes)), texts(chat.ask(yes))) == (["Not now."], ["", "x done", "last"])
+
+
 def test_a_confirmation_inside_an_agent_tool_is_refused_clearly():
     chat = Chat(agent(call("x", {"request": "go"}), tools=[AgentTool(asker("x"))]))
     assert "sub-agent" in str(chat.finish().error)
