@@ -10,6 +10,7 @@ from rxadk.agents._history import contents_for
 from rxadk.context import Context, InvocationContext, ReadonlyContext, inject_session_state
 from rxadk.data import LlmRequest
 from rxadk.data.internal import CopyOnRead, clone, maker, replace
+from rxadk.records.internal import record_moment, replaying
 from rxadk.rx import Flowable
 from rxadk.rx.internal import as_one_shot
 from rxadk.tools import BaseTool, BaseToolset, FunctionTool
@@ -86,9 +87,13 @@ def duplicate_tool(agent_name: str, tool_name: str) -> ValueError:
 
 async def _listed(toolset: BaseToolset, invocation: InvocationContext) -> list[BaseTool]:
     context = ReadonlyContext(invocation)
-    found = await Flowable.defer(lambda: toolset.get_tools(context)).to_list()
+    replay = replaying.get()
+    found = await Flowable.defer(
+        lambda: replay.list_tools(toolset, context) if replay else toolset.get_tools(context)
+    ).to_list()
     entries = [entry for item in found for entry in (item if isinstance(item, list | tuple) else (item,))]
     tools = [entry if isinstance(entry, BaseTool) else FunctionTool(entry) for entry in entries]
+    record_moment("toolset", context, (toolset, tools))
     return [tool for tool in tools if toolset._offers(tool, context)]
 
 

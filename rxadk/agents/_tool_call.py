@@ -1,6 +1,7 @@
 """One tool call, with its hooks."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from google.genai.types import FunctionCall, Part
@@ -9,7 +10,7 @@ from rxadk.agents._confirmation import Answer, Question, use_up
 from rxadk.context import Context, InvocationContext, LlmCallsLimitExceededError
 from rxadk.data.internal import clone, json_safe
 from rxadk.records import Outcome, ToolRecord
-from rxadk.records.internal import note_origin, record_never_asked, recorded
+from rxadk.records.internal import note_origin, record_moment, record_never_asked, recorded, replaying
 from rxadk.rx import Maybe, Single
 from rxadk.rx.internal import stop_if_disposed
 from rxadk.tools import BaseTool
@@ -109,7 +110,13 @@ class ToolCall:
         self._tool_ran = True
         try:
             with recorded(ToolRecord, self.tool.name, self.context, args=args) as record:
-                value = await tool_result(self.tool._run_tool(clone(args), self.context))
+                record_moment("tool_call", self.context, (self.tool, args), record)
+                run = (
+                    partial(replay.call_tool, self.tool)
+                    if (replay := replaying.get())
+                    else self.tool._run_tool
+                )
+                value = await tool_result(run(clone(args), self.context))
                 self._tool_asked = self.question() is not None
                 result = dict(AWAITING) if value is None and self._tool_asked else self._as_result(value)
                 record.update(result=result, outcome=Outcome.ANSWERED)

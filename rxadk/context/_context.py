@@ -24,6 +24,7 @@ from rxadk.data import (
 )
 from rxadk.data.internal import json_safe, new_id, replace
 from rxadk.models import BaseLlm
+from rxadk.records.internal import record_moment
 from rxadk.rx import Completable, Flowable
 
 if TYPE_CHECKING:
@@ -187,6 +188,7 @@ class Context(ReadonlyContext, StoreAccess):
         return self._send(Event(author=self.agent_name, partial=True, progress=progress, **where))
 
     def _send(self, event: Event) -> Completable:
+        record_moment("progress", self, event)
         delivered = None if self._send_progress is None else self._send_progress(event)
         return Completable.complete() if delivered is None else delivered
 

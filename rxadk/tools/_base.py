@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Coroutine
 from functools import cached_property
 from types import AsyncGeneratorType, CoroutineType
-from typing import Any
+from typing import Any, Literal
 
 from google.genai.types import FunctionDeclaration
 from reactivex import Observable
@@ -74,6 +74,9 @@ class BaseToolset(ABC):
     """Tools that are found anew for each model call. `tool_filter` is names, or a function of tool and context."""
 
     tool_filter: Collection[str] | Callable[[BaseTool, ReadonlyContext], bool] | None = None
+
+    in_replay: Literal["run", "recorded"] = "run"
+    """Set it to "recorded" if `get_tools` asks a server. A replay then lists the recorded tools instead."""
 
     def __init__(
         self, *, tool_filter: Collection[str] | Callable[[BaseTool, ReadonlyContext], bool] | None = None
