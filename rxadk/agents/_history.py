@@ -56,7 +56,7 @@ class History:
         for index in list(self._unanswered):
             self._results_at(index)
         # The model answers what came last, so a late result ends the request where its call was made.
-        return CopyOnRead(
+        return CopyOnRead.unopened(
             self._contents if self._late_result is None else self._contents[: self._late_result + 1]
         )
 

@@ -1,13 +1,13 @@
 """`LlmRequest`."""
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from typing import Annotated, Any
 
 from google.genai import types
 from pydantic import BeforeValidator, Field
 
 from rxadk.data._content import text_part
-from rxadk.data._copying import clone, peek, replace, unshared
+from rxadk.data._copying import OpenedOnRead, clone, peek, replace, unshared
 from rxadk.data._value import Value
 
 
@@ -26,7 +26,7 @@ class LlmRequest(Value):
 
     def peek_contents(self) -> list[types.Content]:
         """The messages, only to look at. Unlike `contents` this copies none, so an edit may change the session."""
-        return peek(self.contents)
+        return peek(vars(self)["contents"])
 
     def append_instructions(self, instructions: str | Iterable[str]) -> None:
         """Add to the end of the system instruction."""
@@ -46,8 +46,17 @@ class LlmRequest(Value):
     def clone(self) -> "LlmRequest":
         """An independent copy that shares the tool objects. The history is copied only as it is read."""
         return replace(
-            self, contents=clone(self.contents), config=clone(self.config), tools_dict=dict(self.tools_dict)
+            self,
+            contents=clone(vars(self)["contents"]),
+            config=clone(self.config),
+            tools_dict=dict(self.tools_dict),
         )
+
+    def __iter__(self) -> Generator[tuple[str, Any], None, None]:
+        return ((name, getattr(self, name)) for name, _ in super().__iter__())
+
+
+LlmRequest.contents = OpenedOnRead("contents")  # type: ignore[assignment]
 
 
 def _texts(instruction: object) -> list[str]:

@@ -24,7 +24,7 @@ def split_docstring(docstring: str, names: Collection[str | None]) -> tuple[str,
             descriptions[entry.arg_name] = entry.description
             if not _MORE_THAN_A_TYPE.search(entry.type_name or ""):
                 rest = _without(rest, entry.arg_name, entry.description or "")
-    rest = _RETURNS.sub("Returns: ", _EMPTY_SECTION.sub("", rest))
+    rest = _RETURNS.sub("Returns: ", _EMPTY_SECTION.sub("", rest) if descriptions else rest)
     return re.sub(r"\n{3,}", "\n\n", rest).strip(), descriptions
 
 

@@ -56,7 +56,7 @@ class _LoadArtifacts(SchemaTool):
             request.contents.append(content("user", attached))
 
     def _just_loaded(self, request: LlmRequest) -> list[str]:
-        results = [part.function_response for last in request.contents[-1:] for part in parts_of(last)]
+        results = [part.function_response for last in request.peek_contents()[-1:] for part in parts_of(last)]
         loaded = [(each.response or {}).get(_ARGUMENT) for each in results if each and each.name == self.name]
         return [name for names in loaded if isinstance(names, list) for name in names]
 

@@ -170,7 +170,7 @@ def test_max_llm_calls():
 def test_five_thousand_synchronous_steps():
     chat = Chat(
         agent(*[call("work")] * 5000, "done", tools=[work]),
-        plugin(before_model=lambda _, request: request.contents.clear()),
+        plugin(before_model=lambda _, request: setattr(request, "contents", [])),
     )
     assert chat.run(run_config=RunConfig(max_llm_calls=0)).blocking_last().text == "done"
 

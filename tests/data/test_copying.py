@@ -130,3 +130,29 @@ def test_a_copy_of_a_kept_clone_has_its_own_field_names():
     one, other = clone_to_keep(message()), clone_to_keep(message())
     clone(one).parts[0].text = "set"
     assert (one, other.parts[0].model_fields_set) == (message(), {"function_call"})
+
+
+class Subclass(LlmRequest):
+    extra: int = 0
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda request: request.contents,
+        lambda request: request.clone().contents,
+        lambda request: clone(request).contents,
+        lambda request: request.model_copy().contents,
+        lambda request: copy.deepcopy(request).contents,
+        lambda request: pickle.loads(pickle.dumps(request)).contents,
+        lambda request: dict(request)["contents"],
+        lambda request: Subclass(**dict(request)).contents,
+    ],
+)
+def test_no_way_of_reading_a_request_reaches_the_history(read):
+    shared = [message()]
+    request = replace(LlmRequest(), contents=CopyOnRead.unopened(shared))
+    assert request.model_dump() == LlmRequest(contents=shared).model_dump()
+    assert request.peek_contents()[0] is request.clone().peek_contents()[0] is shared[0]
+    spoil(Holder(items=read(request)).items[0])
+    assert (shared, Subclass().contents) == ([message()], [])

@@ -120,6 +120,7 @@ def test_a_parameters_entry_goes_to_the_schema_and_all_else_to_the_description(e
         ("Cancel.\n\nArgs:\n    code: The code.\n    reason: Any words.", "Args:\n    reason: Any words."),
         ("Cancel.\n\nArgs:\n    code ('A' or 'B'): The code.", "('A' or 'B')"),
         ("Cancel.\n\nArgs:\n    code - The code.", "code - The code."),
+        ("Args:\n    code: No summary comes first.", "Args:\ncode: No summary comes first."),
         ("Cancel.\n\nReturns:\n    status: 'gone' or 'kept'.", "Returns: status: 'gone' or 'kept'."),
     ],
 )
