@@ -1,18 +1,22 @@
 """The runs that one runner has started, and how long it remembers them."""
 
 import asyncio
-import threading
 from collections import OrderedDict
 from contextlib import suppress
 
 from rxadk._run_handle import RunHandle
 from rxadk.data import Event
 from rxadk.rx import Completable, Flowable, now
+from rxadk.rx.internal import fork_safe_lock
 
 ENDED_RUNS_SHARE = 8  # Together, ended runs keep at most this many times what one run may.
 
+_lock = fork_safe_lock()
+
 
 class StartedRuns:
+    """Live runs, and ended ones until they are too old or hold too much."""
+
     def __init__(self, keep_for: float, max_bytes: int) -> None:
         if not keep_for >= 0 or not max_bytes > 0:
             raise ValueError(
@@ -23,7 +27,6 @@ class StartedRuns:
         self._live: dict[str, RunHandle] = {}
         self._ended: OrderedDict[str, tuple[RunHandle, float]] = OrderedDict()  # With when each expires.
         self._ended_bytes = 0
-        self._lock = threading.RLock()
 
     def start(self, id: str, user_id: str, session_id: str, events: Flowable[Event]) -> RunHandle:
         handle = self._live[id] = RunHandle(id, user_id, session_id, self._max_bytes)
@@ -31,7 +34,7 @@ class StartedRuns:
         return handle
 
     def find(self, id: str) -> RunHandle | None:
-        with self._lock:
+        with _lock:
             self._forget_old(now())
             return self._ended[id][0] if id in self._ended else self._live.get(id)
 
@@ -46,7 +49,7 @@ class StartedRuns:
             handle.cancel()
 
     def _retire(self, handle: RunHandle) -> None:
-        with self._lock:
+        with _lock:
             expiry = now() + self._keep_for
             self._ended[handle.id] = self._live.pop(handle.id), expiry
             self._ended_bytes += _weight(handle)
@@ -56,7 +59,7 @@ class StartedRuns:
             asyncio.get_running_loop().call_later(self._keep_for, self._forget_old, expiry)
 
     def _forget_old(self, until: float) -> None:
-        with self._lock:
+        with _lock:
             while self._ended:
                 handle, expiry = next(iter(self._ended.values()))
                 if expiry > until and self._ended_bytes <= ENDED_RUNS_SHARE * self._max_bytes:

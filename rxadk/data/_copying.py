@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from abc import ABCMeta
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
@@ -12,6 +11,8 @@ from types import UnionType
 from typing import Any, SupportsIndex, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel
+
+from rxadk.rx.internal import fork_safe_lock
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -279,6 +280,6 @@ def unshared(items: Any) -> Any:
 _one_set_for: Callable[[frozenset[str]], set[str]] = functools.lru_cache(maxsize=1024)(set)
 _REAL_CLASS: dict[type, type] = {}
 _PLACEHOLDERS = _Placeholders()
-_filling = threading.RLock()
+_filling = fork_safe_lock()
 _CLONERS = _Cloners(set.copy)
 _FOR_KEEPING = _Cloners(lambda names: _one_set_for(frozenset(names)))

@@ -1,0 +1,32 @@
+site_name: rxadk
+strict: true
+theme: readthedocs
+validation:
+  omitted_files: warn
+  anchors: warn
+  not_found: info # A few links lead to source files. The tests check every link.
+markdown_extensions:
+  - pymdownx.superfences:
+      relaxed_headers: true # Some fences carry a word for the tests that run them.
+  - toc:
+      slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}} # The anchors that GitHub makes.
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: null
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - Write a plugin: [contract.md, hooks.md, recipes.md, rx.md]
+  - Test one: [marbles.md, checks.md, dispatch-record.md]
+  - Port one from Java: [porting.md, parity.md, departures.md]
+  - Shipped plugins: [plugins.md, plugins-resilience.md, plugins-adk.md, observability.md]
+  - Build an app: [agents.md, tools.md, mcp.md, models.md, openai.md, cli.md]
+  - Run it in production: [services.md, sessions.md, reliability.md, performance.md]
+  - ADK Python: [to-adk.md, from-adk.md]
+  - reference.md
+  - architecture.md
