@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from google.genai.types import Content
 from reactivex import Observable
@@ -34,6 +34,10 @@ class Plugin:
 
     is_guard: bool = False
     """Whether it enforces a rule, so that nothing should be able to answer ahead of it."""
+
+    in_replay: Literal["run", "recorded", "skipped"] = "run"
+    """What a replay does with it. "recorded" is for a plugin whose answers depend on other sessions or on the
+    wall clock: its recorded answers are given in its place. "skipped" is for one that only exports."""
 
     close_timeout: float = 0.0
     """Seconds that `close` may take, if that is more than the runner allows."""
