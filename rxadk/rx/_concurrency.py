@@ -6,7 +6,6 @@ import asyncio
 import concurrent.futures
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
-from contextvars import copy_context
 from enum import Enum, auto
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -14,17 +13,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from reactivex.abc import SchedulerBase
 from reactivex.scheduler import TimeoutScheduler, VirtualTimeScheduler
 
-from rxadk.rx._engine.clock import Duration, execution_for, is_virtual, sending_loop, start_timer
+from rxadk.rx._engine.clock import Duration, execution_for, is_virtual, start_timer
 from rxadk.rx._engine.fiber import (
     ExecutionContext,
     Fiber,
     Signal,
     current,
     current_execution,
-    enter_own_loop,
-    stepping,
 )
-from rxadk.rx._engine.loops import running_loop, workers
 
 if TYPE_CHECKING:
     from rxadk.rx._stream import Stream
@@ -296,23 +292,3 @@ async def shielded(work: Coroutine[Any, Any, T]) -> T:
         raise cancellation or message.value
     result: T = message.value
     return result
-
-
-async def off_loop(blocking: Callable[[], T]) -> T:
-    """Call `blocking` on a worker thread if it would hold up an event loop, a timer or a sibling."""
-    loop, fiber = running_loop(), stepping()
-    holds_up_others = loop is not None or (fiber and fiber.execution.shares_thread)
-    # Virtual time starts no thread, unless its loop has a pool of its own and waits for it.
-    pool = getattr(loop, "workers", None) if is_virtual() else workers()
-    if not holds_up_others or pool is None or (fiber and fiber.execution.blocks_loop):
-        return blocking()
-    context = copy_context()
-    context.run(sending_loop.set, loop)
-    future, finished = pool.submit(context.run, blocking), Signal()
-    future.add_done_callback(lambda _: finished.set())
-    try:
-        await enter_own_loop()
-        await finished
-    finally:
-        future.cancel()
-    return future.result()

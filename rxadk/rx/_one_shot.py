@@ -15,6 +15,7 @@ from rxadk.rx import _bridges, _concurrency, _operators
 from rxadk.rx._blocking import blocking_items
 from rxadk.rx._engine.clock import Duration
 from rxadk.rx._engine.fiber import checkpoint, stepping
+from rxadk.rx._off_loop import off_loop
 from rxadk.rx._stream import Stream
 
 T_co = TypeVar("T_co", covariant=True)
@@ -133,7 +134,7 @@ class OneShot(Stream[T_co]):
     @classmethod
     def from_blocking(cls, function: Callable[[], Any]) -> Self:
         """Like `from_callable`, but on a worker thread when the subscriber is on an event loop."""
-        return cls._checked(OneShot(lambda: _concurrency.off_loop(function)))
+        return cls._checked(OneShot(lambda: off_loop(function)))
 
     @classmethod
     def from_async(cls, function: Callable[[], Awaitable[Any]]) -> Self:
