@@ -146,16 +146,18 @@ class LlmAgent(BaseAgent):
 
     async def _steps(self, ctx: InvocationContext) -> AsyncGenerator[Event, None]:
         run = ctx._run
-        delegate = next((agent for agent in self.sub_agents if agent.name in run.resuming), None)
-        step = delegate.run_async(ctx) if delegate else self._answered_calls(ctx)
+        delegate, step = None, None
+        if run.answered:
+            delegate = next((agent for agent in self.sub_agents if agent.name in run.resuming), None)
+            step = delegate.run_async(ctx) if delegate else self._answered_calls(ctx)
         for steps in itertools.count():
             if step is None:
                 if self.name in run.awaiting:
                     return
-                request = await build_request(self, ctx)
+                request = await build_request(self, model := self.canonical_model, ctx)
                 if ctx.end_invocation:
                     return
-                step = Flowable(ModelStep(ctx, self.canonical_model, request).events)
+                step = Flowable(ModelStep(ctx, model, request).events)
             is_over, target = delegate is None, None
             async with step.open() as events:
                 async for event in events:

@@ -127,8 +127,11 @@ class ModelStep:
 
     def _long_running_ids(self, message: Content) -> set[str | None]:
         tools = self._request.tools_dict
-        calls = [part.function_call for part in message.parts or () if part.function_call]
-        return {call.id for call in calls if call.name in tools and tools[call.name].is_long_running}
+        return {
+            call.id
+            for part in message.parts or ()
+            if (call := part.function_call) and call.name in tools and tools[call.name].is_long_running
+        }
 
     def _tool_call(self, call: FunctionCall) -> ToolCall:
         if reason := excess(call.args):

@@ -10,6 +10,7 @@ from rxadk.agents._history import contents_for
 from rxadk.context import Context, InvocationContext, ReadonlyContext, inject_session_state
 from rxadk.data import LlmRequest
 from rxadk.data.internal import CopyOnRead, clone, maker, replace
+from rxadk.models import BaseLlm
 from rxadk.records.internal import record_moment, replaying
 from rxadk.rx import Flowable
 from rxadk.rx.internal import as_one_shot
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 _request, _tool, _config = maker(LlmRequest()), maker(types.Tool()), maker(types.GenerateContentConfig())
 
 
-async def build_request(agent: LlmAgent, invocation: InvocationContext) -> LlmRequest:
+async def build_request(agent: LlmAgent, model: BaseLlm, invocation: InvocationContext) -> LlmRequest:
     instructions = []
     for given in (getattr(agent.root_agent, "global_instruction", ""), agent.instruction):
         if given:
@@ -33,7 +34,7 @@ async def build_request(agent: LlmAgent, invocation: InvocationContext) -> LlmRe
     if targets := agent._transfer_targets():
         instructions.append(_transfer_instruction(agent, targets))
         _add(tools, TransferTool([target.name for target in targets]), agent)
-    model, config = agent.canonical_model, clone(agent.generate_content_config)
+    config = clone(agent.generate_content_config)
     changes: dict[str, object] = {}
     if agent.planner is not None:
         changes["thinking_config"] = clone(agent.planner.thinking_config)

@@ -51,22 +51,32 @@ async def _run_all(invocation: InvocationContext, calls: list[ToolCall]) -> None
 
 def _closing_events(invocation: InvocationContext, calls: list[ToolCall]) -> list[Event]:
     events = [results] if (results := _results_event(invocation, calls)) else []
-    if any(_pauses(invocation, call) for call in calls if call.tool.is_long_running):
-        invocation._run.awaiting.add(invocation.agent.name)
-    if questions := [question for call in calls if (question := call.question())]:
+    questions, final_answers = [], []
+    for call in calls:
+        if call.tool.is_long_running and _pauses(invocation, call):
+            invocation._run.awaiting.add(invocation.agent.name)
+        if question := call.question():
+            questions.append(question)
+        elif type(call.tool) is FinalAnswerTool and isinstance(
+            text := (call.result or {}).get("response"), str
+        ):
+            final_answers.append(text)
+    if questions:
         events.append(asking_event(invocation, questions))
-    elif (text := _final_answer(calls)) is not None:
-        events.append(new_event(invocation, content=content("model", [text_part(text)])))
+    elif final_answers:
+        events.append(new_event(invocation, content=content("model", [text_part(final_answers[0])])))
     return events
 
 
 def _results_event(invocation: InvocationContext, calls: list[ToolCall]) -> Event | None:
-    actions = _merged([call.context._actions for call in calls if call.context._actions])
-    parts = [
-        result_part(call.call, call.result or {})
-        for call in calls
-        if call.result or not call.tool.is_long_running
-    ]
+    actions, parts = None, []
+    for call in calls:
+        if actions is None:
+            actions = call.context._actions
+        elif call.context._actions is not None:
+            actions.merge(call.context._actions)
+        if call.result or not call.tool.is_long_running:
+            parts.append(result_part(call.call, call.result or {}))
     if not parts:
         if actions:
             invocation.actions.merge(
@@ -86,18 +96,3 @@ def _pauses(invocation: InvocationContext, call: ToolCall) -> bool:
     """Under an `AgentTool` a call with no result pauses too, so that the tool can refuse it at once."""
     run = invocation._run
     return is_pending(call.result) if run.is_resumable else run.is_nested and not call.result
-
-
-def _final_answer(calls: list[ToolCall]) -> str | None:
-    for call in calls:
-        if type(call.tool) is FinalAnswerTool and isinstance(
-            text := (call.result or {}).get("response"), str
-        ):
-            return text
-    return None
-
-
-def _merged(actions: list[EventActions]) -> EventActions | None:
-    for later in actions[1:]:
-        actions[0].merge(later)
-    return actions[0] if actions else None

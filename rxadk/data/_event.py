@@ -86,4 +86,7 @@ def ends_turn(event: Event) -> bool:
     parts = parts_of(event.content)
     if event.partial or (parts and parts[-1].code_execution_result):
         return False
-    return not any(part.function_call or part.function_response for part in parts)
+    for part in parts:  # noqa: SIM110 - a loop takes half the time of any(), and this runs for every event.
+        if part.function_call or part.function_response:
+            return False
+    return True
