@@ -70,7 +70,7 @@ def gist(event):
     return event.get("progress", {}).get("value") or part.get("text") or sorted(part)
 
 
-async def reconnecting_readers(runs=1000, keep_runs_for=10, wait_for_expiry=True):
+async def reconnecting_readers(runs=1000, keep_runs_for=30, wait_for_expiry=True):
     draw, counts = random.Random(0), {"connections": 0, "runs with an event lost or doubled": 0}
     at_once = asyncio.Semaphore(50)
 
@@ -92,8 +92,9 @@ async def reconnecting_readers(runs=1000, keep_runs_for=10, wait_for_expiry=True
         return list(map(gist, events)), ending
 
     async def read_many(count):
-        for read in asyncio.as_completed([read_one(cut_after) for _ in range(count)]):
-            counts["runs with an event lost or doubled"] += await read != uncut
+        async with asyncio.TaskGroup() as group:
+            reads = [group.create_task(read_one(cut_after)) for _ in range(count)]
+        counts["runs with an event lost or doubled"] += sum(read.result() != uncut for read in reads)
 
     async def traced_kib():
         await asyncio.sleep(keep_runs_for + 1)

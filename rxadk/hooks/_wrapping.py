@@ -87,6 +87,7 @@ class Wrapping:
         except BaseException as ending:
             dispatch.fail(ending)
         dispatch.end()
+        inner.asker = _NO_ASKER  # Or the cycle through `source` would keep the request until a collection.
         return inner.source
 
     def _for_one_subscription(self) -> "Wrapping":
@@ -118,6 +119,8 @@ class Wrapping:
                 if isinstance(ending, Exception):
                     self._blame(ending, hook, is_outermost)
                 raise
+            finally:
+                self.asker = _NO_ASKER
             dispatch.end(went_on=self.is_subscribed)
             if hook.point.must_end_whole and item is not None and item.partial and not self.ended_on_chunk:
                 logger.warning(_DROPPED_WHOLE, hook)

@@ -1,6 +1,8 @@
 """Stock RxPY operators on `source`, in virtual time."""
 
+import gc
 import threading
+import weakref
 
 import pytest
 import reactivex
@@ -282,3 +284,21 @@ def test_a_wrappers_error_is_logged_only_if_it_gets_out(retries, logged, caplog)
     )
     Chat(agent(late("slow", 9), "quick"), *plugins).finish()
     assert caplog.text.count("[limit] Error during callback 'wrap_model'") == logged
+
+
+@pytest.mark.parametrize("operator", [lambda source: source, lambda source: source.map(lambda item: item)])
+def test_a_wrapped_call_is_freed_without_the_cycle_collector(operator):
+    requests = []
+
+    def wrap(context, request, source):
+        requests.append(weakref.ref(request))
+        return operator(source)
+
+    model = type("Forgetful", (BaseLlm,), {"generate_content": lambda *_, **__: [LlmResponse.from_text("a")]})
+    chat = Chat(LlmAgent("a", model=model()), plugin(wrap_model=wrap))
+    gc.disable()
+    try:
+        chat.ask()
+        assert requests[0]() is None
+    finally:
+        gc.enable()
