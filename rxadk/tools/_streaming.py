@@ -57,14 +57,15 @@ async def _inline(items: Iterator[Any]) -> AsyncGenerator[tuple[Any], None]:
 async def _on_its_own_thread(items: Iterator[Any]) -> AsyncGenerator[tuple[Any], None]:
     """One thread and one set of context variables for all steps, as a cursor or a span across a `yield` needs."""
     thread, variables = ThreadPoolExecutor(1, "rxadk-generator"), copy_context()
-    boxes = ((item,) for item in items)
     step: Future[Any] | None = None
 
     def advance() -> tuple[Any] | None:
-        return variables.run(lambda: next(boxes, None))
+        for item in items:
+            return (item,)
+        return None
 
     try:
-        while box := await Maybe.from_future(step := thread.submit(advance)):
+        while box := await Maybe.from_future(step := thread.submit(variables.run, advance)):
             yield box
     finally:
         closed = thread.submit(variables.run, _close, items)
