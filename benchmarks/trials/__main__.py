@@ -3,12 +3,12 @@
 import argparse
 import time
 
-from benchmarks.trials import churn, faults, kills, limits, processes, restart, stream, threads
+from benchmarks.trials import churn, faults, kills, limits, mixed, processes, restart, stream, threads
 from benchmarks.trials.common import new_database
 
 TRIALS = {
     trial.__name__.rpartition(".")[2]: trial
-    for trial in (kills, restart, processes, faults, churn, threads, stream, limits)
+    for trial in (kills, restart, processes, faults, mixed, churn, threads, stream, limits)
 }
 
 

@@ -2,6 +2,7 @@ import asyncio
 import datetime
 import json
 import math
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -280,6 +281,7 @@ async def test_sqlite_urls(url, path, tmp_path, monkeypatch, connect):
         "postgresql+asyncpg://rxadk:p%40ss@{}?ssl=disable",
         "PostgreSQL+psycopg2://rxadk@{}?sslmode=disable&connect_timeout=3\n",
         "jdbc:postgresql://{}?user=rxadk&ssl=false",
+        "jdbc:postgresql://{}?user=rxadk&ApplicationName=shop&connectTimeout=5&targetServerType=primary&tcpKeepAlive=true",
     ],
 )
 async def test_postgres_urls(form, cluster, connect):
@@ -287,10 +289,28 @@ async def test_postgres_urls(form, cluster, connect):
     assert (await service.create_session(app_name="app", user_id="u")).id
 
 
+async def test_the_first_host_that_answers_is_used(cluster, connect):
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        hosts = f"127.0.0.1:{refusing.getsockname()[1]},127.0.0.1:{cluster.port}"
+        service = connect(f"postgresql://rxadk:hunter2@{hosts}/postgres?target_session_attrs=read-write")
+        assert (await service.create_session(app_name="app", user_id="u")).id
+    assert "127.0.0.1,127.0.0.1" in repr(service) and "hunter2" not in repr(service)
+
+
+@pytest.mark.parametrize("option", ["currentSchema", "schema"])
+async def test_a_schema_named_as_jdbc_or_prisma_would_gets_the_tables(option, cluster, connect):
+    schema = cluster.new_schema().rpartition("%3D")[2]
+    await connect(f"jdbc:{cluster.url()}?{option}={schema},%20absent").create_session(**KEY)
+    assert cluster.query(cluster.url(), f"SELECT session_id FROM {schema}.rxadk_sessions") == [("s",)]
+
+
 @pytest.mark.parametrize(
     "url",
     [
         "",
+        "postgresql://me:hunter2@127.0.0.1:1,127.0.0.1:port/x",
+        "postgresql://me:a@hunter2@127.0.0.1,127.0.0.1/x",
         "mysql://me:hunter2@127.0.0.1/x",
         "postgresql:/me:hunter2@127.0.0.1/x",
         "postgresql://me:a@hunter2@127.0.0.1/x",

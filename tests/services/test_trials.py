@@ -7,7 +7,7 @@ import pytest
 if os.name != "posix":
     pytest.skip("The trials fork and send signals", allow_module_level=True)
 
-from benchmarks.trials import churn, faults, kills, limits, processes, restart, stream, threads
+from benchmarks.trials import churn, faults, kills, limits, mixed, processes, restart, stream, threads
 from benchmarks.trials.common import OWNER, Database, audit
 from rxadk import Event, EventActions, InMemorySessionService
 
@@ -17,7 +17,7 @@ def _name(value):
 
 
 @pytest.mark.parametrize(
-    ("trial", "size"), [(kills, 4), (processes, 1), (threads, 1), (faults, 61)], ids=_name
+    ("trial", "size"), [(kills, 4), (processes, 1), (threads, 1), (faults, 61), (mixed, 1)], ids=_name
 )
 def test_on_each_database(trial, size, url, tmp_path, request):
     cluster = request.getfixturevalue("cluster") if url.startswith("postgres") else None
@@ -25,7 +25,9 @@ def test_on_each_database(trial, size, url, tmp_path, request):
 
 
 @pytest.mark.parametrize(
-    ("trial", "size"), [(threads, 5), (faults, 7), (churn, 900), (stream, 5_000), (limits, 1)], ids=_name
+    ("trial", "size"),
+    [(threads, 5), (faults, 7), (churn, 900), (stream, 5_000), (limits, 1), (mixed, 1)],
+    ids=_name,
 )
 def test_in_memory(trial, size, tmp_path):
     trial.run(Database(None, tmp_path), size)

@@ -13,7 +13,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from rxadk.rx._engine import fiber as fibers
-from rxadk.rx._engine.fiber import Fiber, current
+from rxadk.rx._engine.fiber import Fiber
 from rxadk.rx._engine.loops import running_loop, workers
 from rxadk.rx._engine.workers import Job, running_job
 
@@ -66,7 +66,12 @@ Host = asyncio.AbstractEventLoop | BlockedThread | None
 
 
 def current_actor() -> Actor:
-    return current() or (running_loop() and asyncio.current_task()) or thread_actor()
+    fiber, loop = fibers._local.fiber, running_loop()
+    if fiber is not None and fiber.host is loop:
+        return fiber
+    if loop is not None and (task := asyncio.current_task(loop)) is not None:
+        return fibers._tasks.get(task, task)
+    return thread_actor()
 
 
 def thread_actor() -> Actor:

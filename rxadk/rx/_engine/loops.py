@@ -1,26 +1,26 @@
-"""The threads that the library owns: one event loop and a pool of workers, both started on first use."""
+"""Where steps run when their subscriber has no loop: one event loop and a pool, both started on first use."""
 
 import asyncio
 import functools
-import os
-import threading
+import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-# asyncio's default pool has cores + 4 threads, which would queue the blocking tools of one response.
-MAX_WORKERS = 256
+from rxadk.rx._engine.watchdog import after_fork, fork_safe_lock, start_thread
+from rxadk.rx._engine.workers import Workers
+
 LOOP_THREAD = "rxadk-loop"
 
 running_loop: Callable[[], asyncio.AbstractEventLoop | None] = asyncio._get_running_loop
 
-_starting = threading.Lock()
+_starting = fork_safe_lock()
+_steps = Workers("rxadk-worker", 256, ceiling=math.inf, patience=math.inf)
 
 
 @functools.cache
 def _start_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=_serve, args=(loop,), name=LOOP_THREAD, daemon=True).start()
+    start_thread(LOOP_THREAD, lambda: _serve(loop))
     return loop
 
 
@@ -37,19 +37,18 @@ def library_loop() -> asyncio.AbstractEventLoop:
         return _start_loop()
 
 
-@functools.cache
-def workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MAX_WORKERS, thread_name_prefix="rxadk-worker")
+def workers() -> Workers:
+    """The pool that resumes fibers. Blocking calls have their own, so that they cannot starve it."""
+    return _steps
 
 
 def call_on(loop: asyncio.AbstractEventLoop, action: Callable[[], object]) -> None:
     """Run `action` on the thread of `loop`: at once if that is this thread."""
     if running_loop() is loop:
         action()
-    elif not loop.is_closed():
-        loop.call_soon_threadsafe(action)
+    else:
+        with suppress(RuntimeError):  # The loop is closed. Asking first would race with its closing.
+            loop.call_soon_threadsafe(action)
 
 
-if hasattr(os, "register_at_fork"):  # A forked child inherits the objects but not their threads.
-    os.register_at_fork(after_in_child=_start_loop.cache_clear)
-    os.register_at_fork(after_in_child=workers.cache_clear)
+after_fork(_start_loop.cache_clear)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 from weakref import WeakValueDictionary
@@ -24,6 +23,7 @@ from rxadk.rx.internal import (
 )
 from rxadk.services._errors import SessionKey
 from rxadk.services._holding import stalls
+from rxadk.services._holding.reading import Offer, RunAhead
 
 DEFAULT_TIMEOUT = 600.0
 
@@ -45,8 +45,8 @@ class Hold:
 
     # What a run tells those who wait for it.
     invocation_id: str | None = None
-    run_ahead: Callable[[bool], None] | None = None  # Set while an event is with the reader.
-    events_offered = 0
+    offer: Offer | None = None  # Set while an event is with the reader.
+    ahead: RunAhead | None = None
     is_paused = False  # It has asked for an answer, which only a later run can bring.
     is_ending = False  # It will store nothing more.
 
@@ -122,9 +122,10 @@ class Hold:
                 return
             queue.pop(self, None)
             first = next(iter(queue), None)
-        for hold in (first, self):
-            if hold is not None and hold._turn is not None:
-                _wake(hold._turn)
+        if first is not None and first._turn is not None:
+            _wake(first._turn)
+        if self._turn is not None:  # It may still be waiting, and must learn that it has lost its place.
+            _wake(self._turn)
         self._queue = self.actor = None
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import threading
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from contextvars import copy_context
+from contextvars import Context, copy_context
+from typing import TYPE_CHECKING
 
 from rxadk.data import Event
 from rxadk.rx.internal import (
@@ -17,17 +17,23 @@ from rxadk.rx.internal import (
     Signal,
     current_actor,
     enter_loop,
+    fork_safe_lock,
     host_of,
-    stepping,
 )
 from rxadk.services._errors import SessionBusyError, described
-from rxadk.services._holding.hold import Hold
+
+if TYPE_CHECKING:
+    from rxadk.services._holding.hold import Hold
 
 MAX_AHEAD = 100_000  # Events, chunks included, that a run keeps for a reader who is waiting for its session.
 # After a `break`, asyncio takes a few turns of the loop to close each generator on the way to the run.
 _TURNS_TO_CLOSE = 50
 
 Events = AsyncGenerator[Event, None]
+# While an event is with the reader, this has one item. Whoever pops it, which is atomic, resumes the run.
+Offer = list[tuple[Events, Context]]
+
+_starting = fork_safe_lock()
 
 
 async def read_run(new_hold: Callable[[], Hold], run: Callable[[Hold], Events]) -> Events:
@@ -38,11 +44,15 @@ async def read_run(new_hold: Callable[[], Hold], run: Callable[[Hold], Events]) 
         async for event in events:
             if event.long_running_tool_ids:
                 hold.is_paused = True
-            offer = _Offer(hold, events)
+            hold.offer = offer = [(events, copy_context())]
             try:
                 yield event
             finally:
-                ahead = offer.withdraw()
+                try:
+                    offer.pop()
+                    hold.actor, hold.offer = current_actor(), None
+                except IndexError:
+                    ahead = hold.ahead
             if ahead is not None:
                 while (kept := await ahead.next_event()) is not None:
                     yield kept
@@ -51,67 +61,54 @@ async def read_run(new_hold: Callable[[], Hold], run: Callable[[Hold], Events]) 
         try:
             if ahead is not None:
                 await ahead.close()
-            elif not events.ag_running:  # type: ignore[attr-defined]
+            elif events.ag_frame is not None and not events.ag_running:  # type: ignore[attr-defined]
                 await events.aclose()
         finally:
             hold.abandon()  # In case Ctrl-C landed in the run's own clean-up.
 
 
-class _Offer:
-    """The time for which an event is with the reader. Either the reader or a `_RunAhead` resumes the run."""
-
-    __slots__ = ("_ahead", "_context", "_events", "_fiber", "_hold", "_resuming")
-
-    def __init__(self, hold: Hold, events: Events) -> None:
-        self._hold, self._events, self._resuming = hold, events, threading.Lock()
-        self._fiber, self._context = stepping(), copy_context()
-        self._ahead: _RunAhead | None = None
-        hold.events_offered += 1
-        hold.run_ahead = self._run_ahead
-
-    def withdraw(self) -> _RunAhead | None:
-        if not self._resuming.acquire(blocking=False):
-            return self._ahead
-        self._hold.actor, self._hold.run_ahead = current_actor(), None
-        return None
-
-    def _run_ahead(self, inline: bool) -> None:
-        if self._ahead is not None:
+def run_ahead(hold: Hold, offer: Offer, *, inline: bool) -> None:
+    """Resume the run in place of its reader, unless the reader comes back first."""
+    with _starting:
+        if not (resumption := offer[:]) or (hold.ahead and hold.ahead.offer is offer):
             return
-        reader = self._hold.actor
+        [(events, context)], reader = resumption, hold.actor
         if isinstance(reader, Fiber):
-            execution = reader.execution._replace(context=self._context, caller=None)
+            execution, in_task = reader.execution._replace(context=context, caller=None), bool(reader._task)
         else:
-            execution = ExecutionContext(self._context, reader and reader.get_loop())
-        self._ahead = ahead = _RunAhead(self._hold, self._events, Fiber(execution))
-        host, go = host_of(reader), Signal()
-        if inline:
-            go.set()
-        ahead.fiber.start(ahead.run(go, self._resuming, in_task=self._fiber is None))
-        if isinstance(host, BlockedThread):
-            host.hand_over()
-        go.set(inline=False)
+            execution, in_task = ExecutionContext(context, reader and reader.get_loop()), True
+        hold.ahead = ahead = RunAhead(hold, offer, events, Fiber(execution))
+    host, go = host_of(reader), Signal()
+    if inline:
+        go.set()
+    ahead.fiber.start(ahead.run(go, in_task))
+    if isinstance(host, BlockedThread):
+        host.hand_over()
+    go.set(inline=False)
 
 
-class _RunAhead:
+class RunAhead:
     """Takes a run to its end, and keeps its events for the reader."""
 
-    def __init__(self, hold: Hold, events: Events, fiber: Fiber) -> None:
-        self.fiber, self._hold, self._events = fiber, hold, events
+    def __init__(self, hold: Hold, offer: Offer, events: Events, fiber: Fiber) -> None:
+        self.offer, self.fiber, self._hold, self._events = offer, fiber, hold, events
         self._kept: deque[Event] = deque()
         self._error: BaseException | None = None
         self._news, self._ended = Signal(), Signal()
 
-    async def run(self, go: Signal, resuming: threading.Lock, in_task: bool) -> None:
+    async def run(self, go: Signal, in_task: bool) -> None:
+        await go
+        if in_task:
+            await enter_loop()
+            for _ in range(_TURNS_TO_CLOSE):
+                await asyncio.sleep(0)
         try:
-            await go
-            if in_task:
-                await enter_loop()
-                for _ in range(_TURNS_TO_CLOSE):
-                    await asyncio.sleep(0)
-            if resuming.acquire(blocking=False):
-                self._hold.actor, self._hold.run_ahead = self.fiber, None
-                await self._keep_all()
+            self.offer.pop()
+        except IndexError:
+            return
+        try:
+            self._hold.actor, self._hold.offer = self.fiber, None
+            await self._keep_all()
         except GeneratorExit:
             raise
         except BaseException as error:

@@ -25,6 +25,7 @@ from rxadk.rx.internal import (
     watch,
 )
 from rxadk.services._errors import SessionBusyError, SessionStoreError, described
+from rxadk.services._holding.reading import Offer, run_ahead
 
 if TYPE_CHECKING:
     from rxadk.services._holding.hold import Hold
@@ -50,7 +51,7 @@ class Wait:
         self._underneath = thread_actor()
         self._holder = hold.blocker()
         self._began = self._behind_since = time.monotonic()
-        self._offer_seen: tuple[Hold, int] | None = None
+        self._offer_seen: Offer | None = None
         self._has_warned = False
 
     def __enter__(self) -> None:
@@ -65,11 +66,11 @@ class Wait:
 
     def _settle_at_once(self, holder: Hold) -> None:
         _take_from_dead_host(holder)
-        if (run_ahead := holder.run_ahead) is not None:
+        if (offer := holder.offer) is not None:
             # A run beside the holder, as under `merge`, does not hold up its reader.
             ours = self.waiters() if holder.is_paused else set(callers(self.hold.actor, past_siblings=False))
             if not ours.isdisjoint(callers(holder.actor, past_siblings=holder.is_paused)):
-                run_ahead(True)
+                run_ahead(holder, offer, inline=True)
         elif holder.actor in callers(self.hold.actor):
             self.break_cycle(holder, [])
             self.hold.require_held()
@@ -84,12 +85,11 @@ class Wait:
         self._check_time(now - self._behind_since)
         if holder is None:
             return None
-        if (run_ahead := holder.run_ahead) is None:
+        if (offer := holder.offer) is None:
             return holder if now - self._began > GRACE else None
-        offer, seen = (holder, holder.events_offered), self._offer_seen
-        self._offer_seen = offer
-        if offer == seen and (holder.is_paused or not self.waiters().isdisjoint(callers(holder.actor))):
-            run_ahead(False)
+        seen, self._offer_seen = self._offer_seen, offer
+        if offer is seen and (holder.is_paused or not self.waiters().isdisjoint(callers(holder.actor))):
+            run_ahead(holder, offer, inline=False)
         return None
 
     def break_cycle(self, holder: Hold, others: list[Hold]) -> None:
@@ -179,5 +179,5 @@ def _lost(hold: Hold, why: str) -> Exception:
 def _name(holder: Hold) -> str:
     if holder.invocation_id is None:
         return "a hold_session block of this process, or a run that is still waiting for the database"
-    reading = ", whose reader has not asked for its next event" if holder.run_ahead else ""
+    reading = ", whose reader has not asked for its next event" if holder.offer else ""
     return f"the run {holder.invocation_id}{reading}"

@@ -146,6 +146,8 @@ class AdvisoryLocks:
     def leave_to_parent(self) -> None:
         if self._connection is not None and not self._connection.invalidated:
             _leave_to_parent(self._connection.connection.driver_connection)
+        self._guard = threading.RLock()
+        self.disconnect()
         self._reset()
 
     def _take(self, number: int) -> bool:

@@ -11,7 +11,9 @@ _POSTGRES = re.compile(r"(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)
 # Three slashes come before a relative path and four before an absolute one. Fewer can mean only one thing.
 _SQLITE = re.compile(r"(?:jdbc:)?sqlite3?(?:\+\w+)?:(?:///?)?([^?]*)\??(.*)", re.IGNORECASE | re.DOTALL)
 _SCHEME = re.compile(r"([\w+:-]{2,}):/")
-_HOST_LIST = re.compile(r"(.*?://(?:[^@]*@)?)([^/?@]*(?:,|%2[fF])[^/?@]*)(/[^?@]*)?(?:\?([^@]*))?", re.DOTALL)
+_HOST_LIST = re.compile(
+    r"(.*?://(?:[^@?]*@)?)([^/?@]*(?:,|%2[fF])[^/?@]*)(/[^?@]*)?(?:\?([^@]*))?", re.DOTALL
+)
 _HOST = re.compile(r"(?:\[(.*)\]|([^:]*))(?::(\d*))?")
 _LIBPQ_NAMES = {
     "ApplicationName": "application_name",
