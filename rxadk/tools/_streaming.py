@@ -65,7 +65,7 @@ async def _on_its_own_thread(items: Iterator[Any]) -> AsyncGenerator[tuple[Any],
         return None
 
     try:
-        while box := await Maybe.from_future(step := thread.submit(variables.run, advance)):
+        while box := await Maybe[Any].from_future(step := thread.submit(variables.run, advance)):
             yield box
     finally:
         closed = thread.submit(variables.run, _close, items)
