@@ -7,7 +7,7 @@ from rxadk.data import Event, LlmResponse
 from rxadk.hooks._hook import Hook
 from rxadk.hooks._table import Combine
 from rxadk.records import Edit, HookRecord, Outcome
-from rxadk.records.internal import EditWatch, Recorder, Span, StreamWatch, fields_for
+from rxadk.records.internal import EditWatch, Recorder, Span, StreamWatch, fields_for, snapshot
 
 
 class Dispatch:
@@ -133,8 +133,10 @@ class DetailedDispatch(RecordedDispatch):
 
     def gave(self, item: Any) -> None:
         self._edits += self._watch.edits_to_actions()
-        if self._subscriptions:  # Else the item is its answer.
+        if self._subscriptions:
             self._edits += self._stream.gave(item)
+        elif self._span is not None:  # Later hooks may edit this answer before the record is published.
+            self._span.fields["answer"] = snapshot(item)
 
     def _note_edits(self) -> None:
         if self._span is not None:

@@ -10,6 +10,7 @@ from rxadk.plugins.prompts._context_filter import ContextFilterPlugin
 from rxadk.plugins.prompts._global_instruction import GlobalInstructionPlugin
 from rxadk.plugins.prompts._multimodal import MultimodalToolResultsPlugin
 from rxadk.plugins.prompts._save_files import SaveFilesAsArtifactsPlugin
+from rxadk.plugins.recording._plugin import RecordingPlugin
 from rxadk.plugins.resilience._cache import CachePlugin
 from rxadk.plugins.resilience._circuit_breaker import CircuitBreakerPlugin
 from rxadk.plugins.resilience._failures import CircuitOpenError
@@ -56,6 +57,7 @@ __all__ = [
     "MultimodalToolResultsPlugin",
     "OpenTelemetryPlugin",
     "RateLimitPlugin",
+    "RecordingPlugin",
     "RedactionPlugin",
     "ReflectAndRetryToolPlugin",
     "RetryConfig",

@@ -7,6 +7,7 @@ import logging
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 import reactivex
 from reactivex.abc import ObserverBase
@@ -14,6 +15,7 @@ from reactivex.disposable import Disposable
 
 from rxadk.records._records import Moment, MomentRecord, Outcome, Record
 from rxadk.rx import now
+from rxadk.rx.internal import after_fork
 
 if TYPE_CHECKING:
     from rxadk.context import Context, InvocationContext, ReadonlyContext
@@ -36,6 +38,7 @@ class Recorder:
         self.records: reactivex.Observable[Record] = _Records(self)
         self._lock = threading.RLock()  # Observers get one signal at a time, as Rx promises.
         self._completed = False
+        _RECORDERS.add(self)
 
     def _subscribe(self, observer: ObserverBase[Record], when: RunFilter | None = None) -> Disposable:
         def unsubscribe() -> None:
@@ -77,6 +80,16 @@ class Recorder:
                     observer.on_completed()
                 except Exception:
                     logger.exception(_SUBSCRIBER_FAILED)
+
+
+def _renew_locks() -> None:
+    """A thread that held one at the fork is not in the child to release it."""
+    for recorder in _RECORDERS:
+        recorder._lock = threading.RLock()
+
+
+_RECORDERS: WeakSet[Recorder] = WeakSet()
+after_fork(_renew_locks)
 
 
 class _Records(reactivex.Observable[Record]):

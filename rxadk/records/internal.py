@@ -1,6 +1,6 @@
 """What the other packages use of `rxadk.records`. It is outside the compatibility promise."""
 
-from rxadk.records._edits import EditWatch, StreamWatch, differences
+from rxadk.records._edits import EditWatch, StreamWatch, differences, snapshot
 from rxadk.records._origin import has_origin, note_origin
 from rxadk.records._recorder import Recorder, Span, fields_for, record_moment, record_never_asked, recorded
 from rxadk.records._replay import replaying
@@ -18,4 +18,5 @@ __all__ = [
     "record_never_asked",
     "recorded",
     "replaying",
+    "snapshot",
 ]

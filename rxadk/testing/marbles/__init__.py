@@ -7,11 +7,15 @@ from rxadk.testing.marbles._result import MarbleRun
 from rxadk.testing.marbles._run import run, run_together
 from rxadk.testing.marbles._stand_ins import callbacks, model, plugin, store, tool
 from rxadk.testing.marbles._streams import cold, expect, expect_subscriptions, hot
+from rxadk.testing.replay import Difference, RecordingError, Replay, replay
 
 __all__ = [
     "DiagramError",
+    "Difference",
     "Exploration",
     "MarbleRun",
+    "RecordingError",
+    "Replay",
     "ScheduledError",
     "callbacks",
     "cold",
@@ -21,6 +25,7 @@ __all__ = [
     "hot",
     "model",
     "plugin",
+    "replay",
     "run",
     "run_together",
     "store",

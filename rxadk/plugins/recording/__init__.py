@@ -1,0 +1,1 @@
+"""Recording conversations, so that they can be replayed as tests."""

@@ -1,0 +1,118 @@
+"""One attempt at a model or tool call, as a line of a recording."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from google.genai.types import Part
+
+from rxadk import Context, InvocationContext
+from rxadk.plugins.recording._values import Json, Values
+from rxadk.records import ChunkRecord, MomentRecord, Outcome
+
+
+class Call:
+    """`line` says "cancelled" until the attempt has ended in some other way."""
+
+    def __init__(self, kind: str, start: MomentRecord, values: Values, **fields: Any) -> None:
+        assert isinstance(start.context, Context)
+        self.context, self._values = start.context, values
+        self.ended: int | None = None  # The order of its last signal, unless it was cancelled.
+        branches = [each.branch for each in (self.context, *enclosing_calls(self.context)) if each.branch]
+        branch = {"branch": ".".join(reversed(branches))} if branches else {}
+        self.line: Json = {"type": kind, "agent": start.agent_name, **branch, **fields, "cancelled": True}
+
+    def end(self, record: Any) -> None:
+        """Take the attempt's own record."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """The run is over, so no more chunks will come."""
+
+
+class ModelCall(Call):
+    def __init__(self, start: MomentRecord, values: Values) -> None:
+        super().__init__("model", start, values, request=values.request(start.value), responses=[])
+        self._last_order = start.start_order
+
+    def add(self, chunk: ChunkRecord) -> None:
+        response = self._values.response(chunk.response, is_chunk=bool(chunk.response.partial))
+        self.line["responses"].append({"wait": round(chunk.waited, 3), "response": response})
+        self._last_order = chunk.start_order
+        if not chunk.response.partial:  # It has answered, even if its reader now leaves.
+            self.ended = chunk.start_order
+
+    def end(self, record: Any) -> None:
+        if record.outcome is not Outcome.CANCELLED:
+            del self.line["cancelled"]
+            self.ended = record.end_order if record.error else self._last_order
+        if record.error:
+            self.line.update(wait=round(record.waited, 3), error=self._values.error(record.error))
+
+    def finish(self) -> None:
+        responses = [each["response"] for each in self.line["responses"]]
+        self._values.redact_chunks([response for response in responses if response.get("partial")])
+
+
+class ToolCall(Call):
+    def __init__(self, start: MomentRecord, values: Values) -> None:
+        tool, args = start.value
+        super().__init__("tool", start, values, name=tool.name, args=values.any(args))
+        self._time = start.start
+        self._actions = {name: _shallow(value) for name, value in vars(self.context.actions).items()}
+
+    def add_progress(self, moment: MomentRecord) -> None:
+        event = self._values.response(moment.value, is_chunk=not moment.value.turn_complete)
+        self.line.setdefault("progress", []).append({"wait": self._wait_until(moment.start), "event": event})
+
+    def end(self, record: Any) -> None:
+        # Also those of a failed attempt, which are stored if a retry or an error hook rescues the step.
+        if actions := self._values.actions(self._own_actions()):
+            self.line["actions"] = actions
+        if record.outcome is Outcome.CANCELLED:
+            return
+        del self.line["cancelled"]
+        self.ended, self.line["wait"] = record.end_order, self._wait_until(record.end)
+        if record.error:
+            self.line["error"] = self._values.error(record.error)
+        elif _holds_parts(only := record.result.get("result")):
+            self.line["parts"] = self._values.any(only)
+        else:
+            self.line["result"] = self._values.any(record.result)
+
+    def finish(self) -> None:
+        events = [each["event"] for each in self.line.get("progress", ())]
+        for author in {event["author"] for event in events}:
+            chunks = [each for each in events if each["author"] == author and not each.get("turn_complete")]
+            self._values.redact_chunks(chunks)
+
+    def _wait_until(self, time: float) -> float:
+        waited, self._time = time - self._time, time
+        return round(max(0.0, waited), 3)
+
+    def _own_actions(self) -> Json:
+        """Hooks write to the same actions, and a replay runs those hooks again."""
+        own: Json = {}
+        for name, value in vars(self.context.actions).items():
+            before = self._actions[name]
+            if isinstance(value, dict):
+                own[name] = {
+                    key: item for key, item in list(value.items()) if before.get(key, own) is not item
+                }
+            elif value != before:
+                own[name] = value
+        return own
+
+
+def enclosing_calls(context: Context | InvocationContext | None) -> Iterator[Context]:
+    """The tool calls that started the agent of `context`, innermost first."""
+    while context is not None:
+        if isinstance(context := context.invocation_context.parent, Context):
+            yield context
+
+
+def _shallow(value: Any) -> Any:
+    return dict(value) if isinstance(value, dict) else value
+
+
+def _holds_parts(value: object) -> bool:
+    return isinstance(value[0] if isinstance(value, list) and value else value, Part)

@@ -1,0 +1,126 @@
+"""`RecordingPlugin`."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from reactivex import Observable
+
+from rxadk import InvocationContext
+from rxadk.plugins import _options
+from rxadk.plugins.recording._capture import Capture
+from rxadk.plugins.recording._files import LARGEST_FILE, SessionFiles
+from rxadk.plugins.telemetry._delivery import Delivery, PartialWriteError, Row
+from rxadk.plugins.telemetry._exporter import Exporter
+from rxadk.plugins.telemetry._outbox import Outbox
+from rxadk.records import MomentRecord, Outcome, Record, RunRecord, detailed
+
+logger = logging.getLogger("rxadk.plugins")
+
+_MOST_RECORDS = 1_000_000  # Of one run. It is held in memory until it ends.
+
+
+class RecordingPlugin(Exporter):
+    """Writes each session's runs to a file in `folder`, for `marbles.replay` and `rxadk replay`.
+
+    `sample` is the share of sessions to record, and `only_failed` keeps only the runs that end in an error.
+    A run that would take its file past `max_bytes` is left out. The values of `temp:` state are not written,
+    except those of `temp_keys`.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str] = "recordings",
+        *,
+        sample: float = 1.0,
+        only_failed: bool = False,
+        max_bytes: int = 10_000_000,
+        temp_keys: Iterable[str] = (),
+        name: str = "recording",
+    ) -> None:
+        super().__init__(name)
+        if isinstance(sample, bool) or not isinstance(sample, int | float) or not 0 <= sample <= 1:
+            raise ValueError(f"RecordingPlugin's sample is a share from 0 to 1, such as 0.1, not {sample!r}.")
+        if _options.whole_number("RecordingPlugin's max_bytes", max_bytes) > LARGEST_FILE:
+            raise ValueError(
+                f"RecordingPlugin's max_bytes can be {LARGEST_FILE:,} at most, not {max_bytes:,}."
+            )
+        self._temp_keys = frozenset([temp_keys] if isinstance(temp_keys, str) else temp_keys)
+        if not all(isinstance(key, str) and key.startswith("temp:") for key in self._temp_keys):
+            raise ValueError(
+                f'RecordingPlugin\'s temp_keys are state keys such as "temp:cart", not {temp_keys!r}.'
+            )
+        self._sample = sample
+        self._only_failed = _options.switch("RecordingPlugin's only_failed", only_failed)
+        self._files = SessionFiles(_folder_to_write(folder), max_bytes)
+        self._runs: dict[str, Capture] = {}
+        delivery = Delivery(batch_size=100, batch_flush_interval=0.1, queue_max_size=1000)
+        self._outbox = Outbox(name, delivery, self._append)
+        self.close_timeout = delivery.shutdown_timeout + 1
+
+    def observe_dispatch(self, records: Observable[Record]) -> None:
+        """Follow the runs of the sampled sessions."""
+        detailed(records, self._is_sampled).subscribe(self._export)
+
+    def _is_sampled(self, run: InvocationContext) -> bool:
+        """By the session's ids, so that every run and every process agrees."""
+        if self._sample == 1:
+            return True
+        digest = hashlib.blake2b(ascii(_session_of(run)).encode(), digest_size=4).digest()
+        return int.from_bytes(digest) < self._sample * 2**32
+
+    def _export(self, record: Record) -> None:
+        try:
+            if run := self._runs.get(record.invocation_id):
+                self._add(run, record)
+            elif type(record) is MomentRecord and self._starts_sampled_run(record):
+                self._runs[record.invocation_id] = Capture(record, self._temp_keys)
+        except Exception as error:  # Not its text, which may quote a value that redaction failed on.
+            self._runs.pop(record.invocation_id, None)
+            logger.warning(
+                "[%s] Run %s is not recorded: %s.", self.name, record.invocation_id, type(error).__name__
+            )
+
+    def _starts_sampled_run(self, moment: MomentRecord) -> bool:
+        context = moment.context
+        return (
+            moment.name == "message" and context is not None and self._is_sampled(context.invocation_context)
+        )
+
+    def _add(self, run: Capture, record: Record) -> None:
+        run.add(record)
+        if type(record) is RunRecord and record.context:
+            del self._runs[record.invocation_id]
+            if record.outcome is Outcome.FAILED or not self._only_failed:
+                self._outbox.put({"session": _session_of(record.context.invocation_context), "run": run})
+        elif run.size > _MOST_RECORDS:
+            raise MemoryError
+
+    def _append(self, rows: list[Row]) -> None:
+        failures = []
+        for row in rows:
+            try:
+                self._files.append(row["session"], row["run"])
+            except Exception as error:
+                failures.append(str(error) if isinstance(error, OSError) else type(error).__name__)
+        if failures:
+            raise PartialWriteError(failures[0], rejected=len(failures), unwritten=[])
+
+
+def _session_of(run: InvocationContext) -> tuple[str, str, str]:
+    return run.app_name, run.user_id, run.session_id
+
+
+def _folder_to_write(folder: object) -> Path:
+    """Checked and made absolute now. It is made at the first write, so that a replay leaves nothing behind."""
+    if not isinstance(folder, str | os.PathLike) or folder == "":
+        raise ValueError(f'RecordingPlugin takes the name of a folder, such as "recordings", not {folder!r}.')
+    path = Path(folder).expanduser().absolute()
+    nearest = next(each for each in (path, *path.parents) if each.exists())
+    if not nearest.is_dir():
+        raise ValueError(f"RecordingPlugin needs a folder, and {str(nearest)!r} is a file.")
+    if not os.access(nearest, os.W_OK):
+        raise ValueError(f"This user may not write in {str(nearest)!r}. Give RecordingPlugin another folder.")
+    return path

@@ -1,0 +1,156 @@
+"""Finding the first step at which a replay leaves its recording."""
+
+import json
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from rxadk.data.internal import OWN_CALL_ID_PREFIX
+from rxadk.plugins.internal import Json
+from rxadk.testing.replay._player import PlayedRun
+from rxadk.testing.replay._sameness import IDS, Mismatch
+from rxadk.testing.replay._script import ASKED
+from rxadk.testing.replay._turns import are_in_line, branch_of
+
+_EVENT_IDENTITY = ("id", "invocation_id", "timestamp")
+_STEPS = ("model", "tool", "answer", "stored", "sent", "streamed", "end")
+
+
+class Divergence(NamedTuple):
+    """Two steps that differ, or a step that only one side has. `*_at` is where each side had got to."""
+
+    recorded: Json | None
+    replayed: Json | None
+    recorded_at: int
+    replayed_at: int
+    mismatch: Mismatch | None = None
+
+
+def first_divergence(run: PlayedRun) -> Divergence | None:
+    recorded, replayed = run.recorded.lines, run.lines
+    partners = _partners(run)
+    found: list[tuple[tuple[int, int], Divergence]] = []
+    at, paired = 0, {0: 0}
+    for index, line in _steps(replayed):
+        partner, due = partners.get(index), _next_step(recorded, at)
+        mismatch = None if partner is None else _mismatch(recorded[partner], line, run)
+        if partner is None or (mismatch and _is_early(line, partner, due, recorded)):
+            if mismatch or _is_required(line, run, is_recorded=False):
+                found.append(((at, 2), Divergence(None, line, due, index)))
+            continue
+        paired[partner] = index
+        at = max(at, partner)
+        if mismatch:
+            found.append(((partner, 1), Divergence(recorded[partner], line, partner, index, mismatch)))
+    at = 0
+    for index, line in _steps(recorded):
+        if index in paired:
+            at = max(at, paired[index])
+        elif _is_required(line, run, is_recorded=True):
+            found.append(((index, 1), Divergence(line, None, index, _next_step(replayed, at))))
+    return min(found, key=lambda each: each[0])[1] if found else None
+
+
+def _is_early(line: Json, partner: int, due: int, recorded: list[Json]) -> bool:
+    """Whether a call took the line of a later one, as an extra retry does, where an event was due."""
+    return (
+        line["type"] in ASKED
+        and due < partner
+        and recorded[due]["type"] == "stored"
+        and are_in_line(recorded[due], line)
+    )
+
+
+def _steps(lines: list[Json]) -> Iterator[tuple[int, Json]]:
+    return ((index, line) for index, line in enumerate(lines) if line["type"] in _STEPS)
+
+
+def _next_step(lines: list[Json], after: int) -> int:
+    return next(
+        (index for index in range(after + 1, len(lines)) if lines[index]["type"] in _STEPS), len(lines)
+    )
+
+
+def _partners(run: PlayedRun) -> dict[int, int]:
+    """From each replayed step to its recorded one. Calls were paired as they were made, and the rest by lane."""
+    places = {id(line): index for index, line in enumerate(run.recorded.lines)}
+    waiting: dict[Any, deque[int]] = {}
+    for index, lane in _lanes(run.recorded.lines):
+        waiting.setdefault(lane, deque()).append(index)
+    partners = {index: waiting[lane].popleft() for index, lane in _lanes(run.lines) if waiting.get(lane)}
+    for index, line in enumerate(run.lines):
+        if id(line) in run.script.pairs:
+            partners[index] = places[id(run.script.pairs[id(line)])]
+    return partners
+
+
+def _lanes(lines: list[Json]) -> Iterator[tuple[int, Any]]:
+    """Steps are in order within a lane. Between lanes their order depends on timing."""
+    numbers: dict[str, str] = {}  # For each id that the runtime gave to a call, the place of that call.
+    counts: dict[str, int] = {}
+    for index, line in _steps(lines):
+        kind, event, branch = line["type"], line.get("event", {}), branch_of(line)
+        for part in event.get("content", {}).get("parts", ()) if kind == "stored" else ():
+            if (call_id := part.get("function_call", {}).get("id", "")).startswith(OWN_CALL_ID_PREFIX):
+                counts[branch] = counts.get(branch, 0) + 1
+                numbers[call_id.removeprefix(OWN_CALL_ID_PREFIX)] = f"{branch}#{counts[branch]}"
+        if kind not in ASKED:
+            where = f"{branch} {event.get('progress', {}).get('function_call_id')}"
+            who = line.get("plugin"), line.get("agent"), line.get("author")
+            yield index, (kind, IDS.sub(lambda found: numbers.get(found[0], ""), where), who)
+
+
+def _is_required(line: Json, run: PlayedRun, is_recorded: bool) -> bool:
+    """Whether a step that only one side has is a difference."""
+    if line["type"] == "answer" and not ("answer" in line or "error" in line):
+        return False
+    if line["type"] == "streamed" and _may_be_cut(run):
+        return False
+    # The recorded caller left at some moment after its last step, and a replay may get a little further.
+    return is_recorded or not run.script.was_cancelled or bool(run.script.unanswered)
+
+
+def _may_be_cut(run: PlayedRun) -> bool:
+    """Redaction holds some text back, and how much of a broken stream it let out depends on the secret's length."""
+    last = run.recorded.lines[-1]
+    broke = any(
+        line.get("responses") and ("error" in line or "cancelled" in line) for line in run.recorded.lines
+    )
+    return bool(last["outcome"] == "cancelled" or (last.get("redacted") and broke))
+
+
+def _mismatch(recorded: Json, replayed: Json, run: PlayedRun) -> Mismatch | None:
+    if recorded["type"] == "end":
+        if run.is_stuck:
+            return Mismatch("outcome", recorded["outcome"], "never ends")
+        if run.script.was_cancelled:
+            return None
+    old, new = _compared(recorded), _compared(replayed)
+    if recorded["type"] == "streamed" and _may_be_cut(run):
+        for name in old.keys() & new.keys():
+            length = min(len(old[name]), len(new[name]))
+            old[name], new[name] = old[name][:length], new[name][:length]
+    found = (
+        each for name in old | new for each in run.sameness.mismatches(name, old.get(name), new.get(name))
+    )
+    return next(found, None)
+
+
+def _compared(line: Json) -> Json:
+    """The rest of a line came from outside, or is a wait or an id."""
+    match line["type"]:
+        case "stored" | "sent":
+            event = {name: value for name, value in line["event"].items() if name not in _EVENT_IDENTITY}
+            actions = dict(event.pop("actions", {}))
+            if pending := event.get("long_running_tool_ids"):  # A set, whose order is that of its new ids.
+                calls = json.dumps(event.get("content"))
+                event["long_running_tool_ids"] = sorted(pending, key=calls.find)
+            state = actions.pop("state_delta", {})
+            return {"event": event | {"actions": actions}, "state": state}
+        case "streamed":
+            return {f"chunks.{name}": line.get(name, "") for name in ("thought", "text")}
+        case "end":
+            error = line.get("error")
+            return {"outcome": line["outcome"], "error": error and f"{error['kinds'][0]}: {error['message']}"}
+    field = ASKED.get(line["type"], "request")
+    return {field: line.get(field)}

@@ -1,0 +1,168 @@
+"""Telling a difference in words."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from rxadk.plugins.internal import Json, shared_start
+from rxadk.testing.replay._blame import Suspect, roster_change, suspects
+from rxadk.testing.replay._comparing import Divergence
+from rxadk.testing.replay._player import PlayedRun
+from rxadk.testing.replay._sameness import ABSENT
+from rxadk.tracing.internal import inert
+
+_WIDTH = 160
+_LEAD = 40  # Characters shown before the first that differs.
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The first value of a run that is not as recorded. Print it for the whole report."""
+
+    run: int  # Counted from 1.
+    path: str  # Such as "request.config.temperature". Empty if a whole step is new or missing.
+    recorded: Any
+    replayed: Any
+    plugin: str | None  # None if no plugin explains it.
+    report: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.report
+
+
+def difference(file: str, number: int, run: PlayedRun, divergence: Divergence) -> Difference:
+    old, new, recorded_at, replayed_at, mismatch = divergence
+    if mismatch and old:
+        what = f"In {_step(old)}, {mismatch.path} differs:"
+        shown = _excerpts(mismatch.recorded, mismatch.replayed)
+    else:
+        instead = (_line_at(run.recorded.lines, recorded_at), _line_at(run.lines, replayed_at))
+        shown = (_summary(old or instead[0]), _summary(new or instead[1]))
+        what = "A step is missing:" if old else "There is a new step:"
+        if run.script.unanswered and (new or instead[1])["type"] in ("model", "tool", "end"):
+            what = f"The recording cannot answer {run.script.unanswered[0]}:"
+        elif run.is_stuck and instead[1]["type"] == "end":
+            shown = (shown[0], "the run never ends: it waits for an answer that the recording does not have")
+    plugin, cause = _cause(run, divergence)
+    line = run.recorded.line_numbers[min(recorded_at, len(run.recorded.lines) - 1)]
+    lines = [f"Run {number} differs from its recording ({file}, line {line}).", what]
+    lines += [f"  - recorded: {shown[0]}", f"  + replayed: {shown[1]}", *cause, *_hints(run)]
+    path, recorded, replayed = mismatch or ("", old, new)
+    recorded, replayed = (None if each is ABSENT else each for each in (recorded, replayed))
+    return Difference(number, path, recorded, replayed, plugin, inert("\n".join(lines)))
+
+
+def unrecorded_call(file: str, number: int, what: str) -> Difference:
+    report = f"Run {number} differs from its recording ({file}).\nThe recording cannot answer {what}."
+    return Difference(number, "", None, None, None, inert(report))
+
+
+def _cause(run: PlayedRun, divergence: Divergence) -> tuple[str | None, list[str]]:
+    roster, found = roster_change(run), suspects(run, divergence)
+    changes = [f"{', '.join(map(repr, names))} {how}" for how, names in roster._asdict().items() if names]
+    since = [f"Plugins since the recording: {'; '.join(changes)}."] * bool(changes)
+    if found:
+        who = found[0].effect
+        name, kind = (
+            (who["plugin"], "plugin") if "plugin" in who else (who.get("callback"), "the callback of")
+        )
+        own = [each for each in found if _is_alike(each.effect, who)]
+        told = [next((each for each in own if each.is_new is is_new), None) for is_new in (False, True)]
+        return who.get("plugin"), [
+            f"Caused by {kind} {name!r}, in {who['hook']}:",
+            *(f"  {when} it {_effect(each)}" for when, each in zip(("then", "now "), told, strict=True)),
+            *since,
+        ]
+    names = [name for names in roster for name in names]
+    is_asked = divergence.mismatch and divergence.mismatch.path.startswith(("request", "args"))
+    if len(names) == 1 and not is_asked:
+        return names[0], [
+            f"Probably caused by plugin {names[0]!r}, though none of its hooks shows how.",
+            *since,
+        ]
+    return None, [
+        "No plugin acted otherwise here, so look at the agents: their instructions, tools and models.",
+        *since,
+    ]
+
+
+def _is_alike(one: Json, other: Json) -> bool:
+    return all(one.get(name) == other.get(name) for name in ("plugin", "callback", "hook"))
+
+
+def _effect(suspect: Suspect | None) -> str:
+    if suspect is None:
+        return "did not"
+    effect = suspect.effect
+    if suspect.is_unchanged:
+        return f"{_effect(suspect._replace(is_unchanged=False))}, at another place in the order"
+    match effect["did"]:
+        case "edited" if effect.get("value") in (None, "", []):
+            removed = f", removing {effect['removed']}" if "removed" in effect else ""
+            return f"edited {effect.get('path')}{removed}"
+        case "edited":
+            return f"put {_cut(_json(effect['value']))} in {effect.get('path')}"
+        case "subscribed":
+            return f"made the call {effect.get('value')} times"
+        case "answered" | "failed":
+            return f"{effect['did']} with {_cut(_json(effect.get('value')))}"
+    return str(effect["did"])
+
+
+def _hints(run: PlayedRun) -> list[str]:
+    last, hints = run.recorded.lines[-1], []
+    if left_out := last.get("left_out"):
+        hints.append(
+            f"The values of {left_out} were not recorded. If they matter, give RecordingPlugin temp_keys."
+        )
+    if last.get("redacted"):
+        hints.append("This run was redacted, so a plugin that acted on a secret no longer sees it.")
+    return hints
+
+
+def _line_at(lines: list[Json], index: int) -> Json:
+    return lines[min(index, len(lines) - 1)] if lines else {"type": "end", "outcome": "was refused"}
+
+
+def _step(line: Json) -> str:
+    match line["type"]:
+        case "model":
+            return f"a call to model {line['request']['model']!r} by agent {line['agent']!r}"
+        case "tool":
+            return f"a call to tool {line['name']!r} by agent {line['agent']!r}"
+        case "answer":
+            return f"a call that plugin {line['plugin']!r} answered"
+        case "stored":
+            return f"a stored event of {line['event']['author']!r}"
+        case "sent":
+            return f"an event of {line['event']['author']!r} that the caller got"
+        case "streamed":
+            return f"the chunks of {line['author']!r}"
+    return "the run's end"
+
+
+def _summary(line: Json) -> str:
+    if line["type"] == "end":
+        error = line.get("error")
+        return _cut(
+            f"the run {line['outcome']}" + (f" with {error['kinds'][0]}: {error['message']}" if error else "")
+        )
+    event = line.get("event", {})
+    said = event.get("content", {}).get("parts") or event.get("progress") or event.get("actions")
+    detail = said or line.get("args") or line.get("text")
+    return _step(line) + (f": {_cut(_json(detail))}" if detail else "")
+
+
+def _excerpts(recorded: Any, replayed: Any) -> tuple[str, str]:
+    old, new = _json(recorded), _json(replayed)
+    if (start := shared_start(old, new) - _LEAD) > 0 and max(len(old), len(new)) > _WIDTH:
+        old, new = f"...{old[start:]}", f"...{new[start:]}"
+    return _cut(old), _cut(new)
+
+
+def _json(value: Any) -> str:
+    return "nothing" if value is ABSENT else json.dumps(value, ensure_ascii=False)
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _WIDTH else f"{text[:_WIDTH]}..."

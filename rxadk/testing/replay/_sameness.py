@@ -1,0 +1,155 @@
+"""Which values count as the same: all that are equal, new ids, new clock readings, and what the user names."""
+
+import json
+import re
+import time
+from collections.abc import Iterable, Iterator
+from datetime import UTC, date, datetime
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from rxadk.plugins.internal import Json
+
+_ID = r"(?<![0-9a-f])[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}(?![0-9a-f])"
+_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
+_EPOCH = r"(?<![\d.])\d{10}(?:\d{3})?(?:\.\d+)?(?!\d)"
+_VARYING = re.compile(f"({_ID}|{_DATE}|{_EPOCH})")
+IDS = re.compile(_ID)
+
+_SLACK = 60.0  # Seconds. A reading may be rounded to the minute.
+_HOUR = 3600.0
+# What came from outside. An id or a date in these is data, and a replay must keep it.
+_INPUTS = ("message", "state_delta", "state", "responses", "result", "actions", "answer")
+
+
+class _Absent:
+    def __repr__(self) -> str:
+        return "nothing"
+
+
+ABSENT: Any = _Absent()
+
+
+class Mismatch(NamedTuple):
+    path: str
+    recorded: Any
+    replayed: Any
+
+
+def ignored_paths(ignore: Iterable[str] | str) -> list[re.Pattern[str]]:
+    """Each matches the end of a path, from the start of a field. `*` is any text, and indexes may be left out."""
+    patterns = []
+    for name in [ignore] if isinstance(ignore, str) else ignore:
+        if not isinstance(name, str) or not name.strip("*."):
+            raise ValueError(f'ignore takes the names of fields, such as ["state.elapsed"], not {name!r}.')
+        text = (
+            re.escape(name)
+            .replace(r"\[\*\]", r"\[\d+\]")
+            .replace(r"\*", ".*")
+            .replace(r"\.", r"(?:\[\d+\])*\.")
+        )
+        patterns.append(re.compile(rf"(?:^|\.){text}$"))
+    return patterns
+
+
+class Sameness:
+    """Compares the values of one recorded run with those of its replay."""
+
+    def __init__(self, lines: list[Json], history: list[Json], ignored: list[re.Pattern[str]]) -> None:
+        self._lines, self._history, self.ignored = lines, history, ignored
+        self._then = (lines[0]["time"], lines[0]["time"] + lines[-1]["seconds"])
+        self._began = time.time()
+
+    def is_same(self, path: str, recorded: Any, replayed: Any) -> bool:
+        return next(self.mismatches(path, recorded, replayed), None) is None
+
+    def mismatches(self, path: str, recorded: Any, replayed: Any) -> Iterator[Mismatch]:
+        if _is_equal(recorded, replayed) or any(pattern.search(path) for pattern in self.ignored):
+            return
+        if dict in (kinds := {type(recorded), type(replayed)}) and kinds <= {dict, _Absent}:
+            yield from self._in_dicts(path, recorded, replayed)
+        elif kinds == {list}:
+            yield from self._in_lists(path, recorded, replayed)
+        elif not self._differ_only_in_ids_and_times(recorded, replayed):
+            yield Mismatch(path, recorded, replayed)
+
+    def _in_dicts(self, path: str, recorded: Any, replayed: Any) -> Iterator[Mismatch]:
+        old, new = ({} if each is ABSENT else each for each in (recorded, replayed))
+        gone, added = [key for key in old if key not in new], [key for key in new if key not in old]
+        renamed = {
+            one: other for one, other in zip(gone, added, strict=False) if self.is_same("", one, other)
+        }
+        for key in [*old, *(key for key in added if key not in renamed.values())]:
+            yield from self.mismatches(
+                f"{path}.{key}", old.get(key, ABSENT), new.get(renamed.get(key, key), ABSENT)
+            )
+        if not old and not new:
+            yield Mismatch(path, recorded, replayed)
+
+    def _in_lists(self, path: str, recorded: list[Any], replayed: list[Any]) -> Iterator[Mismatch]:
+        if len(recorded) == len(replayed):
+            for index, pair in enumerate(zip(recorded, replayed, strict=True)):
+                yield from self.mismatches(f"{path}[{index}]", *pair)
+            return
+        pairs = enumerate(zip(recorded, replayed, strict=False))
+        start = next(
+            (index for index, pair in pairs if not self.is_same(f"{path}[{index}]", *pair)),
+            min(len(recorded), len(replayed)),
+        )
+        yield Mismatch(f"{path}[{start}:]", recorded[start:], replayed[start:])
+
+    def _differ_only_in_ids_and_times(self, recorded: Any, replayed: Any) -> bool:
+        kinds = {type(recorded), type(replayed)}
+        if kinds != {str} and not kinds <= {int, float}:
+            return False
+        old, new = _VARYING.split(str(recorded)), _VARYING.split(str(replayed))
+        return old[::2] == new[::2] and all(map(self._is_renewed, old[1::2], new[1::2]))
+
+    def _is_renewed(self, old: str, new: str) -> bool:
+        if old == new:
+            return True
+        if IDS.fullmatch(old) and IDS.fullmatch(new):
+            return old not in self._given_ids and new not in self._given_ids
+        start, end = self._then
+        # The virtual clock reads as it did then, but waits may be longer. The wall clock reads now.
+        is_now = _is_between(new, start, end + _HOUR) or _is_between(new, self._began, time.time())
+        return _is_between(old, start, end) and is_now
+
+    @cached_property
+    def _given_ids(self) -> set[str]:
+        given = [line[name] for line in self._lines for name in _INPUTS if name in line]
+        own = [self._lines[0]["id"], *(line["event"] for line in self._lines if line["type"] == "stored")]
+        # A tool may hand back an id of this very run, such as that of its own call.
+        made_here = set(IDS.findall(json.dumps([_ids_in(each) for each in own])))
+        return set(IDS.findall(json.dumps([given, self._history]))) - made_here
+
+
+def _ids_in(event: Any) -> Any:
+    if not isinstance(event, dict):
+        return event
+    parts = event.get("content", {}).get("parts", ())
+    return [event.get("id"), *(part["function_call"].get("id") for part in parts if "function_call" in part)]
+
+
+def _is_equal(one: Any, other: Any) -> bool:
+    """Python holds that True is 1, which JSON does not."""
+    return one is other or (
+        one == other and json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
+    )
+
+
+def _is_between(reading: str, start: float, end: float) -> bool:
+    start, end = start - _SLACK, end + _SLACK
+    try:
+        if "-" not in reading:
+            return start <= float(reading) <= end or start <= float(reading) / 1000 <= end
+        if len(reading) == len("2000-01-01"):
+            days = {
+                datetime.fromtimestamp(each, zone).date() for each in (start, end) for zone in (None, UTC)
+            }
+            return date.fromisoformat(reading) in days
+        moment = datetime.fromisoformat(reading)
+        moments = [moment] if moment.tzinfo else [moment, moment.replace(tzinfo=UTC)]
+        return any(start <= each.timestamp() <= end for each in moments)
+    except (ValueError, OverflowError, OSError):
+        return False

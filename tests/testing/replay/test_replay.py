@@ -1,0 +1,348 @@
+"""Replaying an unchanged app."""
+
+import asyncio
+import time
+import uuid
+from datetime import UTC, datetime
+
+import pytest
+from google.genai.errors import ClientError
+from google.genai.types import Part
+
+from rxadk import (
+    AgentTool,
+    App,
+    BasePlugin,
+    BaseToolset,
+    Completable,
+    Event,
+    FunctionTool,
+    InMemoryRunner,
+    LlmAgent,
+    LlmResponse,
+    ParallelAgent,
+    PluginManager,
+    SequentialAgent,
+    plugins,
+)
+from rxadk.models import is_transient, retry_after
+from rxadk.rx import now
+from rxadk.testing import ScriptedLlm, make_request, marbles
+from tests.testing.replay import generated
+from tests.testing.replay.support import STREAMING, approval, lines_of, record, recording_runner, say
+
+CALL = ScriptedLlm.call("look_up", {"key": "a"})
+
+
+def look_up(key: str, tool_context):
+    """Find a value."""
+    tool_context.state["found"] = key
+    look_up.calls += 1
+    return {"value": 1}
+
+
+look_up.calls = 0
+
+
+def app_of(turns=(), *stack, tools=(look_up,), **options):
+    """With no turns, a call to its model fails."""
+    agent = LlmAgent("clerk", model=ScriptedLlm(turns), tools=tools, **options)
+    return App(name="shop", root_agent=agent, plugins=stack)
+
+
+def test_a_conversation_replays_with_no_model_and_no_tool(tmp_path):
+    file = record(app_of([CALL, "a", "b"]), tmp_path, "one", "two")
+    calls, app = look_up.calls, app_of()
+    result = marbles.replay(file, app)
+    result.expect_same()
+    assert [event.text for event in result.events] == ["", "", "a", "b"]
+    assert (result.run_count, result.session.state) == (2, {"found": "a"})
+    assert (look_up.calls, app.root_agent.model.requests) == (calls, [])
+
+
+def test_the_result_is_a_marble_run_with_the_recorded_timing(tmp_path):
+    app = app_of((), plugins.RetryPlugin(delay=0.002, jitter=False))
+    app.root_agent.model = marbles.model("---#", "-a|", error=ConnectionError("lost"))
+    with recording_runner(app, tmp_path) as runner:
+        marbles.run(runner)
+    result = marbles.replay(next(tmp_path.iterdir()), app)
+    result.expect_same()
+    result.expect(
+        """
+        model   ^---#--^-a |
+        events            a |
+        """
+    )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_generated_conversations_raise_no_alarm(seed, tmp_path):
+    assert generated.false_alarm(seed, tmp_path) is None
+
+
+def test_parallel_branches_keep_their_recorded_order(tmp_path):
+    class SlowOutside(BasePlugin):
+        async def after_model_callback(self, callback_context, llm_response):
+            await asyncio.sleep(delays.get(callback_context.agent_name, 0))
+
+    def build():
+        fan = ParallelAgent("fan", sub_agents=[LlmAgent(name, model=ScriptedLlm([name])) for name in "ab"])
+        root = SequentialAgent("all", sub_agents=[fan, LlmAgent("c", model=ScriptedLlm(["c"]))])
+        return App(name="app", root_agent=root, plugins=[SlowOutside("slow")])
+
+    delays = {"a": 0.02}
+    file = record(build(), tmp_path)
+    delays.clear()
+    result = marbles.replay(file, build())
+    result.expect_same()
+    assert [event.text for event in result.events] == ["b", "a", "c"]
+
+
+@pytest.mark.parametrize("confirmed", [True, False])
+def test_a_confirmation_is_asked_and_answered_again(tmp_path, confirmed):
+    def build(turns=(), ask=True):
+        return app_of(turns, tools=[FunctionTool(look_up, require_confirmation=ask)])
+
+    file = record(build([CALL, "a", "b"]), tmp_path, "go", approval(confirmed), "more")
+    marbles.replay(file, build()).expect_same()
+    with pytest.raises(AssertionError, match="cannot answer a call to tool 'look_up'.*confirmation"):
+        marbles.replay(file, build(ask=False)).expect_same()
+
+
+def test_an_approval_is_as_old_as_it_was(tmp_path, monkeypatch):
+    app = app_of([CALL, "a"], tools=[FunctionTool(look_up, require_confirmation=True)])
+    app.max_approval_age = 60
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda real=time.time: real() - 86400)
+        file = record(app, tmp_path, "go", approval(True))
+    marbles.replay(file, app).expect_same()
+
+
+def test_the_agent_of_an_agent_tool_is_run_again(tmp_path):
+    def build(instruction):
+        child = LlmAgent("child", model=ScriptedLlm([["x", "y"]]), instruction=instruction)
+        return app_of(
+            [ScriptedLlm.call("child", {"request": "go"}), "a"], tools=[AgentTool(child, stream_events=True)]
+        )
+
+    file = record(build("Help."), tmp_path, run_config=STREAMING)
+    marbles.replay(file, build("Help.")).expect_same()
+    with pytest.raises(AssertionError, match="by agent 'child', request.config.system_instruction differs"):
+        marbles.replay(file, build("Hinder.")).expect_same()
+
+
+def test_a_tool_replays_its_progress_and_parts_but_not_its_own_model_calls(tmp_path):
+    async def look_up(key: str, tool_context):
+        """Draw."""
+        await tool_context.report_progress({"done": 1})
+        await tool_context.call_model(ScriptedLlm(["inner"]), make_request()).ignore_elements()
+        return Part.from_bytes(data=b"\xff\x00", mime_type="image/png")
+
+    def build(turns=()):
+        return app_of(turns, plugins.MultimodalToolResultsPlugin(), tools=[look_up])
+
+    result = marbles.replay(record(build([CALL, "a"]), tmp_path), build())
+    result.expect_same()
+    assert [event.progress.value for event in result.events if event.progress] == [{"done": 1}]
+
+
+def test_a_remote_toolset_is_not_asked(tmp_path):
+    class Remote(BaseToolset):
+        in_replay = "recorded"
+
+        def get_tools(self, readonly_context):
+            assert is_up
+            return [look_up]
+
+    is_up = True
+    file = record(app_of([CALL, "a"], tools=[Remote()]), tmp_path)
+    is_up = False
+    marbles.replay(file, app_of(tools=[Remote()])).expect_same()
+    assert (
+        marbles.replay(file, app_of(tools=[Remote(tool_filter=[])])).differences[0].path
+        == "request.config.tools"
+    )
+
+
+def test_a_caller_who_left_leaves_again(tmp_path):
+    with recording_runner(app_of([CALL, "never"]), tmp_path) as runner:
+        events = runner.run(user_id="u", session_id="s", new_message="hi")
+        next(events)
+        events.close()
+    result = marbles.replay(next(tmp_path.iterdir()), app_of())
+    result.expect_same()
+    assert (result.outcome, len(result.events)) == ("cancelled", 1)
+
+
+def test_a_store_that_failed_fails_again(tmp_path):
+    store = marbles.store("|", "#", error=OSError("disk full"))
+    with recording_runner(app_of(["a"]), tmp_path, {"session_service": store}) as runner:
+        say(runner, "hi")
+    result = marbles.replay(next(tmp_path.iterdir()), app_of())
+    result.expect_same()
+    assert repr(result.error) == "OSError('disk full')"
+
+
+def test_what_others_wrote_between_runs_is_there(tmp_path):
+    def build(turns=()):
+        return app_of(turns, instruction="Tier: {user:tier?}")
+
+    with recording_runner(build(["a", "b"]), tmp_path) as runner:
+        say(runner, "one")
+        session = runner.session_service.get_session(
+            app_name="shop", user_id="u", session_id="s"
+        ).blocking_get()
+        note = Event.from_text("A note.", author="desk", actions={"state_delta": {"user:tier": "gold"}})
+        runner.session_service.append_event(session, note).blocking_get()
+        say(runner, "two")
+    [file] = tmp_path.iterdir()
+    assert [line["event"]["author"] for line in lines_of(file, "history")] == ["desk"]
+    marbles.replay(file, build()).expect_same()
+
+
+def test_answers_that_depend_on_other_sessions_are_given_as_recorded(tmp_path):
+    class Shout(BasePlugin):
+        def after_model_callback(self, callback_context, llm_response):
+            llm_response.content.parts[0].text += "!"
+
+    def build(turns=(), **options):
+        shared = PluginManager([plugins.RateLimitPlugin("2/hour"), plugins.CachePlugin()], name="shared")
+        return app_of(turns, shared, Shout("shout"), **options)
+
+    with recording_runner(build(["a"]), tmp_path) as runner:
+        said = [say(runner, "hi", session)[0].text for session in ("first", "second", "second")]
+    [file] = tmp_path.glob("second*")
+    result = marbles.replay(file, build())
+    result.expect_same()
+    assert [event.text for event in result.events] == said[1:]
+    assert said[1] == "a!" and said[2].startswith("Too many")
+    assert sum("recorded answers were given: 1" in note for note in result.notes) == 2
+    assert (
+        marbles.replay(file, build(instruction="New.")).differences[0].path
+        == "request.config.system_instruction"
+    )
+
+
+def test_exporters_and_the_recorder_write_nothing(tmp_path):
+    file = record(app_of(["a"]), tmp_path / "old")
+    writers = [plugins.AuditLogPlugin(tmp_path / "audit.jsonl"), plugins.RecordingPlugin(tmp_path / "new")]
+    result = marbles.replay(file, app_of((), *writers))
+    result.expect_same()
+    PluginManager(writers).close().blocking_await()
+    assert [each.name for each in tmp_path.iterdir()] == ["old"]
+    assert "Not run, since they only export: audit_log, recording." in result.notes
+
+
+def test_a_runner_of_the_apps_own_calls_no_model(tmp_path):
+    class Judge(BasePlugin):
+        async def before_run_callback(self, invocation_context):
+            inner = InMemoryRunner(LlmAgent("judge", model=judge), auto_create_session=True)
+            await inner.run_async(user_id="u", session_id="s", new_message="Well?").ignore_elements()
+
+    judge = ScriptedLlm(["Fine."], model="judge", repeat=True)
+    result = marbles.replay(record(app_of(["a"], Judge("judge")), tmp_path), app_of((), Judge("judge")))
+    with pytest.raises(AssertionError, match="cannot answer a call to model 'judge'"):
+        result.expect_same()
+    assert len(judge.requests) == 1
+
+
+class Writes(BasePlugin):
+    def __init__(self, value):
+        super().__init__("writes")
+        self.value = value
+
+    def before_model_callback(self, callback_context, llm_request):
+        callback_context.state["note"] = self.value(callback_context)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        lambda _: time.time(),
+        lambda _: int(now() * 1000),
+        lambda _: f"at {datetime.now(UTC).isoformat()}",
+        lambda _: {str(uuid.uuid4()): [str(datetime.now())]},
+        lambda context: f"{context.invocation_id}/{context.event_id}",
+    ],
+)
+def test_ids_and_clock_readings_are_no_difference(tmp_path, value):
+    marbles.replay(record(app_of(["a"], Writes(value)), tmp_path), app_of((), Writes(value))).expect_same()
+
+
+@pytest.mark.parametrize(
+    ("then", "later"),
+    [
+        (1, True),
+        (1_500_000_000, 1_500_000_001),
+        ("2020-01-01", "2020-01-02"),
+        (None, {}),
+        ("a" * 32, "b" * 32),
+    ],
+)
+def test_values_that_only_look_alike_differ(tmp_path, then, later):
+    file = record(app_of(["a"], Writes(lambda _: then)), tmp_path, f"My order is {'a' * 32}.")
+    [difference] = marbles.replay(file, app_of((), Writes(lambda _: later))).differences
+    assert (difference.path, difference.plugin) == ("state.note", "writes")
+
+
+@pytest.mark.parametrize("name", ["state.note.took", "took", "note", "state.*"])
+def test_a_named_field_is_ignored(tmp_path, name):
+    file = record(app_of(["a"], Writes(lambda _: {"took": 1})), tmp_path)
+    app = app_of((), Writes(lambda _: {"took": 2}))
+    marbles.replay(file, app, ignore=[name]).expect_same()
+    result = marbles.replay(file, app)
+    result.expect_same(ignore=[name])
+    with pytest.raises(AssertionError, match=r"state\.note\.took differs"):
+        result.expect_same(ignore=["ook"])
+
+
+class OrderError(KeyError):
+    pass
+
+
+class NetworkError(Exception):
+    __module__ = "httpx"
+
+
+QUOTA = ClientError(429, {"error": {"message": "Slow down", "details": [{"retryDelay": "2.5s"}]}})
+
+
+@pytest.mark.parametrize(
+    "error", [QUOTA, ClientError(400, {}), OrderError("A-1"), NetworkError("cut"), OSError(2, "x")]
+)
+def test_an_error_keeps_its_name_message_status_and_transience(tmp_path, error):
+    result = marbles.replay(record(app_of([error]), tmp_path), app_of())
+    result.expect_same()
+
+    def facts(each):
+        return (
+            type(each).__name__,
+            str(each),
+            getattr(each, "code", None),
+            is_transient(each),
+            retry_after(each),
+        )
+
+    assert facts(result.error) == facts(error)
+
+
+def test_an_error_is_of_the_users_class_only_if_the_test_passes_it(tmp_path):
+    file = record(app_of([OrderError("A-1")]), tmp_path)
+    plain = marbles.replay(file, app_of())
+    assert isinstance(plain.error, KeyError) and not isinstance(plain.error, OrderError)
+    assert any("errors=[OrderError]" in note for note in plain.notes)
+    assert isinstance(marbles.replay(file, app_of(), errors=[OrderError]).error, OrderError)
+
+
+def test_a_slow_reader_is_not_taken_for_a_silent_model(tmp_path):
+    async def read_slowly(runner):
+        async with runner.run_async(
+            user_id="u", session_id="s", new_message="hi", run_config=STREAMING
+        ).open() as run:
+            async for _ in run:
+                await asyncio.sleep(100)
+
+    app = app_of([["a", "b", LlmResponse.from_text("c")]], plugins.TimeoutPlugin(60))
+    with recording_runner(app, tmp_path) as runner:
+        marbles.expect(Completable.from_async(lambda: read_slowly(runner)), "300s |")
+    marbles.replay(next(tmp_path.iterdir()), app).expect_same()
