@@ -34,9 +34,9 @@ def may_block() -> bool:
     return is_virtual() or not (running_loop() or (fiber and fiber.execution.shares_thread))
 
 
-async def off_loop(blocking: Callable[[], T]) -> T:
+async def off_loop(blocking: Callable[[], T], pool: Workers | None = None) -> T:
     """Call `blocking` on a worker thread if it would hold up an event loop, a timer or a sibling."""
-    start = _way_off_the_loop()
+    start = _way_off_the_loop(pool or _blocking_calls)
     if start is None:
         return blocking()
     context, finished = copy_context(), Signal()
@@ -54,12 +54,12 @@ async def off_loop(blocking: Callable[[], T]) -> T:
     return job.outcome()
 
 
-def _way_off_the_loop() -> Callable[[Job[Any]], object] | None:
+def _way_off_the_loop(pool: Workers) -> Callable[[Job[Any]], object] | None:
     # Virtual time starts no thread, unless its loop has an executor of its own and waits for it.
     if is_virtual() and (executor := getattr(running_loop(), "workers", None)):
         fiber = stepping()
         return None if fiber and fiber.blocks_loop else lambda job: executor.submit(job.run)
-    return None if may_block() else _blocking_calls.start
+    return None if may_block() else pool.start
 
 
 async def to_its_end(

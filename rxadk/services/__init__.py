@@ -14,6 +14,9 @@ from rxadk.services._sessions import (
     GetSessionConfig,
     ListSessionsResponse,
     SessionSummary,
+    storable_event,
+    storable_state,
+    update_session,
 )
 from rxadk.services._sessions_database import DatabaseSessionService
 from rxadk.services._sessions_in_memory import InMemorySessionService
@@ -36,4 +39,7 @@ __all__ = [
     "SessionNotFoundError",
     "SessionStoreError",
     "SessionSummary",
+    "storable_event",
+    "storable_state",
+    "update_session",
 ]

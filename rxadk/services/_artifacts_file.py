@@ -4,16 +4,21 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 from google.genai.types import Part
 
 from rxadk.rx import Completable, Maybe, Single
+from rxadk.rx.internal import Workers, off_loop
 from rxadk.services._artifacts import BaseArtifactService, check_artifact, owner_of
 from rxadk.services._codec import decode, digest, encode, encode_model
 
+T = TypeVar("T")
+
+_threads = Workers("rxadk-store", 32, ceiling=256, patience=60)  # Not the tools', which hung ones can fill.
 _VERSION_FILE = re.compile(r"(0|[1-9][0-9]*)\.jsonl")
 
 
@@ -29,6 +34,8 @@ class FileArtifactService(BaseArtifactService):
     def save_artifact(
         self, *, app_name: str, user_id: str, session_id: str, filename: str, artifact: Part
     ) -> Single[int]:
+        """Gives the new version, once it is synced to disk; the first is 0."""
+
         def save() -> int:
             check_artifact(filename, artifact)
             Part.model_validate(decode(part := encode_model(artifact)))  # Never keep what cannot be loaded.
@@ -42,11 +49,13 @@ class FileArtifactService(BaseArtifactService):
             finally:
                 draft.unlink(missing_ok=True)
 
-        return Single.from_blocking(save).uncancellable()
+        return Single(_on_disk(save)).uncancellable()
 
     def load_artifact(
         self, *, app_name: str, user_id: str, session_id: str, filename: str, version: int | None = None
     ) -> Maybe[Part]:
+        """That version, or the latest. Empty if there is none."""
+
         def load() -> Part | None:
             folder = self._folder(app_name, user_id, session_id, filename)
             wanted = max(_versions(folder), default=0) if version is None else version
@@ -56,26 +65,30 @@ class FileArtifactService(BaseArtifactService):
                 return None
             return Part.model_validate(decode(part.decode()))
 
-        return Maybe.from_blocking(load)
+        return Maybe(_on_disk(load))
 
     def list_artifact_keys(self, *, app_name: str, user_id: str, session_id: str) -> Single[list[str]]:
+        """The session's names and the user's, sorted."""
         owners = ((app_name, user_id), (app_name, user_id, session_id))
-        return Single.from_blocking(
-            lambda: sorted(name for owner in owners for name in _names(self._shelf(owner)))
+        return Single(
+            _on_disk(lambda: sorted(name for owner in owners for name in _names(self._shelf(owner))))
         )
 
     def list_versions(
         self, *, app_name: str, user_id: str, session_id: str, filename: str
     ) -> Single[list[int]]:
-        return Single.from_blocking(lambda: _versions(self._folder(app_name, user_id, session_id, filename)))
+        """The version numbers, oldest first."""
+        return Single(_on_disk(lambda: _versions(self._folder(app_name, user_id, session_id, filename))))
 
     def delete_artifact(self, *, app_name: str, user_id: str, session_id: str, filename: str) -> Completable:
+        """Delete every version. It is no error if there is none."""
+
         def delete() -> None:
             with suppress(FileNotFoundError):
                 # Moved away first, so that every version goes in one step.
                 shutil.rmtree(self._folder(app_name, user_id, session_id, filename).rename(self._scratch()))
 
-        return Completable.from_blocking(delete).uncancellable()
+        return Completable(_on_disk(delete)).uncancellable()
 
     def _publish(self, draft: Path, folder: Path) -> int:
         while True:
@@ -104,6 +117,10 @@ class FileArtifactService(BaseArtifactService):
     def _scratch(self) -> Path:
         (folder := self.root_dir / "scratch").mkdir(parents=True, exist_ok=True)
         return folder / uuid.uuid4().hex
+
+
+def _on_disk(call: Callable[[], T]) -> Callable[[], Coroutine[Any, Any, T]]:
+    return lambda: off_loop(call, _threads)
 
 
 def _safe(name: str) -> str:

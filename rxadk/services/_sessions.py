@@ -50,7 +50,7 @@ class ListSessionsResponse(Value):
 
 
 class BaseSessionService(ABC):
-    """Nothing happens until the returned source is subscribed, awaited or blocked on."""
+    """A session store. Nothing happens until a returned source is subscribed, awaited or blocked on."""
 
     @abstractmethod
     def create_session(
@@ -117,8 +117,13 @@ def check_key(key: SessionKey) -> None:
     check_name("session_id", key[2])
 
 
-def stored_form(event: Event) -> Event:
-    """A copy that no one else holds, without `temp:` keys."""
+def storable_state(state: Mapping[str, Any] | None) -> dict[str, Any]:
+    """For a store's `create_session`: a deep copy without `temp:` keys. A value that cannot be kept is named."""
+    return storable(state or {})
+
+
+def storable_event(event: Event) -> Event:
+    """For a store's `append_event`: a deep copy without `temp:` keys. Keep it, but never edit it."""
     if event.actions.__dict__ == _NO_ACTIONS.__dict__:  # Most events, and a third of their objects.
         stored = clone_to_keep(replace(event, actions=None))
         stored.__dict__["actions"] = _NO_ACTIONS
@@ -129,8 +134,8 @@ def stored_form(event: Event) -> Event:
     return stored
 
 
-def catch_up(session: Session, event: Event, stored: Event) -> None:
-    """Make the caller's `session` show an event that the store now has."""
+def update_session(session: Session, event: Event, stored: Event) -> None:
+    """For a store's `append_event`, once it has `stored = storable_event(event)`: show it in the caller's `session`."""
     if delta := event.actions.state_delta:
         # Copied, so that an edit to the event cannot reach the state. A `temp:` value may be any object.
         apply_delta(session.state, delta | clone(stored.actions.state_delta))

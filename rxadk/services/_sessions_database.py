@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from rxadk._extras import needs_extra
 from rxadk.data import Event, Session
-from rxadk.data.internal import storable
 from rxadk.rx import Completable, Maybe, Single
 from rxadk.services._errors import described
 from rxadk.services._sessions import (
@@ -17,9 +16,10 @@ from rxadk.services._sessions import (
     GetSessionConfig,
     ListSessionsResponse,
     SessionSummary,
-    catch_up,
     new_key,
-    stored_form,
+    storable_event,
+    storable_state,
+    update_session,
 )
 from rxadk.services._sql.hold import DatabaseHold
 from rxadk.services._sql.lane import Lane
@@ -74,7 +74,7 @@ class DatabaseSessionService(BaseSessionService):
         """Fails with `SessionExistsError` if the id is taken."""
 
         async def create() -> Session:
-            key, initial = new_key(app_name, user_id, session_id), storable(state or {})
+            key, initial = new_key(app_name, user_id, session_id), storable_state(state)
             return await self._work.run(
                 lambda: self._store.create(key, initial), f"creating {described(key)}"
             )
@@ -121,7 +121,7 @@ class DatabaseSessionService(BaseSessionService):
         async def append() -> Event:
             if event.partial:
                 return event
-            key, copy = (session.app_name, session.user_id, session.id), stored_form(event)
+            key, copy = (session.app_name, session.user_id, session.id), storable_event(event)
             hold = DatabaseHold.on(self._store, key)
 
             def write() -> None:
@@ -129,7 +129,7 @@ class DatabaseSessionService(BaseSessionService):
                     self._store.append(key, copy, signature)
 
             await self._work.run(
-                write, f"writing to {described(key)}", lambda: catch_up(session, event, copy)
+                write, f"writing to {described(key)}", lambda: update_session(session, event, copy)
             )
             return event
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rxadk.data import Event, Session
-from rxadk.data.internal import CopyOnRead, apply_delta, clone, replace, split_by_scope, storable
+from rxadk.data.internal import CopyOnRead, apply_delta, clone, replace, split_by_scope
 from rxadk.rx import Completable, Maybe, Single
 from rxadk.rx.internal import fork_safe_lock
 from rxadk.services._errors import SessionExistsError, SessionKey, SessionNotFoundError
@@ -14,9 +14,10 @@ from rxadk.services._sessions import (
     BaseSessionService,
     GetSessionConfig,
     ListSessionsResponse,
-    catch_up,
     new_key,
-    stored_form,
+    storable_event,
+    storable_state,
+    update_session,
 )
 
 _SESSION = Session(id="", app_name="", user_id="")
@@ -45,8 +46,10 @@ class InMemorySessionService(BaseSessionService):
         state: Mapping[str, Any] | None = None,
         session_id: str | None = None,
     ) -> Single[Session]:
+        """Fails with `SessionExistsError` if the id is taken."""
+
         async def create() -> Session:
-            key, initial = new_key(app_name, user_id, session_id), storable(state or {})
+            key, initial = new_key(app_name, user_id, session_id), storable_state(state)
             with _lock:
                 if key in self._sessions:
                     raise SessionExistsError(*key)
@@ -59,6 +62,8 @@ class InMemorySessionService(BaseSessionService):
     def get_session(
         self, *, app_name: str, user_id: str, session_id: str, config: GetSessionConfig | None = None
     ) -> Maybe[Session]:
+        """A copy of the session. Empty if there is none."""
+
         async def get() -> Session | None:
             with _lock:
                 stored = self._sessions.get(key := (app_name, user_id, session_id))
@@ -67,6 +72,8 @@ class InMemorySessionService(BaseSessionService):
         return Maybe(get)
 
     def list_sessions(self, *, app_name: str, user_id: str | None = None) -> Single[ListSessionsResponse]:
+        """One user's sessions, or every user's."""
+
         def list_all() -> ListSessionsResponse:
             with _lock:
                 found = [
@@ -79,6 +86,8 @@ class InMemorySessionService(BaseSessionService):
         return Single.from_callable(list_all)
 
     def delete_session(self, *, app_name: str, user_id: str, session_id: str) -> Completable:
+        """Deleting a session that does not exist is no error."""
+
         def delete() -> None:
             with _lock:
                 self._sessions.pop((app_name, user_id, session_id), None)
@@ -86,10 +95,12 @@ class InMemorySessionService(BaseSessionService):
         return Completable.from_action(delete)
 
     def append_event(self, session: Session, event: Event) -> Single[Event]:
+        """Store a copy of `event` and its state delta, and bring `session` up to date."""
+
         async def append() -> Event:
             if event.partial:
                 return event
-            copy = stored_form(event)
+            copy = storable_event(event)
             with _lock:
                 if (
                     stored := self._sessions.get(key := (session.app_name, session.user_id, session.id))
@@ -98,7 +109,7 @@ class InMemorySessionService(BaseSessionService):
                 self._apply(key, stored, copy.actions.state_delta)
                 stored.events.append(copy)
                 stored.updated = event.timestamp
-            catch_up(session, event, copy)
+            update_session(session, event, copy)
             return event
 
         return Single(append)

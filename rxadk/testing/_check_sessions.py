@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from rxadk.rx.internal import as_one_shot
 from rxadk.services import BaseSessionService
-from rxadk.testing._check_sessions_rules import RULES, Probe
+from rxadk.testing._check_sessions_probe import Probe
+from rxadk.testing._check_sessions_rules import RULES
 
 
 def check_session_service(
@@ -16,7 +17,8 @@ def check_session_service(
 
     The rules run on an event loop of their own, within `timeout` seconds each. If the service is tied to the
     loop that it was built on, pass a function that builds it; it is then closed afterwards too. The check
-    writes under app names that start with `rxadk-check-`, and deletes its sessions.
+    writes under app names that start with `rxadk-check-`, and deletes its sessions. It uses one service in one
+    process, so it does not look at locking between processes or at what survives a crash.
     """
     __tracebackhide__ = True
     with ThreadPoolExecutor(1) as thread:  # The caller may be on a loop already.

@@ -2,66 +2,18 @@
 
 import asyncio
 import threading
-import uuid
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import suppress
 from datetime import date
 from typing import Any
 
 from google.genai import types
 
-from rxadk.data import Event, EventActions, Session, State, ToolConfirmation
-from rxadk.rx.internal import as_one_shot
-from rxadk.services import BaseSessionService, GetSessionConfig, SessionExistsError, SessionNotFoundError
+from rxadk.data import Event, EventActions, State, ToolConfirmation
+from rxadk.services import SessionExistsError, SessionNotFoundError
+from rxadk.testing._check_sessions_probe import Probe, fails, key_of, refusal, said, same, texts
 
 ODD_TEXT = "nul\x00 'quote\" %s :name \\u0041 \r\n é 漢 🙂 \u202e \uffff"
-
-
-class Probe:
-    """The service under test, in an app of its own."""
-
-    def __init__(self, service: BaseSessionService, timeout: float) -> None:
-        self.service, self._timeout = service, timeout
-        self.app = f"rxadk-check-{uuid.uuid4().hex}"
-        self._made: list[Session] = []
-
-    async def create(self, user_id: str = "u", app: str = "", **options: Any) -> Session:
-        source = self.service.create_session(app_name=self.app + app, user_id=user_id, **options)
-        self._made.append(await as_one_shot(source))
-        return self._made[-1]
-
-    async def find(self, session: Session, **config: Any) -> Session | None:
-        source = self.service.get_session(
-            **_key(session), config=GetSessionConfig(**config) if config else None
-        )
-        found: Session | None = await as_one_shot(source)
-        return found
-
-    async def get(self, session: Session, **config: Any) -> Session:
-        if (found := await self.find(session, **config)) is None:
-            raise AssertionError(f"get_session did not find {session.id!r}")
-        return found
-
-    async def append(self, session: Session, event: Event) -> Any:
-        return await as_one_shot(self.service.append_event(session, event))
-
-    async def listed(self, user_id: str | None = None) -> list[Session]:
-        return list(
-            (await as_one_shot(self.service.list_sessions(app_name=self.app, user_id=user_id))).sessions
-        )
-
-    async def delete(self, session: Session) -> None:
-        await as_one_shot(self.service.delete_session(**_key(session)))
-
-    def hold(self, user_id: str = "u") -> AbstractAsyncContextManager[None]:
-        return self.service.hold_session(app_name=self.app, user_id=user_id, session_id="s")
-
-    async def __aenter__(self) -> "Probe":
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        for session in self._made:
-            await asyncio.wait_for(self.delete(session), self._timeout)
 
 
 Rule = Callable[[Probe], Awaitable[None]]
@@ -73,51 +25,21 @@ def rule(check: Rule) -> Rule:
     return check
 
 
-def _key(session: Session) -> dict[str, Any]:
-    return {"app_name": session.app_name, "user_id": session.user_id, "session_id": session.id}
-
-
-def _event(text: str = "hi", delta: dict[str, Any] | None = None, **fields: Any) -> Event:
-    return Event.from_text(text, author="agent", actions=EventActions(state_delta=delta or {}), **fields)
-
-
-def _texts(session: Session) -> list[str]:
-    return [event.text for event in session.events]
-
-
-def _same(what: str, actual: object, expected: object) -> None:
-    if actual != expected:
-        raise AssertionError(f"expected {what} to be {expected!r}, got {actual!r}")
-
-
-async def _refusal(work: Awaitable[object]) -> Exception | None:
-    try:
-        await work
-    except Exception as error:
-        return error
-    return None
-
-
-async def _fails(work: Awaitable[object], expected: type[Exception]) -> None:
-    if not isinstance(error := await _refusal(work), expected):
-        raise AssertionError(f"expected {expected.__name__}, got {error!r}")
-
-
 @rule
 async def a_new_session_has_its_own_id_and_the_given_state(probe: Probe) -> None:
     first, second = await probe.create(state={"a": [1], "temp:t": 1}), await probe.create()
-    _same("the number of different ids", len({first.id, second.id, ""}), 3)
+    same("the number of different ids", len({first.id, second.id, ""}), 3)
     for session in (first, await probe.get(first)):
-        _same("the session", (session.user_id, session.state, session.events), ("u", {"a": [1]}, []))
+        same("the session", (session.user_id, session.state, session.events), ("u", {"a": [1]}, []))
 
 
 @rule
 async def an_id_is_taken_once_for_each_app_and_user(probe: Probe) -> None:
     first = await probe.create(session_id="s", state={"a": 1})
-    await _fails(probe.create(session_id="s", state={"a": 2, "user:b": 2}), SessionExistsError)
+    await fails(probe.create(session_id="s", state={"a": 2, "user:b": 2}), SessionExistsError)
     await probe.create("other", session_id="s", state={"a": 3})
     await probe.create(app="-other", session_id="s", state={"a": 4})
-    _same("the first session's state", (await probe.get(first)).state, {"a": 1})
+    same("the first session's state", (await probe.get(first)).state, {"a": 1})
 
 
 @rule
@@ -132,19 +54,19 @@ async def names_are_only_text(probe: Probe) -> None:
         (ODD_TEXT, ODD_TEXT),
     ]
     made = [await probe.create(user, session_id=id_, state={"n": n}) for n, (user, id_) in enumerate(names)]
-    _same("the states", [(await probe.get(each)).state["n"] for each in made], list(range(len(names))))
-    _same("the names", sorted((each.user_id, each.id) for each in await probe.listed()), sorted(names))
-    _same("the sessions of user '%'", [each.id for each in await probe.listed("%")], ["_"])
+    same("the states", [(await probe.get(each)).state["n"] for each in made], list(range(len(names))))
+    same("the names", sorted((each.user_id, each.id) for each in await probe.listed()), sorted(names))
+    same("the sessions of user '%'", [each.id for each in await probe.listed("%")], ["_"])
 
 
 @rule
 async def nothing_happens_before_subscription(probe: Probe) -> None:
     session = await probe.create()
     probe.service.create_session(app_name=probe.app, user_id="u")
-    probe.service.append_event(session, _event())
-    probe.service.delete_session(**_key(session))
-    _same("the number of sessions", len(await probe.listed()), 1)
-    _same("the events", _texts(await probe.get(session)), [])
+    probe.service.append_event(session, said())
+    probe.service.delete_session(**key_of(session))
+    same("the number of sessions", len(await probe.listed()), 1)
+    same("the events", texts(await probe.get(session)), [])
 
 
 @rule
@@ -179,63 +101,63 @@ async def events_come_back_whole(probe: Probe) -> None:
     await probe.append(session := await probe.create(), event)
     stored = await probe.get(session)
     for name, value in event:
-        _same(f"the event's {name}", [getattr(each, name) for each in stored.events], [value])
-    _same("the state", stored.state, {ODD_TEXT: free_form})
+        same(f"the event's {name}", [getattr(each, name) for each in stored.events], [value])
+    same("the state", stored.state, {ODD_TEXT: free_form})
 
 
 @rule
 async def events_keep_the_order_of_appending_whatever_their_clocks(probe: Probe) -> None:
     session = await probe.create()
     for number in range(12):
-        await probe.append(session, _event(str(number), timestamp=1e9 - number // 2))
-    _same("the events", _texts(await probe.get(session)), [str(number) for number in range(12)])
+        await probe.append(session, said(str(number), timestamp=1e9 - number // 2))
+    same("the events", texts(await probe.get(session)), [str(number) for number in range(12)])
 
 
 @rule
 async def appending_brings_the_callers_session_up_to_date(probe: Probe) -> None:
-    session, event = await probe.create(), _event("a", {"k": 1, "temp:t": 2})
-    _same("what append_event gives", await probe.append(session, event), event)
-    _same("the caller's session", (_texts(session), session.state), (["a"], {"k": 1, "temp:t": 2}))
+    session, event = await probe.create(), said("a", {"k": 1, "temp:t": 2})
+    same("what append_event gives", await probe.append(session, event), event)
+    same("the caller's session", (texts(session), session.state), (["a"], {"k": 1, "temp:t": 2}))
     for each in (session, await probe.get(session)):
-        _same("last_update_time", each.last_update_time, event.timestamp)
+        same("last_update_time", each.last_update_time, event.timestamp)
 
 
 @rule
 async def partial_events_and_temp_keys_are_not_stored(probe: Probe) -> None:
     session = await probe.create()
-    await probe.append(session, _event("chunk", {"a": 1}, partial=True))
-    await probe.append(session, _event("whole", {"temp:lock": threading.Lock()}))
+    await probe.append(session, said("chunk", {"a": 1}, partial=True))
+    await probe.append(session, said("whole", {"temp:lock": threading.Lock()}))
     stored = await probe.get(session)
-    _same("the session", (_texts(stored), stored.state), (["whole"], {}))
-    _same("the stored delta", stored.events[0].actions.state_delta, {})
+    same("the session", (texts(stored), stored.state), (["whole"], {}))
+    same("the stored delta", stored.events[0].actions.state_delta, {})
 
 
 @rule
 async def state_is_the_sum_of_the_deltas(probe: Probe) -> None:
     session = await probe.create(state={"kept": 1, "gone": 1, "user:gone": 1, "swapped": {"a": 1}})
-    await probe.append(session, _event(delta={"swapped": {"b": 2}, "none": None}))
-    await probe.append(session, _event(delta=dict.fromkeys(["gone", "user:gone", "absent"], State.REMOVED)))
-    _same("the state", (await probe.get(session)).state, {"kept": 1, "swapped": {"b": 2}, "none": None})
+    await probe.append(session, said(delta={"swapped": {"b": 2}, "none": None}))
+    await probe.append(session, said(delta=dict.fromkeys(["gone", "user:gone", "absent"], State.REMOVED)))
+    same("the state", (await probe.get(session)).state, {"kept": 1, "swapped": {"b": 2}, "none": None})
 
 
 @rule
 async def app_and_user_keys_are_shared_that_far_and_no_further(probe: Probe) -> None:
     others = [await probe.create(), await probe.create("other"), await probe.create(app="-other")]
     session = await probe.create(state={"app:a": 1})
-    await probe.append(session, _event(delta={"user:b": 2, "c": 3}))
+    await probe.append(session, said(delta={"user:b": 2, "c": 3}))
     await probe.delete(session)
     states = [(await probe.get(each)).state for each in others]
-    _same("the other sessions' states", states, [{"app:a": 1, "user:b": 2}, {"app:a": 1}, {}])
-    _same("a new session's state", (await probe.create()).state, {"app:a": 1, "user:b": 2})
+    same("the other sessions' states", states, [{"app:a": 1, "user:b": 2}, {"app:a": 1}, {}])
+    same("a new session's state", (await probe.create()).state, {"app:a": 1, "user:b": 2})
 
 
 @rule
 async def shared_keys_written_at_once_are_all_kept(probe: Probe) -> None:
     sessions = [await probe.create() for _ in range(12)]
     deltas = [{f"app:{number}": number, f"user:{number}": number} for number in range(12)]
-    await asyncio.gather(*map(probe.append, sessions, (_event(delta=delta) for delta in deltas)))
+    await asyncio.gather(*map(probe.append, sessions, (said(delta=delta) for delta in deltas)))
     expected = {key: value for delta in deltas for key, value in delta.items()}
-    _same("the state", (await probe.get(sessions[0])).state, expected)
+    same("the state", (await probe.get(sessions[0])).state, expected)
 
 
 @rule
@@ -254,18 +176,18 @@ async def a_state_value_comes_back_equal_or_is_refused_by_its_key(probe: Probe) 
         10**5000,
     ):
         session, delta = await probe.create(), {"fine": 1, "awkward": value}
-        error = await _refusal(probe.append(session, _event(delta=delta)))
+        error = await refusal(probe.append(session, said(delta=delta)))
         if error is not None and "awkward" not in str(error):
             raise AssertionError(f"the error for a {type(value).__name__} does not name its key: {error!r}")
         for each in (session, await probe.get(session)):
-            if (_texts(each), each.state) != (([], {}) if error else (["hi"], delta)):
+            if (texts(each), each.state) != (([], {}) if error else (["hi"], delta)):
                 outcome = "refused, yet the session changed" if error else "accepted, and came back changed"
                 raise AssertionError(f"a {type(value).__name__} was {outcome}")
 
 
 @rule
 async def edits_in_place_never_reach_the_store(probe: Probe) -> None:
-    initial, event = {"a": [1], "app:b": [1]}, _event("said", {"c": [1]})
+    initial, event = {"a": [1], "app:b": [1]}, said("said", {"c": [1]})
     await probe.append(session := await probe.create(state=initial), event)
     copies = [session, await probe.get(session), *await probe.listed()]
     for values in (initial, event.actions.state_delta, *(each.state for each in copies)):
@@ -274,19 +196,19 @@ async def edits_in_place_never_reach_the_store(probe: Probe) -> None:
     for each in (event, *copies[0].events, *copies[1].events):
         each.content.parts[0].text = "edited"  # type: ignore[union-attr, index]
     stored = await probe.get(session)
-    _same("the session", (_texts(stored), stored.state), (["said"], {"a": [1], "app:b": [1], "c": [1]}))
+    same("the session", (texts(stored), stored.state), (["said"], {"a": [1], "app:b": [1], "c": [1]}))
 
 
 @rule
 async def recent_events_can_be_loaded_alone_with_the_whole_state(probe: Probe) -> None:
     session = await probe.create()
     for number, text in enumerate("abcd"):
-        await probe.append(session, _event(text, {text: 1}, timestamp=1e9 + number))
+        await probe.append(session, said(text, {text: 1}, timestamp=1e9 + number))
     cases = [(2, None, "cd"), (0, None, ""), (9, None, "abcd"), (None, 1e9 + 1, "bcd"), (3, 1e9 + 2, "cd")]
     for count, after, expected in cases:
         stored = await probe.get(session, num_recent_events=count, after_timestamp=after)
-        _same(f"the last {count} events from time {after}", "".join(_texts(stored)), expected)
-        _same("the state", stored.state, dict.fromkeys("abcd", 1))
+        same(f"the last {count} events from time {after}", "".join(texts(stored)), expected)
+        same("the state", stored.state, dict.fromkeys("abcd", 1))
 
 
 @rule
@@ -294,21 +216,32 @@ async def a_list_has_state_but_no_events_and_is_oldest_first(probe: Probe) -> No
     first, second, other = await probe.create(), await probe.create(), await probe.create("other")
     await probe.create(app="-other")
     for number, session in enumerate((second, other, first)):
-        await probe.append(session, _event(delta={"n": number, "app:a": 1}, timestamp=2e9 + number))
-    _same("the app's sessions", [each.id for each in await probe.listed()], [second.id, other.id, first.id])
+        await probe.append(session, said(delta={"n": number, "app:a": 1}, timestamp=2e9 + number))
+    same("the app's sessions", [each.id for each in await probe.listed()], [second.id, other.id, first.id])
     listed = [(each.state, each.events) for each in await probe.listed("u")]
-    _same("the user's sessions", listed, [({"n": 0, "app:a": 1}, []), ({"n": 2, "app:a": 1}, [])])
+    same("the user's sessions", listed, [({"n": 0, "app:a": 1}, []), ({"n": 2, "app:a": 1}, [])])
 
 
 @rule
 async def a_deleted_session_leaves_nothing(probe: Probe) -> None:
-    await probe.append(session := await probe.create(session_id="s"), _event(delta={"a": 1}))
+    await probe.append(session := await probe.create(session_id="s"), said(delta={"a": 1}))
     await probe.delete(session)
     await probe.delete(session)
-    _same("what get and list find", (await probe.find(session), await probe.listed()), (None, []))
-    await _fails(probe.append(session, _event(delta={"user:late": 1})), SessionNotFoundError)
+    same("what get and list find", (await probe.find(session), await probe.listed()), (None, []))
+    await fails(probe.append(session, said(delta={"user:late": 1})), SessionNotFoundError)
     again = await probe.get(await probe.create(session_id="s"))
-    _same("a new session with its id", (again.state, again.events), ({}, []))
+    same("a new session with its id", (again.state, again.events), ({}, []))
+
+
+@rule
+async def a_session_made_again_shows_nothing_of_what_was_read_before(probe: Probe) -> None:
+    last = said("last")
+    for text in ("before", "after"):
+        session = await probe.create(session_id="s")
+        for event in (said(text), last):
+            await probe.append(session, event)
+        same("the events", texts(await probe.get(session)), [text, "last"])
+        await probe.delete(session)
 
 
 @rule
@@ -319,10 +252,10 @@ async def holders_of_a_session_take_turns(probe: Probe) -> None:
         async with probe.hold():
             own = await probe.get(session)
             await asyncio.sleep(0)
-            await probe.append(own, _event(delta={"count": own.state["count"] + 1}))
+            await probe.append(own, said(delta={"count": own.state["count"] + 1}))
 
     await asyncio.gather(*(count() for _ in range(20)))
-    _same("the count", (await probe.get(session)).state["count"], 20)
+    same("the count", (await probe.get(session)).state["count"], 20)
 
 
 @rule

@@ -7,6 +7,7 @@ import pytest
 from rxadk import DatabaseSessionService, Single
 from rxadk.rx import _off_loop
 from rxadk.rx._engine import workers
+from rxadk.services import FileArtifactService
 
 
 @pytest.fixture
@@ -37,13 +38,15 @@ async def test_slow_calls_make_room_for_others(hung):
     assert await _off_loop.off_loop(lambda: "ran") == "ran"
 
 
-async def test_a_full_pool_refuses_by_name_and_the_store_goes_on(hung):
+async def test_a_full_pool_refuses_by_name_and_the_stores_go_on(hung, tmp_path):
     await hung(3)
     with pytest.raises(RuntimeError, match=r"No thread is free.*All 3 have been held.*fetch \(3 calls\)"):
         await _off_loop.off_loop(lambda: "never")
     store = DatabaseSessionService("sqlite://")
     assert (await store.create_session(app_name="a", user_id="u")).id
     await store.close()
+    files = FileArtifactService(tmp_path)
+    assert await files.list_artifact_keys(app_name="a", user_id="u", session_id="s") == []
 
 
 def test_a_child_that_a_timeout_left_behind_finishes_after_the_blocking_call():

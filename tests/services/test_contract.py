@@ -54,6 +54,20 @@ class DeletesEagerly(InMemorySessionService):
         return Completable.complete()
 
 
+class TrustsItsCache(InMemorySessionService):
+    def __init__(self):
+        super().__init__()
+        self.by_last_event = {}
+
+    def get_session(self, config=None, **key):
+        def cached(session):
+            return (
+                self.by_last_event.setdefault(session.events[-1].id, session) if session.events else session
+            )
+
+        return super().get_session(config=config, **key).map(cached)
+
+
 @pytest.mark.parametrize(
     ("broken", "rule"),
     [
@@ -61,6 +75,7 @@ class DeletesEagerly(InMemorySessionService):
         (OneHoldForAll, "delays no other session: TimeoutError: no end within 1 s"),
         (LosesSignatures, "events come back whole"),
         (IgnoresConfig, "recent events can be loaded alone"),
+        (TrustsItsCache, "a session made again shows nothing"),
         (NeverDeletes, "a deleted session leaves nothing"),
         (DeletesEagerly, "nothing happens before subscription"),
     ],

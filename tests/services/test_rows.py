@@ -160,6 +160,23 @@ async def test_a_session_made_again_with_one_event_changed_is_read_again(url, co
     assert await texts(here) == []
 
 
+async def test_so_is_one_that_this_service_made_again_while_a_read_was_decoding(connect, monkeypatch):
+    await session_of(service := connect("sqlite://"), "old")
+    read = store.read_event
+
+    def remake_meanwhile(*given):
+        monkeypatch.undo()
+        asyncio.run(remake())
+        return read(*given)
+
+    async def remake():
+        await service.delete_session(**KEY)
+        await session_of(service, "new")
+
+    monkeypatch.setattr(store, "read_event", remake_meanwhile)
+    assert (await texts(service), await texts(service)) == (["old"], ["new"])
+
+
 async def test_so_is_one_whose_rows_were_edited_with_sql(url, connect):
     await session_of(service := connect(url), "a", "secret", "c")
     await texts(service)

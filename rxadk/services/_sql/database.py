@@ -12,6 +12,8 @@ from rxadk.services._errors import SessionStoreError
 from rxadk.services._sql import schema
 from rxadk.services._sql.lane import Blocked
 
+ERA = "rxadk_era"  # In a connection's `info`: an object that lasts until it deletes a session.
+
 
 class Locks(Protocol):
     """Numbered locks that end with their process."""
@@ -64,6 +66,13 @@ class Database(ABC):
         with self.gate():
             self._is_ready = False
             self.engine.dispose()
+
+    def outside_version(self, connection: Connection) -> object | None:
+        """A value that stays equal until another connection commits, or `note_deletion`. None if there is none."""
+        return None
+
+    def note_deletion(self, connection: Connection) -> None:
+        connection.info.pop(ERA, None)
 
     @abstractmethod
     def gate(self) -> AbstractContextManager[object]:

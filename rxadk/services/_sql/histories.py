@@ -1,6 +1,7 @@
 """The events of recent sessions, already decoded, so that a turn decodes only what is new.
 
-Nothing here is trusted. Each read compares a history's `stamp` with the rows that the database has now.
+Nothing here is trusted. A history is used only if its `stamp` is that of the rows which the database has
+now, or if the database vouches that no one else has written since.
 """
 
 from collections import OrderedDict
@@ -20,13 +21,14 @@ class History(NamedTuple):
     last_number: int
     stamp: str  # Each row's stamp, in order, with a line end between them.
     size: int  # Roughly, in bytes.
+    version: object = None  # The database's `outside_version` when the stamp was last right.
 
     def extended(
         self, events: list[Event], last_number: int, stamps: list[str], characters: int
     ) -> "History":
         size = self.size + characters + sum(map(len, stamps)) + _BYTES_PER_EVENT * len(events)
         stamp = "\n".join([self.stamp, *stamps] if self.events else stamps)
-        return History(self.events + events, last_number, stamp, size)
+        return History(self.events + events, last_number, stamp, size, self.version)
 
 
 EMPTY = History([], 0, "", 0)

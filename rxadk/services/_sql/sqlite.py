@@ -10,7 +10,7 @@ from weakref import WeakSet
 
 from sqlalchemy import Connection, QueuePool, create_engine
 
-from rxadk.services._sql.database import Database
+from rxadk.services._sql.database import ERA, Database
 from rxadk.services._sql.file_locks import FileLocks
 from rxadk.services._sql.lane import LOCK_WAIT_MS
 
@@ -40,6 +40,11 @@ class Sqlite(Database):
 
     def has_sessions(self) -> bool:
         return self._is_ready if self._path is None else self._path.exists() and super().has_sessions()
+
+    def outside_version(self, connection: Connection) -> object:
+        return connection.info.setdefault(ERA, object()), connection.exec_driver_sql(
+            "PRAGMA data_version"
+        ).scalar()
 
     def gate(self) -> AbstractContextManager[object]:
         return self._gate

@@ -130,6 +130,7 @@ class Store:
         owners = _owners(key)
         self._histories.put(owners["id"], EMPTY)
         with self.database.writing() as connection:
+            self.database.note_deletion(connection)
             for statement in _DELETE:
                 # With no session's row to lock, the next statements could hit one that is being created.
                 if not connection.execute(statement, owners).rowcount and statement is _DELETE[0]:
@@ -162,11 +163,12 @@ class Store:
 
     def _still_true(self, connection: Connection, id_: str) -> History:
         """What is remembered of a session, unless one of those rows has since been changed or deleted."""
-        known = self._histories.get(id_)
-        wanted = {"id": id_, "known": known.last_number, "between": "\n"}
-        return (
-            known if known.events and connection.scalar(self._stamp_up_to, wanted) == known.stamp else EMPTY
-        )
+        known, version = self._histories.get(id_), self.database.outside_version(connection)
+        if known.events and (version is None or version != known.version):
+            wanted = {"id": id_, "known": known.last_number, "between": "\n"}
+            if connection.scalar(self._stamp_up_to, wanted) != known.stamp:
+                known = EMPTY
+        return known._replace(version=version)
 
     def _summaries(self, connection: Connection, names: dict[str, str | None]) -> list[SessionSummary]:
         wanted = {column: escape(name) for column, name in names.items() if name is not None}
