@@ -162,5 +162,10 @@ def _wake(turns: list[Signal]) -> None:
         turn.set(inline=False)  # Inline, a long queue would run as one ever deeper call.
 
 
+def _free_all_places() -> None:
+    for places in _all_places:
+        places._lines.clear()
+
+
 _all_places: WeakSet[_Places] = WeakSet()
-after_fork(lambda: [places._lines.clear() for places in _all_places])
+after_fork(_free_all_places)

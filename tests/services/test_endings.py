@@ -4,6 +4,7 @@ import asyncio
 import gc
 import itertools
 import os
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -89,6 +90,23 @@ def test_a_stopped_loop_keeps_its_session_until_someone_waits_and_then_stores_no
     )
 
 
+def test_a_process_can_use_the_store_at_exit_and_ends_though_a_run_is_half_read(cluster):
+    script = """if True:
+        import atexit, sys
+        from rxadk import DatabaseSessionService, LlmAgent, Runner
+        from rxadk.testing import ScriptedLlm
+        store = DatabaseSessionService(sys.argv[1])
+        runner = Runner(agent=LlmAgent("a", model=ScriptedLlm(["ok"])), session_service=store, auto_create_session=True)
+        next(half_read := runner.run(user_id="u", session_id="s", new_message="hi"))
+        late = DatabaseSessionService("sqlite://").create_session(app_name="a", user_id="u", session_id="late")
+        atexit.register(lambda: print(late.blocking_get().id))
+    """
+    done = subprocess.run(
+        [sys.executable, "-c", script, cluster.new_schema()], capture_output=True, text=True, timeout=100
+    )
+    assert (done.returncode, done.stdout) == (0, "late\n")
+
+
 def interrupted_at(point, action):
     """Python looks for signals as a function starts and as a C function returns. False if `action` has fewer."""
     points = itertools.count()
@@ -107,7 +125,7 @@ def interrupted_at(point, action):
     return next(points) > point
 
 
-STRIDE = int(os.environ.get("RXADK_INTERRUPT_STRIDE", "37"))  # 1 tries every point.
+STRIDE = 37  # Between the points that are tried. With 1, every one is.
 
 
 def test_an_interrupt_at_any_point_of_a_blocking_run_leaves_nothing_held(stores):

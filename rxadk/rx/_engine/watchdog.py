@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from queue import SimpleQueue
 
 PERIOD = 0.25
@@ -32,8 +34,11 @@ class _Watchdog:
             self._checks.add(check)
         if self._wakeups.empty():
             self._wakeups.put(None)
-        if not self._is_serving.locked():
-            start_thread("rxadk-watchdog", self._serve)
+        if not (self._is_serving.locked() or sys.is_finalizing()):
+            with suppress(
+                RuntimeError
+            ):  # Python is exiting, or has no thread to give. The next call tries again.
+                start_thread("rxadk-watchdog", self._serve)
 
     def _serve(self) -> None:
         if not self._is_serving.acquire(blocking=False):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import logging
+import sys
 import threading
 import time
 from collections import Counter
@@ -112,12 +113,16 @@ class Workers:
         self.start(Job(step, "A step of a stream", must_run=True))
 
     def start(self, job: Job[Any]) -> None:
-        watch(self._look)
-        self._queue.put(job)
-        self._add_threads(self._width)
+        """Run `job` on a thread of the pool, or here if Python is exiting and has no thread to give."""
+        if not sys.is_finalizing():
+            watch(self._look)
+            self._queue.put(job)
+            self._add_threads(self._width)
+        if sys.is_finalizing() or not self._threads:
+            job.run()
 
     def _add_threads(self, limit: float) -> None:
-        with _lock:
+        with _lock, suppress(RuntimeError):  # Python is exiting, or the system has no more threads to give.
             while len(self._threads) < min(limit, len(self._running) + self._queue.qsize()):
                 thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
                 thread.start()
@@ -150,8 +155,7 @@ class Workers:
             return False
         now, running = time.monotonic(), list(self._running.values())
         slow = sum(now - job.started > SLOW for job in running)
-        with suppress(RuntimeError):  # The system has no more threads to give.
-            self._add_threads(min(self._ceiling, self._width + slow))
+        self._add_threads(min(self._ceiling, self._width + slow))
         if len(running) >= max(1, len(self._threads)):
             shortest = now - max(job.started for job in running)
             if shortest > self._patience:
@@ -201,7 +205,12 @@ def _finish_at_exit() -> None:
         time.sleep(0.005)
 
 
-after_fork(lambda: [pool._reset() for pool in _pools])
+def _reset_pools() -> None:
+    for pool in _pools:
+        pool._reset()
+
+
+after_fork(_reset_pools)
 # The standard pools use this hook too. Unlike `atexit`, it also runs in a child of `multiprocessing`.
 with suppress(RuntimeError):  # Imported while Python is already exiting.
     getattr(threading, "_register_atexit", atexit.register)(_finish_at_exit)

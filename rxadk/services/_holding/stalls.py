@@ -40,7 +40,8 @@ locked: set[Hold] = set()  # These keep other processes out, so they are watched
 _unanswered: WeakKeyDictionary[Hold, float] = (
     WeakKeyDictionary()
 )  # When its stopped loop was asked to answer.
-after_fork(lambda: (_waits.clear(), locked.clear()))
+after_fork(_waits.clear)
+after_fork(locked.clear)
 
 
 class Wait:

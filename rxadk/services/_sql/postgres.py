@@ -190,5 +190,10 @@ def _parsed(address: str) -> URL:
     return url.set(query=_DEFAULTS | libpq_options(url.query))
 
 
+def _leave_all_to_parent() -> None:
+    for database in _databases:
+        database.leave_to_parent()
+
+
 _databases: WeakSet[Postgres] = WeakSet()
-after_fork(lambda: [database.leave_to_parent() for database in _databases])  # Servers fork their workers.
+after_fork(_leave_all_to_parent)  # Servers fork their workers.
