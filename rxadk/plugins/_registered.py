@@ -9,7 +9,11 @@ P = TypeVar("P", bound=Plugin)
 
 def registered(kind: type[P], context: Context | InvocationContext) -> list[P]:
     """The run's plugins of that class, also those in bundles."""
-    return _members(kind, context.invocation_context.plugin_manager)
+    run = context.invocation_context
+    known: dict[object, list[P]] = run.callback_context_data.setdefault("rxadk:plugins by class", {})
+    if (key := (run.plugin_manager, kind)) not in known:  # Exporters ask for each row.
+        known[key] = _members(kind, run.plugin_manager)
+    return known[key]
 
 
 def _members(kind: type[P], manager: PluginManager) -> list[P]:

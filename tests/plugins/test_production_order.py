@@ -1,4 +1,4 @@
-"""The production plugins: each is sound on every road, and has its place in the order."""
+"""The production plugins: each passes `check_plugin`, and has its place in the order."""
 
 import pytest
 

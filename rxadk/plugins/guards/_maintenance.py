@@ -36,6 +36,7 @@ class MaintenancePlugin(BasePlugin):
         self._when = None if when is None else _options.function("MaintenancePlugin's when", when)
 
     def before_run_callback(self, invocation_context: InvocationContext) -> Maybe[Content]:
+        """Answers with `message` if the app is closed to this run."""
         closed: Maybe[object] = Maybe.defer(
             lambda: self.active or (self._when and self._when(invocation_context))
         )

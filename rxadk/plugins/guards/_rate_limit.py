@@ -74,6 +74,7 @@ class RateLimitPlugin(BasePlugin):
         ]
 
     def before_run_callback(self, invocation_context: InvocationContext) -> Maybe[Content]:
+        """Counts the run, or answers with `message` if there is no room for it."""
         if not isinstance(who := self._key(invocation_context), str):
             raise TypeError(f"The key function of plugin {self.name!r} must return a str, not {who!r}.")
         # Quoted, so that a slash inside one name cannot pass for the start of the next.
@@ -88,6 +89,7 @@ class RateLimitPlugin(BasePlugin):
         return None
 
     def close(self) -> Completable:
+        """Closes the connection to Redis, if this plugin opened one."""
         return Completable.from_action(self._redis.close) if self._redis else Completable.complete()
 
 

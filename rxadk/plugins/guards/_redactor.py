@@ -1,9 +1,11 @@
 """Taking secrets out of text, and out of the values that hold text."""
 
 import json
+import operator
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -37,6 +39,12 @@ class Redactor:
         self._patterns = [rule for rule in rules if not callable(rule)]
         self._mark = re.compile(re.escape(replacement))
         self._is_strict = is_strict
+        self._by_type: dict[type, Callable[[Any], Any]] = {
+            **{kind: partial(self.fields, names=names) for kind, names in TEXT_FIELDS.items()},
+            types.FunctionCall: self._call,
+            types.Content: self._content,
+            dict: self._mapping,
+        }
 
     def spans(self, text: str, start: int = 0) -> list[Span]:
         """Where the secrets are, in order."""
@@ -60,8 +68,8 @@ class Redactor:
         return text if result == text else result
 
     def value(self, value: Any) -> Any:
-        if type(value) in TEXT_FIELDS or isinstance(value, types.Content):  # Usual, and slow to reach below.
-            return self._object(value)
+        if read := self._by_type.get(type(value)):
+            return read(value)
         match value:
             case None | bool() | bytes() | State.REMOVED:
                 return value
@@ -117,13 +125,8 @@ class Redactor:
         return text
 
     def _object(self, value: Any) -> Any:
-        if type(value) is types.FunctionCall:
-            return self._call(value)
-        if names := TEXT_FIELDS.get(type(value)):
-            return self.fields(value, names)
         if isinstance(value, types.Content):
-            parts = value.parts and self._parts(value.parts)
-            return value if parts is value.parts else value.model_copy(update={"parts": parts})
+            return self._content(value)
         if isinstance(value, types.Blob | types.FunctionResponseBlob):
             file = read_file(value, is_strict=self._is_strict)
             clean = self.text(file.text)
@@ -131,6 +134,10 @@ class Redactor:
         if (clean := self.value(data := plain(value))) is data:
             return value
         return None if isinstance(value, _TIED_TO_THE_TEXT) else clean
+
+    def _content(self, message: types.Content) -> types.Content:
+        parts = message.parts and self._parts(message.parts)
+        return message if parts is message.parts else message.model_copy(update={"parts": parts})
 
     def _mapping(self, mapping: dict[Any, Any]) -> dict[Any, Any]:
         result: dict[Any, Any] = {}
@@ -158,8 +165,8 @@ class Redactor:
                 parts = list(parts)
                 for at, text in zip(run, texts, strict=True):
                     parts[at] = parts[at].model_copy(update={"text": text})
-        clean: list[Part] = self.value(parts)
-        return clean
+        clean = list(map(self.value, parts))
+        return parts if _same(clean, parts) else clean
 
     def _pieces(self, pieces: list[str]) -> list[str]:
         whole, clean, start = "".join(pieces), [], 0
@@ -178,4 +185,4 @@ class Redactor:
 
 
 def _same(new: Iterable[Any], old: Iterable[Any]) -> bool:
-    return all(one is other for one, other in zip(new, old, strict=True))
+    return all(map(operator.is_, new, old))

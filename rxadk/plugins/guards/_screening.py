@@ -34,7 +34,7 @@ def when_judged(
     With `is_input`, as for a tool's result, the `deny_input` rules count too.
     """
     guardrails = registered(GuardrailPlugin, context)
-    judges = [each for guardrail in guardrails for each in guardrail._text_rules(is_input=is_input)]
+    judges = [each for guardrail in guardrails for each in guardrail._text_rules(with_input=is_input)]
     if isinstance(value, LlmResponse) and value.partial:
         # The last piece of a broken stream. No rule can judge it, and it may hold the end of a secret.
         return keep(not (judges or registered(RedactionPlugin, context)))

@@ -1,7 +1,6 @@
 """`TokenBudgetPlugin`."""
 
 from collections.abc import Hashable
-from weakref import WeakKeyDictionary
 
 from reactivex import Observable
 
@@ -64,7 +63,8 @@ class TokenBudgetPlugin(BasePlugin):
         account, subscription = self._account(callback_context), object()
 
         def count(response: LlmResponse) -> None:
-            account.charge(callback_context, subscription, response, is_recorded=False)
+            if response.usage_metadata:
+                account.charge(callback_context, subscription, response, is_recorded=False)
 
         counted = source.do_on_next(count)
         if account.places is None:
@@ -74,8 +74,11 @@ class TokenBudgetPlugin(BasePlugin):
         return account.places(refusal.switch_if_empty(counted))
 
     def _count_attempt(self, record: Record) -> None:
-        if type(record) is ChunkRecord and record.response.usage_metadata and record.context:
-            step = record.context
+        if (
+            type(record) is ChunkRecord
+            and record.response.usage_metadata
+            and isinstance(step := record.context, Context)
+        ):
             self._account(step).charge(step, record.attempt_order, record.response, is_recorded=True)
 
     def _account(self, context: Context | InvocationContext) -> "_Account":
@@ -92,13 +95,13 @@ class _Account:
     def __init__(self, max_parallel: int | None) -> None:
         self.spent = 0
         self.places = None if max_parallel is None else Limiter(max_parallel)
-        self._steps: WeakKeyDictionary[object, dict[bool, dict[Hashable, int]]] = WeakKeyDictionary()
+        self._steps: dict[str, dict[bool, dict[Hashable, int]]] = {}
 
-    def charge(self, step: object, attempt: Hashable, response: LlmResponse, *, is_recorded: bool) -> None:
+    def charge(self, step: Context, attempt: Hashable, response: LlmResponse, *, is_recorded: bool) -> None:
         if not (tokens := _tokens(response)):
             return
-        seen = self._steps.setdefault(step, {True: {}, False: {}})
-        before = max(sum(attempts.values()) for attempts in seen.values())
+        seen = self._steps.setdefault(step.event_id, {True: {}, False: {}})
+        before = max(sum(seen[True].values()), sum(seen[False].values()))
         # Each chunk reports its attempt's running total.
         seen[is_recorded][attempt] = max(tokens, seen[is_recorded].get(attempt, 0))
         self.spent += max(0, sum(seen[is_recorded].values()) - before)

@@ -46,6 +46,7 @@ class ContextFilterPlugin(BasePlugin):
         self._starts = _invocation_starts if unit == "invocation" else _model_turns
 
     def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
+        """Trims the request's history in place."""
         cut = self._cut(llm_request.peek_contents())
         if (custom_filter := self._filter) is None:
             del llm_request.contents[:cut]

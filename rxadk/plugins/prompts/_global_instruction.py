@@ -31,6 +31,8 @@ class GlobalInstructionPlugin(BasePlugin):
         self.global_instruction = global_instruction
 
     def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
+        """Puts the instruction ahead of the agent's own."""
+
         def prepend(text: object) -> None:
             if not isinstance(text, str):
                 raise TypeError(

@@ -37,6 +37,7 @@ class MultimodalToolResultsPlugin(BasePlugin):
     def after_tool_callback(
         self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, result: dict[str, Any]
     ) -> Maybe[dict[str, Any]]:
+        """Keeps the result's parts for the next request, and leaves a note in their place."""
         value = result.get("result")
         parts: list[Any] = value if isinstance(value, list) else [value]
         if parts and all(isinstance(part, Part) for part in parts):
@@ -48,6 +49,7 @@ class MultimodalToolResultsPlugin(BasePlugin):
         return Maybe.empty()
 
     def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
+        """Attaches the parts that tools have returned."""
         if not llm_request.contents:
             return Maybe.empty()
         fresh = self._take(callback_context)

@@ -36,6 +36,7 @@ class SaveFilesAsArtifactsPlugin(BasePlugin):
     def on_user_message_callback(
         self, invocation_context: InvocationContext, user_message: Content
     ) -> Maybe[Content]:
+        """Saves the message's files, and leaves a placeholder for each."""
         parts = user_message.parts or []
         if not any(part.inline_data for part in parts):
             return Maybe.empty()

@@ -1,7 +1,9 @@
 """`CachePlugin`."""
 
+import pickle
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable
+from functools import partial
 from typing import Literal
 
 from google.genai.types import FinishReason
@@ -47,7 +49,7 @@ class CachePlugin(BasePlugin):
         )
         self._max_entries = _options.whole_number("CachePlugin's max_entries", max_entries)
         self._max_age = _options.seconds("CachePlugin's max_age", max_age)
-        self._entries: OrderedDict[bytes, tuple[float, list[LlmResponse]]] = OrderedDict()
+        self._entries: OrderedDict[bytes, tuple[float, list[bytes]]] = OrderedDict()
 
     def wrap_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
@@ -56,30 +58,7 @@ class CachePlugin(BasePlugin):
         key = self._key(callback_context, llm_request)
         if (known := self._get(key)) is not None:
             return Flowable.from_iterable(known).map(_replay)
-        whole: list[LlmResponse] = []
-        verdicts: list[bool] = []
-        is_complete = False
-
-        def put_if_allowed() -> None:
-            if is_complete and len(verdicts) == len(whole) and all(verdicts):
-                self._put(key, whole)
-
-        def note_verdict(is_allowed: bool) -> None:
-            verdicts.append(is_allowed)
-            put_if_allowed()
-
-        async def kept() -> AsyncGenerator[LlmResponse, None]:
-            nonlocal is_complete
-            async with source.open() as responses:
-                async for response in responses:
-                    if not response.partial:  # Copied now, before later hooks edit it.
-                        whole.append(redacted(callback_context, response).model_copy(deep=True))
-                        when_judged(callback_context, response, note_verdict)
-                    yield response
-            is_complete = True
-            put_if_allowed()
-
-        return Flowable.defer(kept)
+        return Flowable.defer(lambda: _kept(source, callback_context, partial(self._put, key)))
 
     def close(self) -> Completable:
         """Forget every entry."""
@@ -98,7 +77,7 @@ class CachePlugin(BasePlugin):
             (context.app_name, scope, request.model, request.config), request.peek_contents()
         )
 
-    def _get(self, key: bytes) -> list[LlmResponse] | None:
+    def _get(self, key: bytes) -> list[bytes] | None:
         with MEMORY_LOCK:
             entry = self._entries.pop(key, None)
             if entry is None or now() - entry[0] >= self._max_age:
@@ -106,23 +85,58 @@ class CachePlugin(BasePlugin):
             self._entries[key] = entry
             return entry[1]
 
-    def _put(self, key: bytes, responses: list[LlmResponse]) -> None:
-        if any(map(_is_cut_short, responses)) or not any(
-            each.content and each.content.parts for each in responses
-        ):
-            return
+    def _put(self, key: bytes, responses: list[bytes]) -> None:
         with MEMORY_LOCK:
             self._entries[key] = (now(), responses)
             if len(self._entries) > self._max_entries:
                 self._entries.popitem(last=False)
 
 
+async def _kept(
+    source: Flowable[LlmResponse], context: Context, put: Callable[[list[bytes]], None]
+) -> AsyncGenerator[LlmResponse, None]:
+    """Passes `source` on. Once it has ended well and the guardrails have allowed it, `put` gets its whole responses."""
+    saved: list[bytes] = []
+    allowed = 0
+    has_content = is_spoilt = is_complete = False
+
+    def put_if_allowed() -> None:
+        if is_complete and has_content and not is_spoilt and allowed == len(saved):
+            put(saved)
+
+    def note_verdict(is_allowed: bool) -> None:
+        nonlocal allowed
+        allowed += is_allowed
+        put_if_allowed()
+
+    async with source.open() as responses:
+        async for response in responses:
+            if not response.partial:
+                saved.append(
+                    snapshot := _snapshot(redacted(context, response))
+                )  # Now, before later hooks edit it.
+                has_content |= bool(response.content and response.content.parts)
+                is_spoilt |= not snapshot or _is_cut_short(response)
+                when_judged(context, response, note_verdict)
+            yield response
+    is_complete = True
+    put_if_allowed()
+
+
 def _is_cut_short(response: LlmResponse) -> bool:
     return bool(response.error_code) or response.finish_reason not in (None, FinishReason.STOP)
 
 
-def _replay(response: LlmResponse) -> LlmResponse:
-    hit = response.model_copy(deep=True)
+def _snapshot(response: LlmResponse) -> bytes:
+    """Several times quicker than a deep copy, and no work for the collector. It never leaves this process."""
+    try:
+        return pickle.dumps(response)
+    except (pickle.PicklingError, TypeError, AttributeError):  # Its metadata holds a live object.
+        return b""
+
+
+def _replay(snapshot: bytes) -> LlmResponse:
+    hit: LlmResponse = pickle.loads(snapshot)
     hit.usage_metadata = None
     hit.custom_metadata = (hit.custom_metadata or {}) | {"cache_hit": True}
     for call in hit.get_function_calls():

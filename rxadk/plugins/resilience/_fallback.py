@@ -39,6 +39,8 @@ class FallbackPlugin(BasePlugin):
     def wrap_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
     ) -> Flowable[LlmResponse]:
+        """Follows `source`, and after an early failure the next model."""
+
         def ask(model: BaseLlm, failure: Failure) -> Flowable[LlmResponse] | None:
             if not self._when(failure):
                 return None
@@ -55,6 +57,7 @@ class FallbackPlugin(BasePlugin):
         return source
 
     def close(self) -> Completable:
+        """Closes the models that were given by name."""
         return Flowable.from_iterable(self._own).concat_map_completable_delay_error(
             lambda model: model.close()
         )

@@ -96,11 +96,13 @@ class ReflectAndRetryToolPlugin(BasePlugin):
     def on_tool_error_callback(
         self, tool: BaseTool, tool_args: Json, tool_context: Context, error: Exception
     ) -> Maybe[Json]:
+        """Answers a tool's error with advice for the model."""
         return Maybe.defer(lambda: self._advice(tool, tool_args, tool_context, error))
 
     def after_tool_callback(
         self, tool: BaseTool, tool_args: Json, tool_context: Context, result: Json
     ) -> Maybe[Json]:
+        """The same for a result that reports a failure. Any other result resets the tool's count."""
         is_paused = tool_context.function_call_id in tool_context.actions.requested_tool_confirmations
         if is_paused or result.get("response_type") == RESPONSE_TYPE:
             return Maybe.empty()

@@ -49,11 +49,13 @@ class RetryPlugin(BasePlugin):
     def wrap_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
     ) -> Flowable[LlmResponse]:
+        """Subscribes to `source` again after each early failure."""
         return self._retried(source, f"model {llm_request.model!r}", self._retries, self._delay)
 
     def wrap_tool(
         self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, source: Single[dict[str, Any]]
     ) -> Single[dict[str, Any]] | Flowable[dict[str, Any]]:
+        """The same, for a tool that is named in `tools`."""
         if tool.name not in self._tools:
             return source
         return self._retried(source.to_flowable(), f"tool {tool.name!r}", self._retries, self._delay)

@@ -36,6 +36,7 @@ class TimeoutPlugin(BasePlugin):
     def wrap_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
     ) -> Flowable[LlmResponse]:
+        """Limits each silence of the model."""
         if (limit := self._seconds) is None:
             return source
         late = TimeoutError(f"Model {llm_request.model!r} was silent for {limit:g} s.")
@@ -44,6 +45,7 @@ class TimeoutPlugin(BasePlugin):
     def wrap_tool(
         self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, source: Single[dict[str, Any]]
     ) -> Single[dict[str, Any]]:
+        """Limits the whole call, if the tool has a limit."""
         if (limit := self._by_tool.get(tool.name, self._any_tool)) is None:
             return source
         late = TimeoutError(f"Tool {tool.name!r} did not finish in {limit:g} s.")

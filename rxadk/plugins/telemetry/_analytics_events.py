@@ -10,7 +10,7 @@ from typing import Any
 from google.genai.types import Part
 
 from rxadk.data import Event, LlmResponse
-from rxadk.plugins.guards._guardrail import WITHHELD
+from rxadk.plugins.guards._text_policy import WITHHELD
 from rxadk.plugins.telemetry._analytics_content import response_text
 from rxadk.plugins.telemetry._exporter import OUTCOMES
 from rxadk.plugins.telemetry._masking import Masker
@@ -101,7 +101,7 @@ class RunEvents:
         if isinstance(record, ChunkRecord):
             self._first_chunks.setdefault(record.attempt_order, record.end)
         elif isinstance(record, HookRecord):
-            self._answers[record.context if record.hook != "before_run" else None] = record
+            self._answers[step_answered_by(record)] = record
         return self._of_step(record, masker) if type(record) in _STEPS else []
 
     def _of_step(self, record: Record, masker: Masker) -> list[Entry]:
@@ -110,7 +110,7 @@ class RunEvents:
         end.latency_ms = {"total_ms": round((record.end - record.start) * 1000)}
         if (first_chunk := self._first_chunks.pop(record.start_order, None)) is not None:
             end.latency_ms["time_to_first_token_ms"] = round((first_chunk - record.start) * 1000)
-        hook = self._answers.pop(None if isinstance(record, RunRecord) else record.context, None)
+        hook = self._answers.pop(record.context and step_key(record.context), None)
         end.attributes["outcome"] = OUTCOMES[record.outcome]
         if answered_by := record.hidden_by or (hook and hook.name):
             end.attributes["answered_by"] = answered_by
@@ -124,14 +124,22 @@ class RunEvents:
 
 
 def is_stand_in(record: HookRecord) -> bool:
-    """Whether a hook answered in place of a run, a model or a tool."""
+    """Whether a hook answered in place of a run, an agent, a model or a tool."""
     return record.outcome is Outcome.ANSWERED and record.hook in (
         "before_run",
+        "wrap_run",
+        "wrap_agent",
         "before_model",
         "wrap_model",
         "before_tool",
         "wrap_tool",
     )
+
+
+def step_answered_by(record: HookRecord) -> Hashable:
+    """`wrap_agent` has a context of its own, but stands for the agent's whole step."""
+    context = record.context
+    return context and step_key(context.invocation_context if record.hook == "wrap_agent" else context)
 
 
 def _describe(record: Record, answer: Any, start: Entry, end: Entry, masker: Masker) -> None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from rxadk.data import Event
 from rxadk.plugins._options import switch, whole_number
-from rxadk.plugins.guards._guardrail import WITHHELD
+from rxadk.plugins.guards._text_policy import WITHHELD
 from rxadk.plugins.telemetry._delivery import Delivery, Row
 from rxadk.plugins.telemetry._exporter import (
     OUTCOMES,
@@ -35,6 +35,7 @@ from rxadk.records import (
 
 FORMAT_VERSION = 1
 
+_PASSED = Outcome.PASSED  # Most records are of a hook that passed, and looking up an enum's member is slow.
 _TYPES: dict[type[Record], str] = {
     RunRecord: "run",
     AgentRecord: "agent",
@@ -75,9 +76,10 @@ class AuditLogPlugin(Exporter):
         self.close_timeout = shutdown_timeout + 1
 
     def _export(self, record: Record) -> None:
-        kind, context = _TYPES.get(type(record)), record.context
-        if kind is None or context is None or (isinstance(record, HookRecord) and not _decided(record)):
-            return None
+        if type(record) is HookRecord and (record.outcome is _PASSED or not _decided(record)):
+            return
+        if (kind := _TYPES.get(type(record))) is None or (context := record.context) is None:
+            return
         masker = masker_for(context, self._max_text)
         line: Row = {
             "v": FORMAT_VERSION,
@@ -98,13 +100,14 @@ class AuditLogPlugin(Exporter):
         }
         line |= self._details(record, masker)
         if not self._include_content or (said := said_in(record)) is None:
-            return self._outbox.put(line)
+            self._outbox.put(line)
+            return
         content = masker.mask(said.content if isinstance(record, ModelRecord | EventRecord) else said)
 
         def put(is_allowed: bool) -> None:
             self._outbox.put(line | {"content": content if is_allowed else WITHHELD})
 
-        return when_record_is_judged(record, context, said, put)
+        when_record_is_judged(record, context, said, put)
 
     def _details(self, record: Record, masker: Masker) -> Row:
         details: Row = {}

@@ -1,5 +1,7 @@
 """Making a span current inside a stream or generator, and nowhere else. Needs the `otel` extra."""
 
+from typing import Self
+
 from opentelemetry import context, trace
 
 
@@ -15,9 +17,10 @@ class CurrentSpan:
         self._inside = trace.set_span_in_context(span)
         self._outside: context.Context | None = None
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Self:
         self._outside = context.get_current()
         context.attach(self._inside)
+        return self
 
     def __exit__(self, *_: object) -> None:
         if self._outside is not None:

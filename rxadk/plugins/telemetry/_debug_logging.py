@@ -63,6 +63,7 @@ class DebugLoggingPlugin(HookLogger):
         self._dump, self._writing = safe_dump, threading.Lock()
 
     def on_run_end_callback(self, invocation_context: InvocationContext, outcome: RunOutcome) -> Completable:
+        """Appends the run's document to the file."""
         run, memory = invocation_context, self._memory(invocation_context)
         if self._with_state:
             self._add(
@@ -117,8 +118,8 @@ class DebugLoggingPlugin(HookLogger):
                 config = {key: each for key, each in value.config if each is not None and key not in hidden}
                 return {
                     "model": value.model,
-                    "content_count": len(value.contents),
-                    "contents": value.contents,
+                    "content_count": len(value.peek_contents()),
+                    "contents": value.peek_contents(),
                     "tools": list(value.tools_dict) or None,
                     "config": config,
                 }

@@ -44,6 +44,8 @@ Classifier = Callable[..., ToolResultClassification | None]
 
 
 class HookLogger(BasePlugin, ABC):
+    """Hands each hook's values to `_log_hook`, and never answers."""
+
     answers_in = ()
     in_replay = "skipped"
     acts_as = ("log",)
@@ -68,42 +70,53 @@ class HookLogger(BasePlugin, ABC):
     def on_user_message_callback(
         self, invocation_context: InvocationContext, user_message: Content
     ) -> Maybe[Content]:
+        """Logs the user's message."""
         return self._log_and_pass("on_user_message", invocation_context, content=user_message)
 
     def before_run_callback(self, invocation_context: InvocationContext) -> Maybe[Content]:
+        """Logs the run's start."""
         return self._log_and_pass("before_run", invocation_context)
 
     def on_event_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
+        """Logs an event on its way to the caller."""
         return self._log_and_pass("on_event", invocation_context, event=event)
 
     def on_run_error_callback(self, invocation_context: InvocationContext, error: Exception) -> Completable:
+        """Logs the run's error."""
         return self._log_and_pass("on_run_error", invocation_context, error=error).ignore_element()
 
     def before_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
+        """Logs an agent's start."""
         return self._log_and_pass("before_agent", callback_context, branch=callback_context.branch)
 
     def after_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
+        """Logs an agent's end."""
         return self._log_and_pass("after_agent", callback_context)
 
     def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
+        """Logs the request."""
         return self._log_and_pass("before_model", callback_context, request=llm_request)
 
     def after_model_callback(
         self, callback_context: Context, llm_response: LlmResponse
     ) -> Maybe[LlmResponse]:
+        """Logs a response or a chunk."""
         return self._log_and_pass("after_model", callback_context, response=llm_response)
 
     def on_model_error_callback(
         self, callback_context: Context, llm_request: LlmRequest, error: Exception
     ) -> Maybe[LlmResponse]:
+        """Logs the model's error."""
         return self._log_and_pass("on_model_error", callback_context, model=llm_request.model, error=error)
 
     def before_tool_callback(self, tool: BaseTool, tool_args: Json, tool_context: Context) -> Maybe[Json]:
+        """Logs the call and its arguments."""
         return self._log_and_pass("before_tool", tool_context, **_call(tool, tool_context), args=tool_args)
 
     def after_tool_callback(
         self, tool: BaseTool, tool_args: Json, tool_context: Context, result: Json
     ) -> Maybe[Json]:
+        """Logs the result, and whether it reports a failure."""
         failure = self._failure(tool=tool, tool_args=tool_args, tool_context=tool_context, result=result)
         return self._log_and_pass(
             "after_tool", tool_context, **_call(tool, tool_context), result=result, failure=failure
@@ -112,6 +125,7 @@ class HookLogger(BasePlugin, ABC):
     def on_tool_error_callback(
         self, tool: BaseTool, tool_args: Json, tool_context: Context, error: Exception
     ) -> Maybe[Json]:
+        """Logs the tool's error."""
         return self._log_and_pass(
             "on_tool_error", tool_context, **_call(tool, tool_context), args=tool_args, error=error
         )

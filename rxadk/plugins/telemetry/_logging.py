@@ -57,6 +57,7 @@ class LoggingPlugin(HookLogger):
         self._max_text, self._max_json = max_content_length, max_args_length
 
     def before_persist_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
+        """Logs a write to the session."""
         return self._log_and_pass(
             "before_persist", invocation_context, event_id=event.id, author=event.author
         )
@@ -64,15 +65,19 @@ class LoggingPlugin(HookLogger):
     def on_agent_error_callback(
         self, agent: BaseAgent, callback_context: Context, error: Exception
     ) -> Completable:
+        """Logs an agent's error."""
         return self._log_and_pass("on_agent_error", callback_context, error=error).ignore_element()
 
     def after_run_callback(self, invocation_context: InvocationContext) -> Completable:
+        """Logs that the run completed."""
         return self._log_and_pass("after_run", invocation_context).ignore_element()
 
     def on_run_end_callback(self, invocation_context: InvocationContext, outcome: RunOutcome) -> Completable:
+        """Logs how the run ended."""
         return self._log_and_pass("on_run_end", invocation_context, outcome=outcome.value).ignore_element()
 
     def close(self) -> Completable:
+        """Logs that the runner is closing."""
         return Completable.from_action(lambda: self._log(logging.INFO, "close", {}))
 
     def _log_hook(self, hook: str, context: Context | InvocationContext, **values: Any) -> None:
@@ -111,7 +116,7 @@ def _fields(name: str, value: Any) -> _Fields:
         case LlmRequest():
             yield from {
                 "model": value.model,
-                "messages": len(value.contents),
+                "messages": len(value.peek_contents()),
                 "tools": list(value.tools_dict),
             }.items()
             yield "instruction", value.instruction_text

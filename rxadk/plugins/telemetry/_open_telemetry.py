@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncGenerator, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ from rxadk.plugins.telemetry._gen_ai import (
     output_attributes,
     provider_of,
 )
+from rxadk.plugins.telemetry._metrics import Metrics
 from rxadk.records import (
     AgentRecord,
     ChunkRecord,
@@ -44,18 +45,9 @@ if TYPE_CHECKING:
 
     from rxadk.plugins.telemetry._spans import RunSpans
 
-_SECONDS = [0.01 * 2**power for power in range(14)]  # The conventions' buckets.
-_TOKENS = [4**power for power in range(14)]
-_MODEL_PREFIXES = (
-    "gen_ai.client.inference",
-    "gen_ai.client.operation",
-)  # The conventions' new and old names.
-_DURATIONS: dict[type[Record], tuple[tuple[str, ...], list[float]]] = {
-    RunRecord: (("gen_ai.invoke_workflow",), [1, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200]),
-    AgentRecord: (("gen_ai.invoke_agent",), [0.1 * 2**power for power in range(13)]),
-    ModelRecord: (_MODEL_PREFIXES, _SECONDS),
-    ToolRecord: (("gen_ai.execute_tool",), _SECONDS),
-}
+_STEPS = (RunRecord, AgentRecord, ModelRecord, ToolRecord)
+_FIRST_HOOKS = ("on_user_message", "before_agent")  # Of a run and of an agent.
+_STAND_INS = ("before_run", "wrap_run", "wrap_agent")  # Their answers are not in the step's own record.
 
 
 class OpenTelemetryPlugin(BasePlugin):
@@ -102,19 +94,7 @@ class OpenTelemetryPlugin(BasePlugin):
 
         tracer = trace.get_tracer("rxadk", tracer_provider=tracer_provider)
         self._new_run = partial(RunSpans, tracer)
-        meter = metrics.get_meter("rxadk", meter_provider=meter_provider)
-
-        def histogram(name: str, unit: str, buckets: list[Any]) -> metrics.Histogram:
-            return meter.create_histogram(name, unit, explicit_bucket_boundaries_advisory=buckets)
-
-        self._durations = {
-            kind: [histogram(f"{prefix}.duration", "s", buckets) for prefix in prefixes]
-            for kind, (prefixes, buckets) in _DURATIONS.items()
-        }
-        self._first_chunk = [
-            histogram(f"{each}.time_to_first_chunk", "s", _SECONDS) for each in _MODEL_PREFIXES
-        ]
-        self._tokens = histogram("gen_ai.client.token.usage", "{token}", _TOKENS)
+        self._metrics = Metrics(metrics.get_meter("rxadk", meter_provider=meter_provider))
 
     def on_user_message_callback(
         self, invocation_context: InvocationContext, user_message: Content
@@ -145,17 +125,15 @@ class OpenTelemetryPlugin(BasePlugin):
     ) -> Flowable[Any]:
         """So that the spans of HTTP clients and of the tool's own code nest under the call's."""
 
-        def attempt() -> Flowable[Any]:
-            current = self._spans(context).begin_call(context, kind, name, now())
-
-            def outside(item: Any) -> Iterator[Any]:
-                current.__exit__()
-                try:
-                    yield item
-                finally:
-                    current.__enter__()
-
-            return source.do_on_subscribe(current.__enter__).concat_map(outside).do_finally(current.__exit__)
+        async def attempt() -> AsyncGenerator[Any, None]:
+            with self._spans(context).begin_call(context, kind, name, now()) as current:
+                async with source.open() as items:
+                    async for item in items:
+                        current.__exit__()
+                        try:
+                            yield item
+                        finally:
+                            current.__enter__()
 
         return Flowable.defer(attempt)
 
@@ -166,21 +144,23 @@ class OpenTelemetryPlugin(BasePlugin):
     def _observe(self, record: Record) -> None:
         if (context := record.context) is None:
             return
-        if isinstance(record, HookRecord):
-            self._note_hook(record, context.invocation_context)
-        elif isinstance(record, ChunkRecord):
+        if type(record) is HookRecord:
+            if record.hook in _FIRST_HOOKS or (
+                record.hook in _STAND_INS and record.outcome is Outcome.ANSWERED
+            ):
+                self._note_hook(record, context.invocation_context)
+        elif type(record) is ChunkRecord:
             if record.response.partial:
                 self._spans(context).first_chunks.setdefault(record.attempt_order, record.end)
-        elif type(record) in _DURATIONS:
+        elif type(record) in _STEPS:
             self._end(record, context)
 
     def _note_hook(self, record: HookRecord, invocation: InvocationContext) -> None:
-        if record.hook in ("on_user_message", "before_agent"):  # Plugins ahead of this one take time too.
-            self._spans(invocation).of(invocation, record.start)
-        elif record.hook == "before_run" and record.outcome is Outcome.ANSWERED:
-            self._spans(invocation).of(invocation, record.start).set_attribute(
-                "rxadk.answered_by", record.name
-            )
+        span = self._spans(invocation).of(
+            invocation, record.start
+        )  # Plugins ahead of this one take time too.
+        if record.hook in _STAND_INS:
+            span.set_attribute("rxadk.answered_by", record.name)
 
     def _end(self, record: Record, context: Context | InvocationContext) -> None:
         spans = self._spans(context)
@@ -211,17 +191,7 @@ class OpenTelemetryPlugin(BasePlugin):
         else:
             finish({})
         if record.outcome is not Outcome.NEVER_ASKED:
-            self._measure(record, labels, details)
-
-    def _measure(self, record: Record, labels: Attributes, details: Attributes) -> None:
-        for histogram in self._durations[type(record)]:
-            histogram.record(max(0.0, record.end - record.start), labels)
-        if (wait := details.get("gen_ai.response.time_to_first_chunk")) is not None:
-            for histogram in self._first_chunk:
-                histogram.record(wait, labels)
-        for kind in ("input", "output"):
-            if (count := details.get(f"gen_ai.usage.{kind}_tokens")) is not None:
-                self._tokens.record(count, labels | {"gen_ai.token.type": kind})
+            self._metrics.measure(record, labels, details)
 
     def _spans(self, context: Context | InvocationContext) -> RunSpans:
         data = context.invocation_context.callback_context_data

@@ -29,6 +29,7 @@ _OPERATIONS: dict[type[Record], tuple[str, str]] = {
 class _Open(NamedTuple):
     span: Span
     name: str  # Empty if not known when it began.
+    attributes: dict[str, Any]  # Those that it began with.
 
 
 class RunSpans:
@@ -66,9 +67,9 @@ class RunSpans:
         error_message: str | None,
     ) -> Callable[[dict[str, Any]], None]:
         """Gives the function that adds the last attributes and ends the span, at the record's time."""
-        span = self._take(record, context)
+        span, _, first = self._take(record, context)
         span.update_name(f"{attributes['gen_ai.operation.name']} {record.name}")
-        span.set_attributes(attributes)
+        span.set_attributes({name: value for name, value in attributes.items() if first.get(name) != value})
         if "error.type" in attributes:
             span.set_status(StatusCode.ERROR, error_message)
         if isinstance(record, RunRecord):
@@ -87,7 +88,7 @@ class RunSpans:
 
         return finish
 
-    def _take(self, record: Record, context: AnyContext) -> Span:
+    def _take(self, record: Record, context: AnyContext) -> _Open:
         """The span that `record` ends. A call that went past our wrap hook, as a fallback does, gets it now."""
         opened = self._open.setdefault(step_key(context), [])
         any_name = record.outcome is Outcome.NEVER_ASKED
@@ -99,7 +100,7 @@ class RunSpans:
         opened.remove(taken)
         if not opened:
             del self._open[step_key(context)]
-        return taken.span
+        return taken
 
     def _begin(self, context: AnyContext, kind: type[Record], name: str, start: float) -> Span:
         parent = enclosing(context)
@@ -121,7 +122,7 @@ class RunSpans:
             attributes,
             start_time=_nanoseconds(start),
         )
-        self._open.setdefault(step_key(context), []).append(_Open(span, name))
+        self._open.setdefault(step_key(context), []).append(_Open(span, name, attributes))
         return span
 
 

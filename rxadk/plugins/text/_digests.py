@@ -27,12 +27,9 @@ def text_digest(messages: list[types.Content]) -> bytes:
 
 def _outline(messages: list[types.Content]) -> list[Any]:
     """Most parts are only text, and this spares the encoder its call to `_in_json` for each."""
-    outline: list[Any] = []
-    for message in messages:
-        outline.append([message.role])
-        for part in message.parts or ():
-            outline.append(part.text if part.model_fields_set == _ONLY_TEXT else part)
-    return outline
+    grouped = [message.parts or () for message in messages]
+    parts = [part.text if part.model_fields_set == _ONLY_TEXT else part for each in grouped for part in each]
+    return [[message.role for message in messages], list(map(len, grouped)), parts]
 
 
 def _digest(encode: Callable[[object], str], value: object) -> bytes:

@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from rxadk import BasePlugin, Flowable, LlmResponse
+from rxadk import BasePlugin, Event, Flowable, LlmResponse
 from rxadk.plugins import (
     AnalyticsPlugin,
     AnalyticsSink,
@@ -63,7 +63,8 @@ def logs(tmp_path):
         ]
         path.unlink()
         assert all(
-            mark in log for mark, log in zip(['"model"', "LLM_RE", "generate_content"], written, strict=True)
+            mark in log
+            for mark, log in zip(['"run"', "INVOCATION_STARTING", "invoke_workflow"], written, strict=True)
         )
         return written
 
@@ -124,3 +125,26 @@ def test_the_cache_holds_no_secret():
     chat = Chat([f"a {BAD}"], RedactionPlugin(BAD), cache := CachePlugin())
     assert [chat.say(session=each) for each in "ab"] == ["a [REDACTED]"] * 2
     assert BAD not in repr(cache._entries)
+
+
+@pytest.mark.parametrize("hook", ["wrap_run", "wrap_agent"])
+def test_a_wrap_hook_that_answers_for_a_run_or_an_agent_is_named_and_screened(logs, hook):
+    canned = type(
+        "Canned", (BasePlugin,), {hook: lambda *_: Flowable.just(Event.from_text(BAD, author="agent"))}
+    )
+    for guard in (GuardrailPlugin(deny_output=BAD), RedactionPlugin(BAD)):
+        audit, analytics, spans = logs([], guard, canned("canned"))
+        assert f'"hook":"{hook}"' in audit and BAD not in audit + analytics + spans
+        assert '"answered_by": "canned"' in analytics and '"rxadk.answered_by": "canned"' in spans
+
+
+@pytest.mark.parametrize("hook", ["wrap_run", "wrap_agent"])
+def test_a_run_or_an_agent_that_is_repeated_has_each_attempt_logged(logs, hook):
+    again = type("Again", (BasePlugin,), {hook: lambda *args: args[-1].retry(1)})
+    audit, analytics, spans = logs([ConnectionError(), "ok"], again("again"))
+    assert (
+        audit.count('"type":"model"'),
+        analytics.count("LLM_REQUEST"),
+        spans.count("SpanKind.CLIENT"),
+    ) == (2, 2, 2)
+    assert '"type":"hook"' not in audit and "cancelled" not in spans
