@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from rxadk import AgentTool, LlmAgent
-from rxadk.plugins import AutoTracingPlugin, OpenTelemetryPlugin
+from rxadk.plugins import AutoTracingPlugin, OpenTelemetryPlugin, RedactionPlugin
 from rxadk.testing import ScriptedLlm, check_plugin, make_invocation, marbles
 from tests.support.exporters import converse, support
 from tests.support.traced_shop import front, stock
@@ -65,6 +65,11 @@ def test_function_spans_nest_under_the_tools_span(otel):
     converse(otel.plugin(), OpenTelemetryPlugin(tracer_provider=otel.provider), agent=buyer())
     pairs = [(name, parent) for name, parent, _ in otel.spans()]
     assert {("reserve", "execute_tool checkout"), ("price", "reserve"), ("price", "arrivals")} <= set(pairs)
+
+
+def test_the_runners_redaction_applies(otel):
+    converse(otel.plugin(), RedactionPlugin("bolt"), agent=buyer())
+    assert "[REDACTED]" in str(otel.spans()) and "bolt" not in str(otel.spans())
 
 
 def test_values_are_masked_and_capped(otel):
