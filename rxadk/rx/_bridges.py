@@ -1,68 +1,22 @@
-"""Reading what users hand us: stock observables, coroutines, futures and async generators."""
+"""Reading what users hand us: coroutines, futures, iterables and publishers."""
 
 from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Sized
 from contextlib import AbstractContextManager, closing, nullcontext
 from types import CoroutineType, GeneratorType
 from typing import Any, TypeVar
 
-from reactivex.abc import ObservableBase
-from reactivex.disposable import SingleAssignmentDisposable
+from reactivex.disposable import Disposable, SingleAssignmentDisposable
 
-from rxadk.rx._concurrency import Inbox, Kind, Message
-from rxadk.rx._engine.clock import ExecutionScheduler
-from rxadk.rx._engine.fiber import Signal, checkpoint, current_execution, enter_loop, would_deadlock
+from rxadk.rx._engine.children import Inbox, Kind, Message
+from rxadk.rx._engine.demand import Demand, until
+from rxadk.rx._engine.fiber import Signal, checkpoint, enter_loop, stepping, would_deadlock
+from rxadk.rx._reactive_streams import Subscriber, Subscription
 
 T = TypeVar("T")
-
-
-class _Subscription(Inbox):
-    """A stock observable has no demand, so what it sends ahead of the reader waits here."""
-
-    def __init__(self, source: ObservableBase[Any]) -> None:
-        super().__init__()
-        self._scheduler = scheduler = ExecutionScheduler(current_execution())
-        self._disposable = SingleAssignmentDisposable()
-
-        def subscribe(*_: object) -> None:
-            self._disposable.disposable = source.subscribe(
-                lambda item: self.put(Message(Kind.ITEM, item)),
-                lambda error: self.put(Message(Kind.ERROR, error)),
-                lambda: self.put(Message(Kind.END)),
-                scheduler=scheduler,
-            )
-
-        # On the trampoline, so that a source holds its disposable before it starts to emit.
-        scheduler.trampoline.schedule(subscribe)
-
-    async def get(self) -> Message:
-        if not self.messages and self._scheduler.execution.blocks_loop:
-            raise would_deadlock()
-        message = await super().get()
-        if message.kind is Kind.ERROR:
-            raise message.value
-        return message
-
-    def close(self) -> None:
-        self._disposable.dispose()
-
-
-async def observed(source: ObservableBase[T]) -> AsyncGenerator[T, None]:
-    with closing(_Subscription(source)) as subscription:
-        while (message := await subscription.get()).kind is Kind.ITEM:
-            yield message.value
-
-
-async def only_item(source: ObservableBase[T]) -> T | None:
-    with closing(_Subscription(source)) as subscription:
-        first = await subscription.get()
-        if subscription.messages and subscription.messages[0].kind is Kind.ITEM:
-            raise ValueError("Expected at most one item, and got more. Add .pipe(ops.take(1)) to the source.")
-        item: T | None = first.value
-        return item
 
 
 async def enter_loop_for(awaitable: object) -> None:
@@ -80,16 +34,23 @@ async def awaited(awaitable: Awaitable[T]) -> T:
 
 
 async def future_result(future: concurrent.futures.Future[T] | asyncio.Future[T]) -> T:
-    if future.done():
-        return future.result()
-    if isinstance(future, asyncio.Future):
+    if isinstance(future, asyncio.Future) and not future.done():
         return await awaited(future)
-    finished = Signal()
-    future.add_done_callback(lambda _: finished.set())
     try:
-        await finished
+        return await shared_future_result(future)
     finally:
         future.cancel()
+
+
+async def shared_future_result(future: concurrent.futures.Future[T] | asyncio.Future[T]) -> T:
+    """Like `future_result`, but a disposal leaves the future to its other readers."""
+    if not future.done() and isinstance(future, asyncio.Future):
+        await enter_loop()
+        return await asyncio.shield(future)
+    if not future.done():
+        finished = Signal()
+        future.add_done_callback(lambda _: finished.set())
+        await finished
     return future.result()
 
 
@@ -104,10 +65,68 @@ async def pulled(source: AsyncIterable[T]) -> AsyncGenerator[T, None]:
             await items.aclose()
 
 
-async def iterated(source: Iterable[T]) -> AsyncGenerator[T, None]:
+async def iterated(source: Iterable[T], demand: Demand) -> AsyncGenerator[T, None]:
+    """A collection's end is seen unasked. Any other iterable is the user's code, and waits for demand."""
+    is_lazy = not demand.is_constant and not isinstance(source, Sized)
+    if is_lazy:
+        await demand
     items = iter(source)
     scope: AbstractContextManager[Any] = closing(items) if type(items) is GeneratorType else nullcontext()
     with scope:
         for item in items:
+            if not demand.is_constant:
+                await demand
             yield item
+            checkpoint()
+            if is_lazy:
+                await demand
+
+
+class _PublisherReader(Inbox):
+    """The `Subscriber` that reads someone else's publisher."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.subscription: Subscription | None = None
+        self.link = SingleAssignmentDisposable()  # Cancels even a subscription that comes after we left.
+        self.has_ended = False
+
+    def on_subscribe(self, subscription: Subscription) -> None:
+        if self.subscription is not None:
+            subscription.cancel()  # Rule 2.5.
+            return
+        self.subscription = subscription
+        self.link.disposable = Disposable(lambda: None if self.has_ended else subscription.cancel())
+        self.notify()
+
+    def on_next(self, item: object) -> None:
+        self.put(Message(Kind.ITEM, item))
+
+    def on_error(self, error: Exception) -> None:
+        self.has_ended = True
+        self.put(Message(Kind.ERROR, error))
+
+    def on_complete(self) -> None:
+        self.has_ended = True
+        self.put(Message(Kind.END))
+
+
+async def published(subscribe: Callable[[Subscriber[T]], object], demand: Demand) -> AsyncGenerator[T, None]:
+    """Requests one item at a time, when it is wanted."""
+    reader = _PublisherReader()
+    with reader.link:
+        subscribe(reader)
+        await until(lambda: reader.subscription is not None or reader.messages, lambda: [reader])
+        while True:
+            await reader.wait_for_message_or(demand)
+            if not reader.messages and reader.subscription is not None:
+                reader.subscription.request(1)
+            if not reader.messages and (fiber := stepping()) and fiber.blocks_loop:
+                raise would_deadlock()
+            message = await reader.get()
+            if message.kind is Kind.ERROR:
+                raise message.value
+            if message.kind is Kind.END:
+                return
+            yield message.value
             checkpoint()

@@ -7,11 +7,13 @@ from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, Never, Self, TypeVar, overload
 
 from reactivex import Observable
-from reactivex.abc import DisposableBase, ObservableBase, SchedulerBase
+from reactivex.abc import ObservableBase, SchedulerBase
+from reactivex.disposable import Disposable
 
 from rxadk import rx
-from rxadk.rx._arguments import side_effect, sources_of, takes
+from rxadk.rx._arguments import check_time, is_source, is_source_of_sources, side_effect, sources_of, takes
 from rxadk.rx._engine.clock import Duration, sleep
+from rxadk.rx._inherited import through_rxpy
 from rxadk.rx._one_shot import NOTHING, OneShot, as_one_shot
 
 T = TypeVar("T")
@@ -31,67 +33,98 @@ class Completable(OneShot[Never]):
 
     @staticmethod
     def complete() -> Completable:
+        """The end, at once."""
         return COMPLETE
 
     @classmethod
     def defer(cls, factory: Callable[[], Any]) -> Completable:
+        """Call `factory` for each subscription, and wait for what it returns."""
         return NOTHING._then(Completable, lambda _: as_completable(factory()))
 
     @staticmethod
     def from_action(action: Callable[[], object]) -> Completable:
+        """Run `action` inline for each subscription."""
         return Completable.from_callable(action)
 
     from_runnable = from_action
 
     @staticmethod
     def timer(duration: Duration, scheduler: SchedulerBase | None = None) -> Completable:
+        """The end after `duration`, on `scheduler`'s clock or else the subscription's."""
+        check_time(duration, scheduler)
         return Completable(lambda: sleep(duration, scheduler))
 
     @classmethod
     def from_observable(cls, source: Any) -> Completable:
         """Wait for the end of `source`, ignoring its items."""
-        return rx.Flowable.from_observable(source).ignore_elements()
+        return rx.Flowable.ignore_elements(rx.Flowable.from_observable(source))
+
+    from_maybe = from_single = from_observable
 
     @overload
     def and_then(self, following: S) -> S: ...  # type: ignore[overload-overlap]
     @overload
     def and_then(self, following: Observable[T]) -> rx.Flowable[T]: ...
     def and_then(self, following: Observable[Any]) -> Observable[Any]:
+        """Follow `following` after the end. The result has its type, or is a `Flowable`."""
         if isinstance(following, OneShot):
             return self._then(type(following), lambda _: as_one_shot(following))
         return self.to_flowable().concat_with(following)
 
+    def start_with(self, *args: Any) -> Any:
+        """Run a source first: a `Completable` gives one, any other a `Flowable`. Plain items go first as in RxPY."""
+        if len(args) != 1 or not is_source(args[0]):
+            return through_rxpy(self, "start_with", *args)
+        return (Completable if isinstance(args[0], Completable) else rx.Flowable).concat([args[0], self])
+
+    def repeat(self, repeat_count: int | None = None) -> Completable:
+        """Run it `repeat_count` times in all, or until it fails or is disposed."""
+        return self.to_flowable().repeat(repeat_count).ignore_elements()
+
     def concat(self, *others: Any) -> Completable:
+        """Each in turn. They come as arguments, or as one list, generator or `Flowable` of sources."""
+        if is_source_of_sources(self, others):
+            return rx.Flowable._listing(self).concat_map_completable(as_completable)
         return functools.reduce(Completable.and_then, map(as_completable, sources_of(self, others)), COMPLETE)
 
-    def merge(self, *others: Any) -> Completable:
-        return rx.Flowable.merge(self, *others).ignore_elements()
+    def merge(self, *others: Any, max_concurrency: int | None = None) -> Completable:
+        """All at once, given as to `concat`. The first error disposes the rest."""
+        return as_completable(rx.Flowable.merge(self, *others, max_concurrency=max_concurrency))
+
+    def merge_delay_error(self, *others: Any) -> Completable:
+        """Like `merge`, but each runs to its end. Several errors come as an `ExceptionGroup`."""
+        return as_completable(rx.Flowable.merge_delay_error(self, *others))
 
     concat_with = concat  # type: ignore[assignment]
     merge_with = merge  # type: ignore[assignment]
 
     def subscribe(
         self, on_next: Any = None, on_error: Any = None, on_completed: Any = None, **options: Any
-    ) -> DisposableBase:
+    ) -> Disposable:
         """As in RxJava, a first callback that takes no argument is told of completion."""
         if on_completed is None and callable(on_next) and not takes(on_next, 1):
             on_next, on_completed = None, on_next
         return super().subscribe(on_next, on_error, on_completed, **options)
 
     def on_error_complete(self, predicate: Callable[[Exception], object] | None = None) -> Completable:
+        """End in place of any error, or of one that satisfies `predicate`."""
         return self._swallowing(Completable, predicate)
 
     def do_on_complete(self, action: Callable[[], object]) -> Completable:
+        """Run `action` just before the end is passed on."""
         side_effect(action)
         return self._tapping(lambda _: action())
 
     def do_on_event(self, action: Callable[[Exception | None], object]) -> Completable:
+        """Run `action` with the error, or with None at the end."""
         return self._tapping(side_effect(action), action)
 
     def to_maybe(self) -> rx.Maybe[Any]:
+        """The same signals, as an empty `Maybe`."""
         return rx.Maybe._checked(self)
 
     def to_single_default(self, value: T) -> rx.Single[T]:
+        """`value`, after the end."""
         return self.and_then(rx.Single.just(value))
 
     def blocking_await(self, timeout: Duration | None = None) -> bool:

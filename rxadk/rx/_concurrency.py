@@ -1,294 +1,191 @@
-"""Running several things at once. A child never outlives the operator that started it."""
+"""Operators that read several sources at once."""
 
 from __future__ import annotations
 
-import asyncio
-import concurrent.futures
+import math
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
-from enum import Enum, auto
+from collections.abc import AsyncGenerator, Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from reactivex.abc import SchedulerBase
-from reactivex.scheduler import TimeoutScheduler, VirtualTimeScheduler
-
-from rxadk.rx._engine.clock import Duration, execution_for, is_virtual, start_timer
-from rxadk.rx._engine.fiber import (
-    ExecutionContext,
-    Fiber,
-    Signal,
-    current,
-    current_execution,
-)
+from rxadk.rx._engine.children import Children, Kind, Message
+from rxadk.rx._engine.demand import ALL, ON_READ, Counted, Demand, Gate
+from rxadk.rx._threads import shielded
 
 if TYPE_CHECKING:
     from rxadk.rx._stream import Stream
 
+__all__ = ["Kind", "Message", "interleaved", "shielded"]
+
 T = TypeVar("T")
 
-
-class Kind(Enum):
-    ITEM = auto()
-    ERROR = auto()
-    END = auto()
+PREFETCH = 128  # RxJava's size for a buffer, and its limit on flatMap.
+BURST = 1024  # The most that is started in a row for a source that never waits, and may never end.
 
 
-class Message(NamedTuple):
-    kind: Kind
-    value: Any = None
-    sender: object = None
-    taken: Signal | None = None
-
-
-def cancelled_from_outside() -> Exception:
-    """For work that was cancelled although nobody disposed it. Unlike asyncio's, this is an Exception."""
-    return concurrent.futures.CancelledError(
-        "The work was cancelled from outside, or awaited a task that was."
-    )
-
-
-class Inbox:
-    """Signals from any thread, for one reader."""
-
-    def __init__(self) -> None:
-        self.messages: deque[Message] = deque()
-        self._arrival = Signal()
-
-    def put(self, message: Message) -> None:
-        self.messages.append(message)
-        self._arrival.set()
-
-    async def get(self) -> Message:
-        while not self.messages:
-            self._arrival = arrival = Signal()
-            if not self.messages:
-                await arrival
-        return self.messages.popleft()
-
-
-class Children(Inbox):
-    """Streams read side by side. Each waits until its last item is taken, so nothing piles up."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._running: dict[object, tuple[Fiber, Signal]] = {}
-
-    def start(self, source: Stream[Any], name: object, execution: ExecutionContext | None = None) -> None:
-        """Start reading at once, or in a moment at `execution`."""
-        fiber = Fiber(execution or current_execution()._replace(shares_thread=True), parent=current())
-        self._running[name] = fiber, (finished := Signal())
-        go = Signal() if execution else None
-        fiber.start(self._read(source, name, fiber, go, finished))
-        if go:
-            go.set(inline=False)
-
-    def start_all(self, sources: Sequence[Stream[Any]]) -> None:
-        """Named by index. One that fails at once keeps the rest from starting, as in RxJava."""
-        for index, source in enumerate(sources):
-            if not (self.messages and self.messages[-1].kind is Kind.ERROR):
-                self.start(source, index)
-
-    def abandon(self, name: object) -> None:
-        """Dispose a child without waiting for it, in case it ignores cancellation."""
-        if child := self._running.pop(name, None):
-            child[0].dispose()
-
-    async def _read(
-        self, source: Stream[Any], name: object, fiber: Fiber, go: Signal | None, finished: Signal
-    ) -> None:
-        last = Message(Kind.END, None, name)
-        try:
-            if go:
-                await go
-            async with source.open() as items:
-                async for item in items:
-                    taken = Signal()
-                    self.put(Message(Kind.ITEM, item, name, taken))
-                    await taken
-        except GeneratorExit:
-            raise
-        except asyncio.CancelledError as error:
-            is_ours = fiber.disposed or fiber.is_cancelling()
-            last = Message(Kind.ERROR, error if is_ours else cancelled_from_outside(), name)
-        except BaseException as error:
-            last = Message(Kind.ERROR, error, name)
-        self._running.pop(name, None)
-        self.put(last)
-        finished.set()
-
-    async def __aenter__(self) -> Children:
-        return self
-
-    async def __aexit__(self, kind: object, *_: object) -> None:
-        children = list(self._running.values())
-        for fiber, _finished in children:
-            fiber.dispose()
-        if kind is KeyboardInterrupt:
-            return  # It may have landed inside start(), and that child will never finish.
-        for _fiber, finished in children:
-            await finished
+def as_one_error(errors: list[Exception]) -> Exception:
+    distinct = list({id(error): error for error in errors}.values())
+    return errors[0] if len(distinct) == 1 else ExceptionGroup(f"{len(distinct)} sources failed", distinct)
 
 
 async def merged(
-    outer: Stream[Any], mapper: Callable[[Any], Stream[T]], max_concurrency: int | None
+    outer: Stream[Any],
+    mapper: Callable[[Any], Stream[T]],
+    limit: float | None,
+    demand: Demand,
+    outer_demand: Demand,
 ) -> AsyncGenerator[T, None]:
+    """The items of at most `limit` inner sources at once. With None, only a burst is limited."""
+    running, ceiling, outer_open = 0, limit or BURST, True
+    gate = Gate(outer_demand, lambda: running < ceiling)
     async with Children() as children:
-        children.start(outer, None)
-        inner_count, outer_open, held = 0, True, None
-        while outer_open or inner_count:
-            kind, value, sender, taken = await children.get()
-            if kind is Kind.ERROR:
-                raise value
-            if kind is Kind.END:
-                outer_open = outer_open and sender is not None
-                inner_count -= sender is not None
-                taken, held = held, None
-            elif sender is not None:
-                yield value
+        children.start(outer, None, gate)
+        while outer_open or running:
+            message = await children.get()
+            if message.kind is Kind.ERROR:
+                raise message.value
+            if message.kind is Kind.END and message.sender is None:
+                outer_open = False
+            elif message.kind is Kind.END:
+                running -= 1
+                gate.notify()
+            elif message.sender is None:
+                if limit is None and children.had_to_wait:
+                    ceiling = running + BURST
+                running += 1
+                children.later(message.acknowledge)
+                children.start(mapper(message.value), object(), demand)
             else:
-                inner_count += 1
-                children.start(mapper(value), object())
-                if inner_count == max_concurrency:
-                    taken, held = None, taken
-            if taken is not None:
-                taken.set()
+                yield message.value
+                message.acknowledge()
 
 
-async def interleaved(sources: Sequence[Stream[T]]) -> AsyncGenerator[tuple[int, T], None]:
+async def interleaved(
+    sources: Sequence[Stream[T]], demand: Demand = ON_READ
+) -> AsyncGenerator[tuple[int, T], None]:
     """Every source's items as they come, each with its source's index."""
     async with Children() as children:
-        children.start_all(sources)
+        children.start_in_order(sources, lambda _: demand)
         remaining = len(sources)
         while remaining:
             message = await children.get()
             if message.kind is Kind.ERROR:
                 raise message.value
-            if message.taken is None:
+            if message.kind is Kind.END:
                 remaining -= 1
-            else:
-                yield message.sender, message.value  # type: ignore[misc]
-                message.taken.set()
+                continue
+            if not demand.is_prompt:
+                children.start_the_rest()
+            yield message.sender, message.value  # type: ignore[misc]
+            message.acknowledge()
 
 
-async def zipped(sources: tuple[Stream[Any], ...]) -> AsyncGenerator[tuple[Any, ...], None]:
+async def switched(
+    outer: Stream[Any], mapper: Callable[[Any], Stream[T]], demand: Demand
+) -> AsyncGenerator[T, None]:
+    """The items of the latest inner source."""
+    latest, outer_open = None, True
     async with Children() as children:
-        children.start_all(sources)
-        row: dict[Any, Message] = {}
-        while (message := await children.get()).kind is Kind.ITEM:
-            row[message.sender] = message
-            if len(row) == len(sources):
-                full, row = [row[index] for index in range(len(sources))], {}
-                yield tuple(cell.value for cell in full)
-                for cell in full:
-                    cell.taken.set()  # type: ignore[union-attr]
-        if message.kind is Kind.ERROR:
-            raise message.value
-
-
-async def _follow(children: Children, name: object, message: Message) -> AsyncGenerator[Any, None]:
-    while True:
-        if message.sender == name:
+        children.start(outer, None, from_first_request := Counted(math.inf if demand.is_open() else 0))
+        while outer_open or latest:
+            if (
+                message := await children.get_unless(None if from_first_request.is_open() else demand)
+            ) is None:
+                from_first_request.add(math.inf)
+                continue
+            if message.sender not in (None, latest):
+                continue
             if message.kind is Kind.ERROR:
                 raise message.value
-            if message.taken is None:
-                return
-            yield message.value
-            message.taken.set()
-        message = await children.get()
+            if message.kind is Kind.END:
+                outer_open, latest = (False, latest) if message.sender is None else (outer_open, None)
+            elif message.sender is None:
+                if latest:
+                    children.dispose(latest)
+                children.later(message.acknowledge)
+                children.start(mapper(message.value), latest := object(), demand)
+            else:
+                yield message.value
+                message.acknowledge()
 
 
-async def raced(sources: Sequence[Stream[T]]) -> AsyncGenerator[T, None]:
+async def concatenated_eagerly(
+    outer: Stream[Any], mapper: Callable[[Any], Stream[T]], limit: float, demand: Demand
+) -> AsyncGenerator[T, None]:
+    """Inner sources run at once, each up to `PREFETCH` items ahead, and are passed on in order."""
+    backlogs: dict[Any, deque[Message]] = {}  # By each inner source's demand, oldest first.
+    gate, outer_open = Gate(ALL, lambda: len(backlogs) < limit), True
+    async with Children() as children:
+        children.start(outer, None, gate)
+        while outer_open or backlogs:
+            oldest, ready = next(iter(backlogs.items()), (ALL, deque()))
+            if ready and ready[0].kind is Kind.END:
+                del backlogs[oldest]
+                gate.notify()
+            elif ready and demand.is_open():
+                yield ready.popleft().value
+                oldest.add(1)
+            elif message := await children.get_unless(demand if ready else None):
+                if message.kind is Kind.ERROR:
+                    raise message.value
+                children.later(message.acknowledge)
+                if isinstance(room := message.sender, Counted):
+                    backlogs[room].append(message)
+                    room.add(-1)
+                elif outer_open := message.kind is Kind.ITEM:
+                    backlogs[room := Counted(PREFETCH)] = deque()
+                    children.start(mapper(message.value), room, room)
+
+
+async def zipped(sources: Sequence[Stream[Any]], demand: Demand) -> AsyncGenerator[list[Any], None]:
+    """Rows of one item from each source, until a source has no more to give."""
+    row: dict[Any, Any] = {}
+    gates = [Gate(demand, partial(lambda i: i not in row, index)) for index in range(len(sources))]
+    is_last_row = not sources
+    async with Children() as children:
+        children.start_in_order(sources, gates.__getitem__)
+        while row or not is_last_row:
+            message = await children.get()
+            if message.kind is Kind.ERROR:
+                raise message.value
+            if message.kind is Kind.END:
+                if message.sender not in row:
+                    return
+                is_last_row = True
+                continue
+            row[message.sender] = message.value
+            if len(row) < len(sources):
+                message.acknowledge()
+                continue
+            yield [row[index] for index in range(len(sources))]
+            row.clear()
+            children.later(message.acknowledge)
+            for gate in reversed(gates):
+                children.later(gate.notify)
+
+
+async def raced(sources: Sequence[Stream[T]], demand: Demand) -> AsyncGenerator[T, None]:
+    """The first source to signal."""
     async with Children() as children:
         for index, source in enumerate(sources):
             if not children.messages:
-                children.start(source, index)
+                children.start(source, index, demand)
+        if not sources:
+            return
         first = await children.get()
         for index in range(len(sources)):
             if index != first.sender:
                 children.abandon(index)
-        async for item in _follow(children, first.sender, first):
+        async for item in children.follow(first):
             yield item
 
 
-async def timed(
-    source: Stream[T], limit: Duration, fallback: Stream[T] | None, scheduler: SchedulerBase | None
-) -> AsyncGenerator[T, None]:
+async def cut_short(source: Stream[T], stop: Stream[Any], demand: Demand) -> AsyncGenerator[T, None]:
+    """`source`, until `stop` gives any signal."""
     async with Children() as children:
-        taken: Signal | None = None
-        while True:
-            # The clock runs only while we wait for the source: a slow reader is not a timeout.
-            expiry = Message(Kind.ERROR, None, object())
-            taken.set() if taken else children.start(source, None)
-            is_ready = children.messages and children.messages[-1].sender is None
-            timer = None if is_ready else start_timer(limit, partial(children.put, expiry), scheduler)
-            try:
-                while (message := await children.get()).sender not in (None, expiry.sender):
-                    pass  # An earlier timer fired just as its item arrived.
-            finally:
-                if timer is not None:
-                    timer.dispose()
-            if message is expiry:
-                children.abandon(None)
-                break
-            if message.kind is Kind.ERROR:
-                raise message.value
-            if (taken := message.taken) is None:
-                return
+        children.start_in_order([stop, source], (ALL, demand).__getitem__)
+        while (message := await children.get()).kind is Kind.ITEM and message.sender == 1:
             yield message.value
-    if fallback is None:
-        raise TimeoutError(f"No item or end within {TimeoutScheduler.to_seconds(limit):g} s.")
-    async with fallback.open() as items:
-        async for item in items:
-            yield item
-
-
-async def subscribed_on(source: Stream[T], scheduler: SchedulerBase) -> AsyncGenerator[T, None]:
-    if isinstance(scheduler, VirtualTimeScheduler):
-        execution = execution_for(scheduler)
-    elif is_virtual():  # Under virtual time no thread starts.
-        execution = current_execution()
-    else:
-        # Every step is posted, not only the first, since a slow reader resumes the source from its thread.
-        execution = current_execution()._replace(
-            post=lambda step: _schedule(scheduler, step), shares_thread=False
-        )
-    async with Children() as children:
-        children.start(source, None, execution)
-        try:
-            async for item in _follow(children, None, await children.get()):
-                yield item
-        finally:
-            if execution.post is not None:
-                children.abandon(None)  # It may be inside a blocking call, which nothing can interrupt.
-
-
-def _schedule(scheduler: SchedulerBase, step: Callable[[], None]) -> None:
-    scheduler.schedule(lambda *_: step())
-
-
-async def shielded(work: Coroutine[Any, Any, T]) -> T:
-    """Finish `work` even if the caller is cancelled meanwhile; the cancellation is raised afterwards."""
-    inbox = Inbox()
-
-    async def report() -> None:
-        try:
-            message = Message(Kind.ITEM, await work)
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            message = Message(Kind.ERROR, error)
-        inbox.put(message)
-
-    Fiber(current_execution()).start(report())
-    cancellation = None
-    while True:
-        try:
-            message = await inbox.get()
-            break
-        except asyncio.CancelledError as error:
-            cancellation = error
-    if cancellation is not None or message.kind is Kind.ERROR:
-        raise cancellation or message.value
-    result: T = message.value
-    return result
+            message.acknowledge()
+        if message.kind is Kind.ERROR:
+            raise message.value

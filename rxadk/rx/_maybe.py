@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from reactivex.abc import SchedulerBase
 
 from rxadk import rx
-from rxadk.rx._arguments import side_effect
+from rxadk.rx._arguments import check_time, function_or, otherwise, side_effect
 from rxadk.rx._engine.clock import Duration
-from rxadk.rx._one_shot import NOTHING, OneShot, as_one_shot, present
+from rxadk.rx._one_shot import NOTHING, OneShot, Result, as_one_shot, present
+
+if TYPE_CHECKING:
+    from rxadk.rx._flowable.creating import Items
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -26,14 +29,17 @@ class Maybe(OneShot[T_co]):
 
     @staticmethod
     def empty() -> Maybe[Any]:
+        """No value. From a hook, it means "carry on"."""
         return EMPTY
 
     @staticmethod
     def just(value: T) -> Maybe[T]:
+        """This value, which may not be None."""
         return Maybe._of(present(value, "Maybe.just got")._value)
 
     @staticmethod
     def from_optional(value: T | None) -> Maybe[T]:
+        """This value, or empty for None."""
         return EMPTY if value is None else Maybe._of(value)
 
     @staticmethod
@@ -45,27 +51,56 @@ class Maybe(OneShot[T_co]):
 
     @staticmethod
     def timer(duration: Duration, scheduler: SchedulerBase | None = None) -> Maybe[int]:
+        """A 0 after `duration`, on `scheduler`'s clock or else the subscription's."""
+        check_time(duration, scheduler)
         return Maybe.just(0).delay(duration, scheduler)
 
+    def zip(self, *others: Any) -> Maybe[Any]:
+        """Run all at once, for a tuple of their values or what a trailing function makes of them.
+
+        The first error or empty source disposes the rest.
+        """
+        return rx.Flowable.zip(self, *others).first_element()
+
+    zip_with = zip
+
     def map(self, mapper: Callable[[T_co], R]) -> Maybe[R]:
+        """`mapper(value)`, which may not be None."""
         return self.flat_map(lambda value: present(mapper(value), "The function given to map returned"))
 
     def map_optional(self, mapper: Callable[[T_co], R | None]) -> Maybe[R]:
+        """`mapper(value)`, or empty if that is None."""
         return self.flat_map(lambda value: Maybe.from_optional(mapper(value)))
 
     def filter(self, predicate: Callable[[T_co], object]) -> Maybe[T_co]:
+        """The value if it satisfies `predicate`, and otherwise empty."""
         return self.map_optional(lambda value: value if predicate(value) else None)
 
+    @overload
+    def flat_map(self, mapper: Callable[[T_co], Result[R]]) -> Maybe[R]: ...
+    @overload
+    def flat_map(self, mapper: Callable[[T_co], R | None]) -> Maybe[R]: ...
+    @otherwise(
+        "For a combiner, write flat_map(lambda a: function(a).map(lambda b: ...)). "
+        "For the empty and error cases, add switch_if_empty and on_error_resume_next."
+    )
     def flat_map(self, mapper: Callable[[T_co], Any]) -> Maybe[Any]:
+        """Follow what `mapper(value)` returns: an observable, an awaitable, a plain value or None."""
         return self._then(Maybe, lambda value: NOTHING if value is None else as_one_shot(mapper(value)))
 
     concat_map = flat_map_single = flat_map  # type: ignore[assignment]
 
-    def flat_map_completable(self, mapper: Callable[[T_co], Any]) -> rx.Completable:
+    def flat_map_completable(self, mapper: Callable[[T_co], object]) -> rx.Completable:
+        """If there is a value, wait for what `mapper(value)` returns."""
         return self.flat_map(lambda value: rx.Completable.defer(lambda: mapper(value))).ignore_element()
 
-    def flat_map_publisher(self, mapper: Callable[[T_co], Any]) -> rx.Flowable[Any]:
-        return self.to_flowable().concat_map(mapper)
+    def flat_map_publisher(self, mapper: Callable[[T_co], Items[R] | Awaitable[Any]]) -> rx.Flowable[R]:
+        """If there is a value, the items of what `mapper(value)` returns."""
+        return self._then_items(mapper)
+
+    def flatten_as_flowable(self, mapper: Callable[[T_co], Iterable[R]]) -> rx.Flowable[R]:
+        """If there is a value, the items of the iterable `mapper(value)`."""
+        return self._then_items(lambda value: rx.Flowable.from_iterable(mapper(value)))
 
     @overload
     def switch_if_empty(self: Maybe[T], other: rx.Single[T]) -> rx.Single[T]: ...
@@ -74,24 +109,31 @@ class Maybe(OneShot[T_co]):
     @overload
     def switch_if_empty(self, other: Any) -> Maybe[Any]: ...
     def switch_if_empty(self, other: Any) -> Any:
+        """Follow `other` if there is no value. If that is a `Single`, so is the result."""
         if other is EMPTY:
             return self
         kind: Any = rx.Single if type(other) is rx.Single else Maybe
         return self._then(kind, lambda value: as_one_shot(other) if value is None else OneShot._of(value))
 
     def default_if_empty(self: Maybe[T], default: T) -> rx.Single[T]:
+        """The value, or else `default`."""
         return self.switch_if_empty(rx.Single.just(default))
 
     def on_error_complete(self, predicate: Callable[[Exception], object] | None = None) -> Maybe[T_co]:
+        """Finish empty in place of any error, or of one that satisfies `predicate`."""
         return self._swallowing(Maybe, predicate)
 
     def on_error_return(self: Maybe[T], supplier: Callable[[Exception], T]) -> Maybe[T]:
+        """`supplier(error)` in place of an error."""
+        function_or(supplier, "For a fixed value, use on_error_return_item.")
         return self.on_error_resume_next(lambda error: Maybe.just(supplier(error)))
 
     def on_error_return_item(self: Maybe[T], item: T) -> Maybe[T]:
+        """`item` in place of an error."""
         return self.on_error_resume_next(Maybe.just(item))
 
     def do_on_success(self, action: Callable[[T_co], object]) -> Maybe[T_co]:
+        """Run `action` with the value, if there is one."""
         side_effect(action)
         return self._tapping(lambda value: value is None or action(value))
 
@@ -101,19 +143,25 @@ class Maybe(OneShot[T_co]):
         return self._tapping(lambda value: value is None and action())
 
     def do_on_event(self, action: Callable[[T_co | None, Exception | None], object]) -> Maybe[T_co]:
+        """Run `action(value, error)`, with None for whichever is absent."""
         side_effect(action)
         return self._tapping(lambda value: action(value, None), lambda error: action(None, error))
 
     def is_empty(self) -> rx.Single[bool]:
+        """Whether it finished with no value."""
         return self._then(rx.Single, lambda value: OneShot._of(value is None))
 
+    @otherwise("For a default, use default_if_empty.")
     def to_single(self) -> rx.Single[T_co]:
+        """The value, or a `LookupError`."""
         return rx.Single._checked(self)
 
     def ignore_element(self) -> rx.Completable:
+        """Only the end or the error."""
         return rx.Completable._checked(self)
 
     def blocking_get(self, default: Any = None) -> T_co | None:
+        """Block for the value, and give `default` if there is none."""
         value: T_co | None = self._blocking_result()
         return default if value is None else value
 

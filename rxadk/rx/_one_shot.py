@@ -5,23 +5,33 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Coroutine, Generator
+from functools import partial
 from types import CoroutineType
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
-from reactivex.abc import ObservableBase, SchedulerBase
+from reactivex.abc import ObservableBase
 
 from rxadk import rx
-from rxadk.rx import _bridges, _concurrency, _operators
+from rxadk.rx import _bridges, _observables
+from rxadk.rx._arguments import otherwise
 from rxadk.rx._blocking import blocking_items
-from rxadk.rx._engine.clock import Duration
+from rxadk.rx._emitter import Emitter, created
+from rxadk.rx._engine.demand import ALL, Demand
 from rxadk.rx._engine.fiber import checkpoint, stepping
 from rxadk.rx._off_loop import off_loop
-from rxadk.rx._stream import Stream
+from rxadk.rx._stream import Read, Stream
+from rxadk.rx._threads import shielded
+from rxadk.rx._traits import PLAIN, Traits
 
+T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 S = TypeVar("S", bound="OneShot[Any]")
 
 Work = Callable[[], Coroutine[Any, Any, Any]]
+Result: TypeAlias = (
+    ObservableBase[T] | Coroutine[Any, Any, ObservableBase[T] | T | None] | asyncio.Future[T] | None
+)
+"""What a function may return where at most one value is wanted, besides the plain value."""
 
 
 class OneShot(Stream[T_co]):
@@ -43,6 +53,13 @@ class OneShot(Stream[T_co]):
         known._value = value
         return known
 
+    @classmethod
+    def _after(cls, source: Stream[Any], work: Work) -> Self:
+        """Work that reads `source`."""
+        result = cls(work)
+        result._traits = source._traits
+        return result
+
     def _then(
         self,
         kind: type[S],
@@ -51,10 +68,18 @@ class OneShot(Stream[T_co]):
     ) -> S:
         link = kind()
         link._source, link._on_value, link._on_error = self, on_value, on_error
+        if self._traits is not PLAIN:
+            link._traits = self._traits
         return link
 
     def _get(self) -> Coroutine[Any, Any, Any]:
+        if self._traits.needs_fiber and not stepping():
+            return self._in_own_fiber()
         return self._resolve() if self._work is None else self._work()
+
+    async def _in_own_fiber(self) -> Any:
+        async with self._open(ALL) as items:
+            return next(iter([item async for item in items]), None)
 
     async def _resolve(self) -> Any:
         """Walk the links with a list for a stack, so that chains and recursion of any length fit."""
@@ -70,6 +95,8 @@ class OneShot(Stream[T_co]):
                         node = link._on_value(value)
                     elif failure is not None and link._on_error is not None:
                         node, failure = link._on_error(failure), None
+                elif node._traits.needs_fiber and not stepping():
+                    value, node = await node._in_own_fiber(), None
                 elif node._source is not None:
                     links.append(node)
                     node = node._source
@@ -83,14 +110,22 @@ class OneShot(Stream[T_co]):
         return value
 
     def __await__(self) -> Generator[Any, None, Any]:
-        return (self._resolve() if self._work is None else self._work()).__await__()
+        if self._work is not None and self._traits is PLAIN:
+            return self._work().__await__()
+        if self._work is None and self._source is None and self._value is None:
+            return iter(())  # type: ignore[return-value]  # Most hooks are empty, and need no coroutine.
+        return self._get().__await__()
 
-    async def _iterate(self) -> AsyncGenerator[T_co, None]:
+    async def _read(self, demand: Demand) -> AsyncGenerator[T_co, None]:
         if (value := await self._get()) is not None:
+            if not demand.is_constant:
+                await demand
             yield value
 
-    def _like(self, iterate: Callable[[], AsyncGenerator[Any, None]]) -> Self:
-        return self._checked(rx.Flowable(iterate).last_element())
+    def _like(self, read: Read, traits: Traits | None = None) -> Self:
+        return self._checked(rx.Flowable._reading(read, traits or self._traits).last_element())
+
+    _through = _like
 
     def _stream_of(self, source: Any) -> Stream[Any]:
         return as_one_shot(source)
@@ -105,6 +140,8 @@ class OneShot(Stream[T_co]):
 
     @classmethod
     def error(cls, error: Exception | Callable[[], Exception]) -> Self:
+        """Fail at once, with `error` or with what it returns for each subscription."""
+
         async def fail() -> None:
             raise error if isinstance(error, BaseException) else error()
 
@@ -112,6 +149,7 @@ class OneShot(Stream[T_co]):
 
     @classmethod
     def never(cls) -> Self:
+        """No signal, ever."""
         return cls(rx.Flowable.never().first_element()._get)
 
     @classmethod
@@ -152,18 +190,47 @@ class OneShot(Stream[T_co]):
         return cls._checked(OneShot(call))
 
     @classmethod
+    @otherwise("For a time limit, write from_future(future).timeout(seconds).")
     def from_future(cls, future: concurrent.futures.Future[Any] | asyncio.Future[Any]) -> Self:
         """Wait for a thread's or asyncio's future. Disposal cancels it."""
         return cls._checked(OneShot(lambda: _bridges.future_result(future)))
 
-    from_completion_stage = from_future
+    @classmethod
+    def from_completion_stage(cls, future: concurrent.futures.Future[Any] | asyncio.Future[Any]) -> Self:
+        """Like `from_future`, but disposal leaves the future running for its other readers."""
+        return cls._checked(OneShot(lambda: _bridges.shared_future_result(future)))
 
     @classmethod
     def from_observable(cls, source: ObservableBase[Any]) -> Self:
+        """The item of an observable that has at most one."""
         return cls._checked(as_one_shot(source))
 
-    def delay(self, duration: Duration, scheduler: SchedulerBase | None = None) -> Self:
-        return self._like(lambda: _operators.delayed(self, duration, scheduler))
+    @classmethod
+    def create(cls, function: Callable[[Emitter[Any]], object]) -> Self:
+        """Call `function` with an `Emitter` on each subscription."""
+        emissions = rx.Flowable._reading(partial(created, function, _observables.UNBOUNDED))
+        return cls._checked(emissions.first_element())
+
+    @classmethod
+    @otherwise("The resource is always released before the result is passed on: leave out `eager`.")
+    def using(
+        cls, acquire: Callable[[], T], use: Callable[[T], object], release: Callable[[T], object]
+    ) -> Self:
+        """For each subscription, follow `use(acquire())`, and `release` the resource however that ends."""
+        return cls._checked(
+            rx.Flowable.using(acquire, lambda it: cls.defer(lambda: use(it)), release).last_element()
+        )
+
+    def lift(self, operator: Callable[[Emitter[Any]], object]) -> Self:
+        """A custom operator: given the downstream observer, it returns the one that this source signals.
+
+        As in RxJava, an observer has `on_subscribe` and `on_error`, and `on_success`, `on_complete` or both.
+        """
+        return self.create(lambda downstream: self.subscribe(operator(downstream)))
+
+    def take_until(self, other: Any) -> Self:
+        """Dispose the source and finish empty when `other` emits or ends."""
+        return self._around(self.to_flowable().take_until(rx.Flowable._from(other))._read)
 
     def on_error_resume_next(self, fallback: Any) -> Self:
         """After an error, follow `fallback`: a source, or a function from the error to one."""
@@ -174,7 +241,12 @@ class OneShot(Stream[T_co]):
 
     def uncancellable(self) -> Self:
         """Once subscribed, the work runs to its end; a disposal takes effect afterwards."""
-        return type(self)(lambda: _concurrency.shielded(self._get()))
+        return type(self)(lambda: shielded(self._get()))
+
+    def _then_items(self, mapper: Callable[[Any], Any]) -> rx.Flowable[Any]:
+        # The value is read whatever the demand, which is for the items that follow it.
+        value = rx.Flowable._reading(lambda _: self._read(ALL), self._traits, is_passive=True)
+        return value.concat_map(mapper)
 
     def _swallowing(self, kind: type[S], predicate: Callable[[Exception], object] | None) -> S:
         def swallow(error: Exception) -> OneShot[Any]:
@@ -212,7 +284,7 @@ def as_one_shot(result: object) -> OneShot[Any]:
     if OneShot in type(result).__mro__:  # isinstance is slow on an abstract class.
         return result  # type: ignore[return-value]
     if isinstance(result, ObservableBase):
-        return OneShot(lambda: _bridges.only_item(result))
+        return OneShot(lambda: _observables.only_item(result))
     if isinstance(result, asyncio.Future | concurrent.futures.Future):
         return OneShot(lambda: _bridges.future_result(result))
     if isinstance(result, Awaitable):

@@ -1,17 +1,15 @@
-"""Operators that read one source at a time."""
+"""Operators that read one source at a time. Each hands its reader's demand upstream."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from reactivex.abc import SchedulerBase
-
-from rxadk.rx._concurrency import Inbox, Kind, Message
-from rxadk.rx._engine.clock import Duration, sleep
-from rxadk.rx._engine.fiber import take_turns
+from rxadk.rx._engine.children import Inbox, Kind, Message
+from rxadk.rx._engine.demand import Counted, Demand
+from rxadk.rx._engine.fiber import stepping, take_turns
+from rxadk.rx._engine.opened import Opened
 
 if TYPE_CHECKING:
     from rxadk.rx._stream import Stream
@@ -20,50 +18,90 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-async def mapped(source: Stream[T], mapper: Callable[[T], R]) -> AsyncGenerator[R, None]:
-    async with source.open() as items:
+async def on_demand(
+    iterate: Callable[[], AsyncGenerator[T, None]], demand: Demand
+) -> AsyncGenerator[T, None]:
+    """For a generator that knows nothing of demand: it is stepped only when an item is wanted."""
+    await demand
+    async with Opened(iterate()) as items:
+        async for item in items:
+            yield item
+            await demand
+
+
+async def mapped(source: Stream[T], mapper: Callable[[T], R], demand: Demand) -> AsyncGenerator[R, None]:
+    async with source._open(demand) as items:
         async for item in items:
             yield mapper(item)
 
 
-async def filtered(source: Stream[T], predicate: Callable[[T], object]) -> AsyncGenerator[T, None]:
-    async with source.open() as items:
+async def filtered(
+    source: Stream[T], predicate: Callable[[T], object], demand: Demand
+) -> AsyncGenerator[T, None]:
+    async with source._open(demand) as items:
         async for item in items:
             if predicate(item):
                 yield item
 
 
-async def taken_until(source: Stream[T], is_last: Callable[[T], object]) -> AsyncGenerator[T, None]:
-    async with source.open() as items:
+async def taken(source: Stream[T], total: int, demand: Demand) -> AsyncGenerator[T, None]:
+    wanted = Counted(total, demand)
+
+    def is_last(_: T) -> bool:
+        nonlocal total
+        total -= 1
+        wanted.add(-1)
+        return total <= 0
+
+    async with Opened(taken_until(source, is_last, wanted)) as items:
         async for item in items:
-            if is_last(item):
+            yield item
+
+
+async def taken_until(
+    source: Stream[T], is_last: Callable[[T], object], demand: Demand
+) -> AsyncGenerator[T, None]:
+    failure = None
+    async with source._open(demand) as items:
+        async for item in items:
+            try:
+                if is_last(item):
+                    break
+            except Exception as error:
+                failure = error  # RxJava passes the item on before it asks.
                 break
             yield item
         else:
             return
     yield item  # After the source is disposed: a reader that never asks again must not keep it open.
+    if failure is not None:
+        raise failure
 
 
-async def taken_while(source: Stream[T], predicate: Callable[[T], object]) -> AsyncGenerator[T, None]:
-    async with source.open() as items:
+async def taken_while(
+    source: Stream[T], predicate: Callable[[T], object], demand: Demand
+) -> AsyncGenerator[T, None]:
+    async with source._open(demand) as items:
         async for item in items:
             if not predicate(item):
                 return
             yield item
 
 
-async def concat_mapped(source: Stream[T], mapper: Callable[[T], Stream[R]]) -> AsyncGenerator[R, None]:
-    async with source.open() as items:
+async def concat_mapped(
+    source: Stream[T], mapper: Callable[[T], Stream[R]], demand: Demand
+) -> AsyncGenerator[R, None]:
+    async with source._open(demand) as items:
         async for item in items:
-            async with mapper(item).open() as results:
+            async with mapper(item)._open(demand) as results:
                 async for result in results:
                     yield result
 
 
-async def or_else(source: Stream[T], other: Stream[T]) -> AsyncGenerator[T, None]:
+async def or_else(source: Stream[T], other: Stream[T], demand: Demand) -> AsyncGenerator[T, None]:
     for candidate in (source, other):
         empty = True
-        async with candidate.open() as items:
+        async with candidate._open(demand) as items:
             async for item in items:
                 empty = False
                 yield item
@@ -72,14 +110,14 @@ async def or_else(source: Stream[T], other: Stream[T]) -> AsyncGenerator[T, None
 
 
 async def recovered(
-    source: Stream[T], next_source: Callable[[Exception, int], Awaitable[Stream[T] | None]]
+    source: Stream[T], next_source: Callable[[Exception, int], Awaitable[Stream[T] | None]], demand: Demand
 ) -> AsyncGenerator[T, None]:
     """After each error, follow `next_source(error, earlier_errors)`, which may also raise, or end with None."""
     following: Stream[T] | None = source
     for failures in count():
         if following is None:
             return
-        async with following.open() as items:
+        async with following._open(demand) as items:
             while True:
                 try:  # Around the read alone: an error in cleaning up after a disposal is not one to mend.
                     item = await anext(items)
@@ -93,32 +131,25 @@ async def recovered(
 
 
 async def watched(
-    source: Stream[T], on_end: Callable[[BaseException | None], object]
+    source: Stream[T], on_end: Callable[[BaseException | None], object], demand: Demand
 ) -> AsyncGenerator[T, None]:
     """Tell `on_end` how the source ended: None, its error, or a non-Exception if it was disposed."""
+    fiber = stepping()
     try:
-        async with source.open() as items:
+        async with source._open(demand) as items:
             async for item in items:
                 yield item
     except BaseException as ending:
-        on_end(ending)
+        if fiber is None or not fiber.is_collected:
+            on_end(ending)
         raise
     on_end(None)
 
 
-async def delayed(
-    source: Stream[T], duration: Duration, scheduler: SchedulerBase | None
-) -> AsyncGenerator[T, None]:
-    """For a source of at most one item: its item, or its completion, comes late."""
-    async with source.open() as items:
-        held = [item async for item in items]
-    await sleep(duration, scheduler)
-    for item in held:
-        yield item
-
-
 async def retried_when(
-    source: Stream[T], handler: Callable[[Callable[[], AsyncGenerator[Exception, None]]], Stream[Any]]
+    source: Stream[T],
+    handler: Callable[[Callable[[], AsyncGenerator[Exception, None]]], Stream[Any]],
+    demand: Demand,
 ) -> AsyncGenerator[T, None]:
     errors = Inbox()
 
@@ -133,6 +164,6 @@ async def retried_when(
             errors.put(Message(Kind.ITEM, error))
             return None if await anext(go_aheads, errors) is errors else source
 
-        async with aclosing(recovered(source, again)) as items:
+        async with Opened(recovered(source, again, demand)) as items:
             async for item in items:
                 yield item

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+import concurrent.futures
+from collections.abc import Awaitable, Callable, Generator, Iterable
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from reactivex.abc import SchedulerBase
 
 from rxadk import rx
-from rxadk.rx._arguments import side_effect, sources_of, zipper_of
+from rxadk.rx._arguments import check_time, function_or, otherwise, side_effect, sources_of, zipper_of
 from rxadk.rx._concurrency import interleaved
 from rxadk.rx._engine.clock import Duration
-from rxadk.rx._one_shot import OneShot, as_one_shot, present
+from rxadk.rx._one_shot import OneShot, Result, as_one_shot, present
+
+if TYPE_CHECKING:
+    from rxadk.rx._flowable.creating import Items
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -31,10 +35,13 @@ class Single(OneShot[T_co]):
 
     @staticmethod
     def just(value: T) -> Single[T]:
+        """This value, which may not be None."""
         return Single._of(present(value, "Single.just got")._value)
 
     @staticmethod
     def timer(duration: Duration, scheduler: SchedulerBase | None = None) -> Single[int]:
+        """A 0 after `duration`, on `scheduler`'s clock or else the subscription's."""
+        check_time(duration, scheduler)
         return Single.just(0).delay(duration, scheduler)
 
     def zip(self, *others: Any) -> Single[Any]:
@@ -44,18 +51,34 @@ class Single(OneShot[T_co]):
         """
         sources = sources_of(self, others)
         zipper = zipper_of(sources)
-        arrivals = rx.Flowable(lambda: interleaved(sources)).to_list()
+        arrivals = rx.Flowable._reading(lambda demand: interleaved(sources, demand)).to_list()
         return arrivals.map(lambda pairs: zipper(*(value for _, value in sorted(pairs))))
 
     zip_with = zip
 
     def map(self, mapper: Callable[[T_co], R]) -> Single[R]:
+        """`mapper(value)`, which may not be None."""
         return self._then(Single, lambda value: present(mapper(value), "The function given to map returned"))
 
+    def map_optional(self, mapper: Callable[[T_co], R | None]) -> rx.Maybe[R]:
+        """`mapper(value)`, or empty if that is None."""
+        return self.to_maybe().map_optional(mapper)
+
     def filter(self, predicate: Callable[[T_co], object]) -> rx.Maybe[T_co]:
+        """The value if it satisfies `predicate`, and otherwise empty."""
         return self.to_maybe().filter(predicate)
 
+    @overload
+    def flat_map(self, mapper: Callable[[T_co], Result[R]]) -> Single[R]: ...
+    @overload
+    def flat_map(self, mapper: Callable[[T_co], R]) -> Single[R]: ...
+    @otherwise(
+        "For a combiner, write flat_map(lambda a: function(a).map(lambda b: ...)). "
+        "For the error case, add on_error_resume_next."
+    )
     def flat_map(self, mapper: Callable[[T_co], Any]) -> Single[Any]:
+        """Follow what `mapper(value)` returns: an observable, an awaitable or a plain value."""
+
         def follow(value: Any) -> OneShot[Any]:
             result = mapper(value)
             # Left bare when it needs no check, so that recursion does not pile up links.
@@ -65,39 +88,66 @@ class Single(OneShot[T_co]):
 
     concat_map = flat_map  # type: ignore[assignment]
 
+    @overload
+    def flat_map_maybe(self, mapper: Callable[[T_co], Result[R]]) -> rx.Maybe[R]: ...
+    @overload
+    def flat_map_maybe(self, mapper: Callable[[T_co], R | None]) -> rx.Maybe[R]: ...
     def flat_map_maybe(self, mapper: Callable[[T_co], Any]) -> rx.Maybe[Any]:
+        """Like `flat_map`, for a function whose result may be empty."""
         return self.to_maybe().flat_map(mapper)
 
-    def flat_map_completable(self, mapper: Callable[[T_co], Any]) -> rx.Completable:
+    def flat_map_completable(self, mapper: Callable[[T_co], object]) -> rx.Completable:
+        """Wait for what `mapper(value)` returns."""
         return self.to_maybe().flat_map_completable(mapper)
 
-    def flat_map_publisher(self, mapper: Callable[[T_co], Any]) -> rx.Flowable[Any]:
-        return self.to_flowable().concat_map(mapper)
+    def flat_map_publisher(self, mapper: Callable[[T_co], Items[R] | Awaitable[Any]]) -> rx.Flowable[R]:
+        """The items of what `mapper(value)` returns."""
+        return self._then_items(mapper)
+
+    def flatten_as_flowable(self, mapper: Callable[[T_co], Iterable[R]]) -> rx.Flowable[R]:
+        """The items of the iterable `mapper(value)`."""
+        return self.to_maybe().flatten_as_flowable(mapper)
+
+    def take_until(self, other: Any) -> Single[T_co]:
+        """Dispose the source and fail with `concurrent.futures.CancelledError` when `other` emits or ends."""
+        too_late = Single.error(
+            lambda: concurrent.futures.CancelledError("take_until came before the value.")
+        )
+        return self.to_maybe().take_until(other).switch_if_empty(too_late)
 
     def on_error_complete(self, predicate: Callable[[Exception], object] | None = None) -> rx.Maybe[T_co]:
+        """Finish empty in place of any error, or of one that satisfies `predicate`."""
         return self._swallowing(rx.Maybe, predicate)
 
     def on_error_return(self: Single[T], supplier: Callable[[Exception], T]) -> Single[T]:
+        """`supplier(error)` in place of an error."""
+        function_or(supplier, "For a fixed value, use on_error_return_item.")
         return self.on_error_resume_next(lambda error: Single.just(supplier(error)))
 
     def on_error_return_item(self: Single[T], item: T) -> Single[T]:
+        """`item` in place of an error."""
         return self.on_error_resume_next(Single.just(item))
 
     def do_on_success(self, action: Callable[[T_co], object]) -> Single[T_co]:
+        """Run `action` with the value."""
         side_effect(action)
         return self._tapping(action)
 
     def do_on_event(self, action: Callable[[T_co | None, Exception | None], object]) -> Single[T_co]:
+        """Run `action(value, error)`, with None for whichever is absent."""
         side_effect(action)
         return self._tapping(lambda value: action(value, None), lambda error: action(None, error))
 
     def to_maybe(self) -> rx.Maybe[T_co]:
+        """The same signals as a `Maybe`."""
         return rx.Maybe._checked(self)
 
     def ignore_element(self) -> rx.Completable:
+        """Only the end or the error."""
         return rx.Completable._checked(self)
 
     def blocking_get(self) -> T_co:
+        """Block for the value."""
         value: T_co = self._blocking_result()
         return value
 

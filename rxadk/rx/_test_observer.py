@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar
 
 from reactivex.abc import SchedulerBase
 
 from rxadk.rx._completable import Completable
-from rxadk.rx._concurrency import Inbox, Kind, Message
-from rxadk.rx._engine.clock import execution_for
-from rxadk.rx._engine.fiber import Fiber, Signal
-from rxadk.rx._flowable import Flowable
+from rxadk.rx._delivery import Delivery
+from rxadk.rx._engine.fiber import Signal
 from rxadk.rx._stream import Stream
 
 T = TypeVar("T", covariant=True)
@@ -28,21 +26,12 @@ class TestObserver(Generic[T]):
         self.error: Exception | None = None
         self.completed = False
         self.disposed = False
-        self._requests = Inbox()
         self._waiters: list[Signal] = []
-        paced = source if request is None else Flowable(lambda: self._on_demand(source, request))
-        self._subscription = Fiber(execution_for(scheduler))
-        self._subscription.start(paced._deliver(self._subscription, self.values.append, self._end, self._end))
-
-    async def _on_demand(self, source: Stream[T], demand: float) -> AsyncGenerator[T, None]:
-        async with source.open() as items:
-            while True:
-                while demand <= 0:
-                    demand = (await self._requests.get()).value
-                if (item := await anext(items, self)) is self:
-                    return
-                demand -= 1
-                yield item  # type: ignore[misc]
+        on_subscribe = (
+            None if request is None else lambda subscription: request and subscription.request(request)
+        )
+        self._subscription = Delivery(scheduler, self.values.append, self._end, self._end, on_subscribe)
+        self._subscription.start(source)
 
     def _end(self, error: Exception | None = None) -> None:
         self.error, self.completed = error, error is None
@@ -50,11 +39,12 @@ class TestObserver(Generic[T]):
             waiter.set()
 
     def request(self, count: float = math.inf) -> Self:
-        """Ask for more items. A source's end, too, is seen only when asked for."""
-        self._requests.put(Message(Kind.ITEM, count))
+        """Ask for more items. Less than 1 ends the subscription with a `ValueError`."""
+        self._subscription.request(count)
         return self
 
     def dispose(self) -> None:
+        """Stop the work. What was recorded stays."""
         self.disposed = True
         self._subscription.dispose()
 
@@ -75,6 +65,7 @@ class TestObserver(Generic[T]):
         return self
 
     def assert_values(self, *values: object) -> Self:
+        """Exactly these values so far."""
         return self._check(self.values == list(values), f"values {list(values)!r}")
 
     def assert_value(self, expected: Any) -> Self:
@@ -85,18 +76,23 @@ class TestObserver(Generic[T]):
         )
 
     def assert_value_count(self, count: int) -> Self:
+        """Exactly this many values so far."""
         return self._check(len(self.values) == count, f"{count} values")
 
     def assert_no_values(self) -> Self:
+        """No value so far."""
         return self.assert_values()
 
     def assert_complete(self) -> Self:
+        """It has ended without an error."""
         return self._check(self.completed, "completion")
 
     def assert_not_complete(self) -> Self:
+        """It is still running, was disposed or has failed."""
         return self._check(not self.completed, "no completion")
 
     def assert_no_errors(self) -> Self:
+        """It has not failed."""
         return self._check(self.error is None, "no error")
 
     def assert_error(self, expected: Exception | type[Exception]) -> Self:
@@ -109,6 +105,7 @@ class TestObserver(Generic[T]):
         return self.assert_values(*values).assert_complete()
 
     def assert_failure(self, expected: Exception | type[Exception], *values: object) -> Self:
+        """Exactly these values, then an error as in `assert_error`."""
         return self.assert_values(*values).assert_error(expected)
 
     def assert_empty(self) -> Self:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reactivex.abc import DisposableBase, ScheduledAction, SchedulerBase
 from reactivex.disposable import CompositeDisposable, Disposable
@@ -31,6 +31,9 @@ from rxadk.rx._engine.fiber import (
 )
 from rxadk.rx._engine.loops import call_on, running_loop
 from rxadk.rx._engine.virtual import VirtualLoop
+
+if TYPE_CHECKING:
+    from rxadk.rx._engine.pace import Pace
 
 Duration = float | timedelta
 
@@ -73,8 +76,9 @@ def execution_for(scheduler: SchedulerBase | None) -> ExecutionContext:
 class ExecutionScheduler(PeriodicScheduler):
     """What we hand to stock RxPY, so that its callbacks keep our context variables, loop and clock."""
 
-    def __init__(self, execution: ExecutionContext) -> None:
+    def __init__(self, execution: ExecutionContext, pace: Pace | None = None) -> None:
         self.execution = execution
+        self.pace = pace  # RxPY hands its scheduler to every source, and this is how ours learn of demand.
         self._given = execution.context.get(subscription_scheduler)
 
     @cached_property
@@ -95,6 +99,8 @@ class ExecutionScheduler(PeriodicScheduler):
     def schedule_relative(
         self, duetime: Duration, action: ScheduledAction[Any], state: Any = None
     ) -> DisposableBase:
+        if self.pace is not None:
+            self.pace.has_timer = True
         seconds, action = max(0.0, self.to_seconds(duetime)), self._in_context(action)
         if self._given is not None and not isinstance(self._given, ImmediateScheduler | TrampolineScheduler):
             return self._given.schedule_relative(seconds, action, state)

@@ -11,6 +11,7 @@ from __future__ import annotations
 import asyncio
 import os
 import threading
+import weakref
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
@@ -147,12 +148,24 @@ class Signal:
         yield from future
 
 
+class Handoff(Signal):
+    """Awaited by a stepping fiber: it stops, and `resume_with` is given the step that takes it on."""
+
+    __slots__ = ("resume_with",)
+
+    def __init__(self, resume_with: Callable[[Callable[[], None]], object]) -> None:
+        super().__init__()
+        self.resume_with = resume_with
+
+
 class Fiber:
     """Runs one coroutine, which reports its own result. It is also that work's disposable."""
 
     __slots__ = (
+        "__weakref__",
         "_coroutine",
         "_parked_on",
+        "_self",
         "_task",
         "cancel_pending",
         "disposed",
@@ -167,6 +180,7 @@ class Fiber:
         self.disposed = False
         self.cancel_pending = False
         self.host: asyncio.AbstractEventLoop | None = None
+        self._self = weakref.ref(self)
         self._parked_on: Signal | None = None
         self._task: asyncio.Task[None] | None = None
 
@@ -176,8 +190,12 @@ class Fiber:
         return self.execution.blocks_loop
 
     @property
-    def place(self) -> ExecutionContext:
-        return self.execution
+    def is_collected(self) -> bool:
+        """Whether the garbage collector has taken it, as it does when nothing is left that could wake it.
+
+        Its generators are then closed in any order, which is no disposal and must have no effects.
+        """
+        return self._self() is None
 
     def start(self, work: Coroutine[Any, Any, None]) -> Fiber:
         self._coroutine = work
@@ -231,6 +249,9 @@ class Fiber:
 
     def _run(self, signal: Signal | None) -> None:
         while signal is not None:
+            if type(signal) is Handoff:
+                signal.resume_with(self._step)
+                return
             with _lock:
                 if not (signal.is_set or self.cancel_pending):
                     self._parked_on, signal.wake = signal, partial(self._wake, signal)
@@ -242,7 +263,7 @@ class Fiber:
 
     def _wake(self, signal: Signal, inline: bool) -> None:
         with _lock:
-            if self._parked_on is not signal:
+            if self._parked_on is not signal or self.is_collected:
                 return
             self._parked_on = signal.wake = None
         loop = self.execution.loop

@@ -1,0 +1,43 @@
+"""`cache`: one run of a source, replayed to every subscriber."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import AsyncGenerator
+from typing import TYPE_CHECKING, Any
+
+from rxadk.rx._delivery import Delivery
+from rxadk.rx._engine.children import Kind, Message
+from rxadk.rx._engine.demand import Condition, Demand, until
+
+if TYPE_CHECKING:
+    from rxadk.rx._stream import Stream
+
+
+class Cache(Condition):
+    def __init__(self, source: Stream[Any]) -> None:
+        super().__init__()
+        self._unstarted = {"source": source}  # A dict, since only one thread's `pop` can win.
+        self._signals: list[Message] = []
+
+    def _keep(self, kind: Kind, value: object = None) -> None:
+        self._signals.append(Message(kind, value))
+        self.notify()
+
+    async def items(self, demand: Demand) -> AsyncGenerator[Any, None]:
+        if (source := self._unstarted.pop("source", None)) is not None:
+            Delivery(
+                None,
+                lambda item: self._keep(Kind.ITEM, item),
+                lambda error: self._keep(Kind.ERROR, error),
+                lambda: self._keep(Kind.END),
+            ).start(source)
+        for index in itertools.count():
+            await until(lambda: len(self._signals) > index, lambda: [self])  # noqa: B023
+            kind, value, *_ = self._signals[index]
+            if kind is Kind.ERROR:
+                raise value
+            if kind is Kind.END:
+                return
+            await demand
+            yield value

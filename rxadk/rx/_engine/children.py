@@ -1,0 +1,203 @@
+"""Reading several streams side by side. A child never outlives the operator that started it."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Sequence
+from enum import Enum, auto
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rxadk.rx._engine.demand import Condition, Demand, until
+from rxadk.rx._engine.fiber import ExecutionContext, Fiber, Signal, checkpoint, current, current_execution
+
+if TYPE_CHECKING:
+    from rxadk.rx._stream import Stream
+
+
+class Kind(Enum):
+    ITEM = auto()
+    ERROR = auto()
+    END = auto()
+
+
+class Message(NamedTuple):
+    """One signal of a stream. A child that sends an item waits until `taken` is set."""
+
+    kind: Kind
+    value: Any = None
+    sender: object = None
+    taken: Signal | None = None
+
+    def acknowledge(self) -> None:
+        if self.taken is not None:
+            self.taken.set()
+
+
+def cancelled_from_outside() -> Exception:
+    """For work that was cancelled although nobody disposed it. Unlike asyncio's, this is an Exception."""
+    return concurrent.futures.CancelledError(
+        "The work was cancelled from outside, or awaited a task that was."
+    )
+
+
+class Inbox(Condition):
+    """Messages from any thread, for one reader."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.messages: deque[Message] = deque()
+        self._arrival = Signal()
+
+    def put(self, message: Message) -> None:
+        self.messages.append(message)
+        self._arrival.set()
+        if self.waiters:
+            self.notify()
+
+    async def arrival(self) -> None:
+        while not self.messages:
+            self._arrival = arrival = Signal()
+            if not self.messages:
+                await arrival
+
+    async def get(self) -> Message:
+        if not self.messages:
+            await self.arrival()
+        return self.messages.popleft()
+
+    async def wait_for_message_or(self, demand: Demand) -> None:
+        await until(lambda: self.messages or demand.is_open(), lambda: [self, *demand.conditions()])
+
+
+class Children(Inbox):
+    """Streams that each run in a fiber of their own, and wait after an item until it is acknowledged.
+
+    Synchronous work keeps the order of RxJava's call stack: a child runs until it has to wait, and only
+    then is the latest step given to `later` taken.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.had_to_wait = False  # For the message that `get` gave last.
+        self._running: dict[object, tuple[Fiber, Signal]] = {}
+        self._steps: list[Callable[[], object]] = []
+        self._unstarted: deque[Callable[[], None]] = deque()
+
+    def start(
+        self, source: Stream[Any], name: object, demand: Demand, execution: ExecutionContext | None = None
+    ) -> None:
+        """Start reading at once, or in a moment at `execution`."""
+        fiber = Fiber(execution or current_execution()._replace(shares_thread=True), parent=current())
+        self._running[name] = fiber, (finished := Signal())
+        go = Signal() if execution else None
+        fiber.start(self._read(source, name, demand, fiber, go, finished))
+        if go:
+            go.set(inline=False)
+
+    def start_in_order(self, sources: Sequence[Stream[Any]], demand_of: Callable[[int], Demand]) -> None:
+        """Start each, named by its index, when those before it have ended or have to wait."""
+        self._unstarted.extend(
+            partial(self.start, source, index, demand_of(index)) for index, source in enumerate(sources)
+        )
+
+    def start_the_rest(self) -> None:
+        """Before an item goes to a reader that may be slow. What they send at once keeps its turn."""
+        while self._unstarted:
+            earlier = len(self.messages)
+            self._unstarted.popleft()()
+            if len(self.messages) > earlier:
+                message = self.messages[earlier]
+                del self.messages[earlier]
+                self._steps.insert(0, partial(self.messages.appendleft, message))
+                if message.kind is Kind.ERROR:
+                    return
+
+    def later(self, step: Callable[[], object]) -> None:
+        self._steps.append(step)
+
+    def _take_steps(self) -> None:
+        while not self.messages and (self._steps or self._unstarted):
+            (self._steps.pop() if self._steps else self._unstarted.popleft())()
+
+    async def get(self) -> Message:
+        self._take_steps()
+        self.had_to_wait = not self.messages
+        return await super().get()
+
+    async def get_unless(self, demand: Demand | None) -> Message | None:
+        """The next message, or None if `demand` opens first."""
+        if demand is None:
+            return await self.get()
+        self._take_steps()
+        await self.wait_for_message_or(demand)
+        return self.messages.popleft() if self.messages else None
+
+    async def follow(self, message: Message) -> AsyncGenerator[Any, None]:
+        """The items of the child that sent `message`, from that one on."""
+        name = message.sender
+        while True:
+            if message.sender == name:
+                if message.kind is Kind.ERROR:
+                    raise message.value
+                if message.kind is Kind.END:
+                    return
+                yield message.value
+                message.acknowledge()
+            message = await self.get()
+
+    def dispose(self, name: object) -> None:
+        if child := self._running.get(name):
+            child[0].dispose()
+
+    def abandon(self, name: object) -> None:
+        """Dispose a child without ever waiting for it, in case it ignores cancellation."""
+        if child := self._running.pop(name, None):
+            child[0].dispose()
+
+    async def _read(
+        self,
+        source: Stream[Any],
+        name: object,
+        demand: Demand,
+        fiber: Fiber,
+        go: Signal | None,
+        finished: Signal,
+    ) -> None:
+        last = Message(Kind.END, None, name)
+        try:
+            if go:
+                await go
+            async with source._open(demand) as items:
+                async for item in items:
+                    if not demand.is_constant:
+                        await demand  # A sibling may have used it up since the source looked.
+                    taken = Signal()
+                    self.put(Message(Kind.ITEM, item, name, taken))
+                    await taken
+                    checkpoint()
+        except GeneratorExit:
+            raise
+        except asyncio.CancelledError as error:
+            is_ours = fiber.disposed or fiber.is_cancelling()
+            last = Message(Kind.ERROR, error if is_ours else cancelled_from_outside(), name)
+        except BaseException as error:
+            last = Message(Kind.ERROR, error, name)
+        self._running.pop(name, None)
+        self.put(last)
+        finished.set()
+
+    async def __aenter__(self) -> Children:
+        return self
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        children = list(self._running.values())
+        for fiber, _finished in children:
+            fiber.dispose()
+        if kind is KeyboardInterrupt:
+            return  # It may have landed inside start(), and that child will never finish.
+        for fiber, finished in children:
+            if not fiber.is_collected:
+                await finished

@@ -1,0 +1,22 @@
+"""Closing a generator when a block ends."""
+
+from collections.abc import AsyncGenerator
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Opened(Generic[T]):
+    """Like `contextlib.aclosing`, but quiet when Python is already closing the generator."""
+
+    __slots__ = ("_items",)
+
+    def __init__(self, items: AsyncGenerator[T, None]) -> None:
+        self._items: Any = items
+
+    async def __aenter__(self) -> AsyncGenerator[T, None]:
+        return self._items  # type: ignore[no-any-return]
+
+    async def __aexit__(self, *_: object) -> None:
+        if not self._items.ag_running:
+            await self._items.aclose()

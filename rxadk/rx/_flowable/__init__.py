@@ -1,0 +1,197 @@
+"""`Flowable`. Its methods are in the modules beside this one, by job."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import itertools
+import operator
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Iterator
+from functools import partial
+from types import AsyncGeneratorType
+from typing import Any, Self, TypeVar
+
+from reactivex.abc import ObservableBase
+
+from rxadk.rx import _bridges, _observables, _operators
+from rxadk.rx._arguments import is_source, is_source_of_sources, sources_of
+from rxadk.rx._engine.demand import ON_READ, Demand
+from rxadk.rx._engine.fiber import stepping, take_turns
+from rxadk.rx._engine.opened import Opened
+from rxadk.rx._flowable.creating import Creating
+from rxadk.rx._flowable.delegating import Delegating
+from rxadk.rx._flowable.flattening import Flattening
+from rxadk.rx._flowable.reducing import Reducing
+from rxadk.rx._flowable.transforming import Transforming
+from rxadk.rx._in_turn import first_value
+from rxadk.rx._maybe import Maybe
+from rxadk.rx._reactive_streams import Publisher
+from rxadk.rx._stream import Read, Stream
+from rxadk.rx._traits import PLAIN, Traits
+
+T_co = TypeVar("T_co", covariant=True)
+
+_new = object.__new__  # Every hook dispatch builds two sources, and __init__ would double their cost.
+
+
+class Flowable(
+    Creating[T_co], Transforming[T_co], Flattening[T_co], Reducing[T_co], Delegating[T_co], Publisher[T_co]
+):
+    """item* (complete | error)?, with demand: the source makes an item only when its reader asks for one.
+
+    It is a Reactive Streams `Publisher`. An error or the end needs no demand.
+    """
+
+    _items: Iterable[Any] | None = None  # Set by from_iterable, for fusion.
+    _is_passive = True  # Between items nothing happens until the next is read, so no one need listen.
+
+    def __init__(self, iterate: Callable[[], AsyncGenerator[T_co, None]]) -> None:
+        """Internal: build one with `just`, `defer`, `from_iterable` and the other static methods."""
+        self._iterate = iterate
+
+    def _read(self, demand: Demand) -> AsyncGenerator[T_co, None]:
+        return self._iterate() if demand.is_constant else _operators.on_demand(self._iterate, demand)
+
+    @classmethod
+    def _reading(cls, read: Read, traits: Traits = PLAIN, *, is_passive: bool = False) -> Flowable[Any]:
+        """A Flowable from a generator function that minds its reader's demand."""
+        flowable: Any = _new(cls)
+        flowable._read, flowable._traits, flowable._is_passive = read, traits, is_passive
+        return flowable  # type: ignore[no-any-return]
+
+    def _like(self, read: Read, traits: Traits | None = None) -> Self:
+        return Flowable._reading(read, traits or self._traits)  # type: ignore[return-value]
+
+    def _through(self, read: Read, traits: Traits | None = None) -> Self:
+        return Flowable._reading(read, traits or self._traits, is_passive=self._is_passive)  # type: ignore[return-value]
+
+    def _stream_of(self, source: Any) -> Stream[Any]:
+        return as_flowable(source)
+
+    def _after_rxpy(self) -> Flowable[T_co]:
+        from rxadk.rx._after_rxpy import AfterRxPY  # A subclass of this one.
+
+        return AfterRxPY._reading(self._read, self._traits, is_passive=self._is_passive)
+
+    @staticmethod
+    def _from(source: object) -> Flowable[Any]:
+        return as_flowable(source)
+
+    @staticmethod
+    def _sequence(parts: Callable[[], Iterable[Any]]) -> Flowable[Any]:
+        return _Sequence(parts)
+
+    @staticmethod
+    def _in_turn(sources: list[Any]) -> Flowable[Any]:
+        sequence = _Sequence(lambda: sources)
+        if any(isinstance(source, Stream) and source._traits.needs_fiber for source in sources):
+            sequence._traits = Traits(needs_fiber=True)
+        return sequence
+
+    @staticmethod
+    def _listing(first: Any, *others: Any) -> Flowable[Any]:
+        """The sources given to `merge` or `concat`. A lone stream's items that are not sources pass as they are."""
+        if not is_source_of_sources(first, others):
+            return Flowable.from_iterable(sources_of(first, others))
+        listed = Flowable.from_iterable(first) if isinstance(first, Iterable) else as_flowable(first)
+        return listed.map(
+            lambda item: item if is_source(item) or isinstance(item, Awaitable) else Flowable.just(item)
+        )
+
+    def _each_maybe(self, mapper: Callable[[Any], Any]) -> Flowable[Any]:
+        each = _new(_MaybeEach)
+        each._source, each._mapper = self, mapper
+        if self._traits is not PLAIN:
+            each._traits = self._traits
+        return each
+
+    def to_flowable(self) -> Flowable[T_co]:
+        """This same Flowable."""
+        return self
+
+    def serialize(self) -> Flowable[T_co]:
+        """This same Flowable: its signals never overlap, whichever threads they come from."""
+        return self
+
+
+class _Sequence(Flowable[Any]):
+    """Sources in turn. Nested sequences are unrolled here, so recursion needs no stack."""
+
+    _is_passive = False
+
+    def __init__(self, parts: Callable[[], Iterable[Any]]) -> None:
+        self._parts = parts
+
+    async def _read(self, demand: Demand) -> AsyncGenerator[Any, None]:
+        pending: list[Iterator[Any]] = [iter((self,))]
+        for steps in itertools.count():
+            if not pending:
+                return
+            if (part := next(pending[-1], pending)) is pending:
+                pending.pop()
+            elif type(part) is _Sequence:
+                if not operator.length_hint(pending[-1], 1):
+                    pending.pop()  # A tail call: endless recursion must not grow the list either.
+                pending.append(iter(part._parts()))
+            else:
+                async with opened(part, demand) as items:
+                    async for item in items:
+                        yield item
+            if steps > 2:  # Fewer are one deferred source, which cannot spin.
+                await take_turns(steps)
+
+
+class _MaybeEach(Flowable[Any]):
+    """`concat_map_maybe` of a passive source. Straight after `from_iterable`, its first value is one loop."""
+
+    _is_passive = False
+    _source: Flowable[Any]
+    _mapper: Callable[[Any], Any]
+
+    async def _read(self, demand: Demand) -> AsyncGenerator[Any, None]:
+        async with self._source._open(demand) as items:
+            async for item in items:
+                if (value := await first_value((item,), self._mapper)) is not None:
+                    await demand
+                    yield value
+
+    def first_element(self) -> Maybe[Any]:
+        if (items := self._source._items) is None:
+            return super().first_element()
+        mapper, first = self._mapper, _new(Maybe)
+        first._work = lambda: first_value(items, mapper)
+        return first
+
+
+def as_flowable(source: object) -> Flowable[Any]:
+    """Any observable, publisher, generator or list as a Flowable. An awaitable gives one of those, an item or None."""
+    if type(source) is Flowable:
+        return source
+    if isinstance(source, Stream):
+        return source if isinstance(source, Flowable) else source.to_flowable()
+    if isinstance(source, AsyncIterable):
+        return Flowable.from_async_iterable(source)
+    if isinstance(source, ObservableBase):
+        return Flowable._reading(partial(_observables.observed, source))
+    if isinstance(source, Iterator | list | tuple | range | set | frozenset):
+        return Flowable.from_iterable(source)
+    if isinstance(source, Awaitable):
+        return Maybe(partial(_bridges.awaited, source)).flat_map_publisher(_awaited_items)
+    if isinstance(source, concurrent.futures.Future):
+        return Flowable.from_future(source)
+    if isinstance(source, Publisher):
+        return Flowable.from_publisher(source)
+    raise TypeError(
+        f"Expected an observable or a generator, not {type(source).__name__}. "
+        "For one item write Flowable.just(item), and for none Flowable.empty()."
+    )
+
+
+def opened(source: Any, demand: Demand = ON_READ) -> Opened[Any]:
+    """`as_flowable(source).open()`, without a layer where none is needed."""
+    if type(source) is AsyncGeneratorType and demand.is_constant and stepping() is None:
+        return Opened(source)
+    return as_flowable(source)._open(demand)
+
+
+def _awaited_items(result: object) -> Any:
+    return result if isinstance(result, ObservableBase | AsyncIterable) else (result,)

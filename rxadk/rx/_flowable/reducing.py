@@ -1,0 +1,124 @@
+"""From a `Flowable` to one result, or to a caller that blocks. Each of these asks for every item."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar
+
+from rxadk import rx
+from rxadk.rx._arguments import otherwise
+from rxadk.rx._blocking import blocking_items
+from rxadk.rx._engine.demand import ALL
+from rxadk.rx._stream import Stream
+
+T_co = TypeVar("T_co", covariant=True)
+R = TypeVar("R")
+
+
+class Reducing(Stream[T_co]):
+    def first_element(self) -> rx.Maybe[T_co]:
+        """The first item, or empty. The source is disposed as soon as it arrives."""
+
+        async def first() -> T_co | None:
+            async with self._open(ALL) as items:
+                return await anext(items, None)
+
+        return rx.Maybe._after(self, first)
+
+    def first_or_error(self) -> rx.Single[T_co]:
+        """The first item, or a `LookupError`."""
+        return self.first_element().to_single()
+
+    def last_element(self) -> rx.Maybe[T_co]:
+        """The last item, or empty."""
+
+        async def last() -> T_co | None:
+            item = None
+            async with self._open(ALL) as items:
+                async for item in items:  # noqa: B007
+                    pass
+            return item
+
+        return rx.Maybe._after(self, last)
+
+    def last_or_error(self) -> rx.Single[T_co]:
+        """The last item, or a `LookupError`."""
+        return self.last_element().to_single()
+
+    def single_element(self) -> rx.Maybe[T_co]:
+        """The only item, or empty. A second item is a `ValueError`."""
+
+        async def only() -> T_co | None:
+            async with self._open(ALL) as items:
+                item = await anext(items, None)
+                async for _ in items:
+                    raise ValueError(
+                        "Expected at most one item, and got more. For the first, use first_element."
+                    )
+            return item
+
+        return rx.Maybe._after(self, only)
+
+    def single_or_error(self) -> rx.Single[T_co]:
+        """The only item. None is a `LookupError`, and a second a `ValueError`."""
+        return self.single_element().to_single()
+
+    def element_at_or_empty(self: Any, index: int) -> rx.Maybe[T_co]:
+        """The item at `index`, or empty: RxJava's `elementAt`. RxPY's `element_at` fails if there is none."""
+        return self.skip(index).first_element()
+
+    def any(self: Any, predicate: Callable[[T_co], object]) -> rx.Single[bool]:
+        """Whether an item satisfies `predicate`. The source is disposed at the first that does."""
+        return self.filter(predicate).map(lambda _: True).first_element().default_if_empty(False)
+
+    def ignore_elements(self) -> rx.Completable:
+        """Only the end or the error."""
+        return self.last_element().ignore_element()
+
+    def collect(self, new: Callable[[], R], add: Callable[[R, T_co], object]) -> rx.Single[R]:
+        """For each subscription, call `add(container, item)` for every item, on a container from `new()`."""
+
+        async def collected() -> R:
+            container = new()
+            async with self._open(ALL) as items:
+                async for item in items:
+                    add(container, item)
+            return container
+
+        return rx.Single._after(self, collected)
+
+    def collect_into(self, container: R, add: Callable[[R, T_co], object]) -> rx.Single[R]:
+        """Like `collect`, with one container for all subscriptions."""
+        return self.collect(lambda: container, add)
+
+    @otherwise("For another container, write collect(set, set.add).")
+    def to_list(self) -> rx.Single[list[T_co]]:
+        """Every item, in one list."""
+        return self.collect(list, list.append)
+
+    @otherwise("It reads one item at a time: write blocking_iterable().")
+    def blocking_iterable(self) -> Generator[T_co, None, None]:
+        """Pull one item at a time on this thread. Leaving the loop disposes the source."""
+        return blocking_items(self)
+
+    @otherwise("It reads one item at a time: give the function alone.")
+    def blocking_for_each(self, action: Callable[[T_co], object]) -> None:
+        """Call `action` on this thread with each item. An exception from it disposes the source."""
+        items = self.blocking_iterable()
+        try:
+            for item in items:
+                action(item)
+        finally:
+            items.close()
+
+    def blocking_first(self, default: Any = None) -> T_co:
+        """Block for the first item. With none, give `default`, or else raise `LookupError`."""
+        return _or_default(self.first_element(), default)
+
+    def blocking_last(self, default: Any = None) -> T_co:
+        """Block for the last item. With none, give `default`, or else raise `LookupError`."""
+        return _or_default(self.last_element(), default)
+
+
+def _or_default(item: rx.Maybe[R], default: Any) -> R:
+    return (item.to_single() if default is None else item.default_if_empty(default)).blocking_get()

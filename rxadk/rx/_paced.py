@@ -1,0 +1,109 @@
+"""Reading an RxPY operator that has one of our streams under it."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import AsyncGenerator, Callable
+from typing import Any
+
+from reactivex import Observable
+
+from rxadk import rx
+from rxadk.rx._engine.children import Kind, Message
+from rxadk.rx._engine.demand import ON_READ, Demand
+from rxadk.rx._engine.fiber import current_execution
+from rxadk.rx._engine.opened import Opened
+from rxadk.rx._engine.pace import Pace
+from rxadk.rx._observables import UNBOUNDED, Backlog, Overflow
+
+
+class PacedBacklog(Backlog):
+    """Tells a `Pace` when its reader waits, and when there is something for it to take."""
+
+    def __init__(self, pace: Pace, overflow: Overflow = UNBOUNDED) -> None:
+        super().__init__(overflow)
+        self.pace = pace
+
+    def put(self, message: Message) -> None:
+        if self.pace.reader_leaves(self) or self._comes_back():
+            self.pace.stop_for_output()
+        super().put(message)
+
+    def _comes_back(self) -> bool:
+        return self.demand is not None and self.demand.is_prompt and self.demand.is_open()
+
+    async def wait(self) -> None:
+        self.pace.reader_waits(self, self.demand or ON_READ)
+        if self.messages:
+            self.pace.reader_leaves(self)
+        else:
+            await super().wait()
+
+    async def wait_for(self, demand: Demand) -> None:
+        self.pace.go_on()
+        await super().wait_for(demand)
+
+    def before_item(self) -> None:
+        is_slow = self.demand is not None and not self.demand.is_prompt
+        if is_slow and self.pace.has_free_source and (loop := current_execution().loop):
+            loop.call_soon_threadsafe(self.pace.go_on)  # In case the reader now waits for something else.
+
+    def close(self) -> None:
+        super().close()
+        self.demand = None
+        self.pace.reader_leaves(self)
+        self.pace.go_on()
+
+
+class Windows(PacedBacklog):
+    """For `window` and `group_by`, whose items are hot observables: each is read from the start."""
+
+    def on_next(self, item: Any) -> None:
+        backlog = PacedBacklog(self.pace)
+        backlog.subscribe_to(item, self.pace)
+        unread = [backlog]
+
+        def read(demand: Demand) -> AsyncGenerator[Any, None]:
+            return unread.pop().items(demand) if unread else paced(item, PacedBacklog(self.pace), demand)
+
+        window: Any = rx.Flowable._reading(read)._after_rxpy()
+        if hasattr(item, "key"):
+            window.key = item.key
+        # RxPY keeps the source subscribed for as long as any window is, so an unread one must let go.
+        weakref.finalize(window, lambda: unread and unread.pop().close()).atexit = False
+        self.put(Message(Kind.ITEM, window))
+
+    def _comes_back(self) -> bool:
+        return self.demand is not None and self.demand is not ON_READ and self.demand.is_open()
+
+
+async def paced(source: Observable[Any], backlog: PacedBacklog, demand: Demand) -> AsyncGenerator[Any, None]:
+    try:
+        backlog.demand = demand
+        backlog.pace.reader_waits(backlog, demand)
+        backlog.subscribe_to(source, backlog.pace)
+        async with Opened(backlog.items(demand)) as items:
+            async for item in items:
+                yield item
+    finally:
+        backlog.close()
+        await backlog.pace.clean_up()
+
+
+def holds(operator: str, source: object) -> Callable[[object], bool]:
+    """Which of an operator's sources wait for demand. RxJava's operator of that name reads the rest freely."""
+    if operator in _READS_FREELY:
+        return lambda _: False
+    if operator == "with_latest_from":
+        return lambda each: each is source
+    return lambda _: True
+
+
+_READS_FREELY = frozenset(
+    """
+    buffer buffer_toggle buffer_when buffer_with_time buffer_with_time_or_count window window_toggle window_when
+    window_with_time window_with_time_or_count debounce sample throttle_first throttle_with_mapper
+    throttle_with_timeout join group_join exclusive take_last take_last_with_time all average contains count
+    element_at first is_empty last max min reduce single some sum to_dict to_list to_set ignore_elements
+    """.split()  # noqa: SIM905
+)
