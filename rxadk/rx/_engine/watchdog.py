@@ -70,10 +70,12 @@ def after_fork(reset: Callable[[], object]) -> None:
 
 
 def fork_safe_lock() -> threading.RLock:
-    """A lock for a module's short steps. A fork waits for it, so no child finds it held or a step half done."""
+    """A lock for a module's short steps, which is free again in a forked child.
+
+    The fork does not wait for it: it would take several such locks, in an order that could deadlock.
+    """
     lock = threading.RLock()  # Reentrant because a garbage collection inside it may close a stream.
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    after_fork(lambda: lock._at_fork_reinit())  # type: ignore[attr-defined]
     return lock
 
 

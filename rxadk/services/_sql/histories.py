@@ -50,7 +50,7 @@ class Histories:
             if 0 < history.size <= self._max_size:
                 self._by_id[session] = history
                 self._size += history.size
-            while self._size > self._max_size or len(self._by_id) > MAX_SESSIONS:
+            while self._by_id and (self._size > self._max_size or len(self._by_id) > MAX_SESSIONS):
                 self._size -= self._by_id.popitem(last=False)[1].size
 
     def clear(self) -> None:
