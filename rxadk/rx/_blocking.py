@@ -9,8 +9,8 @@ from contextlib import suppress
 from queue import Empty
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from rxadk.rx._concurrency import Kind, Message
 from rxadk.rx._engine.callers import BlockedThread, current_actor
+from rxadk.rx._engine.children import Kind, Message
 from rxadk.rx._engine.clock import execution_for, is_virtual
 from rxadk.rx._engine.fiber import ExecutionContext, Fiber, Signal, would_deadlock
 from rxadk.rx._engine.loops import running_loop

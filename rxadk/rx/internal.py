@@ -1,7 +1,7 @@
 """What the other packages use of `rxadk.rx`. It is outside the compatibility promise."""
 
 from rxadk.rx._completable import COMPLETE
-from rxadk.rx._concurrency import interleaved, shielded
+from rxadk.rx._concurrency import interleaved
 from rxadk.rx._engine.callers import (
     Actor,
     BlockedThread,
@@ -35,6 +35,7 @@ from rxadk.rx._maybe import EMPTY
 from rxadk.rx._off_loop import may_block, off_loop, to_its_end
 from rxadk.rx._one_shot import OneShot, as_one_shot, settled
 from rxadk.rx._stream import Stream
+from rxadk.rx._threads import shielded
 
 here = current_execution
 
