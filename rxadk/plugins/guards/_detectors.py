@@ -6,6 +6,7 @@ from collections.abc import Iterator
 _LONGEST_CARD = 37  # Sixteen digits in pairs, with three characters between them.
 _THIRTEEN_DIGITS = re.compile(r"\d(?<!\d\d)(?=(?:[\W_]{0,3}+\d){12})")
 _GROUP = re.compile(r"([\W_]{0,3}+)(\d{1,19}+)(?!\d)")
+_SHORT_GROUP = re.compile(r"\d{1,3}([\W_]{1,3})")
 _ISSUERS = re.compile(
     r"""4\d{12}(\d{3}){0,2}                                              # Visa
     | (5[1-5]\d\d|222[1-9]|22[3-9]\d|2[3-6]\d\d|27[01]\d|2720)\d{12}     # Mastercard
@@ -48,6 +49,10 @@ def _end_of_card(text: str, begin: int) -> int | None:
     """Of the longest card number that begins there."""
     if int(text[begin]) in (0, 1, 7, 9):  # No issuer's, and most numbers in a text.
         return None
+    if (short := _SHORT_GROUP.match(text, begin)) and _follows_a_number(text, begin, short[1]):
+        return (
+            None  # The layout would rule it out too, but a long row of small numbers must be quick to read.
+        )
     groups: list[re.Match[str]] = []
     digits, end, found = "", begin, None
     while (
@@ -76,10 +81,10 @@ def _is_laid_out_as_a_card(text: str, groups: list[re.Match[str]]) -> bool:
         return False
     if not gaps:
         return not _DIGIT_AND_POINT.match(text, max(0, begin - 2), begin)
-    before, after = text[max(0, begin - len(gaps[0]) - 1) : begin], text[end : end + len(gaps[-1]) + 1]
-    is_in_a_list = (before[1:] == gaps[0] and before[0].isdecimal()) or (
-        after[:-1] == gaps[-1] and after[-1].isdecimal()
+    goes_on = (
+        text.startswith(gaps[-1], end) and text[end + len(gaps[-1]) : end + len(gaps[-1]) + 1].isdecimal()
     )
+    is_in_a_list = goes_on or _follows_a_number(text, begin, gaps[0])
     has_punctuation = any(map(_LIST_PUNCTUATION.search, gaps))
     if _AS_PRINTED.fullmatch(" ".join(map(str, sizes))):
         is_two_fractions = gaps[::2] == [".", "."] and gaps[1] != "."
@@ -91,6 +96,10 @@ def _is_laid_out_as_a_card(text: str, groups: list[re.Match[str]]) -> bool:
     ):
         return False
     return min(sizes) >= 4 or (len(set(gaps)) == 1 and not is_in_a_list)
+
+
+def _follows_a_number(text: str, begin: int, gap: str) -> bool:
+    return text.endswith(gap, 1, begin) and text[begin - len(gap) - 1].isdecimal()
 
 
 CARD_NUMBER = CardNumbers()

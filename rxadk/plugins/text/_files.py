@@ -4,6 +4,7 @@ import codecs
 import functools
 import re
 from email.message import Message
+from email.utils import collapse_rfc2231_value
 from typing import NamedTuple
 
 from google.genai import types
@@ -63,8 +64,9 @@ def _declared(mime_type: str) -> tuple[bool, str | None]:
     header = Message()
     header["Content-Type"] = mime_type
     kind = mime_type.partition(";")[0].strip().lower()
+    charset = collapse_rfc2231_value(header.get_param("charset", "")).strip()
     # A charset alone does not make a file text: web servers put one on PDFs and images too.
-    return bool(_TEXT_TYPES.fullmatch(kind)), header.get_content_charset("").strip() or None
+    return bool(_TEXT_TYPES.fullmatch(kind)), charset or None
 
 
 def _codec(charset: str, mark: bytes) -> str:

@@ -131,6 +131,7 @@ def test_a_binary_file_is_left_alone_even_with_a_charset():
     [
         ("klingon", "utf-8"),
         ("base64", "utf-8"),
+        ("ü", "utf-8"),
         ("utf-8", "cp1252"),
         ("utf-16", "utf-8"),
         ("latin-1", "utf-16"),
