@@ -1,6 +1,7 @@
 """Agents that arrange other agents."""
 
 import itertools
+import logging
 from collections.abc import AsyncGenerator, Iterable
 from typing import Any
 
@@ -54,10 +55,13 @@ class ParallelAgent(BaseAgent):
         schemas = {agent.name: schema for agent in self.sub_agents if (schema := _input_schema_of(agent))}
         first = next(iter(schemas.values()), None)
         if first and any(schema.json != first.json for schema in schemas.values()):
-            raise ValueError(
-                f"AgentTool({self.name!r}) sends one request to every branch, but {', '.join(schemas)} differ in "
-                "their input_schema. Give them the same one, or make each an AgentTool of its own."
+            logging.getLogger("rxadk").warning(
+                "AgentTool(%r) sends one request to every branch, but %s differ in their input_schema, so it "
+                "takes plain text. Give them the same one, or make each an AgentTool of its own.",
+                self.name,
+                ", ".join(schemas),
             )
+            return None
         return first
 
     def run_async_impl(self, ctx: InvocationContext) -> Flowable[Event]:
