@@ -26,7 +26,7 @@ class Cache(Condition):
 
     async def items(self, demand: Demand) -> AsyncGenerator[Any, None]:
         if (source := self._unstarted.pop("source", None)) is not None:
-            Delivery(
+            self._run = Delivery(  # Kept, or the garbage collector would take a run that is waiting.
                 None,
                 lambda item: self._keep(Kind.ITEM, item),
                 lambda error: self._keep(Kind.ERROR, error),

@@ -10,12 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from rxadk.rx._engine.children import Children, Kind, Message
 from rxadk.rx._engine.demand import ALL, ON_READ, Counted, Demand, Gate
-from rxadk.rx._threads import shielded
 
 if TYPE_CHECKING:
     from rxadk.rx._stream import Stream
-
-__all__ = ["Kind", "Message", "interleaved", "shielded"]
 
 T = TypeVar("T")
 

@@ -29,7 +29,7 @@ from rxadk.rx._engine.loops import library_loop, running_loop, workers
 from rxadk.rx._engine.virtual import VirtualLoop
 from rxadk.rx._engine.watchdog import after_fork, fork_safe_lock, watch
 from rxadk.rx._engine.workers import Job, Workers
-from rxadk.rx._flowable import as_flowable, opened
+from rxadk.rx._flowable import as_flowable, minding_demand, opened
 from rxadk.rx._in_turn import concat_map_to_the_end
 from rxadk.rx._maybe import EMPTY
 from rxadk.rx._off_loop import may_block, off_loop, to_its_end
@@ -68,6 +68,7 @@ __all__ = [
     "is_virtual",
     "library_loop",
     "may_block",
+    "minding_demand",
     "off_loop",
     "opened",
     "running_loop",

@@ -186,6 +186,11 @@ def as_flowable(source: object) -> Flowable[Any]:
     )
 
 
+def minding_demand(read: Callable[[Awaitable[None]], AsyncGenerator[Any, None]]) -> Flowable[Any]:
+    """A Flowable whose ending needs no request. `read(demand)` must `await demand` before each item."""
+    return Flowable._reading(read)
+
+
 def opened(source: Any, demand: Demand = ON_READ) -> Opened[Any]:
     """`as_flowable(source).open()`, without a layer where none is needed."""
     if type(source) is AsyncGeneratorType and demand.is_constant and stepping() is None:

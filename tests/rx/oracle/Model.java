@@ -101,9 +101,9 @@ class Model {
     if (name.equals("observeOn")) args.add(true); // With no queue, an error has nothing to overtake.
     boolean isMerge = name.matches("(flatMap|merge|combineLatest).*") && !isOneAtATime;
     isLimited = !args.isEmpty() && args.get(args.size() - 1) instanceof Integer;
-    boolean isZip = name.startsWith("zip");
-    if (!name.equals("switchMap")) target = valved(target, isZip);
-    if (!name.matches("withLatestFrom|skipUntil")) args.replaceAll(arg -> valved(arg, isZip));
+    boolean holdsOne = name.matches("zip.*|observeOn");
+    if (!name.equals("switchMap")) target = valved(target, holdsOne);
+    if (!name.matches("withLatestFrom|skipUntil")) args.replaceAll(arg -> valved(arg, holdsOne));
     if (!(Oracle.call(target, name, args) instanceof Flowable<?> result)) {
       wanted = Long.MAX_VALUE;
       return Oracle.call(target, name, args);
@@ -112,6 +112,9 @@ class Model {
       @Override public void onNext(Object item) {
         emitted++;
         if (wanted != Long.MAX_VALUE) wanted--;
+        if (wanted == 0 && valves.stream().anyMatch(valve -> valve.isUnderWay)) {
+          Oracle.note("departure", "no read-ahead: several sources wait for one request");
+        }
         super.onNext(item);
         turnValves();
       }
@@ -131,15 +134,15 @@ class Model {
     new ArrayList<>(valves).forEach(Valve::turn);
   }
 
-  Object valved(Object arg, boolean isZip) {
+  Object valved(Object arg, boolean holdsOne) {
     if (arg instanceof Oracle.Fn fn) return (Oracle.Fn) args -> valved(fn.apply(args), false);
-    if (arg instanceof List<?> sources) return sources.stream().map(each -> valved(each, isZip)).toList();
+    if (arg instanceof List<?> sources) return sources.stream().map(each -> valved(each, holdsOne)).toList();
     if (arg instanceof Maybe || arg instanceof Single) live++;
     if (!(arg instanceof Flowable<?> source)) return arg;
     Flowable<Object> items = source.map(item -> item instanceof Flowable ? valved(item, false) : item);
     return Flowable.<Object>unsafeCreate(reader -> {
       live++;
-      items.doOnTerminate(() -> live -= isLimited ? 0 : 1).subscribe(new Valve(reader, isZip));
+      items.doOnTerminate(() -> live -= isLimited ? 0 : 1).subscribe(new Valve(reader, holdsOne));
     });
   }
 
@@ -166,18 +169,18 @@ class Model {
   }
 
   class Valve extends Relay {
-    final boolean isZip;
+    final boolean holdsOne;
     long asked, passed;
     boolean isUnderWay, isPassing;
 
-    Valve(Subscriber<Object> reader, boolean isZip) {
+    Valve(Subscriber<Object> reader, boolean holdsOne) {
       super(reader);
-      this.isZip = isZip;
+      this.holdsOne = holdsOne;
       valves.add(this);
     }
 
     boolean isOpen() {
-      return asked > 0 && wanted > 0 && !(isZip && passed > emitted);
+      return asked > 0 && wanted > 0 && !(holdsOne && passed > emitted);
     }
 
     void turn() {
@@ -186,13 +189,17 @@ class Model {
       upstream.request(1);
     }
 
+    @Override public void onComplete() {
+      isUnderWay = false;
+      super.onComplete();
+    }
+
     @Override public void request(long count) {
       asked = add(asked, count);
       turn();
     }
 
     @Override public void onNext(Object item) {
-      if (!isOpen()) Oracle.note("departure", "a request cannot be taken back");
       isUnderWay = false;
       isPassing = true;
       asked--;

@@ -3,6 +3,7 @@
 import concurrent.futures
 import json
 import math
+import re
 import subprocess
 import sys
 from collections import defaultdict
@@ -90,6 +91,16 @@ def by_author(log):
     return dict(seen)
 
 
+def without_coroutines(case):
+    sleeping = r"(\w+)\.from_async\(lambda: asyncio\.sleep\((seconds\(\d+\))(?:, (\d))?\)\)"
+    timers = re.sub(
+        sleeping,
+        r"\1.defer(lambda: Maybe.from_optional(*[\3] or [None])).delay_subscription(\2)",
+        case.python,
+    )
+    return case._replace(python=timers)
+
+
 def compare(seeds):
     """The chains, by verdict. Each comes with what it gave here and in RxJava."""
     cases, verdicts = [chain(seed) for seed in seeds], defaultdict(list)
@@ -101,6 +112,8 @@ def compare(seeds):
         departures = modelled.pop("departure", [DIFFERS])
         modelled_departures = modelled.pop("modelled", [NO_READ_AHEAD])
         verdict = (modelled_departures if ours == modelled else departures)[0].partition("@")[0]
+        if verdict == DIFFERS and in_python(without_coroutines(case)) in (stock, modelled):
+            verdict = "a cancelled coroutine cleans up before the ending is passed on"
         verdicts[verdict].append((case, ours, stock, modelled))
     return verdicts
 
