@@ -1,28 +1,33 @@
 """The rules of `rxadk check`. Each finding comes with its fix."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rxadk.checks._roles import HOOKS, Role
+from rxadk.checks._jobs import ANSWERS_LAST, BAD_ORDERS, MAY_BE_DOUBLED, MUST_BE_ASKED
+from rxadk.checks._roles import HOOKS, WRAPS, Role
+from rxadk.hooks.internal import POINTS
 from rxadk.plugins import DebugLoggingPlugin, LoggingPlugin
 
-RULES = ("ahead-of-guard", "skips-guard", "hides-callback", "late-redaction", "logs-content")
+RULES = ("ahead-of-guard", "skips-guard", "hides-callback", "late-redaction", "logs-content", "bad-order")
 
+# The hooks that are asked in the ordinary course of a run, and can change that course.
+_STEERING = [name for name, point in POINTS.items() if point.answer and "error" not in point.parameters]
 # An answer here replaces content that then goes on its way. Elsewhere, a guard's answer is a refusal.
-_REWRITES = ("on_user_message", "after_model", "after_tool", "after_agent", "before_persist", "on_event")
-_STEPS = ("before_model", "wrap_model", "after_model", "before_tool", "wrap_tool", "after_tool")
-_SKIPPED_BY = {
-    "before_run": ("before_agent", *_STEPS),
-    "before_agent": _STEPS,
-    "before_model": ("wrap_model", "after_model"),
-    "before_tool": ("wrap_tool",),
-}
+_REWRITES = [
+    name
+    for name in _STEERING
+    if name not in WRAPS and (not name.startswith("before_") or "event" in POINTS[name].parameters)
+]
+_INSIDE = {"run": ("agent", "model", "tool"), "agent": ("model", "tool")}
 _SEES_THE_ANSWER = {"before_model": {"before_persist"}, "before_tool": {"after_tool", "before_persist"}}
 _REDACTS = re.compile("redact|scrub|saniti[sz]|censor|anonymi[sz]|mask|pii", re.IGNORECASE)
 
 
 class Finding(NamedTuple):
+    """One mistake in an app's order."""
+
     rule: str
     plugin: str
     problem: str
@@ -38,7 +43,7 @@ def findings(roles: list[Role], callbacks: dict[str, list[str]]) -> list[Finding
             found += _ahead_of_guard(role, hook, roles[place + 1 :])
             found += _skips_guard(role, hook, roles[:place], roles[place + 1 :])
             found += _hides_callback(role, hook, callbacks.get(hook, []))
-        found += [*_late_redaction(role), *_logs_content(role)]
+        found += [*_late_redaction(role), *_logs_content(role), *_bad_order(role, roles[place + 1 :])]
     return sorted(found, key=lambda each: not each.is_error)
 
 
@@ -57,7 +62,7 @@ def _ahead_of_guard(role: Role, hook: str, later: list[Role]) -> Iterator[Findin
 
 def _skips_guard(role: Role, hook: str, earlier: list[Role], later: list[Role]) -> Iterator[Finding]:
     """Some answers skip whole later hooks, wherever the plugins stand."""
-    skipped = _SKIPPED_BY.get(hook, ())
+    skipped = _skipped_by(hook)
     guards = [
         each
         for each in (*earlier, *later)
@@ -80,6 +85,38 @@ def _skips_guard(role: Role, hook: str, earlier: list[Role], later: list[Role]) 
     yield Finding("skips-guard", role.name, problem, fix + _or_declare(role, hook), is_error)
 
 
+def _skipped_by(hook: str) -> list[str]:
+    """An answer before or around a step skips the hooks of all that is inside the step."""
+    when, _, step = hook.partition("_")
+    if when not in ("before", "wrap"):
+        return []
+    # The after-tool hooks run on an answer too.
+    own = [f"wrap_{step}", *[f"after_{step}"] * (step != "tool")] if when == "before" else []
+    return [each for each in _STEERING if each in own or each.partition("_")[2] in _INSIDE.get(step, ())]
+
+
+def _bad_order(role: Role, later: list[Role]) -> Iterator[Finding]:
+    for place, other in enumerate(later):
+        doubled = {job for each in later[place + 1 :] for job in each.jobs if job in MAY_BE_DOUBLED}
+        for harm in list(_harms(role, other, doubled))[:1]:
+            problem = f"{role.name!r} is registered before {other.name!r}, {harm}."
+            fix = f"Register {role.name!r} after {other.name!r}."
+            yield Finding("bad-order", role.name, problem, fix, is_error=False)
+
+
+def _harms(first: Role, second: Role, doubled: set[str]) -> Iterator[str]:
+    """What goes wrong with the two in this order. Wrap hooks of different steps nest one way in any order."""
+    if first.wraps & second.wraps or not (first.wraps and second.wraps):
+        pairs = itertools.product(sorted(first.jobs - doubled), sorted(second.jobs))
+        yield from (BAD_ORDERS[pair] for pair in pairs if pair in BAD_ORDERS)
+    hidden = [] if first.is_guard else [hook for hook in HOOKS if hook in first.answers & second.hooks]
+    for hook in hidden:
+        for job in sorted(second.jobs & MUST_BE_ASKED.keys()):
+            yield f"so when it answers in {hook}, {MUST_BE_ASKED[job]}"
+        if ANSWERS_LAST in first.jobs and hook in second.answers and not second.is_guard:
+            yield f"so it answers first in {hook}, and the other is never asked"
+
+
 def _hides_callback(role: Role, hook: str, agents: list[str]) -> Iterator[Finding]:
     if not agents or _refuses(role, hook):
         return
@@ -94,7 +131,7 @@ def _hides_callback(role: Role, hook: str, agents: list[str]) -> Iterator[Findin
 
 
 def _late_redaction(role: Role) -> Iterator[Finding]:
-    if "on_event" not in role.hooks or role.hooks & {"before_persist", "wrap_model"}:
+    if "on_event" not in role.hooks or role.hooks & {"before_persist", "wrap_model", "wrap_agent"}:
         return
     changes_events = "on_event" in role.answers or role.edits_in_place("on_event")
     must_redact = role.is_guard or _REDACTS.search(f"{role.plugin.get_name()} {type(role.plugin).__name__}")

@@ -1,6 +1,7 @@
 """What each plugin of an app does at each hook: as it declares, or else as its source reads."""
 
 import ast
+import difflib
 import inspect
 import re
 import textwrap
@@ -8,12 +9,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from rxadk.agents import BaseAgent
+from rxadk.checks._jobs import JOBS
 from rxadk.checks._tree import agents_under
 from rxadk.hooks import Plugin, PluginManager
-from rxadk.hooks.internal import POINTS, declared_answers, overrides
+from rxadk.hooks.internal import POINTS, Combine, declared_answers, overrides
 
 _METHODS = {name: point.method for name, point in POINTS.items()} | {"dispatch record": "observe_dispatch"}
 HOOKS = tuple(_METHODS)
+WRAPS = frozenset(name for name, point in POINTS.items() if point.combine is Combine.WRAP)
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _EMPTY_SOURCES = re.compile(
@@ -21,17 +24,30 @@ _EMPTY_SOURCES = re.compile(
 )
 
 
+class CheckError(ValueError):
+    """The app cannot be checked as asked. The message says it all."""
+
+
 @dataclass(frozen=True)
 class Role:
+    """One plugin's part in an app."""
+
     plugin: Plugin
     name: str  # With the bundles that it is in, as `bundle/plugin`.
     hooks: frozenset[str]
     answers: frozenset[str]
     is_declared: bool
     is_guard: bool
+    jobs: frozenset[str]
+
+    @property
+    def wraps(self) -> frozenset[str]:
+        """Its wrap hooks."""
+        return self.hooks & WRAPS
 
     @property
     def kind(self) -> str:
+        """A word for the list of plugins."""
         if self.is_guard or not self.is_declared:
             return "guard" if self.is_guard else "undeclared"
         return "answers" if self.answers else "never answers"
@@ -56,7 +72,9 @@ def roles_of(plugins: Iterable[Plugin], prefix: str = "", in_guard: bool = False
         if hooks or not isinstance(plugin, PluginManager):
             declared = declared_answers(plugin)
             answers = {hook for hook in hooks if _may_answer(plugin, hook)} if declared is None else declared
-            roles.append(Role(plugin, name, hooks, hooks & answers, declared is not None, is_guard))
+            roles.append(
+                Role(plugin, name, hooks, hooks & answers, declared is not None, is_guard, _jobs(plugin))
+            )
         if isinstance(plugin, PluginManager):
             roles += roles_of(plugin.plugins, f"{name}/", is_guard)
     return roles
@@ -66,9 +84,25 @@ def callbacks_of(root: BaseAgent) -> dict[str, list[str]]:
     """By hook, the agents that have callbacks of their own there."""
     agents = agents_under(root, through=lambda tool: tool.include_plugins)
     found = {
-        hook: [agent.name for agent in agents if getattr(agent, f"{hook}_callback", None)] for hook in POINTS
+        hook: [agent.name for agent in agents if getattr(agent, point.method, None)]
+        for hook, point in POINTS.items()
+        if point.answer
     }
     return {hook: names for hook, names in found.items() if names}
+
+
+def _jobs(plugin: Plugin) -> frozenset[str]:
+    declared = getattr(plugin, "acts_as", None) or ()
+    jobs = frozenset([declared] if isinstance(declared, str) else map(str, declared))
+    for unknown in sorted(jobs.difference(JOBS)):
+        similar = "".join(
+            f" Did you mean {each!r}?" for each in difflib.get_close_matches(unknown, JOBS, n=1)
+        )
+        raise CheckError(
+            f"Plugin {plugin.get_name()!r}: acts_as lists {unknown!r}, which is not a job.{similar} "
+            f"Choose from: {', '.join(JOBS)}."
+        )
+    return jobs
 
 
 def _implements(plugin: Plugin, method: str) -> bool:
@@ -87,7 +121,7 @@ def _may_answer(plugin: Plugin, hook: str) -> bool:
     returned = [each for node in nodes if isinstance(node, ast.Return) for each in _branches(node.value)]
     if any(isinstance(node, ast.Yield) for node in nodes):
         return True
-    if hook.startswith("wrap"):
+    if hook in WRAPS:
         last = [*function.args.args, *function.args.kwonlyargs][-1].arg
         return not all(re.match(rf"({last}|source)\b", ast.unparse(each)) for each in returned)
     return not all(_carries_on(plugin, hook, each) for each in returned)

@@ -1,0 +1,40 @@
+"""The jobs that a plugin may declare in `acts_as`, and the orders in which they work badly."""
+
+# By (the job that is too early, the job that it should follow): the harm, which follows the two plugins' names.
+BAD_ORDERS = {
+    ("rate_limit", "maintenance"): "so a run that is turned away still counts against its user's rate",
+    ("redaction", "guardrail"): "so the guardrail does not judge the message as it was written",
+    ("log", "guardrail"): "so it logs what is then denied",
+    ("log", "redaction"): "so it logs secrets before they are taken out",
+    ("file_saver", "guardrail"): "so a file is saved before it can be refused",
+    ("file_saver", "redaction"): "so a file is saved with its secrets",
+    ("attachment", "guardrail"): "so a tool's parts are taken for the model before they are judged",
+    ("attachment", "redaction"): "so a tool's parts are taken for the model before they are cleaned",
+    ("attachment", "history_filter"): "so what it adds to a request may be trimmed away",
+    ("cache", "fallback"): "so the spare model's reply is still served when the first model is well again",
+    ("retry", "fallback"): "so the first failure goes to the spare model before any retry",
+    ("circuit_breaker", "fallback"): "so it never sees the failures, and blocks the spare model when open",
+    (
+        "retry",
+        "cache",
+    ): "so the cache keeps each attempt, and may give a retry the very reply that it refused",
+    ("circuit_breaker", "cache"): "so cached replies are refused while it is open",
+    ("hedge", "cache"): "so a hedged call is looked up and stored twice",
+    ("circuit_breaker", "retry"): "so it counts several failed attempts as one, and cannot stop a retry",
+    ("timeout", "retry"): "so one limit covers all attempts, and a stalled call is never tried again",
+    (
+        "timeout",
+        "circuit_breaker",
+    ): "so a stall reaches the breaker as a cancellation, which it does not count",
+    ("tracing", "retry"): "so a later attempt's span is not current during its request",
+    ("tracing", "hedge"): "so a later attempt's span is not current during its request",
+}
+
+# Two of these are the way to limit both the whole call and each attempt.
+MAY_BE_DOUBLED = ("retry", "timeout")
+# These miss something if an earlier plugin answers.
+MUST_BE_ASKED = {"log": "the log misses that step", "instruction": "it has not seen the instruction"}
+# This answers every failure, so no later plugin can.
+ANSWERS_LAST = "tool_recovery"
+
+JOBS = sorted({*(job for pair in BAD_ORDERS for job in pair), *MUST_BE_ASKED, ANSWERS_LAST, "budget"})
