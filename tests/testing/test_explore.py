@@ -110,7 +110,7 @@ def test_another_ready_step_may_go_first():
 
 def test_a_sound_app_passes_and_the_search_says_what_it_saw():
     config, results = {"run_config": RunConfig(streaming_mode=StreamingMode.SSE)}, []
-    seen = marbles.explore(lambda: app_with(BasePlugin, "C|", "yz|"), results.append, 60, a=config, b=config)
+    seen = marbles.explore(lambda: app_with(BasePlugin, "C|", "y-z|"), results.append, 60, a=config, b=config)
     assert 45 < seen.distinct <= seen.schedules == len(results) == 60
     assert seen.outcomes.keys() == {"completed", "failed", "cancelled"}
     assert "Threads were not explored" in str(seen)

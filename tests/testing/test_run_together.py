@@ -163,3 +163,15 @@ def test_dashes_alone_mean_never_subscribed():
     marbles.expect_subscriptions(unused, "-----")
     with pytest.raises(AssertionError):
         marbles.expect_subscriptions(used, "-----")
+
+
+def test_edits_are_noted_only_on_request():
+    class Cools(BasePlugin):
+        def before_model_callback(self, callback_context, llm_request):
+            llm_request.config.temperature = 0.2
+
+    def edits(**options):
+        records = marbles.run(plugins=[Cools("cools")], **options).records
+        return [edit.after for record in records for edit in getattr(record, "edits", None) or ()]
+
+    assert (edits(edits=True), edits()) == ([0.2], [])

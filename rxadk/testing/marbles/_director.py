@@ -29,7 +29,9 @@ class Director:
     def __init__(self, schedule: Schedule, clock: Clock, cancel: Callable[[str], None]) -> None:
         self.reached: list[Point] = []
         self.used = Schedule()  # The entries that had an effect.
+        self.open_calls: list[str] = []  # "model" or "tool", for each that is going on.
         self._schedule, self._clock, self._cancel = schedule, clock, cancel
+        self._held: Counter[str | None] = Counter()
         self._counts: Counter[tuple[str, str]] = Counter()
 
     def reach(self, kind: str, run: str | None) -> Effect:
@@ -61,6 +63,10 @@ class Director:
             yield
 
     def _gives_way(self, run: str) -> bool:
+        if self._held[
+            run
+        ]:  # The schedule's own waits add no steps, so a step keeps its number in all schedules.
+            return False
         if (act := self.reach("step", run).act) == CANCELS:
             self._cancel(run)
         return act == GIVES_WAY
@@ -68,28 +74,42 @@ class Director:
     async def _pass(self, kind: str) -> None:
         wait, act = self.reach(kind, run := current_run.get())
         if wait:
-            await Completable.timer(wait / 1e6)
+            self._held[run] += 1
+            try:
+                await Completable.timer(wait / 1e6)
+            finally:
+                self._held[run] -= 1
         if act == FAILS:
             raise ScheduledError(f"The {'model' if kind == 'chunk' else kind} failed, as scheduled.")
         if act == CANCELS:
             self._clock.at(self._clock.micros, lambda: self._cancel(run or ""))
             await Completable.timer(_SHIELDED_CALL)
 
+    @contextmanager
+    def _open(self, kind: str) -> Iterator[None]:
+        self.open_calls.append(kind)
+        try:
+            yield
+        finally:
+            self.open_calls.remove(kind)
+
     def _model_call(self, call: Callable[..., Any]) -> Callable[..., Any]:
         async def responses(args: Any, named: Any) -> AsyncGenerator[Any, None]:
-            await self._pass("model")
-            async with opened(call(*args, **named)) as items:
-                async for item in items:
-                    yield item
-                    if getattr(item, "partial", False):
-                        await self._pass("chunk")
+            with self._open("model"):
+                await self._pass("model")
+                async with opened(call(*args, **named)) as items:
+                    async for item in items:
+                        yield item
+                        if getattr(item, "partial", False):
+                            await self._pass("chunk")
 
         return lambda *args, **named: Flowable(lambda: responses(args, named))
 
     def _tool_call(self, call: Callable[..., Any]) -> Callable[..., Any]:
         async def result(*args: Any) -> Any:
-            await self._pass("tool")
-            return await tool_result(call(*args))
+            with self._open("tool"):
+                await self._pass("tool")
+                return await tool_result(call(*args))
 
         return result
 

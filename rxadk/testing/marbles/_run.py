@@ -1,6 +1,7 @@
 """Marbles for a run, and for several at once."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from rxadk.agents import BaseAgent, LlmAgent
@@ -8,6 +9,7 @@ from rxadk.app import App
 from rxadk.data import RunConfig
 from rxadk.hooks import Plugin
 from rxadk.models import BaseLlm
+from rxadk.records import detailed
 from rxadk.runner import InMemoryRunner, Message, Runner
 from rxadk.rx import Completable
 from rxadk.services import BaseSessionService
@@ -38,18 +40,21 @@ def run(
     after: str = "",
     cancel: str | None = None,
     close: bool = False,
+    edits: bool = False,
 ) -> MarbleRun:
     """Send a message through a real runner, in virtual time. A list of messages is one turn for each.
 
     With no `target`, the agent is named `agent` and has `model` (a model or a script, by default `"a|"`) and
     `tools`. `cancel="---!"` makes the caller leave at that time, and `close` closes the runner afterwards.
     A runner keeps its clock from run to run: `after="1h"` lets that long pass before each turn.
+    With `edits`, each `HookRecord` in the result's `records` says what that plugin changed in place.
     """
     caller = _caller("", session_id, user_id, message, state_delta, run_config, after, cancel)
     player = player_for(target, plugins, model, tools, store)
     player.wait_for(Completable.timer(caller.starts_at / 1e6))
     caller.starts_at = 0
-    player.play([caller], close=close)
+    with _noting_edits(player, edits):
+        player.play([caller], close=close)
     return MarbleRun(player)
 
 
@@ -62,6 +67,7 @@ def run_together(
     store: BaseSessionService | None = None,
     schedule: str | None = None,
     close: bool = False,
+    edits: bool = False,
     **runs: Mapping[str, Any],
 ) -> MarbleRun:
     """Play named runs at once on one runner: `run_together(app, a=dict(user_id="ann"), b=dict(after="2ms"))`.
@@ -71,8 +77,13 @@ def run_together(
     """
     callers = callers_for(runs)
     player = player_for(target, plugins, model, tools, store)
-    player.play(callers, None if schedule is None else Schedule.parse(schedule, runs), close)
+    with _noting_edits(player, edits):
+        player.play(callers, None if schedule is None else Schedule.parse(schedule, runs), close)
     return MarbleRun(player)
+
+
+def _noting_edits(player: Player, edits: bool) -> AbstractContextManager[object]:
+    return detailed(player.runner.dispatch_records).subscribe() if edits else nullcontext()
 
 
 def callers_for(runs: Mapping[str, Mapping[str, Any]]) -> list[Caller]:

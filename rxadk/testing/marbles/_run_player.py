@@ -109,7 +109,7 @@ class Player:
 
     async def _converse(self, caller: Caller) -> None:
         for turn, message in enumerate(caller.messages):
-            caller.outcome = None
+            caller.outcome = None if turn else caller.outcome
             if turn and caller.pause:
                 await Completable.timer(caller.pause / 1e6)
             run = self.runner.run_async(
