@@ -3,14 +3,14 @@
 import logging
 import sys
 import threading
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from reactivex.disposable import SingleAssignmentDisposable
 
 from rxadk.data import Event, RunOutcome
 from rxadk.data.internal import clone, parts_of
 from rxadk.rx import Completable, Flowable
-from rxadk.rx.internal import Signal, enter_loop, take_turns
+from rxadk.rx.internal import Signal, enter_loop, minding_demand, take_turns
 
 logger = logging.getLogger("rxadk")
 
@@ -52,14 +52,15 @@ class RunHandle:
         """
         if type(after) is not int or after < 0:
             raise ValueError(f"after is the count of events that the reader already has, not {after!r}.")
-        return Flowable(lambda: self._read(after))
+        return minding_demand(lambda demand: self._read(after, demand))
 
     def __repr__(self) -> str:
         return f"RunHandle(id={self.id!r}, outcome={self._outcome})"
 
-    async def _read(self, position: int) -> AsyncGenerator[Event, None]:
+    async def _read(self, position: int, demand: Awaitable[None]) -> AsyncGenerator[Event, None]:
         events = self._kept
         while await self._has_event(position):
+            await demand
             if (kept := events.get(position)) is None:
                 raise EventsExpiredError(
                     f"Run {self.id!r} no longer keeps its event {position + 1}. Read the stored session "
