@@ -76,7 +76,7 @@ class TextRules:
         return answers.first_element().map(bool).default_if_empty(False).do_on_success(note).filter(bool)
 
 
-def _any(rules: list[Callable[[Any], object]], value: object) -> Maybe[object]:
+def _any(rules: list[Callable[[Any], Any]], value: object) -> Maybe[object]:
     if not rules:
         return Maybe.empty()
     return (

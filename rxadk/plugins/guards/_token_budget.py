@@ -70,7 +70,9 @@ class TokenBudgetPlugin(BasePlugin):
         if account.places is None:
             return counted
         # Asked again, since others have spent tokens while this call waited for its place.
-        refusal = Flowable.defer(lambda: self.before_model_callback(callback_context, llm_request))
+        refusal: Flowable[LlmResponse] = Flowable.defer(
+            lambda: self.before_model_callback(callback_context, llm_request)
+        )
         return account.places(refusal.switch_if_empty(counted))
 
     def _count_attempt(self, record: Record) -> None:

@@ -41,8 +41,10 @@ def _race(source: Flowable[LlmResponse], delay: float) -> Flowable[LlmResponse]:
             return drop_out(Flowable.just(failure) if is_response else Flowable.error(failure))  # type: ignore[arg-type]
 
         running.add(which)
-        ended_empty = Flowable.defer(lambda: drop_out(Flowable.empty()) if which in running else ())
+        ended_empty: Flowable[LlmResponse] = Flowable.defer(
+            lambda: drop_out(Flowable.empty()) if which in running else ()
+        )
         return on_early_failure(source, failed).switch_if_empty(ended_empty)
 
-    hedge = Flowable.defer(lambda: attempt("hedge")).delay_subscription(delay)
+    hedge: Flowable[LlmResponse] = Flowable.defer(lambda: attempt("hedge")).delay_subscription(delay)
     return attempt("first").amb(hedge)

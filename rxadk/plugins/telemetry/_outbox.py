@@ -13,7 +13,7 @@ from typing import Any
 
 from rxadk.plugins.telemetry._delivery import Delivery, PartialWriteError, Row
 from rxadk.plugins.telemetry._masking import masked
-from rxadk.rx import Completable, Flowable
+from rxadk.rx import Completable, Flowable, Single
 
 logger = logging.getLogger("rxadk.plugins")
 
@@ -95,17 +95,21 @@ class Outbox:
     # The writer. It pulls, so a slow sink leaves the rows in the queue, where they are bounded.
 
     def _writing(self) -> Completable:
-        batches = Flowable.defer(self._next_batch).repeat().take_while(bool)
-        written = batches.concat_map_completable(self._delivered).amb(Completable.from_future(self._given_up))
+        # Not `concat_map` over the batches, which would take the next one while this one is being written.
+        one_batch: Single[list[Row]] = Single.defer(self._next_batch).flat_map(
+            lambda batch: self._delivered(batch).to_single_default(batch) if batch else Single.just(batch)
+        )
+        batches = one_batch.to_flowable().repeat().take_while(bool)
+        written = batches.ignore_elements().amb(Completable.from_future(self._given_up))
         released = Completable.defer(self._release).do_on_error(self._report).on_error_complete()
         return written.and_then(released).do_finally(lambda: self._finished.set_result(None))
 
-    def _next_batch(self) -> Flowable[list[Row]]:
+    def _next_batch(self) -> Single[list[Row]]:
         """Empty once the outbox is closed and drained."""
         options = self._options
         filled = self._holding(min(options.batch_size, options.queue_max_size))
         due = filled.timeout(options.batch_flush_interval, Completable.complete())
-        return self._holding(1).and_then(due).and_then(Flowable.from_callable(self._take))
+        return self._holding(1).and_then(due).and_then(Single.from_callable(self._take))
 
     def _delivered(self, batch: list[Row]) -> Completable:
         delays = self._options.retry_config._delays()
