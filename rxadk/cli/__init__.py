@@ -8,6 +8,7 @@ from rxadk.cli._check import check
 from rxadk.cli._demo import demo
 from rxadk.cli._errors import exit_on_error
 from rxadk.cli._parity import parity
+from rxadk.cli._replay import replay
 from rxadk.cli._run import run
 from rxadk.cli._sessions import sessions
 from rxadk.cli._text import prepare_streams
@@ -24,6 +25,7 @@ _commands = typer.Typer(
 _commands.command()(demo)
 _commands.command()(run)
 _commands.command()(check)
+_commands.command()(replay)
 _commands.command()(sessions)
 _commands.command()(parity)
 

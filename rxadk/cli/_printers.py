@@ -3,14 +3,34 @@
 import json
 from typing import TextIO
 
+from pydantic_core import to_jsonable_python
+
 from rxadk.cli._text import aside, one_line
 from rxadk.data import Event
 from rxadk.data.internal import parts_of
+from rxadk.records import HookRecord, Record
 from rxadk.tracing.internal import inert
 
 
 def compact(value: object, limit: int = 200) -> str:
     return one_line(json.dumps(value or {}, ensure_ascii=False, default=str), limit)
+
+
+def show_edits(record: Record) -> None:
+    """`temp:` state may hold credentials, so its values are not shown."""
+    if isinstance(record, HookRecord):
+        for edit in record.edits:
+            change = (
+                "(not shown)" if ".temp:" in edit.path else f"{_value(edit.before)} => {_value(edit.after)}"
+            )
+            aside(f"~ {one_line(f'{record.name}.{record.hook} {edit.path}')}: {change}")
+
+
+def _value(value: object) -> str:
+    """A long value keeps both its ends, since most edits are at one of them."""
+    plain = to_jsonable_python(value, by_alias=False, exclude_none=True, bytes_mode="base64", fallback=repr)
+    text = json.dumps(plain, ensure_ascii=False)
+    return text if len(text) <= 200 else f"{text[:100]} ... {text[-100:]}"
 
 
 class JsonPrinter:
@@ -36,7 +56,11 @@ class TextPrinter:
         self._waiting: list[Event] = []
 
     def show(self, event: Event) -> None:
-        if self._streamed and event.author != self._speaker:
+        if progress := event.progress:
+            aside(f".. {one_line(progress.tool_name)} {_value(progress.value)}")
+        elif event.partial and "@" in (event.branch or ""):
+            self._show_child(event)
+        elif self._streamed and event.author != self._speaker:
             self._waiting += [] if event.partial else [event]
         elif not event.partial:
             self._show_whole(event)
@@ -57,13 +81,15 @@ class TextPrinter:
         if event.text and event.text != streamed:  # A hook may have replaced what was streamed.
             self._introduce(event)
             self._write(event.text.removesuffix("\n") + "\n")
-        for part in parts_of(event.content):
-            if call := part.function_call:
-                aside(f"-> {one_line(call.name or '')} {compact(call.args)}")
-            elif result := part.function_response:
-                aside(f"<- {one_line(result.name or '')} {compact(result.response)}")
-            elif attachment := part.inline_data or part.file_data:
-                aside(one_line(f"({attachment.mime_type or 'A file'} is not shown: use --json.)"))
+        _show_other_parts(event)
+
+    def _show_child(self, event: Event) -> None:
+        """An `AgentTool`'s words are not the answer. Each of its messages is one line on stderr, once it is whole."""
+        if event.turn_complete:
+            prefix = f"   [{one_line(event.author)}] "
+            if event.text:
+                aside(prefix + one_line(event.text))
+            _show_other_parts(event, prefix)
 
     def _introduce(self, event: Event) -> None:
         if event.author != self._speaker:
@@ -78,3 +104,13 @@ class TextPrinter:
 
     def _write(self, text: str) -> None:
         print(inert(text), end="", file=self._out, flush=True)
+
+
+def _show_other_parts(event: Event, prefix: str = "") -> None:
+    for part in parts_of(event.content):
+        if call := part.function_call:
+            aside(f"{prefix}-> {one_line(call.name or '')} {compact(call.args)}")
+        elif result := part.function_response:
+            aside(f"{prefix}<- {one_line(result.name or '')} {compact(result.response)}")
+        elif attachment := part.inline_data or part.file_data:
+            aside(prefix + one_line(f"({attachment.mime_type or 'A file'} is not shown: use --json.)"))

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,11 +12,12 @@ from rxadk.cli._conversation import Conversation
 from rxadk.cli._errors import CommandError
 from rxadk.cli._load import load_app
 from rxadk.cli._model_option import BaseUrl, Model, using_model
-from rxadk.cli._printers import JsonPrinter, TextPrinter
+from rxadk.cli._printers import JsonPrinter, TextPrinter, show_edits
 from rxadk.cli._text import aside
 from rxadk.cli._tracing import TraceSvg, traced
 from rxadk.data import RunConfig, StreamingMode
 from rxadk.data.internal import new_id
+from rxadk.records import detailed
 from rxadk.runner import InMemoryRunner
 
 
@@ -33,6 +35,10 @@ def run(
     user: Annotated[str, typer.Option(metavar="ID", help="Whose session it is.")] = "user",
     trace: Annotated[bool, typer.Option("--trace", help="Draw a lane for each plugin, on stderr.")] = False,
     trace_svg: TraceSvg = None,
+    edits: Annotated[bool, typer.Option("--edits", help="Show what each plugin changes, on stderr.")] = False,
+    record: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Record it, for rxadk replay.")
+    ] = None,
 ) -> None:
     """Run your app on one message, or chat with it. Reads the .env beside it."""
     if session and not db:
@@ -49,6 +55,12 @@ def run(
         stack.callback(lambda: store.close().blocking_await())
         runner = stack.enter_context(InMemoryRunner(app=app, session_service=store, auto_create_session=True))
         stack.enter_context(traced(runner, aside if trace else None, trace_svg))
+        if edits:
+            stack.enter_context(detailed(runner.dispatch_records).subscribe(show_edits))
+        if record:
+            from rxadk.plugins import RecordingPlugin
+
+            runner.plugin_manager.register_plugin(RecordingPlugin(record, name="--record"))
         conversation = Conversation(
             runner,
             user,

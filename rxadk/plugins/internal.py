@@ -1,6 +1,7 @@
 """What the other packages use of `rxadk.plugins`. It is outside the compatibility promise."""
 
-from rxadk.plugins.recording._capture import Capture, is_agent_call, plugins_in
+from rxadk.plugins.recording._calls import is_agent_call
+from rxadk.plugins.recording._capture import Capture, plugins_in
 from rxadk.plugins.recording._files import FORMAT_VERSION, LARGEST_FILE, REPEATED, SAME
 from rxadk.plugins.recording._values import Json, shared_start
 

@@ -33,7 +33,7 @@ class Watch(BasePlugin):
         print("closed", file=sys.stderr)
 
 def build(*tools, plugins=()):
-    return App(name="shop", root_agent=LlmAgent("clerk", model="gemini-2.5-flash", tools=tools), plugins=plugins)
+    return App(name="shop", root_agent=LlmAgent("clerk", model="gemini-3.5-flash", tools=tools), plugins=plugins)
 
 app = build(pay)
 watched = build(hang, plugins=[Watch("watch")])
@@ -111,7 +111,7 @@ def test_parallel_agents_do_not_talk_over_each_other(rxadk):
         (Status(429, "Slow\ndown."), "", "ClientError: 429 Slow down."),
         ({"promptFeedback": {"blockReason": "SAFETY"}}, "", "'clerk' failed with SAFETY"),
         (reply("Once", finish="MAX_TOKENS"), "Once\n", "max_output_tokens"),
-        ([chunk("Once"), CUT], "Once\n", "model 'gemini-2.5-flash'"),
+        ([chunk("Once"), CUT], "Once\n", "model 'gemini-3.5-flash'"),
     ],
 )
 def test_a_failed_reply_is_one_line_and_a_failing_status(rxadk, server, answer, out, cause):
@@ -203,8 +203,8 @@ def test_a_failed_run_is_still_traced(rxadk, server):
     server.script([Status(500)])
     status, out, err = rxadk("run", "app.py:watched", "hi", "--trace", "--trace-svg", "run.svg")
     assert (status, out) == (1, "")
-    assert "model.gemini-2.5-flash" in err
-    assert "model.gemini-2.5-flash" in "".join(ElementTree.parse("run.svg").getroot().itertext())
+    assert "model.gemini-3.5-flash" in err
+    assert "model.gemini-3.5-flash" in "".join(ElementTree.parse("run.svg").getroot().itertext())
 
 
 @pytest.mark.parametrize(
@@ -266,3 +266,45 @@ def test_a_line_in_another_encoding_is_named_and_the_chat_goes_on(rxadk):
     status, out, err = rxadk("run", "app.py", stdin="caf\udce9\nhi\n", terminal=True)
     assert (status, out) == (0, "1\n")
     assert "The message is not utf-8 text" in err
+
+
+def test_progress_and_a_childs_words_go_to_stderr_once(rxadk):
+    write(
+        "app.py",
+        """
+def count():
+    yield from (1, 2)
+
+script = ScriptedLlm([ScriptedLlm.call("count"), ["Tw", "o."]])
+helper = LlmAgent("helper", model=script, tools=[FunctionTool(count, streaming=True)])
+model = ScriptedLlm([ScriptedLlm.call("helper", {"request": "go"}), "Done."])
+agent = LlmAgent("boss", model=model, tools=[AgentTool(helper, stream_events=True)])
+""",
+    )
+    status, out, err = rxadk("run", "app.py", "Count")
+    assert (status, out) == (0, "Done.\n")
+    assert err.splitlines()[1:-1] == [
+        "   [helper] -> count {}",
+        ".. count 1",
+        ".. count 2",
+        '   [helper] <- count {"result": 2}',
+        "   [helper] Two.",
+    ]
+
+
+def test_edits_shows_who_changed_what(rxadk):
+    write(
+        "app.py",
+        """
+class Cool(BasePlugin):
+    def before_model_callback(self, callback_context, llm_request):
+        llm_request.config.temperature = 0.0
+        callback_context.state["temp:key"] = "secret"
+
+app = App(name="a", root_agent=LlmAgent("a", model=ScriptedLlm(["Hi."])), plugins=[Cool("cool")])
+""",
+    )
+    assert rxadk("run", "app.py", "Hi", "--edits").err.splitlines() == [
+        "~ cool.before_model llm_request.config.temperature: null => 0.0",
+        "~ cool.before_model state.temp:key: (not shown)",
+    ]

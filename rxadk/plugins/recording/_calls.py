@@ -1,11 +1,12 @@
 """One attempt at a model or tool call, as a line of a recording."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any
 
 from google.genai.types import Part
 
-from rxadk import Context, InvocationContext
+from rxadk import AgentTool, BaseTool, Context, InvocationContext
 from rxadk.plugins.recording._values import Json, Values
 from rxadk.records import ChunkRecord, MomentRecord, Outcome
 
@@ -16,6 +17,8 @@ class Call:
     def __init__(self, kind: str, start: MomentRecord, values: Values, **fields: Any) -> None:
         assert isinstance(start.context, Context)
         self.context, self._values = start.context, values
+        self.began = self.closed = start.start_order
+        self.first_signal: int | None = None
         self.ended: int | None = None  # The order of its last signal, unless it was cancelled.
         branches = [each.branch for each in (self.context, *enclosing_calls(self.context)) if each.branch]
         branch = {"branch": ".".join(reversed(branches))} if branches else {}
@@ -37,7 +40,7 @@ class ModelCall(Call):
     def add(self, chunk: ChunkRecord) -> None:
         response = self._values.response(chunk.response, is_chunk=bool(chunk.response.partial))
         self.line["responses"].append({"wait": round(chunk.waited, 3), "response": response})
-        self._last_order = chunk.start_order
+        self._last_order, self.first_signal = chunk.start_order, self.first_signal or chunk.start_order
         if not chunk.response.partial:  # It has answered, even if its reader now leaves.
             self.ended = chunk.start_order
 
@@ -57,6 +60,8 @@ class ToolCall(Call):
     def __init__(self, start: MomentRecord, values: Values) -> None:
         tool, args = start.value
         super().__init__("tool", start, values, name=tool.name, args=values.any(args))
+        if is_agent_call(tool):  # Nothing comes from outside but what its agent's own calls bring.
+            self.line["runs_agent"] = True
         self._time = start.start
         self._actions = {name: _shallow(value) for name, value in vars(self.context.actions).items()}
 
@@ -65,6 +70,9 @@ class ToolCall(Call):
         self.line.setdefault("progress", []).append({"wait": self._wait_until(moment.start), "event": event})
 
     def end(self, record: Any) -> None:
+        if "runs_agent" in self.line:
+            del self.line["cancelled"]
+            return
         # Also those of a failed attempt, which are stored if a retry or an error hook rescues the step.
         if actions := self._values.actions(self._own_actions()):
             self.line["actions"] = actions
@@ -101,6 +109,28 @@ class ToolCall(Call):
             elif value != before:
                 own[name] = value
         return own
+
+
+def is_agent_call(tool: BaseTool) -> bool:
+    """Whether the tool only runs an agent under the app's plugins. A replay runs that agent too."""
+    return (
+        isinstance(tool, AgentTool) and tool.include_plugins and type(tool).run_async is AgentTool.run_async
+    )
+
+
+def note_order(calls: list[Call]) -> None:
+    """Lines are in the order of their starts. For calls that ran side by side, a replay needs more than that."""
+    ended = [call for call in calls if call.ended]
+    if (as_ended := sorted(ended, key=lambda call: call.ended or 0)) != ended:
+        for turn, call in enumerate(as_ended):
+            call.line["turn"] = turn
+    for place, call in enumerate(calls):
+        # A hedge may begin just after the first call has answered, and is then cancelled at once.
+        signal = call.first_signal or call.ended or 0
+        beside = calls[place + 1 : bisect_left(calls, call.closed, key=lambda each: each.began)]
+        hedges = [each for each in beside if each.context is call.context and (each.began < signal or not each.ended)]
+        if hedges and signal:
+            call.line["overlaps"] = len(hedges)
 
 
 def enclosing_calls(context: Context | InvocationContext | None) -> Iterator[Context]:

@@ -6,10 +6,10 @@ from typing import Any
 
 from google.genai.types import Content, Part
 
-from rxadk import AgentTool, BaseTool, Context, Event, Plugin, PluginManager
+from rxadk import BaseTool, Context, Event, Plugin, PluginManager
 from rxadk.plugins._registered import registered
 from rxadk.plugins.guards._redaction import RedactionPlugin
-from rxadk.plugins.recording._calls import Call, ModelCall, ToolCall, enclosing_calls
+from rxadk.plugins.recording._calls import Call, ModelCall, ToolCall, enclosing_calls, note_order
 from rxadk.plugins.recording._effects import effects_of
 from rxadk.plugins.recording._values import Json, Values
 from rxadk.records import (
@@ -37,7 +37,7 @@ class Capture:
         self.history: list[Event] = list.copy(run.session.events)  # Unread, and so not yet copied.
         self.lines: list[Json] = []
         self.calls: dict[int | None, Call] = {}  # By their `start_order`.
-        self.sent = 0  # Events that the caller got, apart from chunks of text.
+        self.sent = 0  # How many whole events the caller has got.
         self.size = 0  # In records.
         self._is_replay = is_replay
         plugins = list(plugins_in(run.plugin_manager))
@@ -103,13 +103,14 @@ class Capture:
             call = self.calls[record.attempt_order] = ModelCall(record, self.values)
         elif record.name == "tool_call":
             call = self.calls[record.attempt_order] = ToolCall(record, self.values)
-            if not is_agent_call(record.value[0]):
+            if "runs_agent" not in call.line:
                 self._running_tools[call.context] = call
         if call is not None:
             self._lines.append((record.start_order, call.line))
 
     def _on_call_end(self, record: ModelRecord | ToolRecord) -> None:
         if call := self.calls.get(record.start_order):
+            call.closed = record.end_order
             call.end(record)
             self._errors.append(record.error)
             if self._running_tools.get(call.context) is call:
@@ -164,7 +165,7 @@ class Capture:
         if not _is_text_chunk(event):
             self._streams.pop(speaker, None)
             self._write(record, "sent", event=self.values.response(event))
-            self.sent += 1
+            self.sent += not event.partial
         elif event.content and event.content.parts:
             if speaker not in self._streams:
                 line = self._write(record, "streamed", author=event.author, branch=event.branch)
@@ -180,7 +181,7 @@ class Capture:
                     line[name] = self.values.redacted(text)
         for call in self.calls.values():
             call.finish()
-        self._note_turns()
+        note_order(list(self.calls.values()))
         self.calls = {}  # They hold the run's contexts, which need not wait for the writer.
         last = self._write(record, "end", outcome=_OUTCOMES.get(record.outcome, "completed"))
         last["seconds"] = round(record.end - self._start, 3)
@@ -193,27 +194,11 @@ class Capture:
         first, *between, _ = self._lines
         self.lines = [first[1], *(line for _, line in sorted(between, key=lambda each: each[0])), last]
 
-    def _note_turns(self) -> None:
-        """Lines are in the order of their starts. If the steps ended in another order, each says its turn."""
-        steps = [(order or 0, call.ended, call.line) for order, call in self.calls.items() if call.ended]
-        steps += [(order, order, line) for order, line in self._lines if line["type"] == "stored"]
-        steps.sort(key=lambda step: step[0])
-        if (as_ended := sorted(steps, key=lambda step: step[1])) != steps:
-            for turn, (_, _, line) in enumerate(as_ended):
-                line["turn"] = turn
-
 
 def plugins_in(manager: PluginManager) -> Iterator[Plugin]:
     """Its plugins in order, with each bundle's in the bundle's place."""
     for plugin in manager.plugins:
         yield from plugins_in(plugin) if isinstance(plugin, PluginManager) else [plugin]
-
-
-def is_agent_call(tool: BaseTool) -> bool:
-    """Whether the tool only runs an agent under the app's plugins. A replay runs that agent too."""
-    return (
-        isinstance(tool, AgentTool) and tool.include_plugins and type(tool).run_async is AgentTool.run_async
-    )
 
 
 def _is_text_chunk(event: Event) -> bool:

@@ -104,7 +104,9 @@ def _bearing(effect: Json, divergence: Divergence) -> int:
     if effect["did"] != "edited":
         return 2 if path.startswith("state.") else 3
     is_about_chunks = (divergence.recorded or divergence.replayed or {}).get("type") == "streamed"
-    return 1 + ((edited == "chunks") == is_about_chunks) + (is_about_chunks and edited == "chunks")
+    if edited == "chunks":
+        return 3 * is_about_chunks
+    return 1 if is_about_chunks else 2
 
 
 def _target(effect: Json) -> str:

@@ -9,7 +9,7 @@ from rxadk.data.internal import OWN_CALL_ID_PREFIX
 from rxadk.plugins.internal import Json
 from rxadk.testing.replay._player import PlayedRun
 from rxadk.testing.replay._sameness import IDS, Mismatch
-from rxadk.testing.replay._script import ASKED
+from rxadk.testing.replay._script import ASKED, is_partial
 from rxadk.testing.replay._turns import are_in_line, branch_of
 
 _EVENT_IDENTITY = ("id", "invocation_id", "timestamp")
@@ -57,7 +57,7 @@ def _is_early(line: Json, partner: int, due: int, recorded: list[Json]) -> bool:
         line["type"] in ASKED
         and due < partner
         and recorded[due]["type"] == "stored"
-        and are_in_line(recorded[due], line)
+        and are_in_line(branch_of(recorded[due]), branch_of(line))
     )
 
 
@@ -104,32 +104,23 @@ def _is_required(line: Json, run: PlayedRun, is_recorded: bool) -> bool:
     """Whether a step that only one side has is a difference."""
     if line["type"] == "answer" and not ("answer" in line or "error" in line):
         return False
-    if line["type"] == "streamed" and _may_be_cut(run):
+    if is_partial(line) and run.has_broken_stream:
+        return False
+    if not is_recorded and branch_of(line) in run.script.cut_off:
         return False
     # The recorded caller left at some moment after its last step, and a replay may get a little further.
     return is_recorded or not run.script.was_cancelled or bool(run.script.unanswered)
 
 
-def _may_be_cut(run: PlayedRun) -> bool:
-    """Redaction holds some text back, and how much of a broken stream it let out depends on the secret's length."""
-    last = run.recorded.lines[-1]
-    broke = any(
-        line.get("responses") and ("error" in line or "cancelled" in line) for line in run.recorded.lines
-    )
-    return bool(last["outcome"] == "cancelled" or (last.get("redacted") and broke))
-
-
 def _mismatch(recorded: Json, replayed: Json, run: PlayedRun) -> Mismatch | None:
+    if recorded["type"] == "streamed" and run.has_broken_stream:
+        return None
     if recorded["type"] == "end":
         if run.is_stuck:
             return Mismatch("outcome", recorded["outcome"], "never ends")
         if run.script.was_cancelled:
             return None
     old, new = _compared(recorded), _compared(replayed)
-    if recorded["type"] == "streamed" and _may_be_cut(run):
-        for name in old.keys() & new.keys():
-            length = min(len(old[name]), len(new[name]))
-            old[name], new[name] = old[name][:length], new[name][:length]
     found = (
         each for name in old | new for each in run.sameness.mismatches(name, old.get(name), new.get(name))
     )

@@ -92,6 +92,7 @@ class Call(Line):
     agent: str
     branch: str = ""
     turn: int = 0
+    overlaps: int = 0
     cancelled: bool = False
     wait: Wait = 0
     error: Error | None = None
@@ -115,6 +116,7 @@ class Progress(Line):
 class Tool(Call):
     name: str
     args: dict[str, Any]
+    runs_agent: bool = False
     progress: list[Progress] = []
     actions: EventActions | None = None
     result: dict[str, Any] | None = None
@@ -123,7 +125,6 @@ class Tool(Call):
 
 class Stored(Line):
     event: Event
-    turn: int = 0
     error: Error | None = None
 
 

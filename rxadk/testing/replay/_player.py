@@ -3,6 +3,7 @@
 import time
 from contextvars import copy_context
 from dataclasses import dataclass
+from functools import cached_property
 
 from google.genai.types import Content
 
@@ -20,7 +21,7 @@ from rxadk.testing.replay._errors import Errors
 from rxadk.testing.replay._reading import RecordedRun, Recording
 from rxadk.testing.replay._sameness import Sameness
 from rxadk.testing.replay._script import Script
-from rxadk.testing.replay._stand_ins import ReplayStore, for_replay
+from rxadk.testing.replay._stand_ins import EventOrder, ReplayStore, for_replay
 
 
 @dataclass
@@ -31,6 +32,17 @@ class PlayedRun:
     lines: list[Json]  # What happened this time, written down as a recording would have it.
     is_stuck: bool
 
+    @cached_property
+    def has_broken_stream(self) -> bool:
+        """Whether a stream broke off at a point that the recording cannot place, so that chunks are not compared.
+
+        Redaction holds some text back, and how much it had let out by then depends on the length of the secrets.
+        """
+        lines, last = self.recorded.lines, self.recorded.lines[-1]
+        streams = [line for line in lines if line.get("responses") or line.get("progress")]
+        was_stopped = last["outcome"] == "cancelled" or any("cancelled" in line for line in streams)
+        return was_stopped or ("redacted" in last and any("error" in line for line in streams))
+
 
 class ReplayPlayer(Player):
     """The clock reads what it read in the recording. A diagram leaves out the pauses between runs."""
@@ -40,7 +52,7 @@ class ReplayPlayer(Player):
         self._store.before_append = self._store_failure
         clock = Clock()
         clock._move_to(_micros(recording.runs[0].lines[0]["time"]))
-        replayed = for_replay(app, (line for run in recording.runs for line in run.lines))
+        replayed = for_replay(app, [line for run in recording.runs for line in run.lines])
         name = recording.header["app"]
         super().__init__(
             clock.call(lambda: InMemoryRunner(app=replayed, app_name=name, session_service=self._store)),
@@ -116,6 +128,10 @@ class ReplayPlayer(Player):
         """The caller leaves at its next event, or at the end of this instant if none comes."""
         self._has_left = True
         self.clock.at(self.clock.micros, lambda: self.clock.at(self.clock.micros, lambda: self._cancel("")))
+
+    def _on_record(self, record: Record) -> None:
+        if record.name != EventOrder.name:
+            super()._on_record(record)
 
     def _on_detail(self, record: Record) -> None:
         script = self._script

@@ -41,7 +41,9 @@ class Recording:
 
 def recordings_at(path: str | os.PathLike[str]) -> list[Path]:
     """The file itself, or the `.jsonl` files in a folder and under it, by name."""
-    if not (place := Path(path)).is_dir():
+    if not (place := Path(path)).exists():
+        raise RecordingError(f"There is no file or folder {place}.")
+    if not place.is_dir():
         return [place]
     files = sorted(each for each in place.rglob("*") if each.suffix.lower() == ".jsonl" and each.is_file())
     if not files:

@@ -18,11 +18,13 @@ from rxadk.testing.replay._reading import Recording, read_recording
 from rxadk.testing.replay._report import Difference, difference, unrecorded_call
 from rxadk.testing.replay._sameness import Sameness, ignored_paths
 from rxadk.testing.replay._stand_ins import app_of
+from rxadk.tracing import Trace
 from rxadk.tracing.internal import inert
 
 _NOT_COMPARED = (
     "Not compared: ids, clock readings, the length of waits, and where one chunk ends and the next begins."
 )
+_CHUNKS_NOT_COMPARED = "Chunks and progress are not compared in a run in which a stream broke off."
 
 
 class Replay(MarbleRun):
@@ -41,6 +43,14 @@ class Replay(MarbleRun):
     def differences(self) -> list[Difference]:
         """The first difference in each run that has one."""
         return list(self._differences([]))
+
+    @property
+    def trace(self) -> Trace:
+        """A picture of the replay, for `to_text` or `to_svg`."""
+        trace = Trace(self.runner)
+        for record in self.records:
+            trace._keep(record)
+        return trace
 
     def expect_same(self, ignore: Iterable[str] = ()) -> None:
         """Assert that every request, tool call, event and state write is as recorded, apart from `ignore`."""
@@ -92,6 +102,7 @@ def replay(
     player = ReplayPlayer(recording, app, rebuilder)
     runs = [player.play_run(run, Sameness(run.lines, run.history, ignored)) for run in recording.runs]
     notes = [*_plugin_notes(app, recording), *_recording_notes(recording, rebuilder), _NOT_COMPARED]
+    notes += [_CHUNKS_NOT_COMPARED] * any(run.has_broken_stream for run in runs)
     notes += [f"Ignored: {', '.join(ignore)}."] * bool(ignore)
     return Replay(player, recording, runs, [inert(note) for note in notes])
 

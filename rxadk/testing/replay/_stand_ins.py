@@ -1,12 +1,14 @@
 """The app that a replay runs: the user's own, without the plugins that must not run again."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rxadk.agents import BaseAgent
 from rxadk.app import App
-from rxadk.data import Event, Session
+from rxadk.context import Context
+from rxadk.data import Event, LlmResponse, Session
 from rxadk.data.internal import clone
 from rxadk.hooks import BasePlugin, Plugin, PluginManager
 from rxadk.hooks.internal import POINTS, HookPoint
@@ -34,11 +36,50 @@ def app_of(target: object, name: str) -> App:
     return target
 
 
-def for_replay(app: App, lines: Iterable[Json]) -> App:
+def for_replay(app: App, lines: list[Json]) -> App:
     answered = {(line["plugin"], line["hook"]) for line in lines if line["type"] == "answer"}
     replayed = copy.copy(app)
-    replayed.plugins = _replayed(app.plugins, answered)
+    has_branches = any(line["type"] == "stored" and line["event"].get("branch") for line in lines)
+    replayed.plugins = [EventOrder(EventOrder.name)] * has_branches + _replayed(app.plugins, answered)
     return replayed
+
+
+class EventOrder(BasePlugin):
+    """Holds a branch's answer until its event is due. Here no timeout or hedge counts the wait."""
+
+    name = "rxadk.replay"
+    answers_in = ()
+    in_replay = "skipped"
+
+    def after_model_callback(self, callback_context: Context, llm_response: LlmResponse) -> Maybe[Any]:
+        return Maybe.empty() if llm_response.partial else _in_turn(callback_context, is_failing=False)
+
+    def on_model_error_callback(
+        self, callback_context: Context, llm_request: Any, error: Exception
+    ) -> Maybe[Any]:
+        return _in_turn(callback_context, is_failing=True)
+
+    def after_tool_callback(
+        self, tool: Any, tool_args: Json, tool_context: Context, result: Json
+    ) -> Maybe[Any]:
+        return _in_turn(tool_context, is_failing=False)
+
+    def on_tool_error_callback(
+        self, tool: Any, tool_args: Json, tool_context: Context, error: Exception
+    ) -> Maybe[Any]:
+        return _in_turn(tool_context, is_failing=True)
+
+
+def _in_turn(context: Context, is_failing: bool) -> Maybe[Any]:
+    if context.invocation_context._run.is_nested or not context.branch:
+        return Maybe.empty()
+    return Maybe(partial(_script().turns.wait_for_events, context.branch, is_failing))
+
+
+def _script() -> Script:
+    script = replaying.get()
+    assert isinstance(script, Script)
+    return script
 
 
 def _replayed(plugins: list[Plugin], answered: set[tuple[str, str]]) -> list[Plugin]:
@@ -74,8 +115,7 @@ def _recorded(name: str, answered: set[tuple[str, str]]) -> Plugin:
 def _recorded_hook(name: str, point: HookPoint) -> Callable[..., Any]:
     def hook(*arguments: Any) -> Any:
         context = next(each for each in arguments if hasattr(each, "invocation_context"))
-        script = replaying.get()
-        assert isinstance(script, Script)
+        script = _script()
         line = script.answer_of(name, point.name, context.agent_name)
         context.state.update(clone(line.get("state", {})))
         if "error" in line:

@@ -1,82 +1,115 @@
-"""Keeping steps that ran side by side in their recorded order, which virtual time alone would not."""
+"""Keeping steps that ran side by side in their recorded order, which virtual time alone would not.
+
+The app's own work takes no virtual time, and a retry's wait is random, so branches drift apart.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
 
 from rxadk.plugins.internal import Json
 from rxadk.rx import Completable
 from rxadk.rx.internal import Signal
 
-# A changed app may never take the step that another waits for. These are virtual seconds, and cost nothing.
-_PATIENCE = 24 * 3600.0
+# Virtual seconds. A changed app may never take the step that another waits for.
+_CALLS_PATIENCE = 0.05  # Short, since a timeout or a hedge would take this wait for the model's silence.
+_HEDGES_PATIENCE = 1.0
+_EVENTS_PATIENCE = 3600.0
 
 
 class Turns:
-    """A call gives its answer only when the steps that ended before it, beside it, have ended again."""
+    """Knows which of a run's recorded calls have begun and ended, and which of its events are stored."""
 
     def __init__(self, lines: list[Json]) -> None:
-        steps = [line for line in lines if line["type"] in ("model", "tool", "stored") and _has_ended(line)]
-        steps.sort(key=lambda line: line.get("turn", 0))
-        self._steps = _answers_beside_their_events(steps)
-        self._places = {id(line): place for place, line in enumerate(self._steps)}
-        self._ended = [Signal() for _ in self._steps]
-        self._begun: set[int] = set()
-        self._first_open = 0
-        self._stored: dict[str, list[Json]] = {}
-        for line in reversed(lines):
-            if line["type"] == "stored":
-                self._stored.setdefault(branch_of(line), []).append(line)
+        self._was_stopped = lines[-1]["outcome"] != "completed"
+        self._calls = [line for line in lines if line["type"] in ("model", "tool")]
+        self._as_ended = sorted(filter(_has_ended, self._calls), key=lambda line: line.get("turn", 0))
+        self._unstored = [line for line in lines if line["type"] == "stored"]
+        # Each by the id of a line.
+        self._begun: defaultdict[int, Signal] = defaultdict(Signal)
+        self._ended: defaultdict[int, Signal] = defaultdict(Signal)
+        self._hurried: defaultdict[int, Signal] = defaultdict(Signal)
 
     def begin(self, call: Json) -> None:
-        self._begun.add(id(call))
+        self._begun[id(call)].set()
 
-    def end(self, step: Json) -> None:
-        if id(step) in self._places:
-            self._ended[self._places[id(step)]].set()
+    def end(self, call: Json) -> None:
+        self._ended[id(call)].set()
 
     def next_stored(self, branch: str | None) -> Json:
-        """The line of the event that is due on `branch`, which has hereby ended. Empty if none is due."""
-        line = due.pop() if (due := self._stored.get(branch or "")) else {}
-        self.end(line)
+        """The line of the event that is due on `branch`, which is hereby stored. Empty if none is due."""
+        at = next((at for at, line in enumerate(self._unstored) if branch_of(line) == (branch or "")), None)
+        self.end(line := {} if at is None else self._unstored.pop(at))
         return line
 
-    async def wait_for_turn(self, call: Json) -> None:
-        while self._first_open < len(self._ended) and self._ended[self._first_open].is_set:
-            self._first_open += 1
-        for place in range(self._first_open, self._places.get(id(call), 0)):
-            step, ended = self._steps[place], self._ended[place]
-            # A step of the call's own branch that has not begun by now will not begin while the call waits.
-            if not ended.is_set and (id(step) in self._begun or not are_in_line(step, call)):
-                await _waiting_for(ended).timeout(_PATIENCE, Completable.from_action(ended.set))
+    def is_cut_off(self, branch: str) -> bool:
+        """Whether a branch is at its recorded end in a run that a failure or the caller stopped."""
+        calls = (call for call in self._calls if not self._begun[id(call)].is_set)
+        is_done = not any(are_in_line(branch, branch_of(line)) for line in (*self._unstored, *calls))
+        return bool(self._was_stopped and branch and is_done)
+
+    async def pause(self, call: Json, seconds: float) -> None:
+        """One of the call's recorded waits. It ends early if a call that ended later is ready."""
+        if seconds:
+            await _all_of([self._hurried[id(call)]], seconds)
+
+    async def wait_for_hedges(self, call: Json) -> None:
+        if count := call.get("overlaps"):
+            later = self._calls[next(at for at, each in enumerate(self._calls) if each is call) + 1 :]
+            hedges = [each for each in later if each["agent"] == call["agent"]][:count]
+            await _all_of([self._begun[id(each)] for each in hedges], _HEDGES_PATIENCE)
+
+    async def wait_for_calls(self, call: Json) -> None:
+        """Wait for the calls that ended before this one and ran beside it."""
+        while self._as_ended and self._ended[id(self._as_ended[0])].is_set:
+            del self._as_ended[0]
+        place = next((at for at, each in enumerate(self._as_ended) if each is call), 0)
+        # A call of this one's own branch that has not begun by now will not begin while this one waits.
+        beside = [
+            each
+            for each in self._as_ended[:place]
+            if self._begun[id(each)].is_set or not are_in_line(branch_of(each), branch_of(call))
+        ]
+        for each in beside:
+            self._hurried[id(each)].set()
+        await _all_of([self._ended[id(each)] for each in beside], _CALLS_PATIENCE)
+
+    async def wait_for_events(self, branch: str, is_failing: bool) -> None:
+        """Wait for the events of other branches that were stored before this one's next. Later requests show it."""
+        is_cut_off = self.is_cut_off(branch)
+        own_calls = (call for call in self._calls if branch_of(call) == branch and _has_ended(call))
+        is_last = not any(self._begun[id(call)].is_set and not self._ended[id(call)].is_set for call in own_calls)
+        # Holding any other hook would change the order in which plugins see a step's parallel calls.
+        if not (is_cut_off if is_failing else is_last):
+            return
+        own = (at for at, line in enumerate(self._unstored) if are_in_line(branch_of(line), branch))
+        earlier = [self._ended[id(line)] for line in self._unstored[: next(own, None)]]
+        if is_cut_off:
+            earlier += [self._begun[id(call)] for call in self._calls]
+        await _all_of(earlier, _EVENTS_PATIENCE)
+        if is_cut_off and not is_failing:
+            await Completable.timer(_EVENTS_PATIENCE)  # What stopped the run comes first.
 
 
 def branch_of(line: Json) -> str:
     return str(line.get("event", line).get("branch") or "")
 
 
-def _has_ended(line: Json) -> bool:
-    return not line.get("cancelled") or any(
-        not each["response"].get("partial") for each in line.get("responses", ())
-    )
-
-
-def are_in_line(one: Json, other: Json) -> bool:
-    """Whether one's branch lies within the other's."""
-    shorter, longer = sorted((branch_of(one), branch_of(other)), key=len)
+def are_in_line(one: str, other: str) -> bool:
+    """Whether one branch lies within the other."""
+    shorter, longer = sorted((one, other), key=len)
     return not shorter or f"{longer}.".startswith(f"{shorter}.")
 
 
-def _answers_beside_their_events(steps: list[Json]) -> list[Json]:
-    """Later requests show the order of events, so each event's last call moves up to stand just before it."""
-    ordered: list[Json] = []
-    for step in steps:
-        if step["type"] == "stored":
-            last = next((at for at in reversed(range(len(ordered))) if are_in_line(ordered[at], step)), None)
-            if last is not None and ordered[last]["type"] != "stored":
-                ordered.append(ordered.pop(last))
-        ordered.append(step)
-    return ordered
+def _has_ended(call: Json) -> bool:
+    wholes = (not each["response"].get("partial") for each in call.get("responses", ()))
+    return not (call.get("cancelled") or call.get("runs_agent")) or any(wholes)
 
 
-def _waiting_for(signal: Signal) -> Completable:
+async def _all_of(signals: Iterable[Signal], patience: float) -> None:
     async def wait() -> None:
-        await signal
+        for signal in unset:
+            await signal
 
-    return Completable(wait)
+    if unset := [signal for signal in signals if not signal.is_set]:
+        await Completable(wait).timeout(patience, Completable.complete())
+        await Completable.timer(0)  # The step that was waited for goes on first.

@@ -1,6 +1,6 @@
-"""Random apps and conversations, recorded in real time and replayed unchanged. Any difference is a false alarm.
+"""Random apps and conversations, recorded and then replayed unchanged. Any difference is a false alarm.
 
-`python -m tests.testing.replay.generated 500` tries that many.
+`python -m tests.testing.replay.generated 500` tries that many, recorded in real time.
 """
 
 import asyncio
@@ -52,8 +52,8 @@ class RandomModel(BaseLlm):
     async def generate_content(self, llm_request, stream=False):
         dice = self.outside.random
         await self.outside.work()
-        if dice.random() < 0.02:
-            await asyncio.sleep(0.5)
+        if dice.random() < 0.015:
+            await asyncio.sleep(dice.choice([2.5, 6]))
         if llm_request.tools_dict and dice.random() < 0.45:
             names = dice.choices([*llm_request.tools_dict, "made_up"], k=dice.choice([1, 1, 2, 3]))
             parts = [Part.from_function_call(name=name, args=self.args(name)) for name in names]
@@ -153,8 +153,8 @@ def build_app(seed, outside):
         plugins.CachePlugin(),
         plugins.RetryPlugin(2, delay=0.004, tools=["look_up"]),
         plugins.CircuitBreakerPlugin(2, reset_after=0.02),
-        plugins.HedgePlugin(0.1),
-        plugins.TimeoutPlugin(0.3),
+        plugins.HedgePlugin(2),
+        plugins.TimeoutPlugin(4),
     ]
     resumable = rxadk.ResumabilityConfig(is_resumable=shape == "resumable")
     chosen = [plugin for plugin in stack if dice.random() < 0.55]
@@ -190,31 +190,44 @@ async def converse(runner, outside):
             message = next_message(events, outside)
             events.clear()
             with suppress(Exception):
-                patience = dice.choice([0.005, *[5] * 9])
+                patience = dice.choice([0.005, *[60] * 9])
                 await asyncio.wait_for(turn(message, dice.choice([1, 3, *[-1] * 14])), patience)
 
 
-def false_alarm(seed, folder, seen=None):
-    """The report of a difference, if the unchanged app shows one."""
+def record(seed, folder):
     outside = Outside(seed)
-    shape, app = build_app(seed, outside)
-    asyncio.run(converse(recording_runner(app, folder), outside))
+    return converse(recording_runner(build_app(seed, outside)[1], folder), outside)
+
+
+def false_alarm(seed, folder, seen):
+    """The report of a difference, if the unchanged app shows one."""
     [file] = folder.glob("*.jsonl")
-    calls = outside.calls
-    result = marbles.replay(file, build_app(seed, outside)[1])
-    assert outside.calls == calls
-    if seen is not None:
-        lines = lines_of(file)
-        seen.update([shape, *(line.get("outcome", line["type"]) for line in lines)])
+    shape, app = build_app(seed, outside := Outside(seed))
+    result = marbles.replay(file, app)
+    assert outside.calls == 0
+    seen.update([shape, *(line.get("outcome", line["type"]) for line in lines_of(file))])
     return next((f"Seed {seed}, {shape}: {each}" for each in result.differences), None)
+
+
+async def record_all(folders):
+    """A few at a time, so that their timing is disturbed as it is in a service."""
+    room = asyncio.Semaphore(4)
+
+    async def one(seed):
+        async with room:
+            await record(seed, folders[seed])
+
+    await asyncio.gather(*map(one, folders))
 
 
 def main(count, first=0):
     logging.disable()
     seen, alarms = Counter(), 0
-    for seed in range(first, first + count):
-        with tempfile.TemporaryDirectory() as folder:
-            if report := false_alarm(seed, Path(folder), seen):
+    with tempfile.TemporaryDirectory() as top:
+        folders = {seed: Path(top, str(seed)) for seed in range(first, first + count)}
+        asyncio.run(record_all(folders))
+        for seed, folder in folders.items():
+            if report := false_alarm(seed, folder, seen):
                 alarms += 1
                 print(report, end="\n\n", flush=True)
     print(f"{alarms} false alarms in {count} conversations.", dict(seen))

@@ -3,11 +3,13 @@
 import asyncio
 import time
 import uuid
+from collections import Counter
 from datetime import UTC, datetime
 
 import pytest
 from google.genai.errors import ClientError
 from google.genai.types import Part
+from reactivex.testing import TestScheduler
 
 from rxadk import (
     AgentTool,
@@ -77,7 +79,12 @@ def test_the_result_is_a_marble_run_with_the_recorded_timing(tmp_path):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_generated_conversations_raise_no_alarm(seed, tmp_path):
-    assert generated.false_alarm(seed, tmp_path) is None
+    """Recorded in virtual time here, so that a busy machine cannot change them."""
+    clock = TestScheduler()
+    recorded = Completable.from_async(lambda: generated.record(seed, tmp_path)).test(clock)
+    clock.advance_by(3600.0)
+    assert recorded.completed
+    assert generated.false_alarm(seed, tmp_path, Counter()) is None
 
 
 def test_parallel_branches_keep_their_recorded_order(tmp_path):
@@ -105,7 +112,7 @@ def test_a_confirmation_is_asked_and_answered_again(tmp_path, confirmed):
 
     file = record(build([CALL, "a", "b"]), tmp_path, "go", approval(confirmed), "more")
     marbles.replay(file, build()).expect_same()
-    with pytest.raises(AssertionError, match="cannot answer a call to tool 'look_up'.*confirmation"):
+    with pytest.raises(AssertionError, match=r"cannot answer a call to tool 'look_up'.*confirmation"):
         marbles.replay(file, build(ask=False)).expect_same()
 
 
@@ -127,7 +134,7 @@ def test_the_agent_of_an_agent_tool_is_run_again(tmp_path):
 
     file = record(build("Help."), tmp_path, run_config=STREAMING)
     marbles.replay(file, build("Help.")).expect_same()
-    with pytest.raises(AssertionError, match="by agent 'child', request.config.system_instruction differs"):
+    with pytest.raises(AssertionError, match=r"by agent 'child', request.config.system_instruction differs"):
         marbles.replay(file, build("Hinder.")).expect_same()
 
 

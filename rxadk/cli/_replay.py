@@ -1,0 +1,94 @@
+"""`rxadk replay`."""
+
+import logging
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rxadk.app import App
+from rxadk.cli._errors import CommandError
+from rxadk.cli._load import _candidates, _only_candidate, load_app, load_module
+from rxadk.cli._model_option import using_model
+from rxadk.cli._tracing import TraceSvg, check_picture_path, draw
+from rxadk.tracing.internal import inert
+
+
+def replay(
+    recordings: Annotated[
+        Path, typer.Argument(metavar="FILE_OR_FOLDER", help="From RecordingPlugin or --record.")
+    ],
+    target: Annotated[str, typer.Argument(metavar="FILE_OR_MODULE[:app]", help="An App, Runner or agent.")],
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD", help="A field that may differ. Can be repeated.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="As it was given to rxadk run.")] = None,
+    trace: Annotated[bool, typer.Option("--trace", help="Draw a lane for each plugin.")] = False,
+    trace_svg: TraceSvg = None,
+    as_test: Annotated[bool, typer.Option("--pytest", help="Print a test that does this replay.")] = False,
+) -> None:
+    """Play recorded conversations through your app as it is now. Exits with 1 if any differs."""
+    from rxadk.testing.internal import pytest_text, recordings_at
+
+    files = recordings_at(recordings)
+    if as_test:
+        ignored = [*(ignore or ()), *(["request.model"] if model else ())]
+        print(pytest_text(recordings, *_importable(target), ignored), end="")
+        return
+    if trace_svg and len(files) > 1:
+        raise CommandError(
+            f"--trace-svg draws one recording, and {recordings} has {len(files)}. Name one file."
+        )
+    check_picture_path(trace_svg)
+    app = load_app(target)
+    logging.getLogger("rxadk").addHandler(quiet := logging.NullHandler())  # Recorded failures are no news.
+    try:
+        with using_model(app.root_agent, model, None):
+            notes: dict[str, None] = {}
+            same = [_replay_one(file, app, ignore or [], notes, trace, trace_svg) for file in files]
+    finally:
+        logging.getLogger("rxadk").removeHandler(quiet)
+    _say(
+        "",
+        *notes,
+        f"{sum(same)} of {len(files)} {'recording is' if len(files) == 1 else 'recordings are'} the same.",
+    )
+    raise typer.Exit(0 if all(same) else 1)
+
+
+def _replay_one(
+    file: Path, app: App, ignore: list[str], notes: dict[str, None], trace: bool, svg: Path | None
+) -> bool:
+    from rxadk.testing import marbles
+
+    try:
+        result = marbles.replay(file, app, ignore=ignore)
+    except marbles.RecordingError as error:
+        _say(f"UNREAD   {error}")
+        return False
+    differences = result.differences
+    notes.update(dict.fromkeys(result.notes))
+    runs = f"{result.run_count} run{'s' * (result.run_count != 1)}"
+    _say(f"DIFFERS  {file} ({len(differences)} of {runs})" if differences else f"same     {file} ({runs})")
+    if differences:
+        _say(f"{differences[0]}\n")
+    if trace or svg:
+        draw(result.trace, _say if trace else None, svg)
+    return not differences
+
+
+def _importable(target: str) -> tuple[str, str]:
+    """The app's module, and its name there."""
+    with redirect_stdout(sys.stderr):  # What the app prints must not get into the test.
+        load_app(target)
+        module, name = load_module(target)
+    if name is None:
+        found = _only_candidate(module, target)
+        name = next(each for each, value in _candidates(module).items() if value is found)
+    return module.__name__.removeprefix("_rxadk_"), name
+
+
+def _say(*lines: str) -> None:
+    print(inert("\n".join(lines)), flush=True)
