@@ -22,7 +22,9 @@ def look_up(key: str, tool_context):
 
 def edits_by(*plugins, edits=True):
     model = ScriptedLlm([ScriptedLlm.call("look_up", {"key": "a"}), "b"])
-    records = marbles.run(plugins=plugins, model=model, tools=[look_up], state_delta={"n": 1}, edits=edits).records
+    records = marbles.run(
+        plugins=plugins, model=model, tools=[look_up], state_delta={"n": 1}, edits=edits
+    ).records
     found = {each.name: [] for each in plugins}
     for record in records:
         if isinstance(record, HookRecord):
@@ -41,12 +43,28 @@ TEXT = "content.parts[0].text"
 @pytest.mark.parametrize(
     ("hook", "method", "edit"),
     [
-        ("on_user_message", lambda _, message: set_text(message, "x"), Edit("user_message.parts[0].text", "hi", "x")),
+        (
+            "on_user_message",
+            lambda _, message: set_text(message, "x"),
+            Edit("user_message.parts[0].text", "hi", "x"),
+        ),
         ("before_run", lambda context: context.state.update(n=2), Edit("state.n", 1, 2)),
         ("before_agent", lambda _, context: context.state.__delitem__("n"), Edit("state.n", 1, None)),
-        ("before_model", lambda _, request: setattr(request.config, "seed", 7), Edit("llm_request.config.seed", None, 7)),
-        ("before_model", lambda _, request: set_text(request.contents[0], "x"), Edit("llm_request.contents[0].parts[0].text", "hi", "x")),
-        ("after_model", lambda _, response: set_text(response.content, "x"), Edit(f"llm_response.{TEXT}", "b", "x")),
+        (
+            "before_model",
+            lambda _, request: setattr(request.config, "seed", 7),
+            Edit("llm_request.config.seed", None, 7),
+        ),
+        (
+            "before_model",
+            lambda _, request: set_text(request.contents[0], "x"),
+            Edit("llm_request.contents[0].parts[0].text", "hi", "x"),
+        ),
+        (
+            "after_model",
+            lambda _, response: set_text(response.content, "x"),
+            Edit(f"llm_response.{TEXT}", "b", "x"),
+        ),
         ("before_tool", lambda _, args, context: args.update(key="x"), Edit("tool_args.key", "a", "x")),
         ("after_tool", lambda _, args, context, result: result.clear(), Edit("result.value", 1, None)),
         ("on_event", lambda _, event: set_text(event.content, "x"), Edit(f"event.{TEXT}", "b", "x")),
@@ -73,7 +91,11 @@ def test_a_wrap_hook_has_its_own_edits_and_not_those_made_inside_or_after_it():
         plugin("late", after_model_callback=lambda context, _: context.state.update(late=1)),
     )
     assert found["outer"] == found["inner"] == []
-    assert found["editor"] == [Edit("tool_args.key", "a", "x"), Edit("state.seen", None, 1), Edit("result.value", 1, 2)]
+    assert found["editor"] == [
+        Edit("tool_args.key", "a", "x"),
+        Edit("state.seen", None, 1),
+        Edit("result.value", 1, 2),
+    ]
 
 
 def test_reading_is_no_edit_and_an_answer_is_none_either():
@@ -95,7 +117,11 @@ def test_only_detailed_subscribers_get_moments_and_only_for_their_runs():
     detailed(runner.dispatch_records, lambda run: run.user_id == "ann").subscribe(close.append)
     for user in ("ann", "bo"):
         marbles.run(runner, user_id=user)
-    assert [each.name for each in close if isinstance(each, MomentRecord)] == ["message", "request", "delivery"]
+    assert [each.name for each in close if isinstance(each, MomentRecord)] == [
+        "message",
+        "request",
+        "delivery",
+    ]
     assert not any(isinstance(each, MomentRecord) for each in plain)
 
 

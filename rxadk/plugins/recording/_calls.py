@@ -128,7 +128,11 @@ def note_order(calls: list[Call]) -> None:
         # A hedge may begin just after the first call has answered, and is then cancelled at once.
         signal = call.first_signal or call.ended or 0
         beside = calls[place + 1 : bisect_left(calls, call.closed, key=lambda each: each.began)]
-        hedges = [each for each in beside if each.context is call.context and (each.began < signal or not each.ended)]
+        hedges = [
+            each
+            for each in beside
+            if each.context is call.context and (each.began < signal or not each.ended)
+        ]
         if hedges and signal:
             call.line["overlaps"] = len(hedges)
 

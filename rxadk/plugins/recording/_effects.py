@@ -36,7 +36,7 @@ def _sides(edit: Edit, values: Values) -> tuple[Any, Any]:
     for prefix in ("state.", "event.actions.state_delta."):
         if edit.path.startswith(prefix):
             return None, None if values.is_hidden(edit.path.removeprefix(prefix)) else values.any(edit.after)
-    if ".http_options" in edit.path:
+    if ".http_options" in edit.path or isinstance(edit.after, bytes):  # Redaction cannot read these.
         return None, None
     return values.any(edit.before), values.any(edit.after)
 

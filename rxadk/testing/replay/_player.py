@@ -19,7 +19,7 @@ from rxadk.testing.marbles._clock import Clock, StillBusyError
 from rxadk.testing.marbles._run_player import Caller, Player
 from rxadk.testing.replay._errors import Errors
 from rxadk.testing.replay._reading import RecordedRun, Recording
-from rxadk.testing.replay._sameness import Sameness
+from rxadk.testing.replay._sameness import Sameness, wall_time
 from rxadk.testing.replay._script import Script
 from rxadk.testing.replay._stand_ins import EventOrder, ReplayStore, for_replay
 
@@ -96,7 +96,7 @@ class ReplayPlayer(Player):
 
     def _history(self, run: RecordedRun) -> list[Event]:
         """Each event is as old as it was, since an approval can expire."""
-        shift = time.time() - run.lines[0]["time"]
+        shift = time.time() - wall_time(run.lines)
         for line in run.history:
             if id(line) not in self._events:
                 self._events[id(line)] = Event.model_validate(clone(line))

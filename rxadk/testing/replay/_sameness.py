@@ -57,7 +57,7 @@ class Sameness:
 
     def __init__(self, lines: list[Json], history: list[Json], ignored: list[re.Pattern[str]]) -> None:
         self._lines, self._history, self.ignored = lines, history, ignored
-        self._then = (lines[0]["time"], lines[0]["time"] + lines[-1]["seconds"])
+        self._starts, self._seconds = (lines[0]["time"], wall_time(lines)), lines[-1]["seconds"]
         self._began = time.time()
 
     def is_same(self, path: str, recorded: Any, replayed: Any) -> bool:
@@ -110,10 +110,11 @@ class Sameness:
             return True
         if IDS.fullmatch(old) and IDS.fullmatch(new):
             return old not in self._given_ids and new not in self._given_ids
-        start, end = self._then
+        was_now = any(_is_between(old, start, start + self._seconds) for start in self._starts)
+        start = self._starts[0]
         # The virtual clock reads as it did then, but waits may be longer. The wall clock reads now.
-        is_now = _is_between(new, start, end + _HOUR) or _is_between(new, self._began, time.time())
-        return _is_between(old, start, end) and is_now
+        is_now = _is_between(new, start, start + self._seconds + _HOUR) or _is_between(new, self._began, time.time())
+        return was_now and is_now
 
     @cached_property
     def _given_ids(self) -> set[str]:
@@ -122,6 +123,12 @@ class Sameness:
         # A tool may hand back an id of this very run, such as that of its own call.
         made_here = set(IDS.findall(json.dumps([_ids_in(each) for each in own])))
         return set(IDS.findall(json.dumps([given, self._history]))) - made_here
+
+
+def wall_time(lines: list[Json]) -> float:
+    """When a run began. Its own `time` is from its subscription's clock, which is virtual in a marble test."""
+    stamps = (line["event"].get("timestamp") for line in lines if line["type"] == "stored")
+    return float(next(stamps, None) or lines[0]["time"])
 
 
 def _ids_in(event: Any) -> Any:

@@ -77,7 +77,9 @@ class Turns:
         """Wait for the events of other branches that were stored before this one's next. Later requests show it."""
         is_cut_off = self.is_cut_off(branch)
         own_calls = (call for call in self._calls if branch_of(call) == branch and _has_ended(call))
-        is_last = not any(self._begun[id(call)].is_set and not self._ended[id(call)].is_set for call in own_calls)
+        is_last = not any(
+            self._begun[id(call)].is_set and not self._ended[id(call)].is_set for call in own_calls
+        )
         # Holding any other hook would change the order in which plugins see a step's parallel calls.
         if not (is_cut_off if is_failing else is_last):
             return

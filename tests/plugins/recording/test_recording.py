@@ -45,14 +45,28 @@ def test_no_secret_is_written_and_the_recording_still_replays(tmp_path):
         def before_model_callback(self, callback_context, llm_request):
             llm_request.append_instructions(f"Our card is {CARD}.")
 
-    turns = [ScriptedLlm.call("look_up", {"card": CARD}), ["It is 4111 11", "11 1111 1", "111."], OSError(f"Bad {CARD}")]
-    app = app_of(turns, Leaks("leaks"), plugins.RedactionPlugin(r"(?:\d ?){15}\d", longest=20), tools=[look_up])
+    turns = [
+        ScriptedLlm.call("look_up", {"card": CARD}),
+        ["It is 4111 11", "11 1111 1", "111."],
+        OSError(f"Bad {CARD}"),
+    ]
+    app = app_of(
+        turns, Leaks("leaks"), plugins.RedactionPlugin(r"(?:\d ?){15}\d", longest=20), tools=[look_up]
+    )
     with recording_runner(app, tmp_path) as runner:
         for _ in range(2):
-            say(runner, f"Mine is {CARD}", CARD, run_config=STREAMING, state_delta={"n": CARD, "temp:key": "hunter2"})
+            say(
+                runner,
+                f"Mine is {CARD}",
+                CARD,
+                run_config=STREAMING,
+                state_delta={"n": CARD, "temp:key": "hunter2"},
+            )
     [file] = tmp_path.iterdir()
     written = file.name + file.read_text()
-    assert [secret for secret in ("4111 11", "11 1111", "4111111", "4111-1111", "hunter2") if secret in written] == []
+    assert [
+        secret for secret in ("4111 11", "11 1111", "4111111", "4111-1111", "hunter2") if secret in written
+    ] == []
     result = marbles.replay(file, app)
     result.expect_same()
     assert "The recording is redacted, so it cannot show that redaction has weakened." in result.notes
@@ -122,7 +136,10 @@ def test_a_run_is_dropped_if_redaction_fails_on_it(tmp_path, caplog):
         return text
 
     config = STREAMING.model_copy(update={"custom_metadata": {"a": "only the recorder reads this"}})
-    with caplog.at_level(logging.WARNING), recording_runner(app_of(["a"], plugins.RedactionPlugin(redact)), tmp_path) as runner:
+    with (
+        caplog.at_level(logging.WARNING),
+        recording_runner(app_of(["a"], plugins.RedactionPlugin(redact)), tmp_path) as runner,
+    ):
         assert say(runner, "hi", run_config=config)[-1].text == "a"
     assert list(tmp_path.iterdir()) == [] and "not recorded: ValueError" in caplog.text
 
@@ -140,7 +157,8 @@ def test_two_processes_can_take_turns_at_one_session(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"sample": 10}, {"sample": "0.1"}, {"max_bytes": 10**9}, {"temp_keys": ["x"]}, {"folder": __file__}]
+    "options",
+    [{"sample": 10}, {"sample": "0.1"}, {"max_bytes": 10**9}, {"temp_keys": ["x"]}, {"folder": __file__}],
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(ValueError, match="RecordingPlugin"):

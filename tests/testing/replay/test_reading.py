@@ -54,7 +54,12 @@ def test_format_1_replays_however_it_is_saved(tmp_path, text, saved):
 def test_a_file_cut_short_replays_up_to_its_last_whole_run(tmp_path, text):
     data = text.encode()
     second_run = data.rindex(b'{"type": "run"')
-    for length in (second_run + 1, data.index(b"\n", second_run) + 1, data.rindex("é".encode()) + 1, len(data) - 3):
+    for length in (
+        second_run + 1,
+        data.index(b"\n", second_run) + 1,
+        data.rindex("é".encode()) + 1,
+        len(data) - 3,
+    ):
         result = replayed(tmp_path, data[:length])
         result.expect_same()
         assert result.run_count == 1 and any("cut short" in note for note in result.notes)
@@ -92,7 +97,10 @@ def without_line(text, kind):
         (lambda text: text.replace('"wait": 0', '"wait": -1', 1), "wait: Input should be greater"),
         (lambda text: text.replace('"message"', '"massage"', 1), "Line 2 .* message: Field required"),
         (lambda text: text.replace('"history": 0', '"history": 9'), "needs an earlier run"),
-        (lambda text: text.replace('{"value"', '{"value":' * 5000 + "1" + "}" * 4999 + ', "x"', 1), "is damaged"),
+        (
+            lambda text: text.replace('{"value"', '{"value":' * 5000 + "1" + "}" * 4999 + ', "x"', 1),
+            "is damaged",
+        ),
         (lambda text: text.replace('"café"', "[" * 400 + "]" * 400, 1), "nested more than"),
         (lambda text: text.encode("cp1252"), "not UTF-8"),
         (lambda text: without_line(text, "end"), "the run before it has no end"),
