@@ -2,12 +2,13 @@
 
 from rxadk.testing import marbles
 from rxadk.testing._builders import make_context, make_invocation, make_request
-from rxadk.testing._check_plugin import check_plugin
+from rxadk.testing._check_plugin import PluginReport, check_plugin
 from rxadk.testing._check_sessions import check_session_service
 from rxadk.testing._scripted import ScriptedLlm
 from rxadk.tracing import Trace
 
 __all__ = [
+    "PluginReport",
     "ScriptedLlm",
     "Trace",
     "check_plugin",

@@ -14,7 +14,7 @@ from rxadk.testing import check_plugin
 
 def report(factory, **options):
     with pytest.raises(AssertionError) as caught:
-        check_plugin(factory, **{"max_kept": 32} | options)
+        check_plugin(factory, **{"max_kept": 32, "schedules": 0} | options)
     return str(caught.value)
 
 
@@ -54,7 +54,10 @@ def test_state_in_attributes_that_are_named_after_runs():
         delattr(self, f"started_{context.invocation_id}")
 
     assert "Mine.__dict__ still holds state" in report(plugin_with(before_run=note))
-    check_plugin(plugin_with(on_user_message=lambda self, context, _: note(self, context), on_run_end=drop))
+    check_plugin(
+        plugin_with(on_user_message=lambda self, context, _: note(self, context), on_run_end=drop),
+        schedules=0,
+    )
 
 
 def test_state_released_only_after_success():
@@ -319,7 +322,7 @@ def test_a_hook_that_sometimes_crashes_is_a_warning():
     with pytest.warns(
         UserWarning, match="crashed in on_user_message_callback, in a run that starts with a file"
     ):
-        check_plugin(plugin_with(on_user_message=on_user_message))
+        check_plugin(plugin_with(on_user_message=on_user_message), schedules=0)
 
 
 def test_mistakes_in_the_call_show_the_fix():

@@ -180,10 +180,10 @@ class OffTheThread(Named):
     ],
 )
 def test_a_sound_plugin_passes(factory):
-    check_plugin(factory, max_kept=256)
+    check_plugin(factory, max_kept=256, schedules=4)
 
 
-async def test_it_takes_every_road_from_an_async_test_and_closes_each_plugin():
+async def test_it_takes_every_scenario_from_an_async_test_and_closes_each_plugin():
     seen, built, active, rows = Counter(), [], set(), []
 
     class Spy(BasePlugin):
@@ -203,7 +203,7 @@ async def test_it_takes_every_road_from_an_async_test_and_closes_each_plugin():
         def close(self):
             seen["closed"] += 1
 
-    check_plugin(lambda: built.append(1) or Spy("spy"), state={"tenant": "a"})
+    check_plugin(lambda: built.append(1) or Spy("spy"), state={"tenant": "a"}, schedules=4)
     assert all(seen[key] for key in ("completed", "failed", "cancelled", "overlap", "chunk", "state"))
     assert seen["closed"] == len(built) > 1
 
@@ -228,7 +228,7 @@ def test_real_async_io_keeps_real_time():
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Slow) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        check_plugin(Reporter)
+        check_plugin(Reporter, schedules=12)
         server.shutdown()
     assert set(replies) == {b"ok"}
 
@@ -242,7 +242,7 @@ def test_a_close_may_take_as_long_as_the_plugin_says():
         def close(self):
             return Completable.timer(next(first, 0))
 
-    check_plugin(Drains, timeout=0.5)
+    check_plugin(Drains, timeout=0.5, schedules=0)
     assert next(first, None) is None
 
 
@@ -254,7 +254,7 @@ def test_a_stall_that_happens_once_is_not_a_fault():
             for seconds in first:
                 time.sleep(seconds)
 
-    check_plugin(WarmsUp)
+    check_plugin(WarmsUp, schedules=0)
     assert next(first, None) is None
 
 
@@ -267,5 +267,5 @@ def test_a_last_hook_that_waits_for_a_thread_is_not_hurried_into_a_fault(monkeyp
             if waits:
                 await asyncio.to_thread(time.sleep, waits.pop())
 
-    check_plugin(Flusher)
+    check_plugin(Flusher, schedules=0)
     assert not waits

@@ -1,24 +1,27 @@
 """`check_plugin`."""
 
-import logging
-import math
 import textwrap
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rxadk.hooks import Plugin
 from rxadk.hooks.internal import POINTS
+from rxadk.runner import Message
 from rxadk.testing._check_plugin import faults
-from rxadk.testing._check_plugin.leaks import LeakHunt
-from rxadk.testing._check_plugin.loop import Stall, StuckError, WatchedLoop
-from rxadk.testing._check_plugin.roads import ROADS, Road
-from rxadk.testing._check_plugin.trial import Conduct, EndlessError, Trial
+from rxadk.testing._check_plugin.background import Background
+from rxadk.testing._check_plugin.check import Check
+from rxadk.testing._check_plugin.clock import WatchedClock
+from rxadk.testing._check_plugin.coverage import PluginReport, lines_not_reached
+from rxadk.testing._check_plugin.plugin_code import PluginCode
+from rxadk.testing._check_plugin.scenarios import Case
+from rxadk.testing._check_plugin.stand_ins import OwnData
+from rxadk.testing._check_plugin.tracer import Tracer
+from rxadk.testing._check_plugin.trial import Bench
+from rxadk.testing._check_plugin.watchdog import StuckError, Watchdog
+from rxadk.testing.marbles._explore import quiet_runs
 
-_BATCHES = (1, 4)  # A run alone, then overlapping ones that meet whatever it left behind.
-_ATTEMPTS = 4  # A busy machine can stall any call once, but not the same one each time.
-_CERTAIN_STALL = 1.0
+__all__ = ["PluginReport", "check_plugin"]
 
 
 def check_plugin(
@@ -28,133 +31,71 @@ def check_plugin(
     timeout: float = 5.0,
     max_blocking: float = 0.015,
     max_kept: int = 1024,
-) -> None:
-    """Drive fresh plugins through runs that succeed, fail, are halted, are cancelled, stream and overlap.
+    messages: Sequence[Message] = (),
+    tools: Sequence[Any] = (),
+    tool_args: Mapping[str, Mapping[str, Any]] | None = None,
+    schedules: int = 50,
+    seed: int = 0,
+    case: str | None = None,
+) -> PluginReport:
+    """Play fresh plugins through runs that succeed, fail, are cancelled and overlap, then search for races.
 
-    Raises an `AssertionError` that explains each fault: state still held for finished invocations (a log
-    may keep the last `max_kept`), an observer that returns what it was given, an undeclared answer, and
-    a hook that holds the thread for `max_blocking` seconds or makes no progress for `timeout`.
-    Each session starts with `state`.
+    Raises an `AssertionError` that explains each fault, or else reports what it never reached. Each session
+    starts with `state`. Some runs send your `messages`, and call your `tools` with `tool_args[name]`. A log
+    may keep the last `max_kept` runs, and a hook may hold the thread for `max_blocking` seconds and make no
+    progress for `timeout`. `case` replays one that a failure printed.
     """
     __tracebackhide__ = True
+    _vet(factory, {"timeout": timeout, "max_blocking": max_blocking, "max_kept": max_kept}, schedules)
+    own = OwnData(state or {}, _listed("messages", messages), _listed("tools", tools), tool_args or {})
+    only, code = None if case is None else Case.parse(case), PluginCode()
+    watchdog = Watchdog(code, max_blocking)
+    clock = WatchedClock(watchdog, background := Background(code), timeout)
+    bench = Bench(factory, own, code, watchdog, clock, Tracer(code, background.add_thread))
+    check = Check(bench, timeout, max_kept)
+    try:
+        with quiet_runs():
+            watchdog.run(lambda: check.run(schedules, seed, only))
+    except StuckError as stuck:
+        check.found.append(
+            faults.blocking(check.scenario, stuck.stall, for_good=True)
+            if stuck.stall
+            else faults.endless(watchdog.hook, check.scenario, timeout)
+        )
+    for slip in check.slips():
+        warnings.warn(slip, stacklevel=2)
+    report = _report(check, bench)
+    if found := check.all_faults():
+        count = "a fault" if len(found) == 1 else f"{len(found)} faults"
+        entries = [f"{n}. {textwrap.indent(fault, '   ').lstrip()}" for n, fault in enumerate(found, 1)]
+        raise AssertionError("\n\n".join([f"Plugin {check.name!r} has {count}.", *entries, str(report)]))
+    return report
+
+
+def _vet(factory: object, limits: Mapping[str, float], schedules: int) -> None:
     if isinstance(factory, Plugin) or not callable(factory):
         name = type(factory).__name__ if isinstance(factory, Plugin) else "MyPlugin"
         raise TypeError(
             f"check_plugin builds a fresh plugin for each kind of run, so it takes a function or a class: "
             f"write check_plugin({name}) or check_plugin(lambda: {name}(...))."
         )
-    for option, value in {"timeout": timeout, "max_blocking": max_blocking, "max_kept": max_kept}.items():
+    for option, value in limits.items():
         if not value > 0:
             raise ValueError(f"check_plugin's {option} must be above 0, not {value!r}.")
-    with _quiet_loop(timeout, max_blocking) as loop:
-        check = _Check(factory, state or {}, loop, timeout, max_kept)
-        found = check.run()
-    for slip in check.slips():
-        warnings.warn(slip, stacklevel=2)
-    if found:
-        count = "a fault" if len(found) == 1 else f"{len(found)} faults"
-        entries = [f"{n}. {textwrap.indent(fault, '   ').lstrip()}" for n, fault in enumerate(found, 1)]
-        raise AssertionError("\n\n".join([f"Plugin {check.name!r} has {count}.", *entries]))
+    if not isinstance(schedules, int) or schedules < 0:
+        raise ValueError(f"check_plugin's schedules is how many to play, so 0 or more, not {schedules!r}.")
 
 
-@contextmanager
-def _quiet_loop(timeout: float, max_blocking: float) -> Iterator[WatchedLoop]:
-    """Runs fail here on purpose, and the log of that would bury the report."""
-    loop, logger = WatchedLoop(timeout, max_blocking), logging.getLogger("rxadk")
-
-    def is_from_elsewhere(record: logging.LogRecord) -> bool:
-        return record.thread != loop.thread.ident
-
-    logger.addFilter(is_from_elsewhere)
-    try:
-        yield loop
-    finally:
-        loop.stop()
-        logger.removeFilter(is_from_elsewhere)
+def _listed(option: str, given: Any) -> list[Any]:
+    if not isinstance(given, list | tuple):
+        raise TypeError(f"check_plugin's {option} is a list: write {option}=[...].")
+    return list(given)
 
 
-class _FatalError(Exception):
-    """A fault that would make every further road as slow."""
-
-
-class _Check:
-    def __init__(
-        self,
-        factory: Callable[[], Plugin],
-        state: Mapping[str, Any],
-        loop: WatchedLoop,
-        timeout: float,
-        max_kept: int,
-    ) -> None:
-        self.name = getattr(factory, "__name__", "plugin")
-        self._factory, self._state, self._loop = factory, state, loop
-        self._timeout = timeout
-        self._conduct: dict[tuple[str, str], Conduct] = {}
-        self._hunt = LeakHunt(loop, max_kept, flush_time=timeout / 2)
-
-    def run(self) -> list[str]:
-        fatal = []
-        try:
-            for road in ROADS:
-                self._take(road)
-        except _FatalError as error:
-            fatal.append(str(error))
-        leaks = [
-            faults.leak(place, each.roads, each.held, each.runs) for place, each in self._hunt.leaks.items()
-        ]
-        return [*filter(None, (self._misconduct(*key) for key in self._conduct)), *leaks, *fatal]
-
-    def slips(self) -> list[str]:
-        """Crashes on some roads only, which may come of our stand-in messages, and so are not faults."""
-        return [
-            faults.crash(f"Plugin {name!r} crashed in {POINTS[hook].method},", *conduct.slip)
-            for (name, hook), conduct in self._conduct.items()
-            if conduct.slip and not self._misconduct(name, hook)
-        ]
-
-    def _misconduct(self, name: str, hook: str) -> str | None:
-        return faults.misconduct("" if name == self.name else f"{name}.", hook, self._conduct[name, hook])
-
-    def _take(self, road: Road) -> None:
-        """Take `road` again while the same function keeps stalling."""
-        suspects: set[tuple[str, str]] | None = None
-        for attempt in range(1, _ATTEMPTS + 1):
-            with self._trial(road) as trial:
-                stalls = self._stalls_in(trial, suspects)
-                is_unsure = trial.was_cut_short and self._loop.may_hurry
-                if not (stalls or is_unsure):
-                    self._hunt.search(trial)
-                    return
-            if is_unsure:  # Only real time tells a hook that hangs from one that waits for a thread.
-                self._loop.may_hurry = False
-                self._take(road)
-                return
-            worst = max(stalls, key=lambda stall: stall.seconds)
-            if attempt == _ATTEMPTS or worst.seconds >= _CERTAIN_STALL:
-                raise _FatalError(faults.blocking(road, worst))
-            suspects = {stall.function for stall in stalls}
-
-    def _stalls_in(self, trial: Trial, suspects: set[tuple[str, str]] | None) -> list[Stall]:
-        for count in _BATCHES:
-            self._loop.stalls.clear()
-            self._loop.run(trial.drive(count))
-            if stalls := [each for each in self._loop.stalls if not suspects or each.function in suspects]:
-                return stalls
-        return []
-
-    @contextmanager
-    def _trial(self, road: Road) -> Iterator[Trial]:
-        async def build() -> Trial:
-            return Trial(self._factory, road, self._state, self._conduct, self._loop)
-
-        trial = self._loop.run(build(), limit=math.inf)
-        self.name = trial.plugin.get_name()
-        try:
-            yield trial
-            self._loop.run(trial.close(), hurried=False, limit=trial.plugin.close_timeout)
-        except EndlessError:
-            raise _FatalError(faults.flood(road)) from None
-        except StuckError as stuck:
-            if stuck.stall:
-                raise _FatalError(faults.blocking(road, stuck.stall, for_good=True)) from None
-            raise _FatalError(faults.endless(trial.pending_hook, road, self._timeout)) from None
+def _report(check: Check, bench: Bench) -> PluginReport:
+    asked = {hook for _, hook in bench.conduct}
+    hooks = [point.method for name, point in POINTS.items() if name in check.own_hooks - asked]
+    lines = lines_not_reached(bench.code.functions(), bench.tracer.reached)
+    return PluginReport(
+        check.name, check.scenarios, check.schedules, hooks, lines, sorted(bench.tracer.unread)
+    )

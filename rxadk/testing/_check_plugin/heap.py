@@ -1,6 +1,7 @@
 """Finding what a plugin still holds of runs that have ended."""
 
 import asyncio
+import contextvars
 import functools
 import gc
 import logging
@@ -11,13 +12,14 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping, Sized
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any, NamedTuple
 
 from rxadk.context import InvocationContext, ReadonlyContext
-from rxadk.hooks import PluginManager
+from rxadk.testing._check_plugin.levels import Levels, levels_of
+from rxadk.testing._check_plugin.plugin_code import PluginCode, members
 
 _ID = re.compile(r"[0-9a-f]{32}")
 _LONGEST_KEY = 160  # A longer string with a call's id in it is a request, as in a cache's key.
@@ -26,13 +28,15 @@ _CONTAINERS = (dict, list, set, frozenset, deque)
 _WORKERS = (threading.Thread, Executor, queue.Queue, queue.SimpleQueue, asyncio.Queue, asyncio.Task)
 _NOT_ITS_OWN = (
     *(ModuleType, FrameType, TracebackType, CodeType, BaseException, threading.Thread),
-    *(logging.Logger, logging.Handler, asyncio.AbstractEventLoop, InvocationContext, ReadonlyContext),
+    *(logging.Logger, logging.Handler, asyncio.AbstractEventLoop, contextvars.Context),
     *(weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet, weakref.ref),
 )
-_SHIPPED = ("rxadk.plugins", "rxadk.examples", "rxadk.interop")
+_THREADS = (threading.Thread, Executor, Future, queue.Queue, queue.SimpleQueue)
+_DATA = ("rxadk.data", "rxadk.records")
+_BRIDGES = ("google.adk", "rxadk.interop")
 
 
-class Marks:
+class RunIds:
     """What gives a run away: its ids, and its objects or their `id()`. Each maps to the invocation id."""
 
     def __init__(self) -> None:
@@ -49,8 +53,8 @@ class Marks:
             self.by_address[id(value)] = run
             self.objects.append(value)
 
-    def runs_in(self, value: object) -> list[str]:
-        if isinstance(value, InvocationContext | ReadonlyContext):
+    def runs_in(self, value: Any) -> list[str]:
+        if _is_context(value):
             return [value.invocation_id]
         if isinstance(value, str | bytes):
             text = value if isinstance(value, str) else value.decode("latin-1")
@@ -78,35 +82,32 @@ class _Spot(NamedTuple):
 class Heap:
     """What can be reached from a plugin: its attributes, its class, and its methods' closures and globals."""
 
-    def __init__(self, plugin: object, factory: object) -> None:
-        self._roots = [_Spot(each, type(each).__name__) for each in _members(plugin)]
-        self._packages = {type(spot.value).__module__.partition(".")[0] for spot in self._roots} - {"rxadk"}
-        self._given = [_Spot(factory, "factory", is_shared=True)]
+    def __init__(self, plugin: object, factory: object, code: PluginCode) -> None:
+        self._roots = [_Spot(each, type(each).__name__) for each in reversed(members(plugin))]
+        self._code, self._given = code, [_Spot(factory, "factory", is_shared=True)]
         self._tables: dict[int, tuple[Sized, int]] = {}
-        self._is_built = False
-        spots = self._walk()
-        self._is_built, has_worker = True, _has_worker(spots)
-        # A worker empties its buffers in its own time, so their size says nothing about a run.
-        self._containers = {
-            spot.path: (spot.value, len(spot.value))
-            for spot in spots
-            if isinstance(spot.value, _CONTAINERS)
-            and not (spot.inside or has_worker or _is_bounded(spot.value))
-        }
+        self._is_built = self.has_threads = False
+        self.start = self.levels()
+        self._is_built = True
 
-    def grown(self) -> dict[str, int]:
-        """How many more entries than at the start each of the plugin's containers has, if any."""
-        sizes = ((place, len(container) - size) for place, (container, size) in self._containers.items())
-        return {place: size for place, size in sizes if size > 0}
+    def levels(self) -> Levels:
+        spots = list(self._reach(self._roots, set(), skip=set()))
+        self.has_threads |= any(isinstance(spot.value, _THREADS) for spot in spots)
+        return levels_of((spot.path, spot.value) for spot in spots if not spot.is_key)
 
-    def holdings(self, marks: Marks) -> dict[str, Holding]:
+    def holders(self, text: str) -> list[str]:
+        """The places that have `text` in a string."""
+        spots = self._reach(self._roots, set(), skip=set())
+        return sorted({each.path for each in spots if isinstance(each.value, str) and text in each.value})
+
+    def holdings(self, ids: RunIds) -> dict[str, Holding]:
         """By place. Plain rows in a list that the plugin was given, or that its worker fills, are output."""
         spots = self._walk()
-        found = [(spot, runs) for spot in spots if (runs := marks.runs_in(spot.value))]
+        found = [(spot, runs) for spot in spots if (runs := ids.runs_in(spot.value))]
         has_worker = _has_worker(spots)
         places: dict[str, Holding] = {}
         for spot, runs in found:
-            is_row = not (spot.is_key or isinstance(spot.value, InvocationContext | ReadonlyContext))
+            is_row = not (spot.is_key or _is_context(spot.value))
             if not (is_row and (has_worker or spot.is_shared)):
                 place = places.setdefault(spot.path, Holding())
                 place.runs.update(runs)
@@ -130,41 +131,38 @@ class Heap:
                 waiting.extend(_children(spot))
 
     def _is_as_built(self, table: Sized) -> bool:
-        """A large table that the plugin came with, such as a block list, is not worth reading on each road."""
+        """A large table that the plugin came with, such as a block list, is not worth reading in each trial."""
         if not self._is_built:
             self._tables[id(table)] = (table, len(table))
         return self._tables.get(id(table), (table, -1))[1] == len(table)
 
     def _is_open(self, value: Any) -> bool:
-        if isinstance(value, (str, bytes, int, float, *_NOT_ITS_OWN)) or _is_bounded(value):
+        if (
+            isinstance(value, (str, bytes, int, float, *_NOT_ITS_OWN))
+            or _is_bounded(value)
+            or _is_context(value)
+        ):
             return False
         if isinstance(value, _CONTAINERS) and len(value) > _LARGE and self._is_as_built(value):
             return False
         is_code = isinstance(value, type | FunctionType)
         module = str((value if is_code else type(value)).__module__)
-        package = module.partition(".")[0]
-        if package in self._packages or module.startswith(_SHIPPED):
+        if self._code.owns(module) or module.startswith("rxadk.interop"):
             return True
-        if package in sys.stdlib_module_names or module.startswith(("rxadk.data", "rxadk.records")):
-            return not is_code
-        return package != "rxadk" and not _is_installed(package)
+        # What another library's objects keep, as a tracer or a TTL cache does, is that library's business.
+        is_data = module.partition(".")[0] in sys.stdlib_module_names or module.startswith(_DATA)
+        return is_data and not is_code
 
 
 def _has_worker(spots: list[_Spot]) -> bool:
     return any(isinstance(spot.value, _WORKERS) and not spot.is_shared for spot in spots)
 
 
-def _members(plugin: Any) -> list[Any]:
-    """A plugin, and the plugins in it if it is a bundle."""
-    inner = plugin.plugins if isinstance(plugin, PluginManager) else ()
-    return [plugin, *(member for each in inner for member in _members(each))]
-
-
-@functools.cache
-def _is_installed(package: str) -> bool:
-    """What another library's objects keep, as a tracer or a TTL cache does, is that library's business."""
-    module = sys.modules.get(package)
-    return "-packages" in str(getattr(module, "__file__", None) or getattr(module, "__path__", ""))
+def _is_context(value: object) -> bool:
+    """One of ours, or one of those that a plugin from `from_adk` is given."""
+    if isinstance(value, InvocationContext | ReadonlyContext):
+        return True
+    return type(value).__module__.startswith(_BRIDGES) and type(value).__name__.endswith("Context")
 
 
 def _is_bounded(value: Any) -> bool:

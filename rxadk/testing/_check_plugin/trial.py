@@ -1,35 +1,40 @@
-"""One fresh plugin on one road: running it, and noting what its hooks do."""
+"""One fresh plugin in one scenario: playing runs through it, and noting what they show."""
 
-import asyncio
-import dis
-import traceback
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
 from rxadk.context import Context
-from rxadk.data import RunConfig, StreamingMode
+from rxadk.data import Event, RunConfig, RunOutcome, StreamingMode
 from rxadk.data.internal import clone
 from rxadk.hooks import BasePlugin, Plugin, PluginManager
-from rxadk.hooks.internal import POINTS, Hook
+from rxadk.hooks.internal import POINTS, Combine
 from rxadk.records import HookRecord, Outcome, Record
 from rxadk.runner import InMemoryRunner
-from rxadk.testing._check_plugin.heap import Heap, Holding, Marks
-from rxadk.testing._check_plugin.loop import WatchedLoop
-from rxadk.testing._check_plugin.roads import Road, current_run
+from rxadk.rx import Completable
+from rxadk.testing._check_plugin.accesses import Accesses, Habits, Strand, current_strand
+from rxadk.testing._check_plugin.clock import HOUR, WITH_THREADS, WatchedClock
+from rxadk.testing._check_plugin.conduct import REPLACED, Conduct
+from rxadk.testing._check_plugin.heap import Heap, Holding, RunIds
+from rxadk.testing._check_plugin.levels import SUBSCRIBERS, Gauges, Levels
+from rxadk.testing._check_plugin.outputs import Outputs
+from rxadk.testing._check_plugin.plugin_code import PluginCode
+from rxadk.testing._check_plugin.scenarios import Case, Scenario
+from rxadk.testing._check_plugin.stand_ins import Customer, OwnData, build_agent, tag
+from rxadk.testing._check_plugin.tracer import Tracer
+from rxadk.testing._check_plugin.watchdog import Watchdog
+from rxadk.testing.marbles._clock import current_run
+from rxadk.testing.marbles._result import MarbleRun
+from rxadk.testing.marbles._run_player import Caller, Player
 
-_APP = _WITNESS = "check_plugin"
+_APP = _HERALD = "check_plugin"
 _MAX_EVENTS = 5000
-_SLIPS = (AttributeError, IndexError, NameError, TypeError, ZeroDivisionError)
-_UNCANCELLABLE = ("on_run_end", "on_agent_error")
-_GIVEN = {  # What an answer replaces.
-    "on_user_message": "user_message",
-    "after_model": "llm_response",
-    "after_tool": "result",
-    "before_persist": "event",
-    "on_event": "event",
-}
+_MOST_MARKS = 400  # A longer diagram would tell nothing.
+
+Signs = dict[
+    tuple[Hashable, ...], Any
+]  # What may be faults: each under its kind and place, with its details.
 
 
 class EndlessError(Exception):
@@ -37,153 +42,207 @@ class EndlessError(Exception):
 
 
 @dataclass
-class Conduct:
-    """What one hook of one plugin did, on all roads. Each note keeps the first road that showed it."""
+class Bench:
+    """What all the trials of one check share."""
 
-    outcomes: Counter[Outcome] = field(default_factory=Counter)
-    echo: tuple[Road, str] | None = None  # It returned this argument.
-    has_edited: bool = False
-    misplaced: tuple[Road, str] | None = None  # It returned this one, which is never what its answer is for.
-    breach: tuple[Road, Exception] | None = None  # The core refused its answer.
-    slip: tuple[Road, Exception] | None = None  # It crashed, and not by a `raise` of its own.
+    factory: Callable[[], Plugin]
+    own: OwnData
+    code: PluginCode
+    watchdog: Watchdog
+    clock: WatchedClock
+    tracer: Tracer
+    habits: Habits = field(default_factory=Habits)
+    gauges: Gauges = field(default_factory=Gauges)
+    conduct: dict[tuple[str, str], Conduct] = field(default_factory=dict)
+    keeps_real_time: bool = False
 
 
-class Trial:
-    """Build it on the event loop, which a plugin's constructor may need."""
+class Trial(Player):
+    """A player that judges its runs as they go, and keeps nothing of them unless it `draws`."""
 
-    def __init__(
-        self,
-        factory: Callable[[], Plugin],
-        road: Road,
-        state: Mapping[str, Any],
-        conduct: dict[tuple[str, str], Conduct],
-        loop: WatchedLoop,
-    ) -> None:
-        self.road, self.marks, self.runs = road, Marks(), list[str]()
-        self.ever_grown: set[str] = set()
+    def __init__(self, bench: Bench, scenario: Scenario, *, draws: bool = False) -> None:
+        self.scenario, self.ids, self.invocations = scenario, RunIds(), list[str]()
         self.was_cut_short = False  # By the runner's own time limit on a hook.
+        self.own_hooks: set[str] = set()
+        self._bench, self._draws, self._batches = bench, draws, 0
+        self._customers: dict[str | None, Customer] = {}
         self._open_hooks: dict[tuple[str, int], str] = {}  # Asked, and not yet ended.
-        self._state, self._conduct, self._loop = state, conduct, loop
         self._as_given: dict[tuple[str, int], object] = {}
-        self.plugin = factory()
-        self._runner = InMemoryRunner(
-            road.agent(), app_name=_APP, plugins=self._line_up(), close_timeout=24 * 3600
-        )
-        self._runner.dispatch_records.subscribe(self._see)
-        self._own_hooks = {hook for each in PluginManager([self.plugin])._members() for hook in each.hooks}
-        self.heap = Heap(self.plugin, factory)
+        with bench.tracer.tracing(Accesses(bench.habits)):
+            self.plugin = bench.factory()
+            ahead, behind = scenario.neighbours()
+            self._neighbours = {each.name for each in (*ahead, *behind)}
+            plugins = [*ahead, self._herald(), self.plugin, *behind]
+            agent = build_agent(scenario, bench.own, self._question)
+            runner = InMemoryRunner(agent, app_name=_APP, plugins=plugins, close_timeout=24 * HOUR)
+        super().__init__(runner, bench.clock)
+        if not bench.conduct:  # The first plugin to be built.
+            bench.code.add(self.plugin)
+            bench.tracer.look_again()
+        self.heap = Heap(self.plugin, bench.factory, bench.code)
+        self.start, self._outputs = self.heap.start | self._subscribers(), Outputs(self.heap.holders)
 
     @property
     def pending_hook(self) -> str:
-        return [self._loop.hook, *self._open_hooks.values()][-1]
+        return [self._bench.watchdog.hook, *self._open_hooks.values()][-1]
 
     def holdings(self) -> dict[str, Holding]:
-        return self.heap.holdings(self.marks)
+        return self.heap.holdings(self.ids)
 
-    def _line_up(self) -> list[Plugin]:
-        """Records come when a hook ends, so a witness just ahead of the plugin tells when one starts."""
-        witness, plugins = BasePlugin(_WITNESS), self.road.plugins(self.plugin)
-        for point in POINTS.values():
-            wraps = point.name.startswith("wrap")
-            setattr(witness, point.method, (lambda *args: args[-1]) if wraps else (lambda *_: None))
-        plugins.insert(1 if self.road.ahead else 0, witness)
-        return plugins
+    def levels(self) -> Levels:
+        return self.heap.levels() | self._subscribers()
 
-    async def drive(self, count: int, batch: int = 0) -> None:
-        """Overlapping runs. Users, messages and one `batch`'s session ids recur, so state kept by them levels off."""
-        runs = [self._run(lane, batch) for lane in range(count)]
-        for ending in await asyncio.gather(*runs, return_exceptions=True):
-            if isinstance(ending, EndlessError):
-                raise ending
-        self._open_hooks.clear()
-        self._as_given.clear()
-
-    async def close(self) -> None:
-        await self._runner.close().on_error_complete()  # Its failures are in the record.
-
-    async def _run(self, lane: int, batch: int) -> None:
-        road, sessions = self.road, self._runner.session_service
-        who = {"user_id": f"user-{lane}", "session_id": f"session-{batch}-{lane}"}
-        await sessions.delete_session(app_name=_APP, **who)
-        await sessions.create_session(app_name=_APP, state=dict(self._state), **who)
-        if task := asyncio.current_task():
-            current_run.set(task)
-            if road.cancels_at_once:
-                task.get_loop().call_soon(task.cancel)
-        config = RunConfig(
-            streaming_mode=StreamingMode.SSE if road.streams else StreamingMode.NONE, max_llm_calls=30
-        )
-        message = road.message(f"Where is order {lane}?")
-        run = self._runner.run_async(new_message=message, run_config=config, **who)  # type: ignore[arg-type]
-        if len(await run.take(1 if road.caller_leaves else _MAX_EVENTS).to_list()) == _MAX_EVENTS:
+    def drive(self, case: Case, *, traced: bool = True, sessions: int = 0) -> Signs:
+        """Users, questions and the ids of one set of `sessions` recur, so state that is kept by them levels off."""
+        bench, self._batches = self._bench, self._batches + 1
+        callers = [self._caller(case, name, index, sessions) for index, name in enumerate(case.names)]
+        accesses, self._outputs.mixup = Accesses(bench.habits), None
+        self._keep_pace(WITH_THREADS)
+        with bench.tracer.tracing(accesses) if traced else ExitStack():
+            self.play(callers, case.schedule)
+        accesses.end(was_smooth=case.is_smooth)
+        if any(isinstance(caller.error, EndlessError) for caller in callers):
             raise EndlessError
+        signs: Signs = {("race", *key): race for key, race in accesses.races.items()}  # type: ignore[misc]
+        signs |= {("mixup",): self._outputs.mixup} if self._outputs.mixup else {}
+        for caller in callers:
+            if self._outputs.is_unanswered(caller.name) and caller.outcome in (RunOutcome.COMPLETED, None):
+                signs["dropped",] = caller.name
+        if self.director and self.director.open_calls:
+            signs["call",] = self.director.open_calls[0]
+        if not self._draws:  # A plugin may rely on weak references.
+            self.callers, self.events, self.error = {}, [], None
+        self._open_hooks, self._as_given = {}, {}
+        return signs
 
-    def _see(self, record: Record) -> None:
-        if not (isinstance(record, HookRecord) and record.is_plugin) or record.outcome is Outcome.NEVER_ASKED:
-            return
-        self._loop.progress += 1
-        self.ever_grown.update(self.heap.grown())
-        call = (record.hook, id(record.context))
-        if record.name == _WITNESS:
-            if record.hook in self._own_hooks:
-                self._loop.hook = self._open_hooks[call] = POINTS[record.hook].method
-            self._mark(record)
-            if given := _GIVEN.get(record.hook):
-                self._as_given[record.hook, id(record.arguments[given])] = clone(record.arguments[given])
-        elif not record.name.startswith(_WITNESS):
-            self._open_hooks.pop(call, None)
-            self._judge(record, self._conduct.setdefault((record.name, record.hook), Conduct()))
+    def let_timers_fire(self, seconds: float = HOUR) -> None:
+        self._bench.clock.settle(seconds)
 
-    def _mark(self, record: HookRecord) -> None:
+    def close(self) -> None:
+        """Its failures are in the record."""
+        clock, limit = self._bench.clock, self.plugin.close_timeout
+        patience = clock.patience
+        self._keep_pace(1.0)
+        clock.patience = clock.horizon = max(patience, limit)
+        try:
+            tracing = self._bench.tracer.tracing(Accesses(self._bench.habits))
+            with self.runner.dispatch_records.subscribe(self._on_record), tracing:
+                self.wait_for(Completable.defer(self.runner.close).on_error_complete())
+        finally:
+            clock.patience, clock.horizon = patience, HOUR
+
+    def diagram(self) -> str:
+        self.marks = sorted(
+            (m for m in self.marks if not m.lane.startswith(f"{_HERALD}.")), key=lambda m: m.order
+        )
+        result = MarbleRun(self)
+        lanes = [
+            lane
+            for lane in result._every_lane()
+            if not lane.partition("/")[2].startswith(("store", "agent."))
+        ]
+        return result.diagram(*lanes) if len(self.marks) < _MOST_MARKS else ""
+
+    def _subscribers(self) -> Levels:
+        return {("The dispatch record", SUBSCRIBERS): len(self.runner.plugin_manager._recorder.observers)}
+
+    def _keep_pace(self, with_threads: float) -> None:
+        bench = self._bench
+        bench.clock.pace = 1.0 if bench.keeps_real_time else with_threads * self.heap.has_threads
+
+    def _question(self) -> str:
+        return self._customers.get(current_run.get(), Customer("a", "a", "a")).question
+
+    def _caller(self, case: Case, name: str, index: int, sessions: int) -> Caller:
+        scenario, own = case.scenario, self._bench.own
+        user, question = "a" if scenario.same_user else name, "a" if scenario.same_question else name
+        if has_own := bool(scenario.own_messages and own.messages):
+            index = (index + sessions) % len(own.messages)
+            question = "own" + "".join(chr(ord("a") + int(digit)) for digit in str(index))
+        customer = self._customers[name] = Customer(
+            user, f"{tag('session', user)}-{name}-{sessions}", question
+        )
+        self._outputs.expect(customer)
+        who: dict[str, Any] = {"app_name": _APP, "user_id": tag("user", user), "session_id": customer.session}
+        state = {"account": tag("account", user), **own.state}
+        store = self.runner.session_service
+        self.wait_for(store.delete_session(**who).and_then(store.create_session(state=state, **who)))
+        mode = StreamingMode.SSE if scenario.streams else StreamingMode.NONE
+        message = own.messages[index] if has_own else customer.message(scenario.has_file)
+        config = RunConfig(streaming_mode=mode, max_llm_calls=30)
+        return Caller(name, who["user_id"], customer.session, [message], run_config=config)
+
+    def _herald(self) -> Plugin:
+        """Records come when a hook ends, so a plugin just ahead of the one under test tells when one starts."""
+
+        def announce(is_wrap: bool) -> Callable[..., Any]:
+            return lambda *arguments: arguments[-1] if is_wrap else None
+
+        self.own_hooks = {hook for each in PluginManager([self.plugin])._members() for hook in each.hooks}
+        herald = BasePlugin(_HERALD)
+        for hook in self.own_hooks | {"before_model"}:
+            setattr(herald, POINTS[hook].method, announce(POINTS[hook].combine is Combine.WRAP))
+        return herald
+
+    def _on_event(self, caller: Caller, event: Event) -> None:
+        if len(caller.events) >= _MAX_EVENTS:
+            raise EndlessError
+        self._outputs.see_event(event, caller.name, self._customers[caller.name])
+        super()._on_event(caller, event)
+
+    def _mark(self, caller: Caller, symbol: str, event: Event | None = None) -> None:
+        if self._draws:
+            super()._mark(caller, symbol, event)
+
+    def _on_record(self, record: Record) -> None:
+        if self._draws:
+            super()._on_record(record)
+        run = self._runs.setdefault(record.invocation_id, current_run.get() or "")
+        self._note_ids(record)
+        if not isinstance(record, HookRecord):
+            if customer := self._customers.get(run):
+                self._outputs.see_record(record, run, customer)
+        elif record.is_plugin and record.outcome is not Outcome.NEVER_ASKED:
+            self._bench.watchdog.progress += 1
+            if record.name == _HERALD:
+                self._hook_starts(record, run)
+            elif record.name not in self._neighbours:
+                self._hook_ends(record)
+
+    def _hook_starts(self, record: HookRecord, run: str) -> None:
+        context = record.context
+        call = getattr(context, "function_call_id", None) or ""
+        current_strand.set(Strand(f"{run} {self._batches}", getattr(context, "branch", None) or "", call))
+        if record.hook == "before_model":
+            self._outputs.model_is_asked(run)
+        if record.hook in self.own_hooks:
+            self._bench.watchdog.hook = self._open_hooks[record.hook, id(context)] = POINTS[
+                record.hook
+            ].method
+        if name := REPLACED.get(record.hook):
+            self._as_given[record.hook, id(record.arguments[name])] = clone(record.arguments[name])
+
+    def _hook_ends(self, record: HookRecord) -> None:
+        self._open_hooks.pop((record.hook, id(record.context)), None)
+        is_uncancellable = POINTS[record.hook].combine is Combine.TELL_ALL
+        self.was_cut_short |= is_uncancellable and record.outcome is Outcome.CANCELLED
+        conduct = self._bench.conduct.setdefault((record.name, record.hook), Conduct())
+        conduct.see(
+            record, self.scenario, self._as_given.get((record.hook, id(record.answer))), self.ids.runs_in
+        )
+
+    def _note_ids(self, record: Record) -> None:
         run, context = record.invocation_id, record.context
         if context is None:
             return
-        if run[-32:] not in self.marks.by_text:
-            self.runs.append(run)
-            self.marks.add_id(run, run)
+        if run[-32:] not in self.ids.by_text:
+            self.invocations.append(run)
+            self.ids.add_id(run, run)
         if isinstance(context, Context):
-            self.marks.add_id(context.event_id, run)
-            self.marks.add_id(context.function_call_id, run)
-        if event := record.arguments.get("event"):
-            self.marks.add_id(event.id, run)
-        for value in (context, context.invocation_context, record.arguments.get("llm_request", context)):
-            self.marks.add_object(value, run)
-
-    def _judge(self, record: HookRecord, conduct: Conduct) -> None:
-        conduct.outcomes[record.outcome] += 1
-        self.was_cut_short |= record.hook in _UNCANCELLABLE and record.outcome is Outcome.CANCELLED
-        if record.answer is not None and (misplaced := _misplaced(record)):
-            conduct.misplaced = conduct.misplaced or (self.road, misplaced)
-        if (name := _GIVEN.get(record.hook)) and record.answer is (given := record.arguments[name]):
-            conduct.echo = conduct.echo or (self.road, name)
-            conduct.has_edited |= given != self._as_given.get((record.hook, id(given)), given)
-        if (error := record.error) is None:
-            return
-        frames = list(traceback.walk_tb(error.__traceback__))
-        if frames and frames[-1][0].f_code in (Hook.vet.__code__, Hook.check_type.__code__):
-            conduct.breach = conduct.breach or (self.road, error)
-        elif self._is_slip(error):
-            conduct.slip = conduct.slip or (self.road, error)
-
-    def _is_slip(self, error: Exception) -> bool:
-        if isinstance(error, KeyError):
-            return bool(self.marks.runs_in(str(error)))
-        return isinstance(error, _SLIPS) and not _is_deliberate(error)
-
-
-def _misplaced(record: HookRecord) -> str | None:
-    """Arguments would pass for a tool's result, and the user's message for the agent's reply."""
-    if record.answer is record.arguments.get("tool_args"):
-        return "tool_args"
-    is_message = record.context is not None and record.answer is record.context.user_content
-    return "user_content" if is_message and record.hook != "on_user_message" else None
-
-
-def _is_deliberate(error: Exception) -> bool:
-    """Whether a `raise` statement made it, other than the one by which a model reports a missing attribute."""
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
-    if last is None or (code := last.tb_frame.f_code).co_name == "__getattr__":
-        return last is None
-    return dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+            self.ids.add_id(context.event_id, run)
+            self.ids.add_id(context.function_call_id, run)
+        arguments = getattr(record, "arguments", {})
+        if event := arguments.get("event") or getattr(record, "event", None):
+            self.ids.add_id(event.id, run)
+        for value in (context, context.invocation_context, arguments.get("llm_request", context)):
+            self.ids.add_object(value, run)

@@ -1,0 +1,116 @@
+"""The tasks and timers that a plugin starts, each with the line that started it."""
+
+import asyncio
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextvars import Context, ContextVar, copy_context
+from types import FrameType
+from typing import Any, NamedTuple
+
+from reactivex.abc import DisposableBase, ScheduledAction
+
+from rxadk.testing._check_plugin.accesses import Strand, current_strand
+from rxadk.testing._check_plugin.plugin_code import Line, PluginCode
+from rxadk.testing.marbles._clock import current_run
+
+ALARM = "threading.Timer"
+
+
+class Origin(NamedTuple):
+    """What was started, and where. Whatever that goes on to start has the same origin."""
+
+    kind: str
+    line: Line
+
+
+_origin: ContextVar[Origin | None] = ContextVar("rxadk_check_origin", default=None)
+
+
+class Background:
+    """Keeps each task and timer until it has ended."""
+
+    def __init__(self, code: PluginCode) -> None:
+        self._code = code
+        self._tasks: dict[asyncio.Task[Any], tuple[Origin, str]] = {}
+        self._timers: dict[object, tuple[Origin, str, Any]] = {}
+        self._alarms: list[tuple[Origin, str, threading.Timer, float]] = []  # With when each is due.
+        self._cancelled: set[Origin] = set()
+
+    def pending(self, *, dying: bool = False) -> dict[Origin, set[str]]:
+        """By origin, the runs that started it. A task that has been told to stop counts only with `dying`."""
+        found: dict[Origin, set[str]] = {}
+        for task, (origin, run) in self._tasks.items():
+            if not task.done() and (dying or not task.cancelling()):
+                found.setdefault(origin, set()).add(run)
+        for origin, run, timer in self._timers.values():
+            if not timer.is_disposed:
+                found.setdefault(origin, set()).add(run)
+        for origin, run, alarm, _ in self._alarms:
+            if not alarm.finished.is_set():
+                found.setdefault(origin, set()).add(run)
+        return found
+
+    def cancelled(self) -> set[Origin]:
+        """The origins of what was stopped before its end."""
+        timers = {origin for origin, _, timer in self._timers.values() if timer.is_disposed}
+        now = time.monotonic()
+        alarms = {origin for origin, _, alarm, due in self._alarms if alarm.finished.is_set() and now < due}
+        return self._cancelled | timers | alarms
+
+    def clear(self) -> None:
+        self._tasks, self._timers, self._alarms, self._cancelled = {}, {}, [], set()
+
+    def add_thread(self, thread: threading.Thread) -> None:
+        if isinstance(thread, threading.Timer) and (run := current_run.get()) and (frame := self._caller()):
+            self._alarms.append(
+                (Origin(ALARM, Line.of(frame)), run, thread, time.monotonic() + thread.interval)
+            )
+
+    def add_task(
+        self, create: Callable[[Context | None], asyncio.Task[Any]], context: Context | None
+    ) -> asyncio.Task[Any]:
+        if (run := current_run.get()) is None or (frame := self._caller()) is None:
+            return create(context)
+        origin, context = (
+            Origin("task", Line.of(frame)),
+            copy_context() if context is None else context.copy(),
+        )
+        context.run(_origin.set, origin)
+        task = create(context)
+        if {"create_task", "ensure_future"} & set(frame.f_code.co_names):  # Not the tasks inside `wait_for`.
+            context.run(current_strand.set, Strand(f"task {id(task)}"))
+        self._tasks[task] = (origin, run)
+        task.add_done_callback(self._task_ended)
+        return task
+
+    def _task_ended(self, task: asyncio.Task[Any]) -> None:
+        if (entry := self._tasks.pop(task, None)) and task.cancelling():
+            self._cancelled.add(entry[0])
+
+    def add_timer(
+        self, schedule: Callable[[ScheduledAction[Any]], DisposableBase], action: ScheduledAction[Any]
+    ) -> DisposableBase:
+        origin, run = _origin.get(), current_run.get()
+        if run is not None and not (origin and origin.kind == "task") and (frame := self._caller()):
+            _origin.set(origin := Origin("timer", Line.of(frame)))
+
+        def fire(scheduler: Any, state: Any) -> Any:
+            self._timers.pop(fire, None)
+            token = _origin.set(origin)
+            try:
+                return action(scheduler, state)
+            finally:
+                _origin.reset(token)
+
+        timer = schedule(fire)
+        if run is not None and origin and origin.kind == "timer":
+            self._timers[fire] = (origin, run, timer)
+        return timer
+
+    def _caller(self) -> FrameType | None:
+        """The innermost frame of the plugin's on the stack."""
+        stack = traceback.walk_stack(sys._getframe(2))
+        return next((frame for frame, _ in stack if self._code.runs_in(frame)), None)

@@ -1,0 +1,100 @@
+"""Gauges: numbers, flags, locks and tables that a run raises and then brings back to where they were."""
+
+import asyncio
+import queue
+import threading
+from collections import deque
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from reactivex.abc import DisposableBase
+from reactivex.subject import Subject
+
+from rxadk.rx import Limiter
+
+_LOCKS = (asyncio.Lock, asyncio.Condition, type(threading.Lock()))
+_SEMAPHORES = (asyncio.Semaphore, threading.Semaphore)
+_WORK = (asyncio.Future, asyncio.Handle, DisposableBase)
+
+PERMITS, SUBSCRIBERS, NUMBER, ENTRIES = "permits", "subscribers", "number", "entries"
+
+
+class Level(NamedTuple):
+    """How much of something one attribute has. A lock's level rises as its permits are taken."""
+
+    kind: str
+    amount: float
+
+
+Levels = dict[tuple[str, str], float]  # By the attribute and the kind.
+
+
+def levels_of(values: Iterable[tuple[str, Any]]) -> Levels:
+    """From each value, with the attribute that holds it. The numbers in one container add up."""
+    levels: Levels = {}
+    for place, value in values:
+        if (level := _level(value)) is not None:
+            known = levels.get(key := (place, level.kind))
+            combine = max if level.kind == PERMITS else sum
+            levels[key] = level.amount if known is None else combine((known, level.amount))
+    return levels
+
+
+def _level(value: Any) -> Level | None:
+    if isinstance(value, int | float):
+        return Level(NUMBER, value)
+    if isinstance(value, (dict, list, set, deque)):
+        members = dict.values(value) if isinstance(value, dict) else value
+        is_work = len(value) and isinstance(next(iter(list(members)), None), _WORK)  # Judged as tasks are.
+        return None if is_work else Level(ENTRIES, len(value))
+    if isinstance(value, _LOCKS):
+        return Level(PERMITS, value.locked() - 1)
+    if isinstance(value, _SEMAPHORES):
+        return Level(PERMITS, -value._value)
+    if isinstance(value, Limiter):
+        return Level(PERMITS, sum(line.holders.total() for line in list(value._places._lines.values())))
+    if isinstance(value, asyncio.Queue | queue.Queue):
+        return Level(NUMBER, value.qsize())
+    if isinstance(value, asyncio.Event | threading.Event):
+        return Level(NUMBER, value.is_set())
+    return Level(SUBSCRIBERS, len(value.observers)) if isinstance(value, Subject) else None
+
+
+def offsets(start: Levels, now: Levels) -> Levels:
+    """How far each level is from where it started, if it is not there."""
+    moved = {key: now.get(key, 0) - start.get(key, 0) for key in start.keys() | now.keys()}
+    # A lock that is made on first use has no start to be compared with.
+    return {
+        key: offset
+        for key, offset in moved.items()
+        if abs(offset) > 1e-9 and (key[1] != PERMITS or (key in start and key in now))
+    }
+
+
+class Gauges:
+    """Learns which levels are gauges from single runs that succeed. A counter never comes back, so it is none."""
+
+    def __init__(self) -> None:
+        self._known: set[tuple[str, str]] = set()
+        self._capacities: Levels = {}
+        self._first: Levels = {}
+
+    def learn(self, start: Levels, during: Iterable[Levels], end: Levels) -> None:
+        self._first = self._first or start
+        moved = {key for levels in during for key in offsets(start, levels)}
+        self._known |= moved - offsets(start, end).keys()
+        for key, amount in end.items():
+            if key[1] == PERMITS and key not in start:
+                self._capacities[key] = min(amount, self._capacities.get(key, amount))
+
+    def is_drained(self, key: tuple[str, str], start: Levels) -> bool:
+        """Whether a lock that all instances share has lost permits since the first one was built."""
+        return key[1] == PERMITS and key in offsets(self._first, start)
+
+    def astray(self, start: Levels, now: Levels) -> Levels:
+        """The gauges that are not where they started, each with how far it is off."""
+        return {
+            key: offset
+            for key, offset in offsets(self._capacities | start, now).items()
+            if key in self._known or key[1] in (PERMITS, SUBSCRIBERS)
+        }

@@ -1,0 +1,114 @@
+"""Running the check on a thread of its own, watched from outside, so that no hook can hang it."""
+
+import asyncio
+import concurrent.futures
+import contextvars
+import ctypes
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from types import FrameType
+from typing import NamedTuple
+
+from rxadk.testing._check_plugin.plugin_code import PluginCode
+
+_SAMPLE = 0.004
+_MOST_PER_SAMPLE = 0.01  # A longer gap is a garbage collection or a busy machine, not the hook's doing.
+_GRACE = 0.5  # Seconds in which a thread that is only waiting notices that its time is up.
+
+
+class Stall(NamedTuple):
+    """One call that kept the loop's thread to itself."""
+
+    stack: traceback.StackSummary  # From the plugin's own code inwards.
+    seconds: float
+    hook: str  # The last that was asked.
+
+    @property
+    def function(self) -> tuple[str, str]:
+        return self.stack[0].filename, self.stack[0].name
+
+
+class StuckError(Exception):
+    """Nothing has moved for the time limit. With `stall`, the thread is blocked; without, it is waiting."""
+
+    def __init__(self, stall: Stall | None = None) -> None:
+        self.stall = stall
+
+
+class Watchdog:
+    """The watched thread writes `progress`, `step`, `hook` and `patience`, and reads `stalls` and `is_overdue`."""
+
+    def __init__(self, code: PluginCode, max_blocking: float) -> None:
+        self.stalls: list[Stall] = []
+        self.progress = 0  # Whoever sees the work move on adds to it.
+        self.step: int | None = None  # Of the clock, while one is running.
+        self.hook = "The plugin"
+        self.patience: float | None = (
+            None  # Seconds that may pass without progress. None while nothing plays.
+        )
+        self._code, self._max_blocking = code, max_blocking
+        self._overdue_at: int | None = None
+
+    @property
+    def is_overdue(self) -> bool:
+        return self._overdue_at == self.progress
+
+    def run(self, work: Callable[[], None]) -> None:
+        """Raises what `work` raises, or `StuckError` if a call keeps its thread for good."""
+        done: concurrent.futures.Future[None] = concurrent.futures.Future()
+
+        def serve() -> None:
+            try:
+                work()
+                done.set_result(None)
+            except BaseException as error:
+                done.set_exception(error)
+
+        context = contextvars.copy_context()
+        thread = threading.Thread(target=context.run, args=(serve,), name="rxadk-check-plugin", daemon=True)
+        thread.start()
+        try:
+            self._watch(thread, done)
+        finally:
+            if not done.done():
+                # A hook that spins would slow every later test. Python has no other way to end a thread.
+                self.patience, self._overdue_at = 0, self.progress
+                ident = ctypes.c_ulong(thread.ident or 0)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(asyncio.CancelledError))
+        done.result()
+
+    def _watch(self, thread: threading.Thread, done: concurrent.futures.Future[None]) -> None:
+        call: tuple[int | None, FrameType] | None = None
+        held = quiet = 0.0
+        progress, then = self.progress, time.monotonic()
+        while not concurrent.futures.wait([done], _SAMPLE).done:
+            gap, then = time.monotonic() - then, time.monotonic()
+            step, frames = self.step, self._busy_frames(thread)
+            previous, call = call, (step, frames[0]) if frames else None
+            before, held = held, held + min(gap, _MOST_PER_SAMPLE) if call and call == previous else 0.0
+            if held >= self._max_blocking:
+                stack = traceback.StackSummary.extract((frame, frame.f_lineno or 0) for frame in frames)
+                self.stalls = self.stalls[: -1 if before >= self._max_blocking else None]
+                self.stalls.append(stall := Stall(stack, held, self.hook))
+            patience, is_quiet = self.patience, progress == self.progress
+            quiet, progress = quiet + min(gap, 0.1) if is_quiet and patience else 0.0, self.progress
+            if patience and quiet > patience:
+                self._overdue_at = progress
+                if quiet > patience + _GRACE and held >= self._max_blocking:
+                    raise StuckError(stall)
+                if quiet > 2 * patience + 10 * _GRACE:
+                    raise StuckError
+
+    def _busy_frames(self, thread: threading.Thread) -> list[FrameType]:
+        """What the thread is doing, from the first frame that is the plugin's."""
+        if self.step is None or (innermost := sys._current_frames().get(thread.ident or 0)) is None:
+            return []
+        frames = [frame for frame, _ in traceback.walk_stack(innermost)][::-1]
+        if any(str(frame.f_globals.get("__name__")).startswith("importlib") for frame in frames):
+            self.progress += 1  # A lazy import is paid for once.
+            return []
+        own = next((index for index, frame in enumerate(frames) if self._code.runs_in(frame)), -1)
+        return frames[own:]

@@ -1,0 +1,292 @@
+"""check_plugin finds the faults that need two runs, a failure or a cancellation, and passes their sound twins."""
+
+import asyncio
+import re
+import threading
+
+import pytest
+from reactivex.subject import ReplaySubject, Subject
+
+from rxadk import Plugin, Single
+from rxadk.testing import check_plugin
+from rxadk.testing._check_plugin import check, scenarios
+
+FEW = (*scenarios.SMOOTH[:3], scenarios.OWN, scenarios.Case.parse("1 | that is cancelled in a model call")[0])
+
+
+@pytest.fixture(autouse=True)
+def few_scenarios(monkeypatch):
+    """The other tests play them all."""
+    monkeypatch.setattr(check, "SCENARIOS", FEW)
+
+
+class Twins(Plugin):
+    """Each subclass has its fault unless `is_sound`."""
+
+    name = "twins"
+
+    def __init__(self, is_sound):
+        self.is_sound, self.count, self.rows, self.table = is_sound, 0, [], {}
+        self.lock, self.bus, self.tasks = asyncio.Semaphore(3), Subject(), set()
+
+
+class KeepsTheUser(Twins):
+    expected = r"Cross-talk: self\.user holds one run's data"
+
+    async def before_model_callback(self, context, request):
+        self.user = user = context.user_id
+        await asyncio.sleep(0.001)
+        if self.is_sound:
+            request.append_instructions(user)
+        else:
+            request.append_instructions(self.user)
+
+
+class TimesToolsByRun(Twins):
+    expected = r"self\.table\[key\] holds one call's data"
+
+    def wrap_tool(self, tool, args, context, source):
+        key = context.function_call_id if self.is_sound else context.invocation_id
+        self.table[key] = args["query"]
+        return source.do_finally(lambda: self.table.pop(key, None))
+
+
+class CachesByToolName(Twins):
+    expected = r"turned up in another.*\n.*CachesByToolName\.table"
+
+    def before_tool_callback(self, tool, args, context):
+        return self.table.get((tool.name, str(args) * self.is_sound))
+
+    def after_tool_callback(self, tool, args, context, result):
+        self.table[tool.name, str(args) * self.is_sound] = dict(result)
+
+
+class Counts(Twins):
+    expected = r"Lost update: self\.count is read, and written back(?s:.*)self\.count = seen \+ 1"
+
+    async def after_run_callback(self, context):
+        seen = self.count
+        await asyncio.sleep(0)
+        if self.is_sound:
+            seen = self.count
+        self.count = seen + 1
+
+
+class NotesThroughHelpers(Twins):
+    expected = r"holds one call's data"
+
+    def notes(self, context):
+        return context.invocation_context.callback_context_data
+
+    def key(self, context):
+        return context.function_call_id if self.is_sound else "query"
+
+    def before_tool_callback(self, tool, args, context):
+        self.notes(context)[self.key(context)] = args["query"]
+
+    def after_tool_callback(self, tool, args, context, result):
+        result["asked"] = self.notes(context).get(self.key(context))
+
+
+class CountsInOperators(Twins):
+    expected = r"Lost update: self\.count"
+
+    def after_run_callback(self, context):
+        counted = Single.from_callable(lambda: self.count + 1)
+        stored = counted.delay_subscription(0.002) if self.is_sound else counted.delay(0.002)
+        return stored.do_on_success(lambda count: setattr(self, "count", count)).ignore_element()
+
+
+class Merges(Twins):
+    expected = r"Lost update: self\.table"
+
+    async def on_event_callback(self, context, event):
+        await asyncio.sleep(0)
+        totals = {"events": self.table.get("events", 0) + 1}
+        if not self.is_sound:
+            await asyncio.sleep(0.001)
+        self.table.update(totals)
+
+
+class Flushes(Twins):
+    expected = r"self\.rows is read, and emptied"
+
+    async def after_run_callback(self, context):
+        self.rows.append(1)
+        batch = list(self.rows)
+        if self.is_sound:
+            self.rows.clear()
+        await asyncio.sleep(len(batch) / 1000)
+        if not self.is_sound:
+            self.rows.clear()
+
+
+class Gauges(Twins):
+    expected = r"Not given back: Gauges\.count is off by 2 after a run that is cancelled"
+
+    def wrap_model(self, context, request, source):
+        self.count += 1
+        operator = source.do_finally if self.is_sound else source.do_on_terminate
+        return operator(lambda: setattr(self, "count", self.count - 1))
+
+
+class HoldsAPermit(Twins):
+    """Only the search cancels a run in this `sleep`."""
+
+    expected = r"Not given back: HoldsAPermit\.lock(?s:.*)step:\d+=!"
+
+    async def after_run_callback(self, context):
+        await self.lock.acquire()
+        try:
+            await asyncio.sleep(0.002)
+        except asyncio.CancelledError:
+            if self.is_sound:
+                self.lock.release()
+            raise
+        self.lock.release()
+
+
+class SubscribesItself(Twins):
+    expected = "A model call outlives its run"
+
+    def wrap_model(self, context, request, source):
+        subscription = source.subscribe(replies := ReplaySubject())
+        return (
+            type(source).from_observable(replies).do_finally(subscription.dispose if self.is_sound else list)
+        )
+
+
+class Watches(Twins):
+    expected = r"A timer outlives its run(?s:.*)call_later"
+
+    def wrap_model(self, context, request, source):
+        alarm = asyncio.get_running_loop().call_later(30, list)
+        return (source.do_finally if self.is_sound else source.do_on_complete)(alarm.cancel)
+
+
+class WatchesOnAThread(Twins):
+    expected = r"A threading\.Timer outlives its run"
+
+    def wrap_model(self, context, request, source):
+        alarm = threading.Timer(5, list)
+        alarm.daemon = True
+        alarm.start()
+        return (source.do_finally if self.is_sound else source.do_on_complete)(alarm.cancel)
+
+
+class Reports(Twins):
+    expected = r"A task outlives its run(?s:.*)create_task"
+
+    def after_run_callback(self, context):
+        self.tasks.add(task := asyncio.create_task(asyncio.sleep(1)))
+        task.add_done_callback(self.tasks.discard)
+
+    async def close(self):
+        await asyncio.gather(*self.tasks if self.is_sound else ())
+
+
+class Listens(Twins):
+    expected = r"A subscription outlives its run: Listens\.bus"
+
+    def wrap_model(self, context, request, source):
+        subscription = self.bus.subscribe(print)
+        return source.do_finally(subscription.dispose) if self.is_sound else source
+
+
+class Throttles(Twins):
+    expected = "Dropped reply"
+
+    def wrap_model(self, context, request, source):
+        return source.filter(lambda reply: not reply.partial) if self.is_sound else source.take(1)
+
+
+@pytest.mark.parametrize("kind", Twins.__subclasses__())
+def test_the_fault_is_named_and_its_twin_passes(kind):
+    needs_search = kind is HoldsAPermit
+    with pytest.raises(AssertionError, match=kind.expected) as caught:
+        check_plugin(lambda: kind(False), schedules=20 * needs_search)
+    assert "Fix: " in str(caught.value)
+    assert "The smallest case" in str(caught.value)
+    check_plugin(lambda: kind(True), schedules=20 * needs_search)
+
+
+def test_the_smallest_case_replays():
+    def failure(**options):
+        with pytest.raises(AssertionError) as caught:
+            check_plugin(lambda: Gauges(False), **options)
+        return re.search('case="(.*)"', str(caught.value))[1]
+
+    assert failure() == "1 run | that is cancelled in a model call | a/model:1=!" == failure(case=failure())
+    check_plugin(lambda: Gauges(False), case="2 runs | that streams | b/chunk:2=#")
+
+
+def test_what_is_shared_on_purpose_passes():
+    class Shares(Twins):
+        config = worker = None
+
+        async def before_run_callback(self, context):
+            self.worker = self.worker or asyncio.create_task(asyncio.sleep(1e6))
+            if self.config is None:
+                self.config = await asyncio.sleep(0.001, {"tone": "kind"})
+            await self.lock.acquire()
+            asyncio.get_running_loop().call_later(1, self.lock.release)
+            self.count += 1
+            self.last_user = context.user_id
+
+    check_plugin(lambda: Shares(True), schedules=10)
+
+
+def test_it_says_what_it_never_reached_and_takes_your_data():
+    def refund(euros: int, reason: str) -> str:
+        return "paid"
+
+    class Picky(Plugin):
+        name = "picky"
+
+        def on_user_message_callback(self, context, message):
+            if message.parts[0].text == "Money back!":
+                context.state["is_angry"] = True
+
+        def after_tool_callback(self, tool, args, context, result):
+            if args.get("euros") == 900 and result == {"result": "paid"}:
+                context.state["is_large"] = True
+
+        def on_tool_error_callback(self, tool, args, context, error):
+            pass
+
+    report, first = check_plugin(Picky, schedules=0), Picky.on_user_message_callback.__code__.co_firstlineno
+    assert report.hooks_not_reached == ["on_tool_error_callback"]
+    assert report.lines_not_reached == {__file__: [first + 2, first + 6, first + 9]}
+    own = {"messages": ["Hello", "Money back!"], "tools": [refund], "tool_args": {"refund": {"euros": 900}}}
+    assert check_plugin(Picky, **own, schedules=5).lines_not_reached == {__file__: [first + 9]}
+
+
+def test_it_looks_inside_an_adk_plugin():
+    adk = pytest.importorskip("google.adk.plugins")
+    from rxadk.interop import from_adk
+
+    class Theirs(adk.BasePlugin):
+        open = 0
+
+        async def before_model_callback(self, *, callback_context, llm_request):
+            self.open += 1
+
+        async def after_model_callback(self, *, callback_context, llm_response):
+            self.open -= not llm_response.partial
+
+    with pytest.raises(AssertionError, match=r"Not given back: Theirs\.open"):
+        check_plugin(lambda: from_adk(Theirs("theirs")))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"messages": "hi"}, r"messages=\[\.\.\.\]"),
+        ({"tool_args": {"refund": {}}}, "tools= has only: none"),
+        ({"case": "2 runs | that flies"}, "is not a case"),
+        ({"schedules": -1}, "0 or more"),
+    ],
+)
+def test_mistakes_in_the_options(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        check_plugin(Plugin, **options)
