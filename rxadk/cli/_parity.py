@@ -1,11 +1,8 @@
 """`rxadk parity`."""
 
 import contextlib
-import functools
 import json
-import logging
 import os
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,6 +23,10 @@ def parity(
     classpath: Annotated[
         list[str] | None, typer.Option(metavar="PATH", help="Jars and folders that the Java plugin needs.")
     ] = None,
+    project: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="A Maven or Gradle project that holds the Java plugin."),
+    ] = None,
     args: Annotated[str, typer.Option(metavar="JSON", help="A list of arguments for both plugins.")] = "[]",
     java_args: Annotated[str | None, typer.Option(metavar="JSON", help="A list, for Java alone.")] = None,
     python_args: Annotated[
@@ -38,6 +39,30 @@ def parity(
     generated: Annotated[
         int, typer.Option(min=0, max=100_000, metavar="N", help="Also play N seeded random scenarios.")
     ] = 0,
+    search: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="Search for up to N more. By default about a minute's worth; with --no-builtin, none.",
+        ),
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="The same seed repeats a search.")] = 0,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 3 if the port is not proven.")] = False,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD", help="A field that is not compared. Repeatable.")
+    ] = None,
+    logs: Annotated[bool, typer.Option("--logs", help="Compare what the two plugins log.")] = False,
+    real_clock: Annotated[
+        bool, typer.Option("--real-clock", help="Leave the plugins the system's clock, not the scripted one.")
+    ] = False,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Save the scenario that differs in this folder.")
+    ] = None,
+    record: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Save the scenarios with Java's traces, for assert_parity."),
+    ] = None,
     adk_version: Annotated[
         str | None,
         typer.Option(metavar="VERSION", help="Another ADK Java than the one rxadk is checked against."),
@@ -45,41 +70,49 @@ def parity(
 ) -> None:
     """Compare a Java plugin with its Python port, on the real ADK Java. With neither, compare the runtimes.
 
-    Exits with 1 at a difference, and with 2 if it could not compare. Needs a JDK 17 or later, and Maven.
+    Exits with 1 at a difference, 2 if it could not compare, and with --strict 3 if the port is not proven.
+    Needs a JDK 17 or later, and Maven.
     """
     from rich.console import Console
-    from rich.progress import track
+    from rich.progress import Progress
 
     import rxadk.parity as api
-    from rxadk.parity.internal import ADK_JAVA_VERSION, Report, plain
+    from rxadk.parity.internal import ADK_JAVA_VERSION, plain
 
     version, status = adk_version or ADK_JAVA_VERSION, Console(stderr=True)
-    report = Report(version)
     try:
         if (java is None) != (python is None):
             raise api.ParityError("Give both --java and --python, or neither to compare the two runtimes.")
         chosen = [scenario for file in scenarios or () for scenario in api.load_scenarios(file)]
-        chosen += api.builtin_scenarios() if builtin else []
-        chosen += map(api.generate_scenario, range(generated))
-        if not chosen:
-            raise api.ParityError(
-                "There is nothing to play. With --no-builtin, give --scenarios or --generated."
-            )
         original = port = None
         if java and python:
             paths = [path for entry in classpath or () for path in entry.split(os.pathsep) if path]
-            original = api.JavaPlugin(java, _arguments("--java-args", java_args, args), paths)
-            port = _factory(python, _arguments("--python-args", python_args, args))
+            original = api.JavaPlugin(java, _arguments("--java-args", java_args, args), paths, project)
+            port = api.PythonPlugin(_factory(python), _arguments("--python-args", python_args, args))
         status.print(plain(f"Starting ADK Java {version}. The first time, Maven downloads it."))
-        results = api.compare(chosen, original, port, adk_version=version)
-        with _quiet():
-            for result in track(results, "Comparing", len(chosen), console=status, transient=True):
-                report.add(result)
-    except api.ParityError as error:
-        status.print(plain(f"rxadk parity: {error}"), soft_wrap=True)
+        with Progress(console=status, transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task("Comparing", total=None)
+            report = api.check_port(
+                original,
+                port,
+                scenarios=[*chosen, *map(api.generate_scenario, range(generated))],
+                builtin=builtin,
+                search=search,
+                seed=seed,
+                ignore=ignore or (),
+                logs=logs,
+                real_clock=real_clock,
+                record=record,
+                save=save,
+                adk_version=version,
+                progress=lambda done, total: bar.update(task, completed=done, total=total),
+            )
+    except (api.ParityError, OSError) as error:
+        for line in f"rxadk parity: {error}".splitlines():
+            status.print(plain(line), soft_wrap=True)
         raise typer.Exit(2) from None
-    Console().print(report)
-    raise typer.Exit(1 if report.differing else 0)
+    Console().print(report, crop=False)
+    raise typer.Exit(report.exit_status(strict=strict))
 
 
 def _arguments(option: str, own: str | None, shared: str) -> Any:
@@ -93,7 +126,7 @@ def _arguments(option: str, own: str | None, shared: str) -> Any:
     raise ParityError(f"{option} takes a JSON list, such as '[100, \"text\"]', not: {text[:200]}")
 
 
-def _factory(target: str, arguments: Any) -> Callable[[], Any]:
+def _factory(target: str) -> Any:
     from rxadk.cli._load import load_module
     from rxadk.parity import ParityError
 
@@ -105,21 +138,4 @@ def _factory(target: str, arguments: Any) -> Callable[[], Any]:
         raise ParityError(
             f"{target} names no class or function. Write it as acme.guard:Guard or guard.py:Guard."
         )
-
-    def made(text: str) -> Any:
-        # Parsed for each plugin, so that one that changes its arguments cannot affect the next.
-        fresh = json.loads(text)
-        return make(**fresh) if isinstance(fresh, dict) else make(*fresh)
-
-    return functools.partial(made, json.dumps(arguments))
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Scenarios fail hooks on purpose. That, and what the plugin prints, would bury the report."""
-    logging.disable()
-    try:
-        with open(os.devnull, "w", encoding="utf-8") as nowhere, contextlib.redirect_stdout(nowhere):
-            yield
-    finally:
-        logging.disable(logging.NOTSET)
+    return make

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rxadk.parity._scenario import EDITABLE, HOOKS, NOTIFICATIONS, Hook, Scenario, load_scenarios
+from rxadk.parity._load import load_scenarios
+from rxadk.parity._scenario import Scenario
+from rxadk.parity._script import EDITABLE, HOOKS, NOTIFICATIONS, Hook
 
 _TOOL_ROUND = {"tools": ["lookup"], "turns": [{"calls": [{"name": "lookup", "args": {"q": "x"}}]}, "found"]}
 _AGENT_THAT_REACHES: dict[str, dict[str, Any]] = {

@@ -5,136 +5,87 @@ Each checks both the cause, in the lines that agree, and the form of the first l
 
 from collections.abc import Callable
 
-from rxadk.parity._point import Point, delta, event_parts, has, is_agent_work, parts, without
-from rxadk.parity._scenario import SUBJECT
+from rxadk.parity._divergence import (
+    Divergence,
+    delta,
+    errors_in,
+    event_parts,
+    has,
+    is_agent_work,
+    names_of,
+    without,
+)
+from rxadk.parity._script import SUBJECT
+from rxadk.parity._tool_forks import (
+    agent_tool_shares_the_run,
+    agent_tool_without_text,
+    bad_transfer_reaches_hooks,
+    calls_overlap,
+    every_result_is_editable,
+    function_tool_error_reaches_hooks,
+    unknown_tool_answered,
+)
 from rxadk.parity._trace import Line, same
 
-_INTERNAL_ERROR = {"message": "An internal error occurred.", "status": "error"}
-_NOTHING_SAID: tuple[Line, ...] = ({}, {"result": ""})
+ONE_INSTRUCTION = "At most one instruction is supported."
 _STEERING = {"transfer_to_agent", "exit_loop"}
 
 
-def every_close_runs(point: Point) -> bool:
-    return has(point.previous, at="throw", hook="close") and has(point.python, at="ask", hook="close")
+def every_close_runs(here: Divergence) -> bool:
+    return has(here.previous, at="throw", hook="close") and has(here.python, at="ask", hook="close")
 
 
-def unknown_tool_answered(point: Point) -> bool:
-    java, python = point.java, point.python
-    agent = point.agent(python.get("agent") or python.get("event", {}).get("author"))
-    if agent is None or not (request := point.last("model", agent=agent.name)):
-        return False
-    unknown = {call.name for turn in agent.turns for call in turn.calls} - set(request.get("tools", ()))
-    results = [*event_parts(python, "result"), *parts(python.get("contents", [None])[-1], "result")]
-    in_java = {java.get("tool"), *_names(event_parts(java, "call") + event_parts(java, "result"))}
-    return bool(unknown & {python.get("tool"), *_names(results)}) and not unknown & in_java
+def any_instruction_can_grow(here: Divergence) -> bool:
+    """Java's appendInstructions refuses an instruction of several parts."""
+    refused = has(here.java, at="fail", error=ONE_INSTRUCTION)
+    return refused and here.python["at"] in ("pass", "answer") and here.python["by"] == here.java["by"]
 
 
-def _names(calls_or_results: list[Line]) -> set[str]:
-    return {each["name"] for each in calls_or_results}
-
-
-def agent_tool_shares_the_run(point: Point) -> bool:
-    python = point.python
-    if tool := point.tool_around(python.get("agent")):
-        if has(python, at="ask") and not python["by"].endswith("]"):  # A plugin, not the child's callback.
-            return tool.include_plugins is None and tool.name not in _names(event_parts(point.java, "call"))
-        if same(without(point.java, "run", "stream"), without(python, "run", "stream")):
-            return True
-    child_ran = any(line["at"] == "model" and point.tool_around(line["agent"]) for line in point.earlier())
-    over_limit = any(error.startswith("Max number of llm calls") for error in _errors(python))
-    return (child_ran and over_limit) or (point.scenario.tools_in_turn and _child_is_between_calls(point))
-
-
-def calls_overlap(point: Point) -> bool:
-    """Scripted tools never block, so the overlap shows only where a child's calls give way to other work."""
-    return not point.scenario.tools_in_turn and _child_is_between_calls(point)
-
-
-def _child_is_between_calls(point: Point) -> bool:
-    child = point.agent(point.last("model").get("agent"))
-    return (
-        child is not None
-        and point.tool_around(child.name) is not None
-        and any(len(turn.calls) > 1 for turn in child.turns)
-        and has(point.java, at="tool")
-        and point.java["tool"] in {tool.name for tool in child.tools}
-        and is_agent_work(point.python)
-    )
-
-
-def agent_tool_without_text(point: Point) -> bool:
-    """Java reports nothing when the child's very last event has no text."""
-    names = {tool.name for tool in point.tools() if tool.agent}
-    java, python = point.java, point.python
-    if java.get("tool") in names:
-        return java.get("result") in _NOTHING_SAID and "result" in python and point.differs_only_in("result")
-    ours = event_parts(python, "result")
-    theirs = [
-        mine if result["name"] in names and result["response"] in _NOTHING_SAID else result
-        for result, mine in zip(event_parts(java, "result"), ours, strict=False)
-    ]
-    return (
-        not same(event_parts(java, "result"), ours)
-        and same(theirs, ours)
-        and bool(ours)
-        and point.events_differ_only_in("content")
-    )
-
-
-def _errors(line: Line) -> list[str]:
-    return [line["error"]] if "error" in line else list(line.get("errors", ()))
-
-
-def function_tool_error_reaches_hooks(point: Point) -> bool:
-    errors = {tool.error for tool in point.tools() if tool.kind == "function"} - {None}
-    java_results = [point.java.get("result"), *(r["response"] for r in event_parts(point.java, "result"))]
-    return bool(point.last("tool", tool="function") and errors) and (
-        _INTERNAL_ERROR in java_results or not errors.isdisjoint(_errors(point.python))
-    )
-
-
-def every_result_is_editable(point: Point) -> bool:
-    """Java's own tools return an immutable map, as does `Map.of` in a plugin. Its refusal has no message."""
-    if not has(point.java, at="fail", hook="after_tool", error=""):
-        return False
-    editor = point.java["by"]
-    built_in = {"transfer_to_agent", *(t.name for t in point.tools() if t.kind in ("exit_loop", "agent"))}
-    is_immutable = any(
-        point.last("ask", hook="after_tool", by=editor, tool=name) for name in built_in
-    ) or any(point.last("answer", by=SUBJECT, hook=hook) for hook in ("before_tool", "on_tool_error"))
-    return is_immutable and has(point.python, at="pass", hook="after_tool", by=editor)
-
-
-def before_agent_answer_saved(point: Point) -> bool:
-    answer = point.previous
-    agent = point.agent(point.python.get("event", {}).get("author"))
+def before_agent_answer_saved(here: Divergence) -> bool:
+    answer = here.previous
+    agent = here.agent(here.python.get("event", {}).get("author"))
     if not (has(answer, at="answer", hook="before_agent") and agent and agent.output_key):
         return False
     text = "".join(part for part in answer["value"][1:] if isinstance(part, str))
-    return point.events_differ_only_in("state_delta") and same(
-        delta(point.java) | {agent.output_key: text}, delta(point.python)
+    return here.events_differ_only_in("state_delta") and same(
+        delta(here.java) | {agent.output_key: text}, delta(here.python)
     )
 
 
-def replaced_chunk_stays_partial(point: Point) -> bool:
-    answer = point.previous
+def output_key_holds_own_answer(here: Divergence) -> bool:
+    """Java saves the text of an agent that was transferred to, and not the result of an AgentTool."""
+    java, python = delta(here.java), delta(here.python)
+    author = here.agent(here.python.get("event", {}).get("author"))
+    if author is None or not here.events_differ_only_in("state_delta"):
+        return False
+    passed_on = {line["event"]["author"] for line in here.earlier() if "transfer" in line.get("event", {})}
+    theirs = {agent.output_key for agent in here.scenario.agent.walk() if agent.name in passed_on}
+    final = {tool.name for tool in author.tools if tool.agent and tool.skip_summarization}
+    ours = {author.output_key} if final & names_of(event_parts(here.python, "result")) else set()
+    return same(
+        without(java, *filter(None, theirs - {*python})), without(python, *filter(None, ours - {*java}))
+    )
+
+
+def replaced_chunk_stays_partial(here: Divergence) -> bool:
+    answer = here.previous
     if answer["at"] != "answer" or answer["hook"] not in ("after_model", "on_event"):
         return False
-    speaker = {"agent": point.java.get("event", {}).get("author")} if answer["hook"] == "after_model" else {}
-    asked = point.last("ask", hook=answer["hook"], by=answer["by"], **speaker)
+    speaker = {"agent": here.java.get("event", {}).get("author")} if answer["hook"] == "after_model" else {}
+    asked = here.last("ask", hook=answer["hook"], by=answer["by"], **speaker)
     said = answer["value"].get("content")
     return (
         has(asked.get("response") or asked.get("event", {}), partial=True)
-        and has(point.java.get("event", {}), partial=None, content=said)
-        and has(point.python.get("event", {}), partial=True, content=said)
+        and has(here.java.get("event", {}), partial=None, content=said)
+        and has(here.python.get("event", {}), partial=True, content=said)
     )
 
 
-def later_call_wins(point: Point) -> bool:
-    java, python = delta(point.java), delta(point.python)
+def later_call_wins(here: Divergence) -> bool:
+    java, python = delta(here.java), delta(here.python)
     return (
-        len(event_parts(point.java, "result")) > 1
-        and point.events_differ_only_in("state_delta")
+        len(event_parts(here.java, "result")) > 1
+        and here.events_differ_only_in("state_delta")
         and java.keys() == python.keys()
         and all(_is_inside(python[key], java[key]) for key in java)
     )
@@ -146,49 +97,49 @@ def _is_inside(later: object, merged: object) -> bool:
     return same(later, merged)
 
 
-def state_without_event_stored(point: Point) -> bool:
+def state_without_event_stored(here: Divergence) -> bool:
     unsaid = [
         agent
-        for agent in point.scenario.agent.walk()
-        if point.last("model", agent=agent.name)
+        for agent in here.scenario.agent.walk()
+        if here.last("model", agent=agent.name)
         and (any(turn.makes_no_event() for turn in agent.turns) or any(t.long_running for t in agent.tools))
     ]
-    python = point.python
-    own_event = point.java["at"] == "end" and set(python.get("event", ())) == {"author", "state_delta"}
-    return bool(unsaid) and has(python, at="store") and (own_event or _stores_more(point))
+    python = here.python
+    own_event = here.java["at"] == "end" and set(python.get("event", ())) == {"author", "state_delta"}
+    return bool(unsaid) and has(python, at="store") and (own_event or _stores_more(here))
 
 
-def state_after_transfer_stored(point: Point) -> bool:
-    names = _names(event_parts(point.java, "result"))
-    after_hook = any(point.last("ask", hook="after_tool", tool=name) for name in names & _STEERING)
+def state_after_transfer_stored(here: Divergence) -> bool:
+    names = names_of(event_parts(here.java, "result"))
+    after_hook = any(here.last("ask", hook="after_tool", tool=name) for name in names & _STEERING)
     return (
         after_hook
-        and has(point.java, at="store")
-        and point.events_differ_only_in("state_delta")
-        and (delta(point.java).keys() <= delta(point.python).keys())
+        and has(here.java, at="store")
+        and here.events_differ_only_in("state_delta")
+        and (delta(here.java).keys() <= delta(here.python).keys())
     )
 
 
-def _stores_more(point: Point) -> bool:
-    java, python = delta(point.java), delta(point.python)
-    return point.events_differ_only_in("state_delta") and same(python | java, python)
+def _stores_more(here: Divergence) -> bool:
+    java, python = delta(here.java), delta(here.python)
+    return here.events_differ_only_in("state_delta") and same(python | java, python)
 
 
-def last_chunk_ends_turn(point: Point) -> bool:
-    said = point.last("emit").get("event", {})
-    return has(said, partial=True) and _only_one_calls_model(point.java, point.python, said["author"])
+def last_chunk_ends_turn(here: Divergence) -> bool:
+    said = here.last("emit").get("event", {})
+    return has(said, partial=True) and _only_one_calls_model(here.java, here.python, said["author"])
 
 
-def event_edit_reaches_caller_only(point: Point) -> bool:
+def event_edit_reaches_caller_only(here: Divergence) -> bool:
     """Java decides whether to ask the model again after `on_event`, from the edited event."""
-    stored = point.last("store")
-    emitted = next((line for line in point.earlier() if line["at"] in ("store", "emit")), {})
+    stored = here.last("store")
+    emitted = next((line for line in here.earlier() if line["at"] in ("store", "emit")), {})
     if not event_parts(stored, "result") or event_parts(emitted, "result"):
         return False
     # A hook that answers with another event, and edits none, leaves Java's decision alone.
-    was_edited = any(step.do == "edit" for step in point.steps("on_event").values())
-    was_edited = was_edited or not has(point.last("answer", hook="on_event"), value=emitted["event"])
-    return was_edited and _only_one_calls_model(point.python, point.java, stored["event"]["author"])
+    was_edited = any(step.do == "edit" for step in here.steps("on_event").values())
+    was_edited = was_edited or not has(here.last("answer", hook="on_event"), value=emitted["event"])
+    return was_edited and _only_one_calls_model(here.python, here.java, stored["event"]["author"])
 
 
 def _only_one_calls_model(calls: Line, other: Line, agent: str) -> bool:
@@ -198,66 +149,66 @@ def _only_one_calls_model(calls: Line, other: Line, agent: str) -> bool:
     return is_call(calls) and not is_call(other)
 
 
-def confirmation_pauses(point: Point) -> bool:
-    if not any(tool.confirm for tool in point.tools()) and not point.last("ask", by=SUBJECT):
+def confirmation_pauses(here: Divergence) -> bool:
+    if not any(tool.confirm for tool in here.tools()) and not here.last("ask", by=SUBJECT):
         return False
-    if any(error.startswith("A tool call inside AgentTool(") for error in _errors(point.python)):
+    if any(error.startswith("A tool call inside AgentTool(") for error in errors_in(here.python)):
         return True
     # Java asks before the results, or not at all for a call that has none yet. We ask last.
-    asked = {call["name"] for line in (point.java, point.python) for call in event_parts(line, "call")}
-    return asked == {"adk_request_confirmation"} and "confirmations" in point.python.get("event", {})
+    asked = {call["name"] for line in (here.java, here.python) for call in event_parts(line, "call")}
+    return asked == {"adk_request_confirmation"} and "confirmations" in here.python.get("event", {})
 
 
-def transfers_are_limited(point: Point) -> bool:
-    transfers = sum(line["at"] == "store" and "transfer" in line["event"] for line in point.earlier())
-    too_many = any(error.startswith("Agents have handed this run on") for error in _errors(point.python))
-    return transfers >= 100 and too_many and is_agent_work(point.java)
+def transfers_are_limited(here: Divergence) -> bool:
+    transfers = sum(line["at"] == "store" and "transfer" in line["event"] for line in here.earlier())
+    too_many = any(error.startswith("Agents have handed this run on") for error in errors_in(here.python))
+    return transfers >= 100 and too_many and is_agent_work(here.java)
 
 
-def no_parts_no_event(point: Point) -> bool:
-    java, python = point.java.get("event", {}), point.python.get("event", {})
-    is_empty = has(point.java, at="store") and has(java, content=["model"], error_code=None)
+def no_parts_no_event(here: Divergence) -> bool:
+    java, python = here.java.get("event", {}), here.python.get("event", {})
+    is_empty = has(here.java, at="store") and has(java, content=["model"], error_code=None)
     return is_empty and not has(python, content=["model"])
 
 
-def turn_starts_at_visible_message(point: Point) -> bool:
-    agent = point.agent(point.java.get("agent"))
-    java, python = point.java.get("contents", []), point.python.get("contents", [])
+def turn_starts_at_visible_message(here: Divergence) -> bool:
+    agent = here.agent(here.java.get("agent"))
+    java, python = here.java.get("contents", []), here.python.get("contents", [])
     return (
         agent is not None
         and agent.include_contents == "none"
-        and point.differs_only_in("contents")
+        and here.differs_only_in("contents")
         and len(python) > len(java)
         and same(python[len(python) - len(java) :], java)
     )
 
 
-def nothing_runs_ahead(point: Point) -> bool:
+def nothing_runs_ahead(here: Divergence) -> bool:
     """Java goes on with the agent while `on_event` is busy, and reads the model while `after_model` is."""
-    java, python = point.java, point.python
-    is_ahead = is_agent_work(java) or bool(_errors(java))
+    java, python = here.java, here.python
+    is_ahead = is_agent_work(java) or bool(errors_in(java))
     delivering = python["at"] in ("store", "emit") or python.get("hook") == "on_event"
-    if point.was_delayed("on_event") and is_ahead and (delivering or point.is_waiting_for("on_event")):
+    if here.was_delayed("on_event") and is_ahead and (delivering or here.is_waiting_for("on_event")):
         return True
     # Java's chunks share their actions with the whole response, which by now has written to them.
     is_chunk = has(java.get("event", {}), partial=True)
-    if point.was_delayed("on_event") and is_chunk and point.events_differ_only_in("state_delta"):
+    if here.was_delayed("on_event") and is_chunk and here.events_differ_only_in("state_delta"):
         return delta(python).keys() <= delta(java).keys()
-    stream_errors = {turn.error for a in point.scenario.agent.walk() for turn in a.turns if turn.responses}
+    stream_errors = {turn.error for a in here.scenario.agent.walk() for turn in a.turns if turn.responses}
     return (
-        point.was_delayed("after_model")
-        and not stream_errors.isdisjoint(_errors(java))
-        and (python.get("hook") == "after_model" or point.is_waiting_for("after_model"))
+        here.was_delayed("after_model")
+        and not stream_errors.isdisjoint(errors_in(java))
+        and (python.get("hook") == "after_model" or here.is_waiting_for("after_model"))
     )
 
 
-def cancelled_work_stops(point: Point) -> bool:
+def cancelled_work_stops(here: Divergence) -> bool:
     """Java finishes a step that nobody is listening to any more."""
-    java, python = point.java, point.python
-    if point.last("end") or point.last("ask", hook="on_run_error"):
+    java, python = here.java, here.python
+    if here.last("end") or here.last("ask", hook="on_run_error"):
         return is_agent_work(java) and not is_agent_work(python)
-    escalated = any(has(line.get("event", {}), escalate=True) for line in point.earlier())
-    can_stop = any(agent.kind in ("parallel", "loop") for agent in point.scenario.agent.walk())
+    escalated = any(has(line.get("event", {}), escalate=True) for line in here.earlier())
+    can_stop = any(agent.kind in ("parallel", "loop") for agent in here.scenario.agent.walk())
     return escalated and can_stop and _is_mid_step(java) and not _is_mid_step(python)
 
 
@@ -265,15 +216,18 @@ def _is_mid_step(line: Line) -> bool:
     return is_agent_work(line) and line.get("hook") != "after_agent"
 
 
-FORKS: tuple[Callable[[Point], bool], ...] = (
+FORKS: tuple[Callable[[Divergence], bool], ...] = (
     every_close_runs,
     unknown_tool_answered,
     agent_tool_shares_the_run,
     agent_tool_without_text,
     calls_overlap,
     function_tool_error_reaches_hooks,
+    bad_transfer_reaches_hooks,
     every_result_is_editable,
+    any_instruction_can_grow,
     before_agent_answer_saved,
+    output_key_holds_own_answer,
     replaced_chunk_stays_partial,
     later_call_wins,
     state_after_transfer_stored,

@@ -3,7 +3,8 @@
 from random import Random
 from typing import Any
 
-from rxadk.parity._scenario import AGENT_HOOKS, EDITABLE, HOOKS, NOTIFICATIONS, Hook, Scenario
+from rxadk.parity._scenario import Scenario
+from rxadk.parity._script import AGENT_HOOKS, EDITABLE, HOOKS, NOTIFICATIONS, Hook
 
 Json = dict[str, Any]
 

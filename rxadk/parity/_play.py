@@ -1,69 +1,91 @@
 """Plays a scenario on rxadk. The Java twin is `java/Harness.java`."""
 
-from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from typing import Any
+
+from google.genai.types import Content, Part
 
 from rxadk.data import Event, RunConfig, Session, StreamingMode, ToolExecutionMode
 from rxadk.hooks import Plugin
 from rxadk.parity._cast import scripted_agent
-from rxadk.parity._hooks import Stagger, scripted_plugin, watch
-from rxadk.parity._recorder import Recorder
+from rxadk.parity._hooks import Stagger, scripted_plugin
 from rxadk.parity._scenario import Scenario
 from rxadk.parity._trace import Trace
+from rxadk.parity._writer import TraceWriter
 from rxadk.runner import Runner
 from rxadk.rx import Completable, Single
 from rxadk.services import InMemoryArtifactService, InMemorySessionService
 
 _LONGER_THAN_ANY_SCRIPT = 365 * 24 * 3600.0
-_SESSION: dict[str, Any] = {"user_id": "user", "session_id": "session"}
 
 
 class _Store(InMemorySessionService):
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, writer: TraceWriter) -> None:
         super().__init__()
-        self._recorder = recorder
+        self._writer = writer
 
     def append_event(self, session: Session, event: Event) -> Single[Event]:
-        self._recorder.add("store", event=event)
+        self._writer.add("store", event=event)
         return super().append_event(session, event)
 
 
-def play_python(scenario: Scenario, subject: Plugin | None = None) -> Trace:
-    """The scenario's trace. `subject`, the plugin under test, is asked before the scenario's own."""
-    recorder = Recorder()
+class TracedArtifacts(InMemoryArtifactService):
+    """Traces each save and delete."""
+
+    def __init__(self, writer: TraceWriter) -> None:
+        super().__init__()
+        self._writer = writer
+
+    def save_artifact(self, *, filename: str, artifact: Part, **owner: str) -> Single[int]:
+        saved = super().save_artifact(filename=filename, artifact=artifact, **owner)
+        return saved.do_on_success(lambda _: self._writer.add("artifact", name=filename, part=artifact))
+
+    def delete_artifact(self, *, filename: str, **owner: str) -> Completable:
+        deleted = super().delete_artifact(filename=filename, **owner)
+        return deleted.do_on_complete(lambda: self._writer.add("artifact", name=filename))
+
+
+def play_python(
+    scenario: Scenario, writer: TraceWriter | None = None, subject: Plugin | None = None
+) -> Trace:
+    """The scenario's raw trace. `subject`, the plugin under test, is asked before the scenario's own."""
+    writer = writer or TraceWriter()
     # Java's close has no time limit, so a scripted delay must not run into ours.
     close_timeout = _LONGER_THAN_ANY_SCRIPT / 2
-    with ThreadPoolExecutor(1, "rxadk-parity") as thread:
-        runner = Runner(
-            agent=scripted_agent(scenario.agent, recorder),
-            app_name="app",
-            plugins=[
-                Stagger(recorder),
-                *([watch(subject, recorder, thread)] if subject else []),
-                *(scripted_plugin(plugin, recorder, close_timeout) for plugin in scenario.plugins),
-            ],
-            session_service=_Store(recorder),
-            artifact_service=InMemoryArtifactService(),
-            close_timeout=close_timeout,
-        )
-        _converse(scenario, runner, recorder)
-        _finish(recorder, "closed", runner.close())
-    return recorder.trace()
+    runner = Runner(
+        agent=scripted_agent(scenario.agent, writer),
+        app_name="app",
+        plugins=[
+            Stagger(writer),
+            *([subject] if subject else []),
+            *(scripted_plugin(plugin, writer, close_timeout) for plugin in scenario.plugins),
+        ],
+        session_service=_Store(writer),
+        artifact_service=TracedArtifacts(writer),
+        close_timeout=close_timeout,
+    )
+    _converse(scenario, runner, writer)
+    _finish(writer, "closed", runner.close())
+    return writer.trace()
 
 
-def _converse(scenario: Scenario, runner: Runner, recorder: Recorder) -> None:
-    store, config = runner.session_service, _config(scenario)
-    store.create_session(app_name="app", state=scenario.state, **_SESSION).blocking_get()
+def _converse(scenario: Scenario, runner: Runner, writer: TraceWriter) -> None:
+    store, config = runner.session_service, run_config(scenario)
     for message in scenario.messages:
-        events = runner.run_async(
-            new_message=message.text, run_config=config, state_delta=message.state_delta, **_SESSION
+        names: dict[str, Any] = {"user_id": message.user, "session_id": message.session}
+        if store.get_session(app_name="app", **names).blocking_get() is None:
+            store.create_session(app_name="app", state=deepcopy(scenario.state), **names).blocking_get()
+        writer.elapsed += message.delay
+        content, delta = Content.model_validate(message.content), deepcopy(message.state_delta)
+        events = runner.run_async(new_message=content, run_config=config, state_delta=delta, **names)
+        _finish(writer, "end", events.do_on_next(lambda e: writer.add("emit", event=e)).ignore_elements())
+        stored = store.get_session(app_name="app", **names).to_single().blocking_get()
+        writer.add(
+            "session", of=f"{message.user}/{message.session}", state=stored.state, events=list(stored.events)
         )
-        _finish(recorder, "end", events.do_on_next(lambda e: recorder.add("emit", event=e)).ignore_elements())
-        stored = store.get_session(app_name="app", **_SESSION).to_single().blocking_get()
-        recorder.add("session", state=stored.state, events=list(stored.events))
 
 
-def _config(scenario: Scenario) -> RunConfig:
+def run_config(scenario: Scenario) -> RunConfig:
     return RunConfig(
         max_llm_calls=scenario.max_llm_calls,
         streaming_mode=StreamingMode.SSE if scenario.streaming else StreamingMode.NONE,
@@ -71,11 +93,11 @@ def _config(scenario: Scenario) -> RunConfig:
     )
 
 
-def _finish(recorder: Recorder, ending: str, work: Completable) -> None:
+def _finish(writer: TraceWriter, ending: str, work: Completable) -> None:
     """Subscribe, then let every scripted delay pass, including those that outlive the work."""
-    reported = work.do_on_event(lambda error: recorder.add(ending, errors=_leaves(error)))
-    subscription = reported.on_error_complete().subscribe(scheduler=recorder.clock)
-    recorder.clock.advance_by(_LONGER_THAN_ANY_SCRIPT)
+    reported = work.do_on_event(lambda error: writer.add(ending, errors=_leaves(error)))
+    subscription = reported.on_error_complete().subscribe(scheduler=writer.clock)
+    writer.clock.advance_by(_LONGER_THAN_ANY_SCRIPT)
     subscription.dispose()
 
 

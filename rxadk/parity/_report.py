@@ -1,85 +1,163 @@
 """What `rxadk parity` prints."""
 
+import io
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
 
 from rich import box
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
+from rich.segment import Segment
 from rich.table import Column, Table
 from rich.text import Text
 
 from rxadk.parity._compare import Comparison
-from rxadk.parity._scenario import HOOKS, SUBJECT
+from rxadk.parity._script import HOOKS
+from rxadk.parity._source import SourceLine
 from rxadk.parity._trace import Line, same
 from rxadk.tracing.internal import inert
 
 _CONTEXT_LINES = 4
 
 
-class Report:
-    def __init__(self, adk_version: str) -> None:
-        self.differing: list[str] = []
-        self._adk_version = adk_version
-        self._first: Comparison | None = None
-        self._scenarios = self._lines = self._cut_short = 0
-        self._departures: Counter[str] = Counter()
-        self._outcomes: Counter[tuple[str, str]] = Counter()
+@dataclass
+class Tally:
+    """The figures that a report prints."""
 
-    def add(self, result: Comparison) -> None:
-        self._scenarios += 1
-        self._lines += len(result.agreed)
-        self._cut_short += result.cut_short_by is not None
-        self._departures.update(result.departures)
-        self._outcomes.update(
-            (line["hook"], line["at"]) for line in result.agreed if line.get("by") == SUBJECT
-        )
-        if result.difference:
-            self.differing.append(result.scenario.name)
-            self._first = self._first or result
+    adk_version: str = ""
+    seed: int = 0
+    lines: int = 0
+    searched: int = 0
+    hook_by_hook: int = 0
+    cut_short: int = 0
+    differing: list[str] = field(default_factory=list)
+    departures: Counter[str] = field(default_factory=Counter)
+    outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    reached: dict[str, list[SourceLine]] = field(default_factory=dict)
+    not_compared: list[str] = field(default_factory=list)
 
-    def __rich__(self) -> Group:
-        return Group(*self._sections())
 
-    def _sections(self) -> Iterator[RenderableType]:
-        against = (
-            f"{self._scenarios:,} scenario{'s' * (self._scenarios != 1)} on ADK Java {self._adk_version}"
-        )
-        if self._first:
-            yield side_by_side(self._first)
-            names = ", ".join(self.differing[:5]) + ", ..." * (len(self.differing) > 5)
-            yield plain(f"Differences in {len(self.differing):,} of {against}: {names}", "bold red")
+@dataclass
+class ParityReport:
+    """What `check_port` found. `str()` gives the text that `rxadk parity` prints."""
+
+    difference: Comparison | None = None
+    """The first scenario that differs. With a plugin, it has been shrunk."""
+    gaps: list[str] = field(default_factory=list)
+    """Why the port is not proven, such as the lines that were never reached."""
+    warnings: list[str] = field(default_factory=list)
+    scenarios: int = 0
+    """How many were compared."""
+    saved_to: Path | None = None
+    _tally: Tally = field(default_factory=Tally, repr=False)
+
+    @property
+    def verdict(self) -> Literal["differs", "same", "not proven"]:
+        """`same` means that nothing differs, and that every branch was reached on both sides."""
+        return "differs" if self.difference else "not proven" if self.gaps else "same"
+
+    def exit_status(self, *, strict: bool = False) -> int:
+        """1 at a difference, 3 if the port is not proven and `strict` is set, and otherwise 0."""
+        return {"differs": 1, "not proven": 3 if strict else 0, "same": 0}[self.verdict]
+
+    def __str__(self) -> str:
+        return as_text(self)
+
+    def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
+        tally = self._tally
+        against = f"{counted(self.scenarios, 'scenario')} on ADK Java {tally.adk_version}"
+        yield from (plain(f"Warning: {warning}", "yellow") for warning in self.warnings)
+        if self.difference:
+            yield difference(self.difference)
+            yield from [plain(f"It is saved as {self.saved_to}.")] * bool(self.saved_to)
+            names = ", ".join(tally.differing[:5]) + ", ..." * (len(tally.differing) > 5)
+            yield plain(f"Differences in {len(tally.differing):,} of {against}: {names}", "bold red")
             return
-        if self._departures:
-            yield _table(["Known departure", "Scenarios"], sorted(self._departures.items()))
-        if self._outcomes:
-            # A branch of the plugin that no scenario reaches is not verified, so show what was reached.
-            kinds = ("pass", "answer", "fail")
-            rows = [(hook, *(self._outcomes[hook, kind] for kind in kinds)) for hook in HOOKS]
-            yield _table(["Your plugin's hook", "Passed", "Answered", "Failed"], rows)
-        if self._cut_short:
-            yield plain(f"Compared only up to a known departure: {self._cut_short:,}.")
-        yield plain(f"No difference in {against} ({self._lines:,} trace lines).", "bold green")
+        yield from _counts(tally)
+        yield plain(
+            f"No difference in {against} ({tally.lines:,} trace lines).",
+            "" if tally.reached else "bold green",
+        )
+        if self.gaps:
+            yield plain("Not proven.", "bold yellow")
+            yield from (plain(f"  {gap}") for gap in self.gaps)
+        elif tally.reached:
+            yield plain("The same, with every branch reached.", "bold green")
 
 
-def side_by_side(result: Comparison) -> Group:
-    """The first difference, field by field, after the last lines that agree."""
+def _counts(tally: Tally) -> Iterator[RenderableType]:
+    if tally.departures:
+        yield _table(["Known departure", "Scenarios"], sorted(tally.departures.items()))
+    if tally.outcomes:
+        kinds = ("pass", "answer", "fail", "edit")
+        rows = [(hook, *(tally.outcomes[hook, kind] for kind in kinds)) for hook in HOOKS]
+        yield _table(
+            ["Your plugin's hook", "Passed", "Answered", "Failed", "Edited"],
+            (row for row in rows if any(row[1:])),
+        )
+    if tally.reached:
+        whole = (
+            f"{sum(line.whole for line in lines)} of {len(lines)} in {side}"
+            for side, lines in tally.reached.items()
+        )
+        yield plain(f"Lines reached with all their branches: {', '.join(whole)}.")
+    if tally.searched:
+        yield plain(f"Scenarios found by search, with seed {tally.seed}: {tally.searched:,}.")
+    if tally.hook_by_hook:
+        yield plain(
+            f"Compared hook by hook, since a known departure parted the runs: {tally.hook_by_hook:,}."
+        )
+    if tally.cut_short:
+        yield plain(f"Compared only up to a known departure: {tally.cut_short:,}.")
+    if tally.not_compared:
+        yield plain(f"Not looked at: {'; '.join(tally.not_compared)}.")
+
+
+def difference(result: Comparison) -> Group:
+    """The first difference, field by field, after the last lines that agree. Then its scenario, to paste."""
     assert result.difference
     java, python = (dict(_leaves(line)) for line in result.difference)
     columns = (Column(title, overflow="fold") for title in ("", "Java", "Python"))
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
-    for field in java | python:
-        differs = not same(java.get(field), python.get(field))
-        cells = (_text(side[field]) if field in side else "" for side in (java, python))
-        row = [f"{'>' if differs else ' '} {field}", *cells]
+    for name in java | python:
+        differs = (name in java) != (name in python) or not same(java[name], python[name])
+        cells = (_text(side[name]) if name in side else "" for side in (java, python))
+        row = [f"{'>' if differs else ' '} {name}", *cells]
         table.add_row(*(plain(cell, "bold" if differs else "dim") for cell in row))
+    how = ", compared hook by hook," if result.hook_by_hook else ""
     return Group(
         plain(
-            f"Scenario {result.scenario.name} first differs at line {len(result.agreed) + 1}, after:", "bold"
+            f"Scenario {result.scenario.name}{how} first differs at line {len(result.agreed) + 1}, after:",
+            "bold",
         ),
         *(plain(f"  {_summary(line)}", "dim") for line in result.agreed[-_CONTEXT_LINES:]),
         table,
+        *(plain(line) for line in (result.traceback or "").splitlines()),
+        plain("The scenario, for a file to give to --scenarios:", "bold"),
+        _Unbroken(json.dumps(result.scenario.as_data())),
     )
+
+
+@dataclass
+class _Unbroken:
+    """JSON in ASCII, which the terminal may wrap but rich must not, or it could not be pasted."""
+
+    text: str
+
+    def __rich_console__(self, *_: object) -> Iterator[Segment]:
+        yield Segment(f"{self.text}\n")
+
+
+def as_text(renderable: RenderableType) -> str:
+    Console(file=(text := io.StringIO()), width=120, color_system=None).print(renderable, crop=False)
+    return text.getvalue()
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def plain(text: str, style: str = "") -> Text:

@@ -6,7 +6,7 @@ A rewrite never copies from Python's trace what it could get wrong: the edited l
 import re
 from collections.abc import Callable, Iterator
 
-from rxadk.parity._point import Point, event_parts, has, parts
+from rxadk.parity._divergence import Divergence, event_parts, has, parts
 from rxadk.parity._trace import Line
 
 _JAVA_TRANSFER = re.compile(
@@ -26,26 +26,26 @@ _SAME_ERROR = (  # Java's whole message, and how ours starts.
 )
 
 
-def run_error_awaited(point: Point) -> None:
-    if point.java["at"] == "end" and point.is_waiting_for("on_run_error"):
-        trace, index = point.java_trace, point.index
+def run_error_awaited(here: Divergence) -> None:
+    if here.java["at"] == "end" and here.is_waiting_for("on_run_error"):
+        trace, index = here.java_trace, here.index
         run_end = next(i for i in range(index, len(trace)) if trace[i]["at"] == "session")
         heard = [i for i in range(index, run_end) if trace[i].get("hook") == "on_run_error"]
         trace.insert(max(heard, default=index), trace.pop(index))
 
 
-def run_error_names_current_agent(point: Point) -> None:
+def run_error_names_current_agent(here: Divergence) -> None:
     """Java's error hook gets the context from before the message, which a trailing tool result misroutes."""
-    earlier_runs = point.java_trace[: point.index - sum(1 for _ in point.earlier())]
+    earlier_runs = here.same_session()[: -sum(1 for _ in here.earlier()) or None]
     last_stored = next((line for line in reversed(earlier_runs) if line["at"] == "store"), {})
     caller = last_stored["event"]["author"] if event_parts(last_stored, "result") else None
-    if caller and has(point.java, at="ask", hook="on_run_error", agent=caller):
-        witness = point.last("ask", hook="before_run") or point.last("ask", hook="on_event")
-        point.java["agent"] = witness.get("agent", point.scenario.agent.name)
+    if caller and has(here.java, at="ask", hook="on_run_error", agent=caller):
+        witness = here.last("ask", hook="before_run") or here.last("ask", hook="on_event")
+        here.java["agent"] = witness.get("agent", here.scenario.agent.name)
 
 
-def state_only_event_not_final(point: Point) -> None:
-    for event in _events(point.java):
+def state_only_event_not_final(here: Divergence) -> None:
+    for event in _events(here.java):
         if "content" not in event and "error_code" not in event:
             event.pop("final", None)
 
@@ -58,8 +58,8 @@ def _events(line: Line) -> Iterator[Line]:
         yield line["value"]
 
 
-def temp_not_stored(point: Point) -> None:
-    line, earlier = point.java, point.java_trace[: point.index]
+def temp_not_stored(here: Divergence) -> None:
+    line, earlier = here.java, here.same_session()
     if line["at"] == "session":
         _drop(line, "state", _is_temp)
         events = [dict(each["event"]) for each in earlier if each["at"] == "store"]
@@ -69,9 +69,9 @@ def temp_not_stored(point: Point) -> None:
                 _drop(event, "state_delta", _is_temp)
     elif line["at"] == "ask":
         # Only a key that outlived an earlier run may be missing, and only until this run stores it again.
-        stored_now = {key for e in point.earlier() for key in e.get("event", {}).get("state_delta", ())}
+        stored_now = {key for e in here.earlier() for key in e.get("event", {}).get("state_delta", ())}
         stored = {key for e in earlier for key in e.get("event", {}).get("state_delta", ())}
-        stale = {*stored, *point.scenario.state} - stored_now - set(point.python.get("state", ()))
+        stale = {*stored, *here.scenario.state} - stored_now - set(here.python.get("state", ()))
         _drop(line, "state", lambda key: _is_temp(key) and key in stale)
 
 
@@ -84,8 +84,18 @@ def _drop(holder: Line, field: str, unwanted: Callable[[str], bool]) -> None:
         holder[field] = kept
 
 
-def stand_in_result(point: Point) -> None:
-    agent, contents = point.agent(point.java.get("agent")), point.java.get("contents", [])
+def empty_text_not_sent(here: Divergence) -> None:
+    def says_nothing(content: list[object]) -> bool:
+        return "" in content and all(
+            part == "" or (isinstance(part, dict) and part.get("thought")) for part in content[1:]
+        )
+
+    if "contents" in here.java:
+        here.java["contents"] = [content for content in here.java["contents"] if not says_nothing(content)]
+
+
+def stand_in_result(here: Divergence) -> None:
+    agent, contents = here.agent(here.java.get("agent")), here.java.get("contents", [])
     long_running = {tool.name for tool in agent.tools if tool.long_running} if agent else set()
     for index in reversed(range(len(contents))):
         calls = parts(contents[index], "call")
@@ -101,28 +111,28 @@ def _stand_in(call: Line, is_running: bool) -> Line:
     return {"id": call["id"], "name": call["name"], "response": _PENDING if is_running else _INTERRUPTED}
 
 
-def whole_branch_segments(point: Point) -> None:
-    if "contents" not in point.java:
+def whole_branch_segments(here: Divergence) -> None:
+    if "contents" not in here.java:
         return
     branches = {
         line["event"]["author"]: line["event"].get("branch", "")
-        for line in point.java_trace
+        for line in here.java_trace
         if "event" in line
     }
-    own = branches.get(point.java["agent"], "")
+    own = branches.get(here.java["agent"], "")
     strangers = tuple(
         f"[{author}] "
         for author, branch in branches.items()
         if branch and own.startswith(branch) and not f"{own}.".startswith(f"{branch}.")
     )
-    point.java["contents"] = [
+    here.java["contents"] = [
         content
-        for content in point.java["contents"]
-        if not (content[1:2] == ["For context:"] and str(content[2]).startswith(strangers))
+        for content in here.java["contents"]
+        if not (content[1:2] == ["For context:"] and "".join(map(str, content[2:3])).startswith(strangers))
     ]
 
 
-def transfer_wording(point: Point) -> None:
+def transfer_wording(here: Divergence) -> None:
     def ours(java: re.Match[str]) -> str:
         targets = dict(_JAVA_TARGET.findall(java["agents"]))
         lines = [
@@ -135,11 +145,11 @@ def transfer_wording(point: Point) -> None:
             lines.append(f"If none fits, hand it back to {java['parent']}.")
         return "\n".join(lines)
 
-    if "instruction" in point.java:
-        point.java["instruction"] = _JAVA_TRANSFER.sub(ours, point.java["instruction"])
+    if "instruction" in here.java:
+        here.java["instruction"] = _JAVA_TRANSFER.sub(ours, here.java["instruction"])
 
 
-def error_advice(point: Point) -> None:
+def error_advice(here: Divergence) -> None:
     def advised(java: str, python: str) -> str:
         for pattern, opening in _SAME_ERROR:
             if (match := re.fullmatch(pattern, java)) and re.match(
@@ -148,18 +158,19 @@ def error_advice(point: Point) -> None:
                 return python
         return java
 
-    java, python = point.java, point.python
+    java, python = here.java, here.python
     if "error" in java and "error" in python:
         java["error"] = advised(java["error"], python["error"])
     elif len(java.get("errors", ())) == len(python.get("errors", ())) == 1:
         java["errors"] = [advised(java["errors"][0], python["errors"][0])]
 
 
-REWRITES: tuple[Callable[[Point], None], ...] = (
+REWRITES: tuple[Callable[[Divergence], None], ...] = (
     run_error_awaited,
     run_error_names_current_agent,
     state_only_event_not_final,
     temp_not_stored,
+    empty_text_not_sent,
     stand_in_result,
     whole_branch_segments,
     transfer_wording,

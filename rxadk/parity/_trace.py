@@ -2,34 +2,44 @@
 
 import json
 import re
+from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
+
+from rxadk.parity._masks import Masks
+from rxadk.parity._scenario import Scenario
 
 Line = dict[str, Any]
 Trace = list[Line]
 
-_RANDOM_ID = re.compile(r"\b(?:e-|adk-)?[0-9a-f]{8}(-?)(?:[0-9a-f]{4}\1){3}[0-9a-f]{12}\b")
 _RETOLD = re.compile(
     r"\A(\[\w+\] (?:called tool `\w+` with parameters|`\w+` tool returned result): )(\{.*\})\Z"
 )
 # These hold the scenario's or the plugin's own data, where an empty value means something.
-_VERBATIM = ("args", "result", "error")
+_VERBATIM = ("args", "result", "error", "content", "response", "avg_logprobs")
+# What a raw line holds for the instrument's own use.
+_NOT_COMPARED = ("setting", "edits", "accident", "traceback")
+_SCRIPTED_TOOL = "A scripted tool."
 
 
-def normalise(raw: str) -> Trace:
-    """Number the random ids in order of first use, shorten contents, and drop fields that are not set."""
-    numbers: dict[str, str] = {}
-    numbered = _RANDOM_ID.sub(lambda id_: numbers.setdefault(id_[0], f"<id{len(numbers) + 1}>"), raw)
-    trace = [_line(line) for line in json.loads(numbered)]
-    stored: list[Line] = []
+def normalise(raw: Trace, scenario: Scenario, masks: Masks | None = None) -> Trace:
+    """Shorten contents, drop the fields that are not set, and mask ids, times and ignored fields."""
+    tools = (tool for agent in scenario.agent.walk() for tool in agent.tools)
+    runtimes_own = {"transfer_to_agent", *(tool.name for tool in tools if tool.kind != "scripted")}
+    trace = [_line(line, runtimes_own) for line in raw]
+    given: Trace = []
+    stored: dict[str, Trace] = defaultdict(list)
     for line in trace:
         if line["at"] == "store":
-            stored.append(line["event"])
+            given.append(line["event"])
         elif line["at"] == "session":
             # What the store reads back is listed only where it is not what the store was given.
-            events = [_fields(event) for event in line.pop("events", [])]
-            if not same(events, stored):
+            kept, given = stored[session := line.pop("of")] + given, []
+            stored[session], events = kept, [_event(event) for event in line.pop("events", [])]
+            if not same(events, kept):
                 line["events"] = events
-    return trace
+    masks = masks or Masks()
+    return masks.without_ignored(json.loads(masks.hide(dump(trace))))
 
 
 def same(left: object, right: object) -> bool:
@@ -41,31 +51,70 @@ def dump(value: object) -> str:
     return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 
 
-def _line(raw: Line) -> Line:
+def joined(instruction: list[str]) -> str:
+    """An instruction's parts as one text, with one blank line between them, since ours is one text."""
+    text = ""
+    for part in instruction:
+        text += part if not text or text.endswith("\n\n") or part.startswith("\n\n") else f"\n\n{part}"
+    return text
+
+
+def _line(raw: Line, runtimes_own: Collection[str]) -> Line:
+    if "config" in raw:
+        raw = raw | _config(raw["config"] or {}, raw.get("callable") or [], runtimes_own)
     line = _fields(raw)
     if raw["at"] == "answer":
         value = raw["value"]
         if "tool" not in raw["hook"]:
             value = _fields(value) if raw["hook"] == "on_event" or "model" in raw["hook"] else _content(value)
         line["value"] = value
+    if line.get("model") == "scripted":
+        del line["model"]
     return line
 
 
 def _fields(raw: Line) -> Line:
     fields: Line = {}
     for name, value in raw.items():
-        if value is None or (not value and name not in (*_VERBATIM, "content", "response")):
+        if value is None or name in _NOT_COMPARED:
             continue
-        if name in ("content", "message"):
-            value = _content(value)
-        elif name == "contents":
-            value = [_content(content) for content in value]
-        elif name in ("event", "response"):
-            value = _fields(value)
-        elif name == "usage":
-            value = {key.removesuffix("TokenCount"): count for key, count in value.items()}
-        fields[name] = value
+        value = _SHORTER[name](value) if name in _SHORTER else value
+        if value or name in _VERBATIM:
+            fields["usage" if name == "usage_metadata" else name] = value
     return fields
+
+
+def _event(raw: Line) -> Line:
+    """Java does not pass a response's custom metadata on to its event. It is compared on the response."""
+    return _fields(raw | {"custom_metadata": None})
+
+
+def _config(config: Line, can_call: list[str], runtimes_own: Collection[str]) -> Line:
+    """The tools' names, the declarations that a plugin made or changed, and the other settings."""
+    tools = config.get("tools") or []
+    declared = [one for tool in tools for one in tool.get("functionDeclarations") or []]
+    names = sorted(one.get("name", "") for one in declared)
+    settings = {
+        name: float(f"{value:.6g}") if name in _FLOATS else value  # Java keeps these in 32 bits.
+        for name, value in config.items()
+        if name not in ("tools", "systemInstruction")
+    }
+    return {
+        "config": settings,
+        "tools": names,
+        "callable": None if sorted(can_call) == names else {"names": sorted(can_call)},
+        "other_tools": [rest for tool in tools if (rest := _without(tool, "functionDeclarations"))],
+        "declarations": {
+            one.get("name", ""): one
+            for one in declared
+            if one.get("name") not in runtimes_own
+            and _without(one, "name") != {"description": _SCRIPTED_TOOL}
+        },
+    }
+
+
+def _without(fields: Line, name: str) -> Line:
+    return {key: value for key, value in fields.items() if key != name}
 
 
 def _content(content: Line) -> list[Any]:
@@ -86,3 +135,34 @@ def _with_sorted_keys(retold: re.Match[str]) -> str:
         return retold[1] + dump(json.loads(retold[2]))
     except ValueError:
         return retold[0]
+
+
+def metadata(entries: Line | list[Line]) -> Line:
+    """Java has a list of typed entries where Python has a dict. Its numbers are floats."""
+    if isinstance(entries, list):
+        entries = {
+            entry.get("key", ""): entry.get("stringValue", entry.get("numericValue"))
+            if "stringListValue" not in entry
+            else entry["stringListValue"].get("values")
+            for entry in entries
+        }
+    return {
+        key: float(f"{value:.6g}") if type(value) in (int, float) else value for key, value in entries.items()
+    }
+
+
+_FLOATS = ("temperature", "topP", "topK", "presencePenalty", "frequencyPenalty")
+_SHORTER: dict[str, Any] = {
+    "content": _content,
+    "message": _content,
+    "contents": lambda contents: [_content(content) for content in contents],
+    "instruction": joined,
+    "event": _event,
+    "response": _fields,
+    "actions": _fields,
+    "custom_metadata": metadata,
+    "usage_metadata": lambda usage: {key.removesuffix("TokenCount"): count for key, count in usage.items()},
+    "confirmations": lambda asked: sorted(
+        ([one.get("hint") or "", one.get("payload")] for one in asked.values()), key=dump
+    ),
+}

@@ -12,6 +12,7 @@ import typer
 from typer.testing import CliRunner
 
 from rxadk.cli._parity import parity
+from rxadk.parity import ParityError, _java
 from rxadk.parity._java import adk_classpath
 from tests.support.parity import SCENARIOS, needs_java
 
@@ -77,11 +78,12 @@ def command(tmp_path, monkeypatch):
 )
 def test_a_worked_port_matches_its_java(command, name, args, answers_in):
     done = command(
-        "--java", f"{PORTS / name}.java", "--python", f"{PORTS / name.lower()}.py:{name}", "--args", args
+        *("--java", f"{PORTS / name}.java", "--python", f"{PORTS / name.lower()}.py:{name}"),
+        *("--args", args, "--search", "0"),
     )
     assert done.exit_code == 0, done.output
     assert f"No difference in {len(SCENARIOS)} scenarios" in done.stdout
-    assert re.findall(r"(\w+) +\d+ +[1-9]\d* +\d+", done.stdout) == answers_in
+    assert re.findall(r"(\w+) +\d+ +[1-9]\d* +\d+ +\d+", done.stdout) == answers_in
 
 
 @pytest.mark.parametrize("name", ["Budget", "Guard", "Retry"])
@@ -105,6 +107,7 @@ def test_a_jar_and_factories_with_their_own_arguments(command):
     done = command(*GREETER, *java, "--java-args", '["é", 2]', "--python-args", '{"text": "éé"}')
     assert done.exit_code == 0, done.output
     assert "noise" not in done.output
+    assert "The same, with every branch reached." in done.stdout
 
     done = command(*GREETER, *java, "--args", '["hi"]')
     assert done.exit_code == 2
@@ -117,11 +120,23 @@ def test_a_jar_and_factories_with_their_own_arguments(command):
 @needs_java
 def test_the_first_difference_is_shown_side_by_side(command):
     done = command(
-        *GREETER, "--java", "Greeter.java::of", "--java-args", '["hi", 2]', "--python-args", '["hi"]'
+        *GREETER,
+        "--java",
+        "Greeter.java::of",
+        "--java-args",
+        '["hi", 2]',
+        "--python-args",
+        '["hi"]',
+        "--save",
+        "found",
     )
     assert done.exit_code == 1
     assert re.search(r'> value +\["user", "hihi"\] +\["user", "hi"\]', done.stdout)
     assert r"Scenario [b]one\x1b[2J first differs at line 2" in done.stdout
+    [saved] = Path("found").iterdir()
+    shrunk = {"name": ONE["name"], "agent": {"name": "a"}}
+    assert json.loads(saved.read_text()) == shrunk
+    assert json.dumps(shrunk) in done.stdout.splitlines()
 
 
 @needs_java
@@ -130,6 +145,7 @@ def test_the_first_difference_is_shown_side_by_side(command):
     [
         (["--java", "com.acme.Gone"], "There is no class com.acme.Gone"),
         (["--java", "Broken.java"], "Broken.java:1: error"),
+        (["--java", "com.acme.Greeter", "--project", "."], "holds no pom.xml or build.gradle"),
         (["--java", "Gone.java"], "There is no file or folder Gone.java"),
         (["--java", "com.acme.Greeter", "--classpath", "gone.jar"], "There is no file or folder gone.jar"),
     ],
@@ -152,6 +168,10 @@ def test_a_java_plugin_that_does_not_load_is_explained(command, java, message):
         (["--java", "A", *GREETER], "missing 1 required positional argument: 'text'"),
         (["--java", "A", *GREETER, "--args", "hi"], "--args takes a JSON list"),
         (["--java", "A", "--python", "builtins:dict"], "is not an rxadk plugin"),
+        (["--search", "5", "--record", "r.jsonl"], "--record needs a plugin"),
+        (["--java", "A", *GREETER, "--record", "gone/r.jsonl"], "Name a file in a folder that exists"),
+        (["--java", "A", *GREETER, "--save", "one.json"], "which is a file"),
+        (["--java", "A", *GREETER, "--args", '[{"$stand_in": "s", "return": {}}]'], "not 'return'"),
         (["--adk-version", "1</version>"], "is not a version of ADK Java"),
     ],
 )
@@ -159,6 +179,20 @@ def test_a_mistake_is_explained(command, args, message):
     done = command(*args)
     assert (done.exit_code, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+@needs_java
+def test_without_jacoco_a_port_is_not_proven_and_strict_says_so(command, monkeypatch):
+    def only_adk(artifact):
+        if artifact == _java.JACOCO:
+            raise ParityError("Maven could not get JaCoCo")
+        return _java.cached_classpath(artifact)
+
+    monkeypatch.setattr(_java, "maven_classpath", only_adk)
+    arguments = ["--java-args", '["hi", 1]', "--python-args", '["hi"]']
+    done = command(*GREETER, "--java", "Greeter.java::of", *arguments, "--strict")
+    assert done.exit_code == 3
+    assert "Not proven.\n  JaCoCo could not be had" in done.stdout
 
 
 @pytest.mark.parametrize(("missing", "advice"), [("java", "Install a JDK"), ("mvn", "Install Maven")])

@@ -8,23 +8,22 @@ from reactivex.testing import TestScheduler
 
 from rxadk import BaseLlm, BasePlugin, Completable, Flowable, InMemoryRunner, LlmAgent, LlmResponse
 from rxadk.parity import Scenario, compare
-from rxadk.parity._play import play_python
-from tests.support.parity import SCENARIOS, needs_java, recorded
+from tests.support.parity import SCENARIOS, needs_java, our_trace, recorded
 
 
 def lines(name, at):
-    return [line for line in play_python(SCENARIOS[name]) if line["at"] == at]
+    return [line for line in our_trace(SCENARIOS[name]) if line["at"] == at]
 
 
 def test_a_slow_on_event_gives_the_trace_that_java_gives_with_a_prompt_one():
-    assert play_python(SCENARIOS["every_hook_in_order"]) == recorded()["every_hook_in_order"]
+    assert our_trace(SCENARIOS["every_hook_in_order"]) == recorded()["every_hook_in_order"]
     slow = SCENARIOS["every_hook_in_order"].model_copy(deep=True)
     slow.plugins[0].hooks["on_event"].delay = slow.plugins[0].hooks["after_model"].delay = 5
-    assert play_python(slow) == recorded()["every_hook_in_order"]
+    assert our_trace(slow) == recorded()["every_hook_in_order"]
 
 
 def test_a_close_that_throws_gives_the_ending_that_java_gives_when_it_fails():
-    assert play_python(SCENARIOS["close_throws"])[-3:] == recorded()["close_fail"][-3:]
+    assert our_trace(SCENARIOS["close_throws"])[-3:] == recorded()["close_fail"][-3:]
 
 
 def test_an_unknown_tool_gets_a_result_that_names_the_real_ones():
@@ -80,7 +79,7 @@ def test_an_instruction_prints_state_as_python_does():
     scenario = Scenario.model_validate(
         {"name": "x", "agent": agent, "state": {"on": True, "limits": {"a": 1}}}
     )
-    assert play_python(scenario)[1]["instruction"].startswith("True {'a': 1}\n")
+    assert our_trace(scenario)[1]["instruction"].startswith("True {'a': 1}\n")
 
 
 @needs_java
@@ -105,6 +104,12 @@ class Says(BaseLlm):
 
 def run(runner, user):
     return runner.run_async(user_id=user, session_id="s", new_message="hi")
+
+
+def test_a_responses_custom_metadata_reaches_its_event():
+    model = Says(Flowable.just(LlmResponse.from_text("hello", custom_metadata={"cached": True})))
+    runner = InMemoryRunner(LlmAgent("a", model=model), auto_create_session=True)
+    assert run(runner, "ada").blocking_last().custom_metadata == {"cached": True}
 
 
 def test_a_close_that_hangs_is_given_up_and_the_next_still_runs():

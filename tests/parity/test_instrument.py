@@ -6,14 +6,12 @@ import pytest
 
 from rxadk import Flowable, Maybe, PluginManager, Runner
 from rxadk.hooks._chain import Chain
-from rxadk.parity._compare import compare_traces
-from rxadk.parity._play import play_python
-from rxadk.parity._trace import normalise, same
-from tests.support.parity import SCENARIOS, recorded
+from rxadk.parity._trace import same
+from tests.support.parity import SCENARIOS, compared, our_trace, recorded
 
 
 def differing():
-    results = (compare_traces(each, recorded()[name], play_python(each)) for name, each in SCENARIOS.items())
+    results = (compared(each, recorded()[name], our_trace(each)) for name, each in SCENARIOS.items())
     return {result.scenario.name: result.difference for result in results if result.difference}
 
 
@@ -68,22 +66,12 @@ def alterations(line):
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_no_departure_excuses_a_lost_or_altered_line(name):
     scenario, java = SCENARIOS[name], recorded()[name]
-    python = play_python(scenario)
-    for index, line in enumerate(compare_traces(scenario, java, python).agreed):
+    python = our_trace(scenario)
+    for index, line in enumerate(compared(scenario, java, python).agreed):
         for instead in [[], *([changed] for changed in alterations(line))]:
-            result = compare_traces(scenario, java, [*python[:index], *instead, *python[index + 1 :]])
+            result = compared(scenario, java, [*python[:index], *instead, *python[index + 1 :]])
             assert result.difference, (index, instead, result.cut_short_by)
 
 
 def test_true_is_not_one():
     assert not same({"n": True}, {"n": 1})
-
-
-def test_ids_are_numbered_by_first_use_in_either_spelling():
-    java = '[{"at": "ask", "run": "e-%s", "state": {"seen": "in e-%s"}}]' % (
-        ("123e4567-e89b-12d3-a456-426614174000",) * 2
-    )
-    python = '[{"at": "ask", "run": "e-%s", "state": {"seen": "in e-%s"}}]' % (("0f" * 16,) * 2)
-    assert (
-        normalise(java) == normalise(python) == [{"at": "ask", "run": "<id1>", "state": {"seen": "in <id1>"}}]
-    )

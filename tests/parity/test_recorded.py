@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 
 from rxadk.parity import builtin_scenarios
-from rxadk.parity._compare import DEPARTURES, compare_traces
-from rxadk.parity._play import play_python
-from rxadk.parity._scenario import HOOKS, NOTIFICATIONS
+from rxadk.parity._compare import DEPARTURES
+from rxadk.parity._script import HOOKS, NOTIFICATIONS
 from rxadk.parity._trace import dump
-from tests.support.parity import SCENARIOS, needs_java, recorded, traces_from_the_jar
+from tests.support.parity import SCENARIOS, compared, needs_java, our_trace, recorded, traces_from_the_jar
 
 # Every scenario that is not listed must give exactly Java's trace.
 EXPECTED = {
@@ -34,6 +33,10 @@ EXPECTED = {
     "response_with_no_parts": {"no_parts_no_event"},
     "history_left_out_after_another_branch": {"turn_starts_at_visible_message"},
     "slow_on_event_before_a_tool": {"nothing_runs_ahead"},
+    "empty_reply_then_another_message": {"empty_text_not_sent"},
+    "transfer_to_nobody_with_an_error_hook": {"transfer_wording", "bad_transfer_reaches_hooks"},
+    "transfer_without_a_name": {"transfer_wording", "bad_transfer_reaches_hooks"},
+    "output_key_and_a_transfer": {"transfer_wording", "output_key_holds_own_answer"},
     "transfer_to_nobody": {"transfer_wording", "error_advice"},
     "instruction_names_missing_state": {"error_advice"},
     "too_many_model_calls": {"error_advice"},
@@ -52,7 +55,7 @@ EXPECTED = {
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_rxadk_does_what_the_jar_did(name):
-    result = compare_traces(SCENARIOS[name], recorded()[name], play_python(SCENARIOS[name]))
+    result = compared(SCENARIOS[name], recorded()[name], our_trace(SCENARIOS[name]))
     assert result.difference is None
     assert result.departures == EXPECTED.get(name, set())
 
@@ -75,8 +78,9 @@ def test_the_recordings_show_every_hook_passing_answering_and_failing():
 
 
 def test_every_departure_has_a_recording():
-    too_long_to_commit = {"transfers_are_limited"}  # test_departures.py asks the jar.
-    assert set(DEPARTURES) == too_long_to_commit.union(*EXPECTED.values())
+    # test_departures.py and test_plugins.py ask the jar: one is too long to commit, and one needs a plugin.
+    unrecorded = {"transfers_are_limited", "any_instruction_can_grow"}
+    assert set(DEPARTURES) == unrecorded.union(*EXPECTED.values())
 
 
 def test_every_departure_has_a_row_in_the_docs():
@@ -87,5 +91,5 @@ def test_every_departure_has_a_row_in_the_docs():
 def test_comparing_leaves_the_traces_as_they_were():
     for name in EXPECTED:
         before = dump(recorded()[name])
-        compare_traces(SCENARIOS[name], recorded()[name], play_python(SCENARIOS[name]))
+        compared(SCENARIOS[name], recorded()[name], our_trace(SCENARIOS[name]))
         assert dump(recorded()[name]) == before

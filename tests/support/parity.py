@@ -2,6 +2,7 @@
 
 import functools
 import json
+import logging
 import re
 import shutil
 import subprocess
@@ -10,8 +11,11 @@ from pathlib import Path
 import pytest
 
 from rxadk.parity import builtin_scenarios
-from rxadk.parity._java import ADK_JAVA_VERSION, adk_classpath, cached_classpath, play_java
-from rxadk.parity._trace import dump
+from rxadk.parity._compare import compare_traces
+from rxadk.parity._java import ADK_JAVA_VERSION, JACOCO, adk_classpath, cached_classpath
+from rxadk.parity._play import play_python
+from rxadk.parity._trace import dump, normalise
+from rxadk.parity._trial import open_pair
 
 RECORDED = Path(__file__).parent.parent / "parity" / "recorded"
 TRACES = RECORDED / f"traces-{ADK_JAVA_VERSION}.jsonl"
@@ -29,8 +33,12 @@ SCENARIOS = {scenario.name: scenario for scenario in builtin_scenarios()}
 
 # The tests fetch nothing themselves.
 needs_java = pytest.mark.skipif(
-    not (all(map(shutil.which, ["java", "javac", "javap", "mvn"])) and cached_classpath()),
-    reason="needs a JDK, Maven and the ADK Java jar, which running `rxadk parity` once fetches",
+    not (
+        all(map(shutil.which, ["java", "javac", "javap", "mvn"]))
+        and cached_classpath()
+        and cached_classpath(JACOCO)
+    ),
+    reason="needs a JDK, Maven, the ADK Java jar and JaCoCo, which running `rxadk parity` once fetches",
 )
 
 
@@ -47,7 +55,16 @@ def recorded():
 
 
 def traces_from_the_jar():
-    return dict(zip(SCENARIOS, play_java(list(SCENARIOS.values())), strict=True))
+    with open_pair(None, None, ADK_JAVA_VERSION) as pair:
+        return {name: normalise(pair.play(each).java, each) for name, each in SCENARIOS.items()}
+
+
+def our_trace(scenario):
+    return normalise(play_python(scenario), scenario)
+
+
+def compared(scenario, java, python):
+    return compare_traces(scenario, java, python)[0]
 
 
 def methods_from_the_jar():
@@ -62,6 +79,7 @@ def methods_from_the_jar():
 
 
 if __name__ == "__main__":
+    logging.disable()
     lines = [dump(line) for name, trace in traces_from_the_jar().items() for line in (name, *trace)]
     TRACES.write_text("\n".join(lines) + "\n", "utf-8")
     SURFACE.write_text(json.dumps(methods_from_the_jar(), indent=1) + "\n")

@@ -18,6 +18,7 @@ import com.google.adk.tools.ExitLoopTool;
 import com.google.adk.tools.FunctionTool;
 import com.google.adk.tools.ToolContext;
 import com.google.genai.types.FunctionDeclaration;
+import com.google.genai.types.GenerateContentConfig;
 import io.reactivex.rxjava3.core.Flowable;
 import io.reactivex.rxjava3.core.Single;
 import io.reactivex.rxjava3.schedulers.Schedulers;
@@ -58,6 +59,7 @@ final class Cast {
   private LlmAgent.Builder llmAgent(JsonNode script) {
     return LlmAgent.builder()
         .model(new Model(script))
+        .generateContentConfig(config(script.get("config")))
         .instruction(script.get("instruction").asText())
         .outputKey(script.get("output_key").textValue())
         .includeContents(
@@ -75,6 +77,17 @@ final class Cast {
         .afterToolCallback(this.<Callbacks.AfterToolCallback>callbacks(script, "after_tool", s -> s::call))
         .onToolErrorCallback(
             this.<Callbacks.OnToolErrorCallback>callbacks(script, "on_tool_error", s -> s::call));
+  }
+
+  private static GenerateContentConfig config(JsonNode script) {
+    GenerateContentConfig.Builder config = GenerateContentConfig.builder();
+    if (script.hasNonNull("temperature")) {
+      config.temperature(script.get("temperature").floatValue());
+    }
+    if (script.hasNonNull("max_output_tokens")) {
+      config.maxOutputTokens(script.get("max_output_tokens").asInt());
+    }
+    return config.build();
   }
 
   private <T> List<T> callbacks(JsonNode agent, String hook, Function<Hooks.Step, T> adapt) {
@@ -123,12 +136,12 @@ final class Cast {
 
     /** The same tool as a plain method, for FunctionTool to wrap. */
     @Schema(name = "function")
-    public Map<String, Object> function(@Schema(name = "toolContext") ToolContext toolContext) {
+    public Map<String, Object> function(@Schema(name = "toolContext") ToolContext toolContext) throws Exception {
       trace.add("tool", "tool", name());
       return act(toolContext);
     }
 
-    private Map<String, Object> act(ToolContext context) {
+    private Map<String, Object> act(ToolContext context) throws Exception {
       context.state().putAll(Trace.map(script.get("state")));
       if (script.get("escalate").asBoolean()) {
         context.actions().setEscalate(true);
@@ -139,10 +152,12 @@ final class Cast {
       if (script.get("confirm").asBoolean()) {
         context.requestConfirmation("Go ahead?");
       }
-      if (!script.get("error").isNull() && calls++ < script.get("failures").asInt()) {
-        throw new IllegalStateException(script.get("error").asText());
+      JsonNode listed = script.get("outcomes").get(calls++);
+      JsonNode outcome = listed == null ? script : listed;
+      if (outcome.hasNonNull("error") && (listed != null || calls <= script.get("failures").asInt())) {
+        throw ScriptedError.of(outcome);
       }
-      return Trace.map(script.get("result"));
+      return Trace.map(outcome.get("result"));
     }
   }
 
@@ -158,13 +173,7 @@ final class Cast {
 
     @Override
     public Flowable<LlmResponse> generateContent(LlmRequest request, boolean stream) {
-      trace.add(
-          "model",
-          "agent", agent,
-          "stream", stream,
-          "instruction", Trace.instruction(request),
-          "tools", Trace.declared(request),
-          "contents", request.contents());
+      trace.add("model", "agent", agent, "stream", stream).setAll(Trace.request(request));
       if (!turns.hasNext()) {
         return Flowable.just(LlmResponse.builder().content(Hooks.content("model", "done")).build());
       }
@@ -174,7 +183,7 @@ final class Cast {
               .map(response -> Trace.JSON.treeToValue(response, LlmResponse.class))
               .filter(response -> stream || !response.partial().orElse(false));
       if (!turn.get("error").isNull()) {
-        responses = responses.concatWith(Flowable.error(new IllegalStateException(turn.get("error").asText())));
+        responses = responses.concatWith(Flowable.error(ScriptedError.of(turn)));
       }
       return trace.after(turn).andThen(responses);
     }

@@ -1,52 +1,83 @@
 package rxadk.parity;
 
+import com.fasterxml.jackson.core.json.JsonWriteFeature;
 import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectWriter;
 import com.google.adk.Version;
 import com.google.adk.agents.RunConfig;
 import com.google.adk.plugins.Plugin;
 import com.google.adk.runner.Runner;
 import com.google.adk.sessions.Session;
 import com.google.genai.types.Content;
-import com.google.genai.types.Part;
 import io.reactivex.rxjava3.core.Completable;
 import io.reactivex.rxjava3.exceptions.CompositeException;
 import io.reactivex.rxjava3.observers.TestObserver;
 import io.reactivex.rxjava3.plugins.RxJavaPlugins;
+import java.io.BufferedReader;
+import java.io.InputStream;
+import java.io.InputStreamReader;
 import java.io.PrintStream;
 import java.nio.charset.StandardCharsets;
-import java.nio.file.Files;
-import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.TimeUnit;
 
 /**
- * Plays scenarios on ADK Java.
- *
- * <p>Arguments: a file with one scenario a line, and optionally the plugin under test as JSON.
- * Output: the jar's version, then one trace a line. The Python twin is _play.py.
+ * Plays scenarios on ADK Java, for as long as its input lasts. It reads one JSON request a line and
+ * writes one reply a line: _jvm.py is the other end. The Python twin is _play.py.
  */
 public final class Harness {
+  static Meter meter = new Meter() {};
+
   public static void main(String[] args) throws Exception {
-    PrintStream out = new PrintStream(System.out, true, StandardCharsets.UTF_8);
-    System.setOut(System.err); // What a plugin prints must not mix with the traces.
+    BufferedReader in = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+    PrintStream out = System.out;
+    // What a plugin reads or prints must not mix with the requests and replies.
+    System.setIn(InputStream.nullInputStream());
+    System.setOut(System.err);
     RxJavaPlugins.setErrorHandler(Throwable::printStackTrace);
-    // Read by reflection because the compiler would copy the constant into this class.
-    out.println(Version.class.getField("JAVA_ADK_VERSION").get(null));
-    for (String line : Files.readAllLines(Path.of(args[0]))) {
-      Plugin subject = args.length > 1 ? Subject.create(Trace.JSON.readTree(args[1])) : null;
-      out.println(play(Trace.JSON.readTree(line), subject).lines);
+    ObjectWriter ascii = Trace.JSON.writer().with(JsonWriteFeature.ESCAPE_NON_ASCII);
+    JsonNode subject = Trace.JSON.readTree(in.readLine());
+    int status = 1;
+    try {
+      for (String line; (line = in.readLine()) != null; ) {
+        out.println("\nrxadk-reply " + ascii.writeValueAsString(reply(Trace.JSON.readTree(line), subject)));
+        out.flush();
+      }
+      status = 0;
+    } catch (Throwable failure) {
+      failure.printStackTrace();
     }
-    System.exit(0); // A plugin's thread pool would keep the JVM alive.
+    System.exit(status); // A plugin's thread pool would keep the JVM alive.
   }
 
-  private static Trace play(JsonNode scenario, Plugin subject) {
-    Trace trace = new Trace();
+  private static JsonNode reply(JsonNode request, JsonNode subject) throws Exception {
+    if (request.has("reach")) {
+      return Trace.object("lines", meter.reach(request.get("reach")));
+    }
+    Trace trace = Logs.trace = new Trace();
+    ScriptedClock.start = request.get("start").asLong();
+    ScriptedClock.elapsed = 0;
+    ScriptedClock.replacesSystem = request.get("scripted_clock").asBoolean();
+    Plugin plugin = subject.isNull() ? null : Subject.create(subject, trace);
+    meter.takeProbes(); // Making the plugin is not one of its hooks.
+    if (!request.has("play")) {
+      return Trace.object(
+          // Read by reflection because the compiler would copy the constant into this class.
+          "version", Version.class.getField("JAVA_ADK_VERSION").get(null),
+          "hooks", plugin == null ? List.of() : Subject.hooks(plugin.getClass()).stream().map(Hooks::name).toList(),
+          "survey", plugin == null ? null : meter.survey(plugin.getClass()));
+    }
+    play(request.get("play"), plugin == null ? null : Watch.of(plugin, request.get("hooks"), trace), trace);
+    return Trace.object("probes", meter.takeProbes()).set("lines", trace.lines);
+  }
+
+  private static void play(JsonNode scenario, Plugin subject, Trace trace) {
     Cast cast = new Cast(trace);
     List<Plugin> plugins = new ArrayList<>(List.of(Hooks.stagger(trace)));
     if (subject != null) {
-      plugins.add(Hooks.watch(subject, trace));
+      plugins.add(subject);
     }
     scenario.get("plugins").forEach(plugin -> plugins.add(Hooks.plugin(plugin, trace)));
     Store store = new Store(trace);
@@ -55,25 +86,30 @@ public final class Harness {
             .appName("app")
             .agent(cast.agent(scenario.get("agent")))
             .sessionService(store)
+            .artifactService(Store.artifacts(trace))
             .plugins(plugins)
             .build();
-    store.createSession("app", "user", Trace.map(scenario.get("state")), "session").blockingGet();
     RunConfig config = config(scenario);
     for (JsonNode message : scenario.get("messages")) {
-      Content content = Content.fromParts(Part.fromText(message.get("text").asText()));
+      String user = message.get("user").asText();
+      String session = message.get("session").asText();
+      if (store.getSession("app", user, session, Optional.empty()).isEmpty().blockingGet()) {
+        store.createSession("app", user, Trace.map(scenario.get("state")), session).blockingGet();
+      }
+      ScriptedClock.elapsed += message.get("delay").asLong();
+      Content content = Trace.JSON.convertValue(message.get("content"), Content.class);
       finish(
           trace,
           "end",
           runner
-              .runAsync("user", "session", content, config, Trace.map(message.get("state_delta")))
+              .runAsync(user, session, content, config, Trace.map(message.get("state_delta")))
               .doOnNext(event -> trace.add("emit", "event", Trace.event(event)))
               .ignoreElements());
-      Session stored = store.getSession("app", "user", "session", Optional.empty()).blockingGet();
+      Session stored = store.getSession("app", user, session, Optional.empty()).blockingGet();
       List<JsonNode> events = stored.events().stream().map(Trace::event).toList();
-      trace.add("session", "state", stored.state(), "events", events);
+      trace.add("session", "of", user + "/" + session, "state", stored.state(), "events", events);
     }
     finish(trace, "closed", runner.close());
-    return trace;
   }
 
   private static RunConfig config(JsonNode scenario) {

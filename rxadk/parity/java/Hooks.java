@@ -15,19 +15,19 @@ import com.google.genai.types.Part;
 import io.reactivex.rxjava3.core.Completable;
 import io.reactivex.rxjava3.core.Maybe;
 import java.lang.reflect.InvocationHandler;
-import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
 import java.lang.reflect.Proxy;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
-import java.util.Locale;
 import java.util.Map;
-import java.util.concurrent.TimeUnit;
+import java.util.concurrent.ConcurrentHashMap;
 
-/** Scripted hooks, and the watch on the plugin under test. The Python twin is _hooks.py. */
+/** Scripted hooks. The Python twin is _hooks.py. */
 final class Hooks {
+  private static final Map<String, String> NAMES = new ConcurrentHashMap<>();
+
   /** One scripted hook of a plugin, or one callback of an agent. */
   static final class Step {
     private final String by;
@@ -45,8 +45,8 @@ final class Hooks {
 
     @SuppressWarnings("unchecked")
     <T> Maybe<T> call(Object... args) {
-      Call call = new Call(by, hook, args);
-      ask(call, trace);
+      HookCall call = new HookCall(by, hook, args);
+      trace.add("ask", "by", by, "hook", hook).setAll(call.describe());
       calls++;
       JsonNode only = script.get("only");
       if (!only.isNull() && only.asInt() != calls) {
@@ -60,7 +60,7 @@ final class Hooks {
       return (Maybe<T>) report(call, trace.after(script).andThen(Maybe.defer(() -> act(call))), trace);
     }
 
-    private Maybe<Object> act(Call call) {
+    private Maybe<Object> act(HookCall call) {
       call.arg(CallbackContext.class).ifPresent(c -> c.state().putAll(Trace.map(script.get("state"))));
       return switch (script.get("do").asText()) {
         case "fail" -> Maybe.error(failure());
@@ -71,10 +71,10 @@ final class Hooks {
     }
 
     private RuntimeException failure() {
-      return new IllegalStateException(by + " failed in " + hook);
+      return new ScriptedError(by + " failed in " + hook);
     }
 
-    private Object answer(Call call) {
+    private Object answer(HookCall call) {
       String text = by + " answered " + hook;
       if (hook.contains("tool")) {
         JsonNode result = script.get("result");
@@ -89,7 +89,7 @@ final class Hooks {
           .orElse(content);
     }
 
-    private void edit(Call call) {
+    private void edit(HookCall call) {
       String text = by + " edited " + hook;
       call.arg(LlmRequest.Builder.class).ifPresent(r -> r.appendInstructions(List.of(text)));
       call.arg(Event.class).ifPresent(event -> event.setContent(content("model", text)));
@@ -132,40 +132,7 @@ final class Hooks {
     };
   }
 
-  /**
-   * Waits for each hook of the plugin under test, so that its own threads and timers cannot change
-   * the order of the trace.
-   */
-  static Plugin watch(Plugin subject, Trace trace) {
-    return proxy(
-        "subject",
-        (hook, method, args) -> {
-          Call call = new Call("subject", hook, args);
-          ask(call, trace);
-          Maybe<?> outcome =
-              Maybe.defer(() -> invoke(subject, method, args))
-                  .timeout(30, TimeUnit.SECONDS, Maybe.error(new IllegalStateException("no outcome in 30 s")));
-          trace.clockStopped = true;
-          Maybe<?> known = Maybe.just(outcome.materialize().blockingGet()).dematerialize(n -> n);
-          trace.clockStopped = false;
-          return report(call, known, trace);
-        });
-  }
-
-  private static Maybe<?> invoke(Plugin subject, Method method, Object[] args) throws Throwable {
-    try {
-      Object returned = method.invoke(subject, args);
-      return returned instanceof Completable work ? work.toMaybe() : (Maybe<?>) returned;
-    } catch (InvocationTargetException thrown) {
-      throw thrown.getCause();
-    }
-  }
-
-  private static void ask(Call call, Trace trace) {
-    trace.add("ask", "by", call.by(), "hook", call.hook()).setAll(call.describe());
-  }
-
-  private static Maybe<?> report(Call call, Maybe<?> outcome, Trace trace) {
+  static Maybe<?> report(HookCall call, Maybe<?> outcome, Trace trace) {
     String by = call.by();
     String hook = call.hook();
     return outcome
@@ -174,20 +141,23 @@ final class Hooks {
         .doOnError(error -> trace.add("fail", "by", by, "hook", hook, "error", Trace.message(error)));
   }
 
-  private interface AnyHook {
+  /** beforeModelCallback is named before_model. */
+  static String name(Method hook) {
+    return NAMES.computeIfAbsent(hook.getName(), name -> StandIn.snakeCase(name.replace("Callback", "")));
+  }
+
+  interface AnyHook {
     Maybe<?> call(String hook, Method method, Object[] args);
   }
 
-  /** A plugin whose fourteen hooks are one function. beforeModelCallback is named before_model. */
-  private static Plugin proxy(String name, AnyHook body) {
+  /** A plugin whose fourteen hooks are one function. */
+  static Plugin proxy(String name, AnyHook body) {
     InvocationHandler handler =
         (self, method, args) -> {
           if (method.getReturnType() == String.class) {
             return name;
           }
-          String hook = method.getName().replace("Callback", "").replaceAll("[A-Z]", "_$0");
-          Maybe<?> outcome =
-              body.call(hook.toLowerCase(Locale.ROOT), method, args == null ? new Object[0] : args);
+          Maybe<?> outcome = body.call(name(method), method, args == null ? new Object[0] : args);
           return method.getReturnType() == Completable.class ? outcome.ignoreElement() : outcome;
         };
     return (Plugin)

@@ -1,5 +1,7 @@
 package rxadk.parity;
 
+import com.google.adk.artifacts.BaseArtifactService;
+import com.google.adk.artifacts.InMemoryArtifactService;
 import com.google.adk.events.Event;
 import com.google.adk.sessions.BaseSessionService;
 import com.google.adk.sessions.GetSessionConfig;
@@ -10,6 +12,8 @@ import com.google.adk.sessions.Session;
 import io.reactivex.rxjava3.core.Completable;
 import io.reactivex.rxjava3.core.Maybe;
 import io.reactivex.rxjava3.core.Single;
+import java.lang.reflect.InvocationHandler;
+import java.lang.reflect.Proxy;
 import java.util.Optional;
 import java.util.concurrent.ConcurrentMap;
 
@@ -27,9 +31,28 @@ final class Store implements BaseSessionService {
     this.trace = trace;
   }
 
+  /** The jar's in-memory artifacts, with each save and delete traced. */
+  static BaseArtifactService artifacts(Trace trace) {
+    BaseArtifactService memory = new InMemoryArtifactService();
+    InvocationHandler traced =
+        (self, method, args) -> {
+          if (method.isDefault()) { // These end in the methods below.
+            return InvocationHandler.invokeDefault(self, method, args);
+          }
+          Object work = method.invoke(memory, args);
+          return switch (method.getName()) {
+            case "saveArtifact" -> ((Single<?>) work).doOnSuccess(v -> trace.add("artifact", "name", args[3], "part", args[4]));
+            case "deleteArtifact" -> ((Completable) work).doOnComplete(() -> trace.add("artifact", "name", args[3]));
+            default -> work;
+          };
+        };
+    Class<?>[] type = {BaseArtifactService.class};
+    return (BaseArtifactService) Proxy.newProxyInstance(Store.class.getClassLoader(), type, traced);
+  }
+
   @Override
   public Single<Event> appendEvent(Session session, Event event) {
-    trace.add("store", "event", event);
+    trace.add("store", "event", event, "setting", session.userId() + "/" + session.id());
     Event copy = event.toBuilder().actions(event.actions().toBuilder().build()).build();
     return getSession(session.appName(), session.userId(), session.id(), Optional.empty())
         .flatMapSingle(stored -> memory.appendEvent(stored, copy))

@@ -10,6 +10,8 @@ import java.lang.reflect.Executable;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
 import java.lang.reflect.Modifier;
+import java.time.Clock;
+import java.time.ZoneOffset;
 import java.util.Arrays;
 import java.util.Comparator;
 import java.util.List;
@@ -17,12 +19,12 @@ import java.util.stream.Stream;
 
 /** Makes the plugin under test from {"class": ..., "factory": ..., "args": [...]}. */
 final class Subject {
-  static Plugin create(JsonNode spec) {
+  static Plugin create(JsonNode spec, Trace trace) {
     String name = spec.get("class").asText();
     try {
       List<Executable> makers = makers(Class.forName(name), spec.get("factory").asText());
       for (Executable maker : makers) {
-        Object[] args = convert(spec.get("args"), maker);
+        Object[] args = convert(spec.get("args"), maker, trace);
         if (args != null) {
           maker.setAccessible(true);
           return asPlugin(
@@ -31,7 +33,8 @@ final class Subject {
                   : ((Constructor<?>) maker).newInstance(args));
         }
       }
-      return refuse("The arguments " + spec.get("args") + " fit none of " + makers + ". Pass them with --java-args.");
+      return refuse("The arguments " + spec.get("args") + " fit none of " + makers + ". Pass them with --java-args."
+          + (spec.toString().contains("$stand_in") ? " A stand-in fits only an interface." : ""));
     } catch (ClassNotFoundException missing) {
       return refuse("There is no class " + name + ". Give its full name, and its jar or folder with --classpath.");
     } catch (InvocationTargetException thrown) {
@@ -39,6 +42,18 @@ final class Subject {
     } catch (ReflectiveOperationException | LinkageError failed) {
       return refuse("Cannot make " + name + ": " + failed + ". Is all that it needs on --classpath?");
     }
+  }
+
+  /** The hooks that a plugin's class overrides. */
+  static List<Method> hooks(Class<?> plugin) {
+    return Arrays.stream(plugin.getMethods())
+        .filter(method -> method.getDeclaringClass() != Plugin.class && method.getReturnType() != String.class)
+        .filter(method -> Arrays.stream(Plugin.class.getMethods()).anyMatch(hook -> overrides(method, hook)))
+        .toList();
+  }
+
+  private static boolean overrides(Method method, Method hook) {
+    return method.getName().equals(hook.getName()) && Arrays.equals(method.getParameterTypes(), hook.getParameterTypes());
   }
 
   private static List<Executable> makers(Class<?> type, String factory) {
@@ -56,7 +71,7 @@ final class Subject {
   }
 
   /** The arguments as the parameters' types, or null if they do not fit. */
-  private static Object[] convert(JsonNode given, Executable maker) {
+  private static Object[] convert(JsonNode given, Executable maker, Trace trace) {
     if (given.size() != maker.getParameterCount()) {
       return null;
     }
@@ -64,7 +79,18 @@ final class Subject {
     Object[] args = new Object[given.size()];
     try {
       for (int i = 0; i < args.length; i++) {
-        args[i] = reader.forType(maker.getParameters()[i].getParameterizedType()).readValue(given.get(i));
+        Class<?> type = maker.getParameterTypes()[i];
+        JsonNode arg = given.get(i);
+        if (arg.asText().equals("$clock") && type.isAssignableFrom(Clock.class)) {
+          args[i] = new ScriptedClock(ZoneOffset.UTC);
+        } else if (arg.has("$stand_in")) {
+          if (!type.isInterface()) {
+            return null;
+          }
+          args[i] = new StandIn(arg, trace).as(type);
+        } else {
+          args[i] = reader.forType(maker.getParameters()[i].getParameterizedType()).readValue(arg);
+        }
       }
       return args;
     } catch (IOException unfit) {

@@ -1,36 +1,53 @@
 package rxadk.parity;
 
+import com.fasterxml.jackson.annotation.JsonInclude;
+import com.fasterxml.jackson.annotation.JsonInclude.Include;
 import com.fasterxml.jackson.core.type.TypeReference;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
+import com.fasterxml.jackson.databind.SerializationFeature;
 import com.fasterxml.jackson.databind.node.ArrayNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import com.google.adk.JsonBaseModel;
 import com.google.adk.events.Event;
+import com.google.adk.events.EventActions;
 import com.google.adk.models.LlmRequest;
 import com.google.adk.models.LlmResponse;
 import io.reactivex.rxjava3.core.Completable;
 import io.reactivex.rxjava3.schedulers.TestScheduler;
+import java.util.Arrays;
 import java.util.LinkedHashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.Objects;
-import java.util.TreeSet;
 import java.util.concurrent.TimeUnit;
 
 /** What happened in one scenario, in order, and the clock of its scripted delays. */
 final class Trace {
-  static final ObjectMapper JSON = JsonBaseModel.getMapper();
+  static final ObjectMapper JSON =
+      JsonBaseModel.getMapper()
+          .copy()
+          .disable(SerializationFeature.FAIL_ON_EMPTY_BEANS)
+          .disable(SerializationFeature.WRITE_DATES_AS_TIMESTAMPS)
+          // A null in a map is a value. ADK's own mapper would leave it out.
+          .setDefaultPropertyInclusion(JsonInclude.Value.construct(Include.NON_ABSENT, Include.ALWAYS));
+
+  private static final List<String> RESPONSE_FIELDS =
+      List.of(
+          "content", "partial", "turnComplete", "finishReason", "errorCode", "errorMessage", "usageMetadata",
+          "groundingMetadata", "modelVersion", "customMetadata", "interrupted", "avgLogprobs",
+          "inputTranscription", "outputTranscription");
 
   final ArrayNode lines = JSON.createArrayNode();
   final TestScheduler clock = new TestScheduler();
 
   /** Set while the harness waits for the plugin under test, when nobody can move the clock. */
-  volatile boolean clockStopped;
+  volatile boolean inSubject;
 
   private int timers;
 
   /** Adds a line from names and values in turn. Values are copied, so later edits do not show. */
-  ObjectNode add(String at, Object... fields) {
+  synchronized ObjectNode add(String at, Object... fields) {
     return lines.addObject().put("at", at).setAll(object(fields));
   }
 
@@ -40,11 +57,13 @@ final class Trace {
 
   /** A tick is a second. Each timer has its own slot in it, so no two are ever due together. */
   Completable after(int ticks) {
-    if (ticks == 0 || clockStopped) {
+    if (ticks == 0 || inSubject) {
       return Completable.complete();
     }
     long intoTick = clock.now(TimeUnit.MICROSECONDS) % 1_000_000;
-    return Completable.timer(ticks * 1_000_000L - intoTick + 10L * ++timers, TimeUnit.MICROSECONDS, clock);
+    long due = ScriptedClock.elapsed + ticks;
+    return Completable.timer(ticks * 1_000_000L - intoTick + 10L * ++timers, TimeUnit.MICROSECONDS, clock)
+        .doOnComplete(() -> ScriptedClock.elapsed = due);
   }
 
   static ObjectNode object(Object... fields) {
@@ -59,50 +78,59 @@ final class Trace {
     if (value instanceof Event event) {
       return event(event);
     }
-    if (value instanceof LlmResponse response) {
-      return object(
-          "content", response.content(),
-          "partial", response.partial(),
-          "usage", response.usageMetadata(),
-          "error_code", response.errorCode().map(Object::toString),
-          "error_message", response.errorMessage());
+    if (value instanceof Object[] items) {
+      ArrayNode array = JSON.createArrayNode();
+      Arrays.stream(items).forEach(item -> array.add(value(item)));
+      return array;
     }
-    return JSON.valueToTree(value);
+    if (value instanceof Throwable error) {
+      return value(message(error));
+    }
+    try {
+      return value instanceof LlmResponse ? response(value) : JSON.valueToTree(value);
+    } catch (IllegalArgumentException notJson) {
+      return value(value.toString());
+    }
+  }
+
+  /** The fields that a response and an event share, under their Python names. */
+  private static ObjectNode response(Object responseOrEvent) {
+    JsonNode all = JSON.valueToTree(responseOrEvent);
+    ObjectNode fields = JSON.createObjectNode();
+    RESPONSE_FIELDS.stream().filter(all::has).forEach(name -> fields.set(StandIn.snakeCase(name), all.get(name)));
+    return fields;
   }
 
   static JsonNode event(Event event) {
+    ObjectNode fields = response(event).setAll(actions(event.actions()));
+    return fields.setAll(
+        object(
+            "author", event.author(),
+            "branch", event.branch(),
+            "final", event.finalResponse(),
+            "long_running", event.longRunningToolIds().map(ids -> ids.size()),
+            "setting", object("id", event.id(), "invocation_id", event.invocationId(),
+                "long_running_tool_ids", event.longRunningToolIds())));
+  }
+
+  static ObjectNode actions(EventActions actions) {
     return object(
-        "author", event.author(),
-        "branch", event.branch(),
-        "content", event.content(),
-        "partial", event.partial(),
-        "final", event.finalResponse(),
-        "usage", event.usageMetadata(),
-        "error_code", event.errorCode().map(Object::toString),
-        "error_message", event.errorMessage(),
-        "long_running", event.longRunningToolIds().map(ids -> ids.size()),
-        "state_delta", event.actions().stateDelta(),
-        "artifact_delta", event.actions().artifactDelta(),
-        "transfer", event.actions().transferToAgent(),
-        "escalate", event.actions().escalate(),
-        "skip_summarization", event.actions().skipSummarization(),
-        "confirmations", event.actions().requestedToolConfirmations().size());
+        "state_delta", actions.stateDelta(),
+        "artifact_delta", actions.artifactDelta(),
+        "transfer", actions.transferToAgent(),
+        "escalate", actions.escalate(),
+        "skip_summarization", actions.skipSummarization(),
+        "end_invocation", actions.endInvocation(),
+        "confirmations", actions.requestedToolConfirmations());
   }
 
-  /** The parts as one text, with one blank line between them, since ours is one text. */
-  static String instruction(LlmRequest request) {
-    return request.getSystemInstructions().stream()
-        .reduce((text, next) -> text + (text.endsWith("\n\n") ? "" : "\n\n") + next)
-        .orElse("");
-  }
-
-  /** The tools as the model is told of them. */
-  static TreeSet<String> declared(LlmRequest request) {
-    TreeSet<String> names = new TreeSet<>();
-    for (JsonNode tool : value(request.config()).path("tools")) {
-      tool.path("functionDeclarations").forEach(one -> names.add(one.get("name").asText()));
-    }
-    return names;
+  static ObjectNode request(LlmRequest request) {
+    return object(
+        "model", request.model(),
+        "instruction", request.getSystemInstructions(),
+        "config", request.config(),
+        "callable", request.tools().keySet(),
+        "contents", request.contents());
   }
 
   /** Error classes cannot match across languages, so a trace keeps the message alone. */

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rxadk.parity._scenario import AGENT_HOOKS, AgentScript, Hook, Scenario, Step, ToolScript
+from rxadk.parity._scenario import AgentScript, Scenario, ToolScript
+from rxadk.parity._script import AGENT_HOOKS, Hook, Step
 from rxadk.parity._trace import Line, Trace, same
 
 
 @dataclass
-class Point:
+class Divergence:
     """Both traces are equal before `index`."""
 
     scenario: Scenario
@@ -34,6 +35,18 @@ class Point:
             if self.java_trace[index]["at"] == "session":
                 return
             yield self.java_trace[index]
+
+    def same_session(self) -> Trace:
+        """The lines so far of the current session's runs, in order."""
+        sessions = [(message.user, message.session) for message in self.scenario.messages]
+        runs: list[Trace] = [[]]
+        for line in self.java_trace[: self.index]:
+            runs[-1].append(line)
+            if line["at"] == "session":
+                runs.append([])
+        current = sessions[min(len(runs), len(sessions)) - 1]
+        ours = (run for run, session in zip(runs, [*sessions, current], strict=False) if session == current)
+        return [line for run in ours for line in run]
 
     def last(self, at: str, **fields: object) -> Line:
         """The latest such line of the current run, or an empty one."""
@@ -99,3 +112,11 @@ def event_parts(line: Line, kind: str) -> list[Line]:
 
 def delta(line: Line) -> Line:
     return dict(line.get("event", {}).get("state_delta", {}))
+
+
+def names_of(calls_or_results: list[Line]) -> set[str]:
+    return {each["name"] for each in calls_or_results}
+
+
+def errors_in(line: Line) -> list[str]:
+    return [line["error"]] if "error" in line else list(line.get("errors", ()))

@@ -1,0 +1,160 @@
+"""The two ways in: `compare` gives each scenario's result, and `check_port` gives a verdict."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from unittest.mock import patch
+
+from rxadk.parity._arguments import PythonPlugin
+from rxadk.parity._builtin import builtin_scenarios
+from rxadk.parity._compare import Comparison
+from rxadk.parity._error import ParityError
+from rxadk.parity._java import ADK_JAVA_VERSION, JavaPlugin
+from rxadk.parity._recording import write_recording
+from rxadk.parity._report import ParityReport
+from rxadk.parity._scenario import Scenario
+from rxadk.parity._search.loop import Search, shrunk
+from rxadk.parity._trial import Pair, PortFactory, Trial, open_pair
+from rxadk.parity._verdict import Evidence
+
+DEFAULT_BUDGET = 800
+_SEARCHED_TO_RECORD = 100  # Besides those that are needed to reach every branch that was reached.
+
+
+def compare(
+    scenarios: Sequence[Scenario],
+    java: JavaPlugin | None = None,
+    python: PortFactory | None = None,
+    *,
+    adk_version: str = ADK_JAVA_VERSION,
+    search: int = 0,
+    seed: int = 0,
+    ignore: Sequence[str] = (),
+    logs: bool = False,
+    real_clock: bool = False,
+) -> Iterator[Comparison]:
+    """Play each scenario on ADK Java and on rxadk. A plugin and its port are made anew for each.
+
+    If none differs, up to `search` more are then searched for. The search ends with its first
+    difference, shrunk.
+    """
+    options = {"measured": search > 0, "logs": logs, "real_clock": real_clock}
+    with open_pair(java, python, adk_version, ignore=ignore, **options) as pair:
+        searcher = _searcher(pair, java, python, search, seed)
+        yield from (trial.comparison for trial in _trials(pair, scenarios, searcher, search))
+
+
+def check_port(
+    java: JavaPlugin | None = None,
+    python: PortFactory | None = None,
+    *,
+    scenarios: Sequence[Scenario] = (),
+    builtin: bool = True,
+    search: int | None = None,
+    seed: int = 0,
+    ignore: Sequence[str] = (),
+    logs: bool = False,
+    real_clock: bool = False,
+    record: str | Path | None = None,
+    save: str | Path | None = None,
+    adk_version: str = ADK_JAVA_VERSION,
+    progress: Callable[[int, int], object] | None = None,
+) -> ParityReport:
+    """Do what `rxadk parity` does; its options mean the same. With no plugin, compare the runtimes.
+
+    `progress` is told how many scenarios have been played, and how many there may be.
+    """
+    budget = (DEFAULT_BUDGET if builtin and java else 0) if search is None else search
+    given = [*scenarios, *(builtin_scenarios() if builtin else ())]
+    if not given and not budget:
+        raise ParityError(
+            "There is nothing to play. With --no-builtin, give --scenarios, --generated or --search."
+        )
+    _check_outputs(java, record, save)
+    options = {"measured": True, "logs": logs, "real_clock": real_clock}
+    with _quiet(), open_pair(java, python, adk_version, ignore=ignore, **options) as pair:
+        evidence, searcher = Evidence(pair), _searcher(pair, java, python, budget, seed)
+        recorded: list[Trial] = []
+        for number, trial in enumerate(_trials(pair, given, searcher, budget), 1):
+            evidence.add(trial, searched=number > len(given))
+            if record and number <= len(given) + _SEARCHED_TO_RECORD:
+                recorded.append(trial)
+            if progress:
+                progress(number, len(given) + budget)
+        first = evidence.first_difference
+        if first and java and not evidence.tally.searched:
+            first = shrunk(pair, first)
+        report = evidence.report(
+            adk_version, seed, first.comparison if first else None, searcher.set_aside if searcher else {}
+        )
+    if record:
+        wanted = [*filter(None, [first]), *recorded, *(searcher.kept if searcher else ())]
+        write_recording(record, adk_version, pair.settings, {id(trial): trial for trial in wanted}.values())
+    if save and first:
+        report.saved_to = _save(first.comparison.scenario, Path(save))
+    report.warnings += [
+        f"Scenario {scenario.name} calls the tool {tool}, which its agent does not declare. Java drops such a call."
+        for scenario in scenarios
+        for tool in scenario.undeclared_tools()
+        if not re.fullmatch(r"seed_\d+", scenario.name)  # A generated scenario does so on purpose.
+    ]
+    return report
+
+
+def _searcher(
+    pair: Pair, java: JavaPlugin | None, python: PortFactory | None, budget: int, seed: int
+) -> Search | None:
+    if budget <= 0:
+        return None
+    if java is None:
+        raise ParityError(
+            "A search needs a plugin and its port. To compare the runtimes on more, use --generated."
+        )
+    return Search(pair, [java.args, python.args if isinstance(python, PythonPlugin) else ()], seed)
+
+
+def _trials(pair: Pair, given: Sequence[Scenario], searcher: Search | None, budget: int) -> Iterator[Trial]:
+    differs = False
+    for scenario in given:
+        yield (trial := pair.play(scenario))
+        differs |= trial.comparison.difference is not None
+        if searcher:
+            searcher.learn(trial)
+    if searcher and not differs:
+        yield from searcher.run(budget)
+
+
+def _check_outputs(java: JavaPlugin | None, record: str | Path | None, save: str | Path | None) -> None:
+    """Refuse at once what would fail after a minute's search."""
+    if record and java is None:
+        raise ParityError("--record needs a plugin and its port.")
+    if record and (Path(record).is_dir() or not Path(record).parent.is_dir()):
+        raise ParityError(f"Cannot record to {record}. Name a file in a folder that exists.")
+    if save and Path(save).is_file():
+        raise ParityError(f"Cannot save in {save}, which is a file. Name a folder.")
+
+
+def _save(scenario: Scenario, folder: Path) -> Path:
+    """Under the scenario's name, with a number after it if that file exists."""
+    folder.mkdir(parents=True, exist_ok=True)
+    stem = re.sub(r"[^\w-]", "_", scenario.name)[:100]
+    path, number = folder / f"{stem}.json", 1
+    while path.exists():
+        path = folder / f"{stem}-{(number := number + 1)}.json"
+    path.write_text(json.dumps(scenario.as_data(), indent=1) + "\n", "ascii")
+    return path
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Scenarios fail hooks on purpose. That, and what the port prints and logs, would bury the report."""
+    with (
+        open(os.devnull, "w", encoding="utf-8", errors="replace") as nowhere,
+        redirect_stdout(nowhere),
+        patch.object(logging.getLogger(), "handlers", [logging.NullHandler()]),
+    ):
+        yield

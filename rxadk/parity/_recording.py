@@ -1,0 +1,87 @@
+"""Scenarios with Java's traces, in a file, so that a port can be checked where there is no Java."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from rxadk.parity._error import ParityError
+from rxadk.parity._port import Port
+from rxadk.parity._report import as_text, difference
+from rxadk.parity._scenario import Scenario
+from rxadk.parity._trace import Trace
+from rxadk.parity._trial import PortFactory, Settings, Trial, judge, play_port
+
+VERSION = 1
+_FORMAT = "rxadk parity recording"
+
+
+class _Header(BaseModel):
+    format: Literal["rxadk parity recording"]
+    version: int
+    adk_version: str
+    scenarios: int
+    settings: Settings
+
+
+class _Entry(BaseModel):
+    scenario: Scenario
+    java: Trace
+
+
+def write_recording(path: str | Path, adk_version: str, settings: Settings, trials: Iterable[Trial]) -> None:
+    """One line of JSON for the header, and one for each scenario."""
+    entries = [{"scenario": trial.comparison.scenario.as_data(), "java": trial.java} for trial in trials]
+    header = {"format": _FORMAT, "version": VERSION, "adk_version": adk_version, "scenarios": len(entries)}
+    lines = [
+        json.dumps(line, separators=(",", ":")) for line in (header | {"settings": vars(settings)}, *entries)
+    ]
+    Path(path).write_text("\n".join(lines) + "\n", "ascii")
+
+
+def assert_parity(recording: str | Path, python: PortFactory) -> None:
+    """Assert that the port does what Java did in the file that `rxadk parity --record` wrote. Needs no Java.
+
+    `python` makes the port, anew for each scenario.
+    """
+    __tracebackhide__ = True  # pytest then points at the caller's line.
+    header, entries = _read(Path(recording))
+    settings = header.settings
+    port = Port(python, settings.start)
+    with port.running(measured=False, logs=settings.logs):
+        if settings.scripted_clock:
+            port.script_clock()
+        for entry in entries:
+            ours = play_port(entry.scenario, port, settings)
+            result = judge(entry.scenario, entry.java, ours, port, settings).comparison
+            if result.difference:
+                heading = f"The port differs from ADK Java {header.adk_version}, as recorded in {recording}."
+                raise AssertionError(f"{heading}\n{as_text(difference(result))}")
+
+
+def _read(path: Path) -> tuple[_Header, list[_Entry]]:
+    try:
+        first, *rest = [line for line in path.read_text("utf-8-sig").split("\n") if line.strip()] or ["{}"]
+        fields = json.loads(first)
+        if isinstance(fields, dict) and fields.get("format") == _FORMAT and fields.get("version") != VERSION:
+            raise ParityError(
+                f"{path} is a recording of version {fields.get('version')}, and this rxadk reads version {VERSION}. "
+                "Upgrade rxadk, or record it again."
+            )
+        header, entries = (
+            _Header.model_validate(fields),
+            [_Entry.model_validate(json.loads(line)) for line in rest],
+        )
+    except OSError as error:
+        raise ParityError(
+            f"{path}: {error.strerror}. Write it with: rxadk parity --record {path.name} ..."
+        ) from None
+    except (ValueError, ValidationError, RecursionError):
+        raise ParityError(
+            f"{path} is not a whole recording. Write it again with rxadk parity --record."
+        ) from None
+    if len(entries) != header.scenarios or not entries:
+        raise ParityError(f"{path} has {len(entries)} of its {header.scenarios} scenarios. Record it again.")
+    return header, entries

@@ -1,0 +1,107 @@
+"""The strings, numbers and patterns in both sides' code and arguments."""
+
+import ast
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from rxadk.parity._search.patterns import Pattern, parse_pattern
+
+_LOOKUPS = {"get", "pop", "setdefault"}
+_LONGEST_WORD = 200
+_TOKEN = re.compile(r"[\w:.-]*\w")
+_PLACEHOLDER = re.compile(r"\{\s*([\w:.-]+)\??\s*\}")
+
+
+class Constant(NamedTuple):
+    """`use` is a guess: a `key` that is looked up, `output`, a Java `class`, an `argument` or any other `value`."""
+
+    value: Any
+    use: str = "value"
+
+
+class Vocabulary:
+    """What a search draws from. Words stay in the order of the code, since neighbours tend to go together."""
+
+    def __init__(
+        self, java: Iterable[Constant], python: Iterable[Constant], arguments: Iterable[Constant]
+    ) -> None:
+        java, python = list(java), list(python)
+        every = [*arguments, *java, *python]
+        # What only one side has is where a port is most likely to be wrong.
+        one_sided = {each.value for each in java} ^ {each.value for each in python}
+        self.classes = {each.value for each in every if each.use == "class"}
+        self.words: dict[str, float] = {}
+        self.keys: list[str] = []
+        self.numbers: dict[float, float] = {}
+        self.patterns: dict[str, Pattern] = {}
+        for value, use in every:
+            weight = 3 if use == "argument" else 2 if value in one_sided else 1
+            if isinstance(value, str):
+                self._add_text(value, use, weight)
+            elif math.isfinite(value) and abs(value) < 2**62:
+                self.numbers[value] = max(
+                    self.numbers.get(value, 0), weight * (3 if use == "argument" else 1)
+                )
+
+    def _add_text(self, text: str, use: str, weight: float) -> None:
+        if use == "class" or not text:
+            return
+        if use != "output" and text not in self.patterns and (pattern := parse_pattern(text)):
+            self.patterns[text] = pattern
+        names = _PLACEHOLDER.findall(text) if text not in self.patterns or use == "argument" else []
+        self.keys += [key for key in [*names, *[text] * (use == "key")] if key not in self.keys]
+        if len(text) <= _LONGEST_WORD:
+            is_said = use == "output" or text in self.patterns or text.count(" ") > 10
+            self.words[text] = max(self.words.get(text, 0), 0.1 if is_said else weight)
+        for token in _TOKEN.findall(text)[:50] if use == "argument" else ():
+            self.words.setdefault(token, 0.3)
+
+
+def in_values(value: object, use: str, depth: int = 4) -> Iterator[Constant]:
+    """The constants in an argument, a module's variable or a plugin's field."""
+    if isinstance(value, re.Pattern) and isinstance(value.pattern, str):
+        yield Constant(("(?x)" if value.flags & re.VERBOSE else "") + value.pattern, use)
+    elif type(value) in (str, int, float):
+        yield Constant(value, use)
+    elif depth and isinstance(value, Mapping | list | tuple | set | frozenset):
+        items = value.items() if isinstance(value, Mapping) else value
+        ordered = sorted(items, key=repr) if isinstance(value, set | frozenset) else list(items)
+        for item in ordered[:200]:
+            yield from in_values(item, use, depth - 1)
+
+
+def in_port(plugin: object, modules: Mapping[ModuleType, ast.Module]) -> Iterator[Constant]:
+    for module, tree in modules.items():
+        yield from _in_code(tree, "value", vars(module))
+    yield from in_values(list(getattr(plugin, "__dict__", {}).values()), "value")
+
+
+def _in_code(node: ast.AST, use: str, variables: Mapping[str, Any]) -> Iterator[Constant]:
+    match node:
+        case ast.Expr(value=ast.Constant()):
+            return  # A docstring.
+        case ast.Constant(value=value):
+            yield from in_values(value, use)
+        case ast.Name(id=name) if not name.startswith("__"):
+            yield from in_values(variables.get(name), use)
+        case _:
+            for child in ast.iter_child_nodes(node):
+                yield from _in_code(child, _use(node, child, use), variables)
+
+
+def _use(parent: ast.AST, child: ast.AST, inherited: str) -> str:
+    match parent:
+        case ast.Call(func=ast.Attribute(attr=method), args=[first, *_]) if (
+            method in _LOOKUPS and child is first
+        ):
+            return "key"
+        case ast.Subscript(slice=index) if child is index:
+            return "key"
+        case ast.Compare(left=left, ops=[ast.In() | ast.NotIn()]) if child is left:
+            return "key"
+        case ast.JoinedStr() | ast.Raise():
+            return "output"
+    return "value" if inherited == "key" else inherited

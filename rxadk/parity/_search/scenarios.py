@@ -1,0 +1,192 @@
+"""Writes new scenarios as JSON."""
+
+from collections.abc import Collection
+from typing import Any
+
+from rxadk.parity._script import AGENT_HOOKS, NAME, TOOL_NAME
+from rxadk.parity._search.values import Values
+
+Json = dict[str, Any]
+
+# An error of another kind is tried only where the Java plugin tests for that kind.
+_ERROR_KINDS = {
+    "java/util/concurrent/TimeoutException": "timeout",
+    "java/lang/IllegalArgumentException": "argument",
+    "java/io/IOException": "io",
+}
+MOST_REPEATS = 60
+
+
+class Author:
+    """Spends a scenario's length on the hooks that the plugin has."""
+
+    def __init__(self, values: Values, hooks: Collection[str]) -> None:
+        self._values, self._random, self._chance = values, values.random, values.chance
+        self._call_chance = 0.8 if any("tool" in hook for hook in hooks) else 0.3
+        self._tool_error_chances = [0, 0.3, 0.7, 0.9] if "on_tool_error" in hooks else [0, 0, 0, 0.3]
+        self._model_error_chance = 0.1 if {"on_model_error", "on_run_error"} & {*hooks} else 0.04
+        self._error_kinds = [kind for name, kind in _ERROR_KINDS.items() if name in values.vocabulary.classes]
+
+    def fresh(self) -> Json:
+        values = self._values
+        self._streaming = self._chance(0.12)
+        self._delay_chance = self._random.choice([0, 0, 0.4])
+        runs = max(1, self._count(most=12)) + self._random.choice([0, 0, 1, 2])
+        others = 0.4 if self._chance(0.2) else 0
+        scenario = {
+            "agent": self._agents(runs),
+            "messages": [self._message(others) for _ in range(runs)],
+            "state": values.mapping(nulls=False)
+            if self._chance(0.6 if values.vocabulary.keys else 0.2)
+            else {},
+        }
+        return scenario | {
+            "streaming": self._streaming,
+            "tools_in_turn": self._chance(0.2),
+            "max_llm_calls": 200,
+        }
+
+    def _count(self, most: int) -> int:
+        """Mostly few. Now and then as many as a number of the code, rarely if that is large."""
+        count = self._values.whole_number(most)
+        return count if self._chance(min(0.5, 1.5 / (count + 1))) else 1
+
+    def _agents(self, runs: int) -> Json:
+        first = self._agent(runs, "a")
+        if not self._chance(0.28):
+            return first
+        if self._chance(0.3):  # One agent then speaks several times in a row.
+            return {
+                "name": "again",
+                "kind": "loop",
+                "max_iterations": self._random.randint(2, 4),
+                "sub_agents": [first],
+            }
+        second = self._agent(runs, "b")
+        if self._chance(0.5):
+            return {
+                "name": "team",
+                "kind": self._random.choice(["sequential", "sequential", "parallel"]),
+                "sub_agents": [first, second],
+            }
+        transfer = {"calls": [{"name": "transfer_to_agent", "args": {"agent_name": second["name"]}}]}
+        first["turns"].insert(self._random.randrange(len(first["turns"])), transfer)
+        return first | {"sub_agents": [second]}
+
+    def _agent(self, runs: int, usual_name: str) -> Json:
+        values = self._values
+        names = [self.tool_name() for _ in range(values.weighted({1: 3, 2: 3, 3: 1}))]
+        turns: list[Json] = []
+        for _ in range(runs):
+            is_long = len(turns) > runs + 6  # Each request repeats the history, so length is costly.
+            calls = (
+                self._count(MOST_REPEATS) + self._chance(0.3)
+                if self._chance(self._call_chance) and not is_long
+                else 0
+            )
+            while calls > 0 and len(turns) < 30:
+                together = values.weighted({1: 4, 2: 1, calls: 1 + calls // 2})
+                turns.append(self._turn() | {"calls": [self._call(names) for _ in range(together)]})
+                calls -= together
+            turns.append(self._reply())
+        called = [call["name"] for turn in turns for call in turn.get("calls", ())]
+        agent = {
+            "name": values.name(NAME, [usual_name], 0.5),
+            "turns": turns,
+            "tools": [self._tool(name, called.count(name)) for name in dict.fromkeys(names)],
+        }
+        return agent | self._some(
+            callbacks=(0.12, self._callback),
+            instruction=(0.3, lambda: values.text().replace("{", "(")),
+            config=(0.3, lambda: {"temperature": 0.5, "max_output_tokens": values.whole_number(2**20) or 1}),
+        )
+
+    def _callback(self) -> Json:
+        """Another party that answers or fails after the plugin has passed."""
+        step = {"do": self._random.choice(["answer", "answer", "fail"])}
+        return {
+            self._random.choice([*AGENT_HOOKS, "after_agent"]): [
+                step | self._some(only=(0.5, lambda: self._random.randint(1, 3)))
+            ]
+        }
+
+    def tool_name(self) -> str:
+        name = self._values.name(TOOL_NAME, ["lookup", "search"], 0.6)
+        return "lookup" if name == "transfer_to_agent" else name
+
+    def _some(self, **fields: tuple[float, Any]) -> Json:
+        """Each field is made with its own chance."""
+        return {name: make() for name, (chance, make) in fields.items() if self._chance(chance)}
+
+    def _message(self, others: float) -> Json:
+        values = self._values
+        said = {"parts": self._parts(thoughts=False)} if self._chance(0.15) else {}
+        if not said or self._chance(0.5):
+            said |= {"text": values.text() or "hi"}  # type: ignore[dict-item]
+        return said | self._some(
+            state_delta=(0.2, lambda: values.mapping(nulls=False)),
+            delay=(self._delay_chance, values.delay),
+            session=(others, lambda: "other"),
+            user=(others / 2 + 0.03, lambda: values.name(TOOL_NAME, ["bob"], 0.3)),
+        )
+
+    def _parts(self, *, thoughts: bool) -> list[Json]:
+        kinds = {"text": 3, "file": 1.5, "thought": 2 * thoughts}
+        return [
+            {"mime_type": self._values.word() if self._chance(0.2) else "image/png"}
+            if kind == "file"
+            else {"text": self._values.text(), "thought": kind == "thought"}
+            for kind in (self._values.weighted(kinds) for _ in range(self._random.randint(1, 2)))
+        ]
+
+    def _turn(self) -> Json:
+        values = self._values
+        counted = ("prompt", "candidates", "thoughts", "cachedContent", "total")
+        return self._some(
+            tokens=(0.5, values.tokens),
+            usage=(0.1, lambda: {kind: values.tokens() for kind in counted if self._chance(0.6)}),
+            text=(0.1, values.text),
+            delay=(self._delay_chance / 2, values.delay),
+        )
+
+    def _reply(self) -> Json:
+        values = self._values
+        if self._chance(self._model_error_chance):
+            return self._failure()
+        text = values.text()
+        cut = self._random.randint(0, len(text))
+        return (
+            self._turn()
+            | {"text": text}
+            | self._some(
+                parts=(0.15, lambda: self._parts(thoughts=True)),
+                chunks=(
+                    self._streaming,
+                    lambda: [{"text": each, "tokens": values.tokens()} for each in (text[:cut], text[cut:])],
+                ),
+                finish_reason=(0.15, lambda: self._random.choice(["STOP", "MAX_TOKENS", "SAFETY"])),
+                error_code=(0.02, lambda: "SAFETY"),
+            )
+        )
+
+    def _failure(self) -> Json:
+        values = self._values
+        return {"error": values.text()} | self._some(
+            cause=(0.3, values.text),
+            error_kind=(0.5 * bool(self._error_kinds), lambda: self._random.choice(self._error_kinds)),
+        )
+
+    def _call(self, names: list[str]) -> Json:
+        return {"name": self._random.choice(names), "args": self._values.mapping()}
+
+    def _tool(self, name: str, calls: int) -> Json:
+        fails = self._random.choice(self._tool_error_chances)
+        outcomes = [
+            self._failure() if self._chance(fails) else {"result": self._values.mapping()}
+            for _ in range(calls)
+        ]
+        return {"name": name, "outcomes": outcomes} | self._some(
+            delay=(self._delay_chance, self._values.delay),
+            state=(0.1, lambda: self._values.mapping(nulls=False)),
+            confirm=(0.02, lambda: True),
+        )

@@ -1,0 +1,176 @@
+"""Draws the texts, names, numbers and JSON values of a scenario from a plugin's vocabulary."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from random import Random
+from typing import Any, TypeVar
+
+from rxadk.parity._script import MAX_DELAY
+from rxadk.parity._search.constants import Vocabulary
+from rxadk.parity._search.patterns import Pattern
+
+T = TypeVar("T")
+
+# What plugins commonly look for, though their code may not spell it out.
+_STOCK = (
+    "hello", "Order 7 is ready.", "ada@example.com", "4111 1111 1111 1111", "https://example.com/a?b=c",
+    '{"a": 1}', "true", "null", "two\nlines", "Gel\xf6scht \u2713", "\U0001f600", 'a "b" \\1 $1 %s {x}',
+)  # fmt: skip
+# Java and Python disagree about which of these are white space.
+_SPACES = (" ", " ", "  ", "\n", "\t", "\r\n", "\xa0", "\u2003", "\x1f", "\x85")
+_NEIGHBOURS = ("x", "X", "7", "_", "-", ".", ":", "#", "\xe9", "\u4e2d", "s")
+_JOINS = (" ", " ", " ", " and ", "\n", "\n", ": ", ", ", "=", "")
+_NUMBERS = (0, 1, -1, 2, 7, 0.5, 2.0, 1e-5, 1e10, 3_000_000_000)
+_NEAR = 5  # How far apart two words of the code may be and still count as neighbours.
+
+
+class Values:
+    def __init__(self, vocabulary: Vocabulary, random: Random) -> None:
+        self.vocabulary, self.random = vocabulary, random
+        self._words = list(vocabulary.words) or ["x"]
+        self._places = {word: place for place, word in enumerate(self._words)}
+        self._patterns = list(vocabulary.patterns.values())
+        self._last = 0
+
+    def chance(self, chance: float) -> bool:
+        return self.random.random() < chance
+
+    def weighted(self, weights: Mapping[T, float]) -> T:
+        return self.random.choices(list(weights), list(weights.values()))[0]
+
+    def word(self, near: str | None = None) -> str:
+        """A string of the code: a neighbour of `near`, or often of the word before."""
+        if near in self._places or self.chance(0.25):
+            centre = self._places.get(near or "", self._last)
+            word = self.random.choice(self._words[max(0, centre - _NEAR) : centre + _NEAR + 1])
+        else:
+            word = self.weighted(self.vocabulary.words or {"x": 1})
+        self._last = self._places[word]
+        return word
+
+    def name(self, form: re.Pattern[str], usual: Sequence[str], own_chance: float) -> str:
+        """A name for a tool, an agent or a user: a word of the code, something like one, or a usual name."""
+        names = {word: weight for word, weight in self.vocabulary.words.items() if form.fullmatch(word)}
+        if not names or not self.chance(own_chance):
+            return self.random.choice(usual)
+        name = self.weighted(names)
+        twisted = self.twist(name) if self.chance(0.2) else name
+        return (twisted if form.fullmatch(twisted) else name)[:64].rstrip("_") or usual[0]
+
+    def number(self) -> float:
+        """A number of the code or its neighbour, or one that is awkward anywhere."""
+        if not self.vocabulary.numbers or self.chance(0.25):
+            return self.random.choice(_NUMBERS)
+        number = self.weighted(self.vocabulary.numbers)
+        return number + self.random.choice([-1, 0, 0, 1]) * (1 if isinstance(number, int) else 0.01)
+
+    def whole_number(self, most: int) -> int:
+        """A whole number from 0 to `most`, at or beside a number of the code if there is such a one."""
+        fitting = {int(n): weight for n, weight in self.vocabulary.numbers.items() if 1 <= n <= most}
+        if not fitting or self.chance(0.15):
+            return self.random.randint(0, min(most, 4))
+        number = self.weighted(fitting)
+        return min(most, self.random.choice([number - 1, number, number, number + 1, number + 1, number + 2]))
+
+    def tokens(self) -> int:
+        count = self.whole_number(2**27)
+        return self.random.choice([count, count, count, count // 2, count - count // 2, count * 2])
+
+    def delay(self) -> int:
+        """A number of the code, read as seconds, milliseconds, minutes or hours."""
+        fitting = {n: weight for n, weight in self.vocabulary.numbers.items() if n > 0} or {60: 1}
+        seconds = self.weighted(fitting) * self.weighted({1: 6, 0.001: 1, 60: 1, 3600: 1, 0.5: 1})
+        return max(0, min(MAX_DELAY, int(seconds) + self.random.choice([-1, 0, 0, 1, 1])))
+
+    def text(self) -> str:
+        kinds: dict[Callable[[], str], float] = {
+            self._phrase: 9,
+            self._several_matches: 4 * bool(self._patterns),
+            lambda: self.random.choice(_JOINS).join(
+                self._phrase() for _ in range(self.random.randint(2, 4))
+            ): 5,
+            lambda: "\n".join(self._pair() for _ in range(self.random.randint(1, 4))): 1.5,
+            self._sized: 1.5,
+            lambda: self.random.choice(_SPACES): 0.7,
+        }
+        return self.weighted(kinds)()
+
+    def _phrase(self) -> str:
+        kinds: dict[Callable[[], str], float] = {
+            self.word: 4,
+            lambda: self._pattern().sample(self.random): 7 * bool(self._patterns),
+            lambda: str(self.number()): 0.5,
+            lambda: self.random.choice(_STOCK): 1,
+        }
+        phrase = self.weighted(kinds)()
+        return self.twist(phrase) if self.chance(0.45) else phrase
+
+    def _pattern(self) -> Pattern:
+        return self.random.choices(self._patterns, [2 + each.choices for each in self._patterns])[0]
+
+    def _several_matches(self) -> str:
+        """Of one pattern or two. Side by side or one inside another, they show which is applied first."""
+        patterns = [self._pattern() for _ in range(self.random.randint(1, 2))]
+        text, *rest = (pattern.sample(self.random) for pattern in patterns * 2)
+        for match in rest:
+            gaps = [gap.end() for gap in re.finditer(r"[ :=]", text)]
+            inside = gaps and self.chance(0.3)
+            text = text[: self.random.choice(gaps)] + match if inside else f"{text} {match}"
+        return text
+
+    def _pair(self) -> str:
+        key = self.word()
+        key, value = (self.twist(word) if self.chance(0.3) else word for word in (key, self.word(near=key)))
+        return f"{key}{self.random.choice([': ', ': ', ':', '='])}{value}"
+
+    def _sized(self) -> str:
+        """Text of a length beside a number of the code, counted in characters, UTF-16 units or bytes."""
+        length = self.whole_number(20_000)
+        wide = self.random.choice(["", "", "", "\xe9", "\U0001f600", "\U0001f600", " "])
+        filler = "x" * max(0, length - len(wide.encode("utf-16-le")) // 2)
+        return self.random.choice([filler + wide, wide + filler])
+
+    def twist(self, text: str) -> str:
+        """`text` with one of the changes that a careless port treats otherwise."""
+        choice, at = self.random.choice, self.random.randrange(len(text) or 1)
+        twists: dict[Callable[[], str], float] = {
+            lambda: choice([text.upper(), text.upper(), text.lower(), text.title(), text.swapcase()]): 4,
+            lambda: choice([f"{text}{choice(_NEIGHBOURS)}", f"{choice(_NEIGHBOURS)}{text}"]): 3,
+            lambda: choice([f"{text}{choice(_SPACES)}", f"{choice(_SPACES)}{text}"]): 2.5,
+            lambda: choice([f"say {text}", f"{text} now", f"say {text} now"]): 2,
+            lambda: f"{text}{choice(_JOINS)}{text}": 2,
+            lambda: choice([text[:-1], text[1:], text[:at] + text[at + 1 :]]): 1,
+            lambda: text[:at] + choice([*_NEIGHBOURS, *_SPACES, text[at : at + 1]]) + text[at:]: 1,
+            lambda: re.sub(
+                "[0-9]", lambda digit: chr(0x660 + int(digit[0])), text, count=choice([0, 1])
+            ): 0.7,
+            lambda: choice([text.replace("_", " "), text.replace(" ", choice(_SPACES))]): 0.7,
+        }
+        return self.weighted(twists)()
+
+    def mapping(self, *, nulls: bool = True, depth: int = 0) -> dict[str, Any]:
+        """Arguments, a result or state: some of the keys that the code looks up, and a few others."""
+        share = self.random.choice([0.2, 0.5, 0.9]) * min(1, 8 / (len(self.vocabulary.keys) or 1))
+        keys = [key for key in self.vocabulary.keys if self.chance(share)]
+        keys += [self.key() for _ in range(self.weighted({0: 3, 1: 3, 2: 2, 4: 0.5}))]
+        self.random.shuffle(keys)
+        return {key: self.value(key, nulls=nulls, depth=depth) for key in keys}
+
+    def key(self) -> str:
+        key = self.random.choice(["q", "id", "zone", "amount"]) if self.chance(0.4) else self.word()
+        return self.twist(key) if self.chance(0.1) else key
+
+    def value(self, key: str, *, nulls: bool = True, depth: int = 0) -> Any:
+        kinds: dict[Callable[[], Any], float] = {
+            self.text: 4,
+            lambda: self.word(near=key): 2.5,
+            lambda: self.chance(0.7): 2.5,
+            self.number: 2,
+            lambda: self.random.choice(["", 0, [], {}, "true", "false"]): 1,
+            lambda: None: 0.5 * nulls,
+            lambda: self.mapping(depth=depth + 1): (2, 0.4, 0)[depth],
+            lambda: [self.value(key, depth=depth + 1) for _ in range(self.whole_number(6))]: (0.8, 0.2, 0)[
+                depth
+            ],
+        }
+        return self.weighted(kinds)()

@@ -1,0 +1,94 @@
+"""Changes a few things in a scenario that reached something."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any
+
+from rxadk.parity._script import NAME
+from rxadk.parity._search.scenarios import MOST_REPEATS, Author, Json
+from rxadk.parity._search.values import Values
+
+_MAPPINGS = ("args", "result", "state", "state_delta")
+_TEXTS = ("text", "error", "cause", "instruction")
+_SEQUENCES = ("messages", "turns", "calls", "outcomes", "parts")
+
+
+class Variations:
+    def __init__(self, values: Values, author: Author) -> None:
+        self._values, self._author = values, author
+        self._random, self._chance = values.random, values.chance
+
+    def of(self, scenario: Json) -> Json:
+        scenario = deepcopy(scenario)
+        if self._chance(0.15):
+            self._lengthen(scenario)
+        places = list(_places(scenario))
+        for holder, field in self._random.sample(
+            places, min(len(places), self._random.choice([1, 2, 4, 8, 16]))
+        ):
+            self._change(holder, field)
+        return scenario
+
+    def _lengthen(self, scenario: Json) -> None:
+        """Go on with another conversation, for what a plugin remembers from one run to the next."""
+        more, agent = self._author.fresh() if self._chance(0.6) else deepcopy(scenario), scenario["agent"]
+        messages = scenario.setdefault("messages", [{"text": "hi"}])
+        if "kind" not in agent and "sub_agents" not in more["agent"] and len(messages) < 8:
+            messages += more.get("messages", [{"text": "hi"}])
+            agent["turns"] = [*agent.get("turns", ()), *more["agent"].get("turns", ())]
+            tools = [*more["agent"].get("tools", ()), *agent.get("tools", ())]
+            agent["tools"] = list({tool["name"]: tool for tool in tools}.values())
+
+    def _change(self, holder: Json, field: str) -> None:
+        values, old = self._values, holder[field]
+        if field in _TEXTS:
+            new = (values.twist(old) if self._chance(0.4) else values.text()) or old
+            holder[field] = new.replace("{", "(") if field == "instruction" else new
+        elif field in _MAPPINGS:
+            self._change_mapping(old, nulls="state" not in field)
+        elif field in ("tokens", "delay"):
+            fresh = values.tokens() if field == "tokens" else values.delay()
+            holder[field] = self._random.choice([fresh, old + 1, max(0, old - 1)])
+        elif field == "tools":
+            self._rename_tool(holder)
+        elif field == "agent":
+            old["name"] = values.name(NAME, [old["name"]], 0.7 * ("sub_agents" not in old))
+        elif old and len(old) < MOST_REPEATS:
+            at = self._random.randrange(len(old))
+            old[at : at + 1] = [
+                deepcopy(old[at]) for _ in range(self._random.choice([len(old) == 1, 2, 2, 3]))
+            ]
+
+    def _change_mapping(self, mapping: Json, *, nulls: bool) -> None:
+        values = self._values
+        key = self._random.choice([*mapping, *mapping, *values.vocabulary.keys, values.key()])
+        old = mapping.get(key)
+        if isinstance(old, dict) and self._chance(0.7):
+            self._change_mapping(old, nulls=True)
+        elif isinstance(old, str) and self._chance(0.5):
+            mapping[key] = values.twist(old)
+        elif key in mapping and self._chance(0.2):
+            del mapping[key]
+        else:
+            mapping[key] = values.value(key, nulls=nulls)
+
+    def _rename_tool(self, agent: Json) -> None:
+        if agent["tools"]:
+            tool, new = self._random.choice(agent["tools"]), self._author.tool_name()
+            if "kind" not in tool and all(other["name"] != new for other in agent["tools"]):
+                for call in (call for turn in agent.get("turns", ()) for call in turn.get("calls", ())):
+                    call["name"] = new if call["name"] == tool["name"] else call["name"]
+                tool["name"] = new
+
+
+def _places(node: Any) -> Iterator[tuple[Json, str]]:
+    """The fields of a scenario that a variation may change, each with the object that holds it."""
+    if isinstance(node, list):
+        for item in node:
+            yield from _places(item)
+    elif isinstance(node, dict) and node.get("name") != "transfer_to_agent":
+        for field, value in node.items():
+            if field in (*_TEXTS, *_MAPPINGS, *_SEQUENCES, "tokens", "delay", "tools", "agent"):
+                yield node, field
+            if field not in (*_MAPPINGS, "plugins", "callbacks"):
+                yield from _places(value)

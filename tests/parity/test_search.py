@@ -1,0 +1,110 @@
+"""The parts of the search that need no Java."""
+
+import ast
+import re
+from random import Random
+from types import ModuleType
+
+import pytest
+
+from rxadk.parity import Scenario, builtin_scenarios
+from rxadk.parity._script import HOOKS
+from rxadk.parity._search.constants import Constant, Vocabulary, in_port, in_values
+from rxadk.parity._search.patterns import parse_pattern
+from rxadk.parity._search.scenarios import Author
+from rxadk.parity._search.shrink import shrink
+from rxadk.parity._search.values import Values
+from rxadk.parity._search.variations import Variations
+
+PORT = """
+import re
+LIMIT = 4 * 10
+SECRET = re.compile("k" + r"-\\d+")
+def hook(state, args):
+    "A docstring."
+    return state.get("tier") == "gold" and "force" in args and args["size"] > LIMIT and SECRET
+"""
+
+
+def vocabulary():
+    exec(PORT, vars(module := ModuleType("port")))
+    return Vocabulary(
+        [Constant(0.5)], in_port(None, {module: ast.parse(PORT)}), in_values(["Hi {user:name?}"], "argument")
+    )
+
+
+def test_constants_come_from_code_computed_values_and_arguments():
+    found = vocabulary()
+    assert found.keys == ["user:name", "tier", "force", "size"]
+    assert "gold" in found.words
+    assert "A docstring." not in found.words
+    assert {40, 0.5} <= found.numbers.keys()
+    assert r"k-\d+" in found.patterns
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"\bACC-\d{4,6}\b", r"\bACC-\p{Digit}{4,6}\b", r"(?<id>\bACC-\d{4,6})\b"]
+)
+def test_a_pattern_gives_its_matches_and_its_near_misses(pattern):
+    random, parsed = Random(0), parse_pattern(pattern)
+    samples = {parsed.sample(random) for _ in range(500)}
+    assert {len(each) - 4 for each in samples if re.fullmatch("ACC-[0-9]+", each)} >= {3, 4, 5, 6, 7}
+    assert any(re.fullmatch(r"ACC-\d{4,6}", each) and not each.isascii() for each in samples)
+    assert any(re.fullmatch(r"\wACC-\d{4,6}", each) for each in samples)
+
+
+@pytest.mark.parametrize("text", ["plain text.", r"[unclosed\d", "(a|b" * 2000])
+def test_other_text_is_no_pattern(text):
+    assert parse_pattern(text) is None
+
+
+def test_nested_repeats_give_a_sample_of_bounded_length():
+    assert len(parse_pattern(r"((\d{900}){900}){900}").sample(Random(0))) < 10_000
+
+
+def test_texts_try_each_side_of_a_length_and_other_cases():
+    values = Values(vocabulary(), Random(0))
+    texts = {values.text() for _ in range(2000)}
+    assert {"x" * 39, "x" * 40, "x" * 41, "x" * 39 + "\U0001f600", "gold", "GOLD"} <= texts
+
+
+def written(seed):
+    author = Author(values := Values(vocabulary(), Random(seed)), HOOKS)
+    known = [each.as_data() for each in builtin_scenarios()[::4]]
+    return [
+        Variations(values, author).of(each)
+        for each in [*known, *(author.fresh() | {"name": "x"} for _ in range(30))]
+    ]
+
+
+def test_a_seed_repeats_the_scenarios():
+    assert written(1) == written(1) != written(2)
+
+
+def test_a_scenario_survives_being_printed():
+    for each in builtin_scenarios():
+        assert Scenario.model_validate(each.as_data()).model_dump() == each.model_dump()
+
+
+def test_shrinking_keeps_only_what_matters():
+    call = {"name": "pay", "args": {"note": "please refund it all", "n": 3}}
+    inner = {
+        "name": "b",
+        "tools": ["pay", "other"],
+        "turns": ["hello", {"calls": ["other", call], "tokens": 9}],
+    }
+    team = {"name": "team", "kind": "sequential", "sub_agents": [{"name": "a"}, inner]}
+    large = Scenario.model_validate(
+        {"name": "x", "agent": team, "messages": ["one", "two"], "state": {"k": 1}}
+    )
+
+    def refunds(scenario):
+        calls = [call for agent in scenario.agent.walk() for turn in agent.turns for call in turn.calls]
+        return any("refund" in call.args.get("note", "") for call in calls)
+
+    small = {
+        "name": "b",
+        "turns": [{"calls": [{"name": "pay", "args": {"note": "refund"}}]}],
+        "tools": [{"name": "pay"}],
+    }
+    assert shrink(large, refunds).as_data() == {"name": "x", "agent": small}
