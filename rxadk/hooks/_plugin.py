@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Coroutine, Iterator
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from google.genai.types import Content
 from reactivex import Observable
@@ -16,6 +16,23 @@ if TYPE_CHECKING:
     from rxadk.context import Context, InvocationContext
     from rxadk.records import Record
     from rxadk.tools import BaseTool
+
+T = TypeVar("T")
+
+# What an override may return: every style that the contract allows. `super()` gives the Rx type.
+Answer: TypeAlias = Observable[T] | T | Coroutine[Any, Any, Observable[T] | T | None] | None
+Done: TypeAlias = Observable[Any] | Awaitable[object] | None
+Wrapped: TypeAlias = (
+    Observable[T] | AsyncIterable[T] | Iterator[T] | Coroutine[Any, Any, Observable[T] | T | None]
+)
+
+
+def _any_style(hook: Callable[..., T]) -> Callable[..., T]:
+    """Has a type checker check only what an override returns.
+
+    No one signature admits both renamed and keyword-only parameters. Registration checks those.
+    """
+    return hook
 
 
 class Plugin:
@@ -46,110 +63,130 @@ class Plugin:
         """The name that errors, records and diagrams use. It is unique within a manager."""
         return self.name
 
+    @_any_style
     def on_user_message_callback(
         self, invocation_context: InvocationContext, user_message: Content
-    ) -> Maybe[Content]:
+    ) -> Answer[Content]:
         """An answer replaces the message, in the session too."""
         return Maybe.empty()
 
-    def before_run_callback(self, invocation_context: InvocationContext) -> Maybe[Content]:
+    @_any_style
+    def before_run_callback(self, invocation_context: InvocationContext) -> Answer[Content]:
         """An answer becomes the only event, and no agent runs."""
         return Maybe.empty()
 
-    def wrap_run(self, invocation_context: InvocationContext, source: Flowable[Event]) -> Observable[Event]:
+    @_any_style
+    def wrap_run(self, invocation_context: InvocationContext, source: Flowable[Event]) -> Wrapped[Event]:
         """`source` is the cold run of the root agent. It stores its events, so changes reach the caller only."""
         return source
 
-    def before_persist_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
+    @_any_style
+    def before_persist_callback(self, invocation_context: InvocationContext, event: Event) -> Answer[Event]:
         """An answer is what the store and the caller get. The place to redact."""
         return Maybe.empty()
 
-    def on_event_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
+    @_any_style
+    def on_event_callback(self, invocation_context: InvocationContext, event: Event) -> Answer[Event]:
         """An answer reaches the caller only: the event is already stored."""
         return Maybe.empty()
 
-    def after_run_callback(self, invocation_context: InvocationContext) -> Completable:
+    @_any_style
+    def after_run_callback(self, invocation_context: InvocationContext) -> Done:
         """The run completed. The first failure stops later plugins and fails the run."""
         return Completable.complete()
 
-    def on_run_error_callback(self, invocation_context: InvocationContext, error: Exception) -> Completable:
+    @_any_style
+    def on_run_error_callback(self, invocation_context: InvocationContext, error: Exception) -> Done:
         """The run failed. The first failure stops later plugins; the caller still gets `error`."""
         return Completable.complete()
 
-    def on_run_end_callback(self, invocation_context: InvocationContext, outcome: RunOutcome) -> Completable:
+    @_any_style
+    def on_run_end_callback(self, invocation_context: InvocationContext, outcome: RunOutcome) -> Done:
         """Last, and exactly once however the run ended. Release the run's state here."""
         return Completable.complete()
 
-    def before_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
+    @_any_style
+    def before_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Answer[Content]:
         """An answer skips the agent and its after-agent hooks."""
         return Maybe.empty()
 
+    @_any_style
     def wrap_agent(
         self, agent: BaseAgent, callback_context: Context, source: Flowable[Event]
-    ) -> Observable[Event]:
+    ) -> Wrapped[Event]:
         """`source` is the cold work of one agent: subscribing again runs it again. What comes out is stored."""
         return source
 
-    def after_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
+    @_any_style
+    def after_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Answer[Content]:
         """An answer is emitted as one more event."""
         return Maybe.empty()
 
-    def on_agent_error_callback(
-        self, agent: BaseAgent, callback_context: Context, error: Exception
-    ) -> Completable:
+    @_any_style
+    def on_agent_error_callback(self, agent: BaseAgent, callback_context: Context, error: Exception) -> Done:
         """The agent failed. Every plugin is told, and a failure here is only logged."""
         return Completable.complete()
 
-    def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
+    @_any_style
+    def before_model_callback(
+        self, callback_context: Context, llm_request: LlmRequest
+    ) -> Answer[LlmResponse]:
         """An answer skips the model and the after-model hooks. To change the request, edit it and pass."""
         return Maybe.empty()
 
+    @_any_style
     def wrap_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
-    ) -> Observable[LlmResponse]:
+    ) -> Wrapped[LlmResponse]:
         """`source` is the cold model call: subscribing again calls again. The first plugin is outermost."""
         return source
 
+    @_any_style
     def after_model_callback(
         self, callback_context: Context, llm_response: LlmResponse
-    ) -> Maybe[LlmResponse]:
+    ) -> Answer[LlmResponse]:
         """An answer replaces the response. Called for each streamed chunk too."""
         return Maybe.empty()
 
+    @_any_style
     def on_model_error_callback(
         self, callback_context: Context, llm_request: LlmRequest, error: Exception
-    ) -> Maybe[LlmResponse]:
+    ) -> Answer[LlmResponse]:
         """An answer replaces the error, and the after-model hooks then run."""
         return Maybe.empty()
 
+    @_any_style
     def before_tool_callback(
         self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context
-    ) -> Maybe[dict[str, Any]]:
+    ) -> Answer[dict[str, Any]]:
         """An answer, even `{}`, skips the tool. The after-tool hooks still run."""
         return Maybe.empty()
 
+    @_any_style
     def wrap_tool(
         self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, source: Single[dict[str, Any]]
-    ) -> Observable[dict[str, Any]]:
+    ) -> Wrapped[dict[str, Any]]:
         """`source` is the cold tool call: subscribing again calls again. The first plugin is outermost."""
         return source
 
+    @_any_style
     def after_tool_callback(
         self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, result: dict[str, Any]
-    ) -> Maybe[dict[str, Any]]:
+    ) -> Answer[dict[str, Any]]:
         """An answer replaces the result."""
         return Maybe.empty()
 
+    @_any_style
     def on_tool_error_callback(
         self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, error: Exception
-    ) -> Maybe[dict[str, Any]]:
+    ) -> Answer[dict[str, Any]]:
         """An answer replaces the error, and the after-tool hooks then run."""
         return Maybe.empty()
 
     def observe_dispatch(self, records: Observable[Record]) -> None:
         """Called once by each runner. Subscribe to see every call, even those that an answer hides."""
 
-    def close(self) -> Completable:
+    def close(self) -> Done:
         """The runner is closing. Every plugin closes, once, whatever the others do."""
         return Completable.complete()
 

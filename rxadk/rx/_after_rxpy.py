@@ -43,7 +43,7 @@ class AfterRxPY(Flowable[T_co]):
     _is_completion = False  # After `ignore_elements`, where `await` must not insist on an item.
 
     def __await__(self) -> Generator[Any, None, Any]:
-        return (self.last_element() if self._is_completion else super()).__await__()
+        return self.last_element().__await__() if self._is_completion else super().__await__()
 
     if not TYPE_CHECKING:
 
@@ -133,8 +133,9 @@ def _staying_after_rxpy(name: str) -> Callable[..., Any]:
             return through_rxpy(self, name, *args, **options)
         result = ours(self, *args, **options)
         if isinstance(result, Flowable) and not isinstance(result, AfterRxPY):
-            result = result._after_rxpy()
-            result._is_completion = self._is_completion
+            following: Any = result._after_rxpy()
+            following._is_completion = self._is_completion
+            return following
         return result
 
     return method

@@ -81,17 +81,17 @@ class Completable(OneShot[Never]):
         """Run it `repeat_count` times in all, or until it fails or is disposed."""
         return self.to_flowable().repeat(repeat_count).ignore_elements()
 
-    def concat(self, *others: Any) -> Completable:
+    def concat(self: Any, *others: Any) -> Completable:
         """Each in turn. They come as arguments, or as one list, generator or `Flowable` of sources."""
         if is_source_of_sources(self, others):
             return rx.Flowable._listing(self).concat_map_completable(as_completable)
         return functools.reduce(Completable.and_then, map(as_completable, sources_of(self, others)), COMPLETE)
 
-    def merge(self, *others: Any, max_concurrency: int | None = None) -> Completable:
+    def merge(self: Any, *others: Any, max_concurrency: int | None = None) -> Completable:
         """All at once, given as to `concat`. The first error disposes the rest."""
         return as_completable(rx.Flowable.merge(self, *others, max_concurrency=max_concurrency))
 
-    def merge_delay_error(self, *others: Any) -> Completable:
+    def merge_delay_error(self: Any, *others: Any) -> Completable:
         """Like `merge`, but each runs to its end. Several errors come as an `ExceptionGroup`."""
         return as_completable(rx.Flowable.merge_delay_error(self, *others))
 

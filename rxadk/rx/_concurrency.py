@@ -110,12 +110,13 @@ async def concatenated_eagerly(
     outer: Stream[Any], mapper: Callable[[Any], Stream[T]], limit: float, demand: Demand
 ) -> AsyncGenerator[T, None]:
     """Inner sources run at once, each up to `PREFETCH` items ahead, and are passed on in order."""
-    backlogs: dict[Any, deque[Message]] = {}  # By each inner source's demand, oldest first.
+    backlogs: dict[Counted, deque[Message]] = {}  # By each inner source's demand, oldest first.
+    none_left: tuple[Counted, deque[Message]] = Counted(0), deque()
     gate, outer_open = Gate(ALL, lambda: len(backlogs) < limit), True
     async with Children() as children:
         children.start(outer, None, gate)
         while outer_open or backlogs:
-            oldest, ready = next(iter(backlogs.items()), (ALL, deque()))
+            oldest, ready = next(iter(backlogs.items()), none_left)
             if ready and ready[0].kind is Kind.END:
                 del backlogs[oldest]
                 gate.notify()

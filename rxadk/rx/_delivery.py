@@ -39,7 +39,8 @@ class Delivery(Disposable):
         self._on_next, self._on_error, self._on_complete = on_next, on_error, on_complete
         self._on_subscribe = on_subscribe
         self._requested = None if on_subscribe is None else Counted(0)
-        self._pace = scheduler.pace if type(scheduler) is ExecutionScheduler else None
+        self._pacer = scheduler if type(scheduler) is ExecutionScheduler and scheduler.pace else None
+        self._pace = self._pacer.pace if self._pacer else None
         self._bad_request: Exception | None = None
 
     def request(self, count: float) -> None:
@@ -100,8 +101,11 @@ class Delivery(Disposable):
                 if requested is not None:
                     await requested
                     requested.add(-1)
+                enqueued = self._pacer and self._pacer.enqueued
                 if not fiber.disposed:
                     self._on_next(item)
+                if self._pacer and self._pacer.enqueued != enqueued and not fiber.disposed:
+                    await self._pacer.catch_up()  # Else an inner source would start only after our last item.
                 if pace is not None and not fiber.disposed:
                     await pace.after_item(self, is_held, count := count + 1)
             if fiber.disposed:

@@ -5,10 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from reactivex import Observable
 from reactivex.abc import SchedulerBase
+
+if TYPE_CHECKING:
+    from rxadk.rx._flowable import Flowable
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -34,7 +37,7 @@ class Inherited(Observable[T_co]):
     """Has a method for each of `RXPY_OPERATORS`. The four types replace those that they write themselves."""
 
 
-def through_rxpy(source: Any, name: str, *args: Any, **options: Any) -> Any:
+def through_rxpy(source: Any, name: str, *args: Any, **options: Any) -> Flowable[Any]:
     """`Observable.<name>(source, ...)`, as one of our types."""
     operator = getattr(Observable, name)
     try:
@@ -47,10 +50,10 @@ def through_rxpy(source: Any, name: str, *args: Any, **options: Any) -> Any:
     return adopt(operator(source, *args, **options), source, name)
 
 
-def adopt(result: Any, source: Any, name: str) -> Any:
+def adopt(result: Any, source: Any, name: str) -> Flowable[Any]:
     from rxadk.rx._after_rxpy import adopted  # It makes a Flowable, which is built on this module.
 
-    return adopted(result, source, name)
+    return adopted(result, source, name)  # type: ignore[no-any-return]
 
 
 _signature = functools.cache(inspect.signature)
@@ -66,7 +69,7 @@ def _fits(parameter: str, value: object) -> bool:
         return isinstance(value, int)
     if parameter in ("duetime", "duration", "timespan", "window_duration"):
         return not callable(value)
-    return callable(value) or not parameter.endswith(_FUNCTIONS)
+    return callable(value) or isinstance(value, Observable) or not parameter.endswith(_FUNCTIONS)
 
 
 def _delegating(name: str) -> Callable[..., Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from reactivex.abc import SchedulerBase
@@ -10,7 +10,7 @@ from reactivex.abc import SchedulerBase
 from rxadk import rx
 from rxadk.rx._arguments import check_time, function_or, otherwise, side_effect
 from rxadk.rx._engine.clock import Duration
-from rxadk.rx._one_shot import NOTHING, OneShot, Result, as_one_shot, present
+from rxadk.rx._one_shot import NOTHING, OneShot, Result, Value, as_one_shot, present
 
 if TYPE_CHECKING:
     from rxadk.rx._flowable.creating import Items
@@ -55,7 +55,7 @@ class Maybe(OneShot[T_co]):
         check_time(duration, scheduler)
         return Maybe.just(0).delay(duration, scheduler)
 
-    def zip(self, *others: Any) -> Maybe[Any]:
+    def zip(self: Any, *others: Any) -> Maybe[Any]:
         """Run all at once, for a tuple of their values or what a trailing function makes of them.
 
         The first error or empty source disposes the rest.
@@ -79,7 +79,7 @@ class Maybe(OneShot[T_co]):
     @overload
     def flat_map(self, mapper: Callable[[T_co], Result[R]]) -> Maybe[R]: ...
     @overload
-    def flat_map(self, mapper: Callable[[T_co], R | None]) -> Maybe[R]: ...
+    def flat_map(self, mapper: Callable[[T_co], Value | None]) -> Maybe[Value]: ...
     @otherwise(
         "For a combiner, write flat_map(lambda a: function(a).map(lambda b: ...)). "
         "For the empty and error cases, add switch_if_empty and on_error_resume_next."
@@ -94,7 +94,7 @@ class Maybe(OneShot[T_co]):
         """If there is a value, wait for what `mapper(value)` returns."""
         return self.flat_map(lambda value: rx.Completable.defer(lambda: mapper(value))).ignore_element()
 
-    def flat_map_publisher(self, mapper: Callable[[T_co], Items[R] | Awaitable[Any]]) -> rx.Flowable[R]:
+    def flat_map_publisher(self, mapper: Callable[[T_co], Items[R]]) -> rx.Flowable[R]:
         """If there is a value, the items of what `mapper(value)` returns."""
         return self._then_items(mapper)
 

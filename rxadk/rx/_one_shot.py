@@ -4,10 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Coroutine, Generator
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Collection,
+    Coroutine,
+    Generator,
+)
 from functools import partial
 from types import CoroutineType
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 from reactivex.abc import ObservableBase
 
@@ -23,6 +31,10 @@ from rxadk.rx._stream import Read, Stream
 from rxadk.rx._threads import shielded
 from rxadk.rx._traits import PLAIN, Traits
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+    from pydantic import BaseModel
+
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 S = TypeVar("S", bound="OneShot[Any]")
@@ -32,6 +44,9 @@ Result: TypeAlias = (
     ObservableBase[T] | Coroutine[Any, Any, ObservableBase[T] | T | None] | asyncio.Future[T] | None
 )
 """What a function may return where at most one value is wanted, besides the plain value."""
+
+Value = TypeVar("Value", bound="float | Collection[Any] | BaseModel | DataclassInstance")
+"""A plain value. If a source could be one too, mypy would give up on the type that a lambda returns."""
 
 
 class OneShot(Stream[T_co]):

@@ -64,24 +64,34 @@ class Windows(PacedBacklog):
         unread = [backlog]
 
         def read(demand: Demand) -> AsyncGenerator[Any, None]:
-            return unread.pop().items(demand) if unread else paced(item, PacedBacklog(self.pace), demand)
+            return (
+                paced(None, unread.pop(), demand) if unread else paced(item, PacedBacklog(self.pace), demand)
+            )
+
+        def close_if_unread() -> None:
+            if unread:
+                unread.pop().close()
 
         window: Any = rx.Flowable._reading(read)._after_rxpy()
         if hasattr(item, "key"):
             window.key = item.key
         # RxPY keeps the source subscribed for as long as any window is, so an unread one must let go.
-        weakref.finalize(window, lambda: unread and unread.pop().close()).atexit = False
+        weakref.finalize(window, close_if_unread).atexit = False
         self.put(Message(Kind.ITEM, window))
 
     def _comes_back(self) -> bool:
         return self.demand is not None and self.demand is not ON_READ and self.demand.is_open()
 
 
-async def paced(source: Observable[Any], backlog: PacedBacklog, demand: Demand) -> AsyncGenerator[Any, None]:
+async def paced(
+    source: Observable[Any] | None, backlog: PacedBacklog, demand: Demand
+) -> AsyncGenerator[Any, None]:
+    """The items of `source`, or of what `backlog` is subscribed to already."""
     try:
         backlog.demand = demand
-        backlog.pace.reader_waits(backlog, demand)
-        backlog.subscribe_to(source, backlog.pace)
+        if source is not None:
+            backlog.pace.reader_waits(backlog, demand)
+            backlog.subscribe_to(source, backlog.pace)
         async with Opened(backlog.items(demand)) as items:
             async for item in items:
                 yield item

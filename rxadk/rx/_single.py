@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
-from collections.abc import Awaitable, Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from reactivex.abc import SchedulerBase
@@ -12,7 +12,7 @@ from rxadk import rx
 from rxadk.rx._arguments import check_time, function_or, otherwise, side_effect, sources_of, zipper_of
 from rxadk.rx._concurrency import interleaved
 from rxadk.rx._engine.clock import Duration
-from rxadk.rx._one_shot import OneShot, Result, as_one_shot, present
+from rxadk.rx._one_shot import OneShot, Result, Value, as_one_shot, present
 
 if TYPE_CHECKING:
     from rxadk.rx._flowable.creating import Items
@@ -44,7 +44,7 @@ class Single(OneShot[T_co]):
         check_time(duration, scheduler)
         return Single.just(0).delay(duration, scheduler)
 
-    def zip(self, *others: Any) -> Single[Any]:
+    def zip(self: Any, *others: Any) -> Single[Any]:
         """Run all at once, for a tuple of their values or what a trailing function makes of them.
 
         The first error disposes the rest.
@@ -71,7 +71,7 @@ class Single(OneShot[T_co]):
     @overload
     def flat_map(self, mapper: Callable[[T_co], Result[R]]) -> Single[R]: ...
     @overload
-    def flat_map(self, mapper: Callable[[T_co], R]) -> Single[R]: ...
+    def flat_map(self, mapper: Callable[[T_co], Value]) -> Single[Value]: ...
     @otherwise(
         "For a combiner, write flat_map(lambda a: function(a).map(lambda b: ...)). "
         "For the error case, add on_error_resume_next."
@@ -91,7 +91,7 @@ class Single(OneShot[T_co]):
     @overload
     def flat_map_maybe(self, mapper: Callable[[T_co], Result[R]]) -> rx.Maybe[R]: ...
     @overload
-    def flat_map_maybe(self, mapper: Callable[[T_co], R | None]) -> rx.Maybe[R]: ...
+    def flat_map_maybe(self, mapper: Callable[[T_co], Value | None]) -> rx.Maybe[Value]: ...
     def flat_map_maybe(self, mapper: Callable[[T_co], Any]) -> rx.Maybe[Any]:
         """Like `flat_map`, for a function whose result may be empty."""
         return self.to_maybe().flat_map(mapper)
@@ -100,7 +100,7 @@ class Single(OneShot[T_co]):
         """Wait for what `mapper(value)` returns."""
         return self.to_maybe().flat_map_completable(mapper)
 
-    def flat_map_publisher(self, mapper: Callable[[T_co], Items[R] | Awaitable[Any]]) -> rx.Flowable[R]:
+    def flat_map_publisher(self, mapper: Callable[[T_co], Items[R]]) -> rx.Flowable[R]:
         """The items of what `mapper(value)` returns."""
         return self._then_items(mapper)
 
@@ -110,7 +110,7 @@ class Single(OneShot[T_co]):
 
     def take_until(self, other: Any) -> Single[T_co]:
         """Dispose the source and fail with `concurrent.futures.CancelledError` when `other` emits or ends."""
-        too_late = Single.error(
+        too_late: Single[T_co] = Single.error(
             lambda: concurrent.futures.CancelledError("take_until came before the value.")
         )
         return self.to_maybe().take_until(other).switch_if_empty(too_late)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from reactivex import Observable
@@ -28,6 +28,7 @@ from rxadk.rx._traits import PLAIN, OnSubscribe, Traits
 
 T_co = TypeVar("T_co", covariant=True)
 R = TypeVar("R")
+S = TypeVar("S", bound="Stream[Any]")
 
 Read = Callable[[Demand], AsyncGenerator[Any, None]]
 
@@ -168,20 +169,20 @@ class Stream(Subscribable[T_co]):
         traits = self._traits._replace(needs_fiber=True, observes_on=scheduler)
         return self._like(lambda demand: _threads.observed_on(self, scheduler, demand), traits)
 
-    def amb(self, *others: Any) -> Self:
+    def amb(self: S | Iterable[S], *others: Any) -> S:
         """Follow whichever source signals first, and dispose the rest."""
         first, *rest = sources_of(self, others) or [rx.Flowable.empty()]
         sources = [first, *map(first._stream_of, rest)]
-        raced: Self = first._like(lambda demand: _concurrency.raced(sources, demand), PLAIN)
+        raced: S = first._like(lambda demand: _concurrency.raced(sources, demand), PLAIN)
         return raced
 
-    def concat(self, *others: Any) -> rx.Flowable[Any]:
+    def concat(self: Any, *others: Any) -> rx.Flowable[Any]:
         """Each source in turn. They come as arguments, or as one list, generator or `Flowable` of sources."""
         if is_source_of_sources(self, others):
             return rx.Flowable._listing(self).concat_map(lambda source: source)
         return rx.Flowable._in_turn(sources_of(self, others))
 
-    def merge(self, *others: Any, max_concurrency: int | None = None) -> rx.Flowable[Any]:
+    def merge(self: Any, *others: Any, max_concurrency: int | None = None) -> rx.Flowable[Any]:
         """All sources at once, given as to `concat`. The first error disposes the rest."""
         if others and is_count(others[-1]):  # RxJava's merge(sources, maxConcurrency).
             return Stream.merge(self, *others[:-1], max_concurrency=others[-1])
@@ -191,7 +192,7 @@ class Stream(Subscribable[T_co]):
         arrivals = rx.Flowable._reading(lambda demand: _concurrency.interleaved(sources, demand))
         return arrivals.map(lambda pair: pair[1])
 
-    def merge_delay_error(self, *others: Any) -> rx.Flowable[Any]:
+    def merge_delay_error(self: Any, *others: Any) -> rx.Flowable[Any]:
         """Like `merge`, but every source runs to its end. Several errors come as an `ExceptionGroup`."""
         limit = others[-1] if others and is_count(others[-1]) else None
         return Stream._merge_listed(self, others if limit is None else others[:-1], limit, delay_errors=True)

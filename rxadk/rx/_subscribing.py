@@ -71,7 +71,7 @@ class Subscribable(Inherited[T_co]):
         # A stock operator always passes `scheduler`. It can stop a synchronous source, as `take` must,
         # only if it gets the disposable first, which is what RxPY's trampoline is for.
         if type(scheduler) is ExecutionScheduler:
-            scheduler.trampoline.schedule(start)
+            scheduler.enqueue(start)
         else:
             CurrentThreadScheduler.singleton().schedule(start)
         return delivery
@@ -96,11 +96,11 @@ class Subscribable(Inherited[T_co]):
     __iter__ = None  # Else `for` would fall back on RxPY's slicing and never end. See blocking_iterable.
 
     def test(
-        self: rx._stream.Stream[T],
+        self: Any,
         scheduler: SchedulerBase | int | None = None,
         *,
         request: int | None = None,
-    ) -> rx.TestObserver[T]:
+    ) -> rx.TestObserver[T_co]:
         """Subscribe a `TestObserver`, which asks for `request` items, or for all. `test(2)` asks for two."""
         if isinstance(scheduler, int):
             if not is_count(scheduler):

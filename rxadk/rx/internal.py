@@ -37,8 +37,6 @@ from rxadk.rx._one_shot import OneShot, as_one_shot, settled
 from rxadk.rx._stream import Stream
 from rxadk.rx._threads import shielded
 
-here = current_execution
-
 __all__ = [
     "COMPLETE",
     "EMPTY",
@@ -62,7 +60,6 @@ __all__ = [
     "enter_loop",
     "enter_own_loop",
     "fork_safe_lock",
-    "here",
     "host_of",
     "interleaved",
     "is_virtual",

@@ -10,8 +10,17 @@ from enum import Enum, auto
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from rxadk.rx._engine.callers import BlockedThread
 from rxadk.rx._engine.demand import Condition, Demand, until
-from rxadk.rx._engine.fiber import ExecutionContext, Fiber, Signal, checkpoint, current, current_execution
+from rxadk.rx._engine.fiber import (
+    ExecutionContext,
+    Fiber,
+    Signal,
+    checkpoint,
+    current,
+    current_execution,
+    stepping,
+)
 
 if TYPE_CHECKING:
     from rxadk.rx._stream import Stream
@@ -188,6 +197,12 @@ class Children(Inbox):
         self._running.pop(name, None)
         self.put(last)
         finished.set()
+        if (
+            type(last.value) is KeyboardInterrupt
+            and stepping()
+            and type(fiber.execution.post) is BlockedThread
+        ):
+            raise last.value  # Ctrl-C may have cut the parent's wake-up short, so the blocked caller must hear too.
 
     async def __aenter__(self) -> Children:
         return self

@@ -79,12 +79,24 @@ class ExecutionScheduler(PeriodicScheduler):
     def __init__(self, execution: ExecutionContext, pace: Pace | None = None) -> None:
         self.execution = execution
         self.pace = pace  # RxPY hands its scheduler to every source, and this is how ours learn of demand.
+        self.enqueued = 0
         self._given = execution.context.get(subscription_scheduler)
 
     @cached_property
     def trampoline(self) -> TrampolineScheduler:
         # Our own: the thread's may be busy with an outer subscription that is waiting for this one.
         return TrampolineScheduler()
+
+    def enqueue(self, action: ScheduledAction[Any], state: Any = None) -> DisposableBase:
+        """Run `action` now, or after the action that is running."""
+        self.enqueued += 1
+        return self.trampoline.schedule(action, state)
+
+    async def catch_up(self) -> None:
+        """Wait until what is enqueued has run."""
+        reached = Signal()
+        self.trampoline.schedule(lambda *_: reached.set())
+        await reached
 
     @property
     def now(self) -> datetime:
@@ -93,7 +105,7 @@ class ExecutionScheduler(PeriodicScheduler):
     def schedule(self, action: ScheduledAction[Any], state: Any = None) -> DisposableBase:
         # RxPY moves a virtual clock after 100 items in one instant, so immediate work stays off it.
         if self._given is None or isinstance(self._given, VirtualTimeScheduler):
-            return self.trampoline.schedule(self._in_context(action), state)
+            return self.enqueue(self._in_context(action), state)
         return self._given.schedule(self._in_context(action), state)
 
     def schedule_relative(

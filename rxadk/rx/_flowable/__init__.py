@@ -8,7 +8,7 @@ import operator
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Iterator
 from functools import partial
 from types import AsyncGeneratorType
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from reactivex.abc import ObservableBase
 
@@ -21,7 +21,6 @@ from rxadk.rx._flowable.creating import Creating
 from rxadk.rx._flowable.delegating import Delegating
 from rxadk.rx._flowable.flattening import Flattening
 from rxadk.rx._flowable.reducing import Reducing
-from rxadk.rx._flowable.transforming import Transforming
 from rxadk.rx._in_turn import first_value
 from rxadk.rx._maybe import Maybe
 from rxadk.rx._reactive_streams import Publisher
@@ -33,16 +32,11 @@ T_co = TypeVar("T_co", covariant=True)
 _new = object.__new__  # Every hook dispatch builds two sources, and __init__ would double their cost.
 
 
-class Flowable(
-    Creating[T_co], Transforming[T_co], Flattening[T_co], Reducing[T_co], Delegating[T_co], Publisher[T_co]
-):
+class Flowable(Creating[T_co], Flattening[T_co], Reducing[T_co], Delegating[T_co], Publisher[T_co]):
     """item* (complete | error)?, with demand: the source makes an item only when its reader asks for one.
 
     It is a Reactive Streams `Publisher`. An error or the end needs no demand.
     """
-
-    _items: Iterable[Any] | None = None  # Set by from_iterable, for fusion.
-    _is_passive = True  # Between items nothing happens until the next is read, so no one need listen.
 
     def __init__(self, iterate: Callable[[], AsyncGenerator[T_co, None]]) -> None:
         """Internal: build one with `just`, `defer`, `from_iterable` and the other static methods."""
@@ -57,15 +51,6 @@ class Flowable(
         flowable: Any = _new(cls)
         flowable._read, flowable._traits, flowable._is_passive = read, traits, is_passive
         return flowable  # type: ignore[no-any-return]
-
-    def _like(self, read: Read, traits: Traits | None = None) -> Self:
-        return Flowable._reading(read, traits or self._traits)  # type: ignore[return-value]
-
-    def _through(self, read: Read, traits: Traits | None = None) -> Self:
-        return Flowable._reading(read, traits or self._traits, is_passive=self._is_passive)  # type: ignore[return-value]
-
-    def _stream_of(self, source: Any) -> Stream[Any]:
-        return as_flowable(source)
 
     def _after_rxpy(self) -> Flowable[T_co]:
         from rxadk.rx._after_rxpy import AfterRxPY  # A subclass of this one.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterable
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -16,17 +16,23 @@ from rxadk.rx._arguments import check_time, is_source, otherwise
 from rxadk.rx._emitter import Emitter, created
 from rxadk.rx._engine.clock import Duration
 from rxadk.rx._engine.fiber import Signal
+from rxadk.rx._flowable.base import FlowableBase
 from rxadk.rx._observables import UNBOUNDED, Overflow
 from rxadk.rx._reactive_streams import Publisher, Subscriber
-from rxadk.rx._stream import Stream
 from rxadk.rx._traits import Traits
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 R = TypeVar("R")
 
-Items: TypeAlias = ObservableBase[T] | AsyncIterable[T] | Iterable[T] | Publisher[T]
-"""What a function may return where a stream is wanted, besides an awaitable."""
+Items: TypeAlias = (
+    ObservableBase[T]
+    | AsyncIterable[T]
+    | Iterable[T]
+    | Publisher[T]
+    | Coroutine[Any, Any, ObservableBase[T] | T | None]
+)
+"""What a function may return where a stream is wanted."""
 
 _OVERFLOWS = {
     "buffer": UNBOUNDED,
@@ -36,7 +42,7 @@ _OVERFLOWS = {
 }
 
 
-class Creating(Stream[T_co]):
+class Creating(FlowableBase[T_co]):
     @staticmethod
     def from_iterable(items: Iterable[T]) -> rx.Flowable[T]:
         """The items of `items`, each read when it is asked for. A generator serves one subscription only."""
@@ -138,7 +144,7 @@ class Creating(Stream[T_co]):
         return rx.Flowable._reading(partial(created, function, overflow), Traits(needs_fiber=True))
 
     @staticmethod
-    def defer(factory: Callable[[], Items[T] | Awaitable[Any]]) -> rx.Flowable[T]:
+    def defer(factory: Callable[[], Items[T]]) -> rx.Flowable[T]:
         """Call `factory` for each subscription, and follow the observable or generator that it returns."""
         return rx.Flowable._sequence(lambda: (factory(),))
 
@@ -157,6 +163,8 @@ class Creating(Stream[T_co]):
 
     def lift(self, operator: Callable[[Subscriber[R]], Subscriber[T_co]]) -> rx.Flowable[R]:
         """A custom operator: given the downstream `Subscriber`, it returns the one that this source signals."""
-        return rx.Flowable._reading(
-            partial(_bridges.published, lambda reader: self.subscribe(operator(reader)))
-        )
+
+        def subscribe(reader: Subscriber[Any]) -> None:
+            self.subscribe(operator(reader))
+
+        return rx.Flowable._reading(partial(_bridges.published, subscribe))

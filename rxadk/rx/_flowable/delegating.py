@@ -16,16 +16,16 @@ from rxadk import rx
 from rxadk.rx._arguments import check_time, is_count, otherwise, sources_of, takes
 from rxadk.rx._engine.clock import Duration
 from rxadk.rx._engine.pace import Pace
+from rxadk.rx._flowable.base import FlowableBase
 from rxadk.rx._inherited import adopt, through_rxpy
 from rxadk.rx._observables import Overflow, Strategy
 from rxadk.rx._paced import PacedBacklog, paced
-from rxadk.rx._stream import Stream
 
 T_co = TypeVar("T_co", covariant=True)
 R = TypeVar("R")
 
 
-class Delegating(Stream[T_co]):
+class Delegating(FlowableBase[T_co]):
     if TYPE_CHECKING:  # Inherited as they are. RxPY's annotations would lose the type.
 
         def skip(self, count: int) -> rx.Flowable[T_co]: ...
@@ -43,7 +43,7 @@ class Delegating(Stream[T_co]):
         ) -> rx.Flowable[list[T_co]]: ...
         def group_by(self, key_mapper: Callable[[T_co], object], *args: Any) -> rx.Flowable[Any]: ...
 
-    def _piped(self, name: str, *steps: Callable[[Any], Any]) -> Any:
+    def _piped(self, name: str, *steps: Callable[[Any], Any]) -> rx.Flowable[Any]:
         """RxPY's `steps`, read as its operator `name` would be."""
         return adopt(self.pipe(*steps), self, name)
 
@@ -65,17 +65,17 @@ class Delegating(Stream[T_co]):
     def scan(self, accumulator: Callable[[R, T_co], R], seed: R = ...) -> rx.Flowable[R]: ...
     @overload
     def scan(self, seed: R, accumulator: Callable[[R, T_co], R], /) -> rx.Flowable[R]: ...
-    def scan(self, accumulator: Any, seed: Any = NotSet) -> Any:  # type: ignore[misc]
+    def scan(self, accumulator: Any, seed: Any = NotSet) -> Any:
         """Each running total. `scan(seed, function)` emits the seed first, and `scan(function, seed)` does not."""
         if callable(accumulator):
             return through_rxpy(self, "scan", accumulator, seed)
         return self._piped("scan", operators.scan(seed, accumulator), operators.start_with(accumulator))
 
     @overload
-    def reduce(self, accumulator: Callable[[R, T_co], R], seed: R = ...) -> rx.Flowable[R]: ...
+    def reduce(self, accumulator: Callable[[R, T_co], R], seed: R = ...) -> rx.Flowable[R]: ...  # type: ignore[overload-overlap]
     @overload
     def reduce(self, seed: R, accumulator: Callable[[R, T_co], R], /) -> rx.Single[R]: ...
-    def reduce(self, accumulator: Any, seed: Any = NotSet) -> Any:  # type: ignore[misc]
+    def reduce(self, accumulator: Any, seed: Any = NotSet) -> Any:
         """The last running total. `reduce(seed, function)` is a `Single`. With no seed, no item is an error."""
         if callable(accumulator):
             return through_rxpy(self, "reduce", accumulator, seed)
@@ -106,7 +106,7 @@ class Delegating(Stream[T_co]):
 
         With a count it keeps demand. Otherwise it reads the source freely, on the subscription's clock.
         """
-        return self._batches("buffer", boundaries, skip)  # type: ignore[no-any-return]
+        return self._batches("buffer", boundaries, skip)
 
     @otherwise("For a time and a count, use window_with_time_or_count.")
     def window(
@@ -122,9 +122,9 @@ class Delegating(Stream[T_co]):
             )
         if is_count(size):
             raise TypeError("For windows that overlap or skip items, use window_with_count(count, skip).")
-        return self._batches("window", boundaries, skip)  # type: ignore[no-any-return]
+        return self._batches("window", boundaries, skip)
 
-    def _batches(self, name: str, size: object, skip: object) -> Any:
+    def _batches(self, name: str, size: object, skip: object) -> rx.Flowable[Any]:
         if is_count(size) and (skip is None or is_count(skip)):
             return through_rxpy(self, f"{name}_with_count", size, skip)
         if isinstance(size, timedelta | float) and skip is None:
@@ -143,10 +143,10 @@ class Delegating(Stream[T_co]):
     ) -> rx.Flowable[T_co]:
         """Drop an item that equals the one before: itself, by a key, or by a function of the two."""
         if callable(key_mapper) and comparer is None and not takes(key_mapper, 1):
-            return through_rxpy(self, "distinct_until_changed", None, key_mapper)  # type: ignore[no-any-return]
-        return through_rxpy(self, "distinct_until_changed", key_mapper, comparer)  # type: ignore[no-any-return]
+            return through_rxpy(self, "distinct_until_changed", None, key_mapper)
+        return through_rxpy(self, "distinct_until_changed", key_mapper, comparer)
 
-    def combine_latest(self, *sources: Any) -> rx.Flowable[Any]:
+    def combine_latest(self: Any, *sources: Any) -> rx.Flowable[Any]:
         """The latest item of every source, whenever one emits: a tuple, or what a trailing function makes of it."""
         given = sources_of(self, sources)
         if not (given and callable(given[-1])):
@@ -226,5 +226,5 @@ def _combined(name: str, sources: list[Any]) -> rx.Flowable[Any]:
     combine = sources.pop() if sources and callable(sources[-1]) else None
     if not sources:
         return rx.Flowable.empty()
-    rows: rx.Flowable[Any] = through_rxpy(rx.Flowable._from(sources[0]), name, *sources[1:])
+    rows = through_rxpy(rx.Flowable._from(sources[0]), name, *sources[1:])
     return rows if combine is None else rows.map(lambda row: combine(*row))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Awaitable, Callable, Iterable, Sized
-from typing import Any, TypeVar, overload
+from collections.abc import Callable, Iterable, Sized
+from typing import Any, TypeVar
 
 from rxadk import rx
 from rxadk.rx import _concurrency, _operators
@@ -13,6 +13,7 @@ from rxadk.rx._completable import as_completable
 from rxadk.rx._concurrency import PREFETCH, as_one_error
 from rxadk.rx._engine.demand import ALL, Demand
 from rxadk.rx._flowable.creating import Items
+from rxadk.rx._flowable.transforming import Transforming
 from rxadk.rx._one_shot import Result, as_one_shot
 from rxadk.rx._stream import Stream
 
@@ -22,13 +23,9 @@ R = TypeVar("R")
 _NO_PREFETCH = "Nothing is read ahead, so there is no prefetch or buffer size: give the function alone."
 
 
-class Flattening(Stream[T_co]):
-    @overload
-    def concat_map(self, mapper: Callable[[T_co], Items[R]]) -> rx.Flowable[R]: ...
-    @overload
-    def concat_map(self, mapper: Callable[[T_co], Awaitable[Any]]) -> rx.Flowable[Any]: ...
+class Flattening(Transforming[T_co]):
     @otherwise(_NO_PREFETCH)
-    def concat_map(self: Any, mapper: Callable[[T_co], Any]) -> Any:
+    def concat_map(self, mapper: Callable[[T_co], Items[R]]) -> rx.Flowable[R]:
         """Each item's source in turn. `mapper` is not even called until the last source has finished.
 
         An error of the outer source does not wait for the inner one.
@@ -41,7 +38,7 @@ class Flattening(Stream[T_co]):
             return self._like(lambda demand: _operators.concat_mapped(self, inner, demand))
         return self._like(lambda demand: _concurrency.merged(self, inner, 1, demand, demand))
 
-    def concat_map_maybe(self: Any, mapper: Callable[[T_co], Result[R]]) -> rx.Flowable[R]:
+    def concat_map_maybe(self, mapper: Callable[[T_co], Result[R]]) -> rx.Flowable[R]:
         """`concat_map` for sources of at most one value: a Maybe, an awaitable, a plain value or None."""
         if self._is_passive:
             return self._each_maybe(mapper)
@@ -62,7 +59,7 @@ class Flattening(Stream[T_co]):
         return sources.ignore_elements()
 
     def concat_map_eager(
-        self: Any, mapper: Callable[[T_co], Items[R]], max_concurrency: int = PREFETCH
+        self, mapper: Callable[[T_co], Items[R]], max_concurrency: int = PREFETCH
     ) -> rx.Flowable[R]:
         """Run the sources at once, each up to 128 items ahead, and pass their items on in `concat_map`'s order."""
         _check_concurrency(max_concurrency)
@@ -72,24 +69,10 @@ class Flattening(Stream[T_co]):
             )
         )
 
-    @overload
-    def flat_map(
-        self,
-        mapper: Callable[[T_co], Items[R]],
-        max_concurrency: int | None = None,
-        *,
-        delay_errors: bool = False,
-    ) -> rx.Flowable[R]: ...
-    @overload
-    def flat_map(
-        self,
-        mapper: Callable[[T_co], Awaitable[Any]],
-        max_concurrency: int | None = None,
-        *,
-        delay_errors: bool = False,
-    ) -> rx.Flowable[Any]: ...
     @otherwise("Write flat_map(function, max_concurrency=n, delay_errors=True), with either or both.")
-    def flat_map(self: Any, mapper: Any, max_concurrency: Any = None, *, delay_errors: bool = False) -> Any:
+    def flat_map(
+        self, mapper: Callable[[T_co], Items[R]], max_concurrency: Any = None, *, delay_errors: bool = False
+    ) -> rx.Flowable[R]:
         """Run each item's source at once, up to `max_concurrency`, and pass on their items as they come.
 
         The first error disposes the rest, unless `delay_errors`. With no `max_concurrency`, a source that may
@@ -102,7 +85,7 @@ class Flattening(Stream[T_co]):
         return self._merging(mapper, max_concurrency, delay_errors)
 
     def _merging(
-        self: Any, mapper: Any, max_concurrency: Any, delay_errors: bool, *, starts_unasked: bool = False
+        self, mapper: Any, max_concurrency: Any, delay_errors: bool, *, starts_unasked: bool = False
     ) -> rx.Flowable[Any]:
         _check_concurrency(max_concurrency)
 
@@ -111,7 +94,7 @@ class Flattening(Stream[T_co]):
                 return max_concurrency or math.inf
             return PREFETCH if demand.limit() < math.inf else None
 
-        def merged(outer: Any, inner: Callable[[Any], Stream[Any]]) -> Any:
+        def merged(outer: Any, inner: Callable[[Any], Stream[Any]]) -> rx.Flowable[Any]:
             return self._like(
                 lambda demand: _concurrency.merged(
                     outer, inner, limit(demand), demand, ALL if starts_unasked else demand
@@ -167,21 +150,21 @@ class Flattening(Stream[T_co]):
         return rx.Flowable.ignore_elements(sources)
 
     @otherwise("For a combiner, write flat_map(function, combiner).")
-    def flat_map_iterable(self: Any, mapper: Callable[[T_co], Iterable[R]]) -> rx.Flowable[R]:
+    def flat_map_iterable(self, mapper: Callable[[T_co], Iterable[R]]) -> rx.Flowable[R]:
         """The items of `mapper(item)` for each item in turn."""
         return self.concat_map(lambda item: rx.Flowable.from_iterable(mapper(item)))
 
     concat_map_iterable = flat_map_iterable
 
     @otherwise(_NO_PREFETCH)
-    def switch_map(self: Any, project: Callable[[T_co], Items[R] | Awaitable[Any]]) -> rx.Flowable[R]:
+    def switch_map(self, project: Callable[[T_co], Items[R]]) -> rx.Flowable[R]:
         """Follow the latest item's source, and dispose the one before. The outer source is read freely."""
         latest = self._like(
             lambda demand: _concurrency.switched(self, lambda item: rx.Flowable._from(project(item)), demand)
         )
         return latest._after_rxpy()
 
-    def concat_all(self: Any) -> rx.Flowable[Any]:
+    def concat_all(self: Flattening[Any]) -> rx.Flowable[Any]:
         """For a stream of sources: each in turn, asked for when the last has finished."""
         return self.concat_map(lambda source: source)._after_rxpy()
 

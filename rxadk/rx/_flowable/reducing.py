@@ -9,13 +9,13 @@ from rxadk import rx
 from rxadk.rx._arguments import otherwise
 from rxadk.rx._blocking import blocking_items
 from rxadk.rx._engine.demand import ALL
-from rxadk.rx._stream import Stream
+from rxadk.rx._flowable.transforming import Transforming
 
 T_co = TypeVar("T_co", covariant=True)
 R = TypeVar("R")
 
 
-class Reducing(Stream[T_co]):
+class Reducing(Transforming[T_co]):
     def first_element(self) -> rx.Maybe[T_co]:
         """The first item, or empty. The source is disposed as soon as it arrives."""
 
@@ -63,11 +63,11 @@ class Reducing(Stream[T_co]):
         """The only item. None is a `LookupError`, and a second a `ValueError`."""
         return self.single_element().to_single()
 
-    def element_at_or_empty(self: Any, index: int) -> rx.Maybe[T_co]:
+    def element_at_or_empty(self, index: int) -> rx.Maybe[T_co]:
         """The item at `index`, or empty: RxJava's `elementAt`. RxPY's `element_at` fails if there is none."""
-        return self.skip(index).first_element()
+        return self.to_flowable().skip(index).first_element()
 
-    def any(self: Any, predicate: Callable[[T_co], object]) -> rx.Single[bool]:
+    def any(self, predicate: Callable[[T_co], object]) -> rx.Single[bool]:
         """Whether an item satisfies `predicate`. The source is disposed at the first that does."""
         return self.filter(predicate).map(lambda _: True).first_element().default_if_empty(False)
 

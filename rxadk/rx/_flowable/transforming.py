@@ -11,6 +11,7 @@ from reactivex import Observable
 from rxadk import rx
 from rxadk.rx import _concurrency, _operators
 from rxadk.rx._arguments import function_or, is_source, otherwise, side_effect, sources_of, zipper_of
+from rxadk.rx._flowable.base import FlowableBase
 from rxadk.rx._stream import Stream
 
 T = TypeVar("T")
@@ -18,8 +19,8 @@ T_co = TypeVar("T_co", covariant=True)
 R = TypeVar("R")
 
 
-class Transforming(Stream[T_co]):
-    def map(self: Any, mapper: Callable[[T_co], R]) -> rx.Flowable[R]:
+class Transforming(FlowableBase[T_co]):
+    def map(self, mapper: Callable[[T_co], R]) -> rx.Flowable[R]:
         """`mapper(item)` for each item."""
         return self._through(lambda demand: _operators.mapped(self, mapper, demand))
 
@@ -27,12 +28,12 @@ class Transforming(Stream[T_co]):
         """Like `map`, but a None is left out."""
         return self.map(mapper).filter(lambda item: item is not None)  # type: ignore[return-value]
 
-    def filter(self: Any, predicate: Callable[[T_co], object]) -> rx.Flowable[T_co]:
+    def filter(self, predicate: Callable[[T_co], object]) -> rx.Flowable[T_co]:
         """The items that satisfy `predicate`."""
         return self._through(lambda demand: _operators.filtered(self, predicate, demand))
 
     @otherwise("For a time, use take_with_time.")
-    def take(self: Any, count: int) -> rx.Flowable[T_co]:
+    def take(self, count: int) -> rx.Flowable[T_co]:
         """The first `count` items; no more are asked for. With 0, the source is never subscribed."""
         if not isinstance(count, int) and not (isinstance(count, float) and not count % 1 > 0):
             raise TypeError(f"take needs a count, not {count!r}. For a time, use take_with_time.")
@@ -40,18 +41,18 @@ class Transforming(Stream[T_co]):
             return rx.Flowable.empty()
         return self._through(lambda demand: _operators.taken(self, count, demand))
 
-    def take_until(self: Any, stop: Callable[[T_co], object] | Observable[Any]) -> rx.Flowable[T_co]:
+    def take_until(self, stop: Callable[[T_co], object] | Observable[Any]) -> rx.Flowable[T_co]:
         """End after the first item that satisfies `stop`, or when the observable `stop` emits or ends."""
         if callable(stop):
             return self._through(lambda demand: _operators.taken_until(self, stop, demand))
         signal = rx.Flowable._from(stop)
         return self._around(lambda demand: _concurrency.cut_short(self, signal, demand))
 
-    def take_while(self: Any, predicate: Callable[[T_co], object]) -> rx.Flowable[T_co]:
+    def take_while(self, predicate: Callable[[T_co], object]) -> rx.Flowable[T_co]:
         """End at the first item that does not satisfy `predicate`, without it."""
         return self._through(lambda demand: _operators.taken_while(self, predicate, demand))
 
-    def skip_until(self: Any, other: Observable[Any]) -> rx.Flowable[T_co]:
+    def skip_until(self, other: Observable[Any]) -> rx.Flowable[T_co]:
         """Drop items until `other` emits. If it ends with no item, all are dropped, as in RxPY."""
 
         def skipping() -> Any:
@@ -89,7 +90,7 @@ class Transforming(Stream[T_co]):
         """`items`, then these items."""
         return self.start_with_source(rx.Flowable.from_iterable(items))
 
-    def zip(self, *others: Any) -> rx.Flowable[Any]:
+    def zip(self: Any, *others: Any) -> rx.Flowable[Any]:
         """Rows of one item from each source: tuples, or what a trailing function makes of them.
 
         Each source is asked for one item for each row. An error, or an end with no item waiting, ends it at once.
@@ -113,7 +114,7 @@ class Transforming(Stream[T_co]):
 
     zip_with = zip
 
-    def switch_if_empty(self: Any, other: Observable[R]) -> rx.Flowable[T_co | R]:
+    def switch_if_empty(self, other: Observable[R]) -> rx.Flowable[T_co | R]:
         """Follow `other` if the source ends with no item."""
         return self._around(lambda demand: _operators.or_else(self, rx.Flowable._from(other), demand))
 
@@ -121,7 +122,7 @@ class Transforming(Stream[T_co]):
         """Emit `default` if the source ends with no item."""
         return self.switch_if_empty(rx.Flowable.just(default))
 
-    def on_error_resume_next(self: Any, fallback: Any) -> rx.Flowable[Any]:
+    def on_error_resume_next(self, fallback: Any) -> rx.Flowable[Any]:
         """After an error, follow `fallback`: a source, or a function from the error to one."""
         choose = fallback if callable(fallback) else lambda _: fallback
 
@@ -147,7 +148,7 @@ class Transforming(Stream[T_co]):
         """End in place of any error, or of one that satisfies `predicate`."""
         return self._mended(lambda error: rx.Maybe.error(error).on_error_complete(predicate))
 
-    def _mended(self: Any, choose: Callable[[Exception], Stream[Any]]) -> rx.Flowable[Any]:
+    def _mended(self, choose: Callable[[Exception], Stream[Any]]) -> rx.Flowable[Any]:
         return self._like(self.on_error_resume_with(choose)._read)
 
     def do_on_next(self, action: Callable[[T_co], object]) -> rx.Flowable[T_co]:
@@ -160,6 +161,6 @@ class Transforming(Stream[T_co]):
 
         return self.map(tap)
 
-    def do_on_complete(self: Any, action: Callable[[], object]) -> rx.Flowable[T_co]:
+    def do_on_complete(self, action: Callable[[], object]) -> rx.Flowable[T_co]:
         """Run `action` just before the end is passed on."""
         return self._on_end(action, lambda ending: ending is None and action())

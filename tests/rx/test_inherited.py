@@ -1,0 +1,172 @@
+"""RxPY's methods on our types, RxJava's call shapes, and chains that were written for RxPY's results."""
+
+import asyncio
+import operator
+import threading
+from datetime import timedelta
+
+import pytest
+import reactivex
+from reactivex import Observable
+from reactivex.internal import SequenceContainsNoElementsError
+from reactivex.scheduler import EventLoopScheduler
+from reactivex.subject import Subject
+from reactivex.testing import TestScheduler
+
+from rxadk.rx import Completable, Flowable, Maybe, Single
+
+NUMBERS = Flowable.just(3, 1, 1, 2)
+FAILED = Flowable.error(KeyError)
+
+# Each gives the same on one of our types as on a stock observable.
+RXPY_CHAINS = {
+    "scan": lambda s: s.scan(operator.add, 10),
+    "reduce": lambda s: s.reduce(operator.add).flat_map(lambda n: reactivex.of(n, n)),
+    "count": lambda s: s.count().map(lambda _: None),
+    "first": lambda s: s.first(lambda n: n < 3).start_with(0),
+    "first_or_default": lambda s: s.first_or_default(lambda n: n > 9),
+    "to_list": lambda s: s.skip(1).to_list().flat_map(lambda items: items),
+    "ignore_elements": lambda s: s.skip(1).ignore_elements().concat(reactivex.of(9)),
+    "resume": lambda s: s.skip(1).map(str).on_error_resume_next(reactivex.of(9)),
+    "inclusive": lambda s: s.skip(0).take_while(lambda n: n > 1, inclusive=True),
+    "keywords": lambda s: s.skip(3).repeat(repeat_count=2).default_if_empty(),
+    "flat_map": lambda s: s.skip(2).flat_map(reactivex.of(7)),
+    "group_by": lambda s: s.group_by(lambda n: n % 2).flat_map(
+        lambda g: g.to_list().map(lambda v: (g.key, v))
+    ),
+    "window": lambda s: s.window_with_count(2).flat_map(lambda window: window.sum()),
+    "partition": lambda s: s.partition(lambda n: n > 1)[1],
+    "replay": lambda s: s.replay(2).ref_count(),
+    "catch": lambda s: s.map(lambda n: 1 / (n - 1)).catch(reactivex.of(0)),
+    "plus": lambda s: (s + s)[2:5],
+    "sample": lambda s: s.sample(1),
+    "alias": lambda s: s.throttle_with_timeout(1).do(lambda _: None),
+}
+
+
+def finished(source):
+    observer = source.test(clock := TestScheduler())
+    clock.advance_by(100)
+    return observer
+
+
+@pytest.mark.parametrize("name", RXPY_CHAINS)
+def test_a_chain_written_for_rxpy_gives_what_rxpy_gives(name):
+    ours, stock = RXPY_CHAINS[name](NUMBERS), RXPY_CHAINS[name](reactivex.of(3, 1, 1, 2))
+    assert isinstance(ours, Flowable)
+    finished(ours).assert_result(*finished(Flowable.from_observable(stock)).assert_complete().values)
+
+
+async def test_await_gives_the_last_item_as_on_rxpys_result():
+    assert [await NUMBERS.scan(operator.add), await NUMBERS.count(), await Maybe.just(1).skip(0)] == [7, 4, 1]
+    assert await NUMBERS.skip(1).ignore_elements() is None
+    with pytest.raises(SequenceContainsNoElementsError):
+        await NUMBERS.element_at_or_default(9, 0).skip(1)
+
+
+def test_a_result_that_is_a_single_in_rxjava_has_a_singles_methods():
+    seen = []
+    assert NUMBERS.count().map(str).do_on_success(seen.append).blocking_get() == seen[0] == "4"
+    assert not hasattr(NUMBERS.count(), "no_such_method")
+
+
+def test_pipe_stays_rxpys():
+    assert type(NUMBERS.pipe(reactivex.operators.skip(1))) is Observable
+
+
+def test_retry_counts_retries_after_an_rxpy_method_too():
+    attempts = []
+    FAILED.do_on_subscribe(lambda: attempts.append(1)).skip(0).retry(2).test().assert_failure(KeyError)
+    assert len(attempts) == 3
+
+
+async def test_timers_stay_on_the_subscribers_loop():
+    source = Flowable.just(1).concat_with(Flowable.never())
+    for timed in (source.debounce(0.001), source.buffer_with_time(0.001), source.sample(0.001)):
+        thread = asyncio.get_running_loop().create_future()
+        timed.take(1).subscribe(lambda _, thread=thread: thread.set_result(threading.current_thread()))
+        assert await thread is threading.current_thread()
+
+
+async def test_a_timer_fires_although_its_source_never_waits():
+    assert await Flowable.just(1).repeat().sample(0.001).take(2).to_list() == [1, 1]
+
+
+async def test_a_slow_async_for_gets_the_latest_item():
+    subject, seen = Subject(), []
+    asyncio.get_running_loop().call_soon(subject.on_next, 0)
+    async for item in Flowable.from_observable(subject).on_backpressure_latest().take(2):
+        seen.append(item)
+        for number in (1, 2, 3):
+            subject.on_next(number)
+        await asyncio.sleep(0.002)
+    assert seen == [0, 3]
+
+
+async def test_what_follows_observe_on_runs_there_however_it_is_read():
+    def where(_):
+        return threading.current_thread()
+
+    other = EventLoopScheduler()
+    moved = NUMBERS.observe_on(other)
+    threads = {
+        *await moved.map(where).to_list(),
+        *[thread async for thread in moved.skip(1).map(where)],
+        await Maybe.just(1).observe_on(other).map(where),
+        await asyncio.to_thread(moved.map(where).blocking_last),
+    }
+    assert await Completable.complete().observe_on(other) is None
+    other.dispose()
+    assert len(threads) == 1
+    assert threading.current_thread() not in threads
+
+
+def test_a_window_that_no_one_reads_does_not_keep_the_source():
+    subject = Subject()
+    Flowable.from_observable(subject).window(2).map(lambda _: 0).take(1).test()
+    subject.on_next(1)
+    assert not subject.observers
+
+
+@pytest.mark.parametrize("combine", [Completable.merge, Completable.concat, Completable.merge_delay_error])
+@pytest.mark.parametrize("given", [list, iter, set, Flowable.from_iterable, reactivex.from_iterable])
+def test_sources_run_however_they_are_listed(combine, given):
+    ran = []
+    combine(given([Completable.from_action(lambda: ran.append(1))])).test().assert_result()
+    assert ran == [1]
+
+
+async def test_a_merge_read_slowly_subscribes_to_all_and_keeps_rxjavas_order():
+    subject, seen = Subject(), []
+    async for item in Flowable.merge(Flowable.just(1, 2), Flowable.just(3), subject):
+        seen.append(item)
+        assert subject.observers or item != 1
+        subject.on_completed()
+    assert seen == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("call", "spelling"),
+    [
+        (lambda: NUMBERS.flat_map(Flowable.just, True, 2), "delay_errors=True"),
+        (lambda: NUMBERS.concat_map(Flowable.just, 2), "function alone"),
+        (lambda: NUMBERS.element_at(9, 0), "element_at_or_default"),
+        (lambda: NUMBERS.take(timedelta(seconds=1)), "take_with_time"),
+        (lambda: NUMBERS.skip(timedelta(seconds=1)), "skip_with_time"),
+        (lambda: NUMBERS.sample(1, True), "throttle_last"),
+        (lambda: NUMBERS.debounce(Flowable.just), "throttle_with_mapper"),
+        (lambda: NUMBERS.delay(Flowable.just), "delay_with_mapper"),
+        (lambda: NUMBERS.delay(1, "SECONDS"), "timedelta"),
+        (lambda: NUMBERS.buffer(timedelta(seconds=1), 5), "buffer_with_time_or_count"),
+        (lambda: NUMBERS.window(2, 1), "window_with_count"),
+        (lambda: NUMBERS.group_by(str, True), r"group_by\(key\)"),
+        (lambda: NUMBERS.on_error_return(0), "on_error_return_item"),
+        (lambda: NUMBERS.zip_with(NUMBERS, max, True), r"zip\(first, second, function\)"),
+        (lambda: NUMBERS.test(True), r"test\(request=0\)"),
+        (lambda: Maybe.just(1).flat_map(Maybe.just, max), "combiner"),
+        (lambda: Single.just(1).timeout(Maybe.just), "timeout_with_mapper"),
+    ],
+)
+def test_an_overload_that_we_lack_gives_the_python_spelling(call, spelling):
+    with pytest.raises(TypeError, match=spelling):
+        call()
