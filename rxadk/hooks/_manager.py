@@ -23,6 +23,8 @@ from rxadk.records.internal import Recorder
 from rxadk.rx import Completable, Flowable, Maybe, Single
 
 if TYPE_CHECKING:
+    from google.genai.types import Content
+
     from rxadk.agents import BaseAgent
     from rxadk.tools import BaseTool
 
@@ -41,7 +43,23 @@ class PluginManager(Plugin):
 
     _is_nested = False
 
-    if TYPE_CHECKING:  # A plugin may return any observable from these. The manager returns its own types.
+    if TYPE_CHECKING:  # A plugin may return these in any style. The manager returns the Rx types.
+        on_user_message_callback: Callable[..., Maybe[Content]]
+        before_run_callback: Callable[..., Maybe[Content]]
+        before_persist_callback: Callable[..., Maybe[Event]]
+        on_event_callback: Callable[..., Maybe[Event]]
+        after_run_callback: Callable[..., Completable]
+        on_run_error_callback: Callable[..., Completable]
+        on_run_end_callback: Callable[..., Completable]
+        before_agent_callback: Callable[..., Maybe[Content]]
+        after_agent_callback: Callable[..., Maybe[Content]]
+        on_agent_error_callback: Callable[..., Completable]
+        before_model_callback: Callable[..., Maybe[LlmResponse]]
+        after_model_callback: Callable[..., Maybe[LlmResponse]]
+        on_model_error_callback: Callable[..., Maybe[LlmResponse]]
+        before_tool_callback: Callable[..., Maybe[dict[str, Any]]]
+        after_tool_callback: Callable[..., Maybe[dict[str, Any]]]
+        on_tool_error_callback: Callable[..., Maybe[dict[str, Any]]]
 
         def wrap_run(
             self, invocation_context: InvocationContext, source: Observable[Event]

@@ -122,7 +122,7 @@ class _Places:
         with _lock:
             if (line := self._lines.get(key)) is None:
                 return
-            if turn in line.waiters:
+            if turn is not None and turn in line.waiters:
                 del line.waiters[turn]
             else:
                 line.release(host)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Awaitable, Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from reactivex.abc import SchedulerBase
+from reactivex.abc import ObservableBase, SchedulerBase
 
 from rxadk import rx
 from rxadk.rx._arguments import check_time, function_or, otherwise, side_effect
@@ -23,9 +23,19 @@ R = TypeVar("R")
 class Maybe(OneShot[T_co]):
     """(value | empty | error). `await` gives the value or None."""
 
-    if TYPE_CHECKING:
+    if TYPE_CHECKING:  # Inherited, where `Self` cannot name the value's type.
 
         def __await__(self) -> Generator[Any, None, T_co | None]: ...
+        @classmethod
+        def error(cls, error: Exception | Callable[[], Exception]) -> Maybe[Any]: ...
+        @classmethod
+        def from_callable(cls, function: Callable[[], T | None]) -> Maybe[T]: ...
+        @classmethod
+        def from_blocking(cls, function: Callable[[], T | None]) -> Maybe[T]: ...
+        @classmethod
+        def from_async(cls, function: Callable[[], Awaitable[T | None]]) -> Maybe[T]: ...
+        @classmethod
+        def from_observable(cls, source: ObservableBase[T]) -> Maybe[T]: ...
 
     @staticmethod
     def empty() -> Maybe[Any]:
@@ -77,7 +87,7 @@ class Maybe(OneShot[T_co]):
         return self.map_optional(lambda value: value if predicate(value) else None)
 
     @overload
-    def flat_map(self, mapper: Callable[[T_co], Result[R]]) -> Maybe[R]: ...
+    def flat_map(self, mapper: Callable[[T_co], Result[R]]) -> Maybe[R]: ...  # type: ignore[overload-overlap]
     @overload
     def flat_map(self, mapper: Callable[[T_co], Value | None]) -> Maybe[Value]: ...
     @otherwise(

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import concurrent.futures
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Awaitable, Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
-from reactivex.abc import SchedulerBase
+from reactivex.abc import ObservableBase, SchedulerBase
 
 from rxadk import rx
 from rxadk.rx._arguments import check_time, function_or, otherwise, side_effect, sources_of, zipper_of
@@ -25,9 +25,19 @@ R = TypeVar("R")
 class Single(OneShot[T_co]):
     """(value | error). `await` gives the value."""
 
-    if TYPE_CHECKING:
+    if TYPE_CHECKING:  # Inherited, where `Self` cannot name the value's type.
 
         def __await__(self) -> Generator[Any, None, T_co]: ...
+        @classmethod
+        def error(cls, error: Exception | Callable[[], Exception]) -> Single[Any]: ...
+        @classmethod
+        def from_callable(cls, function: Callable[[], T]) -> Single[T]: ...
+        @classmethod
+        def from_blocking(cls, function: Callable[[], T]) -> Single[T]: ...
+        @classmethod
+        def from_async(cls, function: Callable[[], Awaitable[T]]) -> Single[T]: ...
+        @classmethod
+        def from_observable(cls, source: ObservableBase[T]) -> Single[T]: ...
 
     @classmethod
     def _checked(cls, source: OneShot[Any]) -> Self:
@@ -89,7 +99,7 @@ class Single(OneShot[T_co]):
     concat_map = flat_map  # type: ignore[assignment]
 
     @overload
-    def flat_map_maybe(self, mapper: Callable[[T_co], Result[R]]) -> rx.Maybe[R]: ...
+    def flat_map_maybe(self, mapper: Callable[[T_co], Result[R]]) -> rx.Maybe[R]: ...  # type: ignore[overload-overlap]
     @overload
     def flat_map_maybe(self, mapper: Callable[[T_co], Value | None]) -> rx.Maybe[Value]: ...
     def flat_map_maybe(self, mapper: Callable[[T_co], Any]) -> rx.Maybe[Any]:
@@ -110,7 +120,7 @@ class Single(OneShot[T_co]):
 
     def take_until(self, other: Any) -> Single[T_co]:
         """Dispose the source and fail with `concurrent.futures.CancelledError` when `other` emits or ends."""
-        too_late: Single[T_co] = Single.error(
+        too_late = Single.error(
             lambda: concurrent.futures.CancelledError("take_until came before the value.")
         )
         return self.to_maybe().take_until(other).switch_if_empty(too_late)

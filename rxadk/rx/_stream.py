@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Iterable
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from collections.abc import AsyncGenerator, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from reactivex import Observable
 from reactivex.abc import SchedulerBase
@@ -169,12 +169,15 @@ class Stream(Subscribable[T_co]):
         traits = self._traits._replace(needs_fiber=True, observes_on=scheduler)
         return self._like(lambda demand: _threads.observed_on(self, scheduler, demand), traits)
 
-    def amb(self: S | Iterable[S], *others: Any) -> S:
+    @overload
+    def amb(self, *others: Any) -> Self: ...
+    @overload
+    def amb(self: Sequence[S]) -> S: ...
+    def amb(self: Any, *others: Any) -> Any:
         """Follow whichever source signals first, and dispose the rest."""
         first, *rest = sources_of(self, others) or [rx.Flowable.empty()]
         sources = [first, *map(first._stream_of, rest)]
-        raced: S = first._like(lambda demand: _concurrency.raced(sources, demand), PLAIN)
-        return raced
+        return first._like(lambda demand: _concurrency.raced(sources, demand), PLAIN)
 
     def concat(self: Any, *others: Any) -> rx.Flowable[Any]:
         """Each source in turn. They come as arguments, or as one list, generator or `Flowable` of sources."""

@@ -28,3 +28,7 @@ def of_a_single() -> Single[LlmResponse]:
 
 def of_a_flowable() -> Flowable[LlmResponse]:
     return Flowable.just(1).flat_map(lambda _: Flowable.just("no"))  # wrong
+
+
+def of_a_function() -> Maybe[LlmResponse]:
+    return Maybe.from_callable(lambda: "no")  # wrong
