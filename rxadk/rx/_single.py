@@ -120,7 +120,7 @@ class Single(OneShot[T_co]):
 
     def take_until(self, other: Any) -> Single[T_co]:
         """Dispose the source and fail with `concurrent.futures.CancelledError` when `other` emits or ends."""
-        too_late = Single.error(
+        too_late: Single[T_co] = Single.error(
             lambda: concurrent.futures.CancelledError("take_until came before the value.")
         )
         return self.to_maybe().take_until(other).switch_if_empty(too_late)

@@ -172,7 +172,7 @@ class Stream(Subscribable[T_co]):
     @overload
     def amb(self, *others: Any) -> Self: ...
     @overload
-    def amb(self: Sequence[S]) -> S: ...
+    def amb(self: Sequence[S]) -> S: ...  # type: ignore[misc]
     def amb(self: Any, *others: Any) -> Any:
         """Follow whichever source signals first, and dispose the rest."""
         first, *rest = sources_of(self, others) or [rx.Flowable.empty()]

@@ -17,7 +17,7 @@ CONFIG = """
 strict = True
 follow_imports = silent
 mypy_path = {source}
-[mypy-google.*,sqlalchemy.*,openai.*,mcp.*,opentelemetry.*,limits.*,fastapi.*,httpx.*,pydantic.*,pytest.*]
+[mypy-google.*,sqlalchemy.*,openai.*,mcp.*,opentelemetry.*,limits.*,fastapi.*,httpx.*,pytest.*]
 follow_imports = skip
 """
 

@@ -1,4 +1,4 @@
-"""Runs chains here and in RxJava. For a long run: python -m tests.rx.oracle.compare 20000"""
+"""Runs chains here and in RxJava. For a long run: python -m tests.rx.oracle.compare COUNT [FIRST_SEED]"""
 
 import concurrent.futures
 import json
@@ -127,7 +127,8 @@ def report(differences, limit=5):
 
 
 if __name__ == "__main__":
-    verdicts = compare(range(int(sys.argv[1])))
+    count, first_seed = map(int, [*sys.argv[1:], 0][:2])
+    verdicts = compare(range(first_seed, first_seed + count))
     for verdict, found in verdicts.items():
         print(f"{len(found):6} {verdict}")
     sys.exit(report(verdicts[DIFFERS]) or None)
