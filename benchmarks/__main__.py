@@ -71,6 +71,10 @@ def tables(base_url):
         },
     )
     yield (
+        "| The production stack | Without | With | Cost ratio |",
+        {"A turn with `RecordingPlugin`": (Job("rxadk", "production_turn"), Job("rxadk", "recorded_turn"))},
+    )
+    yield (
         "| Growth of rxadk | Base | Ten times | Cost ratio |",
         {
             "Growth in history, from 1,000": (

@@ -110,11 +110,12 @@ class Side(Rows):
         return await repeated(lambda: self.ask(runner), times)
 
     @asynccontextmanager
-    async def production(self, model=None, on_sqlite=False):
+    async def production(self, model=None, on_sqlite=False, recorded=False):
         """Each turn has its own instruction, so that the cache misses and the work stays the same."""
         from opentelemetry.sdk.trace import TracerProvider
 
         from rxadk.examples.production import build_plugins
+        from rxadk.plugins import RecordingPlugin
 
         with tempfile.TemporaryDirectory() as folder:
             plugins = build_plugins(
@@ -122,6 +123,8 @@ class Side(Rows):
                 audit_log=Path(folder) / "audit.jsonl",
                 tracer_provider=TracerProvider(),
             )
+            if recorded:
+                plugins.append(RecordingPlugin(Path(folder) / "recordings"))
             sessions = self.sqlite(Path(folder) / "sessions.db") if on_sqlite else None
             async with self.runner(model, plugins, sessions) as runner:
                 runner.agent.instruction = lambda context: context.invocation_id
@@ -131,6 +134,17 @@ class Side(Rows):
     async def production_turn(self, times=500):
         async with self.production() as runner:
             return await repeated(lambda: self.ask(runner), times)
+
+    async def recorded_turn(self, times=500):
+        """The time includes writing the files, and every turn must have one."""
+        async with self.production(recorded=True) as runner:
+            recorder = runner.plugin_manager.plugins[-1]
+            with Measure(times) as measure:
+                for _ in range(times):
+                    await self.ask(runner)
+                await recorder.flush()
+            assert not recorder.get_drop_stats()
+            return measure
 
     async def production_chunk(self, chunks=2000):
         async with self.production(self.model(chunks=chunks)) as runner:

@@ -1,6 +1,7 @@
 """The one function that calls a hook, and the recording that is wrapped round it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import cache
 from typing import Any, NoReturn
 
 from rxadk.data import Event, LlmResponse
@@ -56,14 +57,14 @@ class RecordedDispatch(Dispatch):
     def __init__(self, args: tuple[Any, ...], recorder: Recorder, hooks: Sequence[Hook]) -> None:
         self.args, self._recorder, self._hooks = args, recorder, hooks
         self._span: Span | None = None
-        point = hooks[0].point
-        arguments = dict(zip(point.parameters, args[:-1] if point.source else args, strict=False))
-        self._common = _fields_at(hooks[0], arguments)
+        self._common = _fields_at(hooks[0], args)
 
     def ask(self, hook: Hook) -> Any:
         if self._span is not None:
             self._span.end()
-        self._span = Span(self._recorder, HookRecord, {**self._common, "name": hook.name})
+        fields = self._common.copy()
+        fields["name"] = hook.name
+        self._span = Span(self._recorder, HookRecord, fields)
         return Dispatch.ask(self, hook)
 
     def accept(self, answer: Any) -> Any:
@@ -92,7 +93,7 @@ class RecordedDispatch(Dispatch):
             if is_the_runs_own and (callbacks := context.agent._callbacks.get(name)):
                 hidden += callbacks.hooks
         for hook in hidden:
-            its_own = {each: value for each, value in arguments.items() if each in hook.point.parameters}
+            its_own = [arguments[each] for each in hook.point.parameters if each in arguments]
             Span(self._recorder, HookRecord, _fields_at(hook, its_own)).never_asked(hidden_by)
 
 
@@ -103,26 +104,31 @@ class DetailedDispatch(RecordedDispatch):
 
     def __init__(self, args: tuple[Any, ...], recorder: Recorder, hooks: Sequence[Hook]) -> None:
         super().__init__(args, recorder, hooks)
-        self._watch = EditWatch(self._common["arguments"], self._common["context"])
         self._edits: list[Edit] = []
-        self._stream = StreamWatch(_ITEM_NAMES.get(hooks[0].point.answer, "result"))
         self._subscriptions = 0
 
     def ask(self, hook: Hook) -> Any:
-        self._note_edits()
+        if self._span is None:  # Not sooner, since the innermost of a chain of wrap hooks asks no one.
+            self._watch = EditWatch(self._common["arguments"], self._common["context"])
+        else:
+            self._note_edits(self._span)
         return super().ask(hook)
 
     def end(self, ending: BaseException | None = None, went_on: bool | None = None) -> None:
-        if self._span is not None and went_on is not None:
+        if self._span is None:
+            return
+        if went_on is not None:
             self._span.fields["subscriptions"] = self._subscriptions
             if ending is not None:  # Control came from elsewhere, with what was written there.
                 self._watch.skip_actions()
             elif self._subscriptions:
                 self._edits += self._stream.completed()
-        self._note_edits()
+        self._note_edits(self._span)
         super().end(ending, went_on)
 
     def subscribed(self) -> None:
+        if not self._subscriptions:
+            self._stream = StreamWatch(_ITEM_NAMES.get(self.hook.point.answer, "result"))
         self._subscriptions += 1
         self._edits += self._watch.edits_to_arguments() + self._watch.edits_to_actions()
 
@@ -138,35 +144,37 @@ class DetailedDispatch(RecordedDispatch):
         elif self._span is not None:  # Later hooks may edit this answer before the record is published.
             self._span.fields["answer"] = snapshot(item)
 
-    def _note_edits(self) -> None:
-        if self._span is not None:
-            edits, self._edits = self._edits, []
-            self._span.fields["edits"] = (
-                *edits,
-                *self._watch.edits_to_arguments(),
-                *self._watch.edits_to_actions(),
-            )
+    def _note_edits(self, span: Span) -> None:
+        if edits := self._edits + self._watch.edits_to_arguments() + self._watch.edits_to_actions():
+            span.fields["edits"], self._edits = tuple(edits), []
 
 
 _ITEM_NAMES: dict[type | None, str] = {LlmResponse: "llm_response", Event: "event"}
 
 
-def _fields_at(hook: Hook, arguments: dict[str, Any]) -> dict[str, Any]:
-    context = _context_in(arguments, arguments.values())
-    return fields_for(
-        context, name=hook.name, hook=hook.point.name, is_plugin=hook.is_plugin, arguments=arguments
-    )
+def _fields_at(hook: Hook, args: Sequence[Any]) -> dict[str, Any]:
+    name, parameters, place = _layout(hook.point.method, hook.point.parameters)
+    fields = {
+        "name": hook.name,
+        "hook": name,
+        "is_plugin": hook.is_plugin,
+        "arguments": dict(zip(parameters, args, strict=False)),
+    }
+    return fields_for(None if place is None else args[place], fields)
 
 
-def _context_in(names: Iterable[str], values: Iterable[Any]) -> Any:
-    return next(
-        (value for name, value in zip(names, values, strict=False) if name.endswith("_context")), None
-    )
+@cache
+def _layout(method: str, parameters: tuple[str, ...]) -> tuple[str, tuple[str, ...], int | None]:
+    """A hook's short name, the arguments that its records show, and which of them is its context."""
+    place = next((place for place, name in enumerate(parameters) if name.endswith("_context")), None)
+    return method.removesuffix("_callback"), tuple(name for name in parameters if name != "source"), place
 
 
 def new_dispatch(args: tuple[Any, ...], recorder: Recorder, hooks: Sequence[Hook]) -> Dispatch:
     if not recorder.observers:
         return Dispatch(args)
-    if recorder.detailed and recorder.is_detailed(_context_in(hooks[0].point.parameters, args)):
-        return DetailedDispatch(args, recorder, hooks)
+    if recorder.detailed:
+        place = _layout(hooks[0].point.method, hooks[0].point.parameters)[2]
+        if place is not None and recorder.is_detailed(args[place]):
+            return DetailedDispatch(args, recorder, hooks)
     return RecordedDispatch(args, recorder, hooks)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rxadk.context import Context, InvocationContext
 
 _EDITABLE = frozenset({"user_message", "llm_request", "llm_response", "tool_args", "result", "event"})
+_NO_ACTIONS = vars(EventActions())
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,23 +30,26 @@ class Edit:
 class EditWatch:
     """One step's arguments and actions. Each `edits_to_*` gives what changed since the last look."""
 
-    def __init__(self, arguments: dict[str, Any], context: Context | InvocationContext | None) -> None:
-        self._arguments = {name: value for name, value in arguments.items() if name in _EDITABLE}
-        self._copies = {name: snapshot(value) for name, value in self._arguments.items()}
-        self._context = context
+    __slots__ = ("_actions", "_arguments", "_context", "_copies", "_run", "_state")
+
+    def __init__(self, arguments: dict[str, Any], context: Context | InvocationContext) -> None:
+        self._arguments, self._context, self._run = arguments, context, context.invocation_context
+        self._copies = {name: snapshot(value) for name, value in arguments.items() if name in _EDITABLE}
         self.skip_actions()
 
     def edits_to_arguments(self) -> list[Edit]:
         edits: list[Edit] = []
-        for name, value in self._arguments.items():
-            if not _is_equal(_comparable(value), self._copies[name]):
-                before, self._copies[name] = self._copies[name], snapshot(value)
+        for name, before in self._copies.items():
+            if not _is_equal(_comparable(self._arguments[name]), before):
+                self._copies[name] = snapshot(self._arguments[name])
                 edits += differences(name, before, self._copies[name])
         return edits
 
     def edits_to_actions(self) -> list[Edit]:
         before, state = self._actions, self._state
         self.skip_actions()
+        if not self._actions:
+            return []
         return [
             Edit(f"{kind}.{key}", state.get(key) if kind == "state" else None, _written(value))
             for (owner, kind, key), value in self._actions.items()
@@ -54,12 +58,13 @@ class EditWatch:
 
     def skip_actions(self) -> None:
         """What has been written since the last look is someone else's."""
+        self._state = self._run.session.state.copy()
         self._actions: dict[tuple[str, str, str], Any] = {}
-        self._state: dict[str, Any] = {}
-        if (context := self._context) is not None:
-            self._state = dict(context.session.state)
-            self._actions.update(_entries("step", getattr(context, "_actions", None)))
-            self._actions.update(_entries("run", context.invocation_context._run.unsaved))
+        step, run = getattr(self._context, "_actions", None), self._run._run.unsaved
+        if step is not None and vars(step) != _NO_ACTIONS:
+            self._actions.update(_entries("step", step))
+        if run is not None and vars(run) != _NO_ACTIONS:
+            self._actions.update(_entries("run", run))
 
 
 class StreamWatch:
@@ -87,8 +92,10 @@ class StreamWatch:
             yield from differences(self._name, before, snapshot(item))
 
     def completed(self) -> Iterator[Edit]:
-        yield from (Edit(self._name, dropped, None) for dropped in self._held.values())
-        yield from differences("chunks", "".join(self._text_in), "".join(self._text_out))
+        for dropped in self._held.values():
+            yield Edit(self._name, dropped, None)
+        if self._text_in != self._text_out:
+            yield from differences("chunks", "".join(self._text_in), "".join(self._text_out))
 
 
 def snapshot(value: Any) -> Any:
@@ -96,7 +103,7 @@ def snapshot(value: Any) -> Any:
     try:
         if isinstance(value, LlmRequest):
             return _comparable(value.clone())
-        if isinstance(value, Event):
+        if isinstance(value, Event) and value.actions.state_delta:  # Its `temp:` values must not be copied.
             return replace(clone(replace(value, actions=None)), actions=value.actions._snapshot())
         return clone(value)
     except Exception:
@@ -148,16 +155,17 @@ def _comparable(value: Any) -> Any:
     """A request as a dict, whose history is read without being copied."""
     if not isinstance(value, LlmRequest):
         return value
+    contents = vars(value)["contents"]  # Asking for the field would make a placeholder for each message.
     return {
         "model": value.model,
-        "contents": peek(value.contents) if isinstance(value.contents, list) else value.contents,
+        "contents": peek(contents) if isinstance(contents, list) else contents,
         "config": value.config,
         "tools_dict": list(value.tools_dict),
     }
 
 
-def _entries(owner: str, actions: EventActions | None) -> Iterator[tuple[tuple[str, str, str], Any]]:
-    for name, value in vars(actions).items() if actions is not None else ():
+def _entries(owner: str, actions: EventActions) -> Iterator[tuple[tuple[str, str, str], Any]]:
+    for name, value in vars(actions).items():
         if isinstance(value, dict):
             kind = "state" if name == "state_delta" else f"actions.{name}"
             yield from (((owner, kind, key), item) for key, item in list(value.items()))

@@ -59,10 +59,12 @@ class Recorder:
         if not self.detailed or context is None:
             return False
         try:
-            return any(when(context.invocation_context) for when in self.detailed.values())
+            for when in self.detailed.values():
+                if when(context.invocation_context):
+                    return True
         except Exception:
             logger.exception(_SUBSCRIBER_FAILED)
-            return False
+        return False
 
     def publish(self, record: Record) -> None:
         with self._lock:
@@ -113,8 +115,8 @@ def detailed(
     return reactivex.create(lambda observer, _: records.recorder._subscribe(observer, when))
 
 
-def fields_for(context: Any, **fields: Any) -> dict[str, Any]:
-    """The fields of a record that is about to begin in `context`."""
+def fields_for(context: Any, fields: dict[str, Any]) -> dict[str, Any]:
+    """`fields`, with the others of a record that is about to begin in `context`."""
     fields["outcome"], fields["context"] = _PASSED, context
     fields["invocation_id"] = getattr(context, "invocation_id", "")
     fields["agent_name"] = getattr(context, "agent_name", "")
@@ -172,9 +174,10 @@ def recorded(
 ) -> Span | _Unrecorded:
     """`with recorded(...) as fields:` publishes a record of the block, if anyone listens."""
     recorder = context.invocation_context.plugin_manager._recorder
-    return (
-        Span(recorder, kind, fields_for(context, name=name, **fields)) if recorder.observers else _UNRECORDED
-    )
+    if not recorder.observers:
+        return _UNRECORDED
+    fields["name"] = name
+    return Span(recorder, kind, fields_for(context, fields))
 
 
 def record_never_asked(kind: type[Record], name: str, context: Context, **fields: Any) -> None:
@@ -192,4 +195,5 @@ def record_moment(
     recorder = context.invocation_context.plugin_manager._recorder
     if recorder.detailed and recorder.is_detailed(context):
         order = attempt.get("start_order") if attempt else None
-        Span(recorder, MomentRecord, fields_for(context, name=name, value=value, attempt_order=order)).end()
+        fields = {"name": name, "value": value, "attempt_order": order}
+        Span(recorder, MomentRecord, fields_for(context, fields)).end()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import takewhile
 from typing import Any
 
 from google.genai.types import Content, Part
@@ -61,6 +62,7 @@ class Capture:
         }
         self._lines: list[tuple[int, Json]] = [(start.start_order, first)]
         self._start = start.start
+        self._last_call = -1  # Its order.
 
     def add(self, record: Record) -> None:
         self.size += 1
@@ -106,6 +108,7 @@ class Capture:
             if "runs_agent" not in call.line:
                 self._running_tools[call.context] = call
         if call is not None:
+            self._last_call = record.start_order
             self._lines.append((record.start_order, call.line))
 
     def _on_call_end(self, record: ModelRecord | ToolRecord) -> None:
@@ -119,14 +122,15 @@ class Capture:
     def _on_hook(self, record: HookRecord) -> None:
         if record.name in self._recorded and record.is_plugin:
             self._on_recorded_hook(record)
-        effects = []
-        if record.edits or record.outcome is Outcome.ANSWERED or record.subscriptions:
-            effects += effects_of(record, self.values, keep_redactions=self._is_replay)
+        is_idle = record.outcome is Outcome.PASSED and not record.edits and (record.subscriptions or 0) < 2
+        if is_idle and self._last_call < record.start_order:
+            return
+        effects = [] if is_idle else list(effects_of(record, self.values, keep_redactions=self._is_replay))
         # An error also passes through the wrap hooks around its origin.
         if record.error is not None and not any(record.error is known for known in self._errors):
             self._errors.append(record.error)
             effects.append({"did": "failed", "value": type(record.error).__name__})
-        if record.end_order > record.start_order + 1 and self._called_a_model(record):
+        if self._last_call > record.start_order and self._called_a_model(record):
             effects.append({"did": "called a model"})
         who = {"plugin" if record.is_plugin else "callback": record.name}
         for effect in effects:
@@ -135,7 +139,7 @@ class Capture:
                 self._lines.append((record.start_order, line))
 
     def _called_a_model(self, record: HookRecord) -> bool:
-        since = (call for order, call in self.calls.items() if (order or 0) > record.start_order)
+        since = takewhile(lambda call: call.began > record.start_order, reversed(self.calls.values()))
         return not record.hook.startswith("wrap_") and any(call.context is record.context for call in since)
 
     def _on_recorded_hook(self, record: HookRecord) -> None:

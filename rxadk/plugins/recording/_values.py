@@ -120,7 +120,7 @@ class Values:
         return {
             "model": request.model,
             "config": config,
-            "contents": [self.any(each) for each in request.contents],
+            "contents": [self.any(each) for each in request.peek_contents()],
         }
 
     def error(self, error: Exception) -> Json:

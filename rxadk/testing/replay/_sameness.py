@@ -113,7 +113,9 @@ class Sameness:
         was_now = any(_is_between(old, start, start + self._seconds) for start in self._starts)
         start = self._starts[0]
         # The virtual clock reads as it did then, but waits may be longer. The wall clock reads now.
-        is_now = _is_between(new, start, start + self._seconds + _HOUR) or _is_between(new, self._began, time.time())
+        is_now = _is_between(new, start, start + self._seconds + _HOUR) or _is_between(
+            new, self._began, time.time()
+        )
         return was_now and is_now
 
     @cached_property
