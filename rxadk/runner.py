@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from google.genai.types import Content, Part
 from reactivex import Observable, operators
 
+from rxadk._closing import Closing, InFlight
 from rxadk._run_handle import EventsExpiredError, RunHandle
 from rxadk._started_runs import StartedRuns
 from rxadk._wrapped_run import Store, stored_events, wrapped_run
@@ -20,8 +21,8 @@ from rxadk.data.internal import check_message, clone, content, replacement, stor
 from rxadk.hooks import Plugin, PluginManager
 from rxadk.records import EventRecord, Record, RunRecord
 from rxadk.records.internal import record_moment, recorded
-from rxadk.rx import Completable, Flowable, Limiter
-from rxadk.rx.internal import Signal, as_one_shot
+from rxadk.rx import Completable, Flowable
+from rxadk.rx.internal import as_one_shot
 from rxadk.services import (
     BaseArtifactService,
     BaseMemoryService,
@@ -81,11 +82,9 @@ class Runner:
         self.memory_service = memory_service
         self.auto_create_session = auto_create_session
         self._session_timeout = session_timeout
-        self._closed = False
-        self._closing = Limiter(1)
-        self._unclosed: list[Any] = [self.agent, self.plugin_manager] if close_plugins else [self.agent]
-        self._in_flight: set[_InFlight] = set()
         self._started = StartedRuns(keep_runs_for, keep_run_bytes)
+        parts = [self.agent, self.plugin_manager] if close_plugins else [self.agent]
+        self._closing = Closing(parts, self.plugin_manager, self._started)
         self.plugin_manager.observe_dispatch(self.dispatch_records)
 
     @property
@@ -135,7 +134,7 @@ class Runner:
         state_delta: Mapping[str, Any] | None = None,
     ) -> RunHandle:
         """Start a run that no reader owns, on the caller's event loop if it has one, and return at once."""
-        self._refuse_if_closed()
+        self._closing.refuse_if_begun()
         run_id, message, delta = f"e-{uuid.uuid4()}", _user_content(new_message), dict(state_delta or {})
         events = self._events(user_id, session_id, partial(self._run, message, run_config, delta, run_id))
         return self._started.start(run_id, user_id, session_id, events)
@@ -193,9 +192,9 @@ class Runner:
     ) -> AsyncGenerator[Event, None]:
         message, plugins = _user_content(new_message), self.plugin_manager
         if started_as is None:  # `start` has accepted the others already.
-            self._refuse_if_closed()
+            self._closing.refuse_if_begun()
         hold.timeout, store = self._session_timeout, partial(self._store, hold)
-        async with _InFlight(self._in_flight, hold):
+        async with InFlight(self._closing.in_flight, hold):
             invocation = self._invocation(await self._session(user_id, session_id), message, run_config)
             hold.invocation_id = invocation.invocation_id = started_as or invocation.invocation_id
             outcome = RunOutcome.CANCELLED
@@ -225,12 +224,6 @@ class Runner:
             finally:
                 hold.is_ending = True
                 await plugins.on_run_end_callback(invocation, outcome)
-
-    def _refuse_if_closed(self) -> None:
-        if self._closed:
-            raise RuntimeError(
-                "This runner is closed. Subscribe to its runs before closing it, or build a new one."
-            )
 
     async def _session(self, user_id: str, session_id: str) -> Session:
         key: dict[str, Any] = {"app_name": self.app_name, "user_id": user_id, "session_id": session_id}
@@ -271,7 +264,7 @@ class Runner:
         if (answer := await self.plugin_manager.on_user_message_callback(invocation, message)) is not None:
             message = _user_content(answer)
         metadata = read_answers(invocation, message)
-        noted = {"custom_metadata": metadata} if metadata else {}
+        noted: dict[str, Any] = {"custom_metadata": metadata} if metadata else {}
         event = await store(invocation, new_event(invocation, author="user", content=message, **noted))
         invocation.user_content = event.content
         invocation.agent = agent_for_message(self.agent, invocation)
@@ -286,31 +279,7 @@ class Runner:
 
     def close(self) -> Completable:
         """Refuse new runs, give those in flight `close_timeout` to end, then close tools, models and plugins."""
-        return Completable(self._close)
-
-    async def _close(self) -> None:
-        self._closed = True
-        async with self._closing:  # A second caller returns only when all is closed.
-            if self._unclosed:
-                await self._within_close_timeout(
-                    self._started.ended().and_then(Completable(self._runs_ended))
-                )
-                self._started.cancel_all()  # They have no reader who would.
-                await self._within_close_timeout(self._started.ended())
-                parts = Flowable.from_iterable(list(self._unclosed))
-                closed = parts.concat_map_completable_delay_error(self._close_part)
-                await closed.do_on_terminate(self.plugin_manager._recorder.complete)
-
-    def _within_close_timeout(self, wait: Completable) -> Completable:
-        return wait.timeout(self.plugin_manager.close_timeout, Completable.complete())
-
-    async def _runs_ended(self) -> None:
-        for run in list(self._in_flight):
-            await run.ended
-
-    def _close_part(self, part: Any) -> Completable:
-        """A part whose closing is cancelled stays listed, so that the next `close` finishes it."""
-        return Completable.defer(part.close).do_on_terminate(lambda: self._unclosed.remove(part))
+        return Completable(self._closing.close)
 
     def __enter__(self) -> Self:
         return self
@@ -323,31 +292,6 @@ class Runner:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-
-class _InFlight:
-    """A run's place in its session's queue, and on the list of runs that `close` waits for."""
-
-    def __init__(self, all_runs: set["_InFlight"], hold: Hold) -> None:
-        self.ended, self._all, self._hold = Signal(), all_runs, hold
-
-    async def __aenter__(self) -> None:
-        self._all.add(self)
-        try:
-            await self._hold.__aenter__()
-        except BaseException:
-            self._leave()
-            raise
-
-    async def __aexit__(self, *ending: Any) -> None:
-        try:
-            await self._hold.__aexit__(*ending)
-        finally:
-            self._leave()
-
-    def _leave(self) -> None:
-        self._all.discard(self)
-        self.ended.set()
 
 
 class InMemoryRunner(Runner):

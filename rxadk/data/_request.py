@@ -7,7 +7,8 @@ from google.genai import types
 from pydantic import BeforeValidator, Field
 
 from rxadk.data._content import text_part
-from rxadk.data._copying import OpenedOnRead, clone, peek, replace, unshared
+from rxadk.data._copy_on_read import OpenedOnRead, peek, unshared
+from rxadk.data._copying import clone, replace
 from rxadk.data._value import Value
 
 

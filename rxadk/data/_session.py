@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from rxadk.data._copying import unshared
+from rxadk.data._copy_on_read import unshared
 from rxadk.data._event import Event
 from rxadk.data._value import Value
 

@@ -9,7 +9,8 @@ from rxadk.data._content import (
     text_part,
     with_role,
 )
-from rxadk.data._copying import CopyOnRead, clone, clone_to_keep, maker, peek, peek_back, replace
+from rxadk.data._copy_on_read import CopyOnRead, peek, peek_back
+from rxadk.data._copying import clone, clone_to_keep, maker, replace
 from rxadk.data._event import REFUSED_BY, ends_turn, refused_by
 from rxadk.data._json import json_safe, jsonable
 from rxadk.data._limits import MAX_DEPTH, check_message, check_name, excess

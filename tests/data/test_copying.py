@@ -7,7 +7,7 @@ import pytest
 from google.genai import types
 
 from rxadk import Event, InMemorySessionService, LlmRequest
-from rxadk.data._copying import CopyOnRead, clone, clone_to_keep, peek, replace
+from rxadk.data.internal import CopyOnRead, clone, clone_to_keep, peek, replace
 
 
 def message():
