@@ -15,8 +15,8 @@ class TokenBudgetPlugin(BasePlugin):
     """Once a run has spent `limit` tokens, answers its further model calls with `message`.
 
     Every attempt counts, and sub-agents and `AgentTool`s spend from the same budget. A call's cost is known
-    only afterwards, so the calls that are under way when the limit is crossed complete. `max_parallel` caps
-    how many of a run's calls are under way at once, and so how many can do that.
+    only afterwards, so all the calls that are under way may cross the limit. `max_parallel` caps how many of a
+    run's calls are under way at once. A refusal escalates, which ends a `LoopAgent` or a `ParallelAgent`.
     """
 
     answers_in: tuple[str, ...] = ("before_model",)
