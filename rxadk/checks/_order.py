@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rxadk.checks._jobs import ANSWERS_LAST, BAD_ORDERS, MAY_BE_DOUBLED, MUST_BE_ASKED
 from rxadk.checks._roles import HOOKS, WRAPS, Role
-from rxadk.hooks.internal import POINTS
+from rxadk.hooks.internal import POINTS, STEPS
 from rxadk.plugins import DebugLoggingPlugin, LoggingPlugin
 
 RULES = ("ahead-of-guard", "skips-guard", "hides-callback", "late-redaction", "logs-content", "bad-order")
@@ -15,13 +15,9 @@ RULES = ("ahead-of-guard", "skips-guard", "hides-callback", "late-redaction", "l
 # The hooks that are asked in the ordinary course of a run, and can change that course.
 _STEERING = [name for name, point in POINTS.items() if point.answer and "error" not in point.parameters]
 # An answer here replaces content that then goes on its way. Elsewhere, a guard's answer is a refusal.
-_REWRITES = [
-    name
-    for name in _STEERING
-    if name not in WRAPS and (not name.startswith("before_") or "event" in POINTS[name].parameters)
-]
-_INSIDE = {"run": ("agent", "model", "tool"), "agent": ("model", "tool")}
-_SEES_THE_ANSWER = {"before_model": {"before_persist"}, "before_tool": {"after_tool", "before_persist"}}
+_REWRITES = [name for name in _STEERING if not POINTS[name].replaces]
+# For an answer ahead of a call, the hooks that still see it.
+_SEES_THE_ANSWER = {"model": {"before_persist"}, "tool": {"after_tool", "before_persist"}}
 _REDACTS = re.compile("redact|scrub|saniti[sz]|censor|anonymi[sz]|mask|pii", re.IGNORECASE)
 
 
@@ -72,10 +68,9 @@ def _skips_guard(role: Role, hook: str, earlier: list[Role], later: list[Role]) 
         return
     names = [each.name for each in guards]
     lost = " and ".join([each for each in skipped if any(each in guard.hooks for guard in guards)][:2])
-    if hook in _SEES_THE_ANSWER:
-        wrap = hook.replace("before", "wrap")
-        fix = f"Answer in {wrap} instead, with {role.name!r} registered after {names[-1]!r}."
-        is_error = any(each in later or not each.hooks & _SEES_THE_ANSWER[hook] for each in guards)
+    if hook not in WRAPS and (step := POINTS[hook].replaces) in _SEES_THE_ANSWER:
+        fix = f"Answer in wrap_{step} instead, with {role.name!r} registered after {names[-1]!r}."
+        is_error = any(each in later or not each.hooks & _SEES_THE_ANSWER[step] for each in guards)
     else:
         fix, is_error = (
             "If it only refuses, set is_guard = True. If it serves content, answer in wrap_model.",
@@ -87,12 +82,15 @@ def _skips_guard(role: Role, hook: str, earlier: list[Role], later: list[Role]) 
 
 def _skipped_by(hook: str) -> list[str]:
     """An answer before or around a step skips the hooks of all that is inside the step."""
-    when, _, step = hook.partition("_")
-    if when not in ("before", "wrap"):
+    if (step := POINTS[hook].replaces) is None:
         return []
-    # The after-tool hooks run on an answer too.
-    own = [f"wrap_{step}", *[f"after_{step}"] * (step != "tool")] if when == "before" else []
-    return [each for each in _STEERING if each in own or each.partition("_")[2] in _INSIDE.get(step, ())]
+    skipped = set(STEPS[step])
+    if hook not in WRAPS:  # The after hooks see what a wrap hook gives, and those of a tool see any answer.
+        skipped |= {step}
+    later = [
+        each for each in _STEERING[_STEERING.index(hook) + 1 :] if (step, each) != ("tool", "after_tool")
+    ]
+    return [each for each in later if (POINTS[each].replaces or each.partition("_")[2]) in skipped]
 
 
 def _bad_order(role: Role, later: list[Role]) -> Iterator[Finding]:

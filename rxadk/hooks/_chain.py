@@ -76,7 +76,7 @@ async def _checked(dispatch: Dispatch, result: Maybe[Any]) -> Any:
 
 def _mark_refused(dispatch: Dispatch) -> None:
     """A guard's answer ahead of a step is a refusal, which must not replace an agent's saved output."""
-    if dispatch.hook.point.name in ("before_agent", "before_model"):
+    if dispatch.hook.point.replaces in ("agent", "model"):
         for context in dispatch.args:
             if isinstance(context, Context):
                 context._refused_by = dispatch.hook.name

@@ -6,10 +6,11 @@ from rxadk.hooks._chain import Chain
 from rxadk.hooks._hook import Hook, logger
 from rxadk.hooks._registration import declared_answers, name_of, overrides
 from rxadk.hooks._signatures import positional
-from rxadk.hooks._table import POINTS, Combine, HookPoint
+from rxadk.hooks._table import POINTS, STEPS, Combine, HookPoint
 
 __all__ = [
     "POINTS",
+    "STEPS",
     "CallbackField",
     "Callbacks",
     "Chain",
