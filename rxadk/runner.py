@@ -1,5 +1,6 @@
 """`Runner`. Every way that a run can end is in `Runner._run`."""
 
+import copy
 import uuid
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
 from functools import partial
@@ -91,6 +92,12 @@ class Runner:
     def dispatch_records(self) -> Observable[Record]:
         """A hot stream of what each hook, model, tool and agent did in every run. It completes on close."""
         return self.plugin_manager._recorder.records
+
+    def _current_app(self) -> App:
+        """The app with all its settings, and with any name, agent or plugin that this runner was given since."""
+        app = copy.copy(self._app)
+        app.name, app.root_agent, app.plugins = self.app_name, self.agent, self.plugin_manager.plugins
+        return app
 
     def run_async(
         self,

@@ -21,11 +21,11 @@ _USUAL_NAMES = ("app", "root_agent", "agent")
 
 
 def load_app(target: str) -> App:
-    """The app that `target` names. A runner gives its agent and plugins, and an agent has no plugins."""
+    """The app that `target` names. A runner gives its app, and an agent has no plugins."""
     module, name = load_module(target)
     found = _named(module, name, target) if name else _only_candidate(module, target)
     if isinstance(found, Runner):
-        return App(name=found.app_name, root_agent=found.agent, plugins=found.plugin_manager.plugins)
+        return found._current_app()
     return found if isinstance(found, App) else App(name=found.name, root_agent=found)
 
 

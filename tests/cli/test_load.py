@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from rxadk.cli._load import load_app
 from tests.support.command import write
 
 
@@ -109,3 +110,10 @@ def test_any_package_name_works(rxadk, name):
     write(f"{name}/__init__.py", "word = 1")
     write(f"{name}/agent.py", f"import json\nfrom . import word\nbot = {agent('json.dumps(word)')}")
     assert rxadk("run", name, "hi") == (0, "1\n", "")
+
+
+def test_a_runners_app_keeps_its_settings(rxadk):
+    settings = "max_approval_age=5, resumability_config=ResumabilityConfig(is_resumable=True)"
+    write("shop.py", f"runner = Runner(app=App(name='shop', root_agent={agent('1')}, {settings}))")
+    app = load_app("shop.py")
+    assert (app.max_approval_age, app.resumability_config.is_resumable) == (5, True)

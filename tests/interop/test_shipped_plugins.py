@@ -156,6 +156,19 @@ async def test_fallback_retry_and_timeout_compose(host):
     await asyncio.gather(*(each.dropped.wait() for each in stalls))
 
 
+async def test_a_hedge_overtakes_a_stalled_call(host):
+    app = host([plugins.HedgePlugin(0.02)], [stall := Stall(), "second"])
+    assert said(await app.ask()) == ["second"]
+    await stall.dropped.wait()
+
+
+async def test_an_open_breaker_sends_calls_to_the_fallback(host):
+    spare = ScriptedLlm(["one", "two"], model="spare")
+    app = host([plugins.FallbackPlugin(spare), plugins.CircuitBreakerPlugin(1)], [ConnectionError("down")])
+    assert said(await app.ask()) + said(await app.ask()) == ["one", "two"]
+    assert len(app.requests) == 1
+
+
 async def test_timeout_and_retry_wrap_tools(host):
     calls = []
 

@@ -26,9 +26,7 @@ def app_of(target: object, name: str) -> App:
     if isinstance(target, BaseAgent):
         return App(name=name, root_agent=target)
     if isinstance(target, Runner):
-        app = copy.copy(target._app)
-        app.plugins = target.plugin_manager.plugins
-        return app
+        return target._current_app()
     if not isinstance(target, App):
         raise TypeError(
             f"replay takes a file and then an App, a Runner or an agent, not a {type(target).__name__}."
