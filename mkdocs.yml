@@ -22,9 +22,9 @@ plugins:
 nav:
   - index.md
   - Write a plugin: [contract.md, hooks.md, recipes.md, rx.md]
-  - Test one: [marbles.md, checks.md, dispatch-record.md]
-  - Port one from Java: [porting.md, parity.md, departures.md]
-  - Shipped plugins: [plugins.md, plugins-resilience.md, plugins-adk.md, observability.md]
+  - Test one: [marbles.md, checks.md, races.md, replay.md, dispatch-record.md]
+  - Port one from Java: [porting.md, parity.md, scenarios.md, departures.md]
+  - Shipped plugins: [plugins.md, plugins-text.md, plugins-resilience.md, plugins-adk.md, observability.md]
   - Build an app: [agents.md, tools.md, mcp.md, models.md, openai.md, cli.md]
   - Run it in production: [services.md, sessions.md, reliability.md, performance.md]
   - ADK Python: [to-adk.md, from-adk.md]

@@ -16,7 +16,7 @@ from rxadk.cli._text import aside, one_line
 
 INTERRUPTED = 130
 _GRACE_SECONDS = 2.0
-_LIBRARIES = ("<", str(Path(__file__).parents[1]), *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+_LIBRARIES = ("<", str(Path(__file__).parents[1]), sysconfig.get_path("stdlib"))
 
 
 class CommandError(Exception):
@@ -63,7 +63,8 @@ def cause(error: BaseException) -> str:
 
 
 def _is_users(filename: str) -> bool:
-    return filename.lower().endswith(".py") and not filename.startswith(_LIBRARIES)
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(filename).parts)
+    return filename.lower().endswith(".py") and not (is_installed or filename.startswith(_LIBRARIES))
 
 
 class _OneLine(logging.Formatter):
