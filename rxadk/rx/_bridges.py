@@ -7,14 +7,17 @@ import concurrent.futures
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Sized
 from contextlib import AbstractContextManager, closing, nullcontext
 from types import CoroutineType, GeneratorType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from reactivex.disposable import Disposable, SingleAssignmentDisposable
 
 from rxadk.rx._engine.children import Inbox, Kind, Message
 from rxadk.rx._engine.demand import Demand, until
 from rxadk.rx._engine.fiber import Signal, checkpoint, enter_loop, stepping, would_deadlock
-from rxadk.rx._reactive_streams import Subscriber, Subscription
+from rxadk.rx._reactive_streams import Subscription
+
+if TYPE_CHECKING:
+    from rxadk.rx._stream import Stream
 
 T = TypeVar("T")
 
@@ -82,7 +85,7 @@ async def iterated(source: Iterable[T], demand: Demand) -> AsyncGenerator[T, Non
                 await demand
 
 
-class _PublisherReader(Inbox):
+class PublisherReader(Inbox):
     """The `Subscriber` that reads someone else's publisher."""
 
     def __init__(self) -> None:
@@ -90,6 +93,20 @@ class _PublisherReader(Inbox):
         self.subscription: Subscription | None = None
         self.link = SingleAssignmentDisposable()  # Cancels even a subscription that comes after we left.
         self.has_ended = False
+        self.has_caught_up = False
+
+    async def in_step(self, source: Stream[T], demand: Demand) -> AsyncGenerator[T, None]:
+        """`source`, held until this reader has made its next request. Else an error could overtake items."""
+        await until(lambda: self.has_caught_up, lambda: [self])
+        async with source._open(demand) as items:
+            async for item in items:
+                yield item
+                await until(lambda: self.has_caught_up, lambda: [self])
+
+    def let_source_run(self) -> None:
+        if not self.messages:
+            self.has_caught_up = True
+            self.notify()
 
     def on_subscribe(self, subscription: Subscription) -> None:
         if self.subscription is not None:
@@ -100,6 +117,7 @@ class _PublisherReader(Inbox):
         self.notify()
 
     def on_next(self, item: object) -> None:
+        self.has_caught_up = False
         self.put(Message(Kind.ITEM, item))
 
     def on_error(self, error: Exception) -> None:
@@ -111,16 +129,23 @@ class _PublisherReader(Inbox):
         self.put(Message(Kind.END))
 
 
-async def published(subscribe: Callable[[Subscriber[T]], object], demand: Demand) -> AsyncGenerator[T, None]:
+async def published(
+    subscribe: Callable[[PublisherReader], object], demand: Demand
+) -> AsyncGenerator[Any, None]:
     """Requests one item at a time, when it is wanted."""
-    reader = _PublisherReader()
+    reader = PublisherReader()
     with reader.link:
         subscribe(reader)
-        await until(lambda: reader.subscription is not None or reader.messages, lambda: [reader])
+        if reader.subscription is None:
+            reader.let_source_run()
+            await until(lambda: reader.subscription is not None or reader.messages, lambda: [reader])
         while True:
-            await reader.wait_for_message_or(demand)
+            if not demand.is_open():
+                reader.let_source_run()
+                await reader.wait_for_message_or(demand)
             if not reader.messages and reader.subscription is not None:
                 reader.subscription.request(1)
+            reader.let_source_run()
             if not reader.messages and (fiber := stepping()) and fiber.blocks_loop:
                 raise would_deadlock()
             message = await reader.get()

@@ -75,6 +75,10 @@ class Delivery(Disposable):
             if threading.current_thread().name == LOOP_THREAD:  # No one else would ever hear of it.
                 self._end(RuntimeError(f"The work called sys.exit({exiting.code!r})."))
             raise
+        except KeyboardInterrupt:
+            if threading.current_thread() is not threading.main_thread():  # Passed on, as by observe_on.
+                self._end(cancelled_from_outside())
+            raise
         except Exception as error:
             self._end(error)
         else:
@@ -95,6 +99,8 @@ class Delivery(Disposable):
             pace.has_free_source = True
         if self._on_subscribe is not None:
             self._on_subscribe(self)
+        if pace is not None:
+            await pace.before_start()
         count = 0
         async with source._open(demand) as items:
             while not fiber.disposed and (item := await anext(items, self)) is not self:

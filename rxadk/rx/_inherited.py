@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from reactivex import Observable
+from reactivex import Observable, defer
 from reactivex.abc import SchedulerBase
 
 if TYPE_CHECKING:
@@ -47,6 +47,8 @@ def through_rxpy(source: Any, name: str, *args: Any, **options: Any) -> Flowable
     except TypeError as error:
         parameters = ", ".join(list(_signature(operator).parameters)[1:])
         raise TypeError(f"{name}({parameters}): {error}. {_SPELLINGS.get(name, '')}".strip()) from None
+    if name.endswith(("map_indexed", "while_indexed")):  # RxPY's count goes on from the last subscription's.
+        return adopt(defer(lambda _: operator(source, *args, **options)), source, name)
     return adopt(operator(source, *args, **options), source, name)
 
 

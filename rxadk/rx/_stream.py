@@ -155,7 +155,7 @@ class Stream(Subscribable[T_co]):
     def delay_subscription(self, duration: Duration, scheduler: SchedulerBase | None = None) -> Self:
         """Subscribe `duration` late, or when an observable given in its place first signals."""
         start: Any = duration if is_source(duration) else rx.Completable.timer(duration, scheduler)
-        waited = rx.Flowable.from_observable(start).take(1).ignore_elements()
+        waited = rx.Flowable.from_observable(start).first_element().ignore_element()
         return self._around(rx.Flowable.concat([waited, self])._read)
 
     @otherwise("Requests always go to the scheduler: write subscribe_on(scheduler).")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from reactivex.abc import SchedulerBase
 from reactivex.scheduler import ImmediateScheduler, TrampolineScheduler, VirtualTimeScheduler
 
+from rxadk import rx
 from rxadk.rx._engine.children import Children, Inbox, Kind, Message
 from rxadk.rx._engine.clock import execution_for, is_virtual
 from rxadk.rx._engine.demand import Demand
@@ -54,6 +55,8 @@ async def observed_on(source: Stream[T], scheduler: SchedulerBase, demand: Deman
             if message.kind is Kind.END:
                 return
             yield message.value
+            if not isinstance(source, rx.Flowable):
+                return  # A value is also the end, and takes one step of the scheduler.
             message.acknowledge()
 
 

@@ -170,3 +170,10 @@ async def test_a_merge_read_slowly_subscribes_to_all_and_keeps_rxjavas_order():
 def test_an_overload_that_we_lack_gives_the_python_spelling(call, spelling):
     with pytest.raises(TypeError, match=spelling):
         call()
+
+
+def test_every_subscription_counts_from_the_start():
+    letters = Flowable.just("a", "b", "c")
+    letters.map_indexed(lambda _, index: index).repeat(2).test().assert_result(0, 1, 2, 0, 1, 2)
+    windows = letters.window(2).flat_map_single(lambda window: window.to_list()).map("".join)
+    windows.repeat(2).test().assert_result("ab", "c", "ab", "c")

@@ -231,3 +231,14 @@ def test_do_on_subscribe_runs_upstream_first_on_every_subscription():
     chain = first.map(str).first_element().do_on_subscribe(lambda: log.append(2)).repeat(2)
     chain.test().assert_result("1", "1")
     assert log == [1, 2, "work"] * 2
+
+
+def test_an_error_does_not_overtake_the_items_before_it_in_lift():
+    source = Flowable.merge([Flowable.just(1, 2), Flowable.error(KeyError)])
+    source.lift(lambda reader: reader).test().assert_values(1, 2).assert_error(KeyError)
+
+
+def test_a_source_behind_a_seed_finds_the_readers_demand():
+    source = Flowable.range(1, 3).on_backpressure_drop()
+    source.scan(0, lambda total, n: total + n).test().assert_result(0, 1, 3, 6)
+    source.start_with(0).test().assert_result(0, 1, 2, 3)

@@ -110,5 +110,5 @@ def test_every_required_rule_holds():
     names = [*OPERATORS, "run"]
     outcomes = verify(names)
     failures = [(name, *each) for name in names for each in outcomes[name].items() if each[1] != "passed"]
-    assert failures == []
+    assert not failures, "\n".join(map(str, failures))
     assert {sum(rule.startswith("required") for rule in outcomes[name]) for name in names} == {22}

@@ -10,7 +10,6 @@ from enum import Enum, auto
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rxadk.rx._engine.callers import BlockedThread
 from rxadk.rx._engine.demand import Condition, Demand, until
 from rxadk.rx._engine.fiber import (
     ExecutionContext,
@@ -175,34 +174,42 @@ class Children(Inbox):
         go: Signal | None,
         finished: Signal,
     ) -> None:
-        last = Message(Kind.END, None, name)
+        def end(kind: Kind, error: BaseException | None = None) -> None:
+            self._running.pop(name, None)
+            self.put(Message(kind, error, name))
+            finished.set()
+
+        is_sending = False
         try:
-            if go:
-                await go
-            async with source._open(demand) as items:
-                async for item in items:
-                    if not demand.is_constant:
-                        await demand  # A sibling may have used it up since the source looked.
-                    taken = Signal()
-                    self.put(Message(Kind.ITEM, item, name, taken))
-                    await taken
-                    checkpoint()
-        except GeneratorExit:
-            raise
-        except asyncio.CancelledError as error:
-            is_ours = fiber.disposed or fiber.is_cancelling()
-            last = Message(Kind.ERROR, error if is_ours else cancelled_from_outside(), name)
-        except BaseException as error:
-            last = Message(Kind.ERROR, error, name)
-        self._running.pop(name, None)
-        self.put(last)
-        finished.set()
-        if (
-            type(last.value) is KeyboardInterrupt
-            and stepping()
-            and type(fiber.execution.post) is BlockedThread
-        ):
-            raise last.value  # Ctrl-C may have cut the parent's wake-up short, so the blocked caller must hear too.
+            try:
+                if go:
+                    await go
+                async with source._open(demand) as items:
+                    async for item in items:
+                        if not demand.is_constant:
+                            await demand  # A sibling may have used it up since the source looked.
+                        taken, is_sending = Signal(), True
+                        self.put(Message(Kind.ITEM, item, name, taken))
+                        is_sending = False
+                        await taken
+                        checkpoint()
+            except (GeneratorExit, KeyboardInterrupt):
+                raise
+            except BaseException as error:
+                is_sending = True
+                is_stray = isinstance(error, asyncio.CancelledError) and not (
+                    fiber.disposed or fiber.is_cancelling()
+                )
+                end(Kind.ERROR, cancelled_from_outside() if is_stray else error)
+            else:
+                is_sending = True
+                end(Kind.END)
+        except KeyboardInterrupt as interrupt:
+            end(Kind.ERROR, interrupt)
+            # The parent may never read that: it has left, or it ran inside `put` and was cut short itself.
+            # And whoever steps a fiber is on the thread that Ctrl-C was meant for.
+            if fiber.disposed or is_sending or stepping():
+                raise
 
     async def __aenter__(self) -> Children:
         return self

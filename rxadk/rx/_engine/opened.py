@@ -1,5 +1,6 @@
 """Closing a generator when a block ends."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 from typing import Any, Generic, TypeVar
 
@@ -17,6 +18,10 @@ class Opened(Generic[T]):
     async def __aenter__(self) -> AsyncGenerator[T, None]:
         return self._items  # type: ignore[no-any-return]
 
-    async def __aexit__(self, *_: object) -> None:
-        if not self._items.ag_running:
-            await self._items.aclose()
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        if self._items.ag_frame is not None and not self._items.ag_running:
+            try:
+                await self._items.aclose()
+            except asyncio.CancelledError:
+                if kind is not KeyboardInterrupt:  # A disposal during the clean-up must not swallow Ctrl-C.
+                    raise

@@ -66,6 +66,11 @@ class Pace(Demand):
 
         await until(is_clean, lambda: [self])
 
+    async def before_start(self) -> None:
+        """Let a prompt reader take what came out first, such as a seed. Else the source would find no demand."""
+        if self.is_prompt:
+            await until(lambda: not self._has_output, lambda: [self])
+
     async def after_item(self, source: Delivery, is_held: bool, count: int) -> None:
         """Where a source waits after its `count`th item."""
 

@@ -164,7 +164,7 @@ class Creating(FlowableBase[T_co]):
     def lift(self, operator: Callable[[Subscriber[R]], Subscriber[T_co]]) -> rx.Flowable[R]:
         """A custom operator: given the downstream `Subscriber`, it returns the one that this source signals."""
 
-        def subscribe(reader: Subscriber[Any]) -> None:
-            self.subscribe(operator(reader))
+        def subscribe(reader: _bridges.PublisherReader) -> None:
+            self._through(partial(reader.in_step, self)).subscribe(operator(reader))
 
         return rx.Flowable._reading(partial(_bridges.published, subscribe))

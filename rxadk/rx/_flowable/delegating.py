@@ -117,8 +117,10 @@ class Delegating(FlowableBase[T_co]):
             # RxPY's window_with_count opens a window before it has an item, so the last may be empty.
             return self._piped(
                 "window_with_count",
-                operators.map_indexed(lambda item, index: (index // size, item)),
-                operators.group_by_until(itemgetter(0), itemgetter(1), operators.skip(size - 1)),
+                operators.scan(lambda last, item: (last[0] + 1, item), (-1, None)),
+                operators.group_by_until(
+                    lambda pair: pair[0] // size, itemgetter(1), operators.skip(size - 1)
+                ),
             )
         if is_count(size):
             raise TypeError("For windows that overlap or skip items, use window_with_count(count, skip).")

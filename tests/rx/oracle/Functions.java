@@ -2,6 +2,7 @@ import io.reactivex.rxjava3.core.*;
 import java.lang.reflect.*;
 import java.util.*;
 import java.util.concurrent.*;
+import org.reactivestreams.Subscription;
 
 /** The functions and constants that chains use. functions.py has the same ones. */
 @SuppressWarnings({"unchecked", "rawtypes"})
@@ -87,8 +88,13 @@ class Functions {
   static Object addingOne(Object downstream) {
     Class<?>[] kinds = Arrays.stream(new Class<?>[] {FlowableSubscriber.class, MaybeObserver.class,
         SingleObserver.class, CompletableObserver.class}).filter(each -> each.isInstance(downstream)).toArray(Class[]::new);
-    return Proxy.newProxyInstance(Oracle.class.getClassLoader(), kinds, (proxy, method, args) ->
-        method.invoke(downstream, method.getName().matches("onNext|onSuccess") ? new Object[] {fold(args) + 1} : args));
+    return Proxy.newProxyInstance(Oracle.class.getClassLoader(), kinds, (proxy, method, args) -> {
+      if (method.getName().matches("onNext|onSuccess")) return method.invoke(downstream, fold(args) + 1);
+      if (args == null || method.getParameterTypes()[0] != Subscription.class) return method.invoke(downstream, args);
+      Model.Relay plain = new Model.Relay((FlowableSubscriber) downstream); // Or fusion would go round this observer.
+      plain.onSubscribe((Subscription) args[0]);
+      return null;
+    });
   }
 
   /** doOnDispose, without the calls that RxJava makes after the source has ended. */

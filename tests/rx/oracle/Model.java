@@ -1,6 +1,7 @@
 import io.reactivex.rxjava3.core.*;
 import io.reactivex.rxjava3.processors.PublishProcessor;
 import java.util.*;
+import java.util.concurrent.TimeUnit;
 import org.reactivestreams.*;
 
 /**
@@ -60,10 +61,28 @@ class Model {
     if (name.matches(IGNORES_DEMAND) || name.equals("buffer") && !(args.get(args.size() - 1) instanceof Integer)) {
       return ((Flowable) stock).onBackpressureBuffer(true);
     }
+    if (name.matches("doOn(Complete|Terminate)")) return Oracle.call(silentOnceCancelled((Flowable) target), name, args);
     if (name.matches("timeout|delay")) return watchedForSlowReader((Flowable) stock, name);
     if (!name.matches(READS_AHEAD + "|buffer") || name.equals("concat") && args.get(0) instanceof List) return stock;
     Oracle.Fn each = unused -> new Model().held(target, name, new ArrayList<>(args));
     return Oracle.call(typeOf(stock), "defer", List.of(each));
+  }
+
+  /** RxJava's take sends its last item and its end in one go, even if the reader cancels between them. */
+  static Flowable silentOnceCancelled(Flowable<Object> source) {
+    return Flowable.<Object>unsafeCreate(reader -> source.subscribe(new Relay(reader) {
+      boolean isCancelled;
+
+      @Override public void cancel() {
+        isCancelled = true;
+        super.cancel();
+      }
+
+      @Override public void onComplete() {
+        if (isCancelled) Oracle.note("modelled", "no signal after disposal");
+        else super.onComplete();
+      }
+    }));
   }
 
   /** RxJava's delay passes an error on in the same instant, but by way of its scheduler. */
@@ -84,6 +103,9 @@ class Model {
   long wanted, emitted;
   int live; // Inputs that have not ended.
   boolean isLimited; // Then RxJava notices that an input has ended only when there is demand.
+  boolean keepsOrder; // Then an error must not overtake an item that a valve has let through.
+  int draining; // Calls under way in which RxJava puts an item in a queue, and does not pass it on at once.
+  Runnable heldError;
   final List<Valve> valves = new ArrayList<>();
 
   Object held(Object target, String name, List<Object> args) throws Throwable {
@@ -92,17 +114,29 @@ class Model {
       args.set(0, (Oracle.Fn) item -> Flowable.fromIterable((Iterable) items.apply(item)));
       name = "concatMap";
     }
+    if (name.matches("concatMap(Maybe|Single)")) {
+      Oracle.Fn source = (Oracle.Fn) args.get(0);
+      args.set(0, (Oracle.Fn) item -> flowable(source.apply(item)));
+      name = "concatMap";
+    }
+    // A seed that is wanted goes out before the source is subscribed.
+    if (name.equals("scan") && args.size() == 2) target = ((Flowable) target).delaySubscription(Flowable.just(0));
     boolean isOneAtATime = name.startsWith("concat");
     if (isOneAtATime) { // With no queue.
       if (name.startsWith("concatMap")) args.add(name.endsWith("DelayError"));
       args.add(1);
       name = name.equals("concat") ? "merge" : name.replace("concat", "flat").replace("DelayError", "");
     }
-    if (name.equals("observeOn")) args.add(true); // With no queue, an error has nothing to overtake.
     boolean isMerge = name.matches("(flatMap|merge|combineLatest).*") && !isOneAtATime;
     isLimited = !args.isEmpty() && args.get(args.size() - 1) instanceof Integer;
     boolean holdsOne = name.matches("zip.*|observeOn");
-    if (!name.equals("switchMap")) target = valved(target, holdsOne);
+    if (name.equals("observeOn")) { // With no queue, each signal takes a step of the scheduler.
+      args = new ArrayList<>(List.of(0, TimeUnit.SECONDS, args.get(0), true));
+      name = "delay";
+    }
+    keepsOrder = isOneAtATime || name.equals("scan");
+    // Unless it is hidden, RxJava maps a source of one known item before anything is requested.
+    target = name.equals("switchMap") ? ((Flowable) target).hide() : valved(target, holdsOne);
     if (!name.matches("withLatestFrom|skipUntil")) args.replaceAll(arg -> valved(arg, holdsOne));
     if (!(Oracle.call(target, name, args) instanceof Flowable<?> result)) {
       wanted = Long.MAX_VALUE;
@@ -124,10 +158,19 @@ class Model {
           Oracle.note("departure", "no read-ahead: several sources wait for one request");
         }
         wanted = add(wanted, count);
-        super.request(count);
+        drain(() -> super.request(count));
         turnValves();
       }
     }));
+  }
+
+  void drain(Runnable call) {
+    draining++;
+    call.run();
+    if (--draining > 0 || heldError == null) return;
+    Runnable error = heldError;
+    heldError = null;
+    error.run();
   }
 
   void turnValves() {
@@ -191,7 +234,13 @@ class Model {
 
     @Override public void onComplete() {
       isUnderWay = false;
-      super.onComplete();
+      drain(super::onComplete);
+    }
+
+    @Override public void onError(Throwable error) {
+      if (keepsOrder && draining > 0) {
+        if (heldError == null) heldError = () -> super.onError(error);
+      } else super.onError(error);
     }
 
     @Override public void request(long count) {
