@@ -97,7 +97,7 @@ class Capture:
         if record.name == "delivery":
             self._on_delivery(record, record.value)
         elif record.name == "toolset" and record.value[0].in_replay == "recorded":
-            tools = [_listed(tool) for tool in record.value[1]]
+            tools = [_listed(tool, self.values) for tool in record.value[1]]
             self._write(record, "toolset", agent=record.agent_name, tools=tools)
         elif record.name == "progress" and isinstance(context, Context) and context in self._running_tools:
             self._running_tools[context].add_progress(record)
@@ -211,7 +211,7 @@ def _is_text_chunk(event: Event) -> bool:
     return bool(event.partial) and not says_more and all(part.text is not None for part in parts)
 
 
-def _listed(tool: BaseTool) -> Json:
+def _listed(tool: BaseTool, values: Values) -> Json:
     declaration = tool.declaration()
-    declared = declaration and declaration.model_dump(mode="json", exclude_none=True)
+    declared = declaration and values.any(declaration)
     return {"name": tool.name, "declaration": declared, "is_long_running": tool.is_long_running}

@@ -18,16 +18,9 @@ NOT_RECORDED = "[NOT RECORDED]"
 
 # Ids, names, counts and enums. A pattern for card numbers must not damage these.
 _NOT_TEXT = frozenset(
-    {"author", "branch", "content", "finish_reason", "id", "invocation_id", "long_running_tool_ids"}
-    | {
-        "model_version",
-        "partial",
-        "timestamp",
-        "turn_complete",
-        "usage_metadata",
-        "error_code",
-        "avg_logprobs",
-    }
+    {"author", "branch", "content", "id", "invocation_id", "long_running_tool_ids", "timestamp"}
+    | {"avg_logprobs", "error_code", "finish_reason", "model_version", "usage_metadata"}
+    | {"partial", "turn_complete"}
 )
 # These point into the text by position or spell it token by token, so redaction drops them whole.
 _ABOUT_TEXT = frozenset({"grounding_metadata", "citation_metadata", "logprobs_result"})
@@ -40,6 +33,7 @@ class Values:
         self._redactions, self._temp_keys = redactions, temp_keys
         self.was_redacted = False
         self.left_out: set[str] = set()
+        self._clean: dict[str, Json] = {}
 
     def redacted(self, value: Any) -> Any:
         original = value
@@ -53,10 +47,18 @@ class Values:
             case LlmResponse():
                 return self.response(value)
             case Content() | Part():
-                return _dump(self.redacted(value))
+                return self._once(_dump(value), value)
             case list() if value and isinstance(value[0], Content | Part):
                 return [self.any(item) for item in value]
         return self.redacted(_plain(value))
+
+    def _once(self, dumped: Json, value: Any) -> Json:
+        """`value` redacted, as JSON. A run shows each message several times, so the results are shared."""
+        if (key := repr(dumped)) not in self._clean:
+            if (clean := self.redacted(value)) is not value:
+                dumped = _dump(clean) if isinstance(clean, BaseModel) else clean
+            self._clean[key] = dumped
+        return self._clean[key]
 
     def state(self, state: Mapping[str, Any]) -> Json:
         """`temp:` state is how a caller hands a credential to a tool, so only its keys are kept."""
@@ -76,7 +78,7 @@ class Values:
             elif name == "requested_tool_confirmations":
                 written[name] = {call_id: self.any(asked) for call_id, asked in value.items()}
             else:
-                written[name] = _plain(value)
+                written[name] = self.any(value) if name == "artifact_delta" else value
         return written
 
     def response(self, response: LlmResponse, *, is_chunk: bool = False) -> Json:
@@ -90,8 +92,12 @@ class Values:
             else:
                 fields[name] = clean
         if (message := response.content) is not None:
-            is_raw = is_chunk and all(part.text is not None for part in message.parts or ())
-            fields = {"content": _dump(message) if is_raw else self.any(message), **fields}
+            if is_chunk:  # Its own copy, for `redact_chunks` to edit.
+                is_text = all(part.text is not None for part in message.parts or ())
+                content = _dump(message if is_text else self.redacted(message))
+            else:
+                content = self.any(message)
+            fields = {"content": content, **fields}
         if isinstance(response, Event) and (actions := self.actions(vars(response.actions))):
             fields["actions"] = actions
         return fields
@@ -110,11 +116,8 @@ class Values:
                     part["text"], rest = rest[:length], rest[length:]
 
     def request(self, request: LlmRequest) -> Json:
-        config = _dump(
-            request.config, exclude={"http_options", "system_instruction"}
-        )  # Headers may hold keys.
-        if "labels" in config:
-            config["labels"] = self.redacted(config["labels"])
+        dumped = _dump(request.config, exclude={"http_options", "system_instruction"})  # Headers hold keys.
+        config = dict(self._once(dumped, dumped))
         if (instruction := request.config.system_instruction) is not None:
             config["system_instruction"] = self.any(instruction)
         return {

@@ -13,7 +13,9 @@ from rxadk.testing.replay._script import ASKED, is_partial
 from rxadk.testing.replay._turns import are_in_line, branch_of
 
 _EVENT_IDENTITY = ("id", "invocation_id", "timestamp")
-_STEPS = ("model", "tool", "answer", "stored", "sent", "streamed", "end")
+_REQUIRED = ("model", "tool", "stored", "sent", "streamed", "end")
+# A plugin that is run may now give a recorded plugin's answer. If none does, a later step differs.
+_STEPS = (*_REQUIRED, "answer")
 
 
 class Divergence(NamedTuple):
@@ -66,9 +68,8 @@ def _steps(lines: list[Json]) -> Iterator[tuple[int, Json]]:
 
 
 def _next_step(lines: list[Json], after: int) -> int:
-    return next(
-        (index for index in range(after + 1, len(lines)) if lines[index]["type"] in _STEPS), len(lines)
-    )
+    later = (index for index in range(after + 1, len(lines)) if lines[index]["type"] in _REQUIRED)
+    return next(later, len(lines))
 
 
 def _partners(run: PlayedRun) -> dict[int, int]:
@@ -88,21 +89,26 @@ def _lanes(lines: list[Json]) -> Iterator[tuple[int, Any]]:
     """Steps are in order within a lane. Between lanes their order depends on timing."""
     numbers: dict[str, str] = {}  # For each id that the runtime gave to a call, the place of that call.
     counts: dict[str, int] = {}
+
+    def numbered(text: str) -> str:
+        return IDS.sub(lambda found: numbers.get(found[0], ""), text)
+
     for index, line in _steps(lines):
         kind, event, branch = line["type"], line.get("event", {}), branch_of(line)
-        for part in event.get("content", {}).get("parts", ()) if kind == "stored" else ():
-            if (call_id := part.get("function_call", {}).get("id", "")).startswith(OWN_CALL_ID_PREFIX):
+        for part in event.get("content", {}).get("parts", ()):  # An `AgentTool`'s are sent, and never stored.
+            _, is_own, call_id = part.get("function_call", {}).get("id", "").partition(OWN_CALL_ID_PREFIX)
+            if is_own and call_id not in numbers:
                 counts[branch] = counts.get(branch, 0) + 1
-                numbers[call_id.removeprefix(OWN_CALL_ID_PREFIX)] = f"{branch}#{counts[branch]}"
+                numbers[call_id] = f"{numbered(branch)}#{counts[branch]}"
         if kind not in ASKED:
             where = f"{branch} {event.get('progress', {}).get('function_call_id')}"
             who = line.get("plugin"), line.get("agent"), line.get("author")
-            yield index, (kind, IDS.sub(lambda found: numbers.get(found[0], ""), where), who)
+            yield index, (kind, numbered(where), who)
 
 
 def _is_required(line: Json, run: PlayedRun, is_recorded: bool) -> bool:
     """Whether a step that only one side has is a difference."""
-    if line["type"] == "answer" and not ("answer" in line or "error" in line):
+    if line["type"] not in _REQUIRED:
         return False
     if is_partial(line) and run.has_broken_stream:
         return False

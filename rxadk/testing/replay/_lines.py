@@ -33,7 +33,7 @@ class Request(Line):
 
 
 class Header(Line):
-    version: int
+    version: Annotated[int, Field(ge=1, strict=True)]
     app: Name
     user: Name
     session: Name

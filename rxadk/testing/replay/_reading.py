@@ -158,9 +158,9 @@ class _Reader:
             return
         if (kind := line.get("type")) not in LINES:
             raise _damaged(self._path, number, f"its type is not one of {', '.join(LINES)}")
-        if kind == "recording" and line.get("version") != FORMAT_VERSION:
+        if kind == "recording" and type(version := line.get("version")) is int and version > FORMAT_VERSION:
             raise RecordingError(
-                f"{self._path} is in format {line.get('version')!r:.20}, and this rxadk reads format {FORMAT_VERSION}. "
+                f"{self._path} is in format {version!r:.20}, and this rxadk reads format {FORMAT_VERSION}. "
                 "Upgrade rxadk."
             )
         line = self._in_full(line)

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from rxadk import App, BasePlugin, LlmAgent, plugins
+from rxadk import App, BasePlugin, BaseToolset, FunctionTool, LlmAgent, plugins
 from rxadk.plugins import RecordingPlugin
 from rxadk.plugins.recording._files import SessionFiles
 from rxadk.testing import ScriptedLlm, marbles
@@ -37,13 +37,21 @@ def test_sessions_whose_names_look_alike_get_their_own_files(tmp_path):
 
 def test_no_secret_is_written_and_the_recording_still_replays(tmp_path):
     def look_up(card: str, tool_context):
-        """Look up."""
+        """Look up a card, such as 4111 1111 1111 1111."""
         tool_context.state.update({"card": CARD, "temp:token": "hunter2"})
+        tool_context.actions.artifact_delta[f"{CARD}.pdf"] = 0
         return {CARD: int(CARD.replace(" ", ""))}
 
     class Leaks(BasePlugin):
         def before_model_callback(self, callback_context, llm_request):
             llm_request.append_instructions(f"Our card is {CARD}.")
+            llm_request.config.stop_sequences = [CARD]
+
+    class Server(BaseToolset):
+        in_replay = "recorded"
+
+        def get_tools(self, readonly_context=None):
+            return [FunctionTool(look_up)]
 
     turns = [
         ScriptedLlm.call("look_up", {"card": CARD}),
@@ -51,7 +59,7 @@ def test_no_secret_is_written_and_the_recording_still_replays(tmp_path):
         OSError(f"Bad {CARD}"),
     ]
     app = app_of(
-        turns, Leaks("leaks"), plugins.RedactionPlugin(r"(?:\d ?){15}\d", longest=20), tools=[look_up]
+        turns, Leaks("leaks"), plugins.RedactionPlugin(r"(?:\d ?){15}\d", longest=20), tools=[Server()]
     )
     with recording_runner(app, tmp_path) as runner:
         for _ in range(2):

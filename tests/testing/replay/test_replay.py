@@ -1,6 +1,8 @@
 """Replaying an unchanged app."""
 
 import asyncio
+import json
+import random
 import time
 import uuid
 from collections import Counter
@@ -78,8 +80,11 @@ def test_the_result_is_a_marble_run_with_the_recorded_timing(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_generated_conversations_raise_no_alarm(seed, tmp_path):
+def test_generated_conversations_raise_no_alarm(seed, tmp_path, monkeypatch):
     """Recorded in virtual time here, so that a busy machine cannot change them."""
+    # The real detector now and then finds a card number in a random id.
+    monkeypatch.setattr(generated, "CARD_NUMBER", "4111 1111 1111 1111")
+    monkeypatch.setattr(random, "uniform", random.Random(seed).uniform)  # A retry's wait.
     clock = TestScheduler()
     recorded = Completable.from_async(lambda: generated.record(seed, tmp_path)).test(clock)
     clock.advance_by(3600.0)
@@ -136,6 +141,30 @@ def test_the_agent_of_an_agent_tool_is_run_again(tmp_path):
     marbles.replay(file, build("Help.")).expect_same()
     with pytest.raises(AssertionError, match=r"by agent 'child', request.config.system_instruction differs"):
         marbles.replay(file, build("Hinder.")).expect_same()
+
+
+def test_the_progress_of_a_childs_parallel_tools_is_compared_call_by_call(tmp_path):
+    async def count(key: str):
+        """Count."""
+        for number in range(2):
+            await Completable.timer(0.001)
+            yield f"{key}{number}"
+
+    def build():
+        calls = [Part.from_function_call(name="count", args={"key": key}) for key in "ab"]
+        turns = [LlmResponse(content={"role": "model", "parts": calls}), "Counted."]
+        child = LlmAgent("child", model=ScriptedLlm(turns), tools=[FunctionTool(count, streaming=True)])
+        call = ScriptedLlm.call("child", {"request": "Count."})
+        return app_of([call, "Done."], tools=[AgentTool(child, stream_events=True)])
+
+    lines = lines_of(file := record(build(), tmp_path))
+    places = [at for at, line in enumerate(lines) if "progress" in line.get("event", {})]
+    by_call = sorted((lines[at] for at in places), key=lambda line: line["event"]["progress"]["value"])
+    for at, line in zip(places, by_call, strict=True):  # As if one call had been quicker.
+        lines[at] = line
+    file.write_text("\n".join(map(json.dumps, lines)))
+    assert len(places) == 4
+    marbles.replay(file, build()).expect_same()
 
 
 def test_a_tool_replays_its_progress_and_parts_but_not_its_own_model_calls(tmp_path):
@@ -228,6 +257,19 @@ def test_answers_that_depend_on_other_sessions_are_given_as_recorded(tmp_path):
         marbles.replay(file, build(instruction="New.")).differences[0].path
         == "request.config.system_instruction"
     )
+
+
+def test_a_recorded_plugin_can_be_run_to_try_its_present_settings(tmp_path):
+    def first_difference(plugin):
+        plugin.in_replay = "run"
+        replays = [marbles.replay(file, app_of((), plugin)) for file in sorted(tmp_path.iterdir())]
+        return next((each.plugin for replay in replays for each in replay.differences), "none")
+
+    with recording_runner(app_of(["a"], plugins.CachePlugin()), tmp_path) as runner:
+        assert [say(runner, "hi", session)[0].text for session in ("first", "second")] == ["a", "a"]
+    assert first_difference(plugins.CachePlugin()) == "none"
+    assert first_difference(plugins.CachePlugin(scope="session")) == "cache"
+    assert marbles.replay(next(tmp_path.glob("second*")), app_of()).differences[0].plugin == "cache"
 
 
 def test_exporters_and_the_recorder_write_nothing(tmp_path):
