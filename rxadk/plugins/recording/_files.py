@@ -44,15 +44,15 @@ class SessionFiles:
         app, user, session_id = map(run.values.redacted, session)
         path = self._folder / file_name(session, session_id)
         known = self._known.pop(path.name, _Known())  # Put back only if the write succeeds.
-        self._folder.mkdir(0o700, parents=True, exist_ok=True)
-        with open(os.open(path, _FLAGS, 0o600), "r+b", buffering=0) as file:
+        with open(_opened(path), "r+b", buffering=0) as file:
             size, lines, start = file.seek(0, os.SEEK_END), [], b""
             if size != known.size:
                 known = _Known()
                 header = {"type": "recording", "version": FORMAT_VERSION}
                 lines.append(header | {"app": app, "user": user, "session": session_id})
-                file.seek(max(0, size - 1))
-                start = b"" if file.read(1) in (b"", b"\n") else b"\n"  # A crash cut the last line short.
+                if size:
+                    file.seek(size - 1)
+                    start = b"" if file.read(1) == b"\n" else b"\n"  # A crash cut the last line short.
             data = start + _as_bytes([*lines, *_shortened(run, known)])
             if size + len(data) > self._max_bytes:
                 if not size:
@@ -64,6 +64,14 @@ class SessionFiles:
         self._known[path.name] = known
         if len(self._known) > _REMEMBERED_FILES:
             self._known.popitem(last=False)
+
+
+def _opened(path: Path) -> int:
+    try:
+        return os.open(path, _FLAGS, 0o600)
+    except FileNotFoundError:
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        return os.open(path, _FLAGS, 0o600)
 
 
 def file_name(session: tuple[str, str, str], shown: str) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
 from reactivex import Observable
@@ -66,10 +67,7 @@ class RecordingPlugin(Exporter):
 
     def _is_sampled(self, run: InvocationContext) -> bool:
         """By the session's ids, so that every run and every process agrees."""
-        if self._sample == 1:
-            return True
-        digest = hashlib.blake2b(ascii(_session_of(run)).encode(), digest_size=4).digest()
-        return int.from_bytes(digest) < self._sample * 2**32
+        return self._sample == 1 or _lot_of(_session_of(run)) < self._sample
 
     def _export(self, record: Record) -> None:
         try:
@@ -111,6 +109,12 @@ class RecordingPlugin(Exporter):
 
 def _session_of(run: InvocationContext) -> tuple[str, str, str]:
     return run.app_name, run.user_id, run.session_id
+
+
+@lru_cache(maxsize=1024)  # It is asked for at every hook.
+def _lot_of(session: tuple[str, str, str]) -> float:
+    """A number from 0 up to 1."""
+    return int.from_bytes(hashlib.blake2b(ascii(session).encode(), digest_size=4).digest()) / 2**32
 
 
 def _folder_to_write(folder: object) -> Path:
