@@ -22,6 +22,7 @@ _LIST_PUNCTUATION = re.compile(r"""[,;:|"'()\[\]{}]""")
 _DATE = r"[0-3]?\d\D[0-3]?\d\D(19|20)\d\d|([0-3]\d){2}(19|20)\d\d"
 _DATE_RANGE = re.compile(rf"({_DATE})\D{{1,3}}({_DATE})")
 _DIGIT_AND_POINT = re.compile(r"\d\.")
+_UUID_OR_HASH = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{32,}", re.IGNORECASE)
 _EVERYTHING = re.compile(".+", re.DOTALL)
 
 
@@ -38,8 +39,9 @@ class CardNumbers:
     def finditer(self, text: str, start: int = 0) -> Iterator[re.Match[str]]:
         """Each card number from `start` on. Two may overlap, since one can begin at any group of digits."""
         for candidate in _THIRTEEN_DIGITS.finditer(text, start):
-            if end := _end_of_card(text, candidate.start()):
-                yield from _EVERYTHING.finditer(text, candidate.start(), end)
+            begin = candidate.start()
+            if (end := _end_of_card(text, begin)) and not _is_inside_an_id(text, begin, end):
+                yield from _EVERYTHING.finditer(text, begin, end)
 
     def __repr__(self) -> str:
         return "CARD_NUMBER"
@@ -65,6 +67,12 @@ def _end_of_card(text: str, begin: int) -> int | None:
         if _ISSUERS.fullmatch(digits) and _has_check_digit(digits) and _is_laid_out_as_a_card(text, groups):
             found = end
     return found
+
+
+def _is_inside_an_id(text: str, begin: int, end: int) -> bool:
+    """One random UUID in 2,000 holds digits that would pass for a card."""
+    nearby = _UUID_OR_HASH.finditer(text, max(0, begin - _LONGEST_CARD), end + _LONGEST_CARD)
+    return any(each.start() <= begin and end <= each.end() for each in nearby)
 
 
 def _has_check_digit(digits: str) -> bool:

@@ -18,6 +18,7 @@ EXACT = [
     "Date ranges",
     "ISBNs",
     "Fractions",
+    "UUIDs and hashes",
 ]
 
 
@@ -34,6 +35,12 @@ def test_these_kinds_have_no_errors(kind):
         ("7,4111111111111111,9.50", "7,[REDACTED],9.50"),
         ("card4111111111111111ok", "card[REDACTED]ok"),
         ("Sk\u2013abcdefghijklmnop1", "[REDACTED]"),
+        ("e-0a1b2c3d-ab00-00ff-4111-111111111111", None),
+        ("4111111111111111ABCDEF0123456789", None),
+        (
+            "0a1b2c3d-ab00-00ff-aaaa-aaaaaaaaaaaa 4111111111111111",
+            "0a1b2c3d-ab00-00ff-aaaa-aaaaaaaaaaaa [REDACTED]",
+        ),
         ("4111 1111 1111 1112", None),
         ("9111 1111 1111 1110", None),
         ("4111    1111    1111    1111", None),
