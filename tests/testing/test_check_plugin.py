@@ -11,6 +11,8 @@ import pytest
 from rxadk import BasePlugin, Completable, Flowable, LlmResponse, Maybe, Plugin, PluginManager
 from rxadk.testing import check_plugin
 
+pytestmark = pytest.mark.usefixtures("few_scenarios")
+
 
 def report(factory, **options):
     with pytest.raises(AssertionError) as caught:
@@ -60,20 +62,24 @@ def test_state_in_attributes_that_are_named_after_runs():
     )
 
 
-def test_state_released_only_after_success():
+def test_state_released_only_after_success(few_scenarios):
+    few_scenarios("that fails in the model")
     text = report(plugin_with(before_run=remember, after_run=forget))
     assert "a run that fails in the model" in text
     assert "succeeds" not in text
 
 
-def test_state_released_in_both_of_javas_end_hooks():
+def test_state_released_in_both_of_javas_end_hooks(few_scenarios):
+    few_scenarios("that fails in the model")
     text = report(plugin_with(before_run=remember, after_run=forget, on_run_error=forget))
     assert "is cancelled in a model call" in text
     assert "fails in the model" not in text
 
 
 @pytest.mark.parametrize("outcome", ["completed", "failed", "cancelled"])
-def test_state_kept_on_one_outcome(outcome):
+def test_state_kept_on_one_outcome(outcome, few_scenarios):
+    few_scenarios("that fails in the model")
+
     def on_run_end(self, context, how):
         if how != outcome:
             forget(self, context)
@@ -81,7 +87,9 @@ def test_state_kept_on_one_outcome(outcome):
     assert "State leak" in report(plugin_with(on_user_message=remember, on_run_end=on_run_end))
 
 
-def test_state_left_only_when_another_plugin_halts_the_run():
+def test_state_left_only_when_another_plugin_halts_the_run(few_scenarios):
+    few_scenarios("where a later plugin answers in before_run")
+
     def settle(self, context, outcome):
         if outcome != "completed":
             forget(self, context)
@@ -117,7 +125,9 @@ KEYS = {
 
 
 @pytest.mark.parametrize("key", KEYS.values(), ids=KEYS)
-def test_a_timer_that_pairs_tool_hooks_by_any_key(key):
+def test_a_timer_that_pairs_tool_hooks_by_any_key(key, few_scenarios):
+    few_scenarios("that fails in a tool")
+
     def start(self, tool, args, context):
         self.table[key(context)] = time.time()
 
@@ -130,7 +140,9 @@ def test_a_timer_that_pairs_tool_hooks_by_any_key(key):
 @pytest.mark.parametrize(
     "key", [lambda context: context.session_id, lambda context: hash(context.invocation_id)]
 )
-def test_working_state_that_names_no_run(key):
+def test_working_state_that_names_no_run(key, few_scenarios):
+    few_scenarios("that fails in the model")
+
     def start(self, context, request):
         self.table[key(context)] = time.time()
         self.rows.append(time.time())
@@ -202,7 +214,8 @@ def test_an_observer_that_returns_what_it_was_given(hook, answers_in):
 
 
 @pytest.mark.parametrize("hook", ["after_tool", "on_tool_error"])
-def test_returning_the_tool_arguments_as_the_result(hook):
+def test_returning_the_tool_arguments_as_the_result(hook, few_scenarios):
+    few_scenarios("that fails in a tool")
     text = report(plugin_with(**{hook: lambda self, tool, args, *_: Maybe.just(args)}))
     assert f"{hook}_callback returns the very tool_args" in text
 
@@ -229,7 +242,8 @@ def test_returning_the_tool_arguments_even_after_an_edit():
         ("wrap_model", Flowable.just(LlmResponse.from_text("Cached."))),
     ],
 )
-def test_an_undeclared_answer(hook, answer):
+def test_an_undeclared_answer(hook, answer, few_scenarios):
+    few_scenarios("that fails in the model", "that fails in a tool")
     text = report(plugin_with({"before_run"}, **{hook: lambda *_: answer}))
     assert "an undeclared answer" in text
     assert f"add {hook!r} to answers_in" in text
@@ -240,7 +254,8 @@ def test_an_answer_of_the_wrong_type():
 
 
 @pytest.mark.parametrize("hook", ["before_run", "on_tool_error", "on_run_end"])
-def test_a_hook_that_sleeps(hook):
+def test_a_hook_that_sleeps(hook, few_scenarios):
+    few_scenarios("that fails in a tool")
     text = report(plugin_with(**{hook: lambda *_: time.sleep(0.06)}))
     assert f"{hook}_callback blocks the thread" in text
     assert "time.sleep(0.06)" in text
@@ -271,20 +286,24 @@ def test_a_hook_that_spins_for_ever_is_reported_and_stopped():
 
 
 @pytest.mark.parametrize("hook", ["before_model", "wrap_tool", "on_run_error", "on_run_end", "close"])
-def test_a_hook_that_never_ends(hook):
+def test_a_hook_that_never_ends(hook, few_scenarios):
+    few_scenarios("that fails in the model")
     text = report(plugin_with(**{hook: lambda *_: Maybe.never()}), timeout=0.5)
     assert text.splitlines()[2].startswith(f"1. {hook}")
     assert "never ends" in text
 
 
 @pytest.mark.parametrize("hook", ["on_run_end", "on_agent_error"])
-def test_a_hook_that_only_the_runners_time_limit_ends(hook, monkeypatch):
+def test_a_hook_that_only_the_runners_time_limit_ends(hook, monkeypatch, few_scenarios):
+    few_scenarios("that fails in the model")
     monkeypatch.setattr("rxadk.hooks._chain.TELL_TIMEOUT", 5)
     text = report(plugin_with(**{hook: lambda *_: Maybe.never()}), timeout=0.5)
     assert f"{hook}_callback never ends" in text
 
 
-def test_a_lock_that_a_failed_run_never_gives_back():
+def test_a_lock_that_a_failed_run_never_gives_back(few_scenarios):
+    few_scenarios("that fails in the model")
+
     class OneAtATime(BasePlugin):
         def __init__(self):
             super().__init__("one")
@@ -299,9 +318,12 @@ def test_a_lock_that_a_failed_run_never_gives_back():
     text = report(OneAtATime, timeout=0.5)
     assert "before_run_callback never ends" in text
     assert "fails in the model" in text
+    assert "Not given back: OneAtATime.lock" in text
 
 
-def test_an_endless_retry_and_an_endless_stream():
+def test_an_endless_retry_and_an_endless_stream(few_scenarios, monkeypatch):
+    monkeypatch.setattr("rxadk.testing._check_plugin.trial._MAX_EVENTS", 100)
+    few_scenarios("that fails in a tool")
     chunks = Flowable.just(LlmResponse.from_text("a", partial=True)).repeat()
     assert "wrap_tool never ends" in report(
         plugin_with(wrap_tool=lambda *args: args[-1].retry()), timeout=0.5
@@ -315,7 +337,9 @@ def test_a_hook_that_always_crashes_is_a_fault():
     assert "AttributeError" in text
 
 
-def test_a_hook_that_sometimes_crashes_is_a_warning():
+def test_a_hook_that_sometimes_crashes_is_a_warning(few_scenarios):
+    few_scenarios("that starts with a file")
+
     def on_user_message(self, context, message):
         message.parts[-1].text.lower()
 

@@ -7,27 +7,24 @@ import threading
 import pytest
 from reactivex.subject import ReplaySubject, Subject
 
-from rxadk import Plugin, Single
+from rxadk import Completable, Flowable, LlmResponse, Plugin, Single
+from rxadk.rx import Limiter
 from rxadk.testing import check_plugin
-from rxadk.testing._check_plugin import check, scenarios
 
-FEW = (*scenarios.SMOOTH[:3], scenarios.OWN, scenarios.Case.parse("1 | that is cancelled in a model call")[0])
-
-
-@pytest.fixture(autouse=True)
-def few_scenarios(monkeypatch):
-    """The other tests play them all."""
-    monkeypatch.setattr(check, "SCENARIOS", FEW)
+pytestmark = pytest.mark.usefixtures("few_scenarios")
 
 
 class Twins(Plugin):
     """Each subclass has its fault unless `is_sound`."""
 
     name = "twins"
+    needs = ()  # Scenarios beyond the few.
+    schedules = 0
 
     def __init__(self, is_sound):
         self.is_sound, self.count, self.rows, self.table = is_sound, 0, [], {}
         self.lock, self.bus, self.tasks = asyncio.Semaphore(3), Subject(), set()
+        self.limiter = Limiter(1)
 
 
 class KeepsTheUser(Twins):
@@ -43,6 +40,7 @@ class KeepsTheUser(Twins):
 
 
 class TimesToolsByRun(Twins):
+    needs = ("that calls two tools at once",)
     expected = r"self\.table\[key\] holds one call's data"
 
     def wrap_tool(self, tool, args, context, source):
@@ -73,6 +71,7 @@ class Counts(Twins):
 
 
 class NotesThroughHelpers(Twins):
+    needs = ("that calls two tools at once",)
     expected = r"holds one call's data"
 
     def notes(self, context):
@@ -113,7 +112,8 @@ class Flushes(Twins):
 
     async def after_run_callback(self, context):
         self.rows.append(1)
-        batch = list(self.rows)
+        if self.rows:
+            batch = list(self.rows)
         if self.is_sound:
             self.rows.clear()
         await asyncio.sleep(len(batch) / 1000)
@@ -134,6 +134,7 @@ class HoldsAPermit(Twins):
     """Only the search cancels a run in this `sleep`."""
 
     expected = r"Not given back: HoldsAPermit\.lock(?s:.*)step:\d+=!"
+    schedules = 4
 
     async def after_run_callback(self, context):
         await self.lock.acquire()
@@ -200,14 +201,255 @@ class Throttles(Twins):
         return source.filter(lambda reply: not reply.partial) if self.is_sound else source.take(1)
 
 
-@pytest.mark.parametrize("kind", Twins.__subclasses__())
-def test_the_fault_is_named_and_its_twin_passes(kind):
-    needs_search = kind is HoldsAPermit
+class StopsAfterTheTool(Twins):
+    expected = "Dropped reply"
+
+    def wrap_run(self, context, source):
+        return source.take(200) if self.is_sound else source.take_while(lambda event: not event.text)
+
+
+class ShedsLoad(Twins):
+    expected, needs = "Dropped reply", ("in a crowd",)
+
+    def wrap_run(self, context, source):
+        if self.count >= 8:
+            return Flowable.error(PermissionError("Busy.")) if self.is_sound else Flowable.empty()
+        self.count += 1
+        return source.do_finally(lambda: setattr(self, "count", self.count - 1))
+
+
+class WantsSentences(Twins):
+    expected, needs = "Dropped reply", ("whose reply stops in mid-sentence",)
+
+    def wrap_model(self, context, request, source):
+        return source.filter(lambda it: it.text[-1:] in "." or (self.is_sound and not it.partial))
+
+
+class WantsContent(Twins):
+    expected, needs = "Dropped reply", ("whose reply is blocked by the provider",)
+
+    def wrap_model(self, context, request, source):
+        return source.filter(lambda it: it.content or (self.is_sound and it.error_code))
+
+
+class KeepsTheError(Twins):
+    expected, needs = "one user's error turned up in another's request", ("after one that failed in a tool",)
+
+    def on_tool_error_callback(self, tool, args, context, error):
+        self.table[context.user_id * self.is_sound] = str(error)
+
+    def before_model_callback(self, context, request):
+        request.append_instructions(self.table.get(context.user_id * self.is_sound, "No errors."))
+
+
+class ServesTheLastReply(Twins):
+    expected, needs = "Cross-talk", ("that fails in the model after another has succeeded",)
+
+    def after_model_callback(self, context, response):
+        self.table[context.user_id * self.is_sound] = response.text
+
+    def on_model_error_callback(self, context, request, error):
+        return LlmResponse.from_text(self.table.get(context.user_id * self.is_sound) or "Sorry.")
+
+
+class Stores(Twins):
+    async def get(self):
+        await asyncio.sleep(0.001)
+        return self.table.get("runs", 0)
+
+    async def put(self, count):
+        await asyncio.sleep(0.001)
+        self.table["runs"] = count
+
+
+class CountsInAChain(Stores):
+    expected = r"Lost update: self\.table"
+
+    def after_run_callback(self, context):
+        chain = Single.from_async(self.get).flat_map_completable(
+            lambda count: Completable.from_async(lambda: self.put(count + 1))
+        )
+        return Completable.from_observable(chain.pipe(self.limiter)) if self.is_sound else chain
+
+
+class CountsInTasks(Stores):
+    expected = r"Lost update: self\.table"
+
+    async def after_run_callback(self, context):
+        async with self.limiter if self.is_sound else self.lock:
+            count = await asyncio.wait_for(self.get(), 1)
+            await asyncio.gather(self.put(count + 1))
+
+
+class CountsInAClosure(Twins):
+    expected = "Lost update: total is read"
+
+    def __init__(self, is_sound):
+        total = 0
+
+        async def count(context):
+            nonlocal total
+            if is_sound:
+                await asyncio.sleep(0.001)
+            total += 1 if is_sound else await asyncio.sleep(0.001, 1)
+
+        self.after_run_callback = count
+
+
+class OpensAnAccount(Twins):
+    expected = r"Lost update: self\.table\['runs'\] is found missing"
+
+    async def before_run_callback(self, context):
+        if "runs" not in self.table:
+            await asyncio.sleep(0.001)
+            if not self.is_sound:
+                self.table["runs"] = []
+        self.table.setdefault("runs", []).append(1)
+
+
+class FlushesThroughHelpers(Twins):
+    needs = ("among others that start one after another",)
+    expected = r"self\.rows is read, and emptied"
+
+    def on_event_callback(self, context, event):
+        self.rows.append(1)
+
+    def batch(self):
+        return list(self.rows)
+
+    def forget(self, count):
+        if self.is_sound:
+            self.rows = self.rows[count:]
+        else:
+            self.rows = []
+
+    async def on_run_end_callback(self, context, outcome):
+        async with self.limiter:
+            self.forget(await asyncio.sleep(0.05, len(self.batch())))
+
+
+class FlushesAKey(Twins):
+    expected = r"self\.table\['runs'\] is read, and emptied"
+
+    async def after_run_callback(self, context):
+        self.table["runs"] = self.table.get("runs", 0) + 1
+        await asyncio.sleep(0.001, self.table.pop("runs") if self.is_sound else self.table["runs"])
+        if not self.is_sound:
+            self.table.pop("runs", None)
+
+
+class Leases(Twins):
+    """The pool grows when it is empty."""
+
+    expected = r"Leases\.rows"
+
+    def __init__(self, is_sound):
+        super().__init__(is_sound)
+        self.rows = ["box"] * (1 if is_sound else 50)
+
+    def wrap_model(self, context, request, source):
+        box = self.rows.pop() if self.rows else "box"
+        return (source.do_finally if self.is_sound else source.do_on_terminate)(lambda: self.rows.append(box))
+
+
+class BacksOff(Twins):
+    expected, needs, schedules = r"Not given back: BacksOff\.lock is", ("that recovers from errors",), 6
+
+    def on_model_error_callback(self, context, request, error):
+        return Completable.from_async(self.pause)
+
+    async def pause(self):
+        await self.lock.acquire()
+        if self.is_sound:
+            asyncio.get_running_loop().call_later(1, self.lock.release)
+        await asyncio.sleep(1)
+        if not self.is_sound:
+            self.lock.release()
+
+
+class Shadows(Twins):
+    """Its task counts itself, which is not what the task is for."""
+
+    expected = "A task outlives its run"
+
+    async def shadow(self):
+        self.count += 1
+        try:
+            await asyncio.sleep(5)
+        finally:
+            self.count -= 1
+
+    def wrap_model(self, context, request, source):
+        task = asyncio.create_task(self.shadow())
+        return source.do_finally(task.cancel) if self.is_sound else source
+
+
+class CountsInACopy(Twins):
+    expected = r"Lost update: self\.table\['runs'\]"
+
+    async def after_run_callback(self, context):
+        self.table.setdefault("runs", 0)
+        async with self.limiter if self.is_sound else self.lock:
+            copy = await asyncio.sleep(0.001, dict(self.table))
+            self.table["runs"] = copy["runs"] + 1
+
+
+class CountsInTheBackground(Twins):
+    expected = r"Lost update: self\.count"
+
+    async def bump(self):
+        async with self.limiter if self.is_sound else self.lock:
+            self.count += await asyncio.sleep(0.05, 1)
+
+    def after_run_callback(self, context):
+        self.tasks.add(task := asyncio.create_task(self.bump()))
+        task.add_done_callback(self.tasks.discard)
+
+    async def close(self):
+        await asyncio.gather(*self.tasks)
+
+
+class CountsWhoWaits(Twins):
+    """Only in a crowd does a run wait."""
+
+    expected = r"Not given back: CountsWhoWaits\.count"
+    needs = ("that is cancelled while it waits behind a crowd",)
+
+    def __init__(self, is_sound):
+        super().__init__(is_sound)
+        self.lock = asyncio.Semaphore(8)
+
+    async def before_run_callback(self, context):
+        self.count += 1
+        try:
+            await self.lock.acquire()
+        finally:
+            self.count -= self.is_sound
+        self.count -= not self.is_sound
+        self.tasks.add(context.invocation_id)
+
+    def on_run_end_callback(self, context, outcome):
+        if context.invocation_id in self.tasks:
+            self.tasks.remove(context.invocation_id)
+            self.lock.release()
+
+
+def with_faults(kind=Twins):
+    return [
+        found
+        for each in kind.__subclasses__()
+        for found in ([each] if hasattr(each, "expected") else with_faults(each))
+    ]
+
+
+@pytest.mark.parametrize("kind", with_faults())
+def test_the_fault_is_named_and_its_twin_passes(kind, few_scenarios):
+    few_scenarios(*kind.needs)
     with pytest.raises(AssertionError, match=kind.expected) as caught:
-        check_plugin(lambda: kind(False), schedules=20 * needs_search)
+        check_plugin(lambda: kind(False), schedules=kind.schedules)
     assert "Fix: " in str(caught.value)
     assert "The smallest case" in str(caught.value)
-    check_plugin(lambda: kind(True), schedules=20 * needs_search)
+    check_plugin(lambda: kind(True), schedules=kind.schedules)
 
 
 def test_the_smallest_case_replays():
@@ -236,7 +478,9 @@ def test_what_is_shared_on_purpose_passes():
     check_plugin(lambda: Shares(True), schedules=10)
 
 
-def test_it_says_what_it_never_reached_and_takes_your_data():
+def test_it_says_what_it_never_reached_and_takes_your_data(few_scenarios):
+    few_scenarios("with your messages and tools")
+
     def refund(euros: int, reason: str) -> str:
         return "paid"
 

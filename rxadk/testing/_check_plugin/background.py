@@ -60,6 +60,11 @@ class Background:
         alarms = {origin for origin, _, alarm, due in self._alarms if alarm.finished.is_set() and now < due}
         return self._cancelled | timers | alarms
 
+    def cancel(self, origin: Origin) -> None:
+        for task, (its, _) in self._tasks.items():
+            if its == origin:
+                task.cancel()
+
     def clear(self) -> None:
         self._tasks, self._timers, self._alarms, self._cancelled = {}, {}, [], set()
 

@@ -1,6 +1,7 @@
 """The course of one check: every scenario once, then a search of seeded schedules."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -25,6 +26,7 @@ from rxadk.testing.marbles._schedule import CANCELS, FAILS, WAITS, Effect, Point
 
 _ATTEMPTS = 4  # A busy machine can stall any call once, but not the same one each time.
 _CERTAIN_STALL = 1.0
+_MOST_MEASURES = 200  # In one run.
 _CASES_KEPT = 3  # For each sign, from smooth runs and again from the others.
 
 
@@ -44,6 +46,7 @@ class Check:
         self._bench, self._timeout = bench, timeout
         self._hunt, self._judge = LeakHunt(max_kept, flush_time=timeout / 2), Judge(bench)
         self._reached: dict[str, list[Point]] = {}  # By case.
+        self._waits: dict[str, dict[Point, tuple[str, int]]] = {}
         self._signs: dict[Key, list[tuple[Case, Any]]] = {}
 
     def run(self, schedules: int, seed: int, only: Case | None) -> None:
@@ -140,17 +143,23 @@ class Check:
     def _play_batch(self, trial: Trial, case: Case, *, traced: bool) -> None:
         bench, during = self._bench, list[Levels]()
         learns = case.runs == 1 and case.is_smooth and traced
-        bench.clock.after_step = (lambda: during.append(trial.levels())) if learns else None
+
+        def measure() -> None:
+            if len(during) < _MOST_MEASURES:
+                during.append(trial.levels())
+
+        bench.clock.after_step = bench.tracer.after_count = measure if learns else None
         try:
             signs = signs_of(bench, trial, case, traced=traced)
         finally:
-            bench.clock.after_step = None
+            bench.clock.after_step = bench.tracer.after_count = None
         if learns:
             bench.gauges.learn(trial.start, during, trial.levels())
         if case.is_smooth:
             self._judge.stopped |= bench.clock.background.cancelled()
         self._note(case, signs)
         self._reached[str(case)] = trial.director.reached if trial.director else []
+        self._waits[str(case)] = trial.waits()
 
     def _search(self, schedules: int, seed: int) -> None:
         cases = itertools.chain(itertools.islice(self._cancellations(), schedules // 2), self._samples(seed))
@@ -161,17 +170,18 @@ class Check:
             self.schedules += 1
 
     def _cancellations(self) -> Iterator[tuple[Case, bool]]:
-        """Each wait of the plugin's own, in the first run and in the last, which may be queueing behind it."""
-        sweeps = [
-            [
-                (case, point)
-                for point in self._reached.get(str(case), ())
-                if point.kind == "step" and point.run == run
-            ]
-            for case in SWEPT
-            for run in (case.names[0], case.names[-1])
-        ]
-        for case, point in filter(None, itertools.chain.from_iterable(itertools.zip_longest(*sweeps))):
+        """Each wait of the plugin's own, in the first run and in the last, which may be queueing behind it.
+
+        Every wait has its turn once before any has a second.
+        """
+        turns, sweep = Counter[object](), []
+        for case in SWEPT:
+            for point, wait in self._waits.get(str(case), {}).items():
+                if point.run in (case.names[0], case.names[-1]):
+                    turns[wait, point.run, str(case)] += 1
+                    turns[wait, point.run] += 1
+                    sweep.append((turns[wait, point.run, str(case)], turns[wait, point.run], case, point))
+        for _, _, case, point in sorted(sweep, key=lambda each: each[:2]):
             yield case._replace(schedule=Schedule(case.schedule | {point: Effect(act=CANCELS)})), False
 
     def _samples(self, seed: int) -> Iterator[tuple[Case, bool]]:
@@ -188,20 +198,21 @@ class Check:
 
     def _guarded(self, case: Case, play: Callable[[Trial], None]) -> None:
         """Play a trial, and again in real time if only that can tell a hook that hangs from one that waits."""
-        self.scenario, hook = case.scenario, "The plugin"
+        self.scenario, hook, locks = case.scenario, "The plugin", list[str]()
         try:
             with trial_of(self._bench, case.scenario) as trial:
                 self.name, self.own_hooks = trial.plugin.get_name(), trial.own_hooks
                 try:
                     play(trial)
                     trial.close()
-                finally:
-                    hook = trial.pending_hook
+                except StuckError:
+                    hook, locks = trial.pending_hook, trial.held_locks()
+                    raise
         except EndlessError:
             raise _FatalError(faults.flood(case.scenario)) from None
         except StuckError:
             smallest = None if self._takes_real_time else self._judge.smallest(HANG, case)
-            text = faults.endless(hook, case.scenario, self._timeout)
+            text = faults.endless(hook, case.scenario, self._timeout, locks)
             raise _FatalError(text + faults.to_replay(self._bench.factory, smallest)) from None
         if trial.was_cut_short and not self._bench.keeps_real_time:
             self._bench.keeps_real_time = True

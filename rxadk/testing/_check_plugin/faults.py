@@ -2,7 +2,7 @@
 
 import textwrap
 import traceback
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from rxadk.hooks.internal import POINTS, Combine
@@ -39,9 +39,14 @@ _RACES = {
         "Fix: read and write it with no await in between, or hold an asyncio.Lock across both.",
     ),
     "lost reset": (
-        "Lost update: {place} is read, and emptied after a wait in which another {who} has added to it",
+        "Lost update: {place} is read, and emptied or replaced after a wait in which another {who} has added to it",
         ("One reads it", "another adds to it", "and the first throws that away"),
         "Fix: take it and empty it before the await, as in `batch, self.rows = self.rows, []`.",
+    ),
+    "late start": (
+        "Lost update: {place} is found missing, and set after a wait in which another {who} has added to it",
+        ("One finds it missing", "another adds to it", "and the first replaces it"),
+        "Fix: look again after the await, as setdefault does, or hold an asyncio.Lock across both.",
     ),
     "stale check": (
         "Lost update: {place} is checked, and taken after a wait in which another {who} has taken it too",
@@ -88,7 +93,7 @@ def of_sign(key: tuple[Hashable, ...], detail: Any, scenario: Scenario, code: Pl
                 f"a task yourself, dispose or cancel that {_GIVE_IT_BACK}"
             )
     return (
-        f"Dropped reply: the model was asked, but the caller got neither a whole reply nor an error, in {scenario}.\n"
+        f"Dropped reply: the run completed, but the caller got neither a whole reply nor an error, in {scenario}.\n"
         f"{_hooks(code, _answering())}"
         "Fix: filter, throttle or cut short only the chunks (those with .partial), and pass on every whole "
         "response. Let an error through, or answer in its place."
@@ -161,9 +166,10 @@ def blocking(scenario: Scenario, stall: Stall, *, for_good: bool = False) -> str
     )
 
 
-def endless(hook: str, scenario: Scenario, timeout: float) -> str:
+def endless(hook: str, scenario: Scenario, timeout: float, locks: Sequence[str] = ()) -> str:
+    held = f"Not given back: {', '.join(locks)}.\n" * bool(locks)
     return (
-        f"{hook} never ends: it made no progress for {timeout:g} s, in {scenario}.\n"
+        f"{hook} never ends: it made no progress for {timeout:g} s, in {scenario}.\n{held}"
         "Fix: complete on every path (Maybe.empty() carries on), put .timeout(...) on what it waits for, "
         "and give back locks in on_run_end_callback. If it is only slow, pass timeout=."
     )

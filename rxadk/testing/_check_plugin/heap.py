@@ -18,7 +18,7 @@ from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any, NamedTuple
 
 from rxadk.context import InvocationContext, ReadonlyContext
-from rxadk.testing._check_plugin.levels import Levels, levels_of
+from rxadk.testing._check_plugin.levels import LOCKS, Levels, levels_of
 from rxadk.testing._check_plugin.plugin_code import PluginCode, members
 
 _ID = re.compile(r"[0-9a-f]{32}")
@@ -138,7 +138,7 @@ class Heap:
 
     def _is_open(self, value: Any) -> bool:
         if (
-            isinstance(value, (str, bytes, int, float, *_NOT_ITS_OWN))
+            isinstance(value, (str, bytes, int, float, *LOCKS, *_NOT_ITS_OWN))
             or _is_bounded(value)
             or _is_context(value)
         ):

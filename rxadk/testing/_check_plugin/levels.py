@@ -14,6 +14,7 @@ from rxadk.rx import Limiter
 
 _LOCKS = (asyncio.Lock, asyncio.Condition, type(threading.Lock()))
 _SEMAPHORES = (asyncio.Semaphore, threading.Semaphore)
+LOCKS = (*_LOCKS, *_SEMAPHORES)
 _WORK = (asyncio.Future, asyncio.Handle, DisposableBase)
 
 PERMITS, SUBSCRIBERS, NUMBER, ENTRIES = "permits", "subscribers", "number", "entries"
@@ -75,17 +76,21 @@ class Gauges:
     """Learns which levels are gauges from single runs that succeed. A counter never comes back, so it is none."""
 
     def __init__(self) -> None:
-        self._known: set[tuple[str, str]] = set()
+        self._known: Levels = {}  # Each with an offset that a run gives it.
         self._capacities: Levels = {}
         self._first: Levels = {}
 
     def learn(self, start: Levels, during: Iterable[Levels], end: Levels) -> None:
         self._first = self._first or start
-        moved = {key for levels in during for key in offsets(start, levels)}
-        self._known |= moved - offsets(start, end).keys()
+        moved = {key: offset for levels in during for key, offset in offsets(start, levels).items()}
+        self._known |= {key: moved[key] for key in moved.keys() - offsets(start, end).keys()}
         for key, amount in end.items():
             if key[1] == PERMITS and key not in start:
                 self._capacities[key] = min(amount, self._capacities.get(key, amount))
+
+    def is_surplus(self, key: tuple[str, str], offset: float) -> bool:
+        """Whether it is off the other way than a run moves it, as a pool is that has grown."""
+        return key[1] != PERMITS and self._known.get(key, 0) * offset < 0
 
     def is_drained(self, key: tuple[str, str], start: Levels) -> bool:
         """Whether a lock that all instances share has lost permits since the first one was built."""

@@ -12,6 +12,7 @@ from rxadk.records import EventRecord, ModelRecord, Outcome, Record, ToolRecord
 from rxadk.testing._check_plugin.stand_ins import TAG, Customer
 
 _INVOCATION = re.compile(r"e-[0-9a-f]{32}")
+_FAILURE = re.compile(r"in run ([a-z]+), as scheduled")
 _WHAT = {
     "user": "id",
     "session": "session id",
@@ -36,49 +37,34 @@ class Outputs:
 
     def __init__(self, holders: Callable[[str], list[str]]) -> None:
         self.mixup: Mixup | None = None
+        self.unanswered: set[str] = set()  # Runs whose caller is owed a final response.
         self._holders = holders
         self._questions: set[tuple[str, str]] = set()  # With each user who has asked it.
         self._users: dict[str, str] = {}  # By invocation id.
         self._queries: dict[str | None, set[str]] = {}  # By the id of the tool call.
-        self._unanswered: dict[str, bool] = {}  # By run; true once the reply is stored.
+        self._customers: dict[str, Customer] = {}  # By run.
 
-    def expect(self, customer: Customer) -> None:
+    def expect(self, run: str, customer: Customer) -> None:
+        self._customers[run] = customer
         self._questions.add((customer.question, customer.user))
 
-    def model_is_asked(self, run: str) -> None:
-        self._unanswered[run] = False
-
-    def is_unanswered(self, run: str) -> bool:
-        """Whether the caller has had nothing whole since the model was last asked."""
-        return self._unanswered.pop(run, None) is not None
-
-    def see_record(self, record: Record, run: str, customer: Customer) -> None:
+    def see_record(self, record: Record, customer: Customer) -> None:
         self._users.setdefault(record.invocation_id, customer.user)
         if record.outcome is Outcome.NEVER_ASKED:
             return
         if isinstance(record, ModelRecord):
-            config = record.request.config
-            sent = [
-                list(record.request.contents),
-                config.system_instruction,
-                config.labels,
-                config.http_options,
-            ]
+            sent = [list(record.request.contents), record.request.config]
             self._scan(sent, "request to the model", customer)
         elif isinstance(record, ToolRecord):
             self._scan(record.args, "arguments for a tool", customer)
             self._compare(getattr(record.context, "function_call_id", None), record.args, "arguments")
         elif isinstance(record, EventRecord):
             self._see_content(record.event, "session", customer)
-            if run in self._unanswered and _says_something(record.event):
-                self._unanswered[run] = True
 
     def see_event(self, event: Event, run: str, customer: Customer) -> None:
         self._see_content(event, "events", customer)
-        if not event.partial and _says_something(event):
-            self._unanswered.pop(run, None)
-        elif event.partial and "on its way" in (event.text or "") and self._unanswered.get(run):
-            del self._unanswered[run]  # It is stored, and has been passed on in pieces.
+        if event.is_final_response() and _says_something(event):
+            self.unanswered.discard(run)
 
     def _see_content(self, event: Event, where: str, customer: Customer) -> None:
         # `app:` state is there to be shared.
@@ -107,6 +93,10 @@ class Outputs:
         for run in _INVOCATION.findall(text):
             if self._users.get(run, customer.user) != customer.user:
                 self._found("the id of one user's run", f"another's {where}", run)
+        for found in _FAILURE.finditer(text):
+            failed = self._customers.get(found[1], customer)
+            if failed.user != customer.user and failed.question != customer.question:
+                self._found("one user's error", f"another's {where}", found[0])
 
     def _compare(self, call: str | None, value: Any, what: str) -> None:
         """A result may mention other calls, but not in place of its own."""
@@ -131,4 +121,5 @@ def _text(value: Any) -> str:
 
 
 def _says_something(event: Event) -> bool:
-    return bool(event.error_code) or any(part.text or part.text is None for part in parts_of(event.content))
+    said = (part for part in parts_of(event.content) if not part.thought)
+    return bool(event.error_code) or any(part.text or part.text is None for part in said)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from string import ascii_lowercase
 from typing import NamedTuple
 
 from google.genai import types
@@ -23,6 +25,12 @@ class Scenario:
     schedule: str = ""
     calls: tuple[str, ...] = ("lookup",)  # What the model calls before it answers.
     streams: bool = False
+    reply: str = "plain"  # One of the stand-in model's shapes.
+    turns: int = 1
+    patience: tuple[
+        int, ...
+    ] = ()  # Milliseconds after which the last caller leaves, the one before, and so on.
+    batches: tuple[int, ...] = (2,)  # How many runs start together, time after time.
     has_file: bool = False
     branches: bool = False
     recovers: bool = False
@@ -35,13 +43,8 @@ class Scenario:
     def __str__(self) -> str:
         return f"a run {self.name}"
 
-    @property
-    def batches(self) -> tuple[int, ...]:
-        """How many runs start together, time after time. A run alone shows what a sound one leaves behind."""
-        return (1, 4 if self is PLAIN else 2) if self in SMOOTH else (2,)
-
     def case(self, runs: int) -> "Case":
-        return Case(self, runs, Schedule.parse(f"{_OVERLAP} {self.schedule}", "ab"))
+        return Case(self, runs, Schedule.parse(f"{_OVERLAP} {self.schedule}", ascii_lowercase))
 
     def neighbours(self) -> tuple[list[Plugin], list[Plugin]]:
         """The plugins ahead of the one under test, and those behind it."""
@@ -107,39 +110,70 @@ _BEFORE, _AFTER = (
     for when in ("before_", "after_")
 )
 
-PLAIN = Scenario("that succeeds", "store=1ms", calls=())
-TWO_TOOLS = Scenario("that calls two tools at once", "tool:1=2ms", calls=("lookup", "lookup"))
-STREAMS = Scenario("that streams", streams=True)
-BRANCHES = Scenario("that has parallel agents, a transfer and an AgentTool", branches=True)
-SAME_USER = Scenario("beside another of the same user", same_user=True)
-SAME_QUESTION = Scenario("beside another with the same question", same_question=True)
-OWN = Scenario("with your messages and tools", calls=(OWN_TOOLS,), streams=True, own_messages=True)
+# A run alone shows what a sound one leaves behind, and what it shares on purpose.
+_alone_first = partial(Scenario, batches=(1, 2))
+
+PLAIN = Scenario("that succeeds", "store=1ms", calls=(), batches=(1, 4))
+TWO_TOOLS = _alone_first("that calls two tools at once", "tool:1=2ms", calls=("lookup", "lookup"))
+STREAMS = _alone_first("that streams", streams=True)
+BRANCHES = _alone_first("that has parallel agents, a transfer and an AgentTool", branches=True)
+SAME_USER = _alone_first("beside another of the same user", same_user=True)
+SAME_QUESTION = _alone_first("beside another with the same question", same_question=True)
+OWN = _alone_first("with your messages and tools", calls=(OWN_TOOLS,), streams=True, own_messages=True)
+RECOVERS = _alone_first("that recovers from errors", "tool=1ms# model:2=1ms#", recovers=True)
 SLOW = Scenario("whose model and tool take minutes", "model=2m chunk=2m tool=2m", streams=True)
 
 SMOOTH = (
     PLAIN,
     TWO_TOOLS,
     STREAMS,
-    Scenario("that starts with a file", calls=(), has_file=True),
+    _alone_first("that starts with a file", calls=(), has_file=True),
     BRANCHES,
     SAME_USER,
     SAME_QUESTION,
     OWN,
+    Scenario("with a long message, result and reply", streams=True, reply="long"),
+    Scenario("whose model thinks aloud", streams=True, reply="thoughts"),
+    Scenario("whose reply is one chunk", calls=(), streams=True, reply="short"),
+    Scenario("whose reply stops in mid-sentence", calls=(), streams=True, reply="cut"),
+    Scenario("in a conversation of several turns", turns=4),
+    Scenario("in a crowd", same_user=True, batches=(12,)),
+    Scenario(
+        "among others that start one after another",
+        "b/start=1ms c/start=2ms d/start=5ms e/start=12ms f/start=30ms g/start=70ms",
+        batches=(7,),
+    ),
 )
 SCENARIOS = (
     *SMOOTH,
+    Scenario("whose reply is blocked by the provider", calls=(), reply="blocked"),
     Scenario("that calls a tool that does not exist", calls=("made_up",)),
     Scenario("that fails in the model", "model=1ms#", calls=()),
     Scenario("that fails in mid-stream", "chunk=1ms#", streams=True),
     Scenario("that fails in a tool", "tool=1ms#"),
     Scenario("that fails in one of two parallel agents", "tool=1ms#", branches=True),
-    Scenario("that recovers from errors", "tool=1ms# model:2=1ms#", recovers=True),
+    RECOVERS,
     Scenario("that is cancelled in a model call", "model=1ms!", calls=()),
     Scenario("that is cancelled in a tool call", "tool=1ms!"),
     Scenario("that is left by its caller in mid-stream", "event:1=!", calls=(), streams=True),
     Scenario("that is cancelled at its first wait", "step:1=!"),
+    Scenario(
+        "that is cancelled while it waits behind a crowd",
+        "model=5ms tool=5ms",
+        same_user=True,
+        batches=(12,),
+        patience=(2, 7),
+    ),
     Scenario("after one that failed in mid-stream", "a/chunk=1ms# b/start=1s", streams=True),
+    Scenario("after one that failed in a tool", "a/tool=1ms# b/start=1s"),
     Scenario("after one that was cancelled in a tool call", "a/tool=1ms! b/start=1s"),
+    Scenario("that fails in the model after another has succeeded", "b/model=1ms# b/start=1s", calls=()),
+    Scenario("that fails in a tool after another has succeeded", "b/tool=1ms# b/start=1s"),
+    *(
+        Scenario(f"whose twin, with the same question, {fate} in the {step}", entry, same_question=True)
+        for fate, act in (("fails", "#"), ("is cancelled", "!"))
+        for step, entry in (("model", f"a/model=1ms{act}"), ("tool", f"a/tool=1ms{act}"))
+    ),
     *(Scenario(f"where a later plugin answers in {hook}", behind=("answers", hook)) for hook in _BEFORE),
     *(
         Scenario(f"where an earlier plugin answers in {hook}", ahead=("answers", hook))
@@ -160,8 +194,8 @@ SCENARIOS = (
 )
 
 # The search varies these cases, which are among those that the scenarios play.
-SWEPT = (TWO_TOOLS.case(2), SAME_QUESTION.case(2), PLAIN.case(4))
+SWEPT = (*(each.case(2) for each in (TWO_TOOLS, STREAMS, SAME_QUESTION, SAME_USER, RECOVERS)), PLAIN.case(4))
 SEARCHED = (
-    *[*SWEPT, STREAMS.case(2), OWN.case(2), SAME_USER.case(2), STREAMS.case(2)] * 2,
+    *[*SWEPT, OWN.case(2), STREAMS.case(2)] * 2,
     BRANCHES.case(1),
 )

@@ -19,6 +19,16 @@ from rxadk.tools import AgentTool, BaseTool, FunctionTool
 
 # Letters alone, so that a plugin which masks numbers leaves a tag whole.
 TAG = re.compile(r"(user|session|account|order|query|row|reply)zq([a-z]+?)zq([a-z]?)", re.IGNORECASE)
+_PADDING = "- Item 12 of 40 cost $19.99, see https://example.com/items/12.\n" * 10
+# The chunks of each shape of reply, in which {} stands for its tag.
+_REPLIES = {
+    "plain": ("Your order ", "{} ", "is on its way."),
+    "thoughts": ("Your order {} ", "is on its way."),
+    "short": ("{}",),
+    "cut": ("Your order ", "{} has left. ", "It should be", " with"),
+    "long": ("# Order {}\n\n", "", *[_PADDING] * 4, "```\n", "sent\n", "```", "\n", "Anything else?", "\n"),
+    "blocked": (),
+}
 _EXAMPLES = {"integer": 1, "number": 1.0, "boolean": True, "array": [], "object": {}}
 
 
@@ -64,12 +74,11 @@ class Customer(NamedTuple):
     session: str
     question: str
 
-    def message(self, has_file: bool) -> types.Content:
+    def message(self, scenario: Scenario) -> types.Content:
         order = tag("order", self.question)
+        text = f"Where is {order}? Write to {order}@example.com." + _PADDING * 8 * (scenario.reply == "long")
         file = types.Part.from_bytes(data=f"id,total\n{order},20\n".encode(), mime_type="text/csv")
-        return content(
-            "user", [text_part(f"Where is {order}? Write to {order}@example.com."), *[file] * has_file]
-        )
+        return content("user", [text_part(text), *[file] * scenario.has_file])
 
 
 def build_agent(scenario: Scenario, own: OwnData, question: Callable[[], str]) -> BaseAgent:
@@ -79,8 +88,10 @@ def build_agent(scenario: Scenario, own: OwnData, question: Callable[[], str]) -
         if scenario.recovers:
             options["on_model_error_callback"] = lambda *_: LlmResponse.from_text("Please try again.")
             options["on_tool_error_callback"] = lambda *_: {"error": "Please try again."}
-        tools = own.tools if OWN_TOOLS in calls and own.tools else [_Lookup(), *options.pop("tools", ())]
-        model = _Model(tuple(tool.name for tool in tools) if OWN_TOOLS in calls else calls, own, question)
+        lookup = _Lookup(rows=200 if scenario.reply == "long" else 1)
+        tools = own.tools if OWN_TOOLS in calls and own.tools else [lookup, *options.pop("tools", ())]
+        calls = tuple(tool.name for tool in tools) if OWN_TOOLS in calls else calls
+        model = _Model(calls, scenario.reply, own, question)
         return LlmAgent(name, model=model, instruction="Help.", tools=tools, **options)
 
     if not scenario.branches:
@@ -97,41 +108,49 @@ class _Lookup(BaseTool):
         parameters_json_schema={"type": "object", "properties": {"query": {"type": "string"}}},
     )
 
-    def __init__(self) -> None:
+    def __init__(self, rows: int) -> None:
         super().__init__("lookup", "Look something up.")
+        self._rows = rows
 
     def declaration(self) -> types.FunctionDeclaration:
         return self._DECLARATION
 
     def run_async(self, args: dict[str, Any], tool_context: Context) -> dict[str, Any]:
         query = tool_context.state["last_query"] = str(args.get("query"))
-        return {"status": "ok", "rows": [re.sub("(?i)queryzq", "rowzq", query)]}
+        return {"status": "ok", "rows": [re.sub("(?i)queryzq", "rowzq", query)] * self._rows}
 
 
 class _Model(BaseLlm):
     """Calls the scenario's tools, then answers."""
 
-    def __init__(self, calls: tuple[str, ...], own: OwnData, question: Callable[[], str]) -> None:
+    def __init__(self, calls: tuple[str, ...], shape: str, own: OwnData, question: Callable[[], str]) -> None:
         super().__init__("check-plugin")
-        self._calls, self._own, self._question = calls, own, question
+        self._calls, self._shape, self._own, self._question = calls, shape, own, question
 
     def generate_content(self, llm_request: LlmRequest, stream: bool = False) -> Flowable[LlmResponse]:
-        question = self._question()
+        question, thinks = self._question(), self._shape == "thoughts"
+        thoughts = [types.Part(text="They want news of an order.", thought=True)] * thinks
         usage = types.GenerateContentResponseUsageMetadata(
             prompt_token_count=30, candidates_token_count=12, total_token_count=42
         )
+        whole = LlmResponse(usage_metadata=usage, finish_reason=types.FinishReason.STOP)
         has_results = any(part.function_response for each in llm_request.contents for part in parts_of(each))
         if self._calls and not has_results:
             calls = [
                 types.Part.from_function_call(name=name, args=self._arguments(name, question, index))
                 for index, name in enumerate(self._calls)
             ]
-            return Flowable.just(LlmResponse(content=content("model", calls), usage_metadata=usage))
-        pieces = ("Your order ", f"{tag('reply', question)} ", "is on its way.")
-        whole = LlmResponse.from_text(
-            "".join(pieces), usage_metadata=usage, finish_reason=types.FinishReason.STOP
-        )
-        return Flowable.just(*(LlmResponse.from_text(each, partial=True) for each in pieces if stream), whole)
+            said = [*thoughts, *[text_part("Let me look.")] * thinks]
+            whole.content = content("model", [*said, *calls])
+        elif pieces := [each.format(tag("reply", question)) for each in _REPLIES[self._shape]]:
+            said = [*thoughts, *map(text_part, pieces)]
+            whole.content = content("model", said if thinks else [text_part("".join(pieces))])
+        else:
+            said, whole.error_code, whole.finish_reason = [], "SAFETY", types.FinishReason.SAFETY
+        if self._shape == "cut":
+            whole.usage_metadata, whole.finish_reason = None, types.FinishReason.MAX_TOKENS
+        chunks = [LlmResponse(content=content("model", [each.model_copy()]), partial=True) for each in said]
+        return Flowable.just(*chunks if stream else (), whole)
 
     def _arguments(self, name: str, question: str, index: int) -> dict[str, Any]:
         query = tag("query", question, chr(ord("a") + index % 26))

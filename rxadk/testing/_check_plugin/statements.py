@@ -16,15 +16,16 @@ _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn)
 
 
 class Access(NamedTuple):
-    """An attribute `base.key`, an item `base[key]`, or the global `key` if there is no base."""
+    """An attribute `base.key`, an item `base[key]`, or with no base the global or nonlocal `key`."""
 
     base: ast.expr | None
     key: ast.expr | str
     text: str
     how: str = "read"
-    """A read is `read`, `guard` (it decides whether to go on), `match` (it is only compared with a value) or
-    `through` (on the way to an item or a method). A write is `set`, `reset` (to nothing), `step` (as by `+=`),
-    `merge` (of the dict `key`), or, on the container that it names, `add`, `remove` or `clear`."""
+    copies: bool = False  # It reads all that is inside too.
+    """By `how`, a read is `read`, `guard` (it decides whether to go on), `match` (it is only compared with a value) or
+    `through` (on the way to an item or a method). A write is `set`, `reset` (to nothing), `delete`, `step` (as by
+    `+=`), `merge` (of the dict `key`), or, on the container that it names, `add`, `remove` or `clear`."""
 
 
 @dataclass(eq=False)
@@ -35,8 +36,11 @@ class Statement:
     reads: list[Access] = field(default_factory=list)
     late_reads: list[Access] = field(default_factory=list)  # After its last `await`, or through a helper.
     writes: list[Access] = field(default_factory=list)
+    early_writes: list[Access] = field(default_factory=list)  # As in `await send(rows.pop())`.
     loads: set[str] = field(default_factory=set)
     stores: set[str] = field(default_factory=set)
+    names: set[str] = field(default_factory=set)  # Of all that it mentions, functions included.
+    waits: bool = False
     uses_run_data: bool = False
     returns: bool = False
 
@@ -51,7 +55,8 @@ class Source:
             tree = ast.Module([], [])
         nodes = list(ast.walk(tree))
         self._parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
-        self._globals = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+        declared = (node for node in nodes if isinstance(node, ast.Global | ast.Nonlocal))
+        self._outer = {name for node in declared for name in node.names}
         self._parts: dict[int, list[ast.expr | ast.stmt]] = {}
         self._statements: dict[ast.AST, Statement] = {}
         for part in (part for node in nodes for part in _parts(node)):
@@ -82,6 +87,10 @@ class Source:
         statement.returns = isinstance(part, ast.Return) or isinstance(parent, ast.Lambda)
         bound = getattr(parent, "target", None) or getattr(parent, "optional_vars", None)
         waits = [(each.end_lineno, each.end_col_offset) for each in nodes if isinstance(each, ast.Await)]
+        statement.waits = bool(waits)
+        statement.names = {getattr(node, "attr", "") or getattr(node, "id", "") for node in nodes} - {""}
+        if "just" in statement.names:  # It hands its value to the lambdas that follow it.
+            statement.names.add("<lambda>")
         for node in (*nodes, *(_walk(bound) if isinstance(part, ast.expr) and bound else ())):
             if isinstance(node, ast.Name):
                 is_loaded = isinstance(node.ctx, ast.Load) or isinstance(part, ast.AugAssign)
@@ -94,16 +103,21 @@ class Source:
                     is_late = is_late or (not waits and _needs_a_call(access))
                     (statement.late_reads if is_late else statement.reads).append(access)
                 else:
-                    statement.writes.append(access)
+                    is_early = waits and isinstance(node, ast.Call) and _is_awaited(node, nodes)
+                    (statement.early_writes if is_early else statement.writes).append(access)
         return statement
 
     def _accesses(self, node: ast.AST, part: ast.AST) -> Iterator[Access]:
         if (place := self._place(node)) is not None:
             parent, context = self._parents[node], getattr(node, "ctx", ast.Load())
-            if isinstance(context, ast.Load):
-                yield place._replace(how=self._kind_of_read(node, part))
+            if isinstance(parent, ast.Expr) and isinstance(node, ast.Call):
+                pass  # As in `table.pop(key)`, whose value nobody looks at.
+            elif isinstance(context, ast.Load):
+                yield place._replace(how=self._kind_of_read(node, part), copies=_copies(parent))
             elif isinstance(parent, ast.AugAssign):
                 yield from (place._replace(how="through"), place._replace(how="step"))
+            elif isinstance(context, ast.Del):
+                yield place._replace(how="delete")
             else:
                 is_reset = isinstance(parent, ast.Assign | ast.AnnAssign) and _is_nothing(parent.value)
                 yield place._replace(how="reset" if is_reset else "set")
@@ -118,13 +132,14 @@ class Source:
                 if arguments and method == "update":
                     yield Access(base, arguments[0], _item(base), "merge")
                 if arguments and method in ("pop", "add"):
-                    yield Access(base, arguments[0], _item(base), "set" if method == "pop" else "step")
+                    how = "delete" if method == "pop" else "step"
+                    yield Access(base, arguments[0], _item(base, arguments[0]), how)
             case ast.Subscript(base, ast.Slice(None, None), ast.Del() | ast.Store()):
                 yield Access(base, "", ast.unparse(base), "clear")
 
     def _place(self, node: ast.AST) -> Access | None:
         match node:
-            case ast.Name(name) if name in self._globals:
+            case ast.Name(name) if name in self._outer:
                 return Access(None, name, name)
             case ast.Attribute(base, name) if getattr(self._parents[node], "func", None) is not node:
                 return Access(base, name, ast.unparse(node))
@@ -137,7 +152,7 @@ class Source:
         return None
 
     def _kind_of_read(self, node: ast.AST, part: ast.AST) -> str:
-        parent, head = self._parents[node], self._parents[part]
+        parent, head = self._parents[node], self._parents[part] if isinstance(part, ast.expr) else None
         is_method = isinstance(parent, ast.Attribute) and parent.attr in (*_KEYED_READS, *_ADDS, *_REMOVES)
         if is_method or (isinstance(parent, ast.Subscript) and parent.value is node):
             return "through"
@@ -158,7 +173,10 @@ class Source:
             case ast.Compare(left, [ast.Eq() | ast.NotEq() | ast.Is() | ast.IsNot()], [right]):
                 if not (isinstance(left, ast.Constant) or isinstance(right, ast.Constant)):
                     return "match"
-        return "through" if isinstance(head, ast.If | ast.While) else "read"
+        is_test = isinstance(head, ast.If | ast.While) or isinstance(
+            getattr(part, "value", None), ast.Compare
+        )
+        return "through" if is_test else "read"
 
 
 def source_of(file: str) -> Source:
@@ -182,6 +200,17 @@ def _walk(node: ast.AST) -> Iterator[ast.AST]:
     yield node
     for child in () if isinstance(node, ast.Lambda) else ast.iter_child_nodes(node):
         yield from _walk(child)
+
+
+def _copies(use: ast.AST) -> bool:
+    match use:
+        case ast.Call(ast.Name(name) | ast.Attribute(_, name)) | ast.Attribute(_, name):
+            return name in ("dict", "Counter", "copy", "deepcopy", "items", "values")
+    return isinstance(use, ast.Dict) and None in use.keys
+
+
+def _is_awaited(node: ast.AST, among: list[ast.AST]) -> bool:
+    return any(isinstance(each, ast.Await) and node in _walk(each) for each in among)
 
 
 def _needs_a_call(access: Access) -> bool:

@@ -17,7 +17,7 @@ from rxadk.testing._check_plugin.accesses import Accesses, Habits, Strand, curre
 from rxadk.testing._check_plugin.clock import HOUR, WITH_THREADS, WatchedClock
 from rxadk.testing._check_plugin.conduct import REPLACED, Conduct
 from rxadk.testing._check_plugin.heap import Heap, Holding, RunIds
-from rxadk.testing._check_plugin.levels import SUBSCRIBERS, Gauges, Levels
+from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, Gauges, Levels
 from rxadk.testing._check_plugin.outputs import Outputs
 from rxadk.testing._check_plugin.plugin_code import PluginCode
 from rxadk.testing._check_plugin.scenarios import Case, Scenario
@@ -25,16 +25,18 @@ from rxadk.testing._check_plugin.stand_ins import Customer, OwnData, build_agent
 from rxadk.testing._check_plugin.tracer import Tracer
 from rxadk.testing._check_plugin.watchdog import Watchdog
 from rxadk.testing.marbles._clock import current_run
+from rxadk.testing.marbles._notation import TICK
 from rxadk.testing.marbles._result import MarbleRun
 from rxadk.testing.marbles._run_player import Caller, Player
+from rxadk.testing.marbles._schedule import Point
 
 _APP = _HERALD = "check_plugin"
 _MAX_EVENTS = 5000
+_OWE_A_REPLY = ("wrap_run", "wrap_agent", "before_model")
 _MOST_MARKS = 400  # A longer diagram would tell nothing.
 
-Signs = dict[
-    tuple[Hashable, ...], Any
-]  # What may be faults: each under its kind and place, with its details.
+# What may be faults: each under its kind and place, with its details.
+Signs = dict[tuple[Hashable, ...], Any]
 
 
 class EndlessError(Exception):
@@ -68,6 +70,9 @@ class Trial(Player):
         self._customers: dict[str | None, Customer] = {}
         self._open_hooks: dict[tuple[str, int], str] = {}  # Asked, and not yet ended.
         self._as_given: dict[tuple[str, int], object] = {}
+        self._asked: list[tuple[str, str, int]] = []  # Each run and hook, with how many points came before.
+        self._ended_on_purpose: set[str] = set()
+        self._signs: Signs = {}
         with bench.tracer.tracing(Accesses(bench.habits)):
             self.plugin = bench.factory()
             ahead, behind = scenario.neighbours()
@@ -86,30 +91,49 @@ class Trial(Player):
     def pending_hook(self) -> str:
         return [self._bench.watchdog.hook, *self._open_hooks.values()][-1]
 
+    def held_locks(self) -> list[str]:
+        off = self._bench.gauges.astray(self.start, self.levels())
+        return sorted(place for (place, kind), offset in off.items() if kind == PERMITS and offset > 0)
+
     def holdings(self) -> dict[str, Holding]:
         return self.heap.holdings(self.ids)
 
     def levels(self) -> Levels:
         return self.heap.levels() | self._subscribers()
 
-    def drive(self, case: Case, *, traced: bool = True, sessions: int = 0) -> Signs:
-        """Users, questions and the ids of one set of `sessions` recur, so state that is kept by them levels off."""
+    def waits(self) -> dict[Point, tuple[str, int]]:
+        """Each step of the last runs, with the hook that was asked last and how many steps it had taken."""
+        found = {}
+        for run, hook, start in self._asked:
+            later = self.director.reached[start:] if self.director else []
+            steps = [each for each in later if each.run == run and each.kind == "step"]
+            found |= {step: (hook, number) for number, step in enumerate(steps)}
+        return found
+
+    def drive(
+        self, case: Case, *, traced: bool = True, sessions: int = 0, then: Callable[[], Signs] = dict
+    ) -> Signs:
+        """Users, questions and the ids of one set of `sessions` recur, so state that is kept by them levels off.
+
+        `then` adds signs once the runs are over, while the plugin's code is still being followed.
+        """
         bench, self._batches = self._bench, self._batches + 1
         callers = [self._caller(case, name, index, sessions) for index, name in enumerate(case.names)]
+        for caller, patience in zip(reversed(callers), case.scenario.patience, strict=False):
+            caller.cancels_at = patience * TICK
         accesses, self._outputs.mixup = Accesses(bench.habits), None
+        self._signs, self._asked, self._ended_on_purpose = {}, [], set()
         self._keep_pace(WITH_THREADS)
         with bench.tracer.tracing(accesses) if traced else ExitStack():
             self.play(callers, case.schedule)
+            if self.director and self.director.open_calls:
+                self._signs["call",] = self.director.open_calls[0]
+            self._signs |= then()
         accesses.end(was_smooth=case.is_smooth)
         if any(isinstance(caller.error, EndlessError) for caller in callers):
             raise EndlessError
-        signs: Signs = {("race", *key): race for key, race in accesses.races.items()}  # type: ignore[misc]
+        signs = self._signs | {("race", *key): race for key, race in accesses.races.items()}
         signs |= {("mixup",): self._outputs.mixup} if self._outputs.mixup else {}
-        for caller in callers:
-            if self._outputs.is_unanswered(caller.name) and caller.outcome in (RunOutcome.COMPLETED, None):
-                signs["dropped",] = caller.name
-        if self.director and self.director.open_calls:
-            signs["call",] = self.director.open_calls[0]
         if not self._draws:  # A plugin may rely on weak references.
             self.callers, self.events, self.error = {}, [], None
         self._open_hooks, self._as_given = {}, {}
@@ -162,15 +186,16 @@ class Trial(Player):
         customer = self._customers[name] = Customer(
             user, f"{tag('session', user)}-{name}-{sessions}", question
         )
-        self._outputs.expect(customer)
+        self._outputs.expect(name, customer)
+        self._outputs.unanswered.discard(name)
         who: dict[str, Any] = {"app_name": _APP, "user_id": tag("user", user), "session_id": customer.session}
         state = {"account": tag("account", user), **own.state}
         store = self.runner.session_service
         self.wait_for(store.delete_session(**who).and_then(store.create_session(state=state, **who)))
         mode = StreamingMode.SSE if scenario.streams else StreamingMode.NONE
-        message = own.messages[index] if has_own else customer.message(scenario.has_file)
+        message = own.messages[index] if has_own else customer.message(scenario)
         config = RunConfig(streaming_mode=mode, max_llm_calls=30)
-        return Caller(name, who["user_id"], customer.session, [message], run_config=config)
+        return Caller(name, who["user_id"], customer.session, [message] * scenario.turns, run_config=config)
 
     def _herald(self) -> Plugin:
         """Records come when a hook ends, so a plugin just ahead of the one under test tells when one starts."""
@@ -187,8 +212,16 @@ class Trial(Player):
     def _on_event(self, caller: Caller, event: Event) -> None:
         if len(caller.events) >= _MAX_EVENTS:
             raise EndlessError
+        self._bench.watchdog.progress += 1
         self._outputs.see_event(event, caller.name, self._customers[caller.name])
         super()._on_event(caller, event)
+
+    def _end_turn(self, caller: Caller, outcome: RunOutcome, error: Exception | None = None) -> None:
+        is_owed = caller.name in self._outputs.unanswered - self._ended_on_purpose
+        if is_owed and (caller.outcome or outcome) is RunOutcome.COMPLETED:
+            self._signs["dropped",] = caller.name
+        self._outputs.unanswered.discard(caller.name)
+        super()._end_turn(caller, outcome, error)
 
     def _mark(self, caller: Caller, symbol: str, event: Event | None = None) -> None:
         if self._draws:
@@ -199,9 +232,11 @@ class Trial(Player):
             super()._on_record(record)
         run = self._runs.setdefault(record.invocation_id, current_run.get() or "")
         self._note_ids(record)
+        if record.context is not None and record.context.invocation_context.end_invocation:
+            self._ended_on_purpose.add(run)
         if not isinstance(record, HookRecord):
             if customer := self._customers.get(run):
-                self._outputs.see_record(record, run, customer)
+                self._outputs.see_record(record, customer)
         elif record.is_plugin and record.outcome is not Outcome.NEVER_ASKED:
             self._bench.watchdog.progress += 1
             if record.name == _HERALD:
@@ -213,12 +248,12 @@ class Trial(Player):
         context = record.context
         call = getattr(context, "function_call_id", None) or ""
         current_strand.set(Strand(f"{run} {self._batches}", getattr(context, "branch", None) or "", call))
-        if record.hook == "before_model":
-            self._outputs.model_is_asked(run)
+        if record.hook in _OWE_A_REPLY:
+            self._outputs.unanswered.add(run)
         if record.hook in self.own_hooks:
-            self._bench.watchdog.hook = self._open_hooks[record.hook, id(context)] = POINTS[
-                record.hook
-            ].method
+            method = self._bench.watchdog.hook = POINTS[record.hook].method
+            self._open_hooks[record.hook, id(context)] = method
+            self._asked.append((run, record.hook, len(self.director.reached) if self.director else 0))
         if name := REPLACED.get(record.hook):
             self._as_given[record.hook, id(record.arguments[name])] = clone(record.arguments[name])
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from rxadk.testing._check_plugin.background import ALARM, Origin
+from rxadk.testing._check_plugin.clock import HOUR
 from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, offsets
 from rxadk.testing._check_plugin.scenarios import STREAMS, Case, Scenario
 from rxadk.testing._check_plugin.trial import Bench, EndlessError, Signs, Trial
@@ -18,7 +19,8 @@ Key = tuple[Hashable, ...]
 HANG: Key = ("hang",)
 _ROUNDS = 3
 _THREADS_CATCH_UP = 1.0  # Seconds.
-_MOST_REPLAYS = 60
+_BACKGROUND_RACES = 0.5  # Seconds on the clock for which work that the runs left is followed.
+_MOST_REPLAYED_RUNS = 120
 
 
 @contextmanager
@@ -35,10 +37,18 @@ def trial_of(bench: Bench, scenario: Scenario, *, draws: bool = False) -> Iterat
 
 def signs_of(bench: Bench, trial: Trial, case: Case, *, traced: bool = True) -> Signs:
     """Play `case`, and add what its runs have left behind to what they showed as they went."""
-    signs = trial.drive(case, traced=traced)
-    signs |= {("gauge", *key): off for key, off in bench.gauges.astray(trial.start, trial.levels()).items()}
-    pending = {} if ("call",) in signs else bench.clock.background.pending()
-    return signs | {("left", origin): runs for origin, runs in pending.items()}
+    clock = bench.clock
+
+    def left_behind() -> Signs:
+        astray, pending = bench.gauges.astray(trial.start, trial.levels()), clock.background.pending()
+        signs: Signs = {("gauge", *key): offset for key, offset in astray.items()}
+        if not (trial.director and trial.director.open_calls):  # Else the tasks are only those calls'.
+            signs |= {("left", origin): runs for origin, runs in pending.items()}
+        if pending and traced and case.runs > 1 and not (clock.pace or clock.loop.has_outside_work):
+            trial.let_timers_fire(_BACKGROUND_RACES)
+        return signs
+
+    return trial.drive(case, traced=traced, then=left_behind)
 
 
 class Judge:
@@ -53,14 +63,14 @@ class Judge:
             case ("race", *_):
                 return self._bench.habits.condemn(detail)
             case ("gauge", str(place), str(kind)):
-                return self._stays_astray((place, kind), case)
+                return self._stays_astray((place, kind), detail, case)
             case ("left", Origin() as origin):
                 return self._outlives(origin, case)
         return True
 
     def smallest(self, key: Key, case: Case) -> tuple[Case, str] | None:
         """With its diagram. None if a fresh plugin does not show the fault again."""
-        replays = iter(range(_MOST_REPLAYS))
+        replays = iter(range(_MOST_REPLAYED_RUNS // case.runs))
 
         def shows(candidate: Case) -> bool:
             if next(replays, None) is None:
@@ -70,7 +80,7 @@ class Judge:
 
         # The scenarios start with a run alone, which may be what leaves something for the others.
         in_turn = Schedule(case.schedule | Schedule.parse("b/start:1=1s", "b"))
-        fewer = [case._replace(runs=runs) for runs in range(1, case.runs + 1)]
+        fewer = [case._replace(runs=runs) for runs in sorted({1, 2, 4, case.runs}) if runs <= case.runs]
         if (found := next(filter(shows, [*fewer, Case(case.scenario, 2, in_turn)]), None)) is None:
             return None
         used = self.replay(found)[1]
@@ -97,7 +107,7 @@ class Judge:
         finally:
             self._bench.clock.gives_up = False
 
-    def _stays_astray(self, key: tuple[str, str], case: Case) -> bool:
+    def _stays_astray(self, key: tuple[str, str], offset: float, case: Case) -> bool:
         """Not if time, or the same users' next runs, put it right; nor if it only goes round, as an index does."""
         gauges, amounts, is_stuck = self._bench.gauges, [], False
         with self._trying(case.scenario) as trial:
@@ -112,7 +122,12 @@ class Judge:
                 if not amounts[-1]:
                     break
             is_stuck = False
-        if key[1] == SUBSCRIBERS or case.scenario.ahead or case.scenario.behind:
+        if (
+            key[1] == SUBSCRIBERS
+            or gauges.is_surplus(key, offset)
+            or case.scenario.ahead
+            or case.scenario.behind
+        ):
             # One subscription may be the plugin's own for good, and a note that the next run replaces is no leak.
             return is_stuck or (0 not in amounts and amounts[-1] > amounts[0])
         return is_stuck or (0 not in amounts and amounts == sorted(amounts))
@@ -135,25 +150,33 @@ class Judge:
             return len(background.pending(dying=dying).get(origin, ())) > 1
 
         for crowd in _crowds(case._replace(scenario=scenario)):
-            goes_on = gives_back = survives_close = False
+            goes_on, survives_close, gives_back = False, False, set[object]()
             with self._trying(scenario) as trial:
                 trial.drive(crowd, traced=origin.kind == ALARM)
                 if not is_left():
                     continue
-                before = offsets(trial.start, trial.levels())
-                trial.let_timers_fire()
-                after, goes_on = offsets(trial.start, trial.levels()), is_left(dying=True)
                 # As a timer does that expires an entry, or frees a place under a rate limit.
-                gives_back = any(abs(after.get(key, 0)) < abs(offset) for key, offset in before.items())
+                gives_back, goes_on = _given_back(trial, HOUR), is_left(dying=True)
             with self._trying(scenario) as trial:
                 trial.drive(crowd, traced=origin.kind == ALARM)
                 trial.close()
                 survives_close = is_left()
+                # What a task gives back when it is cancelled only counts the task itself.
+                background.cancel(origin)
+                gives_back -= _given_back(trial, 0)
             is_forgotten = origin in self.stopped and not case.is_smooth
             # The clock cannot fire a thread's timer, to see what it is for.
             if is_forgotten or (origin.kind != ALARM and (goes_on or (survives_close and not gives_back))):
                 return True
         return False
+
+
+def _given_back(trial: Trial, seconds: float) -> set[object]:
+    """The levels that move towards their start in that time."""
+    before = offsets(trial.start, trial.levels())
+    trial.let_timers_fire(seconds)
+    after = offsets(trial.start, trial.levels())
+    return {key for key, offset in before.items() if abs(after.get(key, 0)) < abs(offset)}
 
 
 def _without_mishaps(case: Case) -> Case:

@@ -46,15 +46,14 @@ class Watchdog:
         self.progress = 0  # Whoever sees the work move on adds to it.
         self.step: int | None = None  # Of the clock, while one is running.
         self.hook = "The plugin"
-        self.patience: float | None = (
-            None  # Seconds that may pass without progress. None while nothing plays.
-        )
+        self.patience: float | None = None  # Seconds allowed without progress. None while nothing plays.
         self._code, self._max_blocking = code, max_blocking
         self._overdue_at: int | None = None
+        self._is_abandoned = False
 
     @property
     def is_overdue(self) -> bool:
-        return self._overdue_at == self.progress
+        return self._is_abandoned or self._overdue_at == self.progress
 
     def run(self, work: Callable[[], None]) -> None:
         """Raises what `work` raises, or `StuckError` if a call keeps its thread for good."""
@@ -75,7 +74,7 @@ class Watchdog:
         finally:
             if not done.done():
                 # A hook that spins would slow every later test. Python has no other way to end a thread.
-                self.patience, self._overdue_at = 0, self.progress
+                self._is_abandoned = True
                 ident = ctypes.c_ulong(thread.ident or 0)
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(asyncio.CancelledError))
         done.result()

@@ -80,7 +80,8 @@ class Director:
             finally:
                 self._held[run] -= 1
         if act == FAILS:
-            raise ScheduledError(f"The {'model' if kind == 'chunk' else kind} failed, as scheduled.")
+            what = "model" if kind == "chunk" else kind
+            raise ScheduledError(f"The {what} failed in run {run}, as scheduled.")
         if act == CANCELS:
             self._clock.at(self._clock.micros, lambda: self._cancel(run or ""))
             await Completable.timer(_SHIELDED_CALL)
