@@ -61,11 +61,11 @@ def replay(
 def _replay_one(
     file: Path, app: App, ignore: list[str], notes: dict[str, None], trace: bool, svg: Path | None
 ) -> bool:
-    from rxadk.testing import marbles
+    from rxadk.testing.internal import RecordingError, replay
 
     try:
-        result = marbles.replay(file, app, ignore=ignore)
-    except marbles.RecordingError as error:
+        result = replay(file, app, ignore=ignore)
+    except RecordingError as error:
         _say(f"UNREAD   {error}")
         return False
     differences = result.differences

@@ -93,7 +93,7 @@ class Capture:
         return line
 
     def _on_moment(self, record: MomentRecord) -> None:
-        context, call = record.context, None
+        context = record.context
         if record.name == "delivery":
             self._on_delivery(record, record.value)
         elif record.name == "toolset" and record.value[0].in_replay == "recorded":
@@ -102,22 +102,23 @@ class Capture:
         elif record.name == "progress" and isinstance(context, Context) and context in self._running_tools:
             self._running_tools[context].add_progress(record)
         elif record.name == "request":
-            call = self.calls[record.attempt_order] = ModelCall(record, self.values)
+            self._begin(record, ModelCall(record, self.values))
         elif record.name == "tool_call":
-            call = self.calls[record.attempt_order] = ToolCall(record, self.values)
+            self._begin(record, call := ToolCall(record, self.values))
             if "runs_agent" not in call.line:
                 self._running_tools[call.context] = call
-        if call is not None:
-            self._last_call = record.start_order
-            self._lines.append((record.start_order, call.line))
+
+    def _begin(self, start: MomentRecord, call: Call) -> None:
+        self.calls[start.attempt_order], self._last_call = call, start.start_order
+        self._lines.append((start.start_order, call.line))
 
     def _on_call_end(self, record: ModelRecord | ToolRecord) -> None:
         if call := self.calls.get(record.start_order):
             call.closed = record.end_order
             call.end(record)
             self._errors.append(record.error)
-            if self._running_tools.get(call.context) is call:
-                del self._running_tools[call.context]
+            if self._running_tools.get(context := call.context) is call:
+                del self._running_tools[context]
 
     def _on_hook(self, record: HookRecord) -> None:
         if record.name in self._recorded and record.is_plugin:

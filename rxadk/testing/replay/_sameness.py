@@ -74,7 +74,8 @@ class Sameness:
             yield Mismatch(path, recorded, replayed)
 
     def _in_dicts(self, path: str, recorded: Any, replayed: Any) -> Iterator[Mismatch]:
-        old, new = ({} if each is ABSENT else each for each in (recorded, replayed))
+        old: Json = {} if recorded is ABSENT else recorded
+        new: Json = {} if replayed is ABSENT else replayed
         gone, added = [key for key in old if key not in new], [key for key in new if key not in old]
         renamed = {
             one: other for one, other in zip(gone, added, strict=False) if self.is_same("", one, other)

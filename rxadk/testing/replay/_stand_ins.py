@@ -138,7 +138,7 @@ class ReplayStore(InMemorySessionService):
 
         async def fill() -> Session:
             InMemorySessionService.__init__(self)
-            session: Session = await self.create_session(**key, state=state)  # type: ignore[arg-type]
+            session: Session = await self.create_session(**key, state=state)
             # Not appended, since their writes are in the state already.
             self._sessions[session.app_name, session.user_id, session.id].events.extend(events)
             return session

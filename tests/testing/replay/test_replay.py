@@ -82,8 +82,6 @@ def test_the_result_is_a_marble_run_with_the_recorded_timing(tmp_path):
 @pytest.mark.parametrize("seed", range(12))
 def test_generated_conversations_raise_no_alarm(seed, tmp_path, monkeypatch):
     """Recorded in virtual time here, so that a busy machine cannot change them."""
-    # The real detector now and then finds a card number in a random id.
-    monkeypatch.setattr(generated, "CARD_NUMBER", "4111 1111 1111 1111")
     monkeypatch.setattr(random, "uniform", random.Random(seed).uniform)  # A retry's wait.
     clock = TestScheduler()
     recorded = Completable.from_async(lambda: generated.record(seed, tmp_path)).test(clock)
