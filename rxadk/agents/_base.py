@@ -154,7 +154,7 @@ class BaseAgent:
         """This agent's own callbacks at `hook`."""
         chain = self._callbacks[hook]
         return (
-            chain.first_answer(context._invocation.plugin_manager._recorder, *args) if chain.hooks else EMPTY
+            chain.first_answer(context._invocation.plugin_manager._recorder, args) if chain.hooks else EMPTY
         )
 
     def _own(self, event: object, invocation: InvocationContext) -> Event:

@@ -24,7 +24,7 @@ class Chain:
         self.hooks = tuple(hooks)
         self._in_turn = Flowable.from_iterable(self.hooks)
 
-    def first_answer(self, recorder: Recorder, *args: object) -> Maybe[Any]:
+    def first_answer(self, recorder: Recorder, args: tuple[Any, ...]) -> Maybe[Any]:
         """The first answer wins, and the first failure fails the step."""
 
         def run() -> Any:
@@ -33,7 +33,7 @@ class Chain:
 
         return Maybe(run) if self.hooks else EMPTY
 
-    def in_order(self, recorder: Recorder, *args: object) -> Completable:
+    def in_order(self, recorder: Recorder, args: tuple[Any, ...]) -> Completable:
         """The first failure stops the rest."""
 
         def run() -> Any:
@@ -43,7 +43,7 @@ class Chain:
 
         return Completable(run) if self.hooks else COMPLETE
 
-    def tell_all(self, recorder: Recorder, *args: object) -> Completable:
+    def tell_all(self, recorder: Recorder, args: tuple[Any, ...]) -> Completable:
         """Every hook runs, whatever the others do and even after disposal. Failures are only logged."""
 
         def run() -> Any:
@@ -52,7 +52,7 @@ class Chain:
 
         return Completable(run) if self.hooks else COMPLETE
 
-    def wrap(self, recorder: Recorder, *args: Any) -> Stream[Any]:
+    def wrap(self, recorder: Recorder, args: tuple[Any, ...]) -> Stream[Any]:
         """The last argument is the source. The first hook is outermost."""
         source: Stream[Any] = args[-1]
         return Wrapping(self.hooks, recorder, args[:-1], source).stream() if self.hooks else source

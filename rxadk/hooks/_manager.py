@@ -175,13 +175,13 @@ class PluginManager(Plugin):
                 member.close_timeout, Completable.error(too_slow)
             ),
         )
-        return Chain([limited]).in_order(self._recorder)
+        return Chain([limited]).in_order(self._recorder, ())
 
 
 def _dispatcher(point: HookPoint) -> Callable[..., Any]:
     """The manager's method for one row of the table."""
     name, count, declared = point.name, len(point.parameters), getattr(Plugin, point.method)
-    combine, signature = point.combine.name.lower(), inspect.signature(declared)
+    combine, signature = getattr(Chain, point.combine.name.lower()), inspect.signature(declared)
     source, nothing = point.source, Maybe.empty() if point.answer else Completable.complete()
 
     @functools.wraps(declared)
@@ -193,7 +193,7 @@ def _dispatcher(point: HookPoint) -> Callable[..., Any]:
         if (chain := self._at[name]) is NO_HOOKS:
             return args[-1] if source else nothing
         recorder = self._recorder_for(args) if self._is_nested else self._recorder
-        return getattr(chain, combine)(recorder, *args)
+        return combine(chain, recorder, args)
 
     return dispatch
 

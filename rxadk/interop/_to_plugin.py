@@ -69,7 +69,7 @@ class PluginInAdk(AdkPlugin):
         return bool(self._own._at[hook].hooks)
 
     async def _ask(self, hook: str, run: Run, *args: object) -> Any:
-        return clone(await self._own._at[hook].first_answer(run.plugins._recorder, *args))
+        return clone(await self._own._at[hook].first_answer(run.plugins._recorder, args))
 
     def _later(self, theirs: AdkInvocation) -> AdkPluginManager:
         """The plugins that an answer would hide, to be asked first where ADK takes an edit only as an answer."""

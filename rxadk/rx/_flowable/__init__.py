@@ -142,8 +142,8 @@ class _MaybeEach(Flowable[Any]):
     def first_element(self) -> Maybe[Any]:
         if (items := self._source._items) is None:
             return super().first_element()
-        mapper, first = self._mapper, _new(Maybe)
-        first._work = lambda: first_value(items, mapper)
+        first = _new(Maybe)
+        first._work = partial(first_value, items, self._mapper)
         return first
 
 
