@@ -85,11 +85,23 @@ async def iterated(source: Iterable[T], demand: Demand) -> AsyncGenerator[T, Non
                 await demand
 
 
+class _Lifted(Demand):
+    """A reader requests one item at a time, which must not hide from `delay` how many it will take."""
+
+    def __init__(self, requested: Demand, of_reader: Demand) -> None:
+        super().__init__(requested)
+        self._of_reader = of_reader
+
+    def limit(self) -> float:
+        return max(super().limit(), self._of_reader.limit())
+
+
 class PublisherReader(Inbox):
     """The `Subscriber` that reads someone else's publisher."""
 
-    def __init__(self) -> None:
+    def __init__(self, demand: Demand) -> None:
         super().__init__()
+        self._demand = demand
         self.subscription: Subscription | None = None
         self.link = SingleAssignmentDisposable()  # Cancels even a subscription that comes after we left.
         self.has_ended = False
@@ -98,7 +110,7 @@ class PublisherReader(Inbox):
     async def in_step(self, source: Stream[T], demand: Demand) -> AsyncGenerator[T, None]:
         """`source`, held until this reader has made its next request. Else an error could overtake items."""
         await until(lambda: self.has_caught_up, lambda: [self])
-        async with source._open(demand) as items:
+        async with source._open(_Lifted(demand, self._demand)) as items:
             async for item in items:
                 yield item
                 await until(lambda: self.has_caught_up, lambda: [self])
@@ -133,7 +145,7 @@ async def published(
     subscribe: Callable[[PublisherReader], object], demand: Demand
 ) -> AsyncGenerator[Any, None]:
     """Requests one item at a time, when it is wanted."""
-    reader = PublisherReader()
+    reader = PublisherReader(demand)
     with reader.link:
         subscribe(reader)
         if reader.subscription is None:

@@ -242,3 +242,10 @@ def test_a_source_behind_a_seed_finds_the_readers_demand():
     source = Flowable.range(1, 3).on_backpressure_drop()
     source.scan(0, lambda total, n: total + n).test().assert_result(0, 1, 3, 6)
     source.start_with(0).test().assert_result(0, 1, 2, 3)
+
+
+def test_delay_shifts_all_items_alike_behind_lift():
+    clock = TestScheduler()
+    observer = Flowable.range(1, 3).delay(5).lift(lambda reader: reader).test(clock)
+    clock.advance_by(5)
+    observer.assert_result(1, 2, 3)

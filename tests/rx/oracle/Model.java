@@ -11,7 +11,7 @@ import org.reactivestreams.*;
 @SuppressWarnings({"unchecked", "rawtypes"})
 class Model {
   static final String READS_AHEAD = "(flatMap|concatMap)(Maybe|Single|Completable|CompletableDelayError|Iterable)?"
-      + "|merge(With|DelayError)?|concat|zip(With)?|combineLatest|withLatestFrom|observeOn|switchMap|skip(Last|Until)?|scan";
+      + "|merge(With|DelayError)?|concat|zip(With)?|combineLatest|withLatestFrom|observeOn|switchMap|skip(Last|Until)?|scan|amb(With)?";
   static final String IGNORES_DEMAND = "timer|interval|debounce|throttle(First|Last)";
 
   static Class<?> typeOf(Object source) {
@@ -62,6 +62,11 @@ class Model {
       return ((Flowable) stock).onBackpressureBuffer(true);
     }
     if (name.matches("doOn(Complete|Terminate)")) return Oracle.call(silentOnceCancelled((Flowable) target), name, args);
+    if (name.equals("doFinally")) return ((Flowable) stock).hide(); // Fused, it may never run.
+    if (name.equals("onBackpressureBuffer") && args.equals(List.of(3))) { // That overload makes room for 4.
+      Oracle.note("modelled", "a buffer's capacity is exact");
+      return ((Flowable) target).onBackpressureBuffer(3, () -> {}, BackpressureOverflowStrategy.ERROR);
+    }
     if (name.matches("timeout|delay")) return watchedForSlowReader((Flowable) stock, name);
     if (!name.matches(READS_AHEAD + "|buffer") || name.equals("concat") && args.get(0) instanceof List) return stock;
     Oracle.Fn each = unused -> new Model().held(target, name, new ArrayList<>(args));
@@ -127,14 +132,14 @@ class Model {
       args.add(1);
       name = name.equals("concat") ? "merge" : name.replace("concat", "flat").replace("DelayError", "");
     }
-    boolean isMerge = name.matches("(flatMap|merge|combineLatest).*") && !isOneAtATime;
+    boolean isMerge = name.matches("(flatMap|merge|combineLatest|amb).*") && !isOneAtATime;
     isLimited = !args.isEmpty() && args.get(args.size() - 1) instanceof Integer;
     boolean holdsOne = name.matches("zip.*|observeOn");
     if (name.equals("observeOn")) { // With no queue, each signal takes a step of the scheduler.
       args = new ArrayList<>(List.of(0, TimeUnit.SECONDS, args.get(0), true));
       name = "delay";
     }
-    keepsOrder = isOneAtATime || name.equals("scan");
+    keepsOrder = isLimited || name.equals("scan");
     // Unless it is hidden, RxJava maps a source of one known item before anything is requested.
     target = name.equals("switchMap") ? ((Flowable) target).hide() : valved(target, holdsOne);
     if (!name.matches("withLatestFrom|skipUntil")) args.replaceAll(arg -> valved(arg, holdsOne));

@@ -98,7 +98,8 @@ def without_coroutines(case):
         r"\1.defer(lambda: Maybe.from_optional(*[\3] or [None])).delay_subscription(\2)",
         case.python,
     )
-    return case._replace(python=timers)
+    iterating = r"from_async_iterable\(AsyncItems\((seconds\(\d+\)), (\[.*?\])\)\)"
+    return case._replace(python=re.sub(iterating, r"from_iterable(\2).delay_subscription(\1)", timers))
 
 
 def compare(seeds):
