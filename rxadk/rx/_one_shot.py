@@ -39,6 +39,8 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 S = TypeVar("S", bound="OneShot[Any]")
 
+_ENDED: Any = iter(())
+
 Work = Callable[[], Coroutine[Any, Any, Any]]
 Result: TypeAlias = (
     ObservableBase[T] | Coroutine[Any, Any, ObservableBase[T] | T | None] | asyncio.Future[T] | None
@@ -125,10 +127,11 @@ class OneShot(Stream[T_co]):
         return value
 
     def __await__(self) -> Generator[Any, None, Any]:
-        if self._work is not None and self._traits is PLAIN:
+        if self._work is None:
+            if self._source is None and self._value is None:
+                return _ENDED  # Most hooks are empty, and need no coroutine.
+        elif self._traits is PLAIN:
             return self._work().__await__()
-        if self._work is None and self._source is None and self._value is None:
-            return iter(())  # type: ignore[return-value]  # Most hooks are empty, and need no coroutine.
         return self._get().__await__()
 
     async def _read(self, demand: Demand) -> AsyncGenerator[T_co, None]:

@@ -48,7 +48,7 @@ async def timed(
     scheduler: SchedulerBase | None,
     demand: Demand,
 ) -> AsyncGenerator[T, None]:
-    alarm = Message(Kind.ITEM, None, object())
+    alarm, allowed = Message(Kind.ITEM, None, object()), seconds(limit)
     timer: DisposableBase | None = None  # It outlasts an item, and is set again if it then rings too soon.
     deadline: float | None = None
     is_final = False  # The timer was set for this deadline.
@@ -61,7 +61,7 @@ async def timed(
                         await children.wait_for_message_or(demand)
                         continue
                     time = _time_on(scheduler)
-                    wait = seconds(limit) if deadline is None else max(0.0, deadline - time)
+                    wait = allowed if deadline is None else max(0.0, deadline - time)
                     deadline = time + wait
                     if timer is None:
                         timer, is_final = start_timer(wait, partial(children.put, alarm), scheduler), True
@@ -82,7 +82,7 @@ async def timed(
                 timer.dispose()
         children.abandon(None)
     if fallback is None:
-        raise TimeoutError(f"No item or end within {seconds(limit):g} s.")
+        raise TimeoutError(f"No item or end within {allowed:g} s.")
     async with fallback._open(demand) as items:
         async for item in items:
             yield item

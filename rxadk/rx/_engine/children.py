@@ -133,7 +133,9 @@ class Children(Inbox):
     async def get(self) -> Message:
         self._take_steps()
         self.had_to_wait = not self.messages
-        return await super().get()
+        if self.had_to_wait:
+            await self.arrival()
+        return self.messages.popleft()
 
     async def get_unless(self, demand: Demand | None) -> Message | None:
         """The next message, or None if `demand` opens first."""

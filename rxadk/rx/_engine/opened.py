@@ -19,7 +19,7 @@ class Opened(Generic[T]):
         return self._items  # type: ignore[no-any-return]
 
     async def __aexit__(self, kind: object, *_: object) -> None:
-        if self._items.ag_frame is not None and not self._items.ag_running:
+        if not self._items.ag_running:
             try:
                 await self._items.aclose()
             except asyncio.CancelledError:

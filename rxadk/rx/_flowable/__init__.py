@@ -107,12 +107,12 @@ class _Sequence(Flowable[Any]):
         self._parts = parts
 
     async def _read(self, demand: Demand) -> AsyncGenerator[Any, None]:
-        pending: list[Iterator[Any]] = [iter((self,))]
+        pending: list[Iterator[Any]] = [iter(self._parts())]
         for steps in itertools.count():
-            if not pending:
-                return
             if (part := next(pending[-1], pending)) is pending:
                 pending.pop()
+                if not pending:
+                    return
             elif type(part) is _Sequence:
                 if not operator.length_hint(pending[-1], 1):
                     pending.pop()  # A tail call: endless recursion must not grow the list either.
@@ -121,7 +121,7 @@ class _Sequence(Flowable[Any]):
                 async with opened(part, demand) as items:
                     async for item in items:
                         yield item
-            if steps > 2:  # Fewer are one deferred source, which cannot spin.
+            if steps:  # One deferred source cannot spin.
                 await take_turns(steps)
 
 
