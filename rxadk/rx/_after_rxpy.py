@@ -48,9 +48,11 @@ class AfterRxPY(Flowable[T_co]):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            views = {Maybe: self.single_element, Single: self.single_or_error}
-            views[Completable] = lambda: Flowable.ignore_elements(self)
-            for kind, view in views.items():
+            views = [(Maybe, self.single_element), (Single, self.single_or_error)]
+            views.insert(
+                0 if self._is_completion else 2, (Completable, lambda: Flowable.ignore_elements(self))
+            )
+            for kind, view in views:
                 if name[0] != "_" and hasattr(kind, name):
                     return getattr(view(), name)
             raise AttributeError(f"'Flowable' object has no attribute {name!r}")

@@ -21,10 +21,12 @@ async def first_value(items: Iterable[Any], mapper: Callable[[Any], Any]) -> Any
         if fiber is not None and fiber.cancel_pending:
             checkpoint()
         source = mapper(item)
-        if type(source) is CoroutineType and fiber is None:  # A task needs no source built for it.
-            source = None if (result := await source) is None else unwrapped(result)
-        if source is EMPTY or source is COMPLETE or source is None:
+        if source is EMPTY or source is None or source is COMPLETE:
             continue
+        if type(source) is CoroutineType and fiber is None:  # A task needs no source built for it.
+            if (result := await source) is None:
+                continue
+            source = unwrapped(result)
         if (value := await as_one_shot(source)) is not None:
             return value
         fiber = stepping()

@@ -39,8 +39,7 @@ async def subscribed_on(
             async for item in children.follow(await children.get()):
                 yield item
         finally:
-            if execution.post is not None:
-                children.abandon(None)  # It may be inside a blocking call, which nothing can interrupt.
+            children.abandon(None)  # It may be inside a blocking call, which nothing can interrupt.
 
 
 async def observed_on(source: Stream[T], scheduler: SchedulerBase, demand: Demand) -> AsyncGenerator[T, None]:

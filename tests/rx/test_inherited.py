@@ -88,8 +88,15 @@ async def test_timers_stay_on_the_subscribers_loop():
         assert await thread is threading.current_thread()
 
 
-async def test_a_timer_fires_although_its_source_never_waits():
-    assert await Flowable.just(1).repeat().sample(0.001).take(2).to_list() == [1, 1]
+@pytest.mark.parametrize("operator", ["sample", "throttle_last"])
+async def test_a_timer_fires_although_its_source_never_waits(operator):
+    assert await getattr(Flowable.just(1).repeat(), operator)(0.001).take(2).to_list() == [1, 1]
+
+
+def test_a_completion_after_an_rxpy_method_needs_no_item():
+    source = Flowable.just(1).skip(0)
+    source.ignore_elements().to_maybe().test().assert_result()
+    assert type(source.concat_map_completable_delay_error(lambda _: None)) is Completable
 
 
 async def test_a_slow_async_for_gets_the_latest_item():

@@ -25,10 +25,10 @@ class Pace(Demand):
     only so that a reader can take what has just come out; else an endless one would never let it.
     """
 
-    def __init__(self, holds: Callable[[object], bool]) -> None:
+    def __init__(self, holds: Callable[[object], bool], *, has_timer: bool = False) -> None:
         super().__init__(is_prompt=False)
         self.holds = holds
-        self.has_timer = False
+        self.has_timer = has_timer
         self.has_free_source = False
         self.sources: dict[Delivery, None] = {}
         self._waiting: dict[object, Demand] = {}

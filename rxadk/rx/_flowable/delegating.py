@@ -179,10 +179,11 @@ class Delegating(FlowableBase[T_co]):
         def sampled(shared: Observable[Any]) -> Observable[Any]:
             return shared.sample(ticks).take_until(shared.ignore_elements().default_if_empty())
 
+        def backlog() -> PacedBacklog:
+            return PacedBacklog(Pace(lambda _: False, has_timer=True))
+
         return rx.Flowable._reading(
-            lambda demand: paced(
-                Observable.publish(self, sampled), PacedBacklog(Pace(lambda _: False)), demand
-            )
+            lambda demand: paced(Observable.publish(self, sampled), backlog(), demand)
         )
 
     def on_backpressure_buffer(

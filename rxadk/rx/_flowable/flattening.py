@@ -56,7 +56,7 @@ class Flattening(Transforming[T_co]):
     def concat_map_completable_delay_error(self, mapper: Callable[[T_co], object]) -> rx.Completable:
         """Run every source in turn. One error is then raised as itself, several as an `ExceptionGroup`."""
         sources = self.flat_map(lambda item: rx.Completable.defer(lambda: mapper(item)), 1, delay_errors=True)
-        return sources.ignore_elements()
+        return rx.Flowable.ignore_elements(sources)
 
     def concat_map_eager(
         self, mapper: Callable[[T_co], Items[R]], max_concurrency: int = PREFETCH

@@ -124,8 +124,10 @@ class Model {
       args.set(0, (Oracle.Fn) item -> flowable(source.apply(item)));
       name = "concatMap";
     }
-    // A seed that is wanted goes out before the source is subscribed.
-    if (name.equals("scan") && args.size() == 2) target = ((Flowable) target).delaySubscription(Flowable.just(0));
+    if (name.equals("scan") && args.size() == 2) { // A seed that is wanted goes out before the source is subscribed.
+      target = ((Flowable) target).delaySubscription(Flowable.just(0));
+      emitted = -1;
+    }
     boolean isOneAtATime = name.startsWith("concat");
     if (isOneAtATime) { // With no queue.
       if (name.startsWith("concatMap")) args.add(name.endsWith("DelayError"));
@@ -134,7 +136,7 @@ class Model {
     }
     boolean isMerge = name.matches("(flatMap|merge|combineLatest|amb).*") && !isOneAtATime;
     isLimited = !args.isEmpty() && args.get(args.size() - 1) instanceof Integer;
-    boolean holdsOne = name.matches("zip.*|observeOn");
+    boolean holdsOne = name.matches("zip.*|observeOn|scan");
     if (name.equals("observeOn")) { // With no queue, each signal takes a step of the scheduler.
       args = new ArrayList<>(List.of(0, TimeUnit.SECONDS, args.get(0), true));
       name = "delay";
