@@ -11,7 +11,7 @@ import pytest
 from reactivex.scheduler import ThreadPoolScheduler
 
 from rxadk.rx import Flowable, Single
-from rxadk.rx._engine import children
+from rxadk.rx._engine import children, fiber
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning"),
@@ -31,11 +31,11 @@ CHAINS = {
 class Interrupter:
     """Python looks for signals as a function starts and as a C function returns. This raises at one such point."""
 
-    def __init__(self, point):
-        self.left = point + 1
+    def __init__(self, module, point):
+        self.file, self.left = module.__file__, point + 1
 
     def __call__(self, frame, event, _):
-        if frame.f_code.co_filename == children.__file__ and (event == "c_return" or is_start(frame, event)):
+        if frame.f_code.co_filename == self.file and (event == "c_return" or is_start(frame, event)):
             self.left -= 1
             if self.left == 0:
                 raise KeyboardInterrupt
@@ -74,16 +74,13 @@ def subscribed_on_a_loop(source):
     asyncio.run(main())
 
 
-@pytest.mark.parametrize("read", [blocking, subscribed, awaited, subscribed_on_a_loop])
-@pytest.mark.parametrize("name", CHAINS)
-def test_ctrl_c_reaches_the_caller(name, read):
-    gc.collect()
+def try_every_point(module, read, source):
     gc.disable()  # Python drops an exception from a finalizer.
     try:
         for point in itertools.count():
-            sys.setprofile(interrupter := Interrupter(point))
+            sys.setprofile(interrupter := Interrupter(module, point))
             try:
-                read(CHAINS[name])
+                read(source)
             except KeyboardInterrupt:
                 continue
             finally:
@@ -94,3 +91,13 @@ def test_ctrl_c_reaches_the_caller(name, read):
         gc.enable()
         gc.collect()
     assert point > 10
+
+
+@pytest.mark.parametrize("read", [blocking, subscribed, awaited, subscribed_on_a_loop])
+@pytest.mark.parametrize("name", CHAINS)
+def test_ctrl_c_reaches_the_caller(name, read):
+    try_every_point(children, read, CHAINS[name])
+
+
+def test_a_child_whose_wake_up_was_cut_short_is_not_waited_for():
+    try_every_point(fiber, awaited, CHAINS["coroutine"])

@@ -192,9 +192,9 @@ class Children(Inbox):
                             await demand  # A sibling may have used it up since the source looked.
                         taken, is_sending = Signal(), True
                         self.put(Message(Kind.ITEM, item, name, taken))
-                        is_sending = False
                         await taken
                         checkpoint()
+                        is_sending = False
             except (GeneratorExit, KeyboardInterrupt):
                 raise
             except BaseException as error:
@@ -223,5 +223,5 @@ class Children(Inbox):
         if kind is KeyboardInterrupt:
             return  # It may have landed inside start(), and that child will never finish.
         for fiber, finished in children:
-            if not fiber.is_collected:
+            if not (fiber.is_collected or fiber.was_interrupted):
                 await finished

@@ -172,6 +172,7 @@ class Fiber:
         "execution",
         "host",
         "parent",
+        "was_interrupted",
     )
 
     def __init__(self, execution: ExecutionContext, parent: Fiber | None = None) -> None:
@@ -179,6 +180,7 @@ class Fiber:
         self.parent = parent
         self.disposed = False
         self.cancel_pending = False
+        self.was_interrupted = False  # Ctrl-C cut a wake-up short, so it may never take another step.
         self.host: asyncio.AbstractEventLoop | None = None
         self._self = weakref.ref(self)
         self._parked_on: Signal | None = None
@@ -262,19 +264,23 @@ class Fiber:
         self._run(self._resume())
 
     def _wake(self, signal: Signal, inline: bool) -> None:
-        with _lock:
-            if self._parked_on is not signal or self.is_collected:
-                return
-            self._parked_on = signal.wake = None
-        loop = self.execution.loop
-        if self.execution.post is not None:
-            self.execution.post(self._step)
-        elif loop is not None and not loop.is_closed() and not (inline and _on_thread_of(loop)):
-            loop.call_soon_threadsafe(self._step)
-        elif inline:
-            self._step()
-        else:
-            workers().submit(self._step)
+        try:
+            with _lock:
+                if self._parked_on is not signal or self.is_collected:
+                    return
+                self._parked_on = signal.wake = None
+            loop = self.execution.loop
+            if self.execution.post is not None:
+                self.execution.post(self._step)
+            elif loop is not None and not loop.is_closed() and not (inline and _on_thread_of(loop)):
+                loop.call_soon_threadsafe(self._step)
+            elif inline:
+                self._step()
+            else:
+                workers().submit(self._step)
+        except KeyboardInterrupt:
+            self.was_interrupted = True
+            raise
 
     def _become_task(self, loop: asyncio.AbstractEventLoop) -> None:
         # Not loop.create_task: an eager task factory would start it inside the fiber that is stepping.

@@ -295,6 +295,11 @@ class Model {
         super.onError(error);
       }
 
+      @Override public void onComplete() {
+        look();
+        super.onComplete();
+      }
+
       @Override public void cancel() {
         look();
         super.cancel();
