@@ -48,14 +48,17 @@ async def observed_on(source: Stream[T], scheduler: SchedulerBase, demand: Deman
         children.start(source, None, demand)
         while True:
             message = await children.get()
+            if is_last := message.kind is Kind.ITEM and not isinstance(source, rx.Flowable):
+                message.acknowledge()
+                await children.get()  # Its end, so that a result takes one step of the scheduler.
             await _move_to(scheduler)
             if message.kind is Kind.ERROR:
                 raise message.value
             if message.kind is Kind.END:
                 return
             yield message.value
-            if not isinstance(source, rx.Flowable):
-                return  # A value is also the end, and takes one step of the scheduler.
+            if is_last:
+                return
             message.acknowledge()
 
 
