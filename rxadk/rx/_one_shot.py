@@ -39,7 +39,7 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 S = TypeVar("S", bound="OneShot[Any]")
 
-_ENDED: Any = iter(())
+_ENDED: Generator[Any, None, None] = iter(())  # type: ignore[assignment]
 
 Work = Callable[[], Coroutine[Any, Any, Any]]
 Result: TypeAlias = (

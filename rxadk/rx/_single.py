@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 from collections.abc import Awaitable, Callable, Generator, Iterable
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Never, Self, TypeVar, overload
 
 from reactivex.abc import ObservableBase, SchedulerBase
 
@@ -29,7 +29,7 @@ class Single(OneShot[T_co]):
 
         def __await__(self) -> Generator[Any, None, T_co]: ...
         @classmethod
-        def error(cls, error: Exception | Callable[[], Exception]) -> Single[Any]: ...
+        def error(cls, error: Exception | Callable[[], Exception]) -> Single[Never]: ...
         @classmethod
         def from_callable(cls, function: Callable[[], T]) -> Single[T]: ...
         @classmethod
@@ -129,12 +129,12 @@ class Single(OneShot[T_co]):
         """Finish empty in place of any error, or of one that satisfies `predicate`."""
         return self._swallowing(rx.Maybe, predicate)
 
-    def on_error_return(self: Single[T], supplier: Callable[[Exception], T]) -> Single[T]:
+    def on_error_return(self, supplier: Callable[[Exception], R]) -> Single[T_co | R]:
         """`supplier(error)` in place of an error."""
         function_or(supplier, "For a fixed value, use on_error_return_item.")
         return self.on_error_resume_next(lambda error: Single.just(supplier(error)))
 
-    def on_error_return_item(self: Single[T], item: T) -> Single[T]:
+    def on_error_return_item(self, item: R) -> Single[T_co | R]:
         """`item` in place of an error."""
         return self.on_error_resume_next(Single.just(item))
 
