@@ -88,7 +88,7 @@ def bad_transfer_reaches_hooks(here: Divergence) -> bool:
     """Java's tool takes any name, and fails inside if it gets none. Ours raises, or asks for a name."""
     java, python = here.java, here.python
     if has(python, at="ask", hook="on_tool_error", tool="transfer_to_agent"):
-        return here.agent(python["args"].get("agent_name")) is None
+        return java["at"] != "emit" and here.agent(python["args"].get("agent_name")) is None
     results = [java.get("result"), *(each["response"] for each in event_parts(java, "result"))]
     calls = [call for line in here.earlier() for call in event_parts(line, "call")]
     nameless = any(call["name"] == "transfer_to_agent" and "agent_name" not in call["args"] for call in calls)

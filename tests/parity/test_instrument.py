@@ -33,10 +33,10 @@ def test_asking_every_plugin_after_an_answer_is_caught(monkeypatch):
 def test_calling_on_event_before_the_store_is_caught(monkeypatch):
     store, on_event = Runner._store, PluginManager.on_event_callback
 
-    async def on_event_then_store(runner, invocation, event):
+    async def on_event_then_store(runner, hold, invocation, event):
         if event.author != "user":
             await on_event(runner.plugin_manager, invocation, event)
-        return await store(runner, invocation, event)
+        return await store(runner, hold, invocation, event)
 
     monkeypatch.setattr(Runner, "_store", on_event_then_store)
     monkeypatch.setattr(PluginManager, "on_event_callback", lambda *_: Maybe.empty())
