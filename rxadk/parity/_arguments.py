@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from rxadk.hooks import Plugin
+from rxadk.parity._scripted_errors import scripted_error
+from rxadk.parity._turn import StandInScript
 from rxadk.parity._writer import TraceWriter
-from rxadk.rx import Completable, Maybe
+from rxadk.rx import Maybe
 
-_STREAMS: dict[str, Callable[[Any], Any]] = {
-    "Completable": lambda _: Completable.complete(),
-    "Maybe": Maybe.from_optional,
-    "Single": lambda value: Maybe.from_optional(value).to_single(),
+_STREAMS: dict[str, Callable[[Maybe[Any]], Any]] = {
+    "Completable": Maybe.ignore_element,
+    "Maybe": lambda outcome: outcome,
+    "Single": Maybe.to_single,
 }
 
 
@@ -28,9 +30,18 @@ class PythonPlugin:
     args: Sequence[Any] | Mapping[str, Any] = ()
 
 
+def stand_ins_in(args: Sequence[Any]) -> dict[str, dict[str, Any]]:
+    """For each stand-in among the arguments, what its methods return."""
+    return {arg["$stand_in"]: arg.get("returns", {}) for arg in args if _is_stand_in(arg)}
+
+
+def _is_stand_in(arg: object) -> bool:
+    return isinstance(arg, dict) and "$stand_in" in arg
+
+
 def make_plugin(port: PythonPlugin, writer: TraceWriter, clock: Callable[[], float]) -> Plugin:
     def given(arg: Any) -> Any:
-        if isinstance(arg, dict) and "$stand_in" in arg:
+        if _is_stand_in(arg):
             return _StandIn(arg, writer)
         # Copied, so that a plugin that changes its arguments cannot affect the next.
         return clock if isinstance(arg, str) and arg == "$clock" else deepcopy(arg)
@@ -53,11 +64,16 @@ class _StandIn:
             raise AttributeError(method)
 
         def call(*args: Any, **keywords: Any) -> Any:
-            self._writer.add(
-                "call", on=self._script["$stand_in"], method=method, args=[*args, *keywords.values()]
-            )
-            value = deepcopy(self._script.get("returns", {}).get(method))
+            name = self._script["$stand_in"]
+            self._writer.add("call", on=name, method=method, args=[*args, *keywords.values()])
+            scripted = self._writer.stand_ins.get(name) or StandInScript()
+
+            def outcome() -> Any:
+                if scripted.error is not None:
+                    raise scripted_error(scripted)
+                return deepcopy((self._script.get("returns", {}) | scripted.returns).get(method))
+
             stream = self._script.get("streams", {}).get(method)
-            return _STREAMS[stream](value) if stream else value
+            return _STREAMS[stream](Maybe.from_callable(outcome)) if stream else outcome()
 
         return call

@@ -114,7 +114,7 @@ def _searcher(
         raise ParityError(
             "A search needs a plugin and its port. To compare the runtimes on more, use --generated."
         )
-    return Search(pair, [java.args, python.args if isinstance(python, PythonPlugin) else ()], seed)
+    return Search(pair, java.args, python.args if isinstance(python, PythonPlugin) else (), seed)
 
 
 def _trials(pair: Pair, given: Sequence[Scenario], searcher: Search | None, budget: int) -> Iterator[Trial]:

@@ -48,11 +48,20 @@ def _twins(now: Callable[[], float]) -> dict[int, Any]:
     for name in ("time", "monotonic", "perf_counter"):
         clocks |= {name: now, f"{name}_ns": lambda: int(now()) * 10**9}
 
-    class AnyDatetime(type):
+    class Twin(type):
         def __instancecheck__(cls, instance: object) -> bool:
-            return isinstance(instance, datetime.datetime)
+            return isinstance(instance, cls.__bases__[0])
 
-    class Datetime(datetime.datetime, metaclass=AnyDatetime):
+    class Date(datetime.date, metaclass=Twin):
+        @classmethod
+        def today(cls) -> Any:
+            return datetime.date.fromtimestamp(now())
+
+    class Datetime(datetime.datetime, metaclass=Twin):
+        @classmethod
+        def today(cls) -> Any:
+            return cls.now()
+
         @classmethod
         def now(cls, tz: datetime.tzinfo | None = None) -> Any:
             return datetime.datetime.fromtimestamp(now(), tz)
@@ -65,7 +74,8 @@ def _twins(now: Callable[[], float]) -> dict[int, Any]:
         id(rx.now): now,
         id(time): _module_with(time, clocks),
         id(datetime.datetime): Datetime,
-        id(datetime): _module_with(datetime, {"datetime": Datetime}),
+        id(datetime.date): Date,
+        id(datetime): _module_with(datetime, {"datetime": Datetime, "date": Date}),
     }
 
 

@@ -35,6 +35,7 @@ def hook_by_hook(scenario: Scenario, java: Trace, port: Port, hooks: Collection[
     """Both sides' raw lines. For each call: Java's question, what the hook did, its outcome, and its edits."""
     writer = TraceWriter()
     stage, plugin = _Stage(scenario, writer), port.watched(writer, hooks)
+    writer.stand_ins = scenario.stand_ins
     theirs: Trace = []
     ours: Trace = []
     for asked, *done in stage.calls_in(java):

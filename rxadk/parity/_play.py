@@ -50,6 +50,7 @@ def play_python(
 ) -> Trace:
     """The scenario's raw trace. `subject`, the plugin under test, is asked before the scenario's own."""
     writer = writer or TraceWriter()
+    writer.stand_ins = scenario.stand_ins
     # Java's close has no time limit, so a scripted delay must not run into ours.
     close_timeout = _LONGER_THAN_ANY_SCRIPT / 2
     runner = Runner(

@@ -22,7 +22,7 @@ from rxadk.parity._writer import TraceWriter, describe_fully, named
 from rxadk.rx import Maybe
 
 _PATIENCE = 30  # Seconds, for one hook.
-_CLOCK_NAMES = {"time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "now", "utcnow"}
+_CLOCK_NAMES = {"time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "now", "utcnow", "today"}
 _RXADK = str(Path(__file__).parents[1])
 
 

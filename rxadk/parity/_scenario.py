@@ -22,7 +22,7 @@ from rxadk.parity._script import (
     short_for,
     unique,
 )
-from rxadk.parity._turn import Outcome, ShortPart, Turn
+from rxadk.parity._turn import Outcome, ShortPart, StandInScript, Turn
 
 
 class ToolScript(Outcome):
@@ -143,6 +143,7 @@ class Scenario(Script):
         [Message(text="hi")], min_length=1, max_length=100
     )
     state: State = {}
+    stand_ins: dict[str, StandInScript] = {}
     streaming: bool = False
     tools_in_turn: bool = False
     max_llm_calls: Annotated[int, Field(ge=1, le=200)] = 50

@@ -109,6 +109,8 @@ class LineMeter:
             partial = {
                 line for line, (exits, taken) in self.coverage.branch_stats(file).items() if taken < exits
             }
+            # A function written on one line seems to branch there: the other way is its definition, at import.
+            partial -= {function.lineno for own, function in counted if own == file}
             inside = {number for own, function in counted if own == file for number in _body(function)}
             lines += [
                 SourceLine(Path(file).name, number, number not in missing, number not in {*missing, *partial})

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -44,6 +44,7 @@ class Trial:
     java: Trace
     arcs: frozenset[Arc]
     probes: frozenset[int] = frozenset()
+    operands: list[list[str]] = field(default_factory=list)  # The pairs of texts that Java's plugin compared.
     accident: str | None = None  # How Java's plugin failed where they differ: see java/Watch.java.
 
 
@@ -103,9 +104,8 @@ class Pair:
         self.jvm.send(vars(settings) | {"play": scenario.model_dump()})
         python = play_port(scenario, port, settings)
         reply = self.jvm.receive(f"scenario {scenario.name!r}")
-        return replace(
-            judge(scenario, reply["lines"], python, port, settings), probes=frozenset(reply["probes"])
-        )
+        trial = judge(scenario, reply["lines"], python, port, settings)
+        return replace(trial, probes=frozenset(reply["probes"]), operands=reply["operands"])
 
     def runtimes_differ(self, trial: Trial) -> bool:
         """Whether the scenario differs even with no plugin."""

@@ -25,6 +25,12 @@ class Outcome(Failure):
     result: dict[str, JsonValue] = {"status": "ok"}
 
 
+class StandInScript(Failure):
+    """What a stand-in's methods return in one scenario, or the error of its every call."""
+
+    returns: dict[str, JsonValue] = {}
+
+
 class PartScript(Script):
     """Text, a thought, or three bytes of a file of that MIME type."""
 

@@ -14,6 +14,7 @@ from reactivex.testing import TestScheduler
 from rxadk.data import Event, EventActions, LlmRequest, LlmResponse
 from rxadk.hooks.internal import POINTS
 from rxadk.parity._trace import Line, Trace
+from rxadk.parity._turn import StandInScript
 from rxadk.rx import Completable
 
 
@@ -24,6 +25,7 @@ class TraceWriter:
         self.clock: VirtualTimeScheduler = TestScheduler()
         self.elapsed = 0  # The seconds that the scenario's delays have taken.
         self.in_subject = False  # While we wait for the plugin under test, nobody can move the clock.
+        self.stand_ins: Mapping[str, StandInScript] = {}  # Set once the plugin has been made.
         self._timers = 0
         self._lines: list[str] = []
 

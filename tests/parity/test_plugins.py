@@ -86,6 +86,13 @@ SCENARIOS = [
     scenario("late", tools=[{"name": "t", "delay": 61}], turns=[CALL, CALL]),
     scenario("confirm", tools=[{"name": "t", "confirm": True}], turns=[CALL]),
     scenario("append", [{"name": "p", "hooks": {"before_model": "edit"}}]),
+    Scenario.model_validate(
+        scenario("down", tools=["t"], turns=[CALL]).as_data() | {"stand_ins": {"ledger": {"error": "full"}}}
+    ),
+    Scenario.model_validate(
+        scenario("other", tools=["t"], turns=[CALL]).as_data()
+        | {"stand_ins": {"ledger": {"returns": {"add_entry": 8}}}}
+    ),
     scenario("typo", tools=["t"], turns=[{"calls": ["tt"]}]),
 ]
 
@@ -153,6 +160,15 @@ def test_each_kind_of_change_is_compared(desk, wrong, field):
         assert_parity(desk[1], PythonPlugin(lambda *args: Desk(*args, **wrong), ARGS))
 
 
+def test_a_scenario_can_make_a_stand_in_fail_or_return_something_else(desk):
+    traces = {
+        each["scenario"]["name"]: each["java"]
+        for each in map(json.loads, desk[1].read_text().splitlines()[1:])
+    }
+    assert [line["error"] for line in traces["down"] if line["at"] == "fail"] == ["full"]
+    assert [line["text"] for line in traces["other"] if line["at"] == "log"] == ["Entry 8"]
+
+
 def test_a_ports_exception_shows_its_traceback(desk):
     with pytest.raises(AssertionError, match=r"(?s)in before_tool_callback\n.*TypeError: 'NoneType'"):
         assert_parity(desk[1], PythonPlugin(lambda *args: Desk(*args, tool=None), ARGS))
@@ -165,7 +181,7 @@ def test_a_ports_exception_shows_its_traceback(desk):
             lambda text: text.replace('"version":1', '"version":2'),
             "version 2, and this rxadk reads version 1",
         ),
-        (lambda text: text.rsplit("\n", 2)[0], "has 3 of its 4 scenarios"),
+        (lambda text: text.rsplit("\n", 2)[0], "has 5 of its 6 scenarios"),
         (lambda text: text[:-20], "is not a whole recording"),
         (lambda text: "", "is not a whole recording"),
     ],

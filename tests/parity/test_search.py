@@ -10,6 +10,7 @@ import pytest
 from rxadk.parity import Scenario, builtin_scenarios
 from rxadk.parity._script import HOOKS
 from rxadk.parity._search.constants import Constant, Vocabulary, in_port, in_values
+from rxadk.parity._search.hints import Hints
 from rxadk.parity._search.patterns import parse_pattern
 from rxadk.parity._search.scenarios import Author
 from rxadk.parity._search.shrink import shrink
@@ -69,7 +70,7 @@ def test_texts_try_each_side_of_a_length_and_other_cases():
 
 
 def written(seed):
-    author = Author(values := Values(vocabulary(), Random(seed)), HOOKS)
+    author = Author(values := Values(vocabulary(), Random(seed)), HOOKS, {})
     known = [each.as_data() for each in builtin_scenarios()[::4]]
     return [
         Variations(values, author).of(each)
@@ -79,6 +80,49 @@ def written(seed):
 
 def test_a_seed_repeats_the_scenarios():
     assert written(1) == written(1) != written(2)
+
+
+def followed(*pairs, text="Hello"):
+    """A hundred scenarios built on one in which the plugin compared these texts."""
+    call = {"name": "lookup", "args": {"q": text}}
+    agent = {"name": "a", "tools": ["lookup"], "turns": [{"calls": [call]}]}
+    hints = Hints(Values(vocabulary(), Random(0)))
+    hints.learn(Scenario.model_validate({"name": "x", "agent": agent}), list(pairs))
+    return [hints.follow() for _ in range(100 * bool(hints))]
+
+
+def arguments(scenario):
+    return scenario["agent"]["turns"][0]["calls"][0]["args"]
+
+
+def test_a_name_that_was_compared_changes_wherever_it_stands():
+    agent = followed(["gold", "lookup"])[0]["agent"]
+    assert agent["tools"][0]["name"] == agent["turns"][0]["calls"][0]["name"] == "gold"
+    assert followed(["user", "gold"])[0]["messages"] == [{"text": "hi", "user": "gold"}]
+
+
+def test_a_key_that_was_looked_up_joins_the_keys_that_were_there():
+    assert list(arguments(followed(["q", "tier"])[0])) == ["q", "tier"]
+
+
+def test_a_value_is_found_though_the_plugin_lowered_it():
+    assert arguments(followed(["hello", "gold"])[0]) == {"q": "gold"}
+
+
+def test_a_word_that_was_met_gets_near_misses():
+    assert {"gold", "GOLD"} <= {arguments(each)["q"] for each in followed(["gold", "gold"], text="gold")}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "form"),
+    [(r"k-\d+", r"k-\d+"), ("length()", "x{41}"), ("isBlank()", r"\s"), ("parseInt()", "40")],
+)
+def test_a_text_is_replaced_by_what_suits_its_use(wanted, form):
+    assert any(re.fullmatch(form, arguments(each)["q"]) for each in followed(["Hello", wanted]))
+
+
+def test_a_comparison_of_texts_that_are_not_the_scenarios_gives_no_hint():
+    assert followed(["gold", "silver"], ["lookup", "an id"]) == []
 
 
 def test_a_scenario_survives_being_printed():

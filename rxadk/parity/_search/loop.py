@@ -7,9 +7,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from rxadk.parity._arguments import stand_ins_in
 from rxadk.parity._scenario import Scenario
 from rxadk.parity._script import SUBJECT
 from rxadk.parity._search.constants import Constant, Vocabulary, in_port, in_values
+from rxadk.parity._search.hints import Hints
 from rxadk.parity._search.scenarios import Author
 from rxadk.parity._search.shrink import shrink
 from rxadk.parity._search.values import Values
@@ -20,22 +22,23 @@ UNEXPLAINED = "the runs differ, though the port did as Java's plugin at each of 
 
 
 class Search:
-    def __init__(self, pair: Pair, arguments: Sequence[Any], seed: int) -> None:
+    def __init__(self, pair: Pair, java_args: Sequence[Any], python_args: object, seed: int) -> None:
         assert pair.port
         java = [Constant(**each) for each in (pair.survey or {}).get("constants", ())]
         python = in_port(pair.port.sample, pair.port.modules)
-        vocabulary = Vocabulary(java, python, in_values(list(arguments), "argument"))
+        vocabulary = Vocabulary(java, python, in_values([list(java_args), python_args], "argument"))
         self._pair, self._seed, self._random = pair, seed, Random(seed)
         values = Values(vocabulary, self._random)
-        self._author = Author(values, pair.settings.hooks)
+        self._author = Author(values, pair.settings.hooks, stand_ins_in(java_args))
+        self._hints = Hints(values)
         self._variations = Variations(values, self._author)
         self._hits: Counter[Hashable] = Counter()
-        self._smallest: dict[
-            Hashable, Trial
-        ] = {}  # For each probe or arc, the shortest trial that reached it.
+        # For each probe or arc, the shortest trial that reached it.
+        self._smallest: dict[Hashable, Trial] = {}
         self.set_aside: dict[str, list[Scenario]] = {}
 
     def learn(self, trial: Trial) -> None:
+        self._hints.learn(trial.comparison.scenario, trial.operands)
         for step in (*sorted(trial.probes), *sorted(trial.arcs)):
             self._hits[step] += 1
             if step not in self._smallest or len(trial.java) < len(self._smallest[step].java):
@@ -61,11 +64,12 @@ class Search:
 
     def _next(self, name: str) -> Scenario:
         while True:
-            if self._hits and self._random.random() < 0.5:
+            if self._hints and self._random.random() < 0.3:
+                data = self._hints.follow()
+            elif self._hits and self._random.random() < 0.45:
                 [step] = self._random.choices(list(self._hits), [hits**-1.5 for hits in self._hits.values()])
-                self._hits[step] += (
-                    1  # So that a step that variations keep losing does not take the whole budget.
-                )
+                # So that a step that variations keep losing does not take the whole budget.
+                self._hits[step] += 1
                 data = self._variations.of(self._smallest[step].comparison.scenario.as_data())
             else:
                 data = self._author.fresh()

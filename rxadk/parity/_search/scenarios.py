@@ -1,6 +1,6 @@
 """Writes new scenarios as JSON."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from rxadk.parity._script import AGENT_HOOKS, NAME, TOOL_NAME
@@ -20,18 +20,24 @@ MOST_REPEATS = 60
 class Author:
     """Spends a scenario's length on the hooks that the plugin has."""
 
-    def __init__(self, values: Values, hooks: Collection[str]) -> None:
+    def __init__(self, values: Values, hooks: Collection[str], stand_ins: Mapping[str, Json]) -> None:
+        self._stand_ins = stand_ins
         self._values, self._random, self._chance = values, values.random, values.chance
         self._call_chance = 0.8 if any("tool" in hook for hook in hooks) else 0.3
         self._tool_error_chances = [0, 0.3, 0.7, 0.9] if "on_tool_error" in hooks else [0, 0, 0, 0.3]
-        self._model_error_chance = 0.1 if {"on_model_error", "on_run_error"} & {*hooks} else 0.04
+        hears_errors = {"on_model_error", "on_run_error"} & {*hooks}
+        self._model_error_chances = [0, 0, 0.1, 0.5] if hears_errors else [0, 0, 0, 0.15]
         self._error_kinds = [kind for name, kind in _ERROR_KINDS.items() if name in values.vocabulary.classes]
 
     def fresh(self) -> Json:
         values = self._values
+        # Each scenario has its own mix, so that some are dense in what is rare in the rest.
         self._streaming = self._chance(0.12)
+        self._model_error_chance = self._random.choice(self._model_error_chances)
+        self._parts_chance = self._random.choice([0, 0.1, 0.1, 0.6])
         self._delay_chance = self._random.choice([0, 0, 0.4])
         runs = max(1, self._count(most=12)) + self._random.choice([0, 0, 1, 2])
+        runs += 2 * (self._model_error_chance > 0.4)  # Room to fail, recover and fail again.
         others = 0.4 if self._chance(0.2) else 0
         scenario = {
             "agent": self._agents(runs),
@@ -41,10 +47,19 @@ class Author:
             else {},
         }
         return scenario | {
+            "stand_ins": {name: self._stand_in(name) for name in self._stand_ins if self._chance(0.4)},
             "streaming": self._streaming,
             "tools_in_turn": self._chance(0.2),
             "max_llm_calls": 200,
         }
+
+    def _stand_in(self, name: str) -> Json:
+        """It fails, or returns other truth values and whole numbers. Any other value might not fit Java's type."""
+        if self._chance(0.3):
+            return {"error": f"{name} down"}
+        other = {bool: lambda: self._chance(0.5), int: lambda: self._values.whole_number(2**27)}
+        usual = self._stand_ins[name].items()
+        return {"returns": {method: other[type(value)]() for method, value in usual if type(value) in other}}
 
     def _count(self, most: int) -> int:
         """Mostly few. Now and then as many as a number of the code, rarely if that is large."""
@@ -120,7 +135,7 @@ class Author:
 
     def _message(self, others: float) -> Json:
         values = self._values
-        said = {"parts": self._parts(thoughts=False)} if self._chance(0.15) else {}
+        said = {"parts": self._parts(thoughts=False)} if self._chance(self._parts_chance) else {}
         if not said or self._chance(0.5):
             said |= {"text": values.text() or "hi"}  # type: ignore[dict-item]
         return said | self._some(
@@ -136,7 +151,7 @@ class Author:
             {"mime_type": self._values.word() if self._chance(0.2) else "image/png"}
             if kind == "file"
             else {"text": self._values.text(), "thought": kind == "thought"}
-            for kind in (self._values.weighted(kinds) for _ in range(self._random.randint(1, 2)))
+            for kind in (self._values.weighted(kinds) for _ in range(self._random.randint(1, 3)))
         ]
 
     def _turn(self) -> Json:
@@ -159,7 +174,7 @@ class Author:
             self._turn()
             | {"text": text}
             | self._some(
-                parts=(0.15, lambda: self._parts(thoughts=True)),
+                parts=(self._parts_chance, lambda: self._parts(thoughts=True)),
                 chunks=(
                     self._streaming,
                     lambda: [{"text": each, "tokens": values.tokens()} for each in (text[:cut], text[cut:])],

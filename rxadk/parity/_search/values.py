@@ -21,6 +21,7 @@ _SPACES = (" ", " ", "  ", "\n", "\t", "\r\n", "\xa0", "\u2003", "\x1f", "\x85")
 _NEIGHBOURS = ("x", "X", "7", "_", "-", ".", ":", "#", "\xe9", "\u4e2d", "s")
 _JOINS = (" ", " ", " ", " and ", "\n", "\n", ": ", ", ", "=", "")
 _NUMBERS = (0, 1, -1, 2, 7, 0.5, 2.0, 1e-5, 1e10, 3_000_000_000)
+_DAY = 86_400
 _NEAR = 5  # How far apart two words of the code may be and still count as neighbours.
 
 
@@ -80,6 +81,7 @@ class Values:
         """A number of the code, read as seconds, milliseconds, minutes or hours."""
         fitting = {n: weight for n, weight in self.vocabulary.numbers.items() if n > 0} or {60: 1}
         seconds = self.weighted(fitting) * self.weighted({1: 6, 0.001: 1, 60: 1, 3600: 1, 0.5: 1})
+        seconds = _DAY if self.chance(0.1) else seconds  # Code that reads the date holds no such number.
         return max(0, min(MAX_DELAY, int(seconds) + self.random.choice([-1, 0, 0, 1, 1])))
 
     def text(self) -> str:
@@ -90,7 +92,7 @@ class Values:
                 self._phrase() for _ in range(self.random.randint(2, 4))
             ): 5,
             lambda: "\n".join(self._pair() for _ in range(self.random.randint(1, 4))): 1.5,
-            self._sized: 1.5,
+            self.sized: 1.5,
             lambda: self.random.choice(_SPACES): 0.7,
         }
         return self.weighted(kinds)()
@@ -123,9 +125,18 @@ class Values:
         key, value = (self.twist(word) if self.chance(0.3) else word for word in (key, self.word(near=key)))
         return f"{key}{self.random.choice([': ', ': ', ':', '='])}{value}"
 
-    def _sized(self) -> str:
+    def spaced(self, text: str) -> str:
+        """White space, alone or beside `text`."""
+        space = self.random.choice(_SPACES)
+        return self.random.choice(["", space, space, space + text, text + space])
+
+    def sized(self) -> str:
         """Text of a length beside a number of the code, counted in characters, UTF-16 units or bytes."""
-        length = self.whole_number(20_000)
+        length = max(
+            self.whole_number(20_000), self.whole_number(20_000)
+        )  # A limit is seldom a small number.
+        if self.chance(0.2):
+            return self.random.choice("\xe9\U0001f600\U0001f600") * max(1, length - 2)
         wide = self.random.choice(["", "", "", "\xe9", "\U0001f600", "\U0001f600", " "])
         filler = "x" * max(0, length - len(wide.encode("utf-16-le")) // 2)
         return self.random.choice([filler + wide, wide + filler])
@@ -166,7 +177,8 @@ class Values:
             lambda: self.word(near=key): 2.5,
             lambda: self.chance(0.7): 2.5,
             self.number: 2,
-            lambda: self.random.choice(["", 0, [], {}, "true", "false"]): 1,
+            lambda: str(self.number()): 0.8,
+            lambda: self.random.choice(["", " ", 0, [], {}, "true", "false"]): 1.2,
             lambda: None: 0.5 * nulls,
             lambda: self.mapping(depth=depth + 1): (2, 0.4, 0)[depth],
             lambda: [self.value(key, depth=depth + 1) for _ in range(self.whole_number(6))]: (0.8, 0.2, 0)[

@@ -8,7 +8,7 @@ from rxadk.parity._script import NAME
 from rxadk.parity._search.scenarios import MOST_REPEATS, Author, Json
 from rxadk.parity._search.values import Values
 
-_MAPPINGS = ("args", "result", "state", "state_delta")
+MAPPINGS = ("args", "result", "state", "state_delta")
 _TEXTS = ("text", "error", "cause", "instruction")
 _SEQUENCES = ("messages", "turns", "calls", "outcomes", "parts")
 
@@ -22,12 +22,20 @@ class Variations:
         scenario = deepcopy(scenario)
         if self._chance(0.15):
             self._lengthen(scenario)
+        if self._chance(0.3):
+            self._move_a_message(scenario)
         places = list(_places(scenario))
         for holder, field in self._random.sample(
             places, min(len(places), self._random.choice([1, 2, 4, 8, 16]))
         ):
             self._change(holder, field)
         return scenario
+
+    def _move_a_message(self, scenario: Json) -> None:
+        """To a later time, another session or another user, to show how long and for whom a plugin remembers."""
+        message = self._random.choice(scenario.setdefault("messages", [{"text": "hi"}]))
+        delay = {"delay": self._values.delay()}
+        message.update(self._random.choice([delay, delay, {"session": "other"}, {"user": "bob"}]))
 
     def _lengthen(self, scenario: Json) -> None:
         """Go on with another conversation, for what a plugin remembers from one run to the next."""
@@ -44,7 +52,7 @@ class Variations:
         if field in _TEXTS:
             new = (values.twist(old) if self._chance(0.4) else values.text()) or old
             holder[field] = new.replace("{", "(") if field == "instruction" else new
-        elif field in _MAPPINGS:
+        elif field in MAPPINGS:
             self._change_mapping(old, nulls="state" not in field)
         elif field in ("tokens", "delay"):
             fresh = values.tokens() if field == "tokens" else values.delay()
@@ -88,7 +96,7 @@ def _places(node: Any) -> Iterator[tuple[Json, str]]:
             yield from _places(item)
     elif isinstance(node, dict) and node.get("name") != "transfer_to_agent":
         for field, value in node.items():
-            if field in (*_TEXTS, *_MAPPINGS, *_SEQUENCES, "tokens", "delay", "tools", "agent"):
+            if field in (*_TEXTS, *MAPPINGS, *_SEQUENCES, "tokens", "delay", "tools", "agent"):
                 yield node, field
-            if field not in (*_MAPPINGS, "plugins", "callbacks"):
+            if field not in (*MAPPINGS, "plugins", "callbacks", "stand_ins"):
                 yield from _places(value)

@@ -62,6 +62,7 @@ public final class Harness {
     ScriptedClock.replacesSystem = request.get("scripted_clock").asBoolean();
     Plugin plugin = subject.isNull() ? null : Subject.create(subject, trace);
     meter.takeProbes(); // Making the plugin is not one of its hooks.
+    meter.takeOperands();
     if (!request.has("play")) {
       return Trace.object(
           // Read by reflection because the compiler would copy the constant into this class.
@@ -70,11 +71,12 @@ public final class Harness {
           "survey", plugin == null ? null : meter.survey(plugin.getClass()));
     }
     play(request.get("play"), plugin == null ? null : Watch.of(plugin, request.get("hooks"), trace), trace);
-    return Trace.object("probes", meter.takeProbes()).set("lines", trace.lines);
+    return Trace.object("probes", meter.takeProbes(), "operands", meter.takeOperands()).set("lines", trace.lines);
   }
 
   private static void play(JsonNode scenario, Plugin subject, Trace trace) {
     Cast cast = new Cast(trace);
+    trace.standIns = scenario.get("stand_ins");
     List<Plugin> plugins = new ArrayList<>(List.of(Hooks.stagger(trace)));
     if (subject != null) {
       plugins.add(subject);

@@ -15,6 +15,11 @@ interface Meter {
     return List.of();
   }
 
+  /** The pairs of texts that the plugin compared since the last call. */
+  default List<List<String>> takeOperands() {
+    return List.of();
+  }
+
   /** The plugin's branches, and the lines that these probes leave unreached. */
   default JsonNode reach(JsonNode probes) throws Exception {
     return null;

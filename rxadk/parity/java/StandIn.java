@@ -25,8 +25,13 @@ record StandIn(JsonNode script, Trace trace) implements InvocationHandler {
     }
     String name = snakeCase(method.getName());
     trace.add("call", "on", script.get("$stand_in"), "method", name, "args", args == null ? new Object[0] : args);
-    JsonNode given = script.path("returns").has(name) ? script.get("returns").get(name) : NullNode.instance;
+    JsonNode scripted = trace.standIns.path(script.get("$stand_in").asText());
+    JsonNode returns = (scripted.path("returns").has(name) ? scripted : script).path("returns");
+    JsonNode given = returns.has(name) ? returns.get(name) : NullNode.instance;
     JavaType type = Trace.JSON.constructType(method.getGenericReturnType());
+    if (scripted.hasNonNull("error")) {
+      return failed(type, ScriptedError.of(scripted));
+    }
     if (type.hasRawClass(Completable.class)) {
       return Completable.complete();
     }
@@ -36,6 +41,16 @@ record StandIn(JsonNode script, Trace trace) implements InvocationHandler {
       return type.hasRawClass(Single.class) ? maybe.toSingle() : maybe;
     }
     return type.hasRawClass(void.class) ? null : Trace.JSON.treeToValue(given, type);
+  }
+
+  private static Object failed(JavaType type, Throwable error) throws Throwable {
+    if (type.hasRawClass(Completable.class)) {
+      return Completable.error(error);
+    }
+    if (type.hasRawClass(Maybe.class) || type.hasRawClass(Single.class)) {
+      return type.hasRawClass(Single.class) ? Single.error(error) : Maybe.error(error);
+    }
+    throw error;
   }
 
   static String snakeCase(String name) {

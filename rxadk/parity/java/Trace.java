@@ -44,6 +44,9 @@ final class Trace {
   /** Set while the harness waits for the plugin under test, when nobody can move the clock. */
   volatile boolean inSubject;
 
+  /** How the scenario changes each stand-in. It is set once the plugin has been made. */
+  volatile JsonNode standIns = JSON.createObjectNode();
+
   private int timers;
 
   /** Adds a line from names and values in turn. Values are copied, so later edits do not show. */

@@ -52,7 +52,8 @@ public final class Jacoco implements Meter, ClassFileTransformer {
       return null;
     }
     try {
-      return new Instrumenter(runtime).instrument(ClockCalls.redirect(bytes), name);
+      // JaCoCo goes first, since it knows a switch on a string by its exact instructions.
+      return Operands.watch(new Instrumenter(runtime).instrument(ClockCalls.redirect(bytes), name));
     } catch (IOException unreadable) {
       return null; // Its lines are then reported as never reached.
     }
@@ -91,6 +92,11 @@ public final class Jacoco implements Meter, ClassFileTransformer {
         session -> {},
         true);
     return hit;
+  }
+
+  @Override
+  public List<List<String>> takeOperands() {
+    return Operands.take();
   }
 
   @Override

@@ -1,0 +1,126 @@
+"""Where the Java plugin compared a text of the scenario with one of its own, puts that one in its place.
+
+`java/measure/Operands.java` notes the pairs. This reaches a branch behind several tests one test at a time.
+"""
+
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rxadk.parity._scenario import Scenario
+from rxadk.parity._search.scenarios import Json
+from rxadk.parity._search.values import Values
+from rxadk.parity._search.variations import MAPPINGS
+
+_PLACES_KEPT = 6  # For each text that the plugin looks for.
+
+
+class Hints:
+    def __init__(self, values: Values) -> None:
+        self._values = values
+        # What to try on a text that was measured, trimmed or parsed.
+        self._for_method: dict[str, Callable[[str], str]] = {
+            "length()": lambda _: values.sized(),
+            **dict.fromkeys(("isBlank()", "trim()", "strip()"), values.spaced),
+            **dict.fromkeys(("parseInt()", "parseLong()", "parseDouble()"), lambda _: str(values.number())),
+        }
+        self._places: dict[str, deque[tuple[Scenario, str]]] = defaultdict(lambda: deque(maxlen=_PLACES_KEPT))
+        self._tries: Counter[str] = Counter()
+        self._met: set[str] = set()  # What the plugin has looked for and found.
+
+    def __bool__(self) -> bool:
+        return bool(self._places)
+
+    def learn(self, scenario: Scenario, pairs: list[list[str]]) -> None:
+        if not pairs:
+            return
+        vocabulary, texts = self._values.vocabulary, {*_texts(_with_users(scenario))}
+        everything = "\n".join(texts).lower()
+        found: dict[str, list[str]] = defaultdict(list)
+        for left, right in sorted(pairs):
+            for seen, wanted in ((left, right), (right, left)):
+                is_own = (
+                    wanted in vocabulary.words or wanted in vocabulary.patterns or wanted in self._for_method
+                )
+                # If the scenario holds both, nothing shows which of them is the plugin's.
+                if is_own and seen and (wanted == seen or wanted not in texts) and seen.lower() in everything:
+                    found[wanted].append(seen)
+        for wanted, seen_texts in found.items():
+            if any(wanted in seen for seen in seen_texts):
+                self._met.add(wanted)
+            self._places[wanted].append((scenario, self._values.random.choice(seen_texts)))
+
+    def follow(self) -> Json:
+        """A scenario that was played, with what the plugin looked for where it looked, or nearly that."""
+        values = self._values
+        wanted = values.weighted(
+            {each: (self._share(each) / (1 + self._tries[each])) ** 2 for each in self._places}
+        )
+        self._tries[wanted] += 1
+        scenario, seen = values.random.choice(self._places[wanted])
+        data = _with_users(scenario)
+        new = self._like(wanted, seen)
+        is_whole = any(text.lower().strip() == seen.lower().strip() for text in _texts(data))
+        part = re.compile(
+            rf"\A\s*{re.escape(seen.strip())}\s*\Z" if is_whole else re.escape(seen), re.IGNORECASE
+        )
+
+        def changed(node: Any, is_users: bool) -> Any:
+            if isinstance(node, list):
+                return [changed(item, is_users) for item in node]
+            if not isinstance(node, dict):
+                return part.sub(lambda _: new, node, count=1) if isinstance(node, str) else node
+            inner = {key: changed(value, is_users or key in MAPPINGS) for key, value in node.items()}
+            return inner | {new: self._value(wanted)} if is_users and seen in node else inner
+
+        return dict(changed(data, False))
+
+    def _share(self, wanted: str) -> float:
+        """A word not yet met may open a branch. A pattern or a length has many ways to be nearly right."""
+        if pattern := self._values.vocabulary.patterns.get(wanted):
+            return 3 + pattern.choices / 2
+        if wanted in self._for_method:
+            return 5
+        return 2 if wanted in self._met else 5 if self._tries[wanted] else 20
+
+    def _value(self, key: str) -> Any:
+        """Nothing shows which type the plugin expects under a key, so flags and objects get more than their share."""
+        values = self._values
+        return (
+            values.value(key, nulls=False)
+            if values.chance(0.5)
+            else values.random.choice([True, values.mapping(depth=1)])
+        )
+
+    def _like(self, wanted: str, seen: str) -> str:
+        values = self._values
+        if wanted in self._for_method:
+            return self._for_method[wanted](seen)
+        pattern = values.vocabulary.patterns.get(wanted)
+        text = pattern.sample(values.random) if pattern else wanted
+        return (
+            values.twist(text) if values.chance(0.6 if wanted in self._met else 0.3 * bool(pattern)) else text
+        )
+
+
+def _with_users(scenario: Scenario) -> Json:
+    """A plugin may compare the user's id, which a scenario leaves out if it is the default."""
+    messages = [
+        message.model_dump(exclude_defaults=True, round_trip=True) | {"user": message.user}
+        for message in scenario.messages
+    ]
+    return scenario.as_data() | {"name": "", "messages": messages}
+
+
+def _texts(node: Any, is_users: bool = False) -> Iterator[str]:
+    """Every string, and the keys of arguments, results and state."""
+    if isinstance(node, str):
+        yield node
+    elif isinstance(node, list):
+        for item in node:
+            yield from _texts(item, is_users)
+    elif isinstance(node, dict):
+        yield from node if is_users else ()
+        for key, value in node.items():
+            yield from _texts(value, is_users or key in MAPPINGS)

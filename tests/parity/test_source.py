@@ -1,0 +1,34 @@
+"""Which lines of a port count as reached."""
+
+import importlib
+
+from rxadk.parity import Scenario
+from rxadk.parity._port import Port
+from rxadk.parity._trial import Settings, play_port
+
+PORT = """from rxadk import BasePlugin
+class Brief(BasePlugin):
+    def before_run_callback(self, run): return None
+    def on_tool_error_callback(self, tool, args, context, error): return {}
+    def before_model_callback(self, context, request):
+        if context.user_id == "ann":
+            request.model = "large"
+"""
+
+
+def test_a_line_is_whole_once_it_has_run_and_taken_each_branch(tmp_path, monkeypatch):
+    (tmp_path / "brief_port.py").write_text(PORT)
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("brief_port")
+    port = Port(lambda: module.Brief("brief"), 0)
+    with port.running(measured=True, logs=False):
+        play_port(
+            Scenario.model_validate({"name": "x", "agent": {"name": "a"}}), port, Settings(0, (*port.hooks,))
+        )
+        lines = port.meter.lines(port.take_arcs())
+    assert [line[1:] for line in lines] == [
+        (3, True, True),
+        (4, False, False),
+        (6, True, False),
+        (7, False, False),
+    ]
