@@ -15,6 +15,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rxadk.parity._compare import Comparison
+from rxadk.parity._scenario import Scenario
 from rxadk.parity._script import HOOKS
 from rxadk.parity._source import SourceLine
 from rxadk.parity._trace import Line, same
@@ -38,6 +39,7 @@ class Tally:
     outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
     reached: dict[str, list[SourceLine]] = field(default_factory=dict)
     not_compared: list[str] = field(default_factory=list)
+    unexplained: Scenario | None = None
 
 
 @dataclass
@@ -84,6 +86,9 @@ class ParityReport:
         if self.gaps:
             yield plain("Not proven.", "bold yellow")
             yield from (plain(f"  {gap}") for gap in self.gaps)
+            if tally.unexplained:
+                yield plain("One that was set aside, for a file to give to --scenarios:", "bold")
+                yield _Unbroken(json.dumps(tally.unexplained.as_data()))
         elif tally.reached:
             yield plain("The same, with every branch reached.", "bold green")
 

@@ -13,7 +13,7 @@ Line = dict[str, Any]
 Trace = list[Line]
 
 _RETOLD = re.compile(
-    r"\A(\[\w+\] (?:called tool `\w+` with parameters|`\w+` tool returned result): )(\{.*\})\Z"
+    r"\A(\[\w+\] (?:called tool `[\w.-]+` with parameters|`[\w.-]+` tool returned result): )(\{.*\})\Z"
 )
 # These hold the scenario's or the plugin's own data, where an empty value means something.
 _VERBATIM = ("args", "result", "error", "content", "response", "avg_logprobs")

@@ -1,14 +1,12 @@
 """Gathers what the trials showed, and lists what they leave unproven."""
 
-import json
 from collections.abc import Iterator, Mapping
 
 from rxadk.hooks.internal import POINTS
 from rxadk.parity._compare import Comparison
 from rxadk.parity._report import ParityReport, Tally, counted
-from rxadk.parity._scenario import Scenario
 from rxadk.parity._script import SUBJECT
-from rxadk.parity._search.loop import UNEXPLAINED
+from rxadk.parity._search.loop import UNEXPLAINED, shrunk
 from rxadk.parity._source import Arc, SourceLine
 from rxadk.parity._trial import Pair, Trial
 
@@ -56,18 +54,19 @@ class Evidence:
                 hook = None
 
     def report(
-        self, adk_version: str, seed: int, first: Comparison | None, set_aside: Mapping[str, list[Scenario]]
+        self, adk_version: str, seed: int, first: Comparison | None, set_aside: Mapping[str, list[Trial]]
     ) -> ParityReport:
         tally, port = self.tally, self._pair.port
         tally.adk_version, tally.seed = adk_version, seed
         report = ParityReport(first, scenarios=self._scenarios, _tally=tally)
         if port and port.meter:
             report.warnings += self._pair.jvm.warnings
-        for reason, scenarios in set_aside.items():
-            note = f"The search set aside {counted(len(scenarios), 'scenario')} in which {reason}."
-            if reason == UNEXPLAINED:
-                shortest = min((json.dumps(each.as_data()) for each in scenarios), key=len)
-                report.gaps.append(f"{note} The shortest: {shortest}")
+        for reason, trials in set_aside.items():
+            note = f"The search set aside {counted(len(trials), 'scenario')} in which {reason}."
+            if reason == UNEXPLAINED and not first:
+                report.gaps.append(note)
+                shortest = min(trials, key=lambda trial: len(trial.java))
+                tally.unexplained = shrunk(self._pair, shortest).comparison.scenario
             else:
                 report.warnings.append(note)
         if port and port.meter and not first:

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from rxadk.parity import generate_scenario
 from rxadk.parity._masks import Masks
+from rxadk.parity._trace import normalise
 
 START = 1_600_000_000  # 2020-09-13
 UUID, HEX = "123e4567-e89b-12d3-a456-426614174000", "0f" * 16
@@ -49,3 +51,12 @@ def test_an_ignored_field_goes_wherever_it_is_but_the_lines_keep_their_shape():
     [pruned] = Masks(ignore=("id", "at", "n.ms")).without_ignored([line])
     kept = {"result": {"id": "<id1>", "name": "t", "response": {"n": {}, "ms": 2}}}
     assert pruned == {"at": "store", "event": {"author": "a", "content": ["user", kept]}}
+
+
+@pytest.mark.parametrize("tool", ["lookup", "look-up", "crm.lookup"])
+def test_a_retold_result_is_the_same_in_any_order_of_its_keys(tool):
+    def request(result):
+        content = {"role": "user", "parts": [{"text": f"[b] `{tool}` tool returned result: {result}"}]}
+        return normalise([{"at": "model", "contents": [content]}], generate_scenario(0))
+
+    assert request('{"a":1,"b":2}') == request('{"b":2,"a":1}') != request('{"b":1,"a":2}')

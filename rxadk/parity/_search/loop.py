@@ -35,7 +35,7 @@ class Search:
         self._hits: Counter[Hashable] = Counter()
         # For each probe or arc, the shortest trial that reached it.
         self._smallest: dict[Hashable, Trial] = {}
-        self.set_aside: dict[str, list[Scenario]] = {}
+        self.set_aside: dict[str, list[Trial]] = {}
 
     def learn(self, trial: Trial) -> None:
         self._hints.learn(trial.comparison.scenario, trial.operands)
@@ -54,7 +54,7 @@ class Search:
         for number in range(budget):
             trial = self._pair.play(self._next(f"search_{self._seed}_{number}"))
             if reason := _reason_to_set_aside(self._pair, trial):
-                self.set_aside.setdefault(reason, []).append(trial.comparison.scenario)
+                self.set_aside.setdefault(reason, []).append(trial)
             elif trial.comparison.difference:
                 yield shrunk(self._pair, trial)
                 return

@@ -26,7 +26,7 @@ public final class Operands {
   private static final Set<String> OF_ONE =
       Set.of("length", "isBlank", "trim", "strip", "parseInt", "parseLong", "parseDouble");
   private static final int MOST_PAIRS = 500;
-  private static final int MOST_MEMBERS = 20;
+  private static final int MOST_MEMBERS = 100;
   private static final int LONGEST_TEXT = 1000;
 
   private static final Set<List<String>> PAIRS = new LinkedHashSet<>();
@@ -90,7 +90,8 @@ public final class Operands {
     }
     Object held = holder instanceof Map<?, ?> map ? map.keySet() : holder;
     if (held instanceof Collection<?> many) {
-      return many.stream().limit(MOST_MEMBERS).toArray();
+      // Sorted, because Set.of has another order in each JVM, and a seed must repeat its search.
+      return many.size() > MOST_MEMBERS ? new Object[0] : many.stream().filter(String.class::isInstance).sorted().toArray();
     }
     return new Object[] {held instanceof Pattern pattern ? pattern.pattern() : held};
   }
