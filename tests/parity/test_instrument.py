@@ -5,7 +5,6 @@ from copy import deepcopy
 import pytest
 
 from rxadk import Flowable, Maybe, PluginManager, Runner
-from rxadk.hooks._chain import Chain
 from rxadk.parity._trace import same
 from tests.support.parity import SCENARIOS, compared, our_trace, recorded
 
@@ -16,11 +15,7 @@ def differing():
 
 
 def test_asking_every_plugin_after_an_answer_is_caught(monkeypatch):
-    def last_answer(chain, recorder, *args):
-        hooks = Flowable.from_iterable(chain.hooks)
-        return hooks.concat_map_maybe(lambda hook: Maybe.defer(lambda: hook.call(*args))).last_element()
-
-    monkeypatch.setattr(Chain, "first_answer", last_answer)
+    monkeypatch.setattr(Flowable, "first_element", Flowable.last_element)
     caught = differing()
     assert {name for name in SCENARIOS if name.endswith("_answer")} - {
         "state_written_with_an_answer",
