@@ -15,7 +15,8 @@ def differing():
 
 
 def test_asking_every_plugin_after_an_answer_is_caught(monkeypatch):
-    monkeypatch.setattr(Flowable, "first_element", Flowable.last_element)
+    answers = type(Flowable.empty().concat_map_maybe(Maybe.just))
+    monkeypatch.setattr(answers, "first_element", Flowable.last_element)
     caught = differing()
     assert {name for name in SCENARIOS if name.endswith("_answer")} - {
         "state_written_with_an_answer",
