@@ -69,6 +69,16 @@ public class Desk extends BasePlugin {
     return Maybe.empty();
   }
 
+  /** What it writes is printed otherwise by each runtime, if an instruction names it. */
+  static Plugin flag() {
+    return new BasePlugin("flag") {
+      public Maybe<Content> beforeAgentCallback(com.google.adk.agents.BaseAgent agent, CallbackContext context) {
+        context.state().put("flag", true);
+        return Maybe.empty();
+      }
+    };
+  }
+
   /** Its branches need a state key, a value for it, and a message that fits a pattern. */
   static Plugin gate() {
     return new BasePlugin("gate") {

@@ -16,6 +16,7 @@ from google.genai.types import Content, GoogleSearch, Part, Tool
 from rxadk import BasePlugin
 from rxadk.parity import JavaPlugin, ParityError, PythonPlugin, Scenario, assert_parity, check_port
 from rxadk.parity._java import adk_classpath
+from rxadk.parity._search.scenarios import Author
 from tests.support.parity import needs_java
 
 pytestmark = needs_java
@@ -230,3 +231,21 @@ def test_the_search_reaches_a_branch_behind_a_key_a_value_and_a_pattern(classes)
     assert [state for state in states if state] == [{"plan": "trial"}]
     assert re.fullmatch(r"ACC-\d{4}", found.messages[-1].content["parts"][0]["text"])
     assert json.dumps(found.as_data()) in str(report)
+
+
+class Flag(BasePlugin):
+    def before_agent_callback(self, agent, context):
+        context.state["flag"] = True
+
+
+def test_runs_that_differ_though_every_call_agrees_leave_the_port_unproven(classes, monkeypatch):
+    agent = {"name": "a", "instruction": "Use {flag?}."}
+    monkeypatch.setattr(
+        Author, "fresh", lambda _: {"agent": agent | {"tools": ["t"]}, "messages": ["hi", "hi"]}
+    )
+    flag = JavaPlugin("Desk::flag", classpath=classes)
+    report = check_port(flag, lambda: Flag("flag"), builtin=False, search=1)
+    assert report.verdict == "not proven"
+    assert report.gaps[0].startswith("The search set aside 1 scenario in which the runs differ, though")
+    shrunk = json.loads(str(report).splitlines()[-1])
+    assert (list(shrunk), list(shrunk["agent"])) == (["name", "agent"], ["name", "instruction"])

@@ -1,6 +1,6 @@
 """Writes new scenarios as JSON."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from rxadk.parity._script import AGENT_HOOKS, NAME, TOOL_NAME
@@ -57,7 +57,10 @@ class Author:
         """It fails, or returns other truth values and whole numbers. Any other value might not fit Java's type."""
         if self._chance(0.3):
             return {"error": f"{name} down"}
-        other = {bool: lambda: self._chance(0.5), int: lambda: self._values.whole_number(2**27)}
+        other: dict[type, Callable[[], Any]] = {
+            bool: lambda: self._chance(0.5),
+            int: lambda: self._values.whole_number(2**27),
+        }
         usual = self._stand_ins[name].items()
         return {"returns": {method: other[type(value)]() for method, value in usual if type(value) in other}}
 
