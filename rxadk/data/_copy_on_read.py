@@ -122,7 +122,7 @@ class _Placeholders(dict[type, type]):
 
 def _placeholders(originals: list[M]) -> list[M]:
     """`map(_placeholder, originals)`, with no Python call for each."""
-    placeholders = list(map(_new, map(_PLACEHOLDERS.__getitem__, map(type, originals))))
+    placeholders: list[M] = list(map(_new, map(_PLACEHOLDERS.__getitem__, map(type, originals))))
     any(map(_set_original, placeholders, originals))
     return placeholders
 
