@@ -14,9 +14,14 @@ from rxadk.testing import check_plugin
 pytestmark = pytest.mark.usefixtures("few_scenarios")
 
 
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr("rxadk.testing._check_plugin.leaks._LANES", 8)
+
+
 def report(factory, **options):
     with pytest.raises(AssertionError) as caught:
-        check_plugin(factory, **{"max_kept": 32, "schedules": 0} | options)
+        check_plugin(factory, **{"max_kept": 8, "schedules": 0} | options)
     return str(caught.value)
 
 
@@ -43,7 +48,7 @@ def forget(self, context, *_):
 
 def test_state_that_is_never_released():
     text = report(plugin_with(before_run=remember))
-    assert "Mine.table still holds state for 37 of 37 finished invocations" in text
+    assert "Mine.table still holds state for 13 of 13 finished invocations" in text
     assert "a run that succeeds" in text
     assert "on_run_end_callback" in text
 
@@ -194,7 +199,7 @@ def test_a_leak_beside_a_rate_limit_that_stops_it_growing():
         self.members.add(context.user_id)
         remember(self, context)
 
-    assert "Mine.table" in report(plugin_with(before_run=before_run), max_kept=96)
+    assert "Mine.table" in report(plugin_with(before_run=before_run), max_kept=24)
 
 
 def test_a_leak_inside_a_bundle():

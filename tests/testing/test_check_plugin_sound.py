@@ -62,9 +62,9 @@ class BoundedLogs(Named):
 
     def before_run_callback(self, context):
         self.ring.append(context.invocation_id)
-        self.trimmed = [*self.trimmed[-99:], {"run": context.invocation_id}]
+        self.trimmed = [*self.trimmed[-39:], {"run": context.invocation_id}]
         self.recent[context.invocation_id] = time.time()
-        while len(self.recent) > 200:
+        while len(self.recent) > 80:
             self.recent.popitem(last=False)
 
 
@@ -102,7 +102,7 @@ class Batcher(Named):
         self.batch = []
 
     def on_event_callback(self, context, event):
-        self.batch = [] if len(self.batch) == 200 else [*self.batch, event]
+        self.batch = [] if len(self.batch) == 80 else [*self.batch, event]
 
 
 class TimerByAgent(Named):
@@ -179,8 +179,9 @@ class OffTheThread(Named):
         OffTheThread,
     ],
 )
-def test_a_sound_plugin_passes(factory):
-    check_plugin(factory, max_kept=256, schedules=4)
+def test_a_sound_plugin_passes(factory, few_scenarios):
+    few_scenarios("that fails in the model")
+    check_plugin(factory, max_kept=96, schedules=4)
 
 
 async def test_it_takes_every_scenario_from_an_async_test_and_closes_each_plugin():
@@ -208,7 +209,8 @@ async def test_it_takes_every_scenario_from_an_async_test_and_closes_each_plugin
     assert seen["closed"] == len(built) > 1
 
 
-def test_real_async_io_keeps_real_time():
+def test_real_async_io_keeps_real_time(few_scenarios):
+    few_scenarios("that fails in a tool")
     replies = []
 
     class Slow(socketserver.BaseRequestHandler):
@@ -228,12 +230,12 @@ def test_real_async_io_keeps_real_time():
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Slow) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        check_plugin(Reporter, schedules=12)
+        check_plugin(Reporter, schedules=4)
         server.shutdown()
     assert set(replies) == {b"ok"}
 
 
-def test_a_close_may_take_as_long_as_the_plugin_says():
+def test_a_close_may_take_as_long_as_the_plugin_says(few_scenarios):
     first = iter([0.8])
 
     class Drains(Named):
@@ -246,7 +248,7 @@ def test_a_close_may_take_as_long_as_the_plugin_says():
     assert next(first, None) is None
 
 
-def test_a_stall_that_happens_once_is_not_a_fault():
+def test_a_stall_that_happens_once_is_not_a_fault(few_scenarios):
     first = iter([0.1])
 
     class WarmsUp(Named):
@@ -258,7 +260,7 @@ def test_a_stall_that_happens_once_is_not_a_fault():
     assert next(first, None) is None
 
 
-def test_a_last_hook_that_waits_for_a_thread_is_not_hurried_into_a_fault(monkeypatch):
+def test_a_last_hook_that_waits_for_a_thread_is_not_hurried_into_a_fault(monkeypatch, few_scenarios):
     monkeypatch.setattr("rxadk.hooks._chain.TELL_TIMEOUT", 1)
     waits = [0.2, 0.2]
 

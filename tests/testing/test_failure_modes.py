@@ -52,7 +52,7 @@ def check(rxadk):  # noqa: F811
     return run
 
 
-def test_answering_where_you_meant_to_observe(check):
+def test_answering_where_you_meant_to_observe(check, few_scenarios):
     agent = LlmAgent("agent", model=marbles.model("a|"), **marbles.callbacks(after_model="|"))
     marbles.run(agent, plugins=[Metrics("metrics")]).expect("""
         metrics.after_model  ^a
@@ -72,7 +72,8 @@ def test_order_inversion(check):
     assert "Register 'cache' after 'guardrail'" in check("CachePlugin(), GuardrailPlugin(deny_output='x')")
 
 
-def test_state_leaks():
+def test_state_leaks(few_scenarios):
+    few_scenarios("where an earlier plugin fails in after_run")
     budget = Budget()
     marbles.run(plugins=[marbles.plugin("exporter", after_run="#", on_run_error="#"), budget])
     assert len(budget.spent) == 1

@@ -84,7 +84,7 @@ def explore(
             outcomes.update(str(each.outcome) for each in attempt.result._callers)
             if attempt.failure is not None:
                 smallest = search.smallest(attempt) if schedule is None else attempt
-                found = f"Schedule {number} failed, after {len(seen) - 1} other distinct ones had passed."
+                found = f"Schedule {number} failed. Distinct schedules seen: {len(seen)}."
                 raise AssertionError(
                     _report(found, smallest or attempt, search, runs, smallest is not None)
                 ) from (smallest or attempt).failure
