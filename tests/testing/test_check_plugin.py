@@ -331,7 +331,7 @@ def test_an_endless_retry_and_an_endless_stream(few_scenarios, monkeypatch):
     few_scenarios("that fails in a tool")
     chunks = Flowable.just(LlmResponse.from_text("a", partial=True)).repeat()
     assert "wrap_tool never ends" in report(
-        plugin_with(wrap_tool=lambda *args: args[-1].retry()), timeout=0.5
+        plugin_with(wrap_tool=lambda *args: args[-1].retry()), timeout=0.3
     )
     assert "stream never ends" in report(plugin_with(wrap_model=lambda *_: chunks))
 

@@ -260,6 +260,17 @@ def test_a_stall_that_happens_once_is_not_a_fault(few_scenarios):
     assert next(first, None) is None
 
 
+def test_a_run_that_is_stuck_once_is_not_a_fault(few_scenarios):
+    first = iter([Maybe.never()])
+
+    class HeldUp(Named):
+        def before_run_callback(self, context):
+            return next(first, None)
+
+    check_plugin(HeldUp, timeout=0.5, schedules=0)
+    assert next(first, None) is None
+
+
 def test_a_last_hook_that_waits_for_a_thread_is_not_hurried_into_a_fault(monkeypatch, few_scenarios):
     monkeypatch.setattr("rxadk.hooks._chain.TELL_TIMEOUT", 1)
     waits = [0.2, 0.2]

@@ -73,12 +73,12 @@ def test_order_inversion(check):
 
 
 def test_state_leaks(few_scenarios):
-    few_scenarios("where an earlier plugin fails in after_run")
+    few_scenarios("that is cancelled in a tool call")
     budget = Budget()
     marbles.run(plugins=[marbles.plugin("exporter", after_run="#", on_run_error="#"), budget])
     assert len(budget.spent) == 1
     with pytest.raises(AssertionError, match=r"Budget\.spent still holds state"):
-        check_plugin(Budget, max_kept=32)
+        check_plugin(Budget, max_kept=32, schedules=0)
 
 
 def test_redacting_in_the_wrong_hook(check):

@@ -93,7 +93,7 @@ class Check:
                     key, detail, case
                 ):
                     told.update(topics)
-                    text = faults.of_sign(key, detail, case.scenario, self._bench.code)
+                    text = faults.of_sign(key, detail, case.as_played, self._bench.code)
                     self.found.append(
                         text + faults.to_replay(self._bench.factory, self._judge.smallest(key, case))
                     )
@@ -147,6 +147,7 @@ class Check:
         def measure() -> None:
             if len(during) < _MOST_MEASURES:
                 during.append(trial.levels())
+                bench.watchdog.excuse()
 
         bench.clock.after_step = bench.tracer.after_count = measure if learns else None
         try:
@@ -196,8 +197,11 @@ class Check:
     def _play_case(self, case: Case, *, traced: bool = True) -> None:
         self._guarded(case, lambda trial: self._play_batch(trial, case, traced=traced))
 
-    def _guarded(self, case: Case, play: Callable[[Trial], None]) -> None:
-        """Play a trial, and again in real time if only that can tell a hook that hangs from one that waits."""
+    def _guarded(self, case: Case, play: Callable[[Trial], None], *, was_stuck: bool = False) -> None:
+        """Play a trial, and again if it is stuck, since a busy machine can hold any run up once.
+
+        It is also played again, in real time, if only that can tell a hook that hangs from one that waits.
+        """
         self.scenario, hook, locks = case.scenario, "The plugin", list[str]()
         try:
             with trial_of(self._bench, case.scenario) as trial:
@@ -211,6 +215,9 @@ class Check:
         except EndlessError:
             raise _FatalError(faults.flood(case.scenario)) from None
         except StuckError:
+            if not was_stuck:
+                self._guarded(case, play, was_stuck=True)
+                return
             smallest = None if self._takes_real_time else self._judge.smallest(HANG, case)
             text = faults.endless(hook, case.scenario, self._timeout, locks)
             raise _FatalError(text + faults.to_replay(self._bench.factory, smallest)) from None

@@ -1,7 +1,7 @@
 """The kinds of run that `check_plugin` plays: every way that one can go, and end."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from string import ascii_lowercase
 from typing import NamedTuple
@@ -67,6 +67,14 @@ class Case(NamedTuple):
         """Whether nothing halts, fails or cancels its runs."""
         has_mishap = any(effect.act in ("#", "!") for effect in self.schedule.values())
         return self.scenario in SMOOTH and not has_mishap
+
+    @property
+    def as_played(self) -> Scenario:
+        """Its scenario, named so as to tell of a mishap that the search has added."""
+        has_mishap = self.scenario in SMOOTH and not self.is_smooth
+        return replace(
+            self.scenario, name=self.scenario.name + " until it fails or is cancelled" * has_mishap
+        )
 
     def __str__(self) -> str:
         return f"{self.runs} run{'s' * (self.runs > 1)} | {self.scenario.name} | {self.schedule}".strip(" |")

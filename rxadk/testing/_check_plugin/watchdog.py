@@ -49,11 +49,16 @@ class Watchdog:
         self.patience: float | None = None  # Seconds allowed without progress. None while nothing plays.
         self._code, self._max_blocking = code, max_blocking
         self._overdue_at: int | None = None
-        self._is_abandoned = False
+        self._is_abandoned, self._excuses = False, 0
 
     @property
     def is_overdue(self) -> bool:
         return self._is_abandoned or self._overdue_at == self.progress
+
+    def excuse(self) -> None:
+        """The time just spent was the check's own, so it is neither a stall nor a wait."""
+        self.progress += 1
+        self._excuses += 1
 
     def run(self, work: Callable[[], None]) -> None:
         """Raises what `work` raises, or `StuckError` if a call keeps its thread for good."""
@@ -80,13 +85,13 @@ class Watchdog:
         done.result()
 
     def _watch(self, thread: threading.Thread, done: concurrent.futures.Future[None]) -> None:
-        call: tuple[int | None, FrameType] | None = None
+        call: tuple[int | None, int, FrameType] | None = None
         held = quiet = 0.0
         progress, then = self.progress, time.monotonic()
         while not concurrent.futures.wait([done], _SAMPLE).done:
             gap, then = time.monotonic() - then, time.monotonic()
             step, frames = self.step, self._busy_frames(thread)
-            previous, call = call, (step, frames[0]) if frames else None
+            previous, call = call, (step, self._excuses, frames[0]) if frames else None
             before, held = held, held + min(gap, _MOST_PER_SAMPLE) if call and call == previous else 0.0
             if held >= self._max_blocking:
                 stack = traceback.StackSummary.extract((frame, frame.f_lineno or 0) for frame in frames)
@@ -96,7 +101,7 @@ class Watchdog:
             quiet, progress = quiet + min(gap, 0.1) if is_quiet and patience else 0.0, self.progress
             if patience and quiet > patience:
                 self._overdue_at = progress
-                if quiet > patience + _GRACE and held >= self._max_blocking:
+                if quiet > patience + _GRACE and held >= max(_GRACE, self._max_blocking):
                     raise StuckError(stall)
                 if quiet > 2 * patience + 10 * _GRACE:
                     raise StuckError
