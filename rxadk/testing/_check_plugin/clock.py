@@ -44,7 +44,7 @@ class _Workers(ThreadPoolExecutor):
         return job
 
 
-class _Loop(ClockLoop, asyncio.SelectorEventLoop):  # type: ignore[misc]
+class _Loop(ClockLoop, asyncio.SelectorEventLoop):
     _scheduler: "WatchedClock"
     _selector: Any
 
@@ -70,7 +70,7 @@ class _Loop(ClockLoop, asyncio.SelectorEventLoop):  # type: ignore[misc]
         self._write_to_self()  # type: ignore[attr-defined]
         return handle
 
-    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         job = self.workers.track((executor or self.workers).submit(func, *args))
         return asyncio.wrap_future(job, loop=self)
 

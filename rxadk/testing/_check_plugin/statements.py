@@ -99,7 +99,7 @@ class Source:
             statement.uses_run_data |= isinstance(node, ast.Attribute) and node.attr in _RUN_DATA
             for access in self._accesses(node, part):
                 if access.how in ("read", "guard", "match", "through"):
-                    is_late = waits and (node.lineno, node.col_offset) >= max(waits)  # type: ignore[attr-defined]
+                    is_late = waits and (node.lineno, node.col_offset) >= max(waits)  # type: ignore[union-attr]
                     is_late = is_late or (not waits and _needs_a_call(access))
                     (statement.late_reads if is_late else statement.reads).append(access)
                 else:

@@ -103,7 +103,7 @@ class Trial(Player):
 
     def waits(self) -> dict[Point, tuple[str, int]]:
         """Each step of the last runs, with the hook that was asked last and how many steps it had taken."""
-        found = {}
+        found: dict[Point, tuple[str, int]] = {}
         for run, hook, start in self._asked:
             later = self.director.reached[start:] if self.director else []
             steps = [each for each in later if each.run == run and each.kind == "step"]

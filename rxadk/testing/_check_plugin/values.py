@@ -2,15 +2,15 @@
 
 import ast
 import inspect
+from collections.abc import Callable
 from types import FrameType, MemberDescriptorType
 from typing import Any
 
-Results = dict[
-    tuple[int | None, int | None], Any
-]  # Of the calls that a statement has made, by where each ends.
+# Of the calls that a statement has made, by where each ends.
+Results = dict[tuple[int | None, int | None], Any]
 
 MISSING = object()  # The place exists, and holds nothing.
-_PURE = {"id": id, "type": type}
+_PURE: dict[str, Callable[[Any], object]] = {"id": id, "type": type}
 _RUNTIMES = ("rxadk.context", "rxadk.data", "google.adk.agents", "rxadk.interop")
 
 

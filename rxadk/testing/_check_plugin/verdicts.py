@@ -84,8 +84,8 @@ class Judge:
         if (found := next(filter(shows, [*fewer, Case(case.scenario, 2, in_turn)]), None)) is None:
             return None
         used = self.replay(found)[1]
-        found = found._replace(schedule=shrink(used, lambda each: shows(found._replace(schedule=each))))
-        return found, self.replay(found)[2]
+        least = found._replace(schedule=shrink(used, lambda each: shows(found._replace(schedule=each))))
+        return least, self.replay(least)[2]
 
     def replay(self, case: Case) -> tuple[Signs, Schedule, str]:
         """What a fresh plugin shows, the part of the schedule that it used, and its diagram."""

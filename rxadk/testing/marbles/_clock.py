@@ -136,13 +136,15 @@ class _DefaultScheduler(TimeoutScheduler):
 
     def schedule(self, action: ScheduledAction[Any], state: Any = None) -> DisposableBase:
         clock = subscription_scheduler.get()
-        return (clock if isinstance(clock, Clock) else super()).schedule(action, state)
+        schedule = clock.schedule if isinstance(clock, Clock) else super().schedule
+        return schedule(action, state)
 
     def schedule_relative(
         self, duetime: timedelta | float, action: ScheduledAction[Any], state: Any = None
     ) -> DisposableBase:
         clock = subscription_scheduler.get()
-        return (clock if isinstance(clock, Clock) else super()).schedule_relative(duetime, action, state)
+        schedule = clock.schedule_relative if isinstance(clock, Clock) else super().schedule_relative
+        return schedule(duetime, action, state)
 
 
 def time_on(scheduler: SchedulerBase) -> int:

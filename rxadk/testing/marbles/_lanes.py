@@ -36,7 +36,7 @@ class Mark(NamedTuple):
     symbol: str
     value: Any = None
     opens: int = 0  # 1 where work starts, and -1 where it ends.
-    hidden_by: str | None = None
+    hidden_by: str = ""
     group: str = ""  # The wider lane that also shows it, such as `tool` for `tool.lookup`.
     run: str = ""  # Its name, if several are played together.
     tool: str = ""
@@ -67,7 +67,7 @@ def marks_of(record: Record, run: str, zero: int) -> Iterator[Mark]:
     value = None if record.outcome in ENDINGS else clone(value_of(record))
     symbol = ENDINGS.get(record.outcome) or ("|" if value is None else letter_for(value))
     where = (lane_of(record), record.agent_name)
-    narrowed = (record.hidden_by, group_of(record), run, tool_of(record))
+    narrowed = (record.hidden_by or "", group_of(record), run, tool_of(record))
     end = Mark(record.end_order, micros(record.end) - zero, *where, symbol, value, 0, *narrowed)
     if isinstance(record, ChunkRecord) or record.outcome is Outcome.NEVER_ASKED:
         yield end

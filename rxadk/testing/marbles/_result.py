@@ -20,13 +20,13 @@ class MarbleRun:
     runs, `result["a"]` is the one named `a`, with its own `outcome` and its `session` as stored at the end.
     """
 
-    def __init__(self, player: Player, only: Caller | None = None) -> None:
+    def __init__(self, player: Player, session: Session | None = None, *, only: Caller | None = None) -> None:
         self._player, self._callers = player, [only] if only else list(player.callers.values())
         self.runner = player.runner
         self.events, self.records = (only or player).events, (only or player).records
         self.error = (only or player).error
         self.outcome = self._callers[0].outcome
-        self.session = cast(Session, self._callers[0].session)
+        self.session = cast(Session, session or self._callers[0].session)
         self.schedule = str(player.director.used) if player.director else ""
         own = (mark._replace(run="") for mark in player.marks if only and mark.run == only.name)
         self._marks = list(own) if only else player.marks
@@ -42,7 +42,7 @@ class MarbleRun:
             raise KeyError(
                 f"There is no run {name!r}. The named runs are: {', '.join(self._names) or 'none'}."
             )
-        return MarbleRun(self._player, self._player.callers[name])
+        return MarbleRun(self._player, only=self._player.callers[name])
 
     def expect(
         self, diagram: str, values: Values = None, error: Failure = None, *, times: bool = True
@@ -90,12 +90,10 @@ class MarbleRun:
             lane for each in expected.columns for lane, symbol in each.symbols.items() if symbol == "#"
         }
         shown = {mark.run for mark in self._marks if mark.symbol == "#" and any(map(mark.is_in, failing))}
-        failed = [(self._prefix(each), each.error) for each in self._callers if each.error] or [
-            ("", self.error)
-        ]
-        for prefix, failure in failed:
+        failed = [(self._prefix(each), each.error) for each in self._callers if each.error]
+        for prefix, failure in failed or ([("", self.error)] if self.error else []):
             is_shown = prefix[:-1] in shown if prefix else bool(failing)
-            if failure is not None and error is None and not is_shown:
+            if error is None and not is_shown:
                 advice = (
                     f"If that is meant, add the `{prefix}events` lane, or error={type(failure).__name__}."
                 )
