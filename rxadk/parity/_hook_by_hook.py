@@ -92,10 +92,6 @@ class _Stage:
                     call = []
             elif line["at"] == "store":
                 self._events[line["setting"]].append(_event(line["event"]))
-            elif line["at"] == "tool":
-                for tool in self._tools.values():
-                    if isinstance(tool, ScriptedTool) and tool.name == line["tool"]:
-                        tool.calls += 1
 
     def arguments(self, asked: Line) -> dict[str, Any]:
         asked = deepcopy(asked)
@@ -115,6 +111,8 @@ class _Stage:
             "error": lambda: _error(asked),
         }
         args = {name: makers[name]() for name in POINTS[asked["hook"]].parameters}
+        if isinstance(tool := args.get("tool"), ScriptedTool):  # A hook that calls it gets its next outcome.
+            tool.calls = asked["setting"]["tool_calls"] or 0
         self.before = frozen(describe_fully(asked["hook"], args))
         return args
 

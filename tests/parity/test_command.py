@@ -86,6 +86,19 @@ def test_a_worked_port_matches_its_java(command, name, args, answers_in):
     assert re.findall(r"(\w+) +\d+ +[1-9]\d* +\d+ +\d+", done.stdout) == answers_in
 
 
+@needs_java
+def test_after_a_departure_a_hook_that_calls_a_tool_gets_the_outcome_that_javas_got(command):
+    slow = {"name": "slow", "outcomes": [{"error": "one"}, {"error": "two"}], "delay": 4}
+    tools, turns = [slow, {"name": "ask", "confirm": True}], [{"calls": ["ask"]}, {"calls": ["slow", "slow"]}]
+    Path("two.json").write_text(
+        json.dumps({"name": "two", "agent": {"name": "a", "tools": tools, "turns": turns}})
+    )
+    pair = ["--java", f"{PORTS / 'Retry.java'}", "--python", f"{PORTS / 'retry.py'}:Retry", "--args", "[3]"]
+    done = command(*pair, "--no-builtin", "--scenarios", "two.json")
+    assert done.exit_code == 0, done.output
+    assert "Compared hook by hook, since a known departure parted the runs: 1." in done.stdout
+
+
 @pytest.mark.parametrize("name", ["Budget", "Guard", "Retry"])
 def test_a_worked_port_is_no_longer_than_its_java(name):
     def size(path):

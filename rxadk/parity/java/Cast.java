@@ -116,7 +116,7 @@ final class Cast {
 
   public final class Tool extends BaseTool {
     private final JsonNode script;
-    private int calls;
+    int calls;
 
     Tool(JsonNode script) {
       super(script.get("name").asText(), "A scripted tool.", script.get("long_running").asBoolean());

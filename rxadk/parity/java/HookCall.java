@@ -66,6 +66,7 @@ record HookCall(String by, String hook, Object... args) {
         "session_id", run().map(r -> r.session().id()),
         "user_content", run().flatMap(InvocationContext::userContent),
         "elapsed", ScriptedClock.elapsed,
+        "tool_calls", arg(Cast.Tool.class).map(tool -> tool.calls),
         "error_class", arg(Throwable.class).map(error -> error.getClass().getSimpleName()),
         "cause", arg(Throwable.class).map(Throwable::getCause).map(Trace::message));
   }
