@@ -26,6 +26,7 @@ from rxadk.testing.marbles._schedule import CANCELS, FAILS, WAITS, Effect, Point
 
 _ATTEMPTS = 4  # A busy machine can stall any call once, but not the same one each time.
 _CERTAIN_STALL = 1.0
+_LARGE_HEAP = 1000  # Objects.
 _MOST_MEASURES = 200  # In one run.
 _CASES_KEPT = 3  # For each sign, from smooth runs and again from the others.
 
@@ -144,12 +145,19 @@ class Check:
         bench, during = self._bench, list[Levels]()
         learns = case.runs == 1 and case.is_smooth and traced
 
+        # Each measure walks the plugin's heap, so a large one is measured less often.
+        turns, is_small = (
+            itertools.cycle(range(1 + trial.heap.size // _LARGE_HEAP)),
+            trial.heap.size < _LARGE_HEAP,
+        )
+
         def measure() -> None:
-            if len(during) < _MOST_MEASURES:
+            if not next(turns) and len(during) < _MOST_MEASURES:
                 during.append(trial.levels())
                 bench.watchdog.excuse()
 
-        bench.clock.after_step = bench.tracer.after_count = measure if learns else None
+        bench.clock.after_step = measure if learns else None
+        bench.tracer.after_count = measure if learns and is_small else None
         try:
             signs = signs_of(bench, trial, case, traced=traced)
         finally:

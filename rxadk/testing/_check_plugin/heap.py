@@ -92,6 +92,7 @@ class Heap:
 
     def levels(self) -> Levels:
         spots = list(self._reach(self._roots, set(), skip=set()))
+        self.size = len(spots)
         self.has_threads |= any(isinstance(spot.value, _THREADS) for spot in spots)
         return levels_of((spot.path, spot.value) for spot in spots if not spot.is_key)
 
