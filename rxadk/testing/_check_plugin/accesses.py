@@ -49,6 +49,7 @@ class Write(NamedTuple):
     is_blind: bool  # It does not build on what was there.
     changes: bool
     adds: bool  # It builds on what was there, as `+=` and `append` do.
+    is_none: bool
 
 
 @dataclass(eq=False)
@@ -133,7 +134,10 @@ class Accesses:
         # Comparing it with its own value is how a run finds out that it has been superseded.
         for other in blind[own[-1] + 1 :] if own and not only_compared else ():
             mine = blind[own[-1]]
-            if other.changes and (other.strand.run != strand.run or mine.strand == strand):
+            differs = other.changes and not (
+                other.is_none and mine.is_none
+            )  # A thread may set it in between.
+            if differs and (other.strand.run != strand.run or mine.strand == strand):
                 self.report("overwritten", text, mine.line, other, line, strand)
 
     def update(

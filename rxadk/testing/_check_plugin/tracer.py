@@ -236,7 +236,7 @@ class _Call:
         is_blind = (how in ("set", "reset") and not readings) or how == "delete"
         changes = how in ("add", "step") or _differs(before, value) or (is_blind and None in self._sources)
         adds = how in ("add", "step") or (how == "set" and bool(readings))
-        write = Write(current_strand.get(), line, is_blind, changes and how != "remove", adds)
+        write = Write(current_strand.get(), line, is_blind, changes and how != "remove", adds, value is None)
         for kind, reading, other in self._reads.clashes(how, place, before, readings, accesses):
             accesses.report(kind, access.text, reading.line, other, line, write.strand)
         if how in ("set", "step") and readings and value is not MISSING and not isinstance(place.owner, set):
