@@ -97,6 +97,29 @@ class Exporter(Named):
         self.worker.join()
 
 
+class Dozer(Exporter):
+    """Its worker changes `mode` a little after each run has put it back."""
+
+    def __init__(self):
+        self.mode = 0
+        super().__init__()
+
+    def _work(self):
+        while self.waiting.get() is not None:
+            time.sleep(0.03)
+            self.mode = 5
+
+    def before_run_callback(self, context):
+        self.mode = 1
+
+    def after_run_callback(self, context):
+        self.mode = 0
+        self.waiting.put(1)
+
+    def on_run_error_callback(self, context, error):
+        self.waiting.put(1)
+
+
 class Batcher(Named):
     def __init__(self):
         self.batch = []
@@ -170,6 +193,7 @@ class OffTheThread(Named):
         BoundedLogs,
         Weak,
         Exporter,
+        Dozer,
         Batcher,
         TimerByAgent,
         Halter,

@@ -123,7 +123,8 @@ class Heap:
     def _reach(self, roots: list[_Spot], given: set[int], skip: set[int]) -> Iterator[_Spot]:
         waiting, seen = deque(roots), dict.fromkeys(skip, object())
         while waiting:
-            spot = waiting.popleft()
+            if (spot := waiting.popleft()).value is None:
+                continue
             if id(spot.value) in given and not isinstance(spot.value, str | int):
                 spot = spot._replace(is_shared=True)
             yield spot
@@ -187,8 +188,10 @@ def _children(spot: _Spot) -> Iterator[_Spot]:
     if isinstance(value, FunctionType):
         yield from (_Spot(child, name, is_shared=True) for name, child in _variables(value).items())
     elif isinstance(value, type):
-        attributes = {name: each for name, each in dict(vars(value)).items() if "__pydantic" not in name}
-        yield from (named(name, child, True) for name, child in attributes.items())
+        for name, child in dict(vars(value)).items():
+            # What Python and Pydantic keep about a class, such as its annotations, is large and never changes.
+            if isinstance(child, FunctionType) or not (name.endswith("__") or "__pydantic" in name):
+                yield named(name, child, True)
         yield from (spot._replace(value=base) for base in value.__bases__)
     elif isinstance(value, dict):
         items = list(dict.items(value))

@@ -9,7 +9,7 @@ from typing import Any
 from rxadk.testing._check_plugin.background import ALARM, Origin
 from rxadk.testing._check_plugin.clock import HOUR
 from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, offsets
-from rxadk.testing._check_plugin.scenarios import STREAMS, Case, Scenario
+from rxadk.testing._check_plugin.scenarios import SMOOTH, STREAMS, Case, Scenario
 from rxadk.testing._check_plugin.trial import Bench, EndlessError, Signs, Trial
 from rxadk.testing._check_plugin.watchdog import StuckError
 from rxadk.testing.marbles._schedule import Schedule, shrink
@@ -63,7 +63,9 @@ class Judge:
             case ("race", *_):
                 return self._bench.habits.condemn(detail)
             case ("gauge", str(place), str(kind)):
-                return self._stays_astray((place, kind), detail, case)
+                return self._stays_astray((place, kind), detail, case) and not self._is_a_threads(
+                    (place, kind)
+                )
             case ("left", Origin() as origin):
                 return self._outlives(origin, case)
         return True
@@ -131,6 +133,18 @@ class Judge:
             # One subscription may be the plugin's own for good, and a note that the next run replaces is no leak.
             return is_stuck or (0 not in amounts and amounts[-1] > amounts[0])
         return is_stuck or (0 not in amounts and amounts == sorted(amounts))
+
+    def _is_a_threads(self, key: tuple[str, str]) -> bool:
+        """Whether a worker's own state was taken for a gauge, since it was back at its start when a run ended."""
+        if key[1] in (PERMITS, SUBSCRIBERS):
+            return False
+        with self._trying(SMOOTH[0]) as trial:
+            trial.drive(SMOOTH[0].case(1), traced=False)
+            trial.levels()  # It finds a thread that the run has started.
+            if trial.heap.has_threads:
+                time.sleep(_THREADS_CATCH_UP / 4)
+                return bool(self._offset_at_rest(key, trial))
+        return False
 
     def _offset_at_rest(self, key: tuple[str, str], trial: Trial) -> float:
         """A thread of the plugin's may still be working through its queue, so that gets real time."""

@@ -291,7 +291,7 @@ def test_a_batch_larger_than_one_statement_is_written_while_someone_reads(path):
 
 
 def test_it_keeps_the_contract(path):
-    check_plugin(lambda: AnalyticsPlugin(path))
+    check_plugin(lambda: AnalyticsPlugin(path), schedules=8)
 
 
 def test_a_file_that_is_not_a_database_is_refused_and_left_alone(path):

@@ -179,7 +179,7 @@ def test_state_changes_are_logged_by_key_alone(path):
 
 
 def test_it_keeps_the_contract(path):
-    check_plugin(lambda: AuditLogPlugin(path))
+    check_plugin(lambda: AuditLogPlugin(path), schedules=8)
 
 
 def test_no_text_can_forge_a_line(path):

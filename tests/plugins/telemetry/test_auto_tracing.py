@@ -189,7 +189,7 @@ def test_it_starts_with_the_first_run_that_is_let_through(otel):
 
 
 def test_it_keeps_the_contract(otel):
-    check_plugin(otel.plugin)
+    check_plugin(otel.plugin, schedules=8)
 
 
 @pytest.mark.parametrize(

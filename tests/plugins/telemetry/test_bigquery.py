@@ -198,7 +198,7 @@ def test_its_place_in_the_order_hides_nothing_from_it(server):
 
 def test_it_keeps_the_contract(server):
     url = server.url  # Not the server itself, whose rows the check would search on every road.
-    check_plugin(lambda: plugin_for(url, batch_size=1000))
+    check_plugin(lambda: plugin_for(url, batch_size=1000), schedules=8)
 
 
 def test_keywords_override_the_config_and_leave_it_alone(server):

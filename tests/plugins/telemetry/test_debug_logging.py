@@ -36,7 +36,7 @@ def login(name: str, password: str = "") -> dict:
 
 
 def test_it_is_sound_and_overlapping_runs_get_a_whole_document_each(path):
-    check_plugin(lambda: DebugLoggingPlugin(output_path=path))
+    check_plugin(lambda: DebugLoggingPlugin(output_path=path), schedules=8)
     written = list(yaml.load_all(path.read_text("utf-8"), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
     assert len({each["invocation_id"] for each in written}) == len(written) > 100
     assert all(

@@ -42,7 +42,7 @@ def every_road(plugin, text):
 
 
 def test_it_is_sound(log):
-    check_plugin(LoggingPlugin)
+    check_plugin(LoggingPlugin, schedules=8)
 
 
 def test_it_hides_no_one_and_an_earlier_answer_hides_it():

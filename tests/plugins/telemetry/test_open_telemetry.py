@@ -305,7 +305,7 @@ async def test_concurrent_runs_have_separate_traces(otel):
 
 
 def test_it_keeps_the_contract(otel):
-    check_plugin(otel.plugin)
+    check_plugin(otel.plugin, schedules=8)
 
 
 def test_close_flushes_the_batch():
