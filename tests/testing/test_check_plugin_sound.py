@@ -97,29 +97,6 @@ class Exporter(Named):
         self.worker.join()
 
 
-class Dozer(Exporter):
-    """Its worker changes `mode` a little after each run has put it back."""
-
-    def __init__(self):
-        self.mode = 0
-        super().__init__()
-
-    def _work(self):
-        while self.waiting.get() is not None:
-            time.sleep(0.03)
-            self.mode = 5
-
-    def before_run_callback(self, context):
-        self.mode = 1
-
-    def after_run_callback(self, context):
-        self.mode = 0
-        self.waiting.put(1)
-
-    def on_run_error_callback(self, context, error):
-        self.waiting.put(1)
-
-
 class Batcher(Named):
     def __init__(self):
         self.batch = []
@@ -193,7 +170,6 @@ class OffTheThread(Named):
         BoundedLogs,
         Weak,
         Exporter,
-        Dozer,
         Batcher,
         TimerByAgent,
         Halter,
@@ -306,3 +282,28 @@ def test_a_last_hook_that_waits_for_a_thread_is_not_hurried_into_a_fault(monkeyp
 
     check_plugin(Flusher, schedules=0)
     assert not waits
+
+
+def test_a_workers_own_state_is_no_gauge_though_it_once_looked_like_one(few_scenarios):
+    is_late = iter([True])
+
+    class Dozer(Exporter):
+        def __init__(self):
+            self.mode = 0
+            super().__init__()
+
+        def _work(self):
+            while (done := self.waiting.get()) is not None:
+                self.mode = 5
+                done.set()
+
+        def before_run_callback(self, context):
+            self.mode = 1
+
+        def after_run_callback(self, context):
+            self.mode = 0
+            if not next(is_late, False):  # As if the worker had not yet woken when the first run ended.
+                self.waiting.put(done := threading.Event())
+                done.wait()
+
+    check_plugin(Dozer, max_kept=96, schedules=0)
