@@ -57,15 +57,16 @@ class Judge:
     def __init__(self, bench: Bench) -> None:
         self.stopped: set[Origin] = set()
         self._bench = bench
+        self._threads_own: dict[tuple[str, str], bool] = {}  # It takes real time, and holds for every case.
 
     def is_fault(self, key: Key, detail: Any, case: Case) -> bool:
         match key:
             case ("race", *_):
                 return self._bench.habits.condemn(detail)
             case ("gauge", str(place), str(kind)):
-                return self._stays_astray((place, kind), detail, case) and not self._is_a_threads(
-                    (place, kind)
-                )
+                if (gauge := (place, kind)) not in self._threads_own:
+                    self._threads_own[gauge] = self._is_a_threads(gauge)
+                return not self._threads_own[gauge] and self._stays_astray(gauge, detail, case)
             case ("left", Origin() as origin):
                 return self._outlives(origin, case)
         return True
