@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.modules import forget_modules_in
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -15,3 +17,9 @@ def no_cloud_settings(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("GOOGLE_", "GEMINI_", "OPENAI_", "OTEL_")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def tmp_path(tmp_path):
+    yield tmp_path
+    forget_modules_in(tmp_path)

@@ -11,6 +11,7 @@ from unittest import mock
 import pytest
 
 from rxadk.cli import main
+from tests.support.modules import forget_modules_in
 
 HEADER = "from rxadk import *\nfrom rxadk.testing import ScriptedLlm\n"
 
@@ -42,9 +43,7 @@ def rxadk(tmp_path, monkeypatch, capsys):
             pytest.raises(SystemExit) as ending,
         ):
             main(arguments)
-        for name, module in list(sys.modules.items()):
-            if str(tmp_path) in str(vars(module).get("__file__") or vars(module).get("__spec__")):
-                del sys.modules[name]
+        forget_modules_in(tmp_path)
         return Result(ending.value.code, *capsys.readouterr())
 
     return command
