@@ -10,6 +10,7 @@ from benchmarks.compare import Bench, Job, duration, megabytes, summary
 from benchmarks.gemini_stand_in import gemini_stand_in
 
 ASYNC = {"async_hooks": True}
+UNEQUAL_WORK = ("Growth", "A streamed chunk with the production stack")
 
 
 def beside_adk(row, options=None, ours=None, theirs=None, **how):
@@ -110,7 +111,7 @@ def main():
             print(f"\n{header}\n|---|---|---|---|")
             for title, jobs in rows.items():
                 if not arguments.words or any(word.lower() in title.lower() for word in arguments.words):
-                    pairs = bench.compare(*jobs, same_work=not title.startswith("Growth"))
+                    pairs = bench.compare(*jobs, same_work=not title.startswith(UNEQUAL_WORK))
                     cells = summary(pairs, megabytes if "memory" in title else duration)
                     print("|", " | ".join([title, *cells]), "|", flush=True)
 

@@ -150,6 +150,8 @@ class Side(Rows):
         async with self.production(self.model(chunks=chunks)) as runner:
             with Measure(chunks) as measure:
                 await self.ask(runner, run_config=self.streaming())
+            # Redaction holds back the last words, which come only in the whole reply. So the events cannot be equal.
+            assert measure.work["answers"] and measure.work["events"] > 0.99
             return measure
 
     async def production_history(self, length, times=5):
