@@ -113,7 +113,6 @@ def test_a_module_imported_later_is_traced_from_the_next_run(otel, tmp_path, mon
     plugin = otel.start(["late"])
     late = importlib.import_module("late")
     plugin.before_run_callback(make_invocation())
-    del sys.modules["late"]
     late.hello()
     assert [span[0] for span in otel.spans()] == ["hello"]
 
