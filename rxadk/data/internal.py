@@ -11,6 +11,7 @@ from rxadk.data._content import (
 )
 from rxadk.data._copy_on_read import CopyOnRead, peek, peek_back
 from rxadk.data._copying import clone, clone_to_keep, maker, replace
+from rxadk.data._equality import same_value
 from rxadk.data._event import REFUSED_BY, ends_turn, refused_by
 from rxadk.data._json import json_safe, jsonable
 from rxadk.data._limits import MAX_DEPTH, check_message, check_name, excess
@@ -44,6 +45,7 @@ __all__ = [
     "replace",
     "replacement",
     "result_part",
+    "same_value",
     "split_by_scope",
     "storable",
     "text_of",
