@@ -1,5 +1,6 @@
-"""Turning what tools return into JSON values."""
+"""Turning values into JSON values, and into JSON text."""
 
+import json
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -28,6 +29,26 @@ def jsonable(value: object) -> Any:
     # Twice, because a Pydantic model is dumped by its own settings, which let NaN through.
     plain = to_jsonable_python(value, bytes_mode="base64", by_alias=False)
     return to_jsonable_python(plain, inf_nan_mode="null")
+
+
+def to_json(value: object) -> str:
+    """JSON text for a person or a model to read. A stored format needs its own encoder, since this may change.
+
+    Letters are not escaped, NaN is null, and bytes are base64. A Pydantic model's None fields are left out.
+    An object that has no JSON form is its `str`.
+    """
+    try:
+        return _encode(value)
+    except (ValueError, TypeError):  # NaN, or a key such as a date: the encoder does not ask about those.
+        return _encode(_readable(value))
+
+
+def _readable(value: object) -> Any:
+    plain = to_jsonable_python(value, bytes_mode="base64", by_alias=False, exclude_none=True, fallback=str)
+    return to_jsonable_python(plain, inf_nan_mode="null")
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_readable).encode
 
 
 def _refuse_excess(value: object) -> None:

@@ -13,7 +13,7 @@ from rxadk.data._copy_on_read import CopyOnRead, peek, peek_back
 from rxadk.data._copying import clone, clone_to_keep, maker, replace
 from rxadk.data._equality import same_value
 from rxadk.data._event import REFUSED_BY, ends_turn, refused_by
-from rxadk.data._json import json_safe, jsonable
+from rxadk.data._json import json_safe, jsonable, to_json
 from rxadk.data._limits import MAX_DEPTH, check_message, check_name, excess
 from rxadk.data._response import replacement
 from rxadk.data._state import apply_delta, refusal, split_by_scope, storable
@@ -50,5 +50,6 @@ __all__ = [
     "storable",
     "text_of",
     "text_part",
+    "to_json",
     "with_role",
 ]
