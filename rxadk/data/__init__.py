@@ -1,6 +1,7 @@
 """The values that pass through a run. `Content` and `Part` are google-genai's own."""
 
 from rxadk.data._config import ResumabilityConfig, RunConfig, RunOutcome, StreamingMode, ToolExecutionMode
+from rxadk.data._conflict import StateConflictError
 from rxadk.data._event import Event, EventActions, ToolConfirmation, ToolProgress
 from rxadk.data._request import LlmRequest
 from rxadk.data._response import LlmResponse
@@ -17,6 +18,7 @@ __all__ = [
     "RunOutcome",
     "Session",
     "State",
+    "StateConflictError",
     "StreamingMode",
     "ToolConfirmation",
     "ToolExecutionMode",

@@ -31,5 +31,5 @@ class SessionBusyError(SessionStoreError):
     """A wait for a session, a row or a connection could never end, or took too long. It names the holder."""
 
 
-def described(key: SessionKey) -> str:
+def described(key: tuple[str, ...]) -> str:
     return f"session {key[2]!r} of user {key[1]!r} in app {key[0]!r}"

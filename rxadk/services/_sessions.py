@@ -2,7 +2,7 @@
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -20,8 +20,10 @@ from rxadk.data.internal import (
     storable,
 )
 from rxadk.rx import Completable, Maybe, Single
-from rxadk.services._errors import SessionKey
+from rxadk.rx.internal import as_one_shot
+from rxadk.services._errors import SessionKey, SessionNotFoundError
 from rxadk.services._holding.hold import ForeignHold, Hold
+from rxadk.services._shared_keys import check_expected, holding_keys, require_unchanged
 
 _NO_ACTIONS = EventActions()
 
@@ -84,6 +86,23 @@ class BaseSessionService(ABC):
         A partial event is not stored, and neither are `temp:` keys.
         """
 
+    def append_event_if(self, session: Session, event: Event, expected: Mapping[str, Any]) -> Single[Event]:
+        """`append_event`, if each `user:` or `app:` key in `expected` still has that value in the store.
+
+        `State.REMOVED` stands for an absent key. If one differs, nothing is stored and this fails with
+        `StateConflictError`. A runner writes shared keys only through this method. This one serves one process.
+        """
+
+        async def append() -> Event:
+            check_expected(expected)
+            async with holding_keys(self, session, [*expected, *event.actions.state_delta], "writing"):
+                if expected and not event.partial:
+                    require_unchanged(expected, await stored_state(self.get_session, session))
+                appended: Event = await as_one_shot(self.append_event(session, event))
+                return appended
+
+        return Single(append)
+
     def hold_session(
         self, *, app_name: str, user_id: str, session_id: str
     ) -> AbstractAsyncContextManager[None]:
@@ -103,6 +122,16 @@ def hold_for_run(service: BaseSessionService, key: SessionKey) -> Hold:
     # Not under `service` itself, whose queue the store's own hold may join. One that holds nothing has no queue.
     scope = hold if isinstance(hold, nullcontext) else vars(service).setdefault("_rxadk_runs", object())
     return ForeignHold(scope, key, hold)
+
+
+async def stored_state(get_session: Callable[..., Maybe[Session]], session: Session) -> dict[str, Any]:
+    names = {"app_name": session.app_name, "user_id": session.user_id, "session_id": session.id}
+    found: Session | None = await as_one_shot(
+        get_session(**names, config=GetSessionConfig(num_recent_events=0))
+    )
+    if found is None:
+        raise SessionNotFoundError(**names)
+    return found.state
 
 
 def new_key(app_name: str, user_id: str, session_id: str | None) -> SessionKey:

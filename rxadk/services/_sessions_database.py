@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rxadk._extras import needs_extra
-from rxadk.data import Event, Session
+from rxadk.data import Event, Session, StateConflictError
 from rxadk.rx import Completable, Maybe, Single
-from rxadk.services._errors import described
+from rxadk.rx.internal import as_one_shot
+from rxadk.services._errors import SessionKey, described
 from rxadk.services._sessions import (
     BaseSessionService,
     GetSessionConfig,
@@ -19,8 +21,10 @@ from rxadk.services._sessions import (
     new_key,
     storable_event,
     storable_state,
+    stored_state,
     update_session,
 )
+from rxadk.services._shared_keys import check_expected, require_unchanged, values_of
 from rxadk.services._sql.hold import DatabaseHold
 from rxadk.services._sql.lane import Lane
 from rxadk.services._sql.urls import is_postgres, sqlite_location
@@ -62,6 +66,8 @@ class DatabaseSessionService(BaseSessionService):
         self._store = Store(self._database, cache_bytes)
         # Two lanes, so that runs which wait for a session never delay those which have one.
         self._work, self._locking = Lane(self._database, self._database.threads), Lane(self._database, 2)
+        # By session and event id. It is how a condition gets past a subclass's `append_event`.
+        self._conditions: dict[tuple[SessionKey, str], Mapping[str, Any]] = {}
 
     def create_session(
         self,
@@ -123,15 +129,36 @@ class DatabaseSessionService(BaseSessionService):
                 return event
             key, copy = (session.app_name, session.user_id, session.id), storable_event(event)
             hold = DatabaseHold.on(self._store, key)
+            expected = self._conditions.get((key, event.id), {})
 
             def write() -> None:
                 with hold.signing() if hold else nullcontext() as signature:
-                    self._store.append(key, copy, signature)
+                    self._store.append(key, copy, signature, expected)
 
             await self._work.run(
                 write, f"writing to {described(key)}", lambda: update_session(session, event, copy)
             )
             return event
+
+        return Single(append)
+
+    def append_event_if(self, session: Session, event: Event, expected: Mapping[str, Any]) -> Single[Event]:
+        """Compare and commit in one transaction, against every process. Fails with `StateConflictError`."""
+        checked_append = partial(super().append_event_if, session, event, expected)
+
+        async def append() -> Event:
+            check_expected(expected)
+            if not expected or type(self).append_event is DatabaseSessionService.append_event:
+                with self._condition(session, event, expected):
+                    appended: Event = await as_one_shot(self.append_event(session, event))
+                    return appended
+            # A subclass may keep values in another form, as by encrypting them. So `expected` is compared with
+            # what it reads, and the transaction makes sure that the rows have not changed since.
+            while True:
+                rows = await stored_state(partial(DatabaseSessionService.get_session, self), session)
+                with self._condition(session, event, values_of(expected, rows)), suppress(StateConflictError):
+                    return await checked_append()
+                require_unchanged(expected, await stored_state(self.get_session, session))
 
         return Single(append)
 
@@ -147,6 +174,15 @@ class DatabaseSessionService(BaseSessionService):
 
     def __repr__(self) -> str:
         return f"DatabaseSessionService({self._database.name!r})"
+
+    @contextmanager
+    def _condition(self, session: Session, event: Event, expected: Mapping[str, Any]) -> Iterator[None]:
+        name = (session.app_name, session.user_id, session.id), event.id
+        self._conditions[name] = expected
+        try:
+            yield
+        finally:
+            self._conditions.pop(name, None)
 
 
 def _database_at(url: str, pool_size: int, timeout: float) -> Database:

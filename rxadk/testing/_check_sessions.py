@@ -1,4 +1,4 @@
-"""`check_session_service`. The rules are in `_check_sessions_rules`."""
+"""`check_session_service`. The rules are in `_check_sessions_rules` and `_check_sessions_races`."""
 
 import asyncio
 from collections.abc import Callable
@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from rxadk.rx.internal import as_one_shot
 from rxadk.services import BaseSessionService
-from rxadk.testing._check_sessions_probe import Probe
-from rxadk.testing._check_sessions_rules import RULES
+from rxadk.testing import _check_sessions_races, _check_sessions_rules  # noqa: F401 - they fill RULES
+from rxadk.testing._check_sessions_probe import RULES, Probe
 
 
 def check_session_service(

@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -39,6 +39,9 @@ class Probe:
     async def append(self, session: Session, event: Event) -> Any:
         return await as_one_shot(self.service.append_event(session, event))
 
+    async def append_if(self, session: Session, event: Event, expected: dict[str, Any]) -> Any:
+        return await as_one_shot(self.service.append_event_if(session, event, expected))
+
     async def listed(self, user_id: str | None = None) -> list[Session]:
         return list(
             (await as_one_shot(self.service.list_sessions(app_name=self.app, user_id=user_id))).sessions
@@ -56,6 +59,15 @@ class Probe:
     async def __aexit__(self, *_: object) -> None:
         for session in self._made:
             await asyncio.wait_for(self.delete(session), self._timeout)
+
+
+Rule = Callable[[Probe], Awaitable[None]]
+RULES: list[Rule] = []
+
+
+def rule(check: Rule) -> Rule:
+    RULES.append(check)
+    return check
 
 
 def key_of(session: Session) -> dict[str, Any]:

@@ -2,8 +2,6 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from datetime import date
 from typing import Any
 
@@ -11,18 +9,9 @@ from google.genai import types
 
 from rxadk.data import Event, EventActions, State, ToolConfirmation
 from rxadk.services import SessionExistsError, SessionNotFoundError
-from rxadk.testing._check_sessions_probe import Probe, fails, key_of, refusal, said, same, texts
+from rxadk.testing._check_sessions_probe import Probe, fails, key_of, refusal, rule, said, same, texts
 
 ODD_TEXT = "nul\x00 'quote\" %s :name \\u0041 \r\n é 漢 🙂 \u202e \uffff"
-
-
-Rule = Callable[[Probe], Awaitable[None]]
-RULES: list[Rule] = []
-
-
-def rule(check: Rule) -> Rule:
-    RULES.append(check)
-    return check
 
 
 @rule
@@ -64,6 +53,7 @@ async def nothing_happens_before_subscription(probe: Probe) -> None:
     session = await probe.create()
     probe.service.create_session(app_name=probe.app, user_id="u")
     probe.service.append_event(session, said())
+    probe.service.append_event_if(session, said(), {})
     probe.service.delete_session(**key_of(session))
     same("the number of sessions", len(await probe.listed()), 1)
     same("the events", texts(await probe.get(session)), [])
@@ -242,41 +232,3 @@ async def a_session_made_again_shows_nothing_of_what_was_read_before(probe: Prob
             await probe.append(session, event)
         same("the events", texts(await probe.get(session)), [text, "last"])
         await probe.delete(session)
-
-
-@rule
-async def holders_of_a_session_take_turns(probe: Probe) -> None:
-    session = await probe.create(session_id="s", state={"count": 0})
-
-    async def count() -> None:
-        async with probe.hold():
-            own = await probe.get(session)
-            await asyncio.sleep(0)
-            await probe.append(own, said(delta={"count": own.state["count"] + 1}))
-
-    await asyncio.gather(*(count() for _ in range(20)))
-    same("the count", (await probe.get(session)).state["count"], 20)
-
-
-@rule
-async def a_hold_ends_with_its_holder_and_delays_no_other_session(probe: Probe) -> None:
-    async def hold_for_ever() -> None:
-        async with probe.hold():
-            held.set()
-            await asyncio.Event().wait()
-
-    held = asyncio.Event()
-    tasks = [asyncio.create_task(hold_for_ever()) for _ in range(3)]
-    try:
-        await held.wait()
-        async with probe.hold("other"):
-            await probe.create("other")
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-    with suppress(ZeroDivisionError):
-        async with probe.hold():
-            raise ZeroDivisionError
-    async with probe.hold():
-        await probe.create()

@@ -21,7 +21,7 @@ from rxadk.rx.internal import (
     workers,
     would_deadlock,
 )
-from rxadk.services._errors import SessionKey
+from rxadk.services._errors import SessionKey, described
 from rxadk.services._holding import stalls
 from rxadk.services._holding.reading import Offer, RunAhead
 
@@ -29,7 +29,7 @@ DEFAULT_TIMEOUT = 600.0
 
 _lock = fork_safe_lock()
 # Weak, so that a run which is dropped without ending leaves nothing here.
-_queues: WeakValueDictionary[tuple[int, SessionKey], OrderedDict[Hold, None]] = WeakValueDictionary()
+_queues: WeakValueDictionary[tuple[int, tuple[str, ...]], OrderedDict[Hold, None]] = WeakValueDictionary()
 after_fork(_queues.clear)
 
 
@@ -55,7 +55,7 @@ class Hold:
     _queue: OrderedDict[Hold, None] | None = None
     _turn: Signal | None = None
 
-    def __init__(self, scope: object, key: SessionKey) -> None:
+    def __init__(self, scope: object, key: tuple[str, ...]) -> None:
         self.scope, self.key = scope, key
 
     async def __aenter__(self) -> None:
@@ -90,6 +90,10 @@ class Hold:
         with _lock:
             first = next(iter(self._queue or ()), None)
         return None if first is self else first
+
+    def subject(self) -> str:
+        """What is held, for a message."""
+        return described(self.key)
 
     def stranger(self) -> str:
         """Who has the session, when it is no hold of this process."""

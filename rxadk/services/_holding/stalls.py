@@ -24,7 +24,7 @@ from rxadk.rx.internal import (
     waiting_for,
     watch,
 )
-from rxadk.services._errors import SessionBusyError, SessionStoreError, described
+from rxadk.services._errors import SessionBusyError, SessionStoreError
 from rxadk.services._holding.reading import Offer, run_ahead
 
 if TYPE_CHECKING:
@@ -98,10 +98,10 @@ class Wait:
         if holder.is_ending and holder.can_let_go_early:
             holder.abandon()
             return
-        way = "".join(f", which waits for {described(each.key)}, held by {_name(each)}" for each in others)
+        way = "".join(f", which waits for {each.subject()}, held by {_name(each)}" for each in others)
         self.hold.abandon(
             SessionBusyError(
-                f"This run would wait for ever for {described(holder.key)}. It is held by {_name(holder)}{way}, "
+                f"This run would wait for ever for {holder.subject()}. It is held by {_name(holder)}{way}, "
                 "which is waiting for this run, as in a hook or a tool. Use another session_id, or start this "
                 "run without waiting for it, as with .subscribe(...), and it goes next."
             )
@@ -111,7 +111,7 @@ class Wait:
         hold, is_late = self.hold, self.hold.timeout is not None and waited > self.hold.timeout
         if is_late or (waited > WARN_AFTER and not self._has_warned):
             holder = _name(self._holder) if self._holder else hold.stranger()
-            fact = f"A run has waited {waited:.0f} s for {described(hold.key)}, which is held by {holder}."
+            fact = f"A run has waited {waited:.0f} s for {hold.subject()}, which is held by {holder}."
             if is_late:
                 advice = "Cancel the holder, or give runs longer with Runner(session_timeout=...)."
                 hold.abandon(SessionBusyError(f"{fact} {advice}"))
@@ -172,7 +172,7 @@ def _take_from_dead_host(hold: Hold) -> None:
 
 def _lost(hold: Hold, why: str) -> Exception:
     return SessionStoreError(
-        f"This run lost its hold on {described(hold.key)}, because {why}. It stores nothing more: "
+        f"This run lost its hold on {hold.subject()}, because {why}. It stores nothing more: "
         "send the message again."
     )
 

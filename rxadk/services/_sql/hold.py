@@ -34,6 +34,8 @@ class DatabaseHold(Hold):
     process that has just let go cannot get back in ahead of one that was waiting.
     """
 
+    key: SessionKey
+
     def __init__(self, store: Store, key: SessionKey, work: Lane, locking: Lane) -> None:
         check_key(key)
         super().__init__(store, key)

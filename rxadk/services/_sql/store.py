@@ -8,9 +8,9 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, text
 
-from rxadk.data import Event, Session
+from rxadk.data import Event, Session, State
 from rxadk.data.internal import CopyOnRead, check_name
-from rxadk.services._codec import digest, escape
+from rxadk.services._codec import digest, encode, escape
 from rxadk.services._errors import (
     SessionExistsError,
     SessionKey,
@@ -19,6 +19,7 @@ from rxadk.services._errors import (
     described,
 )
 from rxadk.services._sessions import GetSessionConfig, SessionSummary, check_key
+from rxadk.services._shared_keys import require_unchanged
 from rxadk.services._sql.database import Database
 from rxadk.services._sql.histories import EMPTY, Histories, History
 from rxadk.services._sql.rows import KeyWrite, event_text, key_writes, read_event, read_state, read_summaries
@@ -46,9 +47,14 @@ _EVENTS_AFTER = """SELECT number, event, {stamp} AS stamp FROM rxadk_events
     WHERE owner = :id AND number > :known ORDER BY number"""
 _STAMP_UP_TO = """SELECT {join}(stamp, :between) FROM (SELECT {stamp} AS stamp FROM rxadk_events
     WHERE owner = :id AND number <= :known ORDER BY number) AS known"""
-_SET_KEY = text("""INSERT INTO rxadk_state (owner, name_digest, name, value)
+_UPSERT = """INSERT INTO rxadk_state (owner, name_digest, name, value)
     VALUES (:owner, :name_digest, :name, :value)
-    ON CONFLICT (owner, name_digest) DO UPDATE SET value = excluded.value""")
+    ON CONFLICT (owner, name_digest) DO UPDATE SET value = excluded.value"""
+_SET_KEY = text(_UPSERT)
+_LOCK_KEY = text(f"{_UPSERT} WHERE 1 = 0")  # A row that is there is locked, and left as it is.
+_GET_KEY = text(
+    "SELECT owner, name, value FROM rxadk_state WHERE owner = :owner AND name_digest = :name_digest"
+)
 _DROP_KEY = text("DELETE FROM rxadk_state WHERE owner = :owner AND name_digest = :name_digest")
 _STATE = "SELECT owner, name, value FROM rxadk_state WHERE owner IN"
 _STATE_OF_ONE = text(f"{_STATE} (:app, :user, :id)")
@@ -136,7 +142,7 @@ class Store:
                 if not connection.execute(statement, owners).rowcount and statement is _DELETE[0]:
                     return
 
-    def append(self, key: SessionKey, event: Event, holder: str | None) -> None:
+    def append(self, key: SessionKey, event: Event, holder: str | None, expected: Mapping[str, Any]) -> None:
         owners = _owners(key)
         writes = key_writes(owners, event.actions.state_delta)
         values = {"id": owners["id"], "time": event.timestamp, "holder": holder, "event": event_text(event)}
@@ -149,6 +155,8 @@ class Store:
                     f"This run lost its lock on session {key[2]!r}, as happens when the database restarts, and "
                     "another run has taken the session. The event was not stored: send the message again."
                 )
+            if expected:
+                self._lock_and_compare(connection, key, expected, writes)
             connection.execute(_ADD_EVENT, values)
             _write_keys(connection, writes)
 
@@ -160,6 +168,22 @@ class Store:
     def close(self) -> None:
         self._histories.clear()
         self.database.close()
+
+    def _lock_and_compare(
+        self, connection: Connection, key: SessionKey, expected: Mapping[str, Any], writes: list[KeyWrite]
+    ) -> None:
+        """An absent key has no row to lock, so it gets one, which is gone again before the commit."""
+        owners = _owners(key)
+        compared = key_writes(owners, dict.fromkeys(expected, State.REMOVED))
+        # Every key, in the order of all other writers, so that there is no deadlock.
+        locked = sorted({write._replace(value=encode(State.REMOVED)) for write in (*compared, *writes)})
+        connection.execute(_LOCK_KEY, [write._asdict() for write in locked])
+        rows = [connection.execute(_GET_KEY, write._asdict()).one() for write in compared]
+        require_unchanged(expected, read_state(self.database.name, key, rows))
+        absent = [
+            write for write, row in zip(compared, rows, strict=True) if row.value == encode(State.REMOVED)
+        ]
+        _write_keys(connection, absent)
 
     def _still_true(self, connection: Connection, id_: str) -> History:
         """What is remembered of a session, unless one of those rows has since been changed or deleted."""
