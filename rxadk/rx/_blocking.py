@@ -36,6 +36,9 @@ class _Reader:
                 context, None if blocks_loop else loop, self.thread, blocks_loop, caller=current_actor()
             )
         )
+        self.fiber.family = (
+            self.thread
+        )  # Its steps cannot wait for the stack of a caller that waits for them.
 
     async def read(self, source: Stream[Any]) -> None:
         last = Message(Kind.END)

@@ -13,7 +13,7 @@ from reactivex.disposable import Disposable, SingleAssignmentDisposable
 
 from rxadk.rx._engine.children import Inbox, Kind, Message
 from rxadk.rx._engine.demand import Demand, until
-from rxadk.rx._engine.fiber import Signal, checkpoint, enter_loop, stepping, would_deadlock
+from rxadk.rx._engine.fiber import Signal, checkpoint, enter_loop, stepping, unless_stray, would_deadlock
 from rxadk.rx._reactive_streams import Subscription
 
 if TYPE_CHECKING:
@@ -33,7 +33,10 @@ async def enter_loop_for(awaitable: object) -> None:
 
 async def awaited(awaitable: Awaitable[T]) -> T:
     await enter_loop_for(awaitable)
-    return await awaitable
+    try:
+        return await awaitable
+    except asyncio.CancelledError as error:
+        raise unless_stray(error)  # noqa: B904 - it sets the cause
 
 
 async def future_result(future: concurrent.futures.Future[T] | asyncio.Future[T]) -> T:
@@ -49,12 +52,15 @@ async def shared_future_result(future: concurrent.futures.Future[T] | asyncio.Fu
     """Like `future_result`, but a disposal leaves the future to its other readers."""
     if not future.done() and isinstance(future, asyncio.Future):
         await enter_loop()
-        return await asyncio.shield(future)
+        return await awaited(asyncio.shield(future))
     if not future.done():
         finished = Signal()
         future.add_done_callback(lambda _: finished.set())
         await finished
-    return future.result()
+    try:
+        return future.result()
+    except asyncio.CancelledError as error:
+        raise unless_stray(error)  # noqa: B904 - it sets the cause
 
 
 async def pulled(source: AsyncIterable[T]) -> AsyncGenerator[T, None]:
@@ -63,6 +69,8 @@ async def pulled(source: AsyncIterable[T]) -> AsyncGenerator[T, None]:
     try:
         async for item in items:
             yield item
+    except asyncio.CancelledError as error:
+        raise unless_stray(error)  # noqa: B904 - it sets the cause
     finally:
         if hasattr(items, "aclose") and not getattr(items, "ag_running", False):
             await items.aclose()

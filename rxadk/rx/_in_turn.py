@@ -8,7 +8,7 @@ from types import CoroutineType
 from typing import Any
 
 from rxadk.rx._completable import COMPLETE, Completable
-from rxadk.rx._engine.fiber import checkpoint, stepping
+from rxadk.rx._engine.fiber import checkpoint, stepping, unless_stray
 from rxadk.rx._maybe import EMPTY
 from rxadk.rx._one_shot import as_one_shot, unwrapped
 from rxadk.rx._threads import shielded
@@ -17,19 +17,22 @@ from rxadk.rx._threads import shielded
 async def first_value(items: Iterable[Any], mapper: Callable[[Any], Any]) -> Any:
     """The first value that any item's source gives. Later items are not mapped."""
     fiber = stepping()
-    for item in items:
-        if fiber is not None and fiber.cancel_pending:
-            checkpoint()
-        source = mapper(item)
-        if source is EMPTY or source is None or source is COMPLETE:
-            continue
-        if type(source) is CoroutineType and fiber is None:  # A task needs no source built for it.
-            if (result := await source) is None:
+    try:
+        for item in items:
+            if fiber is not None and fiber.cancel_pending:
+                checkpoint()
+            source = mapper(item)
+            if source is EMPTY or source is None or source is COMPLETE:
                 continue
-            source = unwrapped(result)
-        if (value := await as_one_shot(source)) is not None:
-            return value
-        fiber = stepping()
+            if type(source) is CoroutineType and fiber is None:  # A task needs no source built for it.
+                if (result := await source) is None:
+                    continue
+                source = unwrapped(result)
+            if (value := await as_one_shot(source)) is not None:
+                return value
+            fiber = stepping()
+    except asyncio.CancelledError as error:
+        raise unless_stray(error)  # noqa: B904 - it sets the cause
     return None
 
 

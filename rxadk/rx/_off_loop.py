@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from rxadk.rx._engine.callers import current_actor
 from rxadk.rx._engine.clock import is_virtual, sending_loop
-from rxadk.rx._engine.fiber import Signal, enter_own_loop, stepping
+from rxadk.rx._engine.fiber import Signal, enter_own_loop, stepping, unless_stray
 from rxadk.rx._engine.loops import running_loop
 from rxadk.rx._engine.workers import Job, Workers
 
@@ -38,7 +38,7 @@ async def off_loop(blocking: Callable[[], T], pool: Workers | None = None) -> T:
     """Call `blocking` on a worker thread if it would hold up an event loop, a timer or a sibling."""
     start = _way_off_the_loop(pool or _blocking_calls)
     if start is None:
-        return blocking()
+        return _called(blocking)
     context, finished = copy_context(), Signal()
     context.run(sending_loop.set, running_loop())
     name = getattr(getattr(blocking, "func", blocking), "__qualname__", "a blocking call")
@@ -51,7 +51,14 @@ async def off_loop(blocking: Callable[[], T], pool: Workers | None = None) -> T:
     finally:
         job.caller = None
         job.cancel()
-    return job.outcome()
+    return _called(job.outcome)
+
+
+def _called(function: Callable[[], T]) -> T:
+    try:
+        return function()
+    except asyncio.CancelledError as error:
+        raise unless_stray(error)  # noqa: B904 - it sets the cause
 
 
 def _way_off_the_loop(pool: Workers) -> Callable[[Job[Any]], object] | None:

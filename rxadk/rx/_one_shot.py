@@ -25,7 +25,7 @@ from rxadk.rx._arguments import otherwise
 from rxadk.rx._blocking import blocking_items
 from rxadk.rx._emitter import Emitter, created
 from rxadk.rx._engine.demand import ALL, Demand
-from rxadk.rx._engine.fiber import checkpoint, stepping
+from rxadk.rx._engine.fiber import checkpoint, stepping, unless_stray
 from rxadk.rx._off_loop import off_loop
 from rxadk.rx._stream import Read, Stream
 from rxadk.rx._threads import shielded
@@ -203,7 +203,7 @@ class OneShot(Stream[T_co]):
 
         async def call() -> Any:
             await _bridges.enter_loop_for(None)
-            return await function()
+            return await _bridges.awaited(function())
 
         return cls._checked(OneShot(call))
 
@@ -316,7 +316,10 @@ async def settled(result: Any) -> Any:
     """`await as_one_shot(result)`, without building a source for a coroutine."""
     if type(result) is not CoroutineType or stepping():
         return await as_one_shot(result)._get()
-    value = await result
+    try:
+        value = await result
+    except asyncio.CancelledError as error:
+        raise unless_stray(error)  # noqa: B904 - it sets the cause
     return value if value is None or type(value) is dict else await unwrapped(value)._get()
 
 

@@ -14,7 +14,7 @@ from rxadk import rx
 from rxadk.rx._engine.children import Children, Inbox, Kind, Message
 from rxadk.rx._engine.clock import execution_for, is_virtual
 from rxadk.rx._engine.demand import Demand
-from rxadk.rx._engine.fiber import Fiber, Handoff, Signal, current_execution, stepping
+from rxadk.rx._engine.fiber import Fiber, Handoff, Signal, current, current_execution, stepping
 from rxadk.rx._engine.virtual import VirtualLoop
 
 if TYPE_CHECKING:
@@ -84,6 +84,16 @@ async def in_own_fiber(source: Stream[T], demand: Demand) -> AsyncGenerator[T, N
         children.start(source, None, demand)
         async for item in children.follow(await children.get()):
             yield item
+
+
+async def read_on_own_stack(source: Stream[T], demand: Demand) -> AsyncGenerator[T, None]:
+    async with Children() as children:
+        children.start_on(Fiber(current_execution(), current(), most_nested=0), source, None, demand)
+        while (message := await children.get()).kind is Kind.ITEM:
+            yield message.value
+            message.acknowledge()
+        if message.kind is Kind.ERROR:
+            raise message.value
 
 
 async def shielded(work: Coroutine[Any, Any, T]) -> T:

@@ -23,13 +23,14 @@ from rxadk.rx._engine.fiber import (
     stop_if_disposed,
     subscription_scheduler,
     take_turns,
+    unless_stray,
     would_deadlock,
 )
 from rxadk.rx._engine.loops import library_loop, running_loop, workers
 from rxadk.rx._engine.virtual import VirtualLoop
 from rxadk.rx._engine.watchdog import after_fork, fork_safe_lock, watch
 from rxadk.rx._engine.workers import Job, Workers
-from rxadk.rx._flowable import as_flowable, minding_demand, opened
+from rxadk.rx._flowable import as_flowable, minding_demand, on_own_stack, opened
 from rxadk.rx._in_turn import concat_map_to_the_end
 from rxadk.rx._maybe import EMPTY
 from rxadk.rx._off_loop import may_block, off_loop, to_its_end
@@ -67,6 +68,7 @@ __all__ = [
     "may_block",
     "minding_demand",
     "off_loop",
+    "on_own_stack",
     "opened",
     "running_loop",
     "settled",
@@ -77,6 +79,7 @@ __all__ = [
     "take_turns",
     "thread_actor",
     "to_its_end",
+    "unless_stray",
     "waiting_for",
     "watch",
     "workers",

@@ -99,11 +99,16 @@ class Children(Inbox):
     ) -> None:
         """Start reading at once, or in a moment at `execution`."""
         fiber = Fiber(execution or current_execution()._replace(shares_thread=True), parent=current())
-        self._running[name] = fiber, (finished := Signal())
         go = Signal() if execution else None
-        fiber.start(self._read(source, name, demand, fiber, go, finished))
+        self.start_on(fiber, source, name, demand, go)
         if go:
             go.set(inline=False)
+
+    def start_on(
+        self, fiber: Fiber, source: Stream[Any], name: object, demand: Demand, go: Signal | None = None
+    ) -> None:
+        self._running[name] = fiber, (finished := Signal())
+        fiber.start(self._read(source, name, demand, fiber, go, finished))
 
     def start_in_order(self, sources: Sequence[Stream[Any]], demand_of: Callable[[int], Demand]) -> None:
         """Start each, named by its index, when those before it have ended or have to wait."""

@@ -12,6 +12,7 @@ import asyncio
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
@@ -23,6 +24,8 @@ from reactivex.abc import SchedulerBase
 from rxadk.rx._engine.loops import call_on, library_loop, running_loop, workers
 
 subscription_scheduler: ContextVar[SchedulerBase | None] = ContextVar("rxadk_scheduler", default=None)
+
+MOST_NESTED = 16  # Steps of one subscription that may run inside each other before the stack must unwind.
 
 _lock = threading.RLock()  # Reentrant because a garbage collection inside it may close a stream.
 _tasks: dict[asyncio.Task[Any] | None, Fiber] = {}  # Also keeps them alive: a loop holds tasks only weakly.
@@ -49,6 +52,7 @@ class _Local(threading.local):
 
 
 _local = _Local()
+_NO_STEPS: deque[Callable[[], None]] = deque()
 
 
 def stepping() -> Fiber | None:
@@ -83,6 +87,24 @@ def stop_if_disposed() -> None:
     if (fiber := current()) and fiber.is_cancelling():
         fiber.cancel_pending = False
         raise asyncio.CancelledError
+
+
+def unless_stray(cancellation: asyncio.CancelledError) -> BaseException:
+    """What to raise for a cancellation out of a user's code: an ordinary error, if nobody asked for it."""
+    fiber = current()
+    while fiber is not None:
+        if fiber.disposed:
+            return cancellation
+        fiber = fiber.parent
+    task = asyncio.current_task() if running_loop() and not stepping() else None
+    if task is not None and task.cancelling():
+        return cancellation
+    error = RuntimeError(
+        "The code raised CancelledError although nobody cancelled it: a task or future that it waited for "
+        "was cancelled from outside. If callers share that task, await asyncio.shield(task)."
+    )
+    error.__cause__ = cancellation
+    return error
 
 
 async def take_turns(steps: int) -> None:
@@ -164,18 +186,24 @@ class Fiber:
     __slots__ = (
         "__weakref__",
         "_coroutine",
+        "_depth",
+        "_most_nested",
         "_parked_on",
+        "_postponed",
         "_self",
         "_task",
         "cancel_pending",
         "disposed",
         "execution",
+        "family",
         "host",
         "parent",
         "was_interrupted",
     )
 
-    def __init__(self, execution: ExecutionContext, parent: Fiber | None = None) -> None:
+    def __init__(
+        self, execution: ExecutionContext, parent: Fiber | None = None, most_nested: int = MOST_NESTED
+    ) -> None:
         self.execution = execution
         self.parent = parent
         self.disposed = False
@@ -183,6 +211,11 @@ class Fiber:
         self.was_interrupted = False  # Ctrl-C cut a wake-up short, so it may never take another step.
         self.host: asyncio.AbstractEventLoop | None = None
         self._self = weakref.ref(self)
+        # The fibers of one subscription. Only they wait for each other's stack, so `subscribe` stays synchronous.
+        self.family: object = execution.caller.family if type(execution.caller) is Fiber else self._self
+        self._most_nested = most_nested
+        self._depth = 0  # How many steps of its family are under its own.
+        self._postponed: deque[Callable[[], None]] = _NO_STEPS  # For the lowest of those to take.
         self._parked_on: Signal | None = None
         self._task: asyncio.Task[None] | None = None
 
@@ -201,8 +234,19 @@ class Fiber:
 
     def start(self, work: Coroutine[Any, Any, None]) -> Fiber:
         self._coroutine = work
-        self._run(self._advance(work.send, None))
+        self._take(self._first_step)
         return self
+
+    def _first_step(self) -> None:
+        self._run(self._advance(self._coroutine.send, None))
+
+    def _take(self, step: Callable[[], None]) -> None:
+        """Run `step` now or, if too many are under it, as soon as they have stopped."""
+        outer = stepping()
+        if outer is not None and outer.family is self.family and outer._depth >= self._most_nested:
+            outer._postponed.append(step)
+        else:
+            step()
 
     def dispose(self) -> None:
         with _lock:
@@ -221,7 +265,10 @@ class Fiber:
 
     def is_cancelling(self) -> bool:
         """Whether it, or a fiber that it works for, has a cancellation on its way."""
-        return self.cancel_pending or (self.parent is not None and self.parent.is_cancelling())
+        fiber: Fiber | None = self
+        while fiber is not None and not fiber.cancel_pending:
+            fiber = fiber.parent
+        return fiber is not None
 
     def _cancel_task(self) -> None:
         with _lock:
@@ -232,8 +279,16 @@ class Fiber:
     def _advance(self, resume: Callable[[Any], Signal | None], argument: object) -> Signal | None:
         """Run to the next wait, and return the signal to wait for; None once a task has it or it is over."""
         outer, _local.fiber, self.host = _local.fiber, self, running_loop()
+        if outer is not None and outer.family is self.family and outer.host is self.host:
+            self._depth, self._postponed = outer._depth + 1, outer._postponed
+        else:
+            self._depth, self._postponed = 0, deque()
         try:
-            signal = self.execution.context.run(resume, argument)
+            try:
+                signal = self.execution.context.run(resume, argument)
+            finally:
+                if self._postponed and self._depth == 0:
+                    _take_all(self._postponed)
         except (StopIteration, asyncio.CancelledError):
             return None
         finally:
@@ -275,7 +330,7 @@ class Fiber:
             elif loop is not None and not loop.is_closed() and not (inline and _on_thread_of(loop)):
                 loop.call_soon_threadsafe(self._step)
             elif inline:
-                self._step()
+                self._take(self._step)
             else:
                 workers().submit(self._step)
         except KeyboardInterrupt:
@@ -290,6 +345,15 @@ class Fiber:
         with _lock:
             self._task = task
         self._cancel_task()
+
+
+def _take_all(steps: deque[Callable[[], None]]) -> None:
+    try:
+        while steps:
+            steps.popleft()()
+    finally:
+        if steps:  # One raised, and fibers wait for the others.
+            _take_all(steps)
 
 
 def _on_thread_of(loop: asyncio.AbstractEventLoop) -> bool:

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator
 from typing import Any, Generic, TypeVar
 
+from rxadk.rx._engine.fiber import unless_stray
+
 T = TypeVar("T")
 
 
@@ -25,3 +27,14 @@ class Opened(Generic[T]):
             except asyncio.CancelledError:
                 if kind is not KeyboardInterrupt:  # A disposal during the clean-up must not swallow Ctrl-C.
                     raise
+
+
+class OpenedForUser(Opened[T]):
+    """For a user's generator, which may let out a cancellation that nobody asked for."""
+
+    __slots__ = ()
+
+    async def __aexit__(self, kind: object, *details: object) -> None:
+        await super().__aexit__(kind)
+        if isinstance(error := details[0], asyncio.CancelledError):
+            raise unless_stray(error)

@@ -16,7 +16,7 @@ from rxadk.rx import _bridges, _observables, _operators
 from rxadk.rx._arguments import is_source, is_source_of_sources, sources_of
 from rxadk.rx._engine.demand import ON_READ, Demand
 from rxadk.rx._engine.fiber import stepping, take_turns
-from rxadk.rx._engine.opened import Opened
+from rxadk.rx._engine.opened import Opened, OpenedForUser
 from rxadk.rx._flowable.creating import Creating
 from rxadk.rx._flowable.delegating import Delegating
 from rxadk.rx._flowable.flattening import Flattening
@@ -25,6 +25,7 @@ from rxadk.rx._in_turn import first_value
 from rxadk.rx._maybe import Maybe
 from rxadk.rx._reactive_streams import Publisher
 from rxadk.rx._stream import Read, Stream
+from rxadk.rx._threads import read_on_own_stack
 from rxadk.rx._traits import PLAIN, Traits
 
 T_co = TypeVar("T_co", covariant=True)
@@ -176,10 +177,18 @@ def minding_demand(read: Callable[[Awaitable[None]], AsyncGenerator[Any, None]])
     return Flowable._reading(read)
 
 
+def on_own_stack(source: Flowable[T_co]) -> Flowable[T_co]:
+    """`source`, read from a stack that does not grow with the number of such readers around it.
+
+    It reads nothing ahead, a disposal waits for its clean-up, and it sees the reader's context variables.
+    """
+    return Flowable._reading(partial(read_on_own_stack, source), is_passive=source._is_passive)
+
+
 def opened(source: Any, demand: Demand = ON_READ) -> Opened[Any]:
     """`as_flowable(source).open()`, without a layer where none is needed."""
     if type(source) is AsyncGeneratorType and demand.is_constant and stepping() is None:
-        return Opened(source)
+        return OpenedForUser(source)
     return as_flowable(source)._open(demand)
 
 

@@ -14,8 +14,8 @@ from rxadk import rx
 from rxadk.rx import _bridges, _timing
 from rxadk.rx._arguments import check_time, is_source, otherwise
 from rxadk.rx._emitter import Emitter, created
-from rxadk.rx._engine.clock import Duration
-from rxadk.rx._engine.fiber import Signal
+from rxadk.rx._engine.clock import Duration, ExecutionScheduler
+from rxadk.rx._engine.fiber import Signal, current_execution
 from rxadk.rx._flowable.base import FlowableBase
 from rxadk.rx._observables import UNBOUNDED, Overflow
 from rxadk.rx._reactive_streams import Publisher, Subscriber
@@ -165,6 +165,8 @@ class Creating(FlowableBase[T_co]):
         """A custom operator: given the downstream `Subscriber`, it returns the one that this source signals."""
 
         def subscribe(reader: _bridges.PublisherReader) -> None:
-            self._through(partial(reader.in_step, self)).subscribe(operator(reader))
+            self._through(partial(reader.in_step, self)).subscribe(
+                operator(reader), scheduler=ExecutionScheduler(current_execution())
+            )
 
         return rx.Flowable._reading(partial(_bridges.published, subscribe))
