@@ -1,5 +1,18 @@
 """What the other packages use of `rxadk.testing`. It is outside the compatibility promise."""
 
+from rxadk.testing.harness import ABSENT, Mismatch, Pattern, differences, mask, parse_pattern, shrink
 from rxadk.testing.replay import RecordingError, pytest_text, recordings_at, replay
 
-__all__ = ["RecordingError", "pytest_text", "recordings_at", "replay"]
+__all__ = [
+    "ABSENT",
+    "Mismatch",
+    "Pattern",
+    "RecordingError",
+    "differences",
+    "mask",
+    "parse_pattern",
+    "pytest_text",
+    "recordings_at",
+    "replay",
+    "shrink",
+]

@@ -211,7 +211,7 @@ def test_a_run_that_polls_for_ever_is_stopped_with_advice(monkeypatch):
         while True:
             await asyncio.sleep(1)
 
-    monkeypatch.setattr("rxadk.testing.marbles._clock.MAX_STEPS", 500)
+    monkeypatch.setattr("rxadk.testing.harness._clock.MAX_STEPS", 500)
     with pytest.raises(AssertionError, match="cancel it"):
         run(model="C|", tools=[poll])
     run(model="C|", tools=[poll], cancel="1m !").expect("tool.poll ^ 1m !")

@@ -132,7 +132,7 @@ def test_the_actual_diagram_can_be_pasted(pieces):
 
 
 def test_an_endless_source_is_stopped_with_advice(monkeypatch):
-    monkeypatch.setattr("rxadk.testing.marbles._clock.MAX_STEPS", 500)
+    monkeypatch.setattr("rxadk.testing.harness._clock.MAX_STEPS", 500)
     monkeypatch.setattr("rxadk.testing.marbles._streams.MAX_STEPS", 500)
     ticks = reactivex.interval(0.002).pipe(ops.map(str))
     assert "say when to leave" in failure(expect, ticks, "--0")

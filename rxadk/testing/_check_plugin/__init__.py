@@ -19,7 +19,7 @@ from rxadk.testing._check_plugin.stand_ins import OwnData
 from rxadk.testing._check_plugin.tracer import Tracer
 from rxadk.testing._check_plugin.trial import Bench
 from rxadk.testing._check_plugin.watchdog import StuckError, Watchdog
-from rxadk.testing.marbles._explore import quiet_runs
+from rxadk.testing.harness import quiet_runs
 
 __all__ = ["PluginReport", "check_plugin"]
 

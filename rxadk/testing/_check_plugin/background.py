@@ -14,7 +14,7 @@ from reactivex.abc import DisposableBase, ScheduledAction
 
 from rxadk.testing._check_plugin.accesses import Strand, current_strand
 from rxadk.testing._check_plugin.plugin_code import Line, PluginCode
-from rxadk.testing.marbles._clock import current_run
+from rxadk.testing.harness import current_run
 
 ALARM = "threading.Timer"
 

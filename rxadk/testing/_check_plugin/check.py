@@ -22,7 +22,7 @@ from rxadk.testing._check_plugin.scenarios import (
 from rxadk.testing._check_plugin.trial import Bench, EndlessError, Signs, Trial
 from rxadk.testing._check_plugin.verdicts import HANG, Judge, Key, signs_of, trial_of
 from rxadk.testing._check_plugin.watchdog import Stall, StuckError
-from rxadk.testing.marbles._schedule import CANCELS, FAILS, WAITS, Effect, Point, Sampler, Schedule
+from rxadk.testing.harness import CANCELS, FAILS, WAITS, Effect, Point, Sampler, Schedule
 
 _ATTEMPTS = 4  # A busy machine can stall any call once, but not the same one each time.
 _CERTAIN_STALL = 1.0

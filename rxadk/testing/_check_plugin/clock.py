@@ -16,8 +16,7 @@ from reactivex.abc import DisposableBase, ScheduledAction
 from rxadk.rx.internal import subscription_scheduler
 from rxadk.testing._check_plugin.background import Background
 from rxadk.testing._check_plugin.watchdog import StuckError, Watchdog
-from rxadk.testing.marbles._clock import Clock, ClockLoop
-from rxadk.testing.marbles._notation import TICK
+from rxadk.testing.harness import TICK, Clock, ClockLoop
 
 HOUR = 3600.0
 WITH_THREADS = 0.01  # The pace for a plugin that has threads of its own, whose work the clock cannot see.
@@ -139,7 +138,7 @@ class WatchedClock(Clock):
                 elif (due := self._next_time()) is None or due > end:
                     return
                 else:
-                    self._move_to(due)
+                    self.move_to(due)
                     self._step()
 
     def clear(self) -> None:
@@ -188,14 +187,14 @@ class WatchedClock(Clock):
         seconds = math.inf if due is None else (due - self.micros) / 1e6 * pace
         if due is not None and not is_busy and self._owed + seconds < 0.001:  # Too short to sleep for.
             self._owed += seconds
-            self._move_to(due)
+            self.move_to(due)
             return
         started = time.monotonic()
         self.loop.wait(min(seconds, 0.02))
         elapsed, self._owed = time.monotonic() - started, 0.0
         self.waited += elapsed * is_busy
         if due is not None:
-            self._move_to(min(due, self.micros + math.ceil(elapsed / pace * 1e6)))
+            self.move_to(min(due, self.micros + math.ceil(elapsed / pace * 1e6)))
 
     @contextmanager
     def _watched(self) -> Iterator[None]:

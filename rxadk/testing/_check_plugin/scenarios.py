@@ -11,7 +11,7 @@ from google.genai import types
 from rxadk.data import LlmResponse
 from rxadk.hooks import BasePlugin, Plugin
 from rxadk.hooks.internal import POINTS
-from rxadk.testing.marbles._schedule import Schedule
+from rxadk.testing.harness import Schedule
 
 OWN_TOOLS = "*"
 _OVERLAP = "model=1ms chunk=1ms tool=1ms"  # So that runs which start together overlap.

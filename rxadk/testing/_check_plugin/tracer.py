@@ -18,7 +18,7 @@ from rxadk.testing._check_plugin.lost_updates import Reads
 from rxadk.testing._check_plugin.plugin_code import Line, PluginCode
 from rxadk.testing._check_plugin.statements import Access, Statement, source_of
 from rxadk.testing._check_plugin.values import MISSING, Results, attribute, item, value_of
-from rxadk.testing.marbles._clock import current_run
+from rxadk.testing.harness import current_run
 
 _MOST_EVENTS = 3000  # In one call. Past that it is computing, and tracing would only slow it.
 _MOST_KEYS = 50

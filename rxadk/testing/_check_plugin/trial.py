@@ -24,11 +24,8 @@ from rxadk.testing._check_plugin.scenarios import Case, Scenario
 from rxadk.testing._check_plugin.stand_ins import Customer, OwnData, build_agent, tag
 from rxadk.testing._check_plugin.tracer import Tracer
 from rxadk.testing._check_plugin.watchdog import Watchdog
-from rxadk.testing.marbles._clock import current_run
-from rxadk.testing.marbles._notation import TICK
+from rxadk.testing.harness import TICK, Caller, Player, Point, RxadkHost, current_run
 from rxadk.testing.marbles._result import MarbleRun
-from rxadk.testing.marbles._run_player import Caller, Player
-from rxadk.testing.marbles._schedule import Point
 
 _APP = _HERALD = "check_plugin"
 _MAX_EVENTS = 5000
@@ -80,7 +77,7 @@ class Trial(Player):
             plugins = [*ahead, self._herald(), self.plugin, *behind]
             agent = build_agent(scenario, bench.own, self._question)
             runner = InMemoryRunner(agent, app_name=_APP, plugins=plugins, close_timeout=24 * HOUR)
-        super().__init__(runner, bench.clock)
+        super().__init__(RxadkHost(runner), bench.clock)
         if not bench.conduct:  # The first plugin to be built.
             bench.code.add(self.plugin)
             bench.tracer.look_again()

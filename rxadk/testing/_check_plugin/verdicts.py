@@ -12,7 +12,7 @@ from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, offsets
 from rxadk.testing._check_plugin.scenarios import SMOOTH, STREAMS, Case, Scenario
 from rxadk.testing._check_plugin.trial import Bench, EndlessError, Signs, Trial
 from rxadk.testing._check_plugin.watchdog import StuckError
-from rxadk.testing.marbles._schedule import Schedule, shrink
+from rxadk.testing.harness import Schedule
 
 Key = tuple[Hashable, ...]
 
@@ -87,7 +87,7 @@ class Judge:
         if (found := next(filter(shows, [*fewer, Case(case.scenario, 2, in_turn)]), None)) is None:
             return None
         used = self.replay(found)[1]
-        least = found._replace(schedule=shrink(used, lambda each: shows(found._replace(schedule=each))))
+        least = found._replace(schedule=used.shrunk(lambda each: shows(found._replace(schedule=each))))
         return least, self.replay(least)[2]
 
     def replay(self, case: Case) -> tuple[Signs, Schedule, str]:

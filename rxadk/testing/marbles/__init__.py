@@ -1,6 +1,6 @@
 """Marble tests in virtual time, for one stream and for a whole run. One dash is a millisecond."""
 
-from rxadk.testing.marbles._director import ScheduledError
+from rxadk.testing.harness import ScheduledError
 from rxadk.testing.marbles._explore import Exploration, explore
 from rxadk.testing.marbles._notation import DiagramError
 from rxadk.testing.marbles._result import MarbleRun

@@ -1,23 +1,29 @@
 """`marbles.explore`."""
 
 import inspect
-import logging
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rxadk.agents import BaseAgent
 from rxadk.app import App
 from rxadk.runner import Runner
-from rxadk.rx.internal import subscription_scheduler
-from rxadk.testing.marbles._clock import Clock, StillBusyError
+from rxadk.testing.harness import (
+    CANCELS,
+    FAILS,
+    Host,
+    Point,
+    Sampler,
+    Schedule,
+    StillBusyError,
+    host_for,
+    new_player,
+    quiet_runs,
+)
 from rxadk.testing.marbles._result import MarbleRun
-from rxadk.testing.marbles._run import Target, callers_for, runner_for
-from rxadk.testing.marbles._run_player import new_player
-from rxadk.testing.marbles._schedule import CANCELS, FAILS, Point, Sampler, Schedule, shrink
+from rxadk.testing.marbles._run import Target, callers_for
 
 _TWO_USERS = {"a": {"user_id": "ann"}, "b": {"user_id": "bo"}}
 
@@ -80,8 +86,8 @@ def explore(
                 sampler.sample() if schedule is None else Schedule.parse(schedule, search.runs)
             )
             sampler.learn(attempt.reached)
-            seen.add(hash(tuple((mark.run, mark.lane, mark.symbol) for mark in attempt.result._marks)))
-            outcomes.update(str(each.outcome) for each in attempt.result._callers)
+            seen.add(hash(tuple((mark.run, mark.lane, mark.symbol) for mark in attempt.result.marks)))
+            outcomes.update(str(each.outcome) for each in attempt.result.runs.values())
             if attempt.failure is not None:
                 smallest = search.smallest(attempt) if schedule is None else attempt
                 found = f"Schedule {number} failed. Distinct schedules seen: {len(seen)}."
@@ -102,7 +108,7 @@ class _Search:
 
     def play(self, schedule: Schedule) -> _Attempt:
         __tracebackhide__ = True
-        callers, player = callers_for(self.runs), new_player(self._runner)
+        callers, player = callers_for(self.runs), new_player(self._host)
         failure: BaseException | None = None
         try:
             player.play(callers, schedule)
@@ -126,10 +132,10 @@ class _Search:
 
         if not fails_alike(attempt.used):
             return None
-        smallest = self.play(shrink(attempt.used, fails_alike))
+        smallest = self.play(attempt.used.shrunk(fails_alike))
         return smallest if smallest.failure is not None else None
 
-    def _runner(self) -> Runner:
+    def _host(self) -> Host:
         built = self.build()
         if not isinstance(built, BaseAgent | App | Runner):
             raise TypeError(
@@ -138,7 +144,7 @@ class _Search:
             )
         if "_marble_clock" in vars(built):
             raise ValueError("build() returned a runner that has been played. Make a new one on each call.")
-        return runner_for(built)
+        return host_for(built)
 
     def _verdict(self, result: MarbleRun) -> BaseException | None:
         try:
@@ -188,20 +194,3 @@ def _report(found: str, attempt: _Attempt, search: _Search, runs: Mapping[str, A
             *notes,
         ]
     )
-
-
-@contextmanager
-def quiet_runs() -> Iterator[None]:
-    """Runs fail here on purpose, and the log of that would bury the report."""
-
-    def is_from_elsewhere(_: logging.LogRecord) -> bool:
-        return not isinstance(subscription_scheduler.get(), Clock)
-
-    loggers = [logging.getLogger(name) for name in ("rxadk", "asyncio")]
-    for logger in loggers:
-        logger.addFilter(is_from_elsewhere)
-    try:
-        yield
-    finally:
-        for logger in loggers:
-            logger.removeFilter(is_from_elsewhere)

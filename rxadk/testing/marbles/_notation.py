@@ -1,20 +1,16 @@
-"""What every diagram shares. Times are whole microseconds, so that they compare exactly."""
+"""What every diagram shares."""
 
 import difflib
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from decimal import Decimal
 from typing import Any, NamedTuple
+
+from rxadk.testing.harness import MAX_TIME, TICK, duration_in, duration_text
 
 Values = Mapping[str, Any] | None
 Failure = Exception | type[Exception] | None
 
-TICK = 1000
 MAX_DASHES = 10  # A longer wait is drawn as a duration.
-MAX_TIME = 10 * 365 * 86_400_000_000
-
-_UNITS = {"h": 3_600_000_000, "m": 60_000_000, "s": 1_000_000, "ms": TICK}
-DURATION = r"(?P<count>[0-9]{1,15}(?:\.[0-9]{1,9})?)(?P<unit>ms|s|m|h)"
 
 
 class DiagramError(ValueError):
@@ -38,23 +34,10 @@ def tokens(line: str, pattern: re.Pattern[str], start: int = 0) -> Iterator[Toke
     if not isinstance(line, str):
         raise TypeError(f'A diagram is a str such as "--a|", not {type(line).__name__}.')
     for match in pattern.finditer(line, start):
-        duration = int(Decimal(match["count"]) * _UNITS[match["unit"]]) if match["unit"] else None
+        duration = duration_in(match)
         if duration is not None and duration > MAX_TIME:
             raise DiagramError(line, match.start(), "a duration is at most ten years.")
         yield Token(match.start(), match[0], duration)
-
-
-def micros(seconds: float) -> int:
-    return round(seconds * 1e6)
-
-
-def duration_text(time: int) -> str:
-    """The shortest exact spelling, such as `30ms`, `1.5s` or `2h`."""
-    for unit in ("h", "m"):
-        if time and time % _UNITS[unit] == 0:
-            return f"{time // _UNITS[unit]}{unit}"
-    unit = "s" if time >= _UNITS["s"] else "ms"
-    return f"{(Decimal(time) / _UNITS[unit]).normalize():f}{unit}"
 
 
 def wait_text(time: int) -> str:

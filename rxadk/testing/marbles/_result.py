@@ -4,11 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import cast
 
 from rxadk.data import Session
+from rxadk.testing.harness import Caller, Mark, Player, known_lanes, narrowings
 from rxadk.testing.marbles import _update
-from rxadk.testing.marbles._lanes import Mark, narrowings, possible_lanes
 from rxadk.testing.marbles._notation import Failure, Values, checked_values, did_you_mean
 from rxadk.testing.marbles._run_notation import RESERVED, Diagram, read_diagram
-from rxadk.testing.marbles._run_player import Caller, Player
 from rxadk.testing.marbles._run_view import View, difference
 from rxadk.testing.marbles._streams import is_expected
 
@@ -29,7 +28,7 @@ class MarbleRun:
         self.session = cast(Session, session or self._callers[0].session)
         self.schedule = str(player.director.used) if player.director else ""
         own = (mark._replace(run="") for mark in player.marks if only and mark.run == only.name)
-        self._marks = list(own) if only else player.marks
+        self.marks = list(own) if only else player.marks
         self._names = [] if only else [name for name in player.callers if name]
 
     @property
@@ -77,7 +76,7 @@ class MarbleRun:
     __repr__ = __str__
 
     def _timed(self, times: bool) -> Sequence[Mark]:
-        return self._marks if times else [mark._replace(time=0) for mark in self._marks]
+        return self.marks if times else [mark._replace(time=0) for mark in self.marks]
 
     def _check_ending(self, expected: Diagram, error: Failure) -> None:
         __tracebackhide__ = True
@@ -89,7 +88,7 @@ class MarbleRun:
         failing = {
             lane for each in expected.columns for lane, symbol in each.symbols.items() if symbol == "#"
         }
-        shown = {mark.run for mark in self._marks if mark.symbol == "#" and any(map(mark.is_in, failing))}
+        shown = {mark.run for mark in self.marks if mark.symbol == "#" and any(map(mark.is_in, failing))}
         failed = [(self._prefix(each), each.error) for each in self._callers if each.error]
         for prefix, failure in failed or ([("", self.error)] if self.error else []):
             is_shown = prefix[:-1] in shown if prefix else bool(failing)
@@ -110,7 +109,7 @@ class MarbleRun:
     def _every_lane(self) -> list[str]:
         lanes: list[str] = []
         for run in (*self._names, ""):
-            own = {m.lane: m.group for m in self._marks if m.run == run and m.lane not in ("run", "events")}
+            own = {m.lane: m.group for m in self.marks if m.run == run and m.lane not in ("run", "events")}
             only_model = list(own.values()).count("model") == 1
             names = ["model" if group == "model" and only_model else lane for lane, group in own.items()]
             lanes += [f"{run}/{name}" for name in (*names, "events")] if run else names
@@ -131,13 +130,13 @@ class MarbleRun:
 
     def _check_lanes(self, lanes: Iterable[str]) -> None:
         __tracebackhide__ = True
-        plain = possible_lanes(self.runner) | {mark.lane for mark in self._marks}
+        plain = known_lanes(self._player.host, self.marks)
         for lane in lanes:
             run, _, rest = lane.partition("/")
             name = rest if run in self._names and lane not in plain else lane
-            if name in plain or any(mark.is_in(lane) for mark in self._marks):
+            if name in plain or any(mark.is_in(lane) for mark in self.marks):
                 continue
-            known = plain | narrowings(self.runner, name.partition("@")[0], plain, self._marks)
+            known = plain | narrowings(name.partition("@")[0], plain, self.marks)
             if name not in known:
                 runs = f" Its runs are: {', '.join(self._names)}." * bool(self._names)
                 raise ValueError(

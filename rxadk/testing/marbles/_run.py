@@ -10,15 +10,14 @@ from rxadk.data import RunConfig
 from rxadk.hooks import Plugin
 from rxadk.models import BaseLlm
 from rxadk.records import detailed
-from rxadk.runner import InMemoryRunner, Message, Runner
+from rxadk.runner import Message, Runner
 from rxadk.rx import Completable
 from rxadk.services import BaseSessionService
+from rxadk.testing.harness import Caller, Player, Schedule, host_for, new_player
 from rxadk.testing.marbles import _stand_ins
 from rxadk.testing.marbles._notation import DiagramError, did_you_mean
 from rxadk.testing.marbles._result import MarbleRun
 from rxadk.testing.marbles._run_notation import read_script, read_wait
-from rxadk.testing.marbles._run_player import Caller, Player, new_player
-from rxadk.testing.marbles._schedule import Schedule
 
 Target = BaseAgent | App | Runner
 
@@ -83,7 +82,7 @@ def run_together(
 
 
 def _noting_edits(player: Player, edits: bool) -> AbstractContextManager[object]:
-    return detailed(player.runner.dispatch_records).subscribe() if edits else nullcontext()
+    return detailed(player.host.records).subscribe() if edits else nullcontext()
 
 
 def callers_for(runs: Mapping[str, Mapping[str, Any]]) -> list[Caller]:
@@ -132,24 +131,7 @@ def player_for(
         target = LlmAgent("agent", model=llm, tools=tools or ())
     elif model is not None or tools is not None:
         raise TypeError("model= and tools= build the agent, so give them or your own agent, not both.")
-    return new_player(lambda: runner_for(target, plugins, store))
-
-
-def runner_for(
-    target: object, plugins: Iterable[Plugin] | None = None, store: BaseSessionService | None = None
-) -> Runner:
-    if isinstance(target, BaseAgent):
-        return InMemoryRunner(target, app_name="app", plugins=plugins, session_service=store)
-    if isinstance(target, App) and plugins is None:
-        return InMemoryRunner(app=target, session_service=store)
-    if isinstance(target, Runner) and plugins is None and store is None:
-        return target
-    if isinstance(target, App | Runner):
-        raise TypeError("An App has its own plugins, and a Runner its own store too. Pass the agent instead.")
-    raise TypeError(
-        f"marbles.run takes an agent, an App or a Runner, not a {type(target).__name__}. "
-        "The rest goes by name: marbles.run(plugins=[...], message=...)."
-    )
+    return new_player(lambda: host_for(target, plugins, store))
 
 
 def _cancel_time(cancel: str) -> int:

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from rxadk.testing.marbles._notation import DURATION, TICK, DiagramError, Token, tokens, wait_text
+from rxadk.testing.harness import DURATION, TICK
+from rxadk.testing.marbles._notation import DiagramError, Token, tokens, wait_text
 
 _TOKEN = re.compile(rf"{DURATION}|\S")
 _NAME = re.compile(r'\s*(?:"([^"]+)"|(\S+))')  # In quotes, a name may have spaces.

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rxadk.testing.marbles._lanes import Mark, gist
-from rxadk.testing.marbles._notation import duration_text
+from rxadk.testing.harness import Mark, duration_text, gist
 from rxadk.testing.marbles._run_notation import COMMENT, Column, Diagram, draw
 
 _MEANINGS = {"^": "starts", "|": "ends", "#": "fails", "!": "is cancelled", "x": "is never asked"}

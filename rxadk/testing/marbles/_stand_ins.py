@@ -17,7 +17,7 @@ from rxadk.hooks.internal import POINTS, Combine, HookPoint
 from rxadk.rx import Completable, Flowable, Maybe, Single
 from rxadk.services import InMemorySessionService
 from rxadk.testing._scripted import ScriptedLlm
-from rxadk.testing.marbles._clock import current_run
+from rxadk.testing.harness import current_run
 from rxadk.testing.marbles._notation import (
     DiagramError,
     Failure,

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from rxadk.testing.marbles._notation import DURATION, TICK, DiagramError, Token, tokens, wait_text
+from rxadk.testing.harness import DURATION, TICK
+from rxadk.testing.marbles._notation import DiagramError, Token, tokens, wait_text
 
 _TOKEN = re.compile(rf"(?<!\S){DURATION}(?!\S)|\S")
 

@@ -12,9 +12,9 @@ from reactivex.scheduler import VirtualTimeScheduler
 from reactivex.subject import Subject
 
 from rxadk.rx.internal import subscription_scheduler
+from rxadk.testing.harness import MAX_STEPS, Clock, duration_text, schedule_at, time_on
 from rxadk.testing.marbles import _update
-from rxadk.testing.marbles._clock import MAX_STEPS, Clock, schedule_at, time_on
-from rxadk.testing.marbles._notation import Failure, Values, checked_error, checked_values, duration_text
+from rxadk.testing.marbles._notation import Failure, Values, checked_error, checked_values
 from rxadk.testing.marbles._stream_notation import Marble, draw, in_frames, read_signals, read_subscription
 
 

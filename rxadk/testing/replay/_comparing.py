@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from rxadk.data.internal import OWN_CALL_ID_PREFIX
 from rxadk.plugins.internal import Json
+from rxadk.testing.harness import Mismatch
 from rxadk.testing.replay._player import PlayedRun
-from rxadk.testing.replay._sameness import IDS, Mismatch
+from rxadk.testing.replay._sameness import IDS
 from rxadk.testing.replay._script import ASKED, is_partial
 from rxadk.testing.replay._turns import are_in_line, branch_of
 

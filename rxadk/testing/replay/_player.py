@@ -15,8 +15,7 @@ from rxadk.records import EventRecord, MomentRecord, Record, detailed
 from rxadk.records.internal import replaying
 from rxadk.runner import InMemoryRunner
 from rxadk.rx import Completable
-from rxadk.testing.marbles._clock import Clock, StillBusyError
-from rxadk.testing.marbles._run_player import Caller, Player
+from rxadk.testing.harness import Caller, Clock, Player, RxadkHost, StillBusyError
 from rxadk.testing.replay._errors import Errors
 from rxadk.testing.replay._reading import RecordedRun, Recording
 from rxadk.testing.replay._sameness import Sameness, wall_time
@@ -51,11 +50,13 @@ class ReplayPlayer(Player):
         self._recording, self._errors, self._store = recording, errors, ReplayStore()
         self._store.before_append = self._store_failure
         clock = Clock()
-        clock._move_to(_micros(recording.runs[0].lines[0]["time"]))
+        clock.move_to(_micros(recording.runs[0].lines[0]["time"]))
         replayed = for_replay(app, [line for run in recording.runs for line in run.lines])
         name = recording.header["app"]
         super().__init__(
-            clock.call(lambda: InMemoryRunner(app=replayed, app_name=name, session_service=self._store)),
+            RxadkHost(
+                clock.call(lambda: InMemoryRunner(app=replayed, app_name=name, session_service=self._store))
+            ),
             clock,
         )
         self._events: dict[int, Event] = {}  # Runs share their histories' lines, so each is validated once.
@@ -92,7 +93,7 @@ class ReplayPlayer(Player):
             try:
                 self.wait_for(Completable.timer(pause / 1e6))
             except StillBusyError:  # A plugin's timer ticks through a long pause. It misses the rest.
-                self.clock._move_to(micros)
+                self.clock.move_to(micros)
 
     def _history(self, run: RecordedRun) -> list[Event]:
         """Each event is as old as it was, since an approval can expire."""

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rxadk.plugins.internal import Json, shared_start
+from rxadk.testing.harness import ABSENT
 from rxadk.testing.replay._blame import Suspect, roster_change, suspects
 from rxadk.testing.replay._comparing import Divergence
 from rxadk.testing.replay._player import PlayedRun
-from rxadk.testing.replay._sameness import ABSENT
 from rxadk.tracing.internal import inert
 
 _WIDTH = 160
@@ -34,7 +34,7 @@ def difference(file: str, number: int, run: PlayedRun, divergence: Divergence) -
     old, new, recorded_at, replayed_at, mismatch = divergence
     if mismatch and old:
         what = f"In {_step(old)}, {mismatch.path} differs:"
-        shown = _excerpts(mismatch.recorded, mismatch.replayed)
+        shown = _excerpts(mismatch.expected, mismatch.actual)
     else:
         instead = (_line_at(run.recorded.lines, recorded_at), _line_at(run.lines, replayed_at))
         shown = (_summary(old or instead[0]), _summary(new or instead[1]))

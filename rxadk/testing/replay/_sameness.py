@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterable, Iterator
 from datetime import UTC, date, datetime
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from rxadk.plugins.internal import Json
+from rxadk.testing.harness import Mismatch, differences
 
 _ID = r"(?<![0-9a-f])[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}(?![0-9a-f])"
 _DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
@@ -20,20 +21,6 @@ _SLACK = 60.0  # Seconds. A reading may be rounded to the minute.
 _HOUR = 3600.0
 # What came from outside. An id or a date in these is data, and a replay must keep it.
 _INPUTS = ("message", "state_delta", "state", "responses", "result", "actions", "answer")
-
-
-class _Absent:
-    def __repr__(self) -> str:
-        return "nothing"
-
-
-ABSENT: Any = _Absent()
-
-
-class Mismatch(NamedTuple):
-    path: str
-    recorded: Any
-    replayed: Any
 
 
 def ignored_paths(ignore: Iterable[str] | str) -> list[re.Pattern[str]]:
@@ -64,40 +51,11 @@ class Sameness:
         return next(self.mismatches(path, recorded, replayed), None) is None
 
     def mismatches(self, path: str, recorded: Any, replayed: Any) -> Iterator[Mismatch]:
-        if _is_equal(recorded, replayed) or any(pattern.search(path) for pattern in self.ignored):
-            return
-        if dict in (kinds := {type(recorded), type(replayed)}) and kinds <= {dict, _Absent}:
-            yield from self._in_dicts(path, recorded, replayed)
-        elif kinds == {list}:
-            yield from self._in_lists(path, recorded, replayed)
-        elif not self._differ_only_in_ids_and_times(recorded, replayed):
-            yield Mismatch(path, recorded, replayed)
+        return differences(recorded, replayed, path, self._is_excused)
 
-    def _in_dicts(self, path: str, recorded: Any, replayed: Any) -> Iterator[Mismatch]:
-        old: Json = {} if recorded is ABSENT else recorded
-        new: Json = {} if replayed is ABSENT else replayed
-        gone, added = [key for key in old if key not in new], [key for key in new if key not in old]
-        renamed = {
-            one: other for one, other in zip(gone, added, strict=False) if self.is_same("", one, other)
-        }
-        for key in [*old, *(key for key in added if key not in renamed.values())]:
-            yield from self.mismatches(
-                f"{path}.{key}", old.get(key, ABSENT), new.get(renamed.get(key, key), ABSENT)
-            )
-        if not old and not new:
-            yield Mismatch(path, recorded, replayed)
-
-    def _in_lists(self, path: str, recorded: list[Any], replayed: list[Any]) -> Iterator[Mismatch]:
-        if len(recorded) == len(replayed):
-            for index, pair in enumerate(zip(recorded, replayed, strict=True)):
-                yield from self.mismatches(f"{path}[{index}]", *pair)
-            return
-        pairs = enumerate(zip(recorded, replayed, strict=False))
-        start = next(
-            (index for index, pair in pairs if not self.is_same(f"{path}[{index}]", *pair)),
-            min(len(recorded), len(replayed)),
-        )
-        yield Mismatch(f"{path}[{start}:]", recorded[start:], replayed[start:])
+    def _is_excused(self, path: str, recorded: Any, replayed: Any) -> bool:
+        is_ignored = any(pattern.search(path) for pattern in self.ignored)
+        return is_ignored or self._differ_only_in_ids_and_times(recorded, replayed)
 
     def _differ_only_in_ids_and_times(self, recorded: Any, replayed: Any) -> bool:
         kinds = {type(recorded), type(replayed)}
@@ -139,13 +97,6 @@ def _ids_in(event: Any) -> Any:
         return event
     parts = event.get("content", {}).get("parts", ())
     return [event.get("id"), *(part["function_call"].get("id") for part in parts if "function_call" in part)]
-
-
-def _is_equal(one: Any, other: Any) -> bool:
-    """Python holds that True is 1, which JSON does not."""
-    return one is other or (
-        one == other and json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
-    )
 
 
 def _is_between(reading: str, start: float, end: float) -> bool:

@@ -14,7 +14,7 @@ from reactivex.scheduler import TimeoutScheduler
 from reactivex.testing import TestScheduler
 
 from rxadk.rx.internal import VirtualLoop, subscription_scheduler
-from rxadk.testing.marbles._notation import duration_text, micros
+from rxadk.testing.harness._time import duration_text, micros
 
 MAX_STEPS = 100_000
 
@@ -42,7 +42,8 @@ class ClockLoop(VirtualLoop):
     _scheduler: "Clock"
 
     def _next_ready(self) -> asyncio.Handle:
-        if (run := _run_of(self._ready[0])) is not None and self._scheduler.gives_way(run):
+        gives_way = self._scheduler.gives_way
+        if gives_way and (run := _run_of(self._ready[0])) is not None and gives_way(run):
             # A run's own steps keep their order, which asyncio promises and code may rely on.
             ready = [self._ready.popleft() for _ in range(len(self._ready))]
             self._ready.extend(sorted(ready, key=lambda each: _run_of(each) == run))
@@ -61,7 +62,7 @@ class Clock(TestScheduler):
         super().__init__()
         self.micros = 0
         # Asked before each step of a run. If true, the steps of other runs that are ready go first.
-        self.gives_way: Callable[[str], bool] = lambda _: False
+        self.gives_way: Callable[[str], bool] | None = None
         self._timers: list[Timer] = []
         self._numbers = itertools.count()
         self.loop = loop(self)
@@ -101,7 +102,7 @@ class Clock(TestScheduler):
         for _ in range(MAX_STEPS):
             if (due := self._next_time()) is None or (due > self.micros and is_over()):
                 return True
-            self._move_to(due)
+            self.move_to(due)
             self._step()
         return False
 
@@ -110,12 +111,12 @@ class Clock(TestScheduler):
             heapq.heappop(self._timers)
         return self._timers[0].time if self._timers else None
 
-    def _move_to(self, time: int) -> None:
+    def move_to(self, time: int) -> None:
         if time > self.micros:
             self.micros, self._clock = time, time / 1e6
 
     def _step(self) -> None:
-        if (run := self._timers[0].run) is not None and self.gives_way(run):
+        if self.gives_way and (run := self._timers[0].run) is not None and self.gives_way(run):
             self._timers = sorted(
                 each._replace(number=next(self._numbers))
                 if each.run == run and each.time <= self.micros

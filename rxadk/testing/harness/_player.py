@@ -1,7 +1,8 @@
 """Playing runs in virtual time."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,12 +12,14 @@ from reactivex.disposable import SingleAssignmentDisposable
 from rxadk.data import Event, RunConfig, RunOutcome, Session
 from rxadk.data.internal import clone
 from rxadk.records import Record
-from rxadk.runner import Message, Runner
-from rxadk.rx import Completable, Maybe
-from rxadk.testing.marbles._clock import Clock, current_run
-from rxadk.testing.marbles._director import Director
-from rxadk.testing.marbles._lanes import Mark, letter_for, marks_of
-from rxadk.testing.marbles._schedule import Schedule
+from rxadk.runner import Message
+from rxadk.rx import Completable
+from rxadk.rx.internal import subscription_scheduler
+from rxadk.testing.harness._clock import Clock, current_run
+from rxadk.testing.harness._director import Director
+from rxadk.testing.harness._host import Host
+from rxadk.testing.harness._marks import Mark, letter_for, marks_of
+from rxadk.testing.harness._schedule import Schedule
 
 _ADVICE = 'If it is meant to go on, cancel it: marbles.run(..., cancel="1m !").'
 _SYMBOLS = {RunOutcome.COMPLETED: "|", RunOutcome.FAILED: "#", RunOutcome.CANCELLED: "!"}
@@ -35,6 +38,7 @@ class Caller:
     starts_at: int = 0
     pause: int = 0  # Between turns.
     cancels_at: int | None = None
+    state: Mapping[str, Any] | None = None  # If given, the session starts afresh with this.
 
     events: list[Event] = field(default_factory=list)
     error: Exception | None = None  # The first.
@@ -48,8 +52,9 @@ class Caller:
 class Player:
     """Plays callers on one runner and its clock, and keeps what a diagram needs."""
 
-    def __init__(self, runner: Runner, clock: Clock | None = None) -> None:
-        self.runner = runner
+    def __init__(self, host: Host, clock: Clock | None = None) -> None:
+        self.host = host
+        self.runner = runner = host.runner
         # Kept on the runner, since its plugins remember times and have timers pending between runs.
         self.clock: Clock = vars(runner).setdefault("_marble_clock", clock or Clock())
         self.callers: dict[str, Caller] = {}
@@ -58,29 +63,32 @@ class Player:
         self.events: list[Event] = []
         self.error: Exception | None = None
         self.director: Director | None = None
-        self._order = runner.plugin_manager._recorder.order
+        self.draws = True  # Without marks and records, a play costs less.
+        self._order = host.order
         self._runs: dict[str, str] = {}  # By invocation id.
         self._zero: int | None = None
 
     def play(self, callers: Sequence[Caller], schedule: Schedule | None = None, close: bool = False) -> None:
         for caller in callers:
             self.callers[caller.name] = caller
-            self.wait_for(self._session(caller))
+            self.wait_for(self.host.session(caller.user_id, caller.session_id, caller.state))
         self._zero = self.clock.micros if self._zero is None else self._zero
         self.director = None if schedule is None else Director(schedule, self.clock, self._cancel)
         with ExitStack() as playing:
-            playing.enter_context(self.runner.dispatch_records.subscribe(self._on_record))
+            playing.enter_context(self.host.records.subscribe(self._on_record))
             if self.director:
-                playing.enter_context(self.director.directing(self.runner))
+                playing.enter_context(self.host.directed(self.director))
+                self.clock.gives_way = self.director.gives_way
+                playing.callback(setattr, self.clock, "gives_way", None)
             for caller in callers:
                 self._arrange(caller, playing)
             if not self._play_out(callers):
                 self._abandon(callers)
             elif close:
-                self.wait_for(self.runner.close().on_error_resume_next(self._close_failed))
+                self.wait_for(self.host.close().on_error_resume_next(self._close_failed))
         self.marks.sort(key=lambda mark: mark.order)
         for caller in callers:
-            caller.session = self.wait_for(self._session(caller))
+            caller.session = self.wait_for(self.host.session(caller.user_id, caller.session_id))
 
     def wait_for(self, source: Any) -> Any:
         """The source's value, once virtual time has brought it."""
@@ -112,13 +120,9 @@ class Player:
             caller.outcome = None if turn else caller.outcome
             if turn and caller.pause:
                 await Completable.timer(caller.pause / 1e6)
-            run = self.runner.run_async(
-                user_id=caller.user_id,
-                session_id=caller.session_id,
-                new_message=message,
-                run_config=caller.run_config,
-                state_delta=None if turn else caller.state_delta,
-            )
+            self._begin_turn(caller, turn)
+            delta = None if turn else caller.state_delta
+            run = self.host.send(caller.user_id, caller.session_id, message, caller.run_config, delta)
             try:
                 async with run.open() as events:
                     async for event in events:
@@ -132,6 +136,9 @@ class Player:
                 self._end_turn(caller, RunOutcome.COMPLETED)
             if caller.outcome is RunOutcome.CANCELLED:
                 return
+
+    def _begin_turn(self, caller: Caller, number: int) -> None:
+        """For a subclass to note."""
 
     def _cancel(self, name: str) -> None:
         if (caller := self.callers.get(name)) and not caller.is_over:
@@ -155,17 +162,13 @@ class Player:
             caller.is_over = False
         self.marks = [mark for mark in self.marks if mark.order < last]
 
-    def _session(self, caller: Caller) -> Maybe[Session]:
-        sessions = self.runner.session_service
-        key = {"app_name": self.runner.app_name, "user_id": caller.user_id, "session_id": caller.session_id}
-        found = Maybe[Session].defer(lambda: sessions.get_session(**key))  # type: ignore[arg-type]
-        return found.switch_if_empty(Maybe[Session].defer(lambda: sessions.create_session(**key)))  # type: ignore[arg-type]
-
     def _close_failed(self, error: Exception) -> Completable:
         self.error = self.error or error
         return Completable.complete()
 
     def _on_record(self, record: Record) -> None:
+        if not self.draws:
+            return
         run = self._runs.setdefault(record.invocation_id, current_run.get() or "")
         self.records.append(record)
         if caller := self.callers.get(run):
@@ -183,6 +186,8 @@ class Player:
             self._mark(caller, _SYMBOLS[outcome])
 
     def _mark(self, caller: Caller, symbol: str, event: Event | None = None) -> None:
+        if not self.draws:
+            return
         time, agent = self.clock.micros - (self._zero or 0), event.author if event else ""
         tool = event.progress.tool_name if event and event.progress else ""
         mark = Mark(
@@ -191,7 +196,24 @@ class Player:
         self.marks.append(mark)
 
 
-def new_player(build: Callable[[], Runner], clock: Clock | None = None) -> Player:
+def new_player(build: Callable[[], Host], clock: Clock | None = None) -> Player:
     """The runner is built under the clock, since plugins start timers in `observe_dispatch`."""
     clock = clock or Clock()
     return Player(clock.call(build), clock)
+
+
+@contextmanager
+def quiet_runs(on_record: Callable[[logging.LogRecord], object] = id) -> Iterator[None]:
+    """Runs fail here on purpose, and the log of that would bury the report. `on_record` gets it instead."""
+
+    def is_from_elsewhere(record: logging.LogRecord) -> bool:
+        if not isinstance(subscription_scheduler.get(), Clock):
+            return True
+        on_record(record)
+        return False
+
+    with ExitStack() as stack:
+        for logger in map(logging.getLogger, ("rxadk", "asyncio")):
+            logger.addFilter(is_from_elsewhere)
+            stack.callback(logger.removeFilter, is_from_elsewhere)
+        yield

@@ -5,12 +5,9 @@ from typing import Any, NamedTuple
 
 from google.genai.types import Content, Part
 
-from rxadk.agents import BaseAgent
 from rxadk.data import LlmResponse
 from rxadk.data.internal import clone, content, parts_of, text_of
-from rxadk.hooks import PluginManager
 from rxadk.hooks.internal import POINTS
-from rxadk.models import BaseLlm
 from rxadk.records import (
     ChunkRecord,
     EventRecord,
@@ -19,9 +16,8 @@ from rxadk.records import (
     Record,
     ToolRecord,
 )
-from rxadk.runner import Runner
-from rxadk.testing.marbles._notation import micros
-from rxadk.tools import AgentTool, BaseTool
+from rxadk.testing.harness._host import Host
+from rxadk.testing.harness._time import micros
 from rxadk.tracing.internal import group_of, lane_names, printable, tool_of
 
 GROUPS = ("run", "agent", "model", "tool", "store", "events")
@@ -118,41 +114,17 @@ def letter_for(value: Any) -> str:
     return "U" if message and message.role == "user" else "T"
 
 
-def possible_lanes(runner: Runner) -> set[str]:
-    """Every lane that a run could use, so that a misspelt one cannot pass by staying empty."""
-    lanes = {*GROUPS, *_plugin_lanes(runner.plugin_manager)}
-    for agent in agents_of(runner):
-        lanes.add(f"agent.{agent.name}")
-        lanes.update(
-            f"{hook.name}.{name}" for name, chain in agent._callbacks.items() for hook in chain.hooks
-        )
-        lanes.update(f"tool.{tool.name}" for tool in agent._resources() if isinstance(tool, BaseTool))
-        if model := getattr(agent, "model", None):
-            lanes.add(f"model.{model.model if isinstance(model, BaseLlm) else model}")
-    return lanes
+def known_lanes(host: Host, marks: Sequence[Mark]) -> set[str]:
+    return {*GROUPS, *host.lanes(), *(mark.lane for mark in marks)}
 
 
-def _plugin_lanes(manager: PluginManager) -> Iterator[str]:
-    for member in manager._members():
-        yield from (f"{hook.name}.{name}" for name, hook in member.hooks.items())
-        if isinstance(member.plugin, PluginManager):
-            yield from _plugin_lanes(member.plugin)
-
-
-def narrowings(runner: Runner, lane: str, lanes: set[str], marks: Sequence[Mark]) -> set[str]:
+def narrowings(lane: str, lanes: set[str], marks: Sequence[Mark]) -> set[str]:
     """The ways to narrow `lane` with `@`: to an agent, and to a tool if its steps have one."""
     if lane not in lanes:
         return set()
-    agents = {agent.name for agent in agents_of(runner)} | {mark.agent for mark in marks}
+    agents = {each.removeprefix("agent.") for each in lanes if each.startswith("agent.")}
+    agents |= {mark.agent for mark in marks}
     point = POINTS.get(lane.rpartition(".")[2])
     has_tool = lane in ("tool", "events") or (point is not None and "tool" in point.parameters)
     tools = {each.removeprefix("tool.") for each in lanes if has_tool and each.startswith("tool.")}
     return {name for agent in agents for tool in {"", *tools} for name in lane_names(lane, "", agent, tool)}
-
-
-def agents_of(runner: Runner) -> list[BaseAgent]:
-    agents = [runner.agent]
-    for agent in agents:
-        under = [each.agent if isinstance(each, AgentTool) else each for each in agent._resources()]
-        agents += [each for each in under if isinstance(each, BaseAgent) and each not in agents]
-    return agents

@@ -3,10 +3,10 @@
 import random
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from rxadk.testing.marbles._notation import DURATION, TICK, duration_text
-from rxadk.testing.marbles._run_notation import read_wait
+from rxadk.testing.harness._shrink import shrink
+from rxadk.testing.harness._time import DURATION, MAX_TIME, TICK, duration_in, duration_text
 
 FAILS, CANCELS, GIVES_WAY = "#", "!", ">"
 
@@ -23,6 +23,7 @@ _KINDS = {
 _ENTRY = re.compile(
     rf"(?:(?P<run>[^/]+)/)?(?P<kind>[a-z]+)(?::(?P<number>[0-9]{{1,9}}))?=(?P<wait>{DURATION})?(?P<act>[#!>]?)"
 )
+_FEW = 6
 # Close values make ties and near misses, and far ones let a whole run pass inside another's wait.
 WAITS = tuple(each * TICK for each in (1, 1, 2, 3, 5, 10, 10, 20, 50, 200, 1000))
 
@@ -35,7 +36,8 @@ class Point(NamedTuple):
     number: int
 
     def __str__(self) -> str:
-        return f"{self.run}/" * bool(self.run) + self.kind + f":{self.number}" * bool(self.number)
+        where = f"{self.run}/{self.kind}" if self.run else self.kind
+        return f"{where}:{self.number}" if self.number else where
 
 
 class Effect(NamedTuple):
@@ -43,7 +45,10 @@ class Effect(NamedTuple):
     act: str = ""  # What follows the wait.
 
     def __str__(self) -> str:
-        return duration_text(self.wait) * bool(self.wait) + self.act
+        return (duration_text(self.wait) if self.wait else "") + self.act
+
+
+_NO_EFFECT = Effect()
 
 
 class Schedule(dict[Point, Effect]):
@@ -57,8 +62,17 @@ class Schedule(dict[Point, Effect]):
 
     def at(self, point: Point) -> Effect:
         run, kind, number = point
-        matches = (point, Point(run, kind, 0), Point("", kind, number), Point("", kind, 0))
-        return next((self[each] for each in matches if each in self), Effect())
+        for each in (point, (run, kind, 0), ("", kind, number), ("", kind, 0)):
+            if each in self:
+                return self[each]  # type: ignore[index]
+        return _NO_EFFECT
+
+    def shrunk(self, still_fails: Callable[["Schedule"], bool], tries: int = 2000) -> "Schedule":
+        """One that fails as well, from which no entry can go and in which no wait can be shorter."""
+        entries = list(self.items())
+        return Schedule(
+            shrink(entries, lambda each: still_fails(Schedule(each)), simpler=_simpler, tries=tries)
+        )
 
     def __str__(self) -> str:
         return " ".join(f"{point}={effect}" for point, effect in self.items())
@@ -78,7 +92,9 @@ def _entry(text: str, runs: Collection[str]) -> tuple[Point, Effect]:
         choices = ", ".join("a wait such as 5ms" if each == "wait" else each for each in possible)
         raise ValueError(f"The schedule has {text!r}, but a {match['kind']} takes only: {choices}.")
     point = Point(match["run"] or "", match["kind"], int(match["number"] or 0))
-    return point, Effect(read_wait(match["wait"] or ""), match["act"])
+    if (wait := duration_in(match) or 0) > MAX_TIME:
+        raise ValueError(f"The schedule has {text!r}, but a wait is at most ten years.")
+    return point, Effect(wait, match["act"])
 
 
 class Sampler:
@@ -116,26 +132,17 @@ class Sampler:
         return [self._untried.pop()] if self._untried else []
 
 
-def shrink(schedule: Schedule, still_fails: Callable[[Schedule], bool]) -> Schedule:
-    """A schedule that fails as well, from which no entry can go and in which no wait can be shorter."""
-    while smaller := next(([each] for each in _smaller(schedule) if still_fails(each)), None):
-        schedule = smaller[0]
-    return schedule
-
-
-def _smaller(schedule: Schedule) -> Iterator[Schedule]:
-    """The boldest cuts come first."""
-    entries, size = list(schedule.items()), len(schedule)
-    while size:
-        for start in range(0, len(entries), size):
-            yield Schedule(entries[:start] + entries[start + size :])
-        size //= 2
-    for point, effect in entries:
-        if point.kind == "step" and effect.act == CANCELS and len(entries) > 1:
-            # The other entries may only have added steps before it.
-            yield from (Schedule({point._replace(number=each): effect}) for each in range(1, point.number))
-        if effect.wait and effect.act:
-            yield Schedule(schedule | {point: Effect(effect.wait)})
-        for wait in sorted({0, *WAITS} if effect.act else set(WAITS)):
-            if wait < effect.wait:
-                yield Schedule(schedule | {point: effect._replace(wait=wait)})
+def _simpler(value: Any) -> Iterator[Any]:
+    """For one entry, or for the list of them."""
+    if isinstance(value, list):
+        for point, effect in value if 1 < len(value) <= _FEW else ():
+            if point.kind == "step" and effect.act == CANCELS:
+                # The other entries may only have added steps before it.
+                yield from ([(point._replace(number=each), effect)] for each in range(1, point.number))
+        return
+    point, effect = value
+    if effect.wait and effect.act:
+        yield point, Effect(effect.wait)
+    for wait in sorted({0, *WAITS} if effect.act else set(WAITS)):
+        if wait < effect.wait:
+            yield point, effect._replace(wait=wait)

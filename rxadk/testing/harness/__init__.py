@@ -1,0 +1,86 @@
+"""What the instruments share: a virtual clock, a player of callers and schedules, and one seam to the runtime."""
+
+from rxadk.testing.harness._clock import (
+    MAX_STEPS,
+    Clock,
+    ClockLoop,
+    StillBusyError,
+    current_run,
+    schedule_at,
+    time_on,
+)
+from rxadk.testing.harness._differences import ABSENT, RANDOM_ID, Mismatch, differences, mask
+from rxadk.testing.harness._director import Director, ScheduledError
+from rxadk.testing.harness._host import Host, Member
+from rxadk.testing.harness._marks import Mark, gist, known_lanes, narrowings
+from rxadk.testing.harness._patterns import Pattern, parse_pattern
+from rxadk.testing.harness._player import Caller, Player, new_player, quiet_runs
+from rxadk.testing.harness._rxadk_host import RxadkHost, host_for
+from rxadk.testing.harness._scenario import CUT, USAGE, Case, Reply, Scenario, Turn
+from rxadk.testing.harness._scenario_player import EARLIER, LATER, ScenarioPlayer
+from rxadk.testing.harness._schedule import CANCELS, FAILS, WAITS, Effect, Point, Sampler, Schedule
+from rxadk.testing.harness._shrink import shrink
+from rxadk.testing.harness._stand_ins import ANSWERABLE, StandIns
+from rxadk.testing.harness._time import DURATION, MAX_TIME, TICK, duration_in, duration_text, micros
+from rxadk.testing.harness._traffic import TAG, Exchange, Request, tags_in, text_in
+
+__all__ = [
+    "ABSENT",
+    "ANSWERABLE",
+    "CANCELS",
+    "CUT",
+    "DURATION",
+    "EARLIER",
+    "FAILS",
+    "LATER",
+    "MAX_STEPS",
+    "MAX_TIME",
+    "RANDOM_ID",
+    "TAG",
+    "TICK",
+    "USAGE",
+    "WAITS",
+    "Caller",
+    "Case",
+    "Clock",
+    "ClockLoop",
+    "Director",
+    "Effect",
+    "Exchange",
+    "Host",
+    "Mark",
+    "Member",
+    "Mismatch",
+    "Pattern",
+    "Player",
+    "Point",
+    "Reply",
+    "Request",
+    "RxadkHost",
+    "Sampler",
+    "Scenario",
+    "ScenarioPlayer",
+    "Schedule",
+    "ScheduledError",
+    "StandIns",
+    "StillBusyError",
+    "Turn",
+    "current_run",
+    "differences",
+    "duration_in",
+    "duration_text",
+    "gist",
+    "host_for",
+    "known_lanes",
+    "mask",
+    "micros",
+    "narrowings",
+    "new_player",
+    "parse_pattern",
+    "quiet_runs",
+    "schedule_at",
+    "shrink",
+    "tags_in",
+    "text_in",
+    "time_on",
+]

@@ -1,0 +1,84 @@
+"""What passed between a caller, the model, the tools and the store in one turn."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from google.genai.types import Content
+
+from rxadk.data import Event, LlmResponse, RunOutcome
+from rxadk.testing.harness._scenario import Turn
+
+# Short, and of letters alone, so that a plugin which masks numbers or long tokens leaves a tag whole.
+TAG = re.compile(r"\b([a-z]+?)zq[a-z]+?qz")
+
+
+class Request(NamedTuple):
+    """One call as the model got it. `step` counts that agent's calls in the turn, a repeated one once."""
+
+    agent: str
+    step: int
+    contents: list[Content]
+    instruction: str
+    reply: LlmResponse  # The whole response that the model gave.
+
+
+class ToolUse(NamedTuple):
+    """One call that a stand-in tool carried out."""
+
+    call_id: str | None
+    args: dict[str, Any]
+    result: Any
+
+
+@dataclass(eq=False)
+class Exchange:
+    """One turn of one run."""
+
+    run: str
+    user: str
+    number: int
+    turn: Turn
+    message: Content
+    asked: tuple[str, ...]  # All that its replies depend on, besides the agent.
+    tags: Mapping[str, str]  # For each kind of tag that is not the run's own, the owner.
+    requests: list[Request] = field(default_factory=list)
+    tool_uses: list[ToolUse] = field(default_factory=list)
+    stored: list[Event] = field(default_factory=list)
+    delivered: list[Event] = field(default_factory=list)
+    ended_calls: dict[str, set[str | None]] = field(default_factory=dict)  # By agent.
+    outcome: RunOutcome | None = None
+    error: Exception | None = None
+
+
+def text_in(*values: Any) -> str:
+    """All that messages, responses and plain values hold, as one text to search, in lower case."""
+    return "\n".join(_pieces(values)).lower()
+
+
+def tags_in(*values: Any) -> dict[str, str]:
+    """Each tag, with its kind."""
+    return {found[0]: found[1] for found in TAG.finditer(text_in(*values))}
+
+
+def _pieces(values: Iterable[Any]) -> list[str]:
+    pieces: list[str] = []
+    for value in values:
+        if value is None:
+            continue
+        if isinstance(value, str):
+            pieces.append(value)
+        elif isinstance(value, bytes):
+            pieces.append(value.decode("latin-1"))
+        elif isinstance(value, list | tuple):
+            pieces += _pieces(value)
+        elif isinstance(value, dict):
+            pieces += _pieces([*value, *value.values()])
+        elif isinstance(value, LlmResponse):
+            pieces += _pieces([value.content, value.custom_metadata, value.error_message])
+        elif hasattr(value, "model_fields_set"):
+            pieces += _pieces(filter(None, vars(value).values()))
+        else:
+            pieces.append(str(value))
+    return pieces
