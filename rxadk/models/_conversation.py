@@ -3,7 +3,6 @@
 Nothing here changes its input. A message that needs no mending is passed on as the same object.
 """
 
-import json
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, repeat
 from operator import attrgetter
@@ -12,14 +11,13 @@ from typing import Any
 from google.genai import types
 from google.genai.types import Content, FunctionCall, Part
 
-from rxadk.data.internal import content, jsonable, parts_of, replace, result_part, text_part
+from rxadk.data import LlmRequest
+from rxadk.data.internal import content, parts_of, replace, result_part, text_part, to_json
 
 # Servers answer only a user's turn, and a history may lack one, as in a loop agent's second round.
 GO_ON = content("user", [text_part("Go on as your instructions say.")])
 
 _NO_RESULT = {"error": "The result of this call is not available."}
-
-File = types.Blob | types.FileData | types.FunctionResponseBlob | types.FunctionResponseFileData
 
 
 def well_formed(history: Iterable[Any]) -> list[Content]:
@@ -51,46 +49,11 @@ def edit_parts(message: Content, edit: Callable[[Part], Part]) -> Content:
     return message
 
 
-def without_unreadable_files(conversation: list[Content], can_read: Callable[[File], bool]) -> list[Content]:
-    """A note stands for each file that the model cannot read, or that file would fail every later request.
-
-    One in the user's new message stays, so that its sender is told.
-    """
-
-    def is_unreadable(part: Part | types.FunctionResponsePart) -> bool:
-        return (file := part.inline_data or part.file_data) is not None and not can_read(file)
-
-    def noted(part: Part) -> Part:
-        if (result := part.function_response) and result.parts and any(map(is_unreadable, result.parts)):
-            response = {**(result.response or {}), "files_left_out": "This model cannot read their type."}
-            kept = [each for each in result.parts if not is_unreadable(each)]
-            return replace(part, function_response=replace(result, response=response, parts=kept or None))
-        if (file := part.inline_data or part.file_data) and not can_read(file):
-            return text_part(f"[A file of type {file.mime_type} is left out: this model cannot read it.]")
-        return part
-
-    if not any(map(_has_file, _parts(conversation))):
-        return conversation
-    *earlier, last = conversation
-    is_from_tools = any(part.function_response for part in parts_of(last))
-    return [
-        *(edit_parts(each, noted) for each in earlier),
-        edit_parts(last, noted) if is_from_tools else last,
-    ]
-
-
-def media_type(mime_type: str | None) -> str:
-    """In lower case, and without parameters such as the charset."""
-    return (mime_type or "").partition(";")[0].strip().lower()
-
-
-def json_text(value: dict[str, Any] | None) -> str:
-    """Arguments or a result, as JSON text."""
-    return json.dumps(jsonable(value or {}), ensure_ascii=False)
-
-
-def _has_file(part: Part) -> object:
-    return part.inline_data or part.file_data or (part.function_response and part.function_response.parts)
+def instruction_parts(request: LlmRequest) -> list[Part]:
+    """The system instruction, whichever of the SDK's shapes it has."""
+    instruction = request.config.system_instruction
+    items = instruction if isinstance(instruction, list) else [instruction]
+    return [part for item in items if item for part in parts_of(_as_content(item))]
 
 
 def _parts(messages: list[Content]) -> list[Part]:
@@ -102,7 +65,7 @@ def _parts(messages: list[Content]) -> list[Part]:
 def _by_speaker(history: Iterable[Any]) -> Iterator[Content]:
     """Only the model makes calls, and only the user's side has results, whatever role they were given."""
     for item in history:
-        message = item if isinstance(item, Content) else _as_content(item)
+        message = _as_content(item)
         role, parts = message.role, message.parts or ()
         if (role == "user" or role == "model") and parts and all(map(_fits, parts, repeat(role))):
             yield message
@@ -115,6 +78,8 @@ def _by_speaker(history: Iterable[Any]) -> Iterator[Content]:
 
 def _as_content(item: Any) -> Content:
     """A hook may have added any of the SDK's short forms, such as a string."""
+    if isinstance(item, Content):
+        return item
     is_message = isinstance(item, dict) and "parts" in item
     return Content.model_validate(item) if is_message else types.UserContent(item)
 
@@ -186,4 +151,4 @@ def _retold(part: Part) -> Part:
     """A result whose call is gone, as after trimming, is still worth reading."""
     result = part.function_response
     assert result is not None
-    return text_part(f"For context: tool `{result.name}` returned {json_text(result.response)}")
+    return text_part(f"For context: tool `{result.name}` returned {to_json(result.response or {})}")

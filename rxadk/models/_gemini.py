@@ -17,6 +17,7 @@ from rxadk.models._clients import DEFAULT_TIMEOUT, Clients, check_settings
 from rxadk.models._gemini_request import sdk_arguments
 from rxadk.models._gemini_rules import acceptable, is_before_gemini_3
 from rxadk.models._gemini_tools import real_names
+from rxadk.models._keys import NO_KEY, may_have_keys
 from rxadk.models._reply import Reply
 from rxadk.rx import Completable, Flowable
 
@@ -26,6 +27,7 @@ DEFAULT_MODEL = "gemini-3.5-flash"
 class Gemini(BaseLlm):
     """Gemini through google-genai, which reads its usual environment variables. `timeout` is in seconds.
 
+    The environment's key goes only to Google, or to `GOOGLE_GEMINI_BASE_URL`. Another server gets `api_key`.
     Give it `client`, or let it build one at its first call. It never closes a client that it was given.
     """
 
@@ -91,7 +93,11 @@ class Gemini(BaseLlm):
         return model.startswith("projects/") or switch.lower() in ("true", "1")
 
     def _build_client(self, on_vertex: bool, project: str | None, location: str | None) -> genai.Client:
-        has_key = self._api_key or os.getenv("GOOGLE_API_KEY") or os.getenv("GEMINI_API_KEY")
+        api_key = self._api_key
+        has_key = api_key or os.getenv("GOOGLE_API_KEY") or os.getenv("GEMINI_API_KEY")
+        variable = "GOOGLE_VERTEX_BASE_URL" if on_vertex else "GOOGLE_GEMINI_BASE_URL"
+        if has_key and not may_have_keys(self._base_url, variable=variable, domain="googleapis.com"):
+            api_key = api_key or NO_KEY
         if not (on_vertex or has_key):
             raise ValueError(
                 f"{self.model} needs an API key. Set GOOGLE_API_KEY, or write Gemini(api_key=...)."
@@ -107,7 +113,7 @@ class Gemini(BaseLlm):
             project = location = None
         return genai.Client(
             vertexai=on_vertex,
-            api_key=self._api_key,
+            api_key=api_key,
             project=project,
             location=location,
             http_options=options,
@@ -143,8 +149,8 @@ class _GeminiReply(Reply):
     def read(self, chunk: types.GenerateContentResponse) -> LlmResponse | None:
         self.note(usage_metadata=chunk.usage_metadata, model_version=chunk.model_version)
         candidate = next((each for each in chunk.candidates or () if not each.index), None)
+        self._read_feedback(chunk.prompt_feedback)
         if candidate is None:
-            self._read_feedback(chunk.prompt_feedback)
             return None
         self.detail = candidate.finish_message or self.detail
         self.note(
@@ -152,8 +158,8 @@ class _GeminiReply(Reply):
             avg_logprobs=candidate.avg_logprobs,
             logprobs_result=candidate.logprobs_result,
         )
-        if candidate.finish_reason is not types.FinishReason.FINISH_REASON_UNSPECIFIED:
-            self.note(finish_reason=candidate.finish_reason)
+        if (reason := candidate.finish_reason) and reason is not types.FinishReason.FINISH_REASON_UNSPECIFIED:
+            self.finish(reason)
         if token := candidate.continuation_token:
             self.note(custom_metadata={"continuation_token": urlsafe_b64encode(token).decode()})
         if candidate.citation_metadata and (citations := candidate.citation_metadata.citations):
@@ -165,7 +171,8 @@ class _GeminiReply(Reply):
         return self.add(parts_of(candidate.content))
 
     def _read_feedback(self, feedback: types.GenerateContentResponsePromptFeedback | None) -> None:
-        if feedback and (feedback.block_reason or feedback.block_reason_message):
+        is_unspecified = feedback and feedback.block_reason is types.BlockedReason.BLOCKED_REASON_UNSPECIFIED
+        if feedback and (feedback.block_reason_message or (feedback.block_reason and not is_unspecified)):
             reason = (feedback.block_reason or types.BlockedReason.OTHER).value
             message = feedback.block_reason_message or f"The prompt was blocked, for the reason {reason}."
             self.note(error_code=reason, error_message=message)

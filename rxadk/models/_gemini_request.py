@@ -33,7 +33,7 @@ def sdk_arguments(request: LlmRequest, timeout: float | None, client: genai.Clie
     # The SDK takes most of a millisecond to convert each content. So it gets one, and then overwrites
     # that with `extra_body`. A request's extra body hides the client's, so ours must carry that along.
     if (dumped := _dumped(contents)) is not None:
-        client_extras = client._api_client._http_options.extra_body  # It has no public reader.
+        client_extras = client._api_client._http_options.extra_body  # noqa: SLF001 - it has no public reader
         extras = client_extras if options.extra_body is None else options.extra_body
         options = replace(options, extra_body=_Uncopied({"contents": dumped} | (extras or {})))
         contents = [GO_ON]
@@ -50,7 +50,8 @@ def sdk_arguments(request: LlmRequest, timeout: float | None, client: genai.Clie
 
 def _api_version_for(client: genai.Client) -> str | None:
     """The SDK's default, `v1`, lacks the newest models and features. A version that someone chose is kept."""
-    return "v1beta" if not client.vertexai and client._api_client.is_default_api_version else None
+    is_default = client._api_client.is_default_api_version  # noqa: SLF001 - it has no public reader
+    return "v1beta" if is_default and not client.vertexai else None
 
 
 class _Uncopied(dict[str, Any]):

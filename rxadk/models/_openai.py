@@ -7,11 +7,14 @@ from collections.abc import AsyncGenerator
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
+import httpx2
+
 from rxadk._extras import needs_extra
 from rxadk.data import LlmRequest, LlmResponse
 from rxadk.models._base import BaseLlm
 from rxadk.models._clients import DEFAULT_TIMEOUT, Clients, check_settings
-from rxadk.models._openai_reply import ChatReply
+from rxadk.models._keys import NO_KEY, may_have_keys
+from rxadk.models._openai_reply import ChatReply, error_in
 from rxadk.models._openai_request import ChatRequest
 from rxadk.rx import Completable, Flowable
 
@@ -22,8 +25,8 @@ if TYPE_CHECKING:
 class OpenAICompatible(BaseLlm):
     """A chat completions server, such as Ollama, vLLM or llama.cpp, through the openai SDK.
 
-    The SDK reads `OPENAI_BASE_URL` and `OPENAI_API_KEY`; a server of your own needs no key. `timeout` is in
-    seconds. A given `client` is never closed, and belongs to one event loop.
+    `OPENAI_API_KEY` goes only to OpenAI, or to `OPENAI_BASE_URL`. Another server gets `api_key`, if it needs
+    one. `timeout` is in seconds. A given `client` is never closed, and belongs to one event loop.
     """
 
     def __init__(
@@ -59,43 +62,44 @@ class OpenAICompatible(BaseLlm):
         return self._clients.close()
 
     async def _call(self, request: LlmRequest, stream: bool) -> AsyncGenerator[LlmResponse, None]:
-        given, reply = self._given_client, ChatReply(self._chat(request), streamed=stream)
+        chat = ChatRequest(request, request.model or self.model)
+        reply = ChatReply(chat, streamed=stream)
+        given = self._given_client
         async with nullcontext(given) if given else self._clients.borrow() as client:
-            create, arguments = client.chat.completions.create, self._arguments(request, client)
+            create, arguments = client.chat.completions.create, self._arguments(chat, client)
             if stream:
                 async with await create(
                     stream=True, stream_options={"include_usage": True}, **arguments
                 ) as chunks:
                     async for chunk in chunks:
-                        if partial := reply.read(chunk):
+                        if partial := reply.read(_checked(chunk, client)):
                             yield partial
-            elif hasattr(completion := await create(**arguments), "choices"):
-                reply.read(completion)
             else:
-                raise ValueError(f"{client.base_url} gave no chat completion. Most base URLs end in /v1.")
-        if partial := reply.release_answer():
+                reply.read(_checked(await create(**arguments), client))
+        if partial := reply.release_held_text():
             yield partial
         yield reply.whole()
 
-    def _chat(self, request: LlmRequest) -> ChatRequest:
-        return ChatRequest(request, request.model or self.model)
-
-    def _arguments(self, request: LlmRequest, client: AsyncOpenAI) -> dict[str, Any]:
-        body, options = self._chat(request).body(client.base_url.host), request.config.http_options
-        timeout = options.timeout / 1000 if options and options.timeout else self._timeout
+    def _arguments(self, chat: ChatRequest, client: AsyncOpenAI) -> dict[str, Any]:
+        timeout = chat.options.timeout / 1000 if chat.options.timeout else self._timeout
         return {
-            "model": request.model or self.model,
+            "model": chat.model,
             "messages": [],  # Replaced by the extra body, which the SDK does not spend time walking.
-            "extra_body": body | ((options and options.extra_body) or {}),
-            "extra_headers": options and options.headers,
+            "extra_body": chat.body(client.base_url.host),
+            "extra_headers": chat.options.headers,
             **({"timeout": timeout} if timeout else {}),
         }
 
     def _build_client(self) -> AsyncOpenAI:
         with needs_extra("openai", f"The model 'openai/{self.model}'"):
-            from openai import AsyncOpenAI
+            from openai import AsyncOpenAI, omit
 
-        api_key = self._api_key or os.getenv("OPENAI_API_KEY")
+        api_key, headers = self._api_key, dict[str, Any]()
+        if may_have_keys(self._base_url, variable="OPENAI_BASE_URL", domain="api.openai.com"):
+            api_key = api_key or os.getenv("OPENAI_API_KEY")
+        else:
+            headers = dict.fromkeys(_headers_from_environment(), omit)
+            headers["Authorization"] = f"Bearer {api_key or NO_KEY}"
         base_url = self._base_url or os.getenv("OPENAI_BASE_URL") or None
         if not (api_key or base_url):
             raise ValueError(
@@ -103,5 +107,30 @@ class OpenAICompatible(BaseLlm):
                 "http://localhost:11434/v1; or set OPENAI_API_KEY to use OpenAI's own."
             )
         return AsyncOpenAI(
-            api_key=api_key or "none", base_url=base_url, timeout=DEFAULT_TIMEOUT, max_retries=0
+            api_key=api_key or NO_KEY,
+            base_url=base_url,
+            default_headers=headers,
+            timeout=DEFAULT_TIMEOUT,
+            max_retries=0,
         )
+
+
+def _headers_from_environment() -> list[str]:
+    """The names of the headers that the SDK would fill in from its variables. They may hold keys too."""
+    lines = os.getenv("OPENAI_CUSTOM_HEADERS", "").split("\n")
+    custom = [line.partition(":")[0].strip() for line in lines if ":" in line]
+    return [
+        name for name in ("OpenAI-Organization", "OpenAI-Project", *custom) if name.lower() != "authorization"
+    ]
+
+
+def _checked(completion: Any, client: AsyncOpenAI) -> Any:
+    """An error under status 200 is raised as the SDK raises a stream's error event."""
+    from openai import APIError
+
+    if not hasattr(completion, "choices"):
+        raise ValueError(f"{client.base_url.host} gave no chat completion. Most base URLs end in /v1.")
+    if error := error_in(completion):
+        message = error.get("message") if isinstance(error, dict) else None
+        raise APIError(str(message or error), httpx2.Request("POST", client.base_url), body=error)
+    return completion

@@ -8,16 +8,19 @@ from itertools import count
 
 from google.genai import types
 
-from rxadk.data.internal import OWN_CALL_ID_PREFIX, parts_of, text_of
-from rxadk.models._conversation import (
-    GO_ON,
+from rxadk.data.internal import OWN_CALL_ID_PREFIX, parts_of, to_json
+from rxadk.models._conversation import GO_ON, well_formed
+from rxadk.models._files import (
     File,
-    json_text,
+    InlineFile,
+    is_text,
+    left_out,
     media_type,
-    well_formed,
+    text_in,
     without_unreadable_files,
 )
 from rxadk.models._gemini_rules import NO_SIGNATURE, OPENAI_METADATA, is_before_gemini_3
+from rxadk.models._openai_reasoning import END_OF_THINK, THINK
 from rxadk.models._openai_tools import ChatTools
 from rxadk.models._schemas import Json
 
@@ -47,6 +50,7 @@ class _Writer:
         # A server that wants reasoning or signatures wants them on every call, also on one that it did not make.
         # Others refuse those fields. So we go by the model's name, and by what it has sent in this conversation.
         sent = [kept for message in conversation for part in parts_of(message) if (kept := self._kept(part))]
+        self._has_calls = any(part.function_call for message in conversation for part in parts_of(message))
         self._reasoning_field = next(
             (kept["reasoning_field"] for kept in reversed(sent) if "reasoning_field" in kept),
             "reasoning_content" if _ALWAYS_REASONS.search(model) else None,
@@ -78,7 +82,8 @@ class _Writer:
         return kept if isinstance(kept, dict) and kept.get("model") == self._model else {}
 
     def _write_model(self, message: types.Content) -> None:
-        text, calls = text_of(message), [part for part in parts_of(message) if part.function_call]
+        text = "".join(_as_text(part) for part in parts_of(message) if not part.thought)
+        calls = [part for part in parts_of(message) if part.function_call]
         if not (text or calls):
             return
         if not self._messages:
@@ -86,14 +91,24 @@ class _Writer:
         if self._last_role() == "assistant":
             text = "\n\n".join(filter(None, [self._messages.pop()["content"], text]))
         written: Json = {"role": "assistant", "content": text or None}
-        if calls:
-            written["tool_calls"] = [self._call(part, is_first=part is calls[0]) for part in calls]
-            if self._reasoning_field:
-                thoughts = "".join(part.text or "" for part in parts_of(message) if part.thought)
-                written[self._reasoning_field] = thoughts or " "  # Kimi takes an empty one for a missing one.
-        self._messages.append(written)
+        details = [each for part in calls for each in self._kept(part).get("reasoning_details", ())]
+        if details:
+            written["reasoning_details"] = details
+        if calls:  # The details hold the signature, if there is one.
+            written["tool_calls"] = [self._call(part, part is calls[0] and not details) for part in calls]
+        self._messages.append(written | self._reasoning(message, text, has_calls=bool(calls)))
 
-    def _call(self, part: types.Part, is_first: bool) -> Json:
+    def _reasoning(self, message: types.Content, text: str, has_calls: bool) -> Json:
+        """It goes back with calls. DeepSeek and Kimi also want that of the answers in a conversation with calls."""
+        thoughts = "".join(part.text or "" for part in parts_of(message) if part.thought)
+        is_wanted = has_calls or (thoughts and self._has_calls and _ALWAYS_REASONS.search(self._model))
+        if not (self._reasoning_field and is_wanted):
+            return {}
+        if self._reasoning_field == THINK:
+            return {"content": f"{THINK}{thoughts}{END_OF_THINK}{text}"} if thoughts else {}
+        return {self._reasoning_field: thoughts or " "}  # Kimi takes an empty one for a missing one.
+
+    def _call(self, part: types.Part, needs_signature: bool) -> Json:
         call = part.function_call
         assert call is not None and call.name
         name, args = self._tools.as_sent(call.name, call.args or {})
@@ -101,11 +116,11 @@ class _Writer:
         written = {
             "id": call_id,
             "type": "function",
-            "function": {"name": name, "arguments": json_text(args)},
+            "function": {"name": name, "arguments": to_json(args)},
         }
         if extra := self._kept(part).get("extra_content"):
             written["extra_content"] = extra
-        elif self._wants_signatures and is_first:
+        elif self._wants_signatures and needs_signature:
             signature = b64encode(part.thought_signature or NO_SIGNATURE).decode()
             written["extra_content"] = {"google": {"thought_signature": signature}}
         return written
@@ -124,19 +139,29 @@ class _Writer:
         follows_results = self._last_role() == "tool"
         for part in parts_of(message):
             if result := part.function_response:
-                call_id, text = self._unanswered_ids.popleft(), json_text(result.response)
+                call_id, text = self._unanswered_ids.popleft(), to_json(result.response or {})
                 self._messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
                 items += _attachments(result.parts or ())
                 follows_results = self._is_mistral
-            elif part.text and not part.thought:
-                items.append({"type": "text", "text": part.text})
-            else:
+            elif part.inline_data or part.file_data:
+                items += [{"type": "text", "text": part.text}] if part.text else []
                 items += _attachments([part])
+            elif not part.thought and (text := _as_text(part)):
+                items.append({"type": "text", "text": text})
         if items and self._last_role() == "user":
             self._messages[-1]["content"] += items
         elif items:  # Mistral's templates refuse a user's message straight after a tool's.
             self._messages += [_AFTER_RESULTS] if follows_results else []
             self._messages.append({"role": "user", "content": items})
+
+
+def _as_text(part: types.Part) -> str:
+    """This API has no place for code that Gemini ran, or for a file in a model's message."""
+    if ran := part.executable_code or part.code_execution_result:
+        return f"\n{to_json(ran)}\n"
+    if not part.text and (file := part.inline_data or part.file_data):
+        part = left_out(file)
+    return part.text or ""
 
 
 def _can_read(file: File) -> bool:
@@ -152,8 +177,8 @@ def _attachments(parts: Iterable[types.Part | types.FunctionResponsePart]) -> It
 
 
 def _attachment(file: File) -> Json:
-    if isinstance(file, types.Blob | types.FunctionResponseBlob):
-        return _inline(file.mime_type or "", file.data or b"", file.display_name)
+    if isinstance(file, InlineFile):
+        return _inline(file)
     is_image = media_type(file.mime_type or "image/").startswith("image/")
     if not (is_image and (file.file_uri or "").startswith(("http://", "https://", "data:"))):
         raise ValueError(
@@ -163,10 +188,10 @@ def _attachment(file: File) -> Json:
     return {"type": "image_url", "image_url": {"url": file.file_uri}}
 
 
-def _inline(mime_type: str, data: bytes, name: str | None) -> Json:
-    kind = media_type(mime_type)
-    if kind.startswith("text/") or kind in ("application/json", "image/svg+xml"):
-        return {"type": "text", "text": data.decode("utf-8-sig", "replace")}
+def _inline(file: InlineFile) -> Json:
+    if is_text(file):
+        return {"type": "text", "text": text_in(file)}
+    kind, data = media_type(file.mime_type), file.data or b""
     if kind.startswith("image/"):
         return {"type": "image_url", "image_url": {"url": _data_url(kind, data)}}
     if kind in _AUDIO:
@@ -177,10 +202,10 @@ def _inline(mime_type: str, data: bytes, name: str | None) -> Json:
     if kind == "application/pdf":
         return {
             "type": "file",
-            "file": {"filename": name or "document.pdf", "file_data": _data_url(kind, data)},
+            "file": {"filename": file.display_name or "document.pdf", "file_data": _data_url(kind, data)},
         }
     raise ValueError(
-        f"An OpenAI-compatible model takes images, text, PDF, WAV and MP3, and not {mime_type!r}."
+        f"An OpenAI-compatible model takes images, text, PDF, WAV and MP3, and not {file.mime_type!r}."
     )
 
 

@@ -7,7 +7,7 @@ from google.genai.types import FinishReason, Part
 
 from rxadk.data import LlmResponse
 from rxadk.data.internal import OWN_CALL_ID_PREFIX, clone, content, new_id, replace
-from rxadk.models._transient import EMPTY_RESPONSE, INCOMPLETE_RESPONSE
+from rxadk.models._failures import EMPTY_RESPONSE, INCOMPLETE_RESPONSE
 
 _RESPONSE = LlmResponse()
 _PLAIN_TEXT = {"text", "thought"}
@@ -33,6 +33,11 @@ class Reply:
     def note(self, **fields: Any) -> None:
         """The latest value that is not None wins."""
         self.fields.update((name, value) for name, value in fields.items() if value is not None)
+
+    def finish(self, reason: FinishReason) -> None:
+        """A bad ending stays, since some servers put a plain stop on the chunks that follow it."""
+        if self.fields.get("finish_reason") in (None, FinishReason.STOP):
+            self.note(finish_reason=reason)
 
     def add(self, parts: Iterable[Part]) -> LlmResponse | None:
         """Take in new parts, and give the chunk that shows them, if the reply is streamed."""

@@ -6,6 +6,8 @@ from typing import Any
 from google.genai import types
 from pydantic import TypeAdapter
 
+from rxadk.data.internal import to_json
+
 Json = dict[str, Any]
 
 # The one property of the object that is put round a schema whose root is not an object.
@@ -20,6 +22,12 @@ _HOLD_SCHEMAS = {"items", "prefixItems", "additionalProperties", "anyOf", "oneOf
 def answer_schema(config: types.GenerateContentConfig) -> Json | None:
     """The JSON schema of the answer, however it was given."""
     return config.response_json_schema or _json_schema(config.response_schema)
+
+
+def asking_for_json(schema: Json | None) -> str:
+    """An instruction for a model that cannot be held to the schema. The agent checks its answer either way."""
+    request = "Give your final answer as JSON alone."
+    return f"{request} Its schema: {to_json(schema)}" if schema else request
 
 
 def parameters_schema(declaration: types.FunctionDeclaration) -> Json:

@@ -60,9 +60,19 @@ class Server:
     def call_tool(
         self, name: str, args: dict[str, Any], on_progress: ProgressFnT
     ) -> Single[types.CallToolResult]:
-        return _on_library_loop(
-            lambda: self._request(lambda client: client.call_tool(name, args, progress_callback=on_progress))
-        )
+        async def called(client: Client) -> types.CallToolResult:
+            try:
+                return await client.call_tool(name, args, progress_callback=on_progress)
+            except MCPError as error:
+                if error.code != types.INVALID_PARAMS:
+                    raise
+                # The model wrote the arguments, so it is the one that can mend them.
+                said = types.TextContent(type="text", text=error.message)
+                return types.CallToolResult(
+                    content=[said], structured_content=error.data or None, is_error=True
+                )
+
+        return _on_library_loop(lambda: self._request(called))
 
     def close(self) -> Completable:
         async def closed() -> bool:

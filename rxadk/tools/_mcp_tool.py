@@ -1,6 +1,7 @@
 """One tool of an MCP server, and what its results become."""
 
 import base64
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from google.genai.types import Part
 from mcp import types
 
 from rxadk.context import Context
+from rxadk.data.internal import to_json
 from rxadk.rx import Single
 from rxadk.tools._base import BaseTool
 from rxadk.tools._built_in import SchemaTool
@@ -59,15 +61,39 @@ def _callable_name(name: str) -> str:
 
 def _result(result: types.CallToolResult) -> dict[str, Any] | list[Part]:
     parts = [_part(block) for block in result.content]
-    text = "\n".join(part.text for part in parts if part.text)
+    texts = [part.text for part in parts if part.text]
     data = result.structured_content
     if result.is_error:
-        return {"error": text or data or "The tool failed and gave no reason."}
+        if texts and data:
+            return {"error": "\n".join(texts), "details": data}
+        return {"error": "\n".join(texts) or data or "The tool failed and gave no reason."}
     if any(part.inline_data for part in parts):
-        return parts
-    if data is not None:
-        return data if isinstance(data, dict) else {"result": data}
-    return {"result": text} if text else {}
+        is_told = data is None or _canonical(data) in map(_canonical_text, texts)
+        return parts if is_told else [*parts, Part(text=to_json(data))]
+    if data is None:
+        return {"result": "\n".join(texts)} if texts else {}
+    fields = data if isinstance(data, dict) else {"result": data}
+    if not (text := "\n".join(_beyond(fields, texts))):
+        return fields
+    return {"result": data, "text": text} if "text" in fields else {**fields, "text": text}
+
+
+def _beyond(fields: dict[str, Any], texts: list[str]) -> list[str]:
+    """Without the texts that only repeat the structured content, one of its values, or an item of such a list."""
+    items = [item for value in fields.values() if isinstance(value, list) for item in value]
+    known = set(map(_canonical, [fields, *fields.values(), *items])) if texts else set()
+    return [text for text in texts if known.isdisjoint([_canonical(text), _canonical_text(text)])]
+
+
+def _canonical(value: object) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+def _canonical_text(text: str) -> str | None:
+    try:
+        return _canonical(json.loads(text))
+    except (ValueError, RecursionError):
+        return None
 
 
 def _part(block: types.ContentBlock) -> Part:

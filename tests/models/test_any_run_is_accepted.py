@@ -27,6 +27,7 @@ from tests.support.openai_server import DONE, OpenAIServer, completion, delta, t
 
 pytest.importorskip("openai")
 SEEDS = int(os.environ.get("RXADK_MODEL_SEEDS", 60))
+BUGS = AssertionError | AttributeError | IndexError | TypeError
 
 
 def describe() -> dict:
@@ -151,6 +152,7 @@ async def converse(dice, agent, plugins):
     return errors
 
 
+@pytest.mark.slow
 async def test_no_request_is_refused():
     with GeminiServer() as google, OpenAIServer() as other:
         models = [
@@ -164,9 +166,7 @@ async def test_no_request_is_refused():
             google.script([sometimes_failing(random.Random(seed), gemini_reply)], repeat=True)
             other.script([sometimes_failing(random.Random(seed), openai_reply)], repeat=True)
             errors = await converse(dice, random_agent(dice, models), random_plugins(dice, models))
-            crashes = [
-                each for each in errors if isinstance(each, AssertionError | AttributeError | IndexError)
-            ]
+            crashes = [each for each in errors if isinstance(each, BUGS)]
             assert google.refused + other.refused + crashes == [], f"seed {seed}"
         for model in models:
             await model.close()

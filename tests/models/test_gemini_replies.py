@@ -144,7 +144,7 @@ async def test_citations_of_every_chunk_are_kept_and_other_candidates_are_not(se
 @both_ways
 async def test_a_continuation_is_reported_with_a_token_that_resumes_it(server, stream):
     model = server.script([reply("a", finish="CONTINUATION", continuationToken="-_8="), text("b")]).model()
-    whole = (await ask(model, request(automatic_continuation=True), stream=stream))[-1]
+    whole = (await ask(model, stream=stream))[-1]
     assert (whole.text, whole.error_code, len(server.requests)) == ("a", "CONTINUATION", 1)
     await ask(model, request(continuation_token=whole.custom_metadata["continuation_token"]), stream=stream)
     assert server.bodies[1]["continuationToken"] == "-_8="

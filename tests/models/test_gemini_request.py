@@ -67,6 +67,7 @@ def assert_sent_as_the_sdk_sends_it(server, client, contents):
     assert (ours.path, ours.body) == (theirs.path, theirs.body)
 
 
+@pytest.mark.slow
 @given(histories)
 def test_the_short_cut_sends_the_body_that_the_sdk_would(server, client, history):
     contents = [*history, LAST]

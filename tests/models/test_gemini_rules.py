@@ -143,12 +143,61 @@ async def test_the_flag_for_mixed_tools_is_sent_only_where_it_is_needed(
     assert body["toolConfig"].get("includeServerSideToolInvocations") is expected
 
 
-async def test_with_cached_content_the_instruction_is_a_message_and_tools_are_warned_of(server, caplog):
-    body = await sent(
-        server, cached_content="cachedContents/x", system_instruction="Be brief.", tools=[FUNCTION]
-    )
+async def test_with_cached_content_the_instruction_is_a_message(server):
+    body = await sent(server, cached_content="cachedContents/x", system_instruction="Be brief.")
     assert (outline(body), body["cachedContent"]) == (["user Be brief.", "user hi"], "cachedContents/x")
-    assert "only those declared in cachedContents/x" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"cached_content": "cachedContents/x", "tools": [FUNCTION]}, "beside cached_content"),
+        ({"cached_content": "cachedContents/x", "tool_config": {}}, "beside cached_content"),
+        ({"candidate_count": 2}, "candidate_count"),
+        ({"automatic_continuation": True}, "automatic_continuation"),
+    ],
+)
+async def test_what_cannot_be_done_is_refused_before_anything_is_sent(server, config, cause):
+    with pytest.raises(ValueError, match=cause):
+        await sent(server, **config)
+    assert not server.requests
+
+
+async def test_tools_that_the_cache_declares_run_as_the_error_advises(server):
+    def in_the_cache(callback_context, llm_request):
+        llm_request.config.tools = None
+
+    def lookup():
+        return {"found": True}
+
+    runner = runner_for(
+        server.script([call("lookup"), text("ok")]).model(),
+        tools=[lookup],
+        generate_content_config={"cached_content": "cachedContents/x"},
+        before_model_callback=in_the_cache,
+    )
+    await turn(runner).to_list()
+    assert outline(server.bodies[1])[-1] == "user lookup={'found': True}"
+
+
+@pytest.mark.parametrize("model", ["gemma-3-27b-it", "models/gemma-3n-e4b-it"])
+async def test_gemma_3_gets_its_instruction_and_schema_as_a_message(server, model):
+    schema = {"response_mime_type": "application/json", "response_json_schema": {"required": ["total"]}}
+    first, second = outline(await sent(server, model=model, system_instruction="Be brief.", **schema))
+    assert first.startswith("user Be brief.") and '["total"]' in first
+    assert second == "user hi"
+
+
+async def test_gemma_4_gets_a_system_instruction(server):
+    assert "systemInstruction" in await sent(server, model="gemma-4-31b-it", system_instruction="Be brief.")
+
+
+async def test_text_in_a_declared_charset_goes_as_utf8_with_its_name_and_the_labels(server):
+    file = {"data": "café".encode("cp1252"), "mime_type": "text/csv; charset=cp1252", "display_name": "a.csv"}
+    body = await sent(server, [UserContent([Part(inline_data=file)])], labels={"team": "a"})
+    received = types.Blob.model_validate_json(json.dumps(body["contents"][0]["parts"][0]["inlineData"]))
+    assert received == types.Blob(data="café".encode(), mime_type="text/csv", display_name="a.csv")
+    assert body["labels"] == {"team": "a"}
 
 
 async def test_an_older_model_with_tools_gets_the_schema_in_its_instruction(server):

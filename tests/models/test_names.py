@@ -51,6 +51,7 @@ def test_failures_from_outside_the_sdks_are_classified_too(failure, transient):
     assert is_transient(failure) is transient
 
 
+@pytest.mark.slow
 def test_naming_a_model_and_classifying_an_error_do_not_import_openai():
     code = (
         "import sys; from rxadk.models import *; resolve_model('openai/x'); is_transient(OSError());"

@@ -124,6 +124,8 @@ async def test_a_budget_stops_the_second_call(server):
         (completion("Once", finish="length"), "MAX_TOKENS"),
         (completion(finish="content_filter"), "SAFETY"),
         (completion(refusal="I cannot."), "SAFETY"),
+        (completion([{"type": "refusal", "refusal": "No."}]), "SAFETY"),
+        (completion("Once", finish="odd"), "OTHER"),
         (completion(""), "EMPTY_RESPONSE"),
         ({"choices": []}, "EMPTY_RESPONSE"),
         (completion(tool_calls=[tool_call("f", "{}"), tool_call("g", '{"a": ')]), "MALFORMED_FUNCTION_CALL"),
@@ -214,7 +216,8 @@ async def test_attachments_go_as_content_items_and_a_tools_image_follows_the_res
         types.Part(text="See:"),
         types.Part.from_bytes(data=b"\xfb\xff", mime_type="IMAGE/PNG"),
         types.Part.from_uri(file_uri="https://example.com/a.png", mime_type="image/png"),
-        types.Part.from_bytes(data=b"a,b", mime_type="text/csv; charset=utf-8"),
+        types.Part.from_bytes(data="é,b".encode("cp1252"), mime_type='text/csv; Charset="Windows-1252"'),
+        types.Part.from_bytes(data="é".encode("utf-8-sig"), mime_type="text/plain; charset=utf-8"),
         types.Part.from_bytes(data=b"RIFF", mime_type="audio/wav"),
         types.Part.from_bytes(data=b"%PDF", mime_type="application/pdf"),
     ]
@@ -233,7 +236,8 @@ async def test_attachments_go_as_content_items_and_a_tools_image_follows_the_res
         "See:",
         {"url": "data:image/png;base64,+/8="},
         {"url": "https://example.com/a.png"},
-        "a,b",
+        "é,b",
+        "é",
         {"data": "UklGRg==", "format": "wav"},
         {"filename": "document.pdf", "file_data": "data:application/pdf;base64,JVBERg=="},
     ]
@@ -249,6 +253,14 @@ async def test_attachments_go_as_content_items_and_a_tools_image_follows_the_res
         (types.Part.from_bytes(data=b"x", mime_type="video/mp4"), {}, "video/mp4"),
         (types.Part.from_uri(file_uri="gs://b/a.png", mime_type="image/png"), {}, "gs://b/a.png"),
         (types.Part(text="hi"), {"tools": [{"google_search": {}}]}, "google_search"),
+        (types.Part.from_bytes(data=b"caf\xe9", mime_type="text/plain"), {}, "not utf-8 text"),
+        (types.Part.from_bytes(data=b"x", mime_type="text/plain; charset=odd"), {}, "not odd text"),
+        (types.Part(text="hi"), {"safety_settings": [{"threshold": "BLOCK_NONE"}]}, "safety_settings"),
+        (types.Part(text="hi"), {"cached_content": "x", "candidate_count": 2}, "count or cached_content"),
+        (types.Part(text="hi"), {"thinking_config": {"thinking_budget": 9}}, "thinking_budget"),
+        (types.Part(text="hi"), {"response_mime_type": "text/x.enum"}, "response_mime_type"),
+        (types.Part(text="hi"), {"http_options": {"retry_options": {"attempts": 3}}}, "retry_options"),
+        (types.Part(text="hi"), {"system_instruction": types.Part(file_data={})}, "instruction is text"),
     ],
 )
 async def test_what_cannot_be_sent_is_refused_by_name(server, part, config, cause):
@@ -257,7 +269,7 @@ async def test_what_cannot_be_sent_is_refused_by_name(server, part, config, caus
     assert not server.requests
 
 
-async def test_settings_are_translated_and_the_rest_are_warned_of(server, caplog):
+async def test_settings_are_translated(server):
     parameters = {"type": "OBJECT", "properties": {"n": {"type": "INTEGER"}}}
     body = await sent(
         server,
@@ -266,6 +278,9 @@ async def test_settings_are_translated_and_the_rest_are_warned_of(server, caplog
         max_output_tokens=9,
         stop_sequences=["END"],
         top_k=3,
+        candidate_count=1,
+        safety_settings=[],
+        thinking_config={"thinking_level": "LOW", "include_thoughts": True},
         tools=[{"function_declarations": [{"name": "f", "parameters": parameters}, {"name": "g"}]}],
         tool_config={"function_calling_config": {"mode": "ANY", "allowed_function_names": ["f"]}},
         http_options={"extra_body": {"min_p": 0.1}, "headers": {"X-Team": "a"}},
@@ -277,6 +292,8 @@ async def test_settings_are_translated_and_the_rest_are_warned_of(server, caplog
         "temperature": 0,
         "max_tokens": 9,
         "stop": ["END"],
+        "top_k": 3,
+        "reasoning_effort": "low",
         "tools": [
             {"type": "function", "function": {"name": "f", "description": "", "parameters": converted}}
         ],
@@ -284,7 +301,6 @@ async def test_settings_are_translated_and_the_rest_are_warned_of(server, caplog
         "min_p": 0.1,
     }
     assert server.requests[0].headers["X-Team"] == "a"
-    assert "no top_k" in caplog.text
 
 
 async def test_an_output_schema_is_sent_as_the_response_format(server):
@@ -294,6 +310,36 @@ async def test_an_output_schema_is_sent_as_the_response_format(server):
     [event] = await turn(runner).to_list()
     assert server.bodies[0]["response_format"]["json_schema"]["schema"]["required"] == ["total"]
     assert event.actions.state_delta == {"k": {"total": 3}}
+
+
+@pytest.mark.parametrize(
+    ("name", "extra_body", "answer_format"),
+    [
+        ("deepseek-chat", {}, {"type": "json_object"}),
+        ("local", {"response_format": {"type": "json_object"}}, {"type": "json_object"}),
+        ("local", {"response_format": None}, None),
+    ],
+)
+async def test_a_server_that_refuses_a_schema_gets_it_in_the_instruction(
+    server, name, extra_body, answer_format
+):
+    config = {"http_options": {"extra_body": extra_body}}
+    model = server.script([completion('{"total": 3}')]).model(name)
+    runner = runner_for(model, output_schema=Answer, output_key="k", generate_content_config=config)
+    [event] = await turn(runner).to_list()
+    [body] = server.bodies
+    assert (body.get("response_format"), event.actions.state_delta) == (answer_format, {"k": {"total": 3}})
+    assert '"required": ["total"]' in body["messages"][0]["content"]
+
+
+async def test_code_that_gemini_ran_and_files_that_it_made_are_told_in_text(server):
+    made = [
+        types.Part(executable_code={"code": "print(6 * 7)"}),
+        types.Part(code_execution_result={"output": "42"}),
+        types.Part.from_bytes(data=b"x", mime_type="image/png"),
+    ]
+    body = await sent(server, types.UserContent("hi"), types.ModelContent(made), types.UserContent("so?"))
+    assert all(each in body["messages"][1]["content"] for each in ("6 * 7", "42", "image/png"))
 
 
 async def test_with_tools_the_schema_is_a_tool_too(server):

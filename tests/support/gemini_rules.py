@@ -21,6 +21,17 @@ def refusals(path, body):
     yield from about_order(contents)
     yield from () if is_old else about_signatures(contents)
     yield from about_tools(body, is_old, on_vertex)
+    if re.search(r"/gemma-[123]n?\b", path):
+        yield from about_gemma(body)
+
+
+def about_gemma(body):
+    if "systemInstruction" in body:
+        yield "Developer instruction is not enabled for this model."
+    if body.get("generationConfig", {}).get("responseMimeType") == "application/json":
+        yield "JSON mode is not enabled for this model."
+    if body.get("tools"):
+        yield "Function calling is not enabled for this model."
 
 
 def of_kind(kind, message):

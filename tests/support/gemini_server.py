@@ -4,7 +4,8 @@
         agent = LlmAgent(name="a", model=server.model())
 
 A request that the real service would refuse gets status 400, and its reason is added to `refused`; `strict=False`
-turns that off. Any other request takes the next reply:
+turns that off. With `window=TOKENS`, a request of more tokens than that is refused as too long, at four bytes of its
+body to a token, and counted in `too_long`. Any other request takes the next reply:
 
     dict        a JSON body; to a streaming request, one event
     list        a stream of such events, which may end with STALL or CUT
@@ -56,6 +57,10 @@ class Request:
     def body(self):
         return json.loads(self.data)
 
+    @property
+    def tokens(self):
+        return len(self.data) // 4
+
 
 def reply(*parts, tokens=None, finish="STOP", **candidate):
     """A body with these parts, each a string or a part as on the wire."""
@@ -94,8 +99,9 @@ def over_quota(retry_delay):
 class LoopbackServer:
     """Records its `requests`, and counts the connections that were `opened` and `closed`."""
 
-    def __init__(self, replies=(), *, repeat=False, strict=True):
+    def __init__(self, replies=(), *, repeat=False, strict=True, window=None):
         self.requests, self.refused, self.strict = [], [], strict
+        self.window, self.too_long = window, 0
         self.opened = self.closed = self.stalled = 0
         self._changed = threading.Condition()
         self._connections = set()
@@ -132,6 +138,9 @@ class LoopbackServer:
         if self.strict and (reason := next(self.refusals(request), None)):
             self.refused.append(reason)
             return Status(400, reason)
+        if self.window and request.tokens > self.window:
+            self.too_long += 1
+            return Raw(json.dumps({"error": self.too_long_error(request.tokens)}).encode(), 400)
         return next(self._replies, Status(400, "The test's script has no reply left."))
 
     def __enter__(self):
@@ -155,6 +164,12 @@ class LoopbackServer:
 class GeminiServer(LoopbackServer):
     def refusals(self, request):
         return gemini_rules.refusals(request.path, request.body)
+
+    def too_long_error(self, tokens):
+        message = (
+            f"The input token count ({tokens}) exceeds the maximum number of tokens allowed ({self.window})."
+        )
+        return {"code": 400, "message": message, "status": "INVALID_ARGUMENT"}
 
     def model(self, name=DEFAULT_MODEL, **options):
         return Gemini(name, api_key="dummy", base_url=self.url, **options)

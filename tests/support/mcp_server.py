@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 import os
 import socket
 import sys
@@ -41,7 +42,8 @@ async def call_tool(context, params):
     args, result = params.arguments or {}, types.CallToolResult
     match params.name:
         case "add":
-            return result(content=[text("a sum")], structured_content={"sum": args["a"] + args["b"]})
+            total = {"sum": args["a"] + args["b"]}
+            return result(content=[text(json.dumps(total))], structured_content=total)
         case "say":
             return result(content=[text("one"), text("two")])
         case "fail":

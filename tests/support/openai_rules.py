@@ -24,7 +24,9 @@ def refusals(body):
             yield "Invalid tools[].function.name."
         yield from about_schema(tool["function"]["parameters"])
     answer = body.get("response_format", {})
-    if "json_schema" in answer:
+    if "json_schema" in answer and model.startswith("deepseek"):
+        yield "This response_format type is unavailable now."
+    elif "json_schema" in answer:
         yield from about_schema(answer["json_schema"]["schema"])
     elif answer and "json" not in json.dumps(body["messages"]).lower():
         yield "messages must contain the word 'json' to use json_object."
@@ -64,6 +66,7 @@ def about_calls(model, message):
     extras = {key for each in (message, *calls) for key in each} & {
         "reasoning",
         "reasoning_content",
+        "reasoning_details",
         "extra_content",
     }
     if extras and model.startswith("mistral"):

@@ -31,5 +31,12 @@ class OpenAIServer(LoopbackServer):
     def refusals(self, request):
         return openai_rules.refusals(request.body)
 
+    def too_long_error(self, tokens):
+        message = (
+            f"This model's maximum context length is {self.window} tokens. However, your messages resulted in "
+            f"{tokens} tokens. Please reduce the length of the messages."
+        )
+        return {"message": message, "type": "invalid_request_error", "code": "context_length_exceeded"}
+
     def is_streaming(self, request):
         return request.body.get("stream", False)

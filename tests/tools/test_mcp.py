@@ -19,6 +19,7 @@ from rxadk import BasePlugin, InMemoryRunner, LlmAgent
 from rxadk.testing import ScriptedLlm
 from rxadk.tools import McpToolset
 from tests.support import mcp_server
+from tests.support.certificates import one_certificate, one_certificate_file  # noqa: F401
 
 # -P keeps the server's folder off its path, where a helper could shadow a package.
 COMMAND = [sys.executable, "-P", mcp_server.__file__]
@@ -263,7 +264,7 @@ async def test_more_than_a_hundred_calls_are_in_flight_at_once(url):
         await until(toolset, "cancelled", count)
 
 
-def listing(pages):
+def listing(pages, answer=None):
     """A toolset on a server in this process. `pages` is from each cursor to its names and the next cursor."""
 
     async def list_tools(context, params):
@@ -273,9 +274,53 @@ def listing(pages):
         tools = [types.Tool(name=name, input_schema={"type": "object"}) for name in names]
         return types.ListToolsResult(tools=tools, next_cursor=following)
 
+    async def call_tool(context, params):
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
     toolset = McpToolset(["unused"])
-    toolset._server._client = lambda: Client(Server("test", on_list_tools=list_tools))
+    toolset._server._client = lambda: Client(Server("test", on_list_tools=list_tools, on_call_tool=call_tool))
     return toolset
+
+
+async def heard(answer):
+    toolset = listing({None: (["f"], None)}, answer)
+    try:
+        return await call(toolset, "f")
+    finally:
+        await toolset.close()
+
+
+@pytest.mark.parametrize(
+    ("texts", "data", "is_error", "result"),
+    [
+        (["It ends in May."], {"bytes": 22}, False, {"bytes": 22, "text": "It ends in May."}),
+        (["more"], {"text": "a"}, False, {"result": {"text": "a"}, "text": "more"}),
+        (['{\n "b": 2, "a": 1}', "Stale."], {"a": 1, "b": 2}, False, {"a": 1, "b": 2, "text": "Stale."}),
+        (["7"], {"result": "7"}, False, {"result": "7"}),
+        (["a", '{"b": 1}'], {"result": ["a", {"b": 1}]}, False, {"result": ["a", {"b": 1}]}),
+        (["Busy."], {"retry_in": 5}, True, {"error": "Busy.", "details": {"retry_in": 5}}),
+        ([], {"retry_in": 5}, True, {"error": {"retry_in": 5}}),
+    ],
+)
+async def test_text_and_structured_content_are_both_kept_and_neither_twice(texts, data, is_error, result):
+    content = list(map(mcp_server.text, texts))
+    answer = types.CallToolResult(content=content, structured_content=data, is_error=is_error)
+    assert await heard(answer) == result
+
+
+async def test_structured_content_is_kept_beside_a_picture():
+    picture = types.ImageContent(type="image", data="eA==", mime_type="image/png")
+    parts = await heard(types.CallToolResult(content=[picture], structured_content={"width": 1}))
+    assert parts == [Part.from_bytes(data=b"x", mime_type="image/png"), Part(text='{"width": 1}')]
+
+
+async def test_refused_arguments_go_back_to_the_model_and_other_refusals_raise():
+    refusal = MCPError(types.INVALID_PARAMS, "Invalid arguments", {"missing": ["order"]})
+    assert await heard(refusal) == {"error": "Invalid arguments", "details": {"missing": ["order"]}}
+    with pytest.raises(MCPError, match="Broken"):
+        await heard(MCPError(types.INTERNAL_ERROR, "Broken"))
 
 
 @pytest.mark.parametrize(
