@@ -10,7 +10,7 @@ from reactivex.disposable import SingleAssignmentDisposable
 from rxadk.data import Event, RunOutcome
 from rxadk.data.internal import clone, parts_of
 from rxadk.rx import Completable, Flowable
-from rxadk.rx.internal import Signal, enter_loop, minding_demand, take_turns
+from rxadk.rx.internal import Signal, enter_loop, flowable_with_demand, take_turns
 
 logger = logging.getLogger("rxadk")
 
@@ -52,7 +52,7 @@ class RunHandle:
         """
         if type(after) is not int or after < 0:
             raise ValueError(f"after is the count of events that the reader already has, not {after!r}.")
-        return minding_demand(lambda demand: self._read(after, demand))
+        return flowable_with_demand(lambda demand: self._read(after, demand))
 
     def __repr__(self) -> str:
         return f"RunHandle(id={self.id!r}, outcome={self._outcome})"

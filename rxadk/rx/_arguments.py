@@ -32,6 +32,12 @@ def zipper_of(sources: list[Any]) -> Callable[..., Any]:
     return sources.pop() if sources and callable(sources[-1]) else lambda *row: row
 
 
+def seed_and_function(name: str, given: tuple[Any, ...], options: object) -> tuple[tuple[Any, ...], Any]:
+    if options or len(given) not in (1, 2) or not callable(given[-1]):
+        raise TypeError(f"Write {name}(function), or with the seed first, {name}(seed, function).")
+    return given[:-1], given[-1]
+
+
 def side_effect(action: F) -> F:
     if inspect.iscoroutinefunction(action):
         raise TypeError(

@@ -11,9 +11,8 @@ from reactivex.abc import ObservableBase, SchedulerBase
 from reactivex.disposable import Disposable
 
 from rxadk import rx
-from rxadk.rx._arguments import check_time, is_source, is_source_of_sources, side_effect, sources_of, takes
+from rxadk.rx._arguments import check_time, is_source_of_sources, side_effect, sources_of, takes
 from rxadk.rx._engine.clock import Duration, sleep
-from rxadk.rx._inherited import through_rxpy
 from rxadk.rx._one_shot import NOTHING, OneShot, as_one_shot
 
 T = TypeVar("T")
@@ -57,7 +56,7 @@ class Completable(OneShot[Never]):
     @classmethod
     def from_observable(cls, source: Any) -> Completable:
         """Wait for the end of `source`, ignoring its items."""
-        return rx.Flowable.ignore_elements(rx.Flowable.from_observable(source))
+        return rx.Flowable.from_observable(source).ignore_elements()
 
     from_maybe = from_single = from_observable
 
@@ -71,15 +70,17 @@ class Completable(OneShot[Never]):
             return self._then(type(following), lambda _: as_one_shot(following))
         return self.to_flowable().concat_with(following)
 
-    def start_with(self, *args: Any) -> Any:
-        """Run a source first: a `Completable` gives one, any other a `Flowable`. Plain items go first as in RxPY."""
-        if len(args) != 1 or not is_source(args[0]):
-            return through_rxpy(self, "start_with", *args)
-        return (Completable if isinstance(args[0], Completable) else rx.Flowable).concat([args[0], self])
+    def start_with(self, source: Observable[Any]) -> Any:
+        """Run `source` first. If that is a `Completable` so is the result, which otherwise is a `Flowable`."""
+        return (
+            source.and_then(self)
+            if isinstance(source, Completable)
+            else self.to_flowable().start_with(source)
+        )
 
-    def repeat(self, repeat_count: int | None = None) -> Completable:
-        """Run it `repeat_count` times in all, or until it fails or is disposed."""
-        return self.to_flowable().repeat(repeat_count).ignore_elements()
+    def repeat(self, times: int | None = None) -> Completable:
+        """Run it `times` times in all, or until it fails or is disposed."""
+        return self.to_flowable().repeat(times).ignore_elements()
 
     def concat(self: Any, *others: Any) -> Completable:
         """Each in turn. They come as arguments, or as one list, generator or `Flowable` of sources."""

@@ -11,7 +11,7 @@ from rxadk.rx._completable import COMPLETE, Completable
 from rxadk.rx._engine.fiber import checkpoint, stepping, unless_stray
 from rxadk.rx._maybe import EMPTY
 from rxadk.rx._one_shot import as_one_shot, unwrapped
-from rxadk.rx._threads import shielded
+from rxadk.rx._operators.threads import shielded
 
 
 async def first_value(items: Iterable[Any], mapper: Callable[[Any], Any]) -> Any:

@@ -11,7 +11,8 @@ from reactivex import Observable
 
 from rxadk.rx._engine.callers import Host, current_actor, host_of
 from rxadk.rx._engine.fiber import Signal, enter_own_loop, stepping, would_deadlock
-from rxadk.rx._engine.watchdog import after_fork, fork_safe_lock, watch
+from rxadk.rx._engine.forks import after_fork, fork_safe_lock
+from rxadk.rx._engine.watchdog import watch
 from rxadk.rx._flowable import Flowable
 
 T = TypeVar("T")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Generator, Iterable
+from collections.abc import Awaitable, Callable, Generator
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from reactivex.abc import ObservableBase, SchedulerBase
@@ -11,16 +11,14 @@ from rxadk import rx
 from rxadk.rx._arguments import check_time, function_or, otherwise, side_effect
 from rxadk.rx._engine.clock import Duration
 from rxadk.rx._one_shot import NOTHING, OneShot, Result, Value, as_one_shot, present
-
-if TYPE_CHECKING:
-    from rxadk.rx._flowable.creating import Items
+from rxadk.rx._with_value import WithValue
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 R = TypeVar("R")
 
 
-class Maybe(OneShot[T_co]):
+class Maybe(WithValue[T_co]):
     """(value | empty | error). `await` gives the value or None."""
 
     if TYPE_CHECKING:  # Inherited, where `Self` cannot name the value's type.
@@ -78,14 +76,6 @@ class Maybe(OneShot[T_co]):
         """`mapper(value)`, which may not be None."""
         return self.flat_map(lambda value: present(mapper(value), "The function given to map returned"))
 
-    def map_optional(self, mapper: Callable[[T_co], R | None]) -> Maybe[R]:
-        """`mapper(value)`, or empty if that is None."""
-        return self.flat_map(lambda value: Maybe.from_optional(mapper(value)))
-
-    def filter(self, predicate: Callable[[T_co], object]) -> Maybe[T_co]:
-        """The value if it satisfies `predicate`, and otherwise empty."""
-        return self.map_optional(lambda value: value if predicate(value) else None)
-
     @overload
     def flat_map(self, mapper: Callable[[T_co], Result[R]]) -> Maybe[R]: ...  # type: ignore[overload-overlap]
     @overload
@@ -99,18 +89,6 @@ class Maybe(OneShot[T_co]):
         return self._then(Maybe, lambda value: NOTHING if value is None else as_one_shot(mapper(value)))
 
     concat_map = flat_map_single = flat_map  # type: ignore[assignment]
-
-    def flat_map_completable(self, mapper: Callable[[T_co], object]) -> rx.Completable:
-        """If there is a value, wait for what `mapper(value)` returns."""
-        return self.flat_map(lambda value: rx.Completable.defer(lambda: mapper(value))).ignore_element()
-
-    def flat_map_publisher(self, mapper: Callable[[T_co], Items[R]]) -> rx.Flowable[R]:
-        """If there is a value, the items of what `mapper(value)` returns."""
-        return self._then_items(mapper)
-
-    def flatten_as_flowable(self, mapper: Callable[[T_co], Iterable[R]]) -> rx.Flowable[R]:
-        """If there is a value, the items of the iterable `mapper(value)`."""
-        return self._then_items(lambda value: rx.Flowable.from_iterable(mapper(value)))
 
     @overload
     def switch_if_empty(self: Maybe[T], other: rx.Single[T]) -> rx.Single[T]: ...
@@ -129,10 +107,6 @@ class Maybe(OneShot[T_co]):
         """The value, or else `default`."""
         return self.switch_if_empty(rx.Single.just(default))
 
-    def on_error_complete(self, predicate: Callable[[Exception], object] | None = None) -> Maybe[T_co]:
-        """Finish empty in place of any error, or of one that satisfies `predicate`."""
-        return self._swallowing(Maybe, predicate)
-
     def on_error_return(self: Maybe[T], supplier: Callable[[Exception], T]) -> Maybe[T]:
         """`supplier(error)` in place of an error."""
         function_or(supplier, "For a fixed value, use on_error_return_item.")
@@ -142,20 +116,10 @@ class Maybe(OneShot[T_co]):
         """`item` in place of an error."""
         return self.on_error_resume_next(Maybe.just(item))
 
-    def do_on_success(self, action: Callable[[T_co], object]) -> Maybe[T_co]:
-        """Run `action` with the value, if there is one."""
-        side_effect(action)
-        return self._tapping(lambda value: value is None or action(value))
-
     def do_on_complete(self, action: Callable[[], object]) -> Maybe[T_co]:
         """Run `action` if the source finishes empty."""
         side_effect(action)
         return self._tapping(lambda value: value is None and action())
-
-    def do_on_event(self, action: Callable[[T_co | None, Exception | None], object]) -> Maybe[T_co]:
-        """Run `action(value, error)`, with None for whichever is absent."""
-        side_effect(action)
-        return self._tapping(lambda value: action(value, None), lambda error: action(None, error))
 
     def is_empty(self) -> rx.Single[bool]:
         """Whether it finished with no value."""
@@ -165,10 +129,6 @@ class Maybe(OneShot[T_co]):
     def to_single(self) -> rx.Single[T_co]:
         """The value, or a `LookupError`."""
         return rx.Single._checked(self)
-
-    def ignore_element(self) -> rx.Completable:
-        """Only the end or the error."""
-        return rx.Completable._checked(self)
 
     def blocking_get(self, default: Any = None) -> T_co | None:
         """Block for the value, and give `default` if there is none."""

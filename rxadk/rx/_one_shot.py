@@ -20,16 +20,18 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 from reactivex.abc import ObservableBase
 
 from rxadk import rx
-from rxadk.rx import _bridges, _observables
 from rxadk.rx._arguments import otherwise
-from rxadk.rx._blocking import blocking_items
-from rxadk.rx._emitter import Emitter, created
+from rxadk.rx._engine.blocking import blocking_items
 from rxadk.rx._engine.demand import ALL, Demand
 from rxadk.rx._engine.fiber import checkpoint, stepping, unless_stray
-from rxadk.rx._off_loop import off_loop
-from rxadk.rx._stream import Read, Stream
-from rxadk.rx._threads import shielded
-from rxadk.rx._traits import PLAIN, Traits
+from rxadk.rx._engine.off_loop import off_loop
+from rxadk.rx._engine.source import Read
+from rxadk.rx._operators import foreign
+from rxadk.rx._operators.emitter import Emitter, created
+from rxadk.rx._operators.threads import shielded
+from rxadk.rx._operators.upstream import PLAIN, Upstream
+from rxadk.rx._rxpy import backlog
+from rxadk.rx._stream import Stream
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -74,7 +76,7 @@ class OneShot(Stream[T_co]):
     def _after(cls, source: Stream[Any], work: Work) -> Self:
         """Work that reads `source`."""
         result = cls(work)
-        result._traits = source._traits
+        result._upstream = source._upstream
         return result
 
     def _then(
@@ -85,12 +87,12 @@ class OneShot(Stream[T_co]):
     ) -> S:
         link = kind()
         link._source, link._on_value, link._on_error = self, on_value, on_error
-        if self._traits is not PLAIN:
-            link._traits = self._traits
+        if self._upstream is not PLAIN:
+            link._upstream = self._upstream
         return link
 
     def _get(self) -> Coroutine[Any, Any, Any]:
-        if self._traits.needs_fiber and not stepping():
+        if self._upstream.needs_fiber and not stepping():
             return self._in_own_fiber()
         return self._resolve() if self._work is None else self._work()
 
@@ -112,7 +114,7 @@ class OneShot(Stream[T_co]):
                         node = link._on_value(value)
                     elif failure is not None and link._on_error is not None:
                         node, failure = link._on_error(failure), None
-                elif node._traits.needs_fiber and not stepping():
+                elif node._upstream.needs_fiber and not stepping():
                     value, node = await node._in_own_fiber(), None
                 elif node._source is not None:
                     links.append(node)
@@ -130,7 +132,7 @@ class OneShot(Stream[T_co]):
         if self._work is None:
             if self._source is None and self._value is None:
                 return _ENDED  # Most hooks are empty, and need no coroutine.
-        elif self._traits is PLAIN:
+        elif self._upstream is PLAIN:
             return self._work().__await__()
         return self._get().__await__()
 
@@ -140,8 +142,8 @@ class OneShot(Stream[T_co]):
                 await demand
             yield value
 
-    def _like(self, read: Read, traits: Traits | None = None) -> Self:
-        return self._checked(rx.Flowable._reading(read, traits or self._traits).last_element())
+    def _like(self, read: Read, upstream: Upstream | None = None) -> Self:
+        return self._checked(rx.Flowable._reading(read, upstream or self._upstream).last_element())
 
     _through = _like
 
@@ -202,8 +204,8 @@ class OneShot(Stream[T_co]):
             )
 
         async def call() -> Any:
-            await _bridges.enter_loop_for(None)
-            return await _bridges.awaited(function())
+            await foreign.enter_loop_for(None)
+            return await foreign.awaited(function())
 
         return cls._checked(OneShot(call))
 
@@ -211,12 +213,12 @@ class OneShot(Stream[T_co]):
     @otherwise("For a time limit, write from_future(future).timeout(seconds).")
     def from_future(cls, future: concurrent.futures.Future[Any] | asyncio.Future[Any]) -> Self:
         """Wait for a thread's or asyncio's future. Disposal cancels it."""
-        return cls._checked(OneShot(lambda: _bridges.future_result(future)))
+        return cls._checked(OneShot(lambda: foreign.future_result(future)))
 
     @classmethod
     def from_completion_stage(cls, future: concurrent.futures.Future[Any] | asyncio.Future[Any]) -> Self:
         """Like `from_future`, but disposal leaves the future running for its other readers."""
-        return cls._checked(OneShot(lambda: _bridges.shared_future_result(future)))
+        return cls._checked(OneShot(lambda: foreign.shared_future_result(future)))
 
     @classmethod
     def from_observable(cls, source: ObservableBase[Any]) -> Self:
@@ -226,7 +228,7 @@ class OneShot(Stream[T_co]):
     @classmethod
     def create(cls, function: Callable[[Emitter[Any]], object]) -> Self:
         """Call `function` with an `Emitter` on each subscription."""
-        emissions = rx.Flowable._reading(partial(created, function, _observables.UNBOUNDED))
+        emissions = rx.Flowable._reading(partial(created, function, backlog.UNBOUNDED))
         return cls._checked(emissions.first_element())
 
     @classmethod
@@ -260,11 +262,6 @@ class OneShot(Stream[T_co]):
     def uncancellable(self) -> Self:
         """Once subscribed, the work runs to its end; a disposal takes effect afterwards."""
         return type(self)(lambda: shielded(self._get()))
-
-    def _then_items(self, mapper: Callable[[Any], Any]) -> rx.Flowable[Any]:
-        # The value is read whatever the demand, which is for the items that follow it.
-        value = rx.Flowable._reading(lambda _: self._read(ALL), self._traits, is_passive=True)
-        return value.concat_map(mapper)
 
     def _swallowing(self, kind: type[S], predicate: Callable[[Exception], object] | None) -> S:
         def swallow(error: Exception) -> OneShot[Any]:
@@ -302,11 +299,11 @@ def as_one_shot(result: object) -> OneShot[Any]:
     if OneShot in type(result).__mro__:  # isinstance is slow on an abstract class.
         return result  # type: ignore[return-value]
     if isinstance(result, ObservableBase):
-        return OneShot(lambda: _observables.only_item(result))
+        return OneShot(lambda: backlog.only_item(result))
     if isinstance(result, asyncio.Future | concurrent.futures.Future):
-        return OneShot(lambda: _bridges.future_result(result))
+        return OneShot(lambda: foreign.future_result(result))
     if isinstance(result, Awaitable):
-        return OneShot(lambda: _bridges.awaited(result))._then(OneShot, unwrapped)
+        return OneShot(lambda: foreign.awaited(result))._then(OneShot, unwrapped)
     if isinstance(result, AsyncIterable):
         return rx.Flowable.from_async_iterable(result).last_element()
     return OneShot._of(result)

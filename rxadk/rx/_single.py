@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import concurrent.futures
-from collections.abc import Awaitable, Callable, Generator, Iterable
+from collections.abc import Awaitable, Callable, Generator
 from typing import TYPE_CHECKING, Any, Never, Self, TypeVar, overload
 
 from reactivex.abc import ObservableBase, SchedulerBase
 
 from rxadk import rx
-from rxadk.rx._arguments import check_time, function_or, otherwise, side_effect, sources_of, zipper_of
-from rxadk.rx._concurrency import interleaved
+from rxadk.rx._arguments import check_time, function_or, otherwise
 from rxadk.rx._engine.clock import Duration
 from rxadk.rx._one_shot import OneShot, Result, Value, as_one_shot, present
-
-if TYPE_CHECKING:
-    from rxadk.rx._flowable.creating import Items
+from rxadk.rx._with_value import WithValue
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 R = TypeVar("R")
 
 
-class Single(OneShot[T_co]):
+class Single(WithValue[T_co]):
     """(value | error). `await` gives the value."""
 
     if TYPE_CHECKING:  # Inherited, where `Self` cannot name the value's type.
@@ -59,24 +56,13 @@ class Single(OneShot[T_co]):
 
         The first error disposes the rest.
         """
-        sources = sources_of(self, others)
-        zipper = zipper_of(sources)
-        arrivals = rx.Flowable._reading(lambda demand: interleaved(sources, demand)).to_list()
-        return arrivals.map(lambda pairs: zipper(*(value for _, value in sorted(pairs))))
+        return rx.Flowable.zip(self, *others).first()
 
     zip_with = zip
 
     def map(self, mapper: Callable[[T_co], R]) -> Single[R]:
         """`mapper(value)`, which may not be None."""
         return self._then(Single, lambda value: present(mapper(value), "The function given to map returned"))
-
-    def map_optional(self, mapper: Callable[[T_co], R | None]) -> rx.Maybe[R]:
-        """`mapper(value)`, or empty if that is None."""
-        return self.to_maybe().map_optional(mapper)
-
-    def filter(self, predicate: Callable[[T_co], object]) -> rx.Maybe[T_co]:
-        """The value if it satisfies `predicate`, and otherwise empty."""
-        return self.to_maybe().filter(predicate)
 
     @overload
     def flat_map(self, mapper: Callable[[T_co], Result[R]]) -> Single[R]: ...
@@ -106,28 +92,12 @@ class Single(OneShot[T_co]):
         """Like `flat_map`, for a function whose result may be empty."""
         return self.to_maybe().flat_map(mapper)
 
-    def flat_map_completable(self, mapper: Callable[[T_co], object]) -> rx.Completable:
-        """Wait for what `mapper(value)` returns."""
-        return self.to_maybe().flat_map_completable(mapper)
-
-    def flat_map_publisher(self, mapper: Callable[[T_co], Items[R]]) -> rx.Flowable[R]:
-        """The items of what `mapper(value)` returns."""
-        return self._then_items(mapper)
-
-    def flatten_as_flowable(self, mapper: Callable[[T_co], Iterable[R]]) -> rx.Flowable[R]:
-        """The items of the iterable `mapper(value)`."""
-        return self.to_maybe().flatten_as_flowable(mapper)
-
     def take_until(self, other: Any) -> Single[T_co]:
         """Dispose the source and fail with `concurrent.futures.CancelledError` when `other` emits or ends."""
         too_late: Single[T_co] = Single.error(
             lambda: concurrent.futures.CancelledError("take_until came before the value.")
         )
         return self.to_maybe().take_until(other).switch_if_empty(too_late)
-
-    def on_error_complete(self, predicate: Callable[[Exception], object] | None = None) -> rx.Maybe[T_co]:
-        """Finish empty in place of any error, or of one that satisfies `predicate`."""
-        return self._swallowing(rx.Maybe, predicate)
 
     def on_error_return(self, supplier: Callable[[Exception], R]) -> Single[T_co | R]:
         """`supplier(error)` in place of an error."""
@@ -138,23 +108,9 @@ class Single(OneShot[T_co]):
         """`item` in place of an error."""
         return self.on_error_resume_next(Single.just(item))
 
-    def do_on_success(self, action: Callable[[T_co], object]) -> Single[T_co]:
-        """Run `action` with the value."""
-        side_effect(action)
-        return self._tapping(action)
-
-    def do_on_event(self, action: Callable[[T_co | None, Exception | None], object]) -> Single[T_co]:
-        """Run `action(value, error)`, with None for whichever is absent."""
-        side_effect(action)
-        return self._tapping(lambda value: action(value, None), lambda error: action(None, error))
-
     def to_maybe(self) -> rx.Maybe[T_co]:
         """The same signals as a `Maybe`."""
         return rx.Maybe._checked(self)
-
-    def ignore_element(self) -> rx.Completable:
-        """Only the end or the error."""
-        return rx.Completable._checked(self)
 
     def blocking_get(self) -> T_co:
         """Block for the value."""

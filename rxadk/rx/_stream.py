@@ -9,7 +9,6 @@ from reactivex import Observable
 from reactivex.abc import SchedulerBase
 
 from rxadk import rx
-from rxadk.rx import _concurrency, _operators, _threads, _timing
 from rxadk.rx._arguments import (
     check_time,
     is_count,
@@ -20,17 +19,16 @@ from rxadk.rx._arguments import (
     sources_of,
     takes,
 )
-from rxadk.rx._cache import Cache
 from rxadk.rx._engine.clock import Duration
-from rxadk.rx._engine.demand import Demand
+from rxadk.rx._engine.source import Read
+from rxadk.rx._operators import concurrency, sequential, threads, timing
+from rxadk.rx._operators.cache import Cache
+from rxadk.rx._operators.upstream import PLAIN, OnSubscribe, Upstream
 from rxadk.rx._subscribing import Subscribable
-from rxadk.rx._traits import PLAIN, OnSubscribe, Traits
 
 T_co = TypeVar("T_co", covariant=True)
 R = TypeVar("R")
 S = TypeVar("S", bound="Stream[Any]")
-
-Read = Callable[[Demand], AsyncGenerator[Any, None]]
 
 
 class Stream(Subscribable[T_co]):
@@ -40,10 +38,10 @@ class Stream(Subscribable[T_co]):
 
     if TYPE_CHECKING:
 
-        def _like(self, read: Read, traits: Traits | None = None) -> Self:
-            """The same type of stream with other items, and with this one's traits unless others are given."""
+        def _like(self, read: Read, upstream: Upstream | None = None) -> Self:
+            """The same type of stream with other items, and with this one's `Upstream` unless another is given."""
 
-        def _through(self, read: Read, traits: Traits | None = None) -> Self:
+        def _through(self, read: Read, upstream: Upstream | None = None) -> Self:
             """`_like`, for an operator that acts only when it is given an item."""
 
         def _stream_of(self, source: Any) -> Stream[Any]:
@@ -51,11 +49,13 @@ class Stream(Subscribable[T_co]):
 
     def _around(self, read: Read) -> Self:
         """`_like`, for an operator that counts as subscribed before its source is."""
-        return self._like(read, self._traits._replace(on_subscribe=()) if self._traits.on_subscribe else None)
+        return self._like(
+            read, self._upstream._replace(on_subscribe=()) if self._upstream.on_subscribe else None
+        )
 
     def to_flowable(self) -> rx.Flowable[T_co]:
         """The same signals as a `Flowable`. The work starts on subscription, and a value waits for demand."""
-        return rx.Flowable._reading(self._read, self._traits, is_passive=True)
+        return rx.Flowable._reading(self._read, self._upstream, is_passive=True)
 
     to_observable = to_flowable
 
@@ -70,14 +70,14 @@ class Stream(Subscribable[T_co]):
     def do_on_subscribe(self, action: Callable[..., object]) -> Self:
         """Run `action` before the source's work. It takes nothing or, as in RxJava, the disposable."""
         mine = OnSubscribe(side_effect(action))
-        traits = self._traits._replace(on_subscribe=(*self._traits.on_subscribe, mine))
-        return self._through(lambda demand: mine.before(self, demand), traits)
+        upstream = self._upstream._replace(on_subscribe=(*self._upstream.on_subscribe, mine))
+        return self._through(lambda demand: mine.before(self, self._upstream.on_subscribe, demand), upstream)
 
     def _on_end(
         self, action: Callable[..., object], on_end: Callable[[BaseException | None], object]
     ) -> Self:
         side_effect(action)
-        return self._like(lambda demand: _operators.watched(self, on_end, demand))
+        return self._like(lambda demand: sequential.watched(self, on_end, demand))
 
     def do_on_error(self, action: Callable[[Exception], object]) -> Self:
         """Run `action` with the error, before it is passed on. An exception from `action` replaces it."""
@@ -116,7 +116,7 @@ class Stream(Subscribable[T_co]):
                 raise error
             return self
 
-        return self._around(lambda demand: _operators.recovered(self, again, demand))
+        return self._around(lambda demand: sequential.recovered(self, again, demand))
 
     def retry_when(self, handler: Callable[[rx.Flowable[Exception]], Observable[Any]]) -> Self:
         """After an error, subscribe again when `handler(errors)` emits; end as it ends."""
@@ -124,7 +124,7 @@ class Stream(Subscribable[T_co]):
         def go_aheads(errors: Callable[[], AsyncGenerator[Exception, None]]) -> Stream[Any]:
             return rx.Flowable.from_observable(handler(rx.Flowable(errors)))
 
-        return self._around(lambda demand: _operators.retried_when(self, go_aheads, demand))
+        return self._around(lambda demand: sequential.retried_when(self, go_aheads, demand))
 
     def timeout(self, limit: Duration, other: Any = None, scheduler: SchedulerBase | None = None) -> Self:
         """Dispose a source that is silent for `limit`, and raise `TimeoutError` or go on with `other`.
@@ -137,7 +137,7 @@ class Stream(Subscribable[T_co]):
         if other is not None and not isinstance(other, Observable):
             raise TypeError(f"After a timeout comes an observable, not {other!r}. Write Maybe.just(value).")
         fallback = None if other is None else self._stream_of(other)
-        return self._around(lambda demand: _timing.timed(self, limit, fallback, scheduler, demand))
+        return self._around(lambda demand: timing.timed(self, limit, fallback, scheduler, demand))
 
     def delay(
         self, duration: Duration, scheduler: SchedulerBase | bool | None = None, delay_error: bool = False
@@ -149,7 +149,7 @@ class Stream(Subscribable[T_co]):
         if isinstance(scheduler, bool):  # RxJava's delay(time, unit, delayError).
             return self.delay(duration, None, scheduler)
         check_time(duration, scheduler, "For a delay that depends on the item, use delay_with_mapper.")
-        shift = _timing.shifted if isinstance(self, rx.Flowable) else _timing.delayed
+        shift = timing.shifted if isinstance(self, rx.Flowable) else timing.delayed
         return self._like(lambda demand: shift(self, duration, scheduler, delay_error, demand))
 
     def delay_subscription(self, duration: Duration, scheduler: SchedulerBase | None = None) -> Self:
@@ -161,13 +161,14 @@ class Stream(Subscribable[T_co]):
     @otherwise("Requests always go to the scheduler: write subscribe_on(scheduler).")
     def subscribe_on(self, scheduler: SchedulerBase) -> Self:
         """Run the source on `scheduler`, with this subscription's context variables and clock."""
-        return self._like(lambda demand: _threads.subscribed_on(self, scheduler, demand), PLAIN)
+        return self._like(lambda demand: threads.subscribed_on(self, scheduler, demand), PLAIN)
 
     @otherwise("Nothing is buffered, and an error keeps its turn: write observe_on(scheduler).")
     def observe_on(self, scheduler: SchedulerBase) -> Self:
         """Run the operators and callbacks that follow on `scheduler`. `await` still returns on its own loop."""
-        traits = self._traits._replace(needs_fiber=True, observes_on=scheduler)
-        return self._like(lambda demand: _threads.observed_on(self, scheduler, demand), traits)
+        upstream = self._upstream._replace(needs_fiber=True, observes_on=scheduler)
+        is_one_shot = not isinstance(self, rx.Flowable)
+        return self._like(lambda demand: threads.observed_on(self, scheduler, is_one_shot, demand), upstream)
 
     @overload
     def amb(self, *others: Any) -> Self: ...
@@ -177,7 +178,7 @@ class Stream(Subscribable[T_co]):
         """Follow whichever source signals first, and dispose the rest."""
         first, *rest = sources_of(self, others) or [rx.Flowable.empty()]
         sources = [first, *map(first._stream_of, rest)]
-        return first._like(lambda demand: _concurrency.raced(sources, demand), PLAIN)
+        return first._like(lambda demand: concurrency.raced(sources, demand), PLAIN)
 
     def concat(self: Any, *others: Any) -> rx.Flowable[Any]:
         """Each source in turn. They come as arguments, or as one list, generator or `Flowable` of sources."""
@@ -192,7 +193,7 @@ class Stream(Subscribable[T_co]):
         if max_concurrency is not None or is_source_of_sources(self, others):
             return Stream._merge_listed(self, others, max_concurrency, delay_errors=False)
         sources = [rx.Flowable.from_observable(source) for source in sources_of(self, others)]
-        arrivals = rx.Flowable._reading(lambda demand: _concurrency.interleaved(sources, demand))
+        arrivals = rx.Flowable._reading(lambda demand: concurrency.interleaved(sources, demand))
         return arrivals.map(lambda pair: pair[1])
 
     def merge_delay_error(self: Any, *others: Any) -> rx.Flowable[Any]:

@@ -14,14 +14,14 @@ from reactivex.scheduler import CurrentThreadScheduler
 
 from rxadk import rx
 from rxadk.rx._arguments import is_count
-from rxadk.rx._delivery import Delivery
-from rxadk.rx._engine.clock import ExecutionScheduler
 from rxadk.rx._engine.demand import ON_READ, Demand
 from rxadk.rx._engine.fiber import ExecutionContext, stepping
-from rxadk.rx._engine.opened import Opened
-from rxadk.rx._inherited import Inherited
-from rxadk.rx._threads import in_own_fiber
-from rxadk.rx._traits import PLAIN
+from rxadk.rx._engine.source import Opened
+from rxadk.rx._operators.threads import in_own_fiber
+from rxadk.rx._operators.upstream import PLAIN
+from rxadk.rx._rxpy.delivery import Delivery
+from rxadk.rx._rxpy.methods import Inherited
+from rxadk.rx._rxpy.scheduler import ExecutionScheduler
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -34,7 +34,7 @@ class Subscribable(Inherited[T_co]):
 
     # Where to run when a stock operator loses the scheduler, as subscribe_on does.
     _home: ExecutionContext | None = None
-    _traits = PLAIN
+    _upstream = PLAIN
 
     if TYPE_CHECKING:
 
@@ -82,8 +82,8 @@ class Subscribable(Inherited[T_co]):
         return observer
 
     def _open(self, demand: Demand) -> Opened[T_co]:
-        if self._traits.needs_fiber and not stepping():
-            return Opened(in_own_fiber(self, demand))  # type: ignore[arg-type]
+        if self._upstream.needs_fiber and not stepping():
+            return Opened(in_own_fiber(self, demand))
         return Opened(self._read(demand))
 
     def open(self) -> Opened[T_co]:

@@ -9,8 +9,8 @@ from typing import Any, Generic, Self, TypeVar
 from reactivex.abc import SchedulerBase
 
 from rxadk.rx._completable import Completable
-from rxadk.rx._delivery import Delivery
 from rxadk.rx._engine.fiber import Signal
+from rxadk.rx._rxpy.delivery import Delivery
 from rxadk.rx._stream import Stream
 
 T = TypeVar("T", covariant=True)
@@ -116,7 +116,7 @@ class TestObserver(Generic[T]):
         __tracebackhide__ = True
         if not holds:
             running = not (self.completed or self.error or self.disposed)
-            hint = " It is still running: call .await_done(), or advance the scheduler." * running
+            hint = " It is still running: call .await_done(), or advance the scheduler." if running else ""
             raise AssertionError(f"Expected {expectation}, but got {self!r}.{hint}") from self.error
         return self
 

@@ -1,7 +1,6 @@
 """What the other packages use of `rxadk.rx`. It is outside the compatibility promise."""
 
 from rxadk.rx._completable import COMPLETE
-from rxadk.rx._concurrency import interleaved
 from rxadk.rx._engine.callers import (
     Actor,
     BlockedThread,
@@ -26,17 +25,19 @@ from rxadk.rx._engine.fiber import (
     unless_stray,
     would_deadlock,
 )
+from rxadk.rx._engine.forks import after_fork, fork_safe_lock
 from rxadk.rx._engine.loops import library_loop, running_loop, workers
+from rxadk.rx._engine.off_loop import may_block, off_loop, to_its_end
 from rxadk.rx._engine.virtual import VirtualLoop
-from rxadk.rx._engine.watchdog import after_fork, fork_safe_lock, watch
+from rxadk.rx._engine.watchdog import watch
 from rxadk.rx._engine.workers import Job, Workers
-from rxadk.rx._flowable import as_flowable, minding_demand, on_own_stack, opened
+from rxadk.rx._flowable import as_flowable, flowable_with_demand, on_own_stack, opened
 from rxadk.rx._in_turn import concat_map_to_the_end
 from rxadk.rx._maybe import EMPTY
-from rxadk.rx._off_loop import may_block, off_loop, to_its_end
 from rxadk.rx._one_shot import OneShot, as_one_shot, settled
+from rxadk.rx._operators.concurrency import interleaved
+from rxadk.rx._operators.threads import shielded
 from rxadk.rx._stream import Stream
-from rxadk.rx._threads import shielded
 
 __all__ = [
     "COMPLETE",
@@ -60,13 +61,13 @@ __all__ = [
     "current_execution",
     "enter_loop",
     "enter_own_loop",
+    "flowable_with_demand",
     "fork_safe_lock",
     "host_of",
     "interleaved",
     "is_virtual",
     "library_loop",
     "may_block",
-    "minding_demand",
     "off_loop",
     "on_own_stack",
     "opened",

@@ -26,10 +26,14 @@ def is_fetched():
 
 
 # The tests fetch nothing themselves.
-needs_java = pytest.mark.skipif(
+_skip_without_jars = pytest.mark.skipif(
     not (shutil.which("java") and shutil.which("javac") and is_fetched()),
     reason="needs a JDK, and the jars that `python -m tests.rx.java` fetches with Maven",
 )
+
+
+def needs_java(test):
+    return pytest.mark.slow(_skip_without_jars(test))
 
 
 def fetch():

@@ -1,4 +1,4 @@
-from rxadk.rx._inherited import Inherited
+from rxadk.rx._rxpy.methods import Inherited
 
 
 def own_methods(kind):

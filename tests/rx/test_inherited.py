@@ -1,4 +1,4 @@
-"""RxPY's methods on our types, RxJava's call shapes, and chains that were written for RxPY's results."""
+"""RxPY's methods on our types, and RxJava's meaning for each name that both have."""
 
 import asyncio
 import operator
@@ -20,17 +20,9 @@ FAILED = Flowable.error(KeyError)
 
 # Each gives the same on one of our types as on a stock observable.
 RXPY_CHAINS = {
-    "scan": lambda s: s.scan(operator.add, 10),
-    "reduce": lambda s: s.reduce(operator.add).flat_map(lambda n: reactivex.of(n, n)),
-    "count": lambda s: s.count().map(lambda _: None),
-    "first": lambda s: s.first(lambda n: n < 3).start_with(0),
+    "scan": lambda s: s.scan(operator.add),
     "first_or_default": lambda s: s.first_or_default(lambda n: n > 9),
-    "to_list": lambda s: s.skip(1).to_list().flat_map(lambda items: items),
-    "ignore_elements": lambda s: s.skip(1).ignore_elements().concat(reactivex.of(9)),
-    "resume": lambda s: s.skip(1).map(str).on_error_resume_next(reactivex.of(9)),
-    "inclusive": lambda s: s.skip(0).take_while(lambda n: n > 1, inclusive=True),
-    "keywords": lambda s: s.skip(3).repeat(repeat_count=2).default_if_empty(),
-    "flat_map": lambda s: s.skip(2).flat_map(reactivex.of(7)),
+    "to_iterable": lambda s: s.skip(1).to_iterable(),
     "group_by": lambda s: s.group_by(lambda n: n % 2).flat_map(
         lambda g: g.to_list().map(lambda v: (g.key, v))
     ),
@@ -39,7 +31,6 @@ RXPY_CHAINS = {
     "replay": lambda s: s.replay(2).ref_count(),
     "catch": lambda s: s.map(lambda n: 1 / (n - 1)).catch(reactivex.of(0)),
     "plus": lambda s: (s + s)[2:5],
-    "sample": lambda s: s.sample(1),
     "alias": lambda s: s.throttle_with_timeout(1).do(lambda _: None),
 }
 
@@ -51,23 +42,63 @@ def finished(source):
 
 
 @pytest.mark.parametrize("name", RXPY_CHAINS)
-def test_a_chain_written_for_rxpy_gives_what_rxpy_gives(name):
+def test_a_method_that_rxpy_carries_out_gives_what_rxpy_gives(name):
     ours, stock = RXPY_CHAINS[name](NUMBERS), RXPY_CHAINS[name](reactivex.of(3, 1, 1, 2))
     assert isinstance(ours, Flowable)
     finished(ours).assert_result(*finished(Flowable.from_observable(stock)).assert_complete().values)
 
 
-async def test_await_gives_the_last_item_as_on_rxpys_result():
+async def test_await_gives_the_last_item():
     assert [await NUMBERS.scan(operator.add), await NUMBERS.count(), await Maybe.just(1).skip(0)] == [7, 4, 1]
     assert await NUMBERS.skip(1).ignore_elements() is None
     with pytest.raises(SequenceContainsNoElementsError):
         await NUMBERS.element_at_or_default(9, 0).skip(1)
 
 
-def test_a_result_that_is_a_single_in_rxjava_has_a_singles_methods():
-    seen = []
-    assert NUMBERS.count().map(str).do_on_success(seen.append).blocking_get() == seen[0] == "4"
-    assert not hasattr(NUMBERS.count(), "no_such_method")
+# What each gives for the items [1], and its type.
+ONE_MEANING = {
+    "resume": (lambda s: s.on_error_resume_next(Flowable.just(9)), [1], Flowable),
+    "to_list": (lambda s: s.to_list(), [[1]], Single),
+    "ignore_elements": (lambda s: s.ignore_elements(), [], Completable),
+    "count": (lambda s: s.count(), [1], Single),
+    "all": (lambda s: s.all(bool), [True], Single),
+    "contains": (lambda s: s.contains(2), [False], Single),
+    "sequence_equal": (lambda s: s.sequence_equal(Flowable.just(1)), [True], Single),
+    "first": (lambda s: s.first(), [1], Single),
+    "element_at": (lambda s: s.element_at(1), [], Maybe),
+    "reduce": (lambda s: s.reduce(operator.add), [1], Maybe),
+    "scan": (lambda s: s.scan(5, operator.add), [5, 6], Flowable),
+    "start_with": (lambda s: s.start_with(Flowable.just(0)), [0, 1], Flowable),
+    "skip_until": (lambda s: s.skip_until(Flowable.empty()), [1], Flowable),
+    "share": (lambda s: s.share().repeat(2), [1, 1], Flowable),
+    "ref_count": (lambda s: s.replay(1).ref_count().repeat(2), [1, 1], Flowable),
+    "sample": (lambda s: s.sample(1), [], Flowable),
+}
+
+
+@pytest.mark.parametrize("name", ONE_MEANING)
+def test_a_method_has_one_meaning_and_one_type_wherever_it_stands(name):
+    call, expected, kind = ONE_MEANING[name]
+    one = Flowable.just(1)
+    sources = [one, one.skip(0), one.switch_map(Flowable.just), one.share(), Single.just(1).skip(0)]
+    if name != "resume":  # There a Maybe stays a Maybe, as in RxJava.
+        sources.append(Maybe.just(1))
+    for source in sources:
+        result = call(source)
+        assert isinstance(result, kind)
+        finished(result).assert_result(*expected)
+
+
+def test_a_connectable_starts_its_source_once_for_all():
+    runs = []
+    source = NUMBERS.do_on_subscribe(lambda: runs.append(1))
+    published, automatic = source.publish(), source.publish().auto_connect(2)
+    observers = [published.test(), published.test(), automatic.test()]
+    assert runs == []
+    published.connect()
+    for observer in [*observers, automatic.test()]:
+        observer.assert_result(3, 1, 1, 2)
+    assert runs == [1, 1]
 
 
 def test_pipe_stays_rxpys():
@@ -88,15 +119,8 @@ async def test_timers_stay_on_the_subscribers_loop():
         assert await thread is threading.current_thread()
 
 
-@pytest.mark.parametrize("operator", ["sample", "throttle_last"])
-async def test_a_timer_fires_although_its_source_never_waits(operator):
-    assert await getattr(Flowable.just(1).repeat(), operator)(0.001).take(2).to_list() == [1, 1]
-
-
-def test_a_completion_after_an_rxpy_method_needs_no_item():
-    source = Flowable.just(1).skip(0)
-    source.ignore_elements().to_maybe().test().assert_result()
-    assert type(source.concat_map_completable_delay_error(lambda _: None)) is Completable
+async def test_a_timer_fires_although_its_source_never_waits():
+    assert await Flowable.just(1).repeat().sample(0.001).take(2).to_list() == [1, 1]
 
 
 async def test_a_slow_async_for_gets_the_latest_item():
@@ -157,10 +181,13 @@ async def test_a_merge_read_slowly_subscribes_to_all_and_keeps_rxjavas_order():
     [
         (lambda: NUMBERS.flat_map(Flowable.just, True, 2), "delay_errors=True"),
         (lambda: NUMBERS.concat_map(Flowable.just, 2), "function alone"),
-        (lambda: NUMBERS.element_at(9, 0), "element_at_or_default"),
+        (lambda: NUMBERS.scan(operator.add, 0), r"scan\(seed, function\)"),
+        (lambda: NUMBERS.reduce(operator.add, seed=0), r"reduce\(seed, function\)"),
+        (lambda: NUMBERS.first(bool), r"filter\(predicate\).first\(\)"),
+        (lambda: NUMBERS.count(bool), r"filter\(predicate\).count\(\)"),
+        (lambda: NUMBERS.start_with(0), "start_with_item"),
         (lambda: NUMBERS.take(timedelta(seconds=1)), "take_with_time"),
         (lambda: NUMBERS.skip(timedelta(seconds=1)), "skip_with_time"),
-        (lambda: NUMBERS.sample(1, True), "throttle_last"),
         (lambda: NUMBERS.debounce(Flowable.just), "throttle_with_mapper"),
         (lambda: NUMBERS.delay(Flowable.just), "delay_with_mapper"),
         (lambda: NUMBERS.delay(1, "SECONDS"), "timedelta"),

@@ -43,10 +43,3 @@ def test_the_table_says_rightly_which_names_are_rxjavas():
     for kind in KINDS:
         assert listed(kind, 0) - theirs[kind] == set()
         assert listed(kind, 1) & theirs[kind] == set()
-
-
-def test_each_other_spelling_is_a_method():
-    table = MANUAL.partition("### Names that differ")[2].partition("\n\n`scan")[0]
-    spellings = re.findall(r"^\| `[^|]+\| `(\w+)", table, re.MULTILINE)
-    assert len(spellings) == 8
-    assert [name for name in spellings if not hasattr(rx.Flowable, name)] == []

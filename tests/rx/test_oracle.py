@@ -10,8 +10,8 @@ from tests.rx.oracle.chains import RULES
 from tests.rx.oracle.compare import DIFFERS, SAME, compare, report
 from tests.rx.own_methods import own_methods
 
-# These start a stream, which the comparison does itself, or RxJava has nothing like them.
-NOT_IN_CHAINS = {"open", "subscribe", "subscribe_with", "test", "uncancellable"}
+# These start a stream, which the comparison does itself; or RxJava has nothing like them, or reads ahead for them.
+NOT_IN_CHAINS = {"open", "sequence_equal", "subscribe", "subscribe_with", "test", "uncancellable"}
 
 
 @java.needs_java

@@ -120,7 +120,7 @@ KEEP_DEMAND = {
     "buffer": lambda f: f.buffer(2),
     "distinct_until_changed": lambda f: f.distinct_until_changed(),
     "pairwise": lambda f: f.pairwise(),
-    "start_with": lambda f: f.start_with(0),
+    "start_with": lambda f: f.start_with_item(0),
     "share": lambda f: f.share(),
     "ref_count": lambda f: f.publish().ref_count(),
     "with_latest_from": lambda f: f.with_latest_from(Flowable.just(0)),
@@ -241,7 +241,7 @@ def test_an_error_does_not_overtake_the_items_before_it_in_lift():
 def test_a_source_behind_a_seed_finds_the_readers_demand():
     source = Flowable.range(1, 3).on_backpressure_drop()
     source.scan(0, lambda total, n: total + n).test().assert_result(0, 1, 3, 6)
-    source.start_with(0).test().assert_result(0, 1, 2, 3)
+    source.start_with_item(0).test().assert_result(0, 1, 2, 3)
 
 
 def test_delay_shifts_all_items_alike_behind_lift():

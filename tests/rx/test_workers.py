@@ -5,8 +5,7 @@ import threading
 import pytest
 
 from rxadk import DatabaseSessionService, Single
-from rxadk.rx import _off_loop
-from rxadk.rx._engine import workers
+from rxadk.rx._engine import off_loop, workers
 from rxadk.services import FileArtifactService
 
 
@@ -16,7 +15,7 @@ def hung(monkeypatch):
     gate, started = threading.Event(), threading.Semaphore(0)
     monkeypatch.setattr(workers, "SLOW", 0.0)
     monkeypatch.setattr(
-        _off_loop, "_blocking_calls", workers.Workers("rxadk-worker", 2, ceiling=3, patience=0.1)
+        off_loop, "_blocking_calls", workers.Workers("rxadk-worker", 2, ceiling=3, patience=0.1)
     )
 
     def fetch():
@@ -25,7 +24,7 @@ def hung(monkeypatch):
 
     async def hang(count):
         for _ in range(count):
-            call = asyncio.ensure_future(_off_loop.off_loop(functools.partial(fetch)))
+            call = asyncio.ensure_future(off_loop.off_loop(functools.partial(fetch)))
             await asyncio.to_thread(started.acquire)
             call.cancel()
 
@@ -35,13 +34,13 @@ def hung(monkeypatch):
 
 async def test_slow_calls_make_room_for_others(hung):
     await hung(2)
-    assert await _off_loop.off_loop(lambda: "ran") == "ran"
+    assert await off_loop.off_loop(lambda: "ran") == "ran"
 
 
 async def test_a_full_pool_refuses_by_name_and_the_stores_go_on(hung, tmp_path):
     await hung(3)
     with pytest.raises(RuntimeError, match=r"No thread is free.*All 3 have been held.*fetch \(3 calls\)"):
-        await _off_loop.off_loop(lambda: "never")
+        await off_loop.off_loop(lambda: "never")
     store = DatabaseSessionService("sqlite://")
     assert (await store.create_session(app_name="a", user_id="u")).id
     await store.close()

@@ -9,8 +9,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from rxadk.plugins._locks import fork_safe_lock
 from rxadk.plugins.telemetry._exporter import file_to_write
+from rxadk.rx import fork_safe_lock
 
 # Name and BigQuery type. Files and tables outlive releases, so columns are only ever added.
 COLUMNS = {

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
 from enum import Enum, auto
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from rxadk.rx._engine.demand import Condition, Demand, until
 from rxadk.rx._engine.fiber import (
@@ -20,9 +20,7 @@ from rxadk.rx._engine.fiber import (
     current_execution,
     stepping,
 )
-
-if TYPE_CHECKING:
-    from rxadk.rx._stream import Stream
+from rxadk.rx._engine.source import Source
 
 
 class Kind(Enum):
@@ -95,7 +93,7 @@ class Children(Inbox):
         self._unstarted: deque[Callable[[], None]] = deque()
 
     def start(
-        self, source: Stream[Any], name: object, demand: Demand, execution: ExecutionContext | None = None
+        self, source: Source[Any], name: object, demand: Demand, execution: ExecutionContext | None = None
     ) -> None:
         """Start reading at once, or in a moment at `execution`."""
         fiber = Fiber(execution or current_execution()._replace(shares_thread=True), parent=current())
@@ -105,12 +103,12 @@ class Children(Inbox):
             go.set(inline=False)
 
     def start_on(
-        self, fiber: Fiber, source: Stream[Any], name: object, demand: Demand, go: Signal | None = None
+        self, fiber: Fiber, source: Source[Any], name: object, demand: Demand, go: Signal | None = None
     ) -> None:
         self._running[name] = fiber, (finished := Signal())
         fiber.start(self._read(source, name, demand, fiber, go, finished))
 
-    def start_in_order(self, sources: Sequence[Stream[Any]], demand_of: Callable[[int], Demand]) -> None:
+    def start_in_order(self, sources: Sequence[Source[Any]], demand_of: Callable[[int], Demand]) -> None:
         """Start each, named by its index, when those before it have ended or have to wait."""
         self._unstarted.extend(
             partial(self.start, source, index, demand_of(index)) for index, source in enumerate(sources)
@@ -174,7 +172,7 @@ class Children(Inbox):
 
     async def _read(
         self,
-        source: Stream[Any],
+        source: Source[Any],
         name: object,
         demand: Demand,
         fiber: Fiber,

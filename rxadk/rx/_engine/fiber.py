@@ -9,7 +9,6 @@ does the fiber hand it to a task. `await` and `async for` need no fiber: the cal
 from __future__ import annotations
 
 import asyncio
-import os
 import threading
 import weakref
 from collections import deque
@@ -21,17 +20,15 @@ from typing import Any, NamedTuple
 
 from reactivex.abc import SchedulerBase
 
+from rxadk.rx._engine.forks import fork_safe_lock
 from rxadk.rx._engine.loops import call_on, library_loop, running_loop, workers
 
 subscription_scheduler: ContextVar[SchedulerBase | None] = ContextVar("rxadk_scheduler", default=None)
 
 MOST_NESTED = 16  # Steps of one subscription that may run inside each other before the stack must unwind.
 
-_lock = threading.RLock()  # Reentrant because a garbage collection inside it may close a stream.
+_lock = fork_safe_lock()
 _tasks: dict[asyncio.Task[Any] | None, Fiber] = {}  # Also keeps them alive: a loop holds tasks only weakly.
-
-if hasattr(os, "register_at_fork"):  # A fork while another thread holds the lock would hang the child.
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class ExecutionContext(NamedTuple):

@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 
-from rxadk.rx._engine.watchdog import after_fork, fork_safe_lock, start_thread
+from rxadk.rx._engine.forks import after_fork, fork_safe_lock
+from rxadk.rx._engine.watchdog import start_thread
 from rxadk.rx._engine.workers import Workers
 
 LOOP_THREAD = "rxadk-loop"

@@ -6,13 +6,14 @@ It keeps real time and needs no event loop, since what it looks for includes loo
 from __future__ import annotations
 
 import logging
-import os
 import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
+
+from rxadk.rx._engine.forks import after_fork
 
 PERIOD = 0.25
 
@@ -61,22 +62,6 @@ class _Watchdog:
 
 def start_thread(name: str, target: Callable[[], None]) -> None:
     threading.Thread(target=target, name=name, daemon=True).start()
-
-
-def after_fork(reset: Callable[[], object]) -> None:
-    """Call `reset` in each forked child, which inherits the parent's objects but not its threads."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=reset)
-
-
-def fork_safe_lock() -> threading.RLock:
-    """A lock for a module's short steps, which is free again in a forked child.
-
-    The fork does not wait for it: it would take several such locks, in an order that could deadlock.
-    """
-    lock = threading.RLock()  # Reentrant because a garbage collection inside it may close a stream.
-    after_fork(lambda: lock._at_fork_reinit())  # type: ignore[attr-defined]
-    return lock
 
 
 _watchdog = _Watchdog()

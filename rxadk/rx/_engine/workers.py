@@ -18,7 +18,8 @@ from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
-from rxadk.rx._engine.watchdog import after_fork, fork_safe_lock, watch
+from rxadk.rx._engine.forks import after_fork, fork_safe_lock
+from rxadk.rx._engine.watchdog import watch
 
 T = TypeVar("T")
 

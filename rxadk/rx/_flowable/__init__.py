@@ -10,23 +10,28 @@ from functools import partial
 from types import AsyncGeneratorType
 from typing import Any, TypeVar
 
-from reactivex.abc import ObservableBase
+from reactivex import ConnectableObservable
+from reactivex.abc import DisposableBase, ObservableBase, SchedulerBase
 
-from rxadk.rx import _bridges, _observables, _operators
 from rxadk.rx._arguments import is_source, is_source_of_sources, sources_of
 from rxadk.rx._engine.demand import ON_READ, Demand
 from rxadk.rx._engine.fiber import stepping, take_turns
-from rxadk.rx._engine.opened import Opened, OpenedForUser
+from rxadk.rx._engine.source import Opened, OpenedForUser, Read
 from rxadk.rx._flowable.creating import Creating
 from rxadk.rx._flowable.delegating import Delegating
 from rxadk.rx._flowable.flattening import Flattening
 from rxadk.rx._flowable.reducing import Reducing
 from rxadk.rx._in_turn import first_value
 from rxadk.rx._maybe import Maybe
+from rxadk.rx._operators import foreign, sequential
+from rxadk.rx._operators.threads import in_own_fiber
+from rxadk.rx._operators.upstream import PLAIN, Upstream
 from rxadk.rx._reactive_streams import Publisher
-from rxadk.rx._stream import Read, Stream
-from rxadk.rx._threads import read_on_own_stack
-from rxadk.rx._traits import PLAIN, Traits
+from rxadk.rx._rxpy import backlog
+from rxadk.rx._rxpy.demand import BridgeDemand
+from rxadk.rx._rxpy.reading import BridgeBacklog, bridged
+from rxadk.rx._rxpy.scheduler import ExecutionScheduler, execution_under
+from rxadk.rx._stream import Stream
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -44,23 +49,21 @@ class Flowable(Creating[T_co], Flattening[T_co], Reducing[T_co], Delegating[T_co
         self._iterate = iterate
 
     def _read(self, demand: Demand) -> AsyncGenerator[T_co, None]:
-        return self._iterate() if demand.is_constant else _operators.on_demand(self._iterate, demand)
+        return self._iterate() if demand.is_constant else sequential.on_demand(self._iterate, demand)
 
     @classmethod
-    def _reading(cls, read: Read, traits: Traits = PLAIN, *, is_passive: bool = False) -> Flowable[Any]:
+    def _reading(cls, read: Read, upstream: Upstream = PLAIN, *, is_passive: bool = False) -> Flowable[Any]:
         """A Flowable from a generator function that minds its reader's demand."""
         flowable: Any = _new(cls)
-        flowable._read, flowable._traits, flowable._is_passive = read, traits, is_passive
+        flowable._read, flowable._upstream, flowable._is_passive = read, upstream, is_passive
         return flowable  # type: ignore[no-any-return]
-
-    def _after_rxpy(self) -> Flowable[T_co]:
-        from rxadk.rx._after_rxpy import AfterRxPY  # A subclass of this one.
-
-        return AfterRxPY._reading(self._read, self._traits, is_passive=self._is_passive)
 
     @staticmethod
     def _from(source: object) -> Flowable[Any]:
         return as_flowable(source)
+
+    def _connectable(self, hub: Any, rebuild: Callable[[Any], Any]) -> Flowable[Any]:
+        return Connectable(self, hub, rebuild)
 
     @staticmethod
     def _sequence(parts: Callable[[], Iterable[Any]]) -> Flowable[Any]:
@@ -69,8 +72,8 @@ class Flowable(Creating[T_co], Flattening[T_co], Reducing[T_co], Delegating[T_co
     @staticmethod
     def _in_turn(sources: list[Any]) -> Flowable[Any]:
         sequence = _Sequence(lambda: sources)
-        if any(isinstance(source, Stream) and source._traits.needs_fiber for source in sources):
-            sequence._traits = Traits(needs_fiber=True)
+        if any(isinstance(source, Stream) and source._upstream.needs_fiber for source in sources):
+            sequence._upstream = Upstream(needs_fiber=True)
         return sequence
 
     @staticmethod
@@ -86,8 +89,8 @@ class Flowable(Creating[T_co], Flattening[T_co], Reducing[T_co], Delegating[T_co
     def _each_maybe(self, mapper: Callable[[Any], Any]) -> Flowable[Any]:
         each = _new(_MaybeEach)
         each._source, each._mapper = self, mapper
-        if self._traits is not PLAIN:
-            each._traits = self._traits
+        if self._upstream is not PLAIN:
+            each._upstream = self._upstream
         return each
 
     def to_flowable(self) -> Flowable[T_co]:
@@ -97,6 +100,40 @@ class Flowable(Creating[T_co], Flattening[T_co], Reducing[T_co], Delegating[T_co
     def serialize(self) -> Flowable[T_co]:
         """This same Flowable: its signals never overlap, whichever threads they come from."""
         return self
+
+
+class Connectable(Flowable[T_co]):
+    """What `publish` and `replay` give: its subscribers share one run of the source, which `connect` starts."""
+
+    _is_passive = False
+
+    def __init__(
+        self, source: Flowable[Any], hub: ConnectableObservable[Any], rebuild: Callable[[Any], Any]
+    ) -> None:
+        self._source, self._hub, self._rebuild = source, hub, rebuild
+        self._bridge = BridgeDemand(lambda _: True)
+
+    def _read(self, demand: Demand) -> AsyncGenerator[T_co, None]:
+        return bridged(self._hub, BridgeBacklog(self._bridge), demand)
+
+    def connect(self, scheduler: SchedulerBase | None = None) -> DisposableBase | None:
+        """Subscribe to the source now, whatever the demand."""
+        return self._hub.connect(ExecutionScheduler(execution_under(scheduler)))
+
+    def auto_connect(self, subscriber_count: int = 1) -> Flowable[T_co]:
+        """Connect once there are `subscriber_count` subscribers."""
+        return self._source._adopted("publish", self._hub.auto_connect(subscriber_count), self._bridge)
+
+    def ref_count(self) -> Flowable[T_co]:
+        """Connect for the first subscriber and disconnect after the last. After the end, a new one connects anew."""
+        runs: dict[None, Flowable[T_co]] = {}  # A dict, since only one thread's `setdefault` can win.
+        source = self._source.do_on_terminate(runs.clear)
+
+        def new_run() -> Flowable[T_co]:
+            return source._adopted("publish", self._rebuild(source).ref_count(), self._bridge)
+
+        shared = Flowable.defer(lambda: runs.get(None) or runs.setdefault(None, new_run()))
+        return shared._observed_like(source)
 
 
 class _Sequence(Flowable[Any]):
@@ -157,11 +194,11 @@ def as_flowable(source: object) -> Flowable[Any]:
     if isinstance(source, AsyncIterable):
         return Flowable.from_async_iterable(source)
     if isinstance(source, ObservableBase):
-        return Flowable._reading(partial(_observables.observed, source))
+        return Flowable._reading(partial(backlog.observed, source))
     if isinstance(source, Iterator | list | tuple | range | set | frozenset):
         return Flowable.from_iterable(source)
     if isinstance(source, Awaitable):
-        return Maybe(partial(_bridges.awaited, source)).flat_map_publisher(_awaited_items)
+        return Maybe(partial(foreign.awaited, source)).flat_map_publisher(_awaited_items)
     if isinstance(source, concurrent.futures.Future):
         return Flowable.from_future(source)
     if isinstance(source, Publisher):
@@ -172,7 +209,7 @@ def as_flowable(source: object) -> Flowable[Any]:
     )
 
 
-def minding_demand(read: Callable[[Awaitable[None]], AsyncGenerator[Any, None]]) -> Flowable[Any]:
+def flowable_with_demand(read: Callable[[Awaitable[None]], AsyncGenerator[Any, None]]) -> Flowable[Any]:
     """A Flowable whose ending needs no request. `read(demand)` must `await demand` before each item."""
     return Flowable._reading(read)
 
@@ -182,7 +219,7 @@ def on_own_stack(source: Flowable[T_co]) -> Flowable[T_co]:
 
     It reads nothing ahead, a disposal waits for its clean-up, and it sees the reader's context variables.
     """
-    return Flowable._reading(partial(read_on_own_stack, source), is_passive=source._is_passive)
+    return Flowable._reading(partial(in_own_fiber, source), is_passive=source._is_passive)
 
 
 def opened(source: Any, demand: Demand = ON_READ) -> Opened[Any]:

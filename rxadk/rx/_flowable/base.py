@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rxadk import rx
-from rxadk.rx._stream import Read, Stream
-from rxadk.rx._traits import Traits
+from rxadk.rx._engine.source import Read
+from rxadk.rx._operators.upstream import Upstream
+from rxadk.rx._stream import Stream
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -16,11 +17,11 @@ class FlowableBase(Stream[T_co]):
     _items: Iterable[Any] | None = None  # Set by from_iterable, for fusion.
     _is_passive = True  # Between items nothing happens until the next is read, so no one need listen.
 
-    def _like(self, read: Read, traits: Traits | None = None) -> rx.Flowable[Any]:
-        return rx.Flowable._reading(read, traits or self._traits)
+    def _like(self, read: Read, upstream: Upstream | None = None) -> rx.Flowable[Any]:
+        return rx.Flowable._reading(read, upstream or self._upstream)
 
-    def _through(self, read: Read, traits: Traits | None = None) -> rx.Flowable[Any]:
-        return rx.Flowable._reading(read, traits or self._traits, is_passive=self._is_passive)
+    def _through(self, read: Read, upstream: Upstream | None = None) -> rx.Flowable[Any]:
+        return rx.Flowable._reading(read, upstream or self._upstream, is_passive=self._is_passive)
 
     if TYPE_CHECKING:
 

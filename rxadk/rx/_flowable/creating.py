@@ -11,15 +11,16 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from reactivex.abc import ObservableBase, SchedulerBase
 
 from rxadk import rx
-from rxadk.rx import _bridges, _timing
 from rxadk.rx._arguments import check_time, is_source, otherwise
-from rxadk.rx._emitter import Emitter, created
-from rxadk.rx._engine.clock import Duration, ExecutionScheduler
+from rxadk.rx._engine.clock import Duration
 from rxadk.rx._engine.fiber import Signal, current_execution
 from rxadk.rx._flowable.base import FlowableBase
-from rxadk.rx._observables import UNBOUNDED, Overflow
+from rxadk.rx._operators import foreign, timing
+from rxadk.rx._operators.emitter import Emitter, created
+from rxadk.rx._operators.upstream import Upstream
 from rxadk.rx._reactive_streams import Publisher, Subscriber
-from rxadk.rx._traits import Traits
+from rxadk.rx._rxpy.backlog import UNBOUNDED, Overflow
+from rxadk.rx._rxpy.scheduler import ExecutionScheduler
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -46,7 +47,7 @@ class Creating(FlowableBase[T_co]):
     @staticmethod
     def from_iterable(items: Iterable[T]) -> rx.Flowable[T]:
         """The items of `items`, each read when it is asked for. A generator serves one subscription only."""
-        flowable = rx.Flowable._reading(partial(_bridges.iterated, items), is_passive=True)
+        flowable = rx.Flowable._reading(partial(foreign.iterated, items), is_passive=True)
         flowable._items = items
         return flowable
 
@@ -101,7 +102,7 @@ class Creating(FlowableBase[T_co]):
         every = first if period is None else period
         check_time(first, scheduler)
         check_time(every, scheduler)
-        return rx.Flowable._reading(partial(_timing.ticks, first, every, scheduler), is_passive=True)
+        return rx.Flowable._reading(partial(timing.ticks, first, every, scheduler), is_passive=True)
 
     @staticmethod
     def from_callable(function: Callable[[], T]) -> rx.Flowable[T]:
@@ -117,7 +118,7 @@ class Creating(FlowableBase[T_co]):
     @staticmethod
     def from_async_iterable(items: AsyncIterable[T]) -> rx.Flowable[T]:
         """Read `items` once. To call an async generator function for each subscription, use `defer`."""
-        return rx.Flowable(partial(_bridges.pulled, items))
+        return rx.Flowable(partial(foreign.pulled, items))
 
     @staticmethod
     def from_observable(source: ObservableBase[T]) -> rx.Flowable[T]:
@@ -131,7 +132,7 @@ class Creating(FlowableBase[T_co]):
             return rx.Flowable._from(publisher)
         if not hasattr(publisher, "subscribe"):
             raise TypeError(f"A publisher has a method subscribe(subscriber), and {publisher!r} has none.")
-        return rx.Flowable._reading(partial(_bridges.published, publisher.subscribe))
+        return rx.Flowable._reading(partial(foreign.published, publisher.subscribe))
 
     @staticmethod
     def create(
@@ -141,7 +142,7 @@ class Creating(FlowableBase[T_co]):
         """Call `function` with an `Emitter` on each subscription. `strategy` is for items sent unasked."""
         if (overflow := _OVERFLOWS.get(strategy)) is None:
             raise ValueError(f"The strategy is one of {', '.join(map(repr, _OVERFLOWS))}, not {strategy!r}.")
-        return rx.Flowable._reading(partial(created, function, overflow), Traits(needs_fiber=True))
+        return rx.Flowable._reading(partial(created, function, overflow), Upstream(needs_fiber=True))
 
     @staticmethod
     def defer(factory: Callable[[], Items[T]]) -> rx.Flowable[T]:
@@ -164,9 +165,9 @@ class Creating(FlowableBase[T_co]):
     def lift(self, operator: Callable[[Subscriber[R]], Subscriber[T_co]]) -> rx.Flowable[R]:
         """A custom operator: given the downstream `Subscriber`, it returns the one that this source signals."""
 
-        def subscribe(reader: _bridges.PublisherReader) -> None:
+        def subscribe(reader: foreign.PublisherReader) -> None:
             self._through(partial(reader.in_step, self)).subscribe(
                 operator(reader), scheduler=ExecutionScheduler(current_execution())
             )
 
-        return rx.Flowable._reading(partial(_bridges.published, subscribe))
+        return rx.Flowable._reading(partial(foreign.published, subscribe))

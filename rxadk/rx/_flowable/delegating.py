@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from datetime import timedelta
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeVar, get_args, overload
 
-from reactivex import Observable, operators
+from reactivex import ConnectableObservable, Observable, operators
 from reactivex.abc import SchedulerBase
-from reactivex.internal.utils import NotSet
 
 from rxadk import rx
-from rxadk.rx._arguments import check_time, is_count, otherwise, sources_of, takes
+from rxadk.rx._arguments import (
+    is_count,
+    is_source,
+    otherwise,
+    seed_and_function,
+    sources_of,
+    takes,
+)
 from rxadk.rx._engine.clock import Duration
-from rxadk.rx._engine.pace import Pace
+from rxadk.rx._engine.demand import Demand
 from rxadk.rx._flowable.base import FlowableBase
-from rxadk.rx._inherited import adopt, through_rxpy
-from rxadk.rx._observables import Overflow, Strategy
-from rxadk.rx._paced import PacedBacklog, paced
+from rxadk.rx._rxpy.backlog import Overflow, Strategy
+from rxadk.rx._rxpy.demand import BridgeDemand
+from rxadk.rx._rxpy.methods import call_rxpy
+from rxadk.rx._rxpy.reading import BridgeBacklog, Windows, bridged, holds
+from rxadk.rx._stream import Stream
 
 T_co = TypeVar("T_co", covariant=True)
 R = TypeVar("R")
@@ -33,70 +41,61 @@ class Delegating(FlowableBase[T_co]):
         def skip_last(self, count: int) -> rx.Flowable[T_co]: ...
         def take_last(self, count: int) -> rx.Flowable[T_co]: ...
         def distinct(self, key_mapper: Callable[[T_co], object] | None = None) -> rx.Flowable[T_co]: ...
-        def start_with(self, *args: R) -> rx.Flowable[T_co | R]: ...
-        def count(self, predicate: Callable[[T_co], bool] | None = None) -> rx.Flowable[int]: ...
         def debounce(self, duetime: Duration, scheduler: Any = None) -> rx.Flowable[T_co]: ...
-        def sample(self, sampler: Any, scheduler: Any = None) -> rx.Flowable[T_co]: ...
         def throttle_first(self, window_duration: Duration, scheduler: Any = None) -> rx.Flowable[T_co]: ...
         def buffer_with_time(
             self, timespan: Duration, *args: Any, **options: Any
         ) -> rx.Flowable[list[T_co]]: ...
         def group_by(self, key_mapper: Callable[[T_co], object], *args: Any) -> rx.Flowable[Any]: ...
 
-    def _piped(self, name: str, *steps: Callable[[Any], Any]) -> rx.Flowable[Any]:
-        """RxPY's `steps`, read as its operator `name` would be."""
-        return adopt(self.pipe(*steps), self, name)
+        def _connectable(self, hub: Any, rebuild: Callable[[Any], Any]) -> rx.Flowable[Any]: ...
 
-    def share(self: Any, *, restart: bool = False) -> rx.Flowable[T_co]:
+    def _through_rxpy(self, name: str, /, *args: Any, **options: Any) -> rx.Flowable[Any]:
+        """RxPY's method `name`, with our demand, loop and clock."""
+        result: Any = call_rxpy(self, name, *args, **options)
+        if isinstance(result, ConnectableObservable):
+            return self._connectable(result, lambda source: call_rxpy(source, name, *args, **options))
+        # These may run the source once for several readers, and it must then wait for any of them.
+        is_shared = name.startswith(("publish", "replay", "multicast", "partition"))
+        shared = BridgeDemand(holds(name, self)) if is_shared else None
+        if isinstance(result, list):
+            return [self._adopted(name, each, shared) for each in result]  # type: ignore[return-value]
+        return self._adopted(name, result, shared)
+
+    def _adopted(
+        self, name: str, result: Observable[Any], shared: BridgeDemand | None = None
+    ) -> rx.Flowable[Any]:
+        """What RxPY made of this stream, read as its operator `name` must be."""
+
+        def backlog() -> BridgeBacklog:
+            bridge = shared or BridgeDemand(holds(name, self))
+            if name.startswith(("window", "group_by")):
+                return Windows(bridge, rx.Flowable._reading)
+            # A seed that is not yet wanted must not hold up an error.
+            return BridgeBacklog(bridge, Overflow(delays_error=name != "scan"))
+
+        return rx.Flowable._reading(lambda demand: bridged(result, backlog(), demand))._observed_like(self)
+
+    def _observed_like(self: Any, source: Stream[Any]) -> rx.Flowable[Any]:
+        scheduler = source._upstream.observes_on
+        return self if scheduler is None else self.observe_on(scheduler)  # type: ignore[no-any-return]
+
+    def share(self: Any) -> rx.Flowable[T_co]:
         """One run of the source for all who are subscribed at once. It goes at the pace of the fastest.
 
-        Once it has ended, a later subscriber gets only the ending, as in RxPY; with `restart`, a new run.
+        Once it has ended, a later subscriber starts a new run.
         """
-        if not restart:
-            return through_rxpy(self, "share")
-        runs: dict[None, Any] = {}
-
-        def current_run() -> Any:
-            return runs.setdefault(None, self.do_on_terminate(runs.clear).share())
-
-        return rx.Flowable.defer(current_run)
+        return self.publish().ref_count()  # type: ignore[no-any-return]
 
     @overload
-    def scan(self, accumulator: Callable[[R, T_co], R], seed: R = ...) -> rx.Flowable[R]: ...
+    def scan(self, accumulator: Callable[[T_co, T_co], T_co], /) -> rx.Flowable[T_co]: ...
     @overload
     def scan(self, seed: R, accumulator: Callable[[R, T_co], R], /) -> rx.Flowable[R]: ...
-    def scan(self, accumulator: Any, seed: Any = NotSet) -> Any:
-        """Each running total. `scan(seed, function)` emits the seed first, and `scan(function, seed)` does not."""
-        if callable(accumulator):
-            return through_rxpy(self, "scan", accumulator, seed)
-        return self._piped("scan", operators.scan(seed, accumulator), operators.start_with(accumulator))
-
-    @overload
-    def reduce(self, accumulator: Callable[[R, T_co], R], seed: R = ...) -> rx.Flowable[R]: ...  # type: ignore[overload-overlap]
-    @overload
-    def reduce(self, seed: R, accumulator: Callable[[R, T_co], R], /) -> rx.Single[R]: ...
-    def reduce(self, accumulator: Any, seed: Any = NotSet) -> Any:
-        """The last running total. `reduce(seed, function)` is a `Single`. With no seed, no item is an error."""
-        if callable(accumulator):
-            return through_rxpy(self, "reduce", accumulator, seed)
-        return through_rxpy(self, "reduce", seed, accumulator).last_or_error()
-
-    def first(self: Any, predicate: Any = None) -> Any:
-        """The first item that satisfies a function, as in RxPY. Given a default instead, a `Single`."""
-        return self._one("first", self.first_element, predicate)
-
-    def last(self: Any, predicate: Any = None) -> Any:
-        """The last item that satisfies a function, as in RxPY. Given a default instead, a `Single`."""
-        return self._one("last", self.last_element, predicate)
-
-    def single(self: Any, predicate: Any = None) -> Any:
-        """The only item that satisfies a function, as in RxPY. Given a default instead, a `Single`."""
-        return self._one("single", self.single_element, predicate)
-
-    def _one(self, name: str, element: Callable[[], rx.Maybe[Any]], given: Any) -> Any:
-        if given is None or callable(given):
-            return through_rxpy(self, name, given)
-        return element().default_if_empty(given)
+    def scan(self, *given: Any, **options: Any) -> Any:
+        """Each running total of `scan(function)`. `scan(seed, function)` emits the seed first."""
+        seeds, accumulator = seed_and_function("scan", given, options)
+        totals = self.pipe(operators.scan(accumulator, *seeds))
+        return self._adopted("scan", totals.start_with(*seeds) if seeds else totals)
 
     @otherwise("For a time and a count, use buffer_with_time_or_count.")
     def buffer(
@@ -115,76 +114,72 @@ class Delegating(FlowableBase[T_co]):
         """Like `buffer`, with a `Flowable` in place of each list. For a `skip`, use `window_with_count`."""
         if isinstance(size := boundaries, int) and size > 0 and skip is None:
             # RxPY's window_with_count opens a window before it has an item, so the last may be empty.
-            return self._piped(
-                "window_with_count",
-                operators.scan(lambda last, item: (last[0] + 1, item), (-1, None)),
+            before_first: tuple[int, Any] = (-1, None)
+            windows = self.pipe(
+                operators.scan(lambda last, item: (last[0] + 1, item), before_first),
                 operators.group_by_until(
                     lambda pair: pair[0] // size, itemgetter(1), operators.skip(size - 1)
                 ),
             )
+            return self._adopted("window_with_count", windows)
         if is_count(size):
             raise TypeError("For windows that overlap or skip items, use window_with_count(count, skip).")
         return self._batches("window", boundaries, skip)
 
     def _batches(self, name: str, size: object, skip: object) -> rx.Flowable[Any]:
         if is_count(size) and (skip is None or is_count(skip)):
-            return through_rxpy(self, f"{name}_with_count", size, skip)
+            return self._through_rxpy(f"{name}_with_count", size, skip)
         if isinstance(size, timedelta | float) and skip is None:
-            return through_rxpy(self, f"{name}_with_time", size)
+            return self._through_rxpy(f"{name}_with_time", size)
         if skip is None:
-            return through_rxpy(self, name, size)
+            return self._through_rxpy(name, size)
         raise TypeError(
             f"{name} takes a count and a skip, a timedelta, or an observable. For the other overloads use "
             f"{name}_with_time(seconds, shift, scheduler), {name}_with_time_or_count or {name}_toggle."
         )
 
-    def distinct_until_changed(
-        self,
-        key_mapper: Callable[..., object] | None = None,
-        comparer: Callable[[Any, Any], bool] | None = None,
-    ) -> rx.Flowable[T_co]:
+    def distinct_until_changed(self, function: Callable[..., object] | None = None) -> rx.Flowable[T_co]:
         """Drop an item that equals the one before: itself, by a key, or by a function of the two."""
-        if callable(key_mapper) and comparer is None and not takes(key_mapper, 1):
-            return through_rxpy(self, "distinct_until_changed", None, key_mapper)
-        return through_rxpy(self, "distinct_until_changed", key_mapper, comparer)
+        if callable(function) and not takes(function, 1):
+            return self._through_rxpy("distinct_until_changed", None, function)
+        return self._through_rxpy("distinct_until_changed", function)
 
     def combine_latest(self: Any, *sources: Any) -> rx.Flowable[Any]:
-        """The latest item of every source, whenever one emits: a tuple, or what a trailing function makes of it."""
-        given = sources_of(self, sources)
-        if not (given and callable(given[-1])):
-            return _combined("combine_latest", given)
-        # In RxJava's shape it ends as soon as a source turns out empty, since no row can then come.
+        """The latest item of every source, whenever one emits: a tuple, or what a trailing function makes of it.
+
+        It ends as soon as a source turns out empty, since no row can then come.
+        """
         no_rows = LookupError()
         required = [
-            rx.Flowable._from(each).switch_if_empty(rx.Flowable.error(no_rows)) for each in given[:-1]
+            each if callable(each) else rx.Flowable._from(each).switch_if_empty(rx.Flowable.error(no_rows))
+            for each in sources_of(self, sources)
         ]
-        return _combined("combine_latest", [*required, given[-1]]).on_error_complete(
-            lambda error: error is no_rows
-        )
+        return _combined("combine_latest", required).on_error_complete(lambda error: error is no_rows)
 
     def with_latest_from(self, *sources: Any) -> rx.Flowable[Any]:
         """Each item with the latest of the other sources, which are read freely. Rows are as in `combine_latest`."""
         return _combined("with_latest_from", sources_of(self, sources))
 
-    def throttle_last(
-        self: Any, period: Duration, scheduler: SchedulerBase | None = None
+    @otherwise("To end with the last item, write pipe(ops.sample(seconds)).")
+    def sample(
+        self: Any, period: Duration | Observable[Any], scheduler: SchedulerBase | None = None
     ) -> rx.Flowable[T_co]:
-        """The latest item of each `period`: RxJava's `sample`, which ends when its source ends.
+        """The latest item of each `period`, or at each item of an observable, until either ends. It reads freely."""
+        no_ticks = LookupError()
+        ticks: Any = period if is_source(period) else rx.Flowable.interval(period, None, scheduler)  # type: ignore[arg-type]
+        ticks = rx.Flowable.concat([ticks, rx.Flowable.error(no_ticks)])
 
-        RxPY's `sample` waits for one more tick, and emits the last item. Both read the source freely.
-        """
-        check_time(period, scheduler)
-        ticks = rx.Flowable.interval(period, scheduler)
-
-        def sampled(shared: Observable[Any]) -> Observable[Any]:
+        def sampled(shared: Observable[Any]) -> Observable[Any]:  # RxPY's would wait for one more tick.
             return shared.sample(ticks).take_until(shared.ignore_elements().default_if_empty())
 
-        def backlog() -> PacedBacklog:
-            return PacedBacklog(Pace(lambda _: False, has_timer=True))
+        def read(demand: Demand) -> AsyncGenerator[Any, None]:
+            backlog = BridgeBacklog(BridgeDemand(lambda _: False, has_timer=True))
+            return bridged(Observable.publish(self, sampled), backlog, demand)
 
-        return rx.Flowable._reading(
-            lambda demand: paced(Observable.publish(self, sampled), backlog(), demand)
-        )
+        samples = rx.Flowable._reading(read).on_error_complete(lambda error: error is no_ticks)
+        return samples._observed_like(self)
+
+    throttle_last = sample
 
     def on_backpressure_buffer(
         self,
@@ -221,7 +216,7 @@ class Delegating(FlowableBase[T_co]):
 
     def _overflowing(self, overflow: Overflow) -> rx.Flowable[T_co]:
         return rx.Flowable._reading(
-            lambda demand: paced(self, PacedBacklog(Pace(lambda _: False), overflow), demand)
+            lambda demand: bridged(self, BridgeBacklog(BridgeDemand(lambda _: False), overflow), demand)
         )
 
 
@@ -229,5 +224,5 @@ def _combined(name: str, sources: list[Any]) -> rx.Flowable[Any]:
     combine = sources.pop() if sources and callable(sources[-1]) else None
     if not sources:
         return rx.Flowable.empty()
-    rows = through_rxpy(rx.Flowable._from(sources[0]), name, *sources[1:])
+    rows = rx.Flowable._from(sources[0])._through_rxpy(name, *sources[1:])
     return rows if combine is None else rows.map(lambda row: combine(*row))

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Sized
 from typing import Any, TypeVar
 
 from rxadk import rx
-from rxadk.rx import _concurrency, _operators
 from rxadk.rx._arguments import is_count, otherwise
 from rxadk.rx._completable import as_completable
-from rxadk.rx._concurrency import PREFETCH, as_one_error
 from rxadk.rx._engine.demand import ALL, Demand
 from rxadk.rx._flowable.creating import Items
 from rxadk.rx._flowable.transforming import Transforming
 from rxadk.rx._one_shot import Result, as_one_shot
+from rxadk.rx._operators import concurrency, sequential
+from rxadk.rx._operators.concurrency import PREFETCH, as_one_error
 from rxadk.rx._stream import Stream
 
 T_co = TypeVar("T_co", covariant=True)
@@ -35,8 +35,8 @@ class Flattening(Transforming[T_co]):
             return rx.Flowable._from(mapper(item))
 
         if self._is_passive:  # Then both can share the reader's task and context variables.
-            return self._like(lambda demand: _operators.concat_mapped(self, inner, demand))
-        return self._like(lambda demand: _concurrency.merged(self, inner, 1, demand, demand))
+            return self._like(lambda demand: sequential.concat_mapped(self, inner, demand))
+        return self._like(lambda demand: concurrency.merged(self, inner, 1, demand, demand))
 
     def concat_map_maybe(self, mapper: Callable[[T_co], Result[R]]) -> rx.Flowable[R]:
         """`concat_map` for sources of at most one value: a Maybe, an awaitable, a plain value or None."""
@@ -56,7 +56,7 @@ class Flattening(Transforming[T_co]):
     def concat_map_completable_delay_error(self, mapper: Callable[[T_co], object]) -> rx.Completable:
         """Run every source in turn. One error is then raised as itself, several as an `ExceptionGroup`."""
         sources = self.flat_map(lambda item: rx.Completable.defer(lambda: mapper(item)), 1, delay_errors=True)
-        return rx.Flowable.ignore_elements(sources)
+        return sources.ignore_elements()
 
     def concat_map_eager(
         self, mapper: Callable[[T_co], Items[R]], max_concurrency: int = PREFETCH
@@ -64,7 +64,7 @@ class Flattening(Transforming[T_co]):
         """Run the sources at once, each up to 128 items ahead, and pass their items on in `concat_map`'s order."""
         _check_concurrency(max_concurrency)
         return self._like(
-            lambda demand: _concurrency.concatenated_eagerly(
+            lambda demand: concurrency.concatenated_eagerly(
                 self, lambda item: rx.Flowable._from(mapper(item)), max_concurrency, demand
             )
         )
@@ -96,7 +96,7 @@ class Flattening(Transforming[T_co]):
 
         def merged(outer: Any, inner: Callable[[Any], Stream[Any]]) -> rx.Flowable[Any]:
             return self._like(
-                lambda demand: _concurrency.merged(
+                lambda demand: concurrency.merged(
                     outer, inner, limit(demand), demand, ALL if starts_unasked else demand
                 )
             )
@@ -147,7 +147,7 @@ class Flattening(Transforming[T_co]):
         sources = self.flat_map(
             lambda item: as_completable(mapper(item)), max_concurrency, delay_errors=delay_errors
         )
-        return rx.Flowable.ignore_elements(sources)
+        return sources.ignore_elements()
 
     @otherwise("For a combiner, write flat_map(function, combiner).")
     def flat_map_iterable(self, mapper: Callable[[T_co], Iterable[R]]) -> rx.Flowable[R]:
@@ -157,16 +157,15 @@ class Flattening(Transforming[T_co]):
     concat_map_iterable = flat_map_iterable
 
     @otherwise(_NO_PREFETCH)
-    def switch_map(self, project: Callable[[T_co], Items[R]]) -> rx.Flowable[R]:
+    def switch_map(self, mapper: Callable[[T_co], Items[R]]) -> rx.Flowable[R]:
         """Follow the latest item's source, and dispose the one before. The outer source is read freely."""
-        latest = self._like(
-            lambda demand: _concurrency.switched(self, lambda item: rx.Flowable._from(project(item)), demand)
+        return self._like(
+            lambda demand: concurrency.switched(self, lambda item: rx.Flowable._from(mapper(item)), demand)
         )
-        return latest._after_rxpy()
 
     def concat_all(self: Flattening[Any]) -> rx.Flowable[Any]:
         """For a stream of sources: each in turn, asked for when the last has finished."""
-        return self.concat_map(lambda source: source)._after_rxpy()
+        return self.concat_map(lambda source: source)
 
 
 def _check_concurrency(limit: object) -> None:

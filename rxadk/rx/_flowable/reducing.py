@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from rxadk import rx
-from rxadk.rx._arguments import otherwise
-from rxadk.rx._blocking import blocking_items
+from rxadk.rx._arguments import otherwise, seed_and_function
+from rxadk.rx._engine.blocking import blocking_items
 from rxadk.rx._engine.demand import ALL
 from rxadk.rx._flowable.transforming import Transforming
 
@@ -63,13 +64,73 @@ class Reducing(Transforming[T_co]):
         """The only item. None is a `LookupError`, and a second a `ValueError`."""
         return self.single_element().to_single()
 
-    def element_at_or_empty(self, index: int) -> rx.Maybe[T_co]:
-        """The item at `index`, or empty: RxJava's `elementAt`. RxPY's `element_at` fails if there is none."""
-        return self.to_flowable().skip(index).first_element()
+    def first(self, default: Any = None) -> rx.Single[T_co]:
+        """The first item, or else `default`. With neither, a `LookupError`."""
+        return _item_or_default("first", self.first_element(), default)
+
+    def last(self, default: Any = None) -> rx.Single[T_co]:
+        """The last item, or else `default`. With neither, a `LookupError`."""
+        return _item_or_default("last", self.last_element(), default)
+
+    def single(self, default: Any = None) -> rx.Single[T_co]:
+        """The only item, or else `default`. With neither, a `LookupError`; a second item is a `ValueError`."""
+        return _item_or_default("single", self.single_element(), default)
+
+    @overload
+    def element_at(self, index: int) -> rx.Maybe[T_co]: ...
+    @overload
+    def element_at(self, index: int, default: R) -> rx.Single[T_co | R]: ...
+    def element_at(self, index: int, default: Any = None) -> Any:
+        """The item at `index`, or empty. With a `default` it is a `Single`."""
+        item = self.to_flowable().skip(index).first_element()
+        return item if default is None else item.default_if_empty(default)
+
+    element_at_or_empty = element_at
 
     def any(self, predicate: Callable[[T_co], object]) -> rx.Single[bool]:
         """Whether an item satisfies `predicate`. The source is disposed at the first that does."""
-        return self.filter(predicate).map(lambda _: True).first_element().default_if_empty(False)
+        return self.filter(predicate).map(lambda _: True).first(False)
+
+    def all(self, predicate: Callable[[T_co], object]) -> rx.Single[bool]:
+        """Whether every item satisfies `predicate`. The source is disposed at the first that does not."""
+        return self.any(lambda item: not predicate(item)).map(operator.not_)
+
+    def contains(self, item: object) -> rx.Single[bool]:
+        """Whether an item equals `item`."""
+        return self.any(lambda each: each == item)
+
+    def is_empty(self) -> rx.Single[bool]:
+        """Whether it ends with no item."""
+        return self.all(lambda _: False)
+
+    @otherwise("To count some, write filter(predicate).count().")
+    def count(self) -> rx.Single[int]:
+        """How many items there are."""
+        return self.reduce(0, lambda total, _: total + 1)
+
+    def sequence_equal(
+        self, other: Any, comparer: Callable[[Any, Any], bool] | None = None
+    ) -> rx.Single[bool]:
+        """Whether both have equal items in the same order."""
+        return rx.Flowable._from(self)._through_rxpy("sequence_equal", other, comparer).single()
+
+    @overload
+    def reduce(self, accumulator: Callable[[T_co, T_co], T_co], /) -> rx.Maybe[T_co]: ...
+    @overload
+    def reduce(self, seed: R, accumulator: Callable[[R, T_co], R], /) -> rx.Single[R]: ...
+    def reduce(self, *given: Any, **options: Any) -> Any:
+        """The last running total. `reduce(function)` is empty with no item; `reduce(seed, function)` is a `Single`."""
+        seeds, accumulator = seed_and_function("reduce", given, options)
+
+        async def reduced() -> Any:
+            async with self._open(ALL) as items:
+                total = seeds[0] if seeds else await anext(items, None)
+                async for item in items:
+                    total = accumulator(total, item)
+            return total
+
+        result: rx.Maybe[Any] = rx.Maybe._after(self, reduced)
+        return result.to_single() if seeds else result
 
     def ignore_elements(self) -> rx.Completable:
         """Only the end or the error."""
@@ -113,12 +174,14 @@ class Reducing(Transforming[T_co]):
 
     def blocking_first(self, default: Any = None) -> T_co:
         """Block for the first item. With none, give `default`, or else raise `LookupError`."""
-        return _or_default(self.first_element(), default)
+        return self.first(default).blocking_get()
 
     def blocking_last(self, default: Any = None) -> T_co:
         """Block for the last item. With none, give `default`, or else raise `LookupError`."""
-        return _or_default(self.last_element(), default)
+        return self.last(default).blocking_get()
 
 
-def _or_default(item: rx.Maybe[R], default: Any) -> R:
-    return (item.to_single() if default is None else item.default_if_empty(default)).blocking_get()
+def _item_or_default(name: str, item: rx.Maybe[R], default: Any) -> rx.Single[R]:
+    if callable(default):  # It would be meant as RxPY's predicate.
+        raise TypeError(f"{name} takes a default, not a function. Write filter(predicate).{name}().")
+    return item.to_single() if default is None else item.default_if_empty(default)

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 from reactivex import Observable
 
 from rxadk import rx
-from rxadk.rx import _concurrency, _operators
 from rxadk.rx._arguments import function_or, is_source, otherwise, side_effect, sources_of, zipper_of
 from rxadk.rx._flowable.base import FlowableBase
+from rxadk.rx._operators import concurrency, sequential
 from rxadk.rx._stream import Stream
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ R = TypeVar("R")
 class Transforming(FlowableBase[T_co]):
     def map(self, mapper: Callable[[T_co], R]) -> rx.Flowable[R]:
         """`mapper(item)` for each item."""
-        return self._through(lambda demand: _operators.mapped(self, mapper, demand))
+        return self._through(lambda demand: sequential.mapped(self, mapper, demand))
 
     def map_optional(self, mapper: Callable[[T_co], R | None]) -> rx.Flowable[R]:
         """Like `map`, but a None is left out."""
@@ -30,7 +30,7 @@ class Transforming(FlowableBase[T_co]):
 
     def filter(self, predicate: Callable[[T_co], object]) -> rx.Flowable[T_co]:
         """The items that satisfy `predicate`."""
-        return self._through(lambda demand: _operators.filtered(self, predicate, demand))
+        return self._through(lambda demand: sequential.filtered(self, predicate, demand))
 
     @otherwise("For a time, use take_with_time.")
     def take(self, count: int) -> rx.Flowable[T_co]:
@@ -39,28 +39,29 @@ class Transforming(FlowableBase[T_co]):
             raise TypeError(f"take needs a count, not {count!r}. For a time, use take_with_time.")
         if count <= 0:
             return rx.Flowable.empty()
-        return self._through(lambda demand: _operators.taken(self, count, demand))
+        return self._through(lambda demand: sequential.taken(self, count, demand))
 
     def take_until(self, stop: Callable[[T_co], object] | Observable[Any]) -> rx.Flowable[T_co]:
         """End after the first item that satisfies `stop`, or when the observable `stop` emits or ends."""
         if callable(stop):
-            return self._through(lambda demand: _operators.taken_until(self, stop, demand))
+            return self._through(lambda demand: sequential.taken_until(self, stop, demand))
         signal = rx.Flowable._from(stop)
-        return self._around(lambda demand: _concurrency.cut_short(self, signal, demand))
+        return self._around(lambda demand: concurrency.cut_short(self, signal, demand))
 
     def take_while(self, predicate: Callable[[T_co], object]) -> rx.Flowable[T_co]:
         """End at the first item that does not satisfy `predicate`, without it."""
-        return self._through(lambda demand: _operators.taken_while(self, predicate, demand))
+        return self._through(lambda demand: sequential.taken_while(self, predicate, demand))
 
     def skip_until(self, other: Observable[Any]) -> rx.Flowable[T_co]:
-        """Drop items until `other` emits. If it ends with no item, all are dropped, as in RxPY."""
+        """Drop items until `other` emits or ends."""
 
         def skipping() -> Any:
-            signals: list[object] = []
-            opening = rx.Flowable._from(other).take(1).do_on_next(signals.append).filter(lambda _: False)
-            return self.filter(lambda _: signals).take_until(opening.concat_with(rx.Flowable.never()))
+            opened: list[bool] = []
+            opening = rx.Completable.from_observable(rx.Flowable._from(other).take(1))
+            failure = opening.do_on_complete(lambda: opened.append(True)).and_then(rx.Flowable.never())
+            return self.filter(lambda _: opened).take_until(failure)
 
-        return rx.Flowable.defer(skipping)._after_rxpy()
+        return rx.Flowable.defer(skipping)
 
     def repeat(self, times: int | None = None) -> rx.Flowable[T_co]:
         """Run the source `times` times in all, or without end."""
@@ -78,9 +79,14 @@ class Transforming(FlowableBase[T_co]):
 
         return rx.Flowable._sequence(runs)
 
-    def start_with_source(self, source: Observable[R]) -> rx.Flowable[T_co | R]:
-        """The items of `source`, then these: RxJava's `startWith`. RxPY's `start_with` takes items."""
+    @otherwise("For items, use start_with_item or start_with_iterable.")
+    def start_with(self, source: Observable[R]) -> rx.Flowable[T_co | R]:
+        """The items of `source`, then these."""
+        if not is_source(source):
+            raise TypeError(f"start_with takes a source, not {source!r}. For an item, use start_with_item.")
         return rx.Flowable.concat([source, self])
+
+    start_with_source = start_with
 
     def start_with_item(self, item: R) -> rx.Flowable[T_co | R]:
         """`item`, then these items."""
@@ -88,7 +94,7 @@ class Transforming(FlowableBase[T_co]):
 
     def start_with_iterable(self, items: Iterable[R]) -> rx.Flowable[T_co | R]:
         """`items`, then these items."""
-        return self.start_with_source(rx.Flowable.from_iterable(items))
+        return self.start_with(rx.Flowable.from_iterable(items))
 
     def zip(self: Any, *others: Any) -> rx.Flowable[Any]:
         """Rows of one item from each source: tuples, or what a trailing function makes of them.
@@ -109,14 +115,14 @@ class Transforming(FlowableBase[T_co]):
         if any(isinstance(each, int) for each in given):
             raise TypeError("zip has no delayError or buffer size: write zip(first, second, function).")
         sources = [rx.Flowable._from(each) for each in given]
-        rows = rx.Flowable._reading(lambda demand: _concurrency.zipped(sources, demand))
+        rows = rx.Flowable._reading(lambda demand: concurrency.zipped(sources, demand))
         return rows.map(lambda row: zipper(*row))
 
     zip_with = zip
 
     def switch_if_empty(self, other: Observable[R]) -> rx.Flowable[T_co | R]:
         """Follow `other` if the source ends with no item."""
-        return self._around(lambda demand: _operators.or_else(self, rx.Flowable._from(other), demand))
+        return self._around(lambda demand: sequential.or_else(self, rx.Flowable._from(other), demand))
 
     def default_if_empty(self, default: R) -> rx.Flowable[T_co | R]:
         """Emit `default` if the source ends with no item."""
@@ -131,7 +137,7 @@ class Transforming(FlowableBase[T_co]):
                 raise error
             return rx.Flowable._from(choose(error))
 
-        return self._around(lambda demand: _operators.recovered(self, once, demand))
+        return self._around(lambda demand: sequential.recovered(self, once, demand))
 
     on_error_resume_with = on_error_resume_next
 

@@ -12,7 +12,7 @@ import org.reactivestreams.*;
 class Model {
   static final String READS_AHEAD = "(flatMap|concatMap)(Maybe|Single|Completable|CompletableDelayError|Iterable)?"
       + "|merge(With|DelayError)?|concat|zip(With)?|combineLatest|withLatestFrom|observeOn|switchMap|skip(Last|Until)?|scan|amb(With)?";
-  static final String IGNORES_DEMAND = "timer|interval|debounce|throttle(First|Last)";
+  static final String IGNORES_DEMAND = "timer|interval|debounce|sample|throttle(First|Last)";
 
   static Class<?> typeOf(Object source) {
     Class<?> type = source instanceof Class<?> given ? given : source.getClass();
@@ -247,6 +247,9 @@ class Model {
     @Override public void onError(Throwable error) {
       if (keepsOrder && draining > 0) {
         if (heldError == null) heldError = () -> super.onError(error);
+        for (Valve other : new ArrayList<>(valves)) { // The error is only late here, so they stop now.
+          if (other != this && other.isPassing) other.cancel();
+        }
       } else super.onError(error);
     }
 

@@ -115,7 +115,7 @@ public class Oracle {
           Object target = values.remove(0);
           Object result = isModel ? Model.call(target, word, values) : call(target, word, values);
           // In Python a Long or a Boolean equals an Integer.
-          boolean isOtherNumber = word.matches("timer|interval|count|any|all|isEmpty") && target != Completable.class;
+          boolean isOtherNumber = word.matches("timer|interval|count|any|all|contains|isEmpty") && target != Completable.class;
           yield isOtherNumber ? call(result, "map", List.of((Fn) args -> Functions.fold(args[0]))) : result;
         }
       };

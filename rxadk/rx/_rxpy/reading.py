@@ -8,71 +8,76 @@ from typing import Any
 
 from reactivex import Observable
 
-from rxadk import rx
 from rxadk.rx._engine.children import Kind, Message
 from rxadk.rx._engine.demand import ON_READ, Demand
 from rxadk.rx._engine.fiber import current_execution
-from rxadk.rx._engine.opened import Opened
-from rxadk.rx._engine.pace import Pace
-from rxadk.rx._observables import UNBOUNDED, Backlog, Overflow
+from rxadk.rx._engine.source import Opened, Read
+from rxadk.rx._rxpy.backlog import UNBOUNDED, Backlog, Overflow
+from rxadk.rx._rxpy.demand import BridgeDemand
 
 
-class PacedBacklog(Backlog):
-    """Tells a `Pace` when its reader waits, and when there is something for it to take."""
+class BridgeBacklog(Backlog):
+    """Tells a `BridgeDemand` when its reader waits, and when there is something for it to take."""
 
-    def __init__(self, pace: Pace, overflow: Overflow = UNBOUNDED) -> None:
+    def __init__(self, bridge: BridgeDemand, overflow: Overflow = UNBOUNDED) -> None:
         super().__init__(overflow)
-        self.pace = pace
+        self.bridge = bridge
 
     def put(self, message: Message) -> None:
-        if self.pace.reader_leaves(self) or self._comes_back():
-            self.pace.stop_for_output()
+        if self.bridge.reader_leaves(self) or self._comes_back():
+            self.bridge.stop_for_output()
         super().put(message)
 
     def _comes_back(self) -> bool:
         return self.demand is not None and self.demand.is_prompt and self.demand.is_open()
 
     async def wait(self) -> None:
-        self.pace.reader_waits(self, self.demand or ON_READ)
+        self.bridge.reader_waits(self, self.demand or ON_READ)
         if self.messages:
-            self.pace.reader_leaves(self)
+            self.bridge.reader_leaves(self)
         else:
             await super().wait()
 
     async def wait_for(self, demand: Demand) -> None:
-        self.pace.go_on()
+        self.bridge.go_on()
         await super().wait_for(demand)
 
     def before_item(self) -> None:
         is_slow = self.demand is not None and not self.demand.is_prompt
-        if is_slow and self.pace.has_free_source and (loop := current_execution().loop):
-            loop.call_soon_threadsafe(self.pace.go_on)  # In case the reader now waits for something else.
+        if is_slow and self.bridge.has_free_source and (loop := current_execution().loop):
+            loop.call_soon_threadsafe(self.bridge.go_on)  # In case the reader now waits for something else.
 
     def close(self) -> None:
         super().close()
         self.demand = None
-        self.pace.reader_leaves(self)
-        self.pace.go_on()
+        self.bridge.reader_leaves(self)
+        self.bridge.go_on()
 
 
-class Windows(PacedBacklog):
+class Windows(BridgeBacklog):
     """For `window` and `group_by`, whose items are hot observables: each is read from the start."""
 
+    def __init__(self, bridge: BridgeDemand, flowable_of: Callable[[Read], Any]) -> None:
+        super().__init__(bridge)
+        self._flowable_of = flowable_of
+
     def on_next(self, item: Any) -> None:
-        backlog = PacedBacklog(self.pace)
-        backlog.subscribe_to(item, self.pace)
+        backlog = BridgeBacklog(self.bridge)
+        backlog.subscribe_to(item, self.bridge)
         unread = [backlog]
 
         def read(demand: Demand) -> AsyncGenerator[Any, None]:
             return (
-                paced(None, unread.pop(), demand) if unread else paced(item, PacedBacklog(self.pace), demand)
+                bridged(None, unread.pop(), demand)
+                if unread
+                else bridged(item, BridgeBacklog(self.bridge), demand)
             )
 
         def close_if_unread() -> None:
             if unread:
                 unread.pop().close()
 
-        window: Any = rx.Flowable._reading(read)._after_rxpy()
+        window = self._flowable_of(read)
         if hasattr(item, "key"):
             window.key = item.key
         # RxPY keeps the source subscribed for as long as any window is, so an unread one must let go.
@@ -83,21 +88,21 @@ class Windows(PacedBacklog):
         return self.demand is not None and self.demand is not ON_READ and self.demand.is_open()
 
 
-async def paced(
-    source: Observable[Any] | None, backlog: PacedBacklog, demand: Demand
+async def bridged(
+    source: Observable[Any] | None, backlog: BridgeBacklog, demand: Demand
 ) -> AsyncGenerator[Any, None]:
     """The items of `source`, or of what `backlog` is subscribed to already."""
     try:
         backlog.demand = demand
         if source is not None:
-            backlog.pace.reader_waits(backlog, demand)
-            backlog.subscribe_to(source, backlog.pace)
+            backlog.bridge.reader_waits(backlog, demand)
+            backlog.subscribe_to(source, backlog.bridge)
         async with Opened(backlog.items(demand)) as items:
             async for item in items:
                 yield item
     finally:
         backlog.close()
-        await backlog.pace.clean_up()
+        await backlog.bridge.clean_up()
 
 
 def holds(operator: str, source: object) -> Callable[[object], bool]:
@@ -112,8 +117,7 @@ def holds(operator: str, source: object) -> Callable[[object], bool]:
 _READS_FREELY = frozenset(
     """
     buffer buffer_toggle buffer_when buffer_with_time buffer_with_time_or_count window window_toggle window_when
-    window_with_time window_with_time_or_count debounce sample throttle_first throttle_with_mapper
-    throttle_with_timeout join group_join exclusive take_last take_last_with_time all average contains count
-    element_at first is_empty last max min reduce single some sum to_dict to_list to_set ignore_elements
+    window_with_time window_with_time_or_count debounce throttle_first throttle_with_mapper throttle_with_timeout
+    join group_join exclusive take_last take_last_with_time average max min some sum to_dict to_iterable to_set
     """.split()  # noqa: SIM905
 )

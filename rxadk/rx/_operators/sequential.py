@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from itertools import count
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from rxadk.rx._engine.children import Inbox, Kind, Message
-from rxadk.rx._engine.demand import Counted, Demand
+from rxadk.rx._engine.demand import ON_READ, Counted, Demand
 from rxadk.rx._engine.fiber import stepping, take_turns
-from rxadk.rx._engine.opened import Opened
-
-if TYPE_CHECKING:
-    from rxadk.rx._stream import Stream
+from rxadk.rx._engine.source import Opened, Source
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -29,14 +26,14 @@ async def on_demand(
             await demand
 
 
-async def mapped(source: Stream[T], mapper: Callable[[T], R], demand: Demand) -> AsyncGenerator[R, None]:
+async def mapped(source: Source[T], mapper: Callable[[T], R], demand: Demand) -> AsyncGenerator[R, None]:
     async with source._open(demand) as items:
         async for item in items:
             yield mapper(item)
 
 
 async def filtered(
-    source: Stream[T], predicate: Callable[[T], object], demand: Demand
+    source: Source[T], predicate: Callable[[T], object], demand: Demand
 ) -> AsyncGenerator[T, None]:
     async with source._open(demand) as items:
         async for item in items:
@@ -44,7 +41,7 @@ async def filtered(
                 yield item
 
 
-async def taken(source: Stream[T], total: int, demand: Demand) -> AsyncGenerator[T, None]:
+async def taken(source: Source[T], total: int, demand: Demand) -> AsyncGenerator[T, None]:
     wanted = Counted(total, demand)
 
     def is_last(_: T) -> bool:
@@ -59,7 +56,7 @@ async def taken(source: Stream[T], total: int, demand: Demand) -> AsyncGenerator
 
 
 async def taken_until(
-    source: Stream[T], is_last: Callable[[T], object], demand: Demand
+    source: Source[T], is_last: Callable[[T], object], demand: Demand
 ) -> AsyncGenerator[T, None]:
     failure = None
     async with source._open(demand) as items:
@@ -79,7 +76,7 @@ async def taken_until(
 
 
 async def taken_while(
-    source: Stream[T], predicate: Callable[[T], object], demand: Demand
+    source: Source[T], predicate: Callable[[T], object], demand: Demand
 ) -> AsyncGenerator[T, None]:
     async with source._open(demand) as items:
         async for item in items:
@@ -89,7 +86,7 @@ async def taken_while(
 
 
 async def concat_mapped(
-    source: Stream[T], mapper: Callable[[T], Stream[R]], demand: Demand
+    source: Source[T], mapper: Callable[[T], Source[R]], demand: Demand
 ) -> AsyncGenerator[R, None]:
     async with source._open(demand) as items:
         async for item in items:
@@ -98,7 +95,7 @@ async def concat_mapped(
                     yield result
 
 
-async def or_else(source: Stream[T], other: Stream[T], demand: Demand) -> AsyncGenerator[T, None]:
+async def or_else(source: Source[T], other: Source[T], demand: Demand) -> AsyncGenerator[T, None]:
     for candidate in (source, other):
         empty = True
         async with candidate._open(demand) as items:
@@ -110,10 +107,10 @@ async def or_else(source: Stream[T], other: Stream[T], demand: Demand) -> AsyncG
 
 
 async def recovered(
-    source: Stream[T], next_source: Callable[[Exception, int], Awaitable[Stream[T] | None]], demand: Demand
+    source: Source[T], next_source: Callable[[Exception, int], Awaitable[Source[T] | None]], demand: Demand
 ) -> AsyncGenerator[T, None]:
     """After each error, follow `next_source(error, earlier_errors)`, which may also raise, or end with None."""
-    following: Stream[T] | None = source
+    following: Source[T] | None = source
     for failures in count():
         if following is None:
             return
@@ -131,7 +128,7 @@ async def recovered(
 
 
 async def watched(
-    source: Stream[T], on_end: Callable[[BaseException | None], object], demand: Demand
+    source: Source[T], on_end: Callable[[BaseException | None], object], demand: Demand
 ) -> AsyncGenerator[T, None]:
     """Tell `on_end` how the source ended: None, its error, or a non-Exception if it was disposed."""
     fiber = stepping()
@@ -147,8 +144,8 @@ async def watched(
 
 
 async def retried_when(
-    source: Stream[T],
-    handler: Callable[[Callable[[], AsyncGenerator[Exception, None]]], Stream[Any]],
+    source: Source[T],
+    handler: Callable[[Callable[[], AsyncGenerator[Exception, None]]], Source[Any]],
     demand: Demand,
 ) -> AsyncGenerator[T, None]:
     errors = Inbox()
@@ -158,9 +155,9 @@ async def retried_when(
             yield (await errors.get()).value
 
     # The handler is asked only after a failure, so `errors.take(3)` allows three whole retries.
-    async with handler(each_error).open() as go_aheads:
+    async with handler(each_error)._open(ON_READ) as go_aheads:
 
-        async def again(error: Exception, _: int) -> Stream[T] | None:
+        async def again(error: Exception, _: int) -> Source[T] | None:
             errors.put(Message(Kind.ITEM, error))
             return None if await anext(go_aheads, errors) is errors else source
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from reactivex.abc import DisposableBase, SchedulerBase
 from reactivex.disposable import Disposable
@@ -13,18 +13,16 @@ from reactivex.disposable import Disposable
 from rxadk.rx._arguments import takes
 from rxadk.rx._engine.demand import Demand
 from rxadk.rx._engine.fiber import checkpoint, current
-
-if TYPE_CHECKING:
-    from rxadk.rx._stream import Stream
+from rxadk.rx._engine.source import Source
 
 
-class Traits(NamedTuple):
+class Upstream(NamedTuple):
     needs_fiber: bool = False  # It cannot run as part of an asyncio task.
     observes_on: SchedulerBase | None = None
     on_subscribe: tuple[OnSubscribe, ...] = ()  # The actions that are subscribed with it, upstream first.
 
 
-PLAIN = Traits()
+PLAIN = Upstream()
 
 _outcomes: ContextVar[dict[OnSubscribe, Exception | None] | None] = ContextVar(
     "rxadk_subscribed", default=None
@@ -41,8 +39,10 @@ class OnSubscribe:
         self._action = action
         self._wants_disposable = not takes(action, 0)
 
-    async def before(self, source: Stream[Any], demand: Demand) -> AsyncGenerator[Any, None]:
-        outcomes, earlier = _outcomes.get() or {}, source._traits.on_subscribe
+    async def before(
+        self, source: Source[Any], earlier: tuple[OnSubscribe, ...], demand: Demand
+    ) -> AsyncGenerator[Any, None]:
+        outcomes = _outcomes.get() or {}
         if is_last := self not in outcomes:
             outcomes = {each: each._run() for each in (*earlier, self)}
             if earlier:

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import AsyncGenerator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rxadk.rx._delivery import Delivery
 from rxadk.rx._engine.children import Kind, Message
 from rxadk.rx._engine.demand import Condition, Demand, until
-
-if TYPE_CHECKING:
-    from rxadk.rx._stream import Stream
+from rxadk.rx._engine.source import Source
+from rxadk.rx._rxpy.delivery import Delivery
 
 
 class Cache(Condition):
-    def __init__(self, source: Stream[Any]) -> None:
+    def __init__(self, source: Source[Any]) -> None:
         super().__init__()
         self._unstarted = {"source": source}  # A dict, since only one thread's `pop` can win.
         self._signals: list[Message] = []

@@ -1,17 +1,12 @@
-"""RxPY's own methods, made to give a `Flowable` that keeps demand, the loop and the clock."""
-
-from __future__ import annotations
+"""Calling RxPY's own methods on our streams."""
 
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from reactivex import Observable, defer
 from reactivex.abc import SchedulerBase
-
-if TYPE_CHECKING:
-    from rxadk.rx._flowable import Flowable
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -21,11 +16,9 @@ RXPY_OPERATORS = frozenset(name for name in dir(Observable) if name[0] != "_") -
 _FUNCTIONS = ("accumulator", "comparer", "condition", "mapper", "predicate")
 _SPELLINGS = {
     "debounce": "For a pause that depends on the item, use throttle_with_mapper.",
-    "element_at": "For a default, write element_at_or_default(index, default).",
     "group_by": "Write group_by(key) or group_by(key, value).",
     "publish": "It has no buffer to size: write publish().",
     "replay": "Write replay(count), replay(window=seconds) or replay(mapper=function).",
-    "sample": "For RxJava's sample, write throttle_last(seconds).",
     "skip": "For a time, use skip_with_time.",
     "skip_last": "For a time, use skip_last_with_time.",
     "take_last": "For a time, use take_last_with_time.",
@@ -37,8 +30,8 @@ class Inherited(Observable[T_co]):
     """Has a method for each of `RXPY_OPERATORS`. The four types replace those that they write themselves."""
 
 
-def through_rxpy(source: Any, name: str, *args: Any, **options: Any) -> Flowable[Any]:
-    """`Observable.<name>(source, ...)`, as one of our types."""
+def call_rxpy(source: Any, name: str, *args: Any, **options: Any) -> Any:
+    """`Observable.<name>(source, ...)`, with its arguments checked."""
     operator = getattr(Observable, name)
     try:
         for parameter, value in _signature(operator).bind(source, *args, **options).arguments.items():
@@ -48,14 +41,8 @@ def through_rxpy(source: Any, name: str, *args: Any, **options: Any) -> Flowable
         parameters = ", ".join(list(_signature(operator).parameters)[1:])
         raise TypeError(f"{name}({parameters}): {error}. {_SPELLINGS.get(name, '')}".strip()) from None
     if name.endswith(("map_indexed", "while_indexed")):  # RxPY's count goes on from the last subscription's.
-        return adopt(defer(lambda _: operator(source, *args, **options)), source, name)
-    return adopt(operator(source, *args, **options), source, name)
-
-
-def adopt(result: Any, source: Any, name: str) -> Flowable[Any]:
-    from rxadk.rx._after_rxpy import adopted  # It makes a Flowable, which is built on this module.
-
-    return adopted(result, source, name)  # type: ignore[no-any-return]
+        return defer(lambda _: operator(source, *args, **options))
+    return operator(source, *args, **options)
 
 
 _signature = functools.cache(inspect.signature)
@@ -77,7 +64,10 @@ def _fits(parameter: str, value: object) -> bool:
 def _delegating(name: str) -> Callable[..., Any]:
     @functools.wraps(getattr(Observable, name))
     def operator(self: Any, *args: Any, **options: Any) -> Any:
-        return through_rxpy(self, name, *args, **options)
+        flowable = self.to_flowable()
+        if flowable is not self:  # So that a name means on every type what it means on a Flowable.
+            return getattr(flowable, name)(*args, **options)
+        return flowable._through_rxpy(name, *args, **options)
 
     return operator
 

@@ -13,8 +13,8 @@ from reactivex.disposable import Disposable, SerialDisposable
 
 from rxadk.rx._engine.demand import Demand
 from rxadk.rx._engine.fiber import Handoff, stepping
-from rxadk.rx._engine.opened import Opened
-from rxadk.rx._observables import Backlog, Overflow
+from rxadk.rx._engine.source import Opened
+from rxadk.rx._rxpy.backlog import Backlog, Overflow
 
 T = TypeVar("T")
 

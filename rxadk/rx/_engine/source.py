@@ -1,12 +1,15 @@
-"""Closing a generator when a block ends."""
+"""What the engine needs of a stream: a generator of its items, which is closed when a block ends."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from typing import Any, Generic, TypeVar
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, Generic, Protocol, TypeVar
 
+from rxadk.rx._engine.demand import Demand
 from rxadk.rx._engine.fiber import unless_stray
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
+
+Read = Callable[[Demand], AsyncGenerator[Any, None]]
 
 
 class Opened(Generic[T]):
@@ -27,6 +30,10 @@ class Opened(Generic[T]):
             except asyncio.CancelledError:
                 if kind is not KeyboardInterrupt:  # A disposal during the clean-up must not swallow Ctrl-C.
                     raise
+
+
+class Source(Protocol[T]):
+    def _open(self, demand: Demand) -> Opened[T]: ...
 
 
 class OpenedForUser(Opened[T]):

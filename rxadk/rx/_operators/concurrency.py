@@ -6,13 +6,11 @@ import math
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from rxadk.rx._engine.children import Children, Kind, Message
 from rxadk.rx._engine.demand import ALL, ON_READ, Counted, Demand, Gate
-
-if TYPE_CHECKING:
-    from rxadk.rx._stream import Stream
+from rxadk.rx._engine.source import Source
 
 T = TypeVar("T")
 
@@ -26,8 +24,8 @@ def as_one_error(errors: list[Exception]) -> Exception:
 
 
 async def merged(
-    outer: Stream[Any],
-    mapper: Callable[[Any], Stream[T]],
+    outer: Source[Any],
+    mapper: Callable[[Any], Source[T]],
     limit: float | None,
     demand: Demand,
     outer_demand: Demand,
@@ -58,7 +56,7 @@ async def merged(
 
 
 async def interleaved(
-    sources: Sequence[Stream[T]], demand: Demand = ON_READ
+    sources: Sequence[Source[T]], demand: Demand = ON_READ
 ) -> AsyncGenerator[tuple[int, T], None]:
     """Every source's items as they come, each with its source's index."""
     async with Children() as children:
@@ -78,7 +76,7 @@ async def interleaved(
 
 
 async def switched(
-    outer: Stream[Any], mapper: Callable[[Any], Stream[T]], demand: Demand
+    outer: Source[Any], mapper: Callable[[Any], Source[T]], demand: Demand
 ) -> AsyncGenerator[T, None]:
     """The items of the latest inner source."""
     latest, outer_open = None, True
@@ -107,7 +105,7 @@ async def switched(
 
 
 async def concatenated_eagerly(
-    outer: Stream[Any], mapper: Callable[[Any], Stream[T]], limit: float, demand: Demand
+    outer: Source[Any], mapper: Callable[[Any], Source[T]], limit: float, demand: Demand
 ) -> AsyncGenerator[T, None]:
     """Inner sources run at once, each up to `PREFETCH` items ahead, and are passed on in order."""
     backlogs: dict[Counted, deque[Message]] = {}  # By each inner source's demand, oldest first.
@@ -135,7 +133,7 @@ async def concatenated_eagerly(
                     children.start(mapper(message.value), room, room)
 
 
-async def zipped(sources: Sequence[Stream[Any]], demand: Demand) -> AsyncGenerator[list[Any], None]:
+async def zipped(sources: Sequence[Source[Any]], demand: Demand) -> AsyncGenerator[list[Any], None]:
     """Rows of one item from each source, until a source has no more to give."""
     row: dict[Any, Any] = {}
     gates = [Gate(demand, partial(lambda i: i not in row, index)) for index in range(len(sources))]
@@ -162,7 +160,7 @@ async def zipped(sources: Sequence[Stream[Any]], demand: Demand) -> AsyncGenerat
                 children.later(gate.notify)
 
 
-async def raced(sources: Sequence[Stream[T]], demand: Demand) -> AsyncGenerator[T, None]:
+async def raced(sources: Sequence[Source[T]], demand: Demand) -> AsyncGenerator[T, None]:
     """The first source to signal."""
     async with Children() as children:
         for index, source in enumerate(sources):
@@ -178,7 +176,7 @@ async def raced(sources: Sequence[Stream[T]], demand: Demand) -> AsyncGenerator[
             yield item
 
 
-async def cut_short(source: Stream[T], stop: Stream[Any], demand: Demand) -> AsyncGenerator[T, None]:
+async def cut_short(source: Source[T], stop: Source[Any], demand: Demand) -> AsyncGenerator[T, None]:
     """`source`, until `stop` gives any signal."""
     async with Children() as children:
         children.start_in_order([stop, source], (ALL, demand).__getitem__)

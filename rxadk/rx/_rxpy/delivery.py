@@ -6,19 +6,17 @@ import asyncio
 import math
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from reactivex.abc import SchedulerBase
 from reactivex.disposable import Disposable
 
 from rxadk.rx._engine.children import cancelled_from_outside
-from rxadk.rx._engine.clock import ExecutionScheduler, execution_for
 from rxadk.rx._engine.demand import ALL, Counted, Demand
 from rxadk.rx._engine.fiber import Fiber
 from rxadk.rx._engine.loops import LOOP_THREAD
-
-if TYPE_CHECKING:
-    from rxadk.rx._stream import Stream
+from rxadk.rx._engine.source import Source
+from rxadk.rx._rxpy.scheduler import ExecutionScheduler, execution_under
 
 _UNBOUNDED = 2**63 - 1  # What Reactive Streams' rule 3.17 counts as all.
 
@@ -34,13 +32,15 @@ class Delivery(Disposable):
         on_complete: Callable[[], object],
         on_subscribe: Callable[[Delivery], object] | None = None,
     ) -> None:
-        self.fiber = Fiber(execution_for(scheduler))
+        self.fiber = Fiber(execution_under(scheduler))
         super().__init__(self.fiber.dispose)
         self._on_next, self._on_error, self._on_complete = on_next, on_error, on_complete
         self._on_subscribe = on_subscribe
         self._requested = None if on_subscribe is None else Counted(0)
-        self._pacer = scheduler if type(scheduler) is ExecutionScheduler and scheduler.pace else None
-        self._pace = self._pacer.pace if self._pacer else None
+        self._bridge_scheduler = (
+            scheduler if type(scheduler) is ExecutionScheduler and scheduler.bridge else None
+        )
+        self._bridge = self._bridge_scheduler.bridge if self._bridge_scheduler else None
         self._bad_request: Exception | None = None
 
     def request(self, count: float) -> None:
@@ -59,14 +59,14 @@ class Delivery(Disposable):
     def cancel(self) -> None:
         self.dispose()
 
-    def start(self, source: Stream[Any]) -> Delivery:
+    def start(self, source: Source[Any]) -> Delivery:
         if not self.fiber.disposed:
             self.fiber.start(self._deliver(source))
         return self
 
-    async def _deliver(self, source: Stream[Any]) -> None:
-        if self._pace is not None:
-            self._pace.sources[self] = None
+    async def _deliver(self, source: Source[Any]) -> None:
+        if self._bridge is not None:
+            self._bridge.sources[self] = self.fiber
         try:
             await self._send_items(source)
         except asyncio.CancelledError:
@@ -86,34 +86,40 @@ class Delivery(Disposable):
         finally:
             # Rule 3.13: whoever keeps the subscription must not keep the subscriber alive by it.
             del self._on_next, self._on_error, self._on_complete, self._on_subscribe
-            if self._pace is not None:
-                del self._pace.sources[self]
-                self._pace.notify()
+            if self._bridge is not None:
+                del self._bridge.sources[self]
+                self._bridge.notify()
 
-    async def _send_items(self, source: Stream[Any]) -> None:
-        fiber, requested, pace = self.fiber, self._requested, self._pace
+    async def _send_items(self, source: Source[Any]) -> None:
+        fiber, requested, bridge = self.fiber, self._requested, self._bridge
         demand: Demand = requested or ALL
-        if is_held := pace is not None and pace.holds(source):
-            demand = pace or ALL
-        elif pace is not None:
-            pace.has_free_source = True
+        if is_held := bridge is not None and bridge.holds(source):
+            demand = bridge or ALL
+        elif bridge is not None:
+            bridge.has_free_source = True
         if self._on_subscribe is not None:
             self._on_subscribe(self)
-        if pace is not None:
-            await pace.before_start()
+        if bridge is not None:
+            await bridge.before_start()
         count = 0
         async with source._open(demand) as items:
             while not fiber.disposed and (item := await anext(items, self)) is not self:
                 if requested is not None:
                     await requested
                     requested.add(-1)
-                enqueued = self._pacer and self._pacer.enqueued
+                enqueued = self._bridge_scheduler and self._bridge_scheduler.enqueued
                 if not fiber.disposed:
                     self._on_next(item)
-                if self._pacer and self._pacer.enqueued != enqueued and not fiber.disposed:
-                    await self._pacer.catch_up()  # Else an inner source would start only after our last item.
-                if pace is not None and not fiber.disposed:
-                    await pace.after_item(self, is_held, count := count + 1)
+                if (
+                    self._bridge_scheduler
+                    and self._bridge_scheduler.enqueued != enqueued
+                    and not fiber.disposed
+                ):
+                    await (
+                        self._bridge_scheduler.catch_up()
+                    )  # Else an inner source would start only after our last item.
+                if bridge is not None and not fiber.disposed:
+                    await bridge.after_item(self, is_held, count := count + 1)
             if fiber.disposed:
                 fiber.cancel_pending = False  # Leaving the block is the cancellation.
 

@@ -7,16 +7,15 @@ from collections import deque
 from collections.abc import Generator
 from contextlib import suppress
 from queue import Empty
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from rxadk.rx._engine.callers import BlockedThread, current_actor
 from rxadk.rx._engine.children import Kind, Message
 from rxadk.rx._engine.clock import execution_for, is_virtual
+from rxadk.rx._engine.demand import ON_READ
 from rxadk.rx._engine.fiber import ExecutionContext, Fiber, Signal, would_deadlock
 from rxadk.rx._engine.loops import running_loop
-
-if TYPE_CHECKING:
-    from rxadk.rx._stream import Stream
+from rxadk.rx._engine.source import Source
 
 T = TypeVar("T")
 
@@ -40,10 +39,10 @@ class _Reader:
             self.thread
         )  # Its steps cannot wait for the stack of a caller that waits for them.
 
-    async def read(self, source: Stream[Any]) -> None:
+    async def read(self, source: Source[Any]) -> None:
         last = Message(Kind.END)
         try:
-            async with source.open() as items:
+            async with source._open(ON_READ) as items:
                 async for item in items:
                     taken = Signal()
                     self._send(Message(Kind.ITEM, item, None, taken))
@@ -87,7 +86,7 @@ class _Reader:
             pass
 
 
-def blocking_items(source: Stream[T]) -> Generator[T, None, None]:
+def blocking_items(source: Source[T]) -> Generator[T, None, None]:
     reader = _Reader()
     try:
         try:

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+
+from reactivex.disposable import Disposable
 
 from rxadk.rx._engine.clock import is_virtual
 from rxadk.rx._engine.demand import Condition, Demand, until
-from rxadk.rx._engine.fiber import enter_loop, stepping
+from rxadk.rx._engine.fiber import Fiber, enter_loop, stepping
 from rxadk.rx._engine.loops import running_loop
-
-if TYPE_CHECKING:
-    from rxadk.rx._delivery import Delivery
 
 _MOST_SOURCES = 1024
 _TIME_SLICE = 1024  # Items.
 
 
-class Pace(Demand):
+class BridgeDemand(Demand):
     """The demand of the hungriest reader. There are several after `share`, `window` or `group_by`.
 
     A source that it `holds` makes an item only for a waiting reader. Any other runs freely, and stops
@@ -30,7 +28,7 @@ class Pace(Demand):
         self.holds = holds
         self.has_timer = has_timer
         self.has_free_source = False
-        self.sources: dict[Delivery, None] = {}
+        self.sources: dict[Disposable, Fiber] = {}
         self._waiting: dict[object, Demand] = {}
         self._has_output = False
 
@@ -62,7 +60,9 @@ class Pace(Demand):
         """Wait for the sources that RxPY has disposed, so that a reader goes on only when they have finished."""
 
         def is_clean() -> bool:
-            return not any(each.is_disposed and not each.fiber.is_collected for each in list(self.sources))
+            return not any(
+                each.is_disposed and not fiber.is_collected for each, fiber in list(self.sources.items())
+            )
 
         await until(is_clean, lambda: [self])
 
@@ -71,7 +71,7 @@ class Pace(Demand):
         if self.is_prompt:
             await until(lambda: not self._has_output, lambda: [self])
 
-    async def after_item(self, source: Delivery, is_held: bool, count: int) -> None:
+    async def after_item(self, source: Disposable, is_held: bool, count: int) -> None:
         """Where a source waits after its `count`th item."""
 
         def may_go_on() -> bool:

@@ -5,26 +5,23 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from reactivex.abc import SchedulerBase
 from reactivex.scheduler import ImmediateScheduler, TrampolineScheduler, VirtualTimeScheduler
 
-from rxadk import rx
 from rxadk.rx._engine.children import Children, Inbox, Kind, Message
 from rxadk.rx._engine.clock import execution_for, is_virtual
 from rxadk.rx._engine.demand import Demand
 from rxadk.rx._engine.fiber import Fiber, Handoff, Signal, current, current_execution, stepping
+from rxadk.rx._engine.source import Source
 from rxadk.rx._engine.virtual import VirtualLoop
-
-if TYPE_CHECKING:
-    from rxadk.rx._stream import Stream
 
 T = TypeVar("T")
 
 
 async def subscribed_on(
-    source: Stream[T], scheduler: SchedulerBase, demand: Demand
+    source: Source[T], scheduler: SchedulerBase, demand: Demand
 ) -> AsyncGenerator[T, None]:
     if isinstance(scheduler, VirtualTimeScheduler):
         execution = execution_for(scheduler)
@@ -42,13 +39,15 @@ async def subscribed_on(
             children.abandon(None)  # It may be inside a blocking call, which nothing can interrupt.
 
 
-async def observed_on(source: Stream[T], scheduler: SchedulerBase, demand: Demand) -> AsyncGenerator[T, None]:
+async def observed_on(
+    source: Source[T], scheduler: SchedulerBase, is_one_shot: bool, demand: Demand
+) -> AsyncGenerator[T, None]:
     """The source is a child, so that its asyncio code does not tie the reader's fiber to a loop."""
     async with Children() as children:
         children.start(source, None, demand)
         while True:
             message = await children.get()
-            if is_last := message.kind is Kind.ITEM and not isinstance(source, rx.Flowable):
+            if is_last := message.kind is Kind.ITEM and is_one_shot:
                 message.acknowledge()
                 await children.get()  # Its end, so that a result takes one step of the scheduler.
             await _move_to(scheduler)
@@ -78,15 +77,8 @@ def _schedule(scheduler: SchedulerBase, step: Callable[[], None]) -> None:
     scheduler.schedule(lambda *_: step())
 
 
-async def in_own_fiber(source: Stream[T], demand: Demand) -> AsyncGenerator[T, None]:
-    """For an asyncio task that reads a stream which must be able to leave the task's thread."""
-    async with Children() as children:
-        children.start(source, None, demand)
-        async for item in children.follow(await children.get()):
-            yield item
-
-
-async def read_on_own_stack(source: Stream[T], demand: Demand) -> AsyncGenerator[T, None]:
+async def in_own_fiber(source: Source[T], demand: Demand) -> AsyncGenerator[T, None]:
+    """A fiber can leave the thread of the task that reads it. This one never steps on top of another's stack."""
     async with Children() as children:
         children.start_on(Fiber(current_execution(), current(), most_nested=0), source, None, demand)
         while (message := await children.get()).kind is Kind.ITEM:

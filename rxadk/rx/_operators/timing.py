@@ -7,19 +7,17 @@ from collections import deque
 from collections.abc import AsyncGenerator
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from reactivex.abc import DisposableBase, SchedulerBase
 from reactivex.scheduler import TimeoutScheduler
 
-from rxadk.rx._concurrency import BURST
 from rxadk.rx._engine.children import Children, Kind, Message
 from rxadk.rx._engine.clock import Duration, sleep, start_timer
 from rxadk.rx._engine.demand import Demand
 from rxadk.rx._engine.fiber import subscription_scheduler
-
-if TYPE_CHECKING:
-    from rxadk.rx._stream import Stream
+from rxadk.rx._engine.source import Source
+from rxadk.rx._operators.concurrency import BURST
 
 T = TypeVar("T")
 
@@ -42,9 +40,9 @@ async def ticks(
 
 
 async def timed(
-    source: Stream[T],
+    source: Source[T],
     limit: Duration,
-    fallback: Stream[T] | None,
+    fallback: Source[T] | None,
     scheduler: SchedulerBase | None,
     demand: Demand,
 ) -> AsyncGenerator[T, None]:
@@ -104,7 +102,7 @@ class _UnderWay(Demand):
 
 
 async def shifted(
-    source: Stream[T], duration: Duration, scheduler: SchedulerBase | None, delay_error: bool, demand: Demand
+    source: Source[T], duration: Duration, scheduler: SchedulerBase | None, delay_error: bool, demand: Demand
 ) -> AsyncGenerator[T, None]:
     """Every item and the end come `duration` late. One timer serves, so that items keep their order."""
     held: deque[tuple[float, Message]] = deque()  # Each with the time at which it is due.
@@ -143,7 +141,7 @@ async def shifted(
 
 
 async def delayed(
-    source: Stream[T], duration: Duration, scheduler: SchedulerBase | None, delay_error: bool, demand: Demand
+    source: Source[T], duration: Duration, scheduler: SchedulerBase | None, delay_error: bool, demand: Demand
 ) -> AsyncGenerator[T, None]:
     """`shifted` for a source of at most one item, which needs no fiber of its own."""
     try:

@@ -11,11 +11,11 @@ from reactivex.abc import ObservableBase
 from reactivex.disposable import SingleAssignmentDisposable
 
 from rxadk.rx._engine.children import Inbox, Kind, Message
-from rxadk.rx._engine.clock import ExecutionScheduler
 from rxadk.rx._engine.demand import Demand, until
 from rxadk.rx._engine.fiber import checkpoint, current_execution, stepping, would_deadlock
-from rxadk.rx._engine.opened import Opened
-from rxadk.rx._engine.pace import Pace
+from rxadk.rx._engine.source import Opened
+from rxadk.rx._rxpy.demand import BridgeDemand
+from rxadk.rx._rxpy.scheduler import ExecutionScheduler
 
 T = TypeVar("T")
 
@@ -133,8 +133,8 @@ class Backlog(Inbox):
         self.has_ended = True
         self.upstream.dispose()
 
-    def subscribe_to(self, source: ObservableBase[Any], pace: Pace | None = None) -> None:
-        scheduler = ExecutionScheduler(current_execution(), pace)
+    def subscribe_to(self, source: ObservableBase[Any], bridge: BridgeDemand | None = None) -> None:
+        scheduler = ExecutionScheduler(current_execution(), bridge)
 
         def subscribe(*_: object) -> None:
             self.upstream.disposable = source.subscribe(

@@ -7,17 +7,15 @@ import concurrent.futures
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Sized
 from contextlib import AbstractContextManager, closing, nullcontext
 from types import CoroutineType, GeneratorType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from reactivex.disposable import Disposable, SingleAssignmentDisposable
 
 from rxadk.rx._engine.children import Inbox, Kind, Message
 from rxadk.rx._engine.demand import Demand, until
 from rxadk.rx._engine.fiber import Signal, checkpoint, enter_loop, stepping, unless_stray, would_deadlock
+from rxadk.rx._engine.source import Source
 from rxadk.rx._reactive_streams import Subscription
-
-if TYPE_CHECKING:
-    from rxadk.rx._stream import Stream
 
 T = TypeVar("T")
 
@@ -115,7 +113,7 @@ class PublisherReader(Inbox):
         self.has_ended = False
         self.has_caught_up = False
 
-    async def in_step(self, source: Stream[T], demand: Demand) -> AsyncGenerator[T, None]:
+    async def in_step(self, source: Source[T], demand: Demand) -> AsyncGenerator[T, None]:
         """`source`, held until this reader has made its next request. Else an error could overtake items."""
         await until(lambda: self.has_caught_up, lambda: [self])
         async with source._open(_Lifted(demand, self._demand)) as items:
