@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from benchmarks.work import ANSWER, INSTRUCTION, PLUGINS, QUESTION, Measure
-from rxadk.parity._java import adk_classpath
+from rxadk.parity._jvm.build import adk_classpath
 
 TALLIES = ("model calls", "messages sent", "tool calls", "events", "answers")
 

@@ -1,16 +1,16 @@
 """Plays the same scenarios on the real ADK Java and on rxadk, and compares what happened."""
 
-from rxadk.parity._arguments import PythonPlugin
-from rxadk.parity._builtin import builtin_scenarios
 from rxadk.parity._check import check_port, compare
-from rxadk.parity._compare import Comparison
+from rxadk.parity._departures.compare import Comparison
 from rxadk.parity._error import ParityError
-from rxadk.parity._generate import generate_scenario
-from rxadk.parity._java import JavaPlugin
-from rxadk.parity._load import load_scenarios
+from rxadk.parity._jvm.build import JavaPlugin
+from rxadk.parity._port.arguments import PythonPlugin
 from rxadk.parity._recording import assert_parity
 from rxadk.parity._report import ParityReport
-from rxadk.parity._scenario import Scenario
+from rxadk.parity._scenarios.builtin import builtin_scenarios
+from rxadk.parity._scenarios.generate import generate_scenario
+from rxadk.parity._scenarios.load import load_scenarios
+from rxadk.parity._scenarios.scenario import Scenario
 
 __all__ = [
     "Comparison",

@@ -9,16 +9,16 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from unittest.mock import patch
 
-from rxadk.parity._arguments import PythonPlugin
-from rxadk.parity._builtin import builtin_scenarios
-from rxadk.parity._compare import Comparison
+from rxadk.parity._departures.compare import Comparison
 from rxadk.parity._error import ParityError
-from rxadk.parity._java import ADK_JAVA_VERSION, JavaPlugin
+from rxadk.parity._jvm.build import ADK_JAVA_VERSION, JavaPlugin
+from rxadk.parity._pair import Pair, Playthrough, PortFactory, open_pair
+from rxadk.parity._port.arguments import PythonPlugin
 from rxadk.parity._recording import write_recording
 from rxadk.parity._report import ParityReport
-from rxadk.parity._scenario import Scenario
+from rxadk.parity._scenarios.builtin import builtin_scenarios
+from rxadk.parity._scenarios.scenario import Scenario
 from rxadk.parity._search.loop import Search, shrunk
-from rxadk.parity._trial import Pair, PortFactory, Trial, open_pair
 from rxadk.parity._verdict import Evidence
 
 DEFAULT_BUDGET = 800
@@ -45,7 +45,7 @@ def compare(
     options = {"measured": search > 0, "logs": logs, "real_clock": real_clock}
     with open_pair(java, python, adk_version, ignore=ignore, **options) as pair:
         searcher = _searcher(pair, java, python, search, seed)
-        yield from (trial.comparison for trial in _trials(pair, scenarios, searcher, search))
+        yield from (played.comparison for played in _playthroughs(pair, scenarios, searcher, search))
 
 
 def check_port(
@@ -78,11 +78,11 @@ def check_port(
     options = {"measured": True, "logs": logs, "real_clock": real_clock}
     with _quiet(), open_pair(java, python, adk_version, ignore=ignore, **options) as pair:
         evidence, searcher = Evidence(pair), _searcher(pair, java, python, budget, seed)
-        recorded: list[Trial] = []
-        for number, trial in enumerate(_trials(pair, given, searcher, budget), 1):
-            evidence.add(trial, searched=number > len(given))
+        recorded: list[Playthrough] = []
+        for number, played in enumerate(_playthroughs(pair, given, searcher, budget), 1):
+            evidence.add(played, searched=number > len(given))
             if record and number <= len(given) + _SEARCHED_TO_RECORD:
-                recorded.append(trial)
+                recorded.append(played)
             if progress:
                 progress(number, len(given) + budget)
         first = evidence.first_difference
@@ -93,7 +93,9 @@ def check_port(
         )
     if record:
         wanted = [*filter(None, [first]), *recorded, *(searcher.kept if searcher else ())]
-        write_recording(record, adk_version, pair.settings, {id(trial): trial for trial in wanted}.values())
+        write_recording(
+            record, adk_version, pair.settings, {id(played): played for played in wanted}.values()
+        )
     if save and first:
         report.saved_to = _save(first.comparison.scenario, Path(save))
     report.warnings += [
@@ -117,13 +119,15 @@ def _searcher(
     return Search(pair, java.args, python.args if isinstance(python, PythonPlugin) else (), seed)
 
 
-def _trials(pair: Pair, given: Sequence[Scenario], searcher: Search | None, budget: int) -> Iterator[Trial]:
+def _playthroughs(
+    pair: Pair, given: Sequence[Scenario], searcher: Search | None, budget: int
+) -> Iterator[Playthrough]:
     differs = False
     for scenario in given:
-        yield (trial := pair.play(scenario))
-        differs |= trial.comparison.difference is not None
+        yield (played := pair.play(scenario))
+        differs |= played.comparison.difference is not None
         if searcher:
-            searcher.learn(trial)
+            searcher.learn(played)
     if searcher and not differs:
         yield from searcher.run(budget)
 

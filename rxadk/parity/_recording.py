@@ -8,11 +8,11 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from rxadk.parity._error import ParityError
-from rxadk.parity._port import Port
+from rxadk.parity._pair import Playthrough, PortFactory, Settings, judge, play_port
+from rxadk.parity._port.port import Port
 from rxadk.parity._report import as_text, difference
-from rxadk.parity._scenario import Scenario
-from rxadk.parity._trace import Trace
-from rxadk.parity._trial import PortFactory, Settings, Trial, judge, play_port
+from rxadk.parity._scenarios.scenario import Scenario
+from rxadk.parity._traces.normalise import Trace
 
 VERSION = 1
 _FORMAT = "rxadk parity recording"
@@ -31,9 +31,13 @@ class _Entry(BaseModel):
     java: Trace
 
 
-def write_recording(path: str | Path, adk_version: str, settings: Settings, trials: Iterable[Trial]) -> None:
+def write_recording(
+    path: str | Path, adk_version: str, settings: Settings, playthroughs: Iterable[Playthrough]
+) -> None:
     """One line of JSON for the header, and one for each scenario."""
-    entries = [{"scenario": trial.comparison.scenario.as_data(), "java": trial.java} for trial in trials]
+    entries = [
+        {"scenario": played.comparison.scenario.as_data(), "java": played.java} for played in playthroughs
+    ]
     header = {"format": _FORMAT, "version": VERSION, "adk_version": adk_version, "scenarios": len(entries)}
     lines = [
         json.dumps(line, separators=(",", ":")) for line in (header | {"settings": vars(settings)}, *entries)

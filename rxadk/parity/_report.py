@@ -14,11 +14,11 @@ from rich.segment import Segment
 from rich.table import Column, Table
 from rich.text import Text
 
-from rxadk.parity._compare import Comparison
-from rxadk.parity._scenario import Scenario
-from rxadk.parity._script import HOOKS
-from rxadk.parity._source import SourceLine
-from rxadk.parity._trace import Line, same
+from rxadk.parity._departures.compare import Comparison
+from rxadk.parity._port.source import SourceLine
+from rxadk.parity._scenarios.scenario import Scenario
+from rxadk.parity._scenarios.script import HOOKS
+from rxadk.parity._traces.normalise import TraceLine, same
 from rxadk.tracing.internal import inert
 
 _CONTEXT_LINES = 4
@@ -178,7 +178,7 @@ def _table(titles: list[str], rows: Iterable[tuple[object, ...]]) -> Table:
     return table
 
 
-def _leaves(line: Line, prefix: str = "") -> Iterator[tuple[str, object]]:
+def _leaves(line: TraceLine, prefix: str = "") -> Iterator[tuple[str, object]]:
     for name, value in line.items():
         if isinstance(value, dict) and value:
             yield from _leaves(value, f"{prefix}{name}.")
@@ -188,7 +188,7 @@ def _leaves(line: Line, prefix: str = "") -> Iterator[tuple[str, object]]:
             yield prefix + name, value
 
 
-def _summary(line: Line) -> str:
+def _summary(line: TraceLine) -> str:
     who = f"{line['by']}.{line['hook']}" if "by" in line else line.get("tool") or line.get("agent") or ""
     fields = ("args", "message", "response", "event", "value", "error", "errors")
     detail = next((_text(line[name]) for name in fields if name in line), "")

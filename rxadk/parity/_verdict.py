@@ -1,14 +1,14 @@
-"""Gathers what the trials showed, and lists what they leave unproven."""
+"""Gathers what the playthroughs showed, and lists what they leave unproven."""
 
 from collections.abc import Iterator, Mapping
 
 from rxadk.hooks.internal import POINTS
-from rxadk.parity._compare import Comparison
+from rxadk.parity._departures.compare import Comparison
+from rxadk.parity._pair import Pair, Playthrough
+from rxadk.parity._port.source import Arc, SourceLine
 from rxadk.parity._report import ParityReport, Tally, counted
-from rxadk.parity._script import SUBJECT
+from rxadk.parity._scenarios.script import SUBJECT
 from rxadk.parity._search.loop import UNEXPLAINED, shrunk
-from rxadk.parity._source import Arc, SourceLine
-from rxadk.parity._trial import Pair, Trial
 
 _EFFECTS = ("answer", "fail", "call", "log", "artifact", "tool")
 
@@ -21,10 +21,10 @@ class Evidence:
         self._probes: set[int] = set()
         self._arcs: set[Arc] = set()
         self._acted: set[str] = set()  # The hooks in which the Java plugin was seen to do something.
-        self.first_difference: Trial | None = None
+        self.first_difference: Playthrough | None = None
 
-    def add(self, trial: Trial, *, searched: bool) -> None:
-        tally, result = self.tally, trial.comparison
+    def add(self, played: Playthrough, *, searched: bool) -> None:
+        tally, result = self.tally, played.comparison
         tally.searched += searched
         self._scenarios += 1
         tally.lines += len(result.agreed)
@@ -32,19 +32,19 @@ class Evidence:
         tally.hook_by_hook += result.hook_by_hook
         if result.difference:
             tally.differing.append(result.scenario.name)
-            self.first_difference = self.first_difference or trial
+            self.first_difference = self.first_difference or played
         elif result.cut_short_by and not result.hook_by_hook:
             tally.cut_short += (
                 1  # What it reached after the departure was not compared, so none of it counts.
             )
         else:
-            self._probes |= trial.probes
-            self._arcs |= trial.arcs
-            self._count_outcomes(trial)
+            self._probes |= played.probes
+            self._arcs |= played.arcs
+            self._count_outcomes(played)
 
-    def _count_outcomes(self, trial: Trial) -> None:
+    def _count_outcomes(self, played: Playthrough) -> None:
         hook = None
-        for line in trial.java:
+        for line in played.java:
             hook = line["hook"] if line.get("by") == SUBJECT else hook
             if hook and (line["at"] in _EFFECTS or line.get("edits")):
                 self._acted.add(hook)
@@ -54,18 +54,22 @@ class Evidence:
                 hook = None
 
     def report(
-        self, adk_version: str, seed: int, first: Comparison | None, set_aside: Mapping[str, list[Trial]]
+        self,
+        adk_version: str,
+        seed: int,
+        first: Comparison | None,
+        set_aside: Mapping[str, list[Playthrough]],
     ) -> ParityReport:
         tally, port = self.tally, self._pair.port
         tally.adk_version, tally.seed = adk_version, seed
         report = ParityReport(first, scenarios=self._scenarios, _tally=tally)
         if port and port.meter:
             report.warnings += self._pair.jvm.warnings
-        for reason, trials in set_aside.items():
-            note = f"The search set aside {counted(len(trials), 'scenario')} in which {reason}."
+        for reason, playthroughs in set_aside.items():
+            note = f"The search set aside {counted(len(playthroughs), 'scenario')} in which {reason}."
             if reason == UNEXPLAINED and not first:
                 report.gaps.append(note)
-                shortest = min(trials, key=lambda trial: len(trial.java))
+                shortest = min(playthroughs, key=lambda played: len(played.java))
                 tally.unexplained = shrunk(self._pair, shortest).comparison.scenario
             else:
                 report.warnings.append(note)

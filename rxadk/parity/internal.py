@@ -1,6 +1,6 @@
 """What the other packages use of `rxadk.parity`. It is outside the compatibility promise."""
 
-from rxadk.parity._java import ADK_JAVA_VERSION
+from rxadk.parity._jvm.build import ADK_JAVA_VERSION
 from rxadk.parity._report import plain
 
 __all__ = ["ADK_JAVA_VERSION", "plain"]

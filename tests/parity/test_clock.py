@@ -4,7 +4,7 @@ from types import ModuleType
 
 import pytest
 
-from rxadk.parity._clock import scripted_clock
+from rxadk.parity._port.clock import scripted_clock
 
 JULY_2001 = 994_000_000.0
 

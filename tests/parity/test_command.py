@@ -12,8 +12,9 @@ import typer
 from typer.testing import CliRunner
 
 from rxadk.cli._parity import parity
-from rxadk.parity import ParityError, _java
-from rxadk.parity._java import adk_classpath
+from rxadk.parity import ParityError
+from rxadk.parity._jvm import build
+from rxadk.parity._jvm.build import adk_classpath
 from tests.support.parity import SCENARIOS, needs_java
 
 PORTS = Path(__file__).parents[2] / "docs" / "ports"
@@ -197,11 +198,11 @@ def test_a_mistake_is_explained(command, args, message):
 @needs_java
 def test_without_jacoco_a_port_is_not_proven_and_strict_says_so(command, monkeypatch):
     def only_adk(artifact):
-        if artifact == _java.JACOCO:
+        if artifact == build.JACOCO:
             raise ParityError("Maven could not get JaCoCo")
-        return _java.cached_classpath(artifact)
+        return build.cached_classpath(artifact)
 
-    monkeypatch.setattr(_java, "maven_classpath", only_adk)
+    monkeypatch.setattr(build, "maven_classpath", only_adk)
     arguments = ["--java-args", '["hi", 1]', "--python-args", '["hi"]']
     done = command(*GREETER, "--java", "Greeter.java::of", *arguments, "--strict")
     assert done.exit_code == 3

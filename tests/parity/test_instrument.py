@@ -5,7 +5,7 @@ from copy import deepcopy
 import pytest
 
 from rxadk import Flowable, Maybe, PluginManager, Runner
-from rxadk.parity._trace import same
+from rxadk.parity._traces.normalise import same
 from tests.support.parity import SCENARIOS, compared, our_trace, recorded
 
 

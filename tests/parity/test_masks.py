@@ -5,8 +5,8 @@ import json
 import pytest
 
 from rxadk.parity import generate_scenario
-from rxadk.parity._masks import Masks
-from rxadk.parity._trace import normalise
+from rxadk.parity._traces.masks import Masks
+from rxadk.parity._traces.normalise import normalise
 
 START = 1_600_000_000  # 2020-09-13
 UUID, HEX = "123e4567-e89b-12d3-a456-426614174000", "0f" * 16

@@ -15,8 +15,8 @@ from google.genai.types import Content, GoogleSearch, Part, Tool
 
 from rxadk import BasePlugin
 from rxadk.parity import JavaPlugin, ParityError, PythonPlugin, Scenario, assert_parity, check_port
-from rxadk.parity._java import adk_classpath
-from rxadk.parity._search.scenarios import Author
+from rxadk.parity._jvm.build import adk_classpath
+from rxadk.parity._search.scenarios import ScenarioWriter
 from tests.support.parity import needs_java
 
 pytestmark = needs_java
@@ -131,7 +131,7 @@ def test_a_call_of_an_undeclared_tool_gets_a_warning(desk):
 
 def test_a_recording_needs_no_java_and_outlives_its_day(desk, monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda name: None)
-    monkeypatch.setattr("rxadk.parity._masks.time.time", lambda real=time.time: real() + 400 * 86_400)
+    monkeypatch.setattr("rxadk.parity._traces.masks.time.time", lambda real=time.time: real() + 400 * 86_400)
     assert_parity(desk[1], PythonPlugin(Desk, ARGS))
     with pytest.raises(AssertionError, match="late"):
         assert_parity(desk[1], lambda: BasePlugin("empty"))
@@ -228,7 +228,7 @@ def test_the_search_reaches_a_branch_behind_a_key_a_value_and_a_pattern(classes)
     assert report.verdict == "differs"
     found = report.difference.scenario
     states = [found.state, *(message.state_delta for message in found.messages)]
-    assert [state for state in states if state] == [{"plan": "trial"}]
+    assert [state for state in states if state] == [{"plan": "played"}]
     assert re.fullmatch(r"ACC-\d{4}", found.messages[-1].content["parts"][0]["text"])
     assert json.dumps(found.as_data()) in str(report)
 
@@ -241,7 +241,7 @@ class Flag(BasePlugin):
 def test_runs_that_differ_though_every_call_agrees_leave_the_port_unproven(classes, monkeypatch):
     agent = {"name": "a", "instruction": "Use {flag?}."}
     monkeypatch.setattr(
-        Author, "fresh", lambda _: {"agent": agent | {"tools": ["t"]}, "messages": ["hi", "hi"]}
+        ScenarioWriter, "fresh", lambda _: {"agent": agent | {"tools": ["t"]}, "messages": ["hi", "hi"]}
     )
     flag = JavaPlugin("Desk::flag", classpath=classes)
     report = check_port(flag, lambda: Flag("flag"), builtin=False, search=1)

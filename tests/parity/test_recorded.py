@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from rxadk.parity import builtin_scenarios
-from rxadk.parity._compare import DEPARTURES
-from rxadk.parity._script import HOOKS, NOTIFICATIONS
-from rxadk.parity._trace import dump
+from rxadk.parity._departures.compare import DEPARTURES
+from rxadk.parity._scenarios.script import HOOKS, NOTIFICATIONS
+from rxadk.parity._traces.normalise import dump
 from tests.support.parity import SCENARIOS, compared, needs_java, our_trace, recorded, traces_from_the_jar
 
 # Every scenario that is not listed must give exactly Java's trace.

@@ -8,11 +8,11 @@ from types import ModuleType
 import pytest
 
 from rxadk.parity import Scenario, builtin_scenarios
-from rxadk.parity._script import HOOKS
+from rxadk.parity._scenarios.script import HOOKS
 from rxadk.parity._search.constants import Constant, Vocabulary, in_port, in_values
 from rxadk.parity._search.hints import Hints
 from rxadk.parity._search.patterns import parse_pattern
-from rxadk.parity._search.scenarios import Author
+from rxadk.parity._search.scenarios import ScenarioWriter
 from rxadk.parity._search.shrink import shrink
 from rxadk.parity._search.values import Values
 from rxadk.parity._search.variations import Variations
@@ -70,7 +70,7 @@ def test_texts_try_each_side_of_a_length_and_other_cases():
 
 
 def written(seed):
-    author = Author(values := Values(vocabulary(), Random(seed)), HOOKS, {})
+    author = ScenarioWriter(values := Values(vocabulary(), Random(seed)), HOOKS, {})
     known = [each.as_data() for each in builtin_scenarios()[::4]]
     return [
         Variations(values, author).of(each)

@@ -3,8 +3,8 @@
 import importlib
 
 from rxadk.parity import Scenario
-from rxadk.parity._port import Port
-from rxadk.parity._trial import Settings, play_port
+from rxadk.parity._pair import Settings, play_port
+from rxadk.parity._port.port import Port
 
 PORT = """from rxadk import BasePlugin
 class Brief(BasePlugin):

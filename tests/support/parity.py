@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from rxadk.parity import builtin_scenarios
-from rxadk.parity._compare import compare_traces
-from rxadk.parity._java import ADK_JAVA_VERSION, JACOCO, adk_classpath, cached_classpath
-from rxadk.parity._play import play_python
-from rxadk.parity._trace import dump, normalise
-from rxadk.parity._trial import open_pair
+from rxadk.parity._departures.compare import compare_traces
+from rxadk.parity._jvm.build import ADK_JAVA_VERSION, JACOCO, adk_classpath, cached_classpath
+from rxadk.parity._pair import open_pair
+from rxadk.parity._player.play import play_python
+from rxadk.parity._traces.normalise import dump, normalise
 
 RECORDED = Path(__file__).parent.parent / "parity" / "recorded"
 TRACES = RECORDED / f"traces-{ADK_JAVA_VERSION}.jsonl"

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rxadk.parity._scenario import Scenario
+from rxadk.parity._scenarios.scenario import Scenario
 from rxadk.parity._search.scenarios import Json
 from rxadk.parity._search.values import Values
 from rxadk.parity._search.variations import MAPPINGS

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from rxadk.parity._script import AGENT_HOOKS, NAME, TOOL_NAME
+from rxadk.parity._scenarios.script import AGENT_HOOKS, NAME, TOOL_NAME
 from rxadk.parity._search.values import Values
 
 Json = dict[str, Any]
@@ -17,7 +17,7 @@ _ERROR_KINDS = {
 MOST_REPEATS = 60
 
 
-class Author:
+class ScenarioWriter:
     """Spends a scenario's length on the hooks that the plugin has."""
 
     def __init__(self, values: Values, hooks: Collection[str], stand_ins: Mapping[str, Json]) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from rxadk.parity._scenario import Scenario
-from rxadk.parity._trace import dump
+from rxadk.parity._scenarios.scenario import Scenario
+from rxadk.parity._traces.normalise import dump
 
 _MOST_TRIES = 400
 _NAMES = ("name", "kind", "do", "user", "session")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from random import Random
 from typing import Any, TypeVar
 
-from rxadk.parity._script import MAX_DELAY
+from rxadk.parity._scenarios.script import MAX_DELAY
 from rxadk.parity._search.constants import Vocabulary
 from rxadk.parity._search.patterns import Pattern
 

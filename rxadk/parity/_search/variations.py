@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
-from rxadk.parity._script import NAME
-from rxadk.parity._search.scenarios import MOST_REPEATS, Author, Json
+from rxadk.parity._scenarios.script import NAME
+from rxadk.parity._search.scenarios import MOST_REPEATS, Json, ScenarioWriter
 from rxadk.parity._search.values import Values
 
 MAPPINGS = ("args", "result", "state", "state_delta")
@@ -14,8 +14,8 @@ _SEQUENCES = ("messages", "turns", "calls", "outcomes", "parts")
 
 
 class Variations:
-    def __init__(self, values: Values, author: Author) -> None:
-        self._values, self._author = values, author
+    def __init__(self, values: Values, writer: ScenarioWriter) -> None:
+        self._values, self._writer = values, writer
         self._random, self._chance = values.random, values.chance
 
     def of(self, scenario: Json) -> Json:
@@ -39,7 +39,7 @@ class Variations:
 
     def _lengthen(self, scenario: Json) -> None:
         """Go on with another conversation, for what a plugin remembers from one run to the next."""
-        more, agent = self._author.fresh() if self._chance(0.6) else deepcopy(scenario), scenario["agent"]
+        more, agent = self._writer.fresh() if self._chance(0.6) else deepcopy(scenario), scenario["agent"]
         messages = scenario.setdefault("messages", [{"text": "hi"}])
         if "kind" not in agent and "sub_agents" not in more["agent"] and len(messages) < 8:
             messages += more.get("messages", [{"text": "hi"}])
@@ -82,7 +82,7 @@ class Variations:
 
     def _rename_tool(self, agent: Json) -> None:
         if agent["tools"]:
-            tool, new = self._random.choice(agent["tools"]), self._author.tool_name()
+            tool, new = self._random.choice(agent["tools"]), self._writer.tool_name()
             if "kind" not in tool and all(other["name"] != new for other in agent["tools"]):
                 for call in (call for turn in agent.get("turns", ()) for call in turn.get("calls", ())):
                     call["name"] = new if call["name"] == tool["name"] else call["name"]

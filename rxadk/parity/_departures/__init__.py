@@ -1,0 +1,1 @@
+"""Compares two traces, and recognises where rxadk leaves Java on purpose."""

@@ -1,0 +1,67 @@
+"""Compares two traces line by line. Only a named departure may explain a difference."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, replace
+
+from rxadk.parity._departures.divergence import Divergence, has
+from rxadk.parity._departures.forks import FORKS
+from rxadk.parity._departures.rewrites import REWRITES
+from rxadk.parity._scenarios.scenario import Scenario
+from rxadk.parity._scenarios.script import SUBJECT
+from rxadk.parity._traces.normalise import Trace, TraceLine, dump, same
+
+DEPARTURES = tuple(recogniser.__name__ for recogniser in (*REWRITES, *FORKS))
+_OVER: TraceLine = {"at": "end of trace"}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The result for one scenario."""
+
+    scenario: Scenario
+    agreed: Trace
+    """The lines that are equal, once the departures are allowed for."""
+    departures: frozenset[str] = frozenset()
+    cut_short_by: str | None = None
+    """The departure after which the two runs do different things."""
+    difference: tuple[TraceLine, TraceLine] | None = None
+    """Java's line and Python's, where they first differ for no known reason."""
+    hook_by_hook: bool = False
+    """Whether the runs parted ways, and the port was then given each hook call of Java's run."""
+    traceback: str | None = None
+    """Of the port's exception, if that is where they differ."""
+
+
+def compare_traces(scenario: Scenario, java: Trace, python: Trace) -> tuple[Comparison, str | None]:
+    """The result, and the first departure that changed what the plugin under test was asked."""
+    here = Divergence(scenario, [*java, dict(_OVER)], [*python, dict(_OVER)])
+    met: set[str] = set()
+    seen_by_subject = None
+    while not (here.java == here.python == _OVER):
+        rewrites = [] if same(here.java, here.python) else _rewrite(here)
+        if rewrites is None:
+            result = Comparison(scenario, here.python_trace[: here.index], frozenset(met))
+            if fork := next((fork.__name__ for fork in FORKS if fork(here)), None):
+                return replace(
+                    result, departures=result.departures | {fork}, cut_short_by=fork
+                ), seen_by_subject
+            return replace(result, difference=(here.java, here.python)), seen_by_subject
+        if rewrites and has(here.java, at="ask", by=SUBJECT):
+            seen_by_subject = seen_by_subject or rewrites[0]
+        met.update(rewrites)
+        here.index += 1
+    return Comparison(scenario, python, frozenset(met)), seen_by_subject
+
+
+def _rewrite(here: Divergence) -> list[str] | None:
+    """The departures that make Java's line equal to ours, or None if it still differs."""
+    here.java_trace[here.index] = deepcopy(here.java)  # It is edited in place, and it is the caller's.
+    applied = [rewrite.__name__ for rewrite in REWRITES if _changes(rewrite, here)]
+    return applied if same(here.java, here.python) else None
+
+
+def _changes(rewrite: Callable[[Divergence], None], here: Divergence) -> bool:
+    before = dump(here.java)
+    rewrite(here)
+    return dump(here.java) != before

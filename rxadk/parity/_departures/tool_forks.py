@@ -1,0 +1,107 @@
+"""The departures of `_departures/forks.py` that concern tools."""
+
+from rxadk.parity._departures.divergence import (
+    Divergence,
+    errors_in,
+    event_parts,
+    has,
+    is_agent_work,
+    names_of,
+    parts,
+    without,
+)
+from rxadk.parity._scenarios.script import SUBJECT
+from rxadk.parity._traces.normalise import TraceLine, same
+
+_INTERNAL_ERROR = {"message": "An internal error occurred.", "status": "error"}
+_NOTHING_SAID: tuple[TraceLine, ...] = ({}, {"result": ""})
+
+
+def unknown_tool_answered(here: Divergence) -> bool:
+    java, python = here.java, here.python
+    agent = here.agent(python.get("agent") or python.get("event", {}).get("author"))
+    if agent is None or not (request := here.last("model", agent=agent.name)):
+        return False
+    unknown = {call.name for turn in agent.turns for call in turn.calls} - set(request.get("tools", ()))
+    results = [*event_parts(python, "result"), *parts(python.get("contents", [None])[-1], "result")]
+    in_java = {java.get("tool"), *names_of(event_parts(java, "call") + event_parts(java, "result"))}
+    return bool(unknown & {python.get("tool"), *names_of(results)}) and not unknown & in_java
+
+
+def agent_tool_shares_the_run(here: Divergence) -> bool:
+    python = here.python
+    if tool := here.tool_around(python.get("agent")):
+        if has(python, at="ask") and not python["by"].endswith("]"):  # A plugin, not the child's callback.
+            return tool.include_plugins is None and tool.name not in names_of(event_parts(here.java, "call"))
+        if same(without(here.java, "run", "stream"), without(python, "run", "stream")):
+            return True
+    child_ran = any(line["at"] == "model" and here.tool_around(line["agent"]) for line in here.earlier())
+    over_limit = any(error.startswith("Max number of llm calls") for error in errors_in(python))
+    return (child_ran and over_limit) or (here.scenario.tools_in_turn and _child_is_between_calls(here))
+
+
+def calls_overlap(here: Divergence) -> bool:
+    """Scripted tools never block, so the overlap shows only where a child's calls give way to other work."""
+    return not here.scenario.tools_in_turn and _child_is_between_calls(here)
+
+
+def _child_is_between_calls(here: Divergence) -> bool:
+    child = here.agent(here.last("model").get("agent"))
+    return (
+        child is not None
+        and here.tool_around(child.name) is not None
+        and any(len(turn.calls) > 1 for turn in child.turns)
+        and has(here.java, at="tool")
+        and here.java["tool"] in {tool.name for tool in child.tools}
+        and is_agent_work(here.python)
+    )
+
+
+def agent_tool_without_text(here: Divergence) -> bool:
+    """Java reports nothing when the child's very last event has no text."""
+    names = {tool.name for tool in here.tools() if tool.agent}
+    java, python = here.java, here.python
+    if java.get("tool") in names:
+        return java.get("result") in _NOTHING_SAID and "result" in python and here.differs_only_in("result")
+    ours = event_parts(python, "result")
+    theirs = [
+        mine if result["name"] in names and result["response"] in _NOTHING_SAID else result
+        for result, mine in zip(event_parts(java, "result"), ours, strict=False)
+    ]
+    return (
+        not same(event_parts(java, "result"), ours)
+        and same(theirs, ours)
+        and bool(ours)
+        and here.events_differ_only_in("content")
+    )
+
+
+def function_tool_error_reaches_hooks(here: Divergence) -> bool:
+    errors = {tool.error for tool in here.tools() if tool.kind == "function"} - {None}
+    java_results = [here.java.get("result"), *(r["response"] for r in event_parts(here.java, "result"))]
+    return bool(here.last("tool", tool="function") and errors) and (
+        _INTERNAL_ERROR in java_results or not errors.isdisjoint(errors_in(here.python))
+    )
+
+
+def bad_transfer_reaches_hooks(here: Divergence) -> bool:
+    """Java's tool takes any name, and fails inside if it gets none. Ours raises, or asks for a name."""
+    java, python = here.java, here.python
+    if has(python, at="ask", hook="on_tool_error", tool="transfer_to_agent"):
+        return java["at"] != "emit" and here.agent(python["args"].get("agent_name")) is None
+    results = [java.get("result"), *(each["response"] for each in event_parts(java, "result"))]
+    calls = [call for line in here.earlier() for call in event_parts(line, "call")]
+    nameless = any(call["name"] == "transfer_to_agent" and "agent_name" not in call["args"] for call in calls)
+    return nameless and _INTERNAL_ERROR in results
+
+
+def every_result_is_editable(here: Divergence) -> bool:
+    """Java's own tools return an immutable map, as does `Map.of` in a plugin. Its refusal has no message."""
+    if not has(here.java, at="fail", hook="after_tool", error=""):
+        return False
+    editor = here.java["by"]
+    built_in = {"transfer_to_agent", *(t.name for t in here.tools() if t.kind in ("exit_loop", "agent"))}
+    is_immutable = any(here.last("ask", hook="after_tool", by=editor, tool=name) for name in built_in) or any(
+        here.last("answer", by=SUBJECT, hook=hook) for hook in ("before_tool", "on_tool_error")
+    )
+    return is_immutable and has(here.python, at="pass", hook="after_tool", by=editor)

@@ -1,0 +1,81 @@
+package rxadk.parity;
+
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import com.google.adk.agents.CallbackContext;
+import com.google.adk.agents.InvocationContext;
+import com.google.adk.events.Event;
+import com.google.adk.models.LlmRequest;
+import com.google.adk.models.LlmResponse;
+import com.google.adk.tools.BaseTool;
+import com.google.adk.tools.ToolContext;
+import com.google.genai.types.Content;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+
+/** One call of a hook. Arguments are found by type, so plugins and callbacks share this class. */
+record HookCall(String by, String hook, Object... args) {
+  <T> Optional<T> arg(Class<T> type) {
+    return Arrays.stream(args).filter(type::isInstance).map(type::cast).findFirst();
+  }
+
+  /** A tool hook's arguments, then its result if it has one. */
+  @SuppressWarnings("unchecked")
+  List<Map<String, Object>> maps() {
+    return Arrays.stream(args)
+        .filter(Map.class::isInstance)
+        .map(map -> (Map<String, Object>) map)
+        .toList();
+  }
+
+  /** What the hook is given. Of a request, only the instruction. */
+  ObjectNode describe() {
+    Optional<CallbackContext> context = arg(CallbackContext.class);
+    return Trace.object(
+        "run", run().map(InvocationContext::invocationId),
+        "agent", run().map(r -> r.agent().name()),
+        "branch", run().flatMap(InvocationContext::branch),
+        "state", context.<Object>map(c -> c.state()).or(() -> run().map(r -> r.session().state())),
+        "event_id", context.filter(c -> hook.contains("model")).map(CallbackContext::eventId),
+        "message", arg(Content.class),
+        "event", arg(Event.class).orElse(null),
+        "instruction", request().map(LlmRequest::getSystemInstructions),
+        "response", arg(LlmResponse.class).orElse(null),
+        "tool", arg(BaseTool.class).map(BaseTool::name),
+        "call_id", arg(ToolContext.class).flatMap(ToolContext::functionCallId),
+        "args", maps().stream().findFirst(),
+        "result", maps().stream().skip(1).findFirst(),
+        "error", arg(Throwable.class).map(Trace::message));
+  }
+
+  /** The same with the whole request, and all else that the hook can change. */
+  ObjectNode describeFully() {
+    ObjectNode seen = describe();
+    request().ifPresent(request -> seen.setAll(Trace.request(request)));
+    return seen.setAll(
+        Trace.object(
+            "actions", arg(CallbackContext.class).map(c -> Trace.actions(c.eventActions())),
+            "run_ended", run().map(InvocationContext::endInvocation)));
+  }
+
+  /** What else _port/hook_by_hook.py needs to make this call on the port. It is not compared. */
+  ObjectNode setting() {
+    return Trace.object(
+        "user_id", run().map(InvocationContext::userId),
+        "session_id", run().map(r -> r.session().id()),
+        "user_content", run().flatMap(InvocationContext::userContent),
+        "elapsed", ScriptedClock.elapsed,
+        "tool_calls", arg(Agents.Tool.class).map(tool -> tool.calls),
+        "error_class", arg(Throwable.class).map(error -> error.getClass().getSimpleName()),
+        "cause", arg(Throwable.class).map(Throwable::getCause).map(Trace::message));
+  }
+
+  private Optional<InvocationContext> run() {
+    return arg(CallbackContext.class).map(CallbackContext::invocationContext).or(() -> arg(InvocationContext.class));
+  }
+
+  private Optional<LlmRequest> request() {
+    return arg(LlmRequest.Builder.class).map(LlmRequest.Builder::build).or(() -> arg(LlmRequest.class));
+  }
+}

@@ -1,0 +1,111 @@
+package rxadk.parity;
+
+import com.fasterxml.jackson.databind.DeserializationFeature;
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectReader;
+import com.google.adk.plugins.Plugin;
+import java.io.IOException;
+import java.lang.reflect.Constructor;
+import java.lang.reflect.Executable;
+import java.lang.reflect.InvocationTargetException;
+import java.lang.reflect.Method;
+import java.lang.reflect.Modifier;
+import java.time.Clock;
+import java.time.ZoneOffset;
+import java.util.Arrays;
+import java.util.Comparator;
+import java.util.List;
+import java.util.stream.Stream;
+
+/** Makes the plugin under test from {"class": ..., "factory": ..., "args": [...]}. */
+final class PluginMaker {
+  static Plugin create(JsonNode spec, Trace trace) {
+    String name = spec.get("class").asText();
+    try {
+      List<Executable> makers = makers(Class.forName(name), spec.get("factory").asText());
+      for (Executable maker : makers) {
+        Object[] args = convert(spec.get("args"), maker, trace);
+        if (args != null) {
+          maker.setAccessible(true);
+          return asPlugin(
+              maker instanceof Method factory
+                  ? factory.invoke(null, args)
+                  : ((Constructor<?>) maker).newInstance(args));
+        }
+      }
+      return refuse("The arguments " + spec.get("args") + " fit none of " + makers + ". Pass them with --java-args."
+          + (spec.toString().contains("$stand_in") ? " A stand-in fits only an interface." : ""));
+    } catch (ClassNotFoundException missing) {
+      return refuse("There is no class " + name + ". Give its full name, and its jar or folder with --classpath.");
+    } catch (InvocationTargetException thrown) {
+      return refuse("Making " + name + " threw " + thrown.getCause());
+    } catch (ReflectiveOperationException | LinkageError failed) {
+      return refuse("Cannot make " + name + ": " + failed + ". Is all that it needs on --classpath?");
+    }
+  }
+
+  /** The hooks that a plugin's class overrides. */
+  static List<Method> hooks(Class<?> plugin) {
+    return Arrays.stream(plugin.getMethods())
+        .filter(method -> method.getDeclaringClass() != Plugin.class && method.getReturnType() != String.class)
+        .filter(method -> Arrays.stream(Plugin.class.getMethods()).anyMatch(hook -> overrides(method, hook)))
+        .toList();
+  }
+
+  private static boolean overrides(Method method, Method hook) {
+    return method.getName().equals(hook.getName()) && Arrays.equals(method.getParameterTypes(), hook.getParameterTypes());
+  }
+
+  private static List<Executable> makers(Class<?> type, String factory) {
+    Stream<Executable> makers =
+        factory.isEmpty()
+            ? Arrays.stream(type.getDeclaredConstructors())
+            : Arrays.<Executable>stream(type.getDeclaredMethods())
+                .filter(m -> m.getName().equals(factory) && Modifier.isStatic(m.getModifiers()));
+    // Reflection lists overloads in no fixed order.
+    List<Executable> sorted = makers.sorted(Comparator.comparing(Executable::toString).reversed()).toList();
+    if (sorted.isEmpty()) {
+      refuse(type.getName() + " has no " + (factory.isEmpty() ? "constructor." : "static method " + factory + "."));
+    }
+    return sorted;
+  }
+
+  /** The arguments as the parameters' types, or null if they do not fit. */
+  private static Object[] convert(JsonNode given, Executable maker, Trace trace) {
+    if (given.size() != maker.getParameterCount()) {
+      return null;
+    }
+    ObjectReader reader = Trace.JSON.reader().without(DeserializationFeature.ACCEPT_FLOAT_AS_INT);
+    Object[] args = new Object[given.size()];
+    try {
+      for (int i = 0; i < args.length; i++) {
+        Class<?> type = maker.getParameterTypes()[i];
+        JsonNode arg = given.get(i);
+        if (arg.asText().equals("$clock") && type.isAssignableFrom(Clock.class)) {
+          args[i] = new ScriptedClock(ZoneOffset.UTC);
+        } else if (arg.has("$stand_in")) {
+          if (!type.isInterface()) {
+            return null;
+          }
+          args[i] = new StandIn(arg, trace).as(type);
+        } else {
+          args[i] = reader.forType(maker.getParameters()[i].getParameterizedType()).readValue(arg);
+        }
+      }
+      return args;
+    } catch (IOException unfit) {
+      return null;
+    }
+  }
+
+  private static Plugin asPlugin(Object made) {
+    return made instanceof Plugin plugin ? plugin : refuse(made + " is not a " + Plugin.class.getName() + ".");
+  }
+
+  /** Exit status 2 tells the caller that the last line is a message for the user. */
+  private static Plugin refuse(String message) {
+    System.err.println(message.replace('\n', ' '));
+    System.exit(2);
+    return null;
+  }
+}

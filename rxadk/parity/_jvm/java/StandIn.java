@@ -1,0 +1,59 @@
+package rxadk.parity;
+
+import com.fasterxml.jackson.databind.JavaType;
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.NullNode;
+import io.reactivex.rxjava3.core.Completable;
+import io.reactivex.rxjava3.core.Maybe;
+import io.reactivex.rxjava3.core.Single;
+import java.lang.reflect.InvocationHandler;
+import java.lang.reflect.Method;
+import java.lang.reflect.Proxy;
+import java.util.Locale;
+import java.util.Optional;
+
+/** A collaborator of the plugin under test, which traces its calls. The Python twin is _port/arguments.py. */
+record StandIn(JsonNode script, Trace trace) implements InvocationHandler {
+  Object as(Class<?> type) {
+    return Proxy.newProxyInstance(type.getClassLoader(), new Class<?>[] {type}, this);
+  }
+
+  @Override
+  public Object invoke(Object self, Method method, Object[] args) throws Throwable {
+    if (method.getDeclaringClass() == Object.class) {
+      return method.invoke(this, args);
+    }
+    String name = snakeCase(method.getName());
+    trace.add("call", "on", script.get("$stand_in"), "method", name, "args", args == null ? new Object[0] : args);
+    JsonNode scripted = trace.standIns.path(script.get("$stand_in").asText());
+    JsonNode returns = (scripted.path("returns").has(name) ? scripted : script).path("returns");
+    JsonNode given = returns.has(name) ? returns.get(name) : NullNode.instance;
+    JavaType type = Trace.JSON.constructType(method.getGenericReturnType());
+    if (scripted.hasNonNull("error")) {
+      return failed(type, ScriptedError.of(scripted));
+    }
+    if (type.hasRawClass(Completable.class)) {
+      return Completable.complete();
+    }
+    if (type.hasRawClass(Maybe.class) || type.hasRawClass(Single.class)) {
+      Object item = Trace.JSON.treeToValue(given, type.containedTypeOrUnknown(0));
+      Maybe<?> maybe = Maybe.fromOptional(Optional.ofNullable(item));
+      return type.hasRawClass(Single.class) ? maybe.toSingle() : maybe;
+    }
+    return type.hasRawClass(void.class) ? null : Trace.JSON.treeToValue(given, type);
+  }
+
+  private static Object failed(JavaType type, Throwable error) throws Throwable {
+    if (type.hasRawClass(Completable.class)) {
+      return Completable.error(error);
+    }
+    if (type.hasRawClass(Maybe.class) || type.hasRawClass(Single.class)) {
+      return type.hasRawClass(Single.class) ? Single.error(error) : Maybe.error(error);
+    }
+    throw error;
+  }
+
+  static String snakeCase(String name) {
+    return name.replaceAll("(?<=[a-z0-9])[A-Z]", "_$0").toLowerCase(Locale.ROOT);
+  }
+}

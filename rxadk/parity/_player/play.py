@@ -1,0 +1,108 @@
+"""Plays a scenario on rxadk. The Java twin is `java/Harness.java`."""
+
+from copy import deepcopy
+from typing import Any
+
+from google.genai.types import Content, Part
+
+from rxadk.data import Event, RunConfig, Session, StreamingMode, ToolExecutionMode
+from rxadk.hooks import Plugin
+from rxadk.parity._player.agents import scripted_agent
+from rxadk.parity._player.hooks import Stagger, scripted_plugin
+from rxadk.parity._scenarios.scenario import Scenario
+from rxadk.parity._traces.normalise import Trace
+from rxadk.parity._traces.writer import TraceWriter
+from rxadk.runner import Runner
+from rxadk.rx import Completable, Single
+from rxadk.services import InMemoryArtifactService, InMemorySessionService
+
+_LONGER_THAN_ANY_SCRIPT = 365 * 24 * 3600.0
+
+
+class _Store(InMemorySessionService):
+    def __init__(self, writer: TraceWriter) -> None:
+        super().__init__()
+        self._writer = writer
+
+    def append_event(self, session: Session, event: Event) -> Single[Event]:
+        self._writer.add("store", event=event)
+        return super().append_event(session, event)
+
+
+class TracedArtifacts(InMemoryArtifactService):
+    """Traces each save and delete."""
+
+    def __init__(self, writer: TraceWriter) -> None:
+        super().__init__()
+        self._writer = writer
+
+    def save_artifact(self, *, filename: str, artifact: Part, **owner: str) -> Single[int]:
+        saved = super().save_artifact(filename=filename, artifact=artifact, **owner)
+        return saved.do_on_success(lambda _: self._writer.add("artifact", name=filename, part=artifact))
+
+    def delete_artifact(self, *, filename: str, **owner: str) -> Completable:
+        deleted = super().delete_artifact(filename=filename, **owner)
+        return deleted.do_on_complete(lambda: self._writer.add("artifact", name=filename))
+
+
+def play_python(
+    scenario: Scenario, writer: TraceWriter | None = None, subject: Plugin | None = None
+) -> Trace:
+    """The scenario's raw trace. `subject`, the plugin under test, is asked before the scenario's own."""
+    writer = writer or TraceWriter()
+    writer.stand_ins = scenario.stand_ins
+    # Java's close has no time limit, so a scripted delay must not run into ours.
+    close_timeout = _LONGER_THAN_ANY_SCRIPT / 2
+    runner = Runner(
+        agent=scripted_agent(scenario.agent, writer),
+        app_name="app",
+        plugins=[
+            Stagger(writer),
+            *([subject] if subject else []),
+            *(scripted_plugin(plugin, writer, close_timeout) for plugin in scenario.plugins),
+        ],
+        session_service=_Store(writer),
+        artifact_service=TracedArtifacts(writer),
+        close_timeout=close_timeout,
+    )
+    _converse(scenario, runner, writer)
+    _finish(writer, "closed", runner.close())
+    return writer.trace()
+
+
+def _converse(scenario: Scenario, runner: Runner, writer: TraceWriter) -> None:
+    store, config = runner.session_service, run_config(scenario)
+    for message in scenario.messages:
+        names: dict[str, Any] = {"user_id": message.user, "session_id": message.session}
+        if store.get_session(app_name="app", **names).blocking_get() is None:
+            store.create_session(app_name="app", state=deepcopy(scenario.state), **names).blocking_get()
+        writer.elapsed += message.delay
+        content, delta = Content.model_validate(message.content), deepcopy(message.state_delta)
+        events = runner.run_async(new_message=content, run_config=config, state_delta=delta, **names)
+        _finish(writer, "end", events.do_on_next(lambda e: writer.add("emit", event=e)).ignore_elements())
+        stored = store.get_session(app_name="app", **names).to_single().blocking_get()
+        writer.add(
+            "session", of=f"{message.user}/{message.session}", state=stored.state, events=list(stored.events)
+        )
+
+
+def run_config(scenario: Scenario) -> RunConfig:
+    return RunConfig(
+        max_llm_calls=scenario.max_llm_calls,
+        streaming_mode=StreamingMode.SSE if scenario.streaming else StreamingMode.NONE,
+        tool_execution_mode=ToolExecutionMode("sequential" if scenario.tools_in_turn else "parallel"),
+    )
+
+
+def _finish(writer: TraceWriter, ending: str, work: Completable) -> None:
+    """Subscribe, then let every scripted delay pass, including those that outlive the work."""
+    reported = work.do_on_event(lambda error: writer.add(ending, errors=_leaves(error)))
+    subscription = reported.on_error_complete().subscribe(scheduler=writer.clock)
+    writer.clock.advance_by(_LONGER_THAN_ANY_SCRIPT)
+    subscription.dispose()
+
+
+def _leaves(error: BaseException | None) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
+    return [] if error is None else [error]

@@ -1,0 +1,79 @@
+"""The port's arguments: a scripted clock, and stand-ins that trace their calls (`java/StandIn.java`)."""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+from rxadk.hooks import Plugin
+from rxadk.parity._player.errors import scripted_error
+from rxadk.parity._scenarios.turn import StandInScript
+from rxadk.parity._traces.writer import TraceWriter
+from rxadk.rx import Maybe
+
+_STREAMS: dict[str, Callable[[Maybe[Any]], Any]] = {
+    "Completable": Maybe.ignore_element,
+    "Maybe": lambda outcome: outcome,
+    "Single": Maybe.to_single,
+}
+
+
+@dataclass(frozen=True)
+class PythonPlugin:
+    """A port's class or factory, with its arguments: a list, or a mapping of keywords.
+
+    The argument `"$clock"` becomes a function that gives the scripted time, as `time.time` gives the real one.
+    `{"$stand_in": "metrics"}` becomes an object that has every method, and whose calls are compared.
+    """
+
+    make: Callable[..., Plugin]
+    args: Sequence[Any] | Mapping[str, Any] = ()
+
+
+def stand_ins_in(args: Sequence[Any]) -> dict[str, dict[str, Any]]:
+    """For each stand-in among the arguments, what its methods return."""
+    return {arg["$stand_in"]: arg.get("returns", {}) for arg in args if _is_stand_in(arg)}
+
+
+def _is_stand_in(arg: object) -> bool:
+    return isinstance(arg, dict) and "$stand_in" in arg
+
+
+def make_plugin(port: PythonPlugin, writer: TraceWriter, clock: Callable[[], float]) -> Plugin:
+    def given(arg: Any) -> Any:
+        if _is_stand_in(arg):
+            return _StandIn(arg, writer)
+        # Copied, so that a plugin that changes its arguments cannot affect the next.
+        return clock if isinstance(arg, str) and arg == "$clock" else deepcopy(arg)
+
+    if isinstance(port.args, Mapping):
+        return port.make(**{name: given(arg) for name, arg in port.args.items()})
+    return port.make(*map(given, port.args))
+
+
+class _StandIn:
+    def __init__(self, script: dict[str, Any], writer: TraceWriter) -> None:
+        if unknown := script.keys() - {"$stand_in", "returns", "streams"}:
+            raise ValueError(f'a stand-in takes "returns" and "streams", not {min(unknown)!r}')
+        if unknown := set(script.get("streams", {}).values()) - _STREAMS.keys():
+            raise ValueError(f"a stand-in's stream is one of {', '.join(_STREAMS)}, not {min(unknown)!r}")
+        self._script, self._writer = script, writer
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        if method.startswith("_"):
+            raise AttributeError(method)
+
+        def call(*args: Any, **keywords: Any) -> Any:
+            name = self._script["$stand_in"]
+            self._writer.add("call", on=name, method=method, args=[*args, *keywords.values()])
+            scripted = self._writer.stand_ins.get(name) or StandInScript()
+
+            def outcome() -> Any:
+                if scripted.error is not None:
+                    raise scripted_error(scripted)
+                return deepcopy((self._script.get("returns", {}) | scripted.returns).get(method))
+
+            stream = self._script.get("streams", {}).get(method)
+            return _STREAMS[stream](Maybe.from_callable(outcome)) if stream else outcome()
+
+        return call

@@ -1,0 +1,196 @@
+"""Makes on the port each hook call that Java made on its plugin, with the same arguments.
+
+After a departure the two runs ask their plugins different things. This compares all that Java's plugin went on to do.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from copy import deepcopy
+from typing import Any
+
+from google.genai.types import Content, GenerateContentConfig
+
+from rxadk.agents import BaseAgent
+from rxadk.context import Context, InvocationContext
+from rxadk.data import Event, EventActions, LlmRequest, LlmResponse, Session
+from rxadk.hooks.internal import POINTS
+from rxadk.parity._departures.forks import ONE_INSTRUCTION
+from rxadk.parity._player.agents import ScriptedTool, scripted_agent, scripted_tool
+from rxadk.parity._player.errors import ERROR_KINDS, ScriptedError
+from rxadk.parity._player.play import TracedArtifacts, run_config
+from rxadk.parity._port.port import Port
+from rxadk.parity._scenarios.scenario import Scenario, ToolScript
+from rxadk.parity._scenarios.script import SUBJECT
+from rxadk.parity._traces.normalise import Trace, TraceLine, joined, metadata
+from rxadk.parity._traces.writer import TraceWriter, describe_fully, frozen
+from rxadk.services import InMemorySessionService
+from rxadk.tools import BaseTool
+
+_REPLACED_BY_ANSWER = {"message", "response", "result", "event"}
+_ERRORS = {kind.__name__: kind for kind in ERROR_KINDS.values()}
+
+
+def hook_by_hook(scenario: Scenario, java: Trace, port: Port, hooks: Collection[str]) -> tuple[Trace, Trace]:
+    """Both sides' raw lines. For each call: Java's question, what the hook did, its outcome, and its edits."""
+    writer = TraceWriter()
+    runs, plugin = _RebuiltRuns(scenario, writer), port.watched(writer, hooks)
+    writer.stand_ins = scenario.stand_ins
+    theirs: Trace = []
+    ours: Trace = []
+    for asked, *done in runs.calls_in(java):
+        hook, args = asked["hook"], runs.arguments(asked)
+        getattr(plugin, POINTS[hook].method)(*args.values())
+        if not (lines := writer.trace()[1:]):  # The port is stuck.
+            break
+        if done[-1].get("accident") == "library" and not done[-1]["error"] and lines[-1]["at"] != "fail":
+            break  # Java refused to edit an immutable map, and the port has no such map.
+        if done[-1].get("error") == ONE_INSTRUCTION:
+            break
+        before, after = runs.before, frozen(describe_fully(hook, args))
+        edits = {
+            name: value for name, value in after.items() if json.dumps(value) != json.dumps(before[name])
+        }
+        java_edits = done[-1]["edits"]
+        # An answer takes its argument's place, so a port may edit that in place where Java makes a copy.
+        replaced = _REPLACED_BY_ANSWER if done[-1]["at"] == "answer" else set()
+        edited = {*edits, *java_edits} - replaced
+        edited |= {"config", "callable"} if edited & {"config", "callable"} else set()
+        heading = {"at": "edit", "by": SUBJECT, "hook": hook}
+        theirs += [asked, *done, heading | {name: (asked | java_edits).get(name) for name in edited}]
+        ours += [asked, *lines, heading | {name: (asked | edits).get(name) for name in edited}]
+    return theirs, ours
+
+
+class _RebuiltRuns:
+    """The agents, sessions and contexts of Java's run, rebuilt from its trace."""
+
+    def __init__(self, scenario: Scenario, writer: TraceWriter) -> None:
+        self._writer, self._config = writer, run_config(scenario)
+        hidden = [tool.agent for agent in scenario.agent.walk() for tool in agent.tools if tool.agent]
+        roots = [scripted_agent(script, writer) for script in (scenario.agent, *hidden)]
+        self._agents = {agent.name: agent for root in roots for agent in _walk(root)}
+        self._tools = {
+            (agent.name, tool.name): scripted_tool(tool, writer)
+            for agent in scenario.agent.walk()
+            for tool in agent.tools
+        }
+        self._artifacts, self._store = TracedArtifacts(writer), InMemorySessionService()
+        self._events: dict[str, list[Event]] = defaultdict(list)
+        self._run_data: dict[str, dict[str, Any]] = defaultdict(dict)
+        self._contexts: dict[tuple[str, ...], Context] = {}
+        self.before: TraceLine = {}
+
+    def calls_in(self, java: Trace) -> Iterator[Trace]:
+        """The lines of each call of the plugin, from its question to its outcome. Follows the run between them."""
+        call: Trace = []
+        for line in java:
+            if call or (line["at"] == "ask" and line["by"] == SUBJECT):
+                call.append(line)
+                if "edits" in line:
+                    yield call
+                    call = []
+            elif line["at"] == "store":
+                self._events[line["setting"]].append(_event(line["event"]))
+
+    def arguments(self, asked: TraceLine) -> dict[str, Any]:
+        asked = deepcopy(asked)
+        self._writer.elapsed = asked["setting"]["elapsed"]
+        makers: dict[str, Callable[[], Any]] = {
+            "invocation_context": lambda: self._run(asked),
+            "callback_context": lambda: self._context(asked),
+            "tool_context": lambda: self._context(asked),
+            "agent": lambda: self._agents[asked["agent"]],
+            "user_message": lambda: Content.model_validate(asked["message"]),
+            "event": lambda: _event(asked["event"]),
+            "llm_request": lambda: self._request(asked),
+            "llm_response": lambda: LlmResponse.model_validate(_response_fields(asked["response"])),
+            "tool": lambda: self._tool(asked["agent"], asked["tool"]),
+            "tool_args": lambda: asked["args"],
+            "result": lambda: asked["result"] or {},
+            "error": lambda: _error(asked),
+        }
+        args = {name: makers[name]() for name in POINTS[asked["hook"]].parameters}
+        if isinstance(tool := args.get("tool"), ScriptedTool):  # A hook that calls it gets its next outcome.
+            tool.calls = asked["setting"]["tool_calls"] or 0
+        self.before = frozen(describe_fully(asked["hook"], args))
+        return args
+
+    def _run(self, asked: TraceLine) -> InvocationContext:
+        setting = asked["setting"]
+        user, session, said = setting["user_id"], setting["session_id"], setting["user_content"]
+        events = self._events[f"{user}/{session}"]
+        run = InvocationContext(
+            session=Session(
+                id=session, app_name="app", user_id=user, state=asked["state"], events=list(events)
+            ),
+            agent=self._agents[asked["agent"]],
+            invocation_id=asked["run"],
+            user_content=said and Content.model_validate(said),
+            branch=asked["branch"],
+            run_config=self._config,
+            session_service=self._store,
+            artifact_service=self._artifacts,
+        )
+        run.callback_context_data, run.end_invocation = self._run_data[asked["run"]], asked["run_ended"]
+        return run
+
+    def _context(self, asked: TraceLine) -> Context:
+        """A step's hooks share one context, which a port may use as a key."""
+        run, step = self._run(asked), asked["call_id"] or asked["event_id"] or asked["hook"]
+        context = self._contexts.setdefault(
+            (asked["run"], asked["agent"], step), Context(run, function_call_id=asked["call_id"])
+        )
+        context.invocation_context.session = run.session
+        context.invocation_context.end_invocation = run.end_invocation
+        context.event_id = asked["event_id"] or context.event_id
+        context.actions = _actions(asked["actions"])
+        return context
+
+    def _request(self, asked: TraceLine) -> LlmRequest:
+        config = (asked["config"] or {}) | {"systemInstruction": joined(asked["instruction"]) or None}
+        return LlmRequest(
+            model=asked["model"],
+            contents=asked["contents"],
+            config=GenerateContentConfig.model_validate(config),
+            tools_dict={name: self._tool(asked["agent"], name) for name in asked["callable"]},
+        )
+
+    def _tool(self, agent: str, name: str) -> BaseTool:
+        """The runtime's tool for transfers, and one that the plugin added, are stood in for by name."""
+        return self._tools.get((agent, name)) or ScriptedTool(
+            ToolScript.model_construct(name=name), self._writer
+        )
+
+
+def _walk(agent: BaseAgent) -> Iterator[BaseAgent]:
+    yield agent
+    for child in agent.sub_agents:
+        yield from _walk(child)
+
+
+def _response_fields(raw: TraceLine) -> TraceLine:
+    fields = {name: raw[name] for name in LlmResponse.model_fields if raw.get(name) is not None}
+    return fields | (
+        {"custom_metadata": metadata(raw["custom_metadata"])} if "custom_metadata" in fields else {}
+    )
+
+
+def _event(raw: TraceLine) -> Event:
+    own = {name: value for name, value in raw["setting"].items() if value is not None}
+    origin = {"author": raw["author"] or "", "branch": raw["branch"], "actions": _actions(raw)}
+    return Event.model_validate(deepcopy(_response_fields(raw)) | own | origin)
+
+
+def _actions(raw: TraceLine) -> EventActions:
+    same_names = ("state_delta", "artifact_delta", "escalate", "skip_summarization", "end_invocation")
+    renamed = {"transfer_to_agent": raw["transfer"], "requested_tool_confirmations": raw["confirmations"]}
+    return EventActions.model_validate(deepcopy({name: raw[name] for name in same_names} | renamed))
+
+
+def _error(asked: TraceLine) -> Exception:
+    """An error of Java's runtime has no twin here, so one is made with its class's name."""
+    name, cause = asked["setting"]["error_class"], asked["setting"]["cause"]
+    error: Exception = (_ERRORS.get(name) or type(name, (RuntimeError,), {}))(asked["error"])
+    error.__cause__ = None if cause is None else ScriptedError(cause)
+    return error

@@ -1,0 +1,1 @@
+"""What both runtimes are asked to play: the format, and the scenarios that ship."""

@@ -1,0 +1,1 @@
+"""What a run did, written down so that two languages can be compared."""
