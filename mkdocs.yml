@@ -25,7 +25,7 @@ nav:
   - Test one: [marbles.md, checks.md, races.md, replay.md, dispatch-record.md]
   - Port one from Java: [porting.md, parity.md, scenarios.md, departures.md]
   - Shipped plugins: [plugins.md, plugins-text.md, plugins-resilience.md, plugins-adk.md, observability.md]
-  - Build an app: [agents.md, tools.md, mcp.md, models.md, openai.md, cli.md]
+  - Build an app: [agents.md, tools.md, mcp.md, models.md, cli.md]
   - Run it in production: [services.md, sessions.md, reliability.md, performance.md]
   - ADK Python: [to-adk.md, from-adk.md]
   - reference.md
