@@ -15,7 +15,7 @@ import pytest
 import reactivex
 import typer
 
-from rxadk.cli import _commands
+from rxadk.cli import _command_line
 from rxadk.rx import TestObserver
 
 PINNED = Path(__file__).with_name("public_names.txt")
@@ -89,7 +89,7 @@ def surface():
         if value in exported - described:
             described.add(value)
             yield from (f"{path}.{name}{shape}" for name, shape in sorted(members(value, exported).items()))
-    for name, command in typer.main.get_command(_commands).commands.items():
+    for name, command in typer.main.get_command(_command_line()).commands.items():
         yield from (
             f"$ rxadk {name} {flag}" for each in command.params for flag in (*each.opts, *each.secondary_opts)
         )

@@ -1,37 +1,61 @@
 """The `rxadk` command."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from typing import Annotated
 
 import typer
 
-from rxadk.cli._check import check
-from rxadk.cli._demo import demo
+import rxadk
 from rxadk.cli._errors import exit_on_error
-from rxadk.cli._parity import parity
-from rxadk.cli._replay import replay
-from rxadk.cli._run import run
-from rxadk.cli._sessions import sessions
 from rxadk.cli._text import prepare_streams
 
 __all__ = ["main"]
 
-_commands = typer.Typer(
-    help="Run, inspect and check rxadk apps. Set RXADK_DEBUG=1 to see tracebacks.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+# Each is the function of that name in the module `_NAME`, which is imported only when it is needed.
+_COMMANDS = (
+    "demo",
+    "run",
+    "check",
+    "replay",
+    "sessions",
+    "parity",
 )
-_commands.command()(demo)
-_commands.command()(run)
-_commands.command()(check)
-_commands.command()(replay)
-_commands.command()(sessions)
-_commands.command()(parity)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit with its status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    first = arguments[0] if arguments else None
     prepare_streams()
     with exit_on_error():
-        _commands(arguments, prog_name="rxadk")
+        needed = [first] if first in _COMMANDS else [] if first == "--version" else _COMMANDS
+        _command_line(needed)(arguments, prog_name="rxadk")
+
+
+def _command_line(names: Iterable[str] = _COMMANDS) -> typer.Typer:
+    commands = typer.Typer(
+        callback=_options,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for name in names:
+        commands.command()(getattr(import_module(f"{__name__}._{name}"), name))
+    return commands
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"rxadk {rxadk.__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run, inspect and check rxadk apps. Set RXADK_DEBUG=1 to see tracebacks."""

@@ -3,7 +3,7 @@
 import re
 import sys
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 
@@ -22,6 +22,7 @@ class Conversation:
     session_id: str
     config: RunConfig
     printer: TextPrinter | JsonPrinter
+    _awaited: dict[str | None, FunctionCall] = field(default_factory=dict)  # This turn's long-running calls.
 
     def chat(self) -> None:
         """A message for each line of stdin. At a terminal, a turn that fails or is interrupted ends alone."""
@@ -42,9 +43,12 @@ class Conversation:
     def say(self, message: str) -> None:
         if re.search("[\udc80-\udcff]", message):  # How Python keeps the bytes that it cannot decode.
             raise CommandError(f"The message is not {sys.getfilesystemencoding()} text. Convert it to that.")
+        self._awaited.clear()
         questions = self._turn(message)
         while questions:
             questions = self._turn(Content(role="user", parts=[_approval(each) for each in questions]))
+        for call in self._awaited.values():
+            aside(one_line(f"rxadk: waiting for the result of the tool {call.name!r}, call {call.id}"))
 
     def _turn(self, message: str | Content) -> list[FunctionCall]:
         """Show one run, and give the approvals that it asks for."""
@@ -57,7 +61,13 @@ class Conversation:
             with closing(events):
                 for event in events:
                     self.printer.show(event)
-                    questions += _questions_in(event)
+                    if event.partial:  # Also an AgentTool's own events, whose failures its caller handles.
+                        continue
+                    for call in _long_running_calls(event):
+                        if call.name == CONFIRMATION:
+                            questions.append(call)
+                        else:
+                            self._awaited[call.id] = call
                     if event.error_code:
                         failures[event.author] = event
                     elif event.is_final_response():
@@ -73,9 +83,8 @@ def _failure(event: Event) -> str:
     return f"The reply of {event.author!r} failed with {event.error_code}. {event.error_message or ''}"
 
 
-def _questions_in(event: Event) -> list[FunctionCall]:
-    pending = () if event.partial else event.long_running_tool_ids or ()
-    return [call for call in event.get_function_calls() if call.name == CONFIRMATION and call.id in pending]
+def _long_running_calls(event: Event) -> list[FunctionCall]:
+    return [call for call in event.get_function_calls() if call.id in (event.long_running_tool_ids or ())]
 
 
 def _approval(question: FunctionCall) -> Part:

@@ -1,10 +1,8 @@
 """Finding the user's app from FILE_OR_MODULE[:NAME]."""
 
-import codecs
 import importlib
 import importlib.machinery
 import importlib.util
-import io
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -22,11 +20,16 @@ _USUAL_NAMES = ("app", "root_agent", "agent")
 
 def load_app(target: str) -> App:
     """The app that `target` names. A runner gives its app, and an agent has no plugins."""
-    module, name = load_module(target)
-    found = _named(module, name, target) if name else _only_candidate(module, target)
+    found = load_target(target)
     if isinstance(found, Runner):
         return found._current_app()
     return found if isinstance(found, App) else App(name=found.name, root_agent=found)
+
+
+def load_target(target: str) -> _Runnable:
+    """The runner, app or agent that `target` names, as it is."""
+    module, name = load_module(target)
+    return _named(module, name, target) if name else _only_candidate(module, target)
 
 
 def load_module(target: str) -> tuple[ModuleType, str | None]:
@@ -48,10 +51,8 @@ def load_env(folder: Path) -> None:
     path = folder / ".env"
     if not path.is_file():
         return
-    data = path.read_bytes()
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        load_dotenv(stream=io.StringIO(data.decode(encoding), newline=None))
+        load_dotenv(path, encoding="utf-8-sig")
     except UnicodeEncodeError as error:
         raise CommandError(f"{path} has letters that this locale lacks. Set PYTHONUTF8=1.") from error
     except ValueError as error:

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from rxadk.agents import BaseAgent, LlmAgent
-from rxadk.checks.internal import agents_under
 from rxadk.cli._errors import CommandError
 from rxadk.models import resolve_model
 from rxadk.models.internal import DEFAULT_MODEL
@@ -26,6 +25,8 @@ def using_model(root: BaseAgent, name: str | None, base_url: str | None) -> Iter
             raise CommandError("--base-url needs --model, as in: --model openai/NAME --base-url URL")
         yield
         return
+    from rxadk.checks.internal import agents_under
+
     model = resolve_model(name, base_url=base_url)
     for agent in agents_under(root):
         if isinstance(agent, LlmAgent):

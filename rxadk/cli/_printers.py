@@ -3,17 +3,15 @@
 import json
 from typing import TextIO
 
-from pydantic_core import to_jsonable_python
-
 from rxadk.cli._text import aside, one_line
 from rxadk.data import Event
-from rxadk.data.internal import parts_of
+from rxadk.data.internal import parts_of, to_json
 from rxadk.records import HookRecord, Record
 from rxadk.tracing.internal import inert
 
 
 def compact(value: object, limit: int = 200) -> str:
-    return one_line(json.dumps(value or {}, ensure_ascii=False, default=str), limit)
+    return one_line(to_json(value or {}), limit)
 
 
 def show_edits(record: Record) -> None:
@@ -28,8 +26,7 @@ def show_edits(record: Record) -> None:
 
 def _value(value: object) -> str:
     """A long value keeps both its ends, since most edits are at one of them."""
-    plain = to_jsonable_python(value, by_alias=False, exclude_none=True, bytes_mode="base64", fallback=repr)
-    text = json.dumps(plain, ensure_ascii=False)
+    text = to_json(value)
     return text if len(text) <= 200 else f"{text[:100]} ... {text[-100:]}"
 
 

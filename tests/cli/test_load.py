@@ -38,7 +38,6 @@ def test_any_file_name_works(rxadk, name):
         b"WORD=caf\xc3\xa9",
         b"\xef\xbb\xbfWORD=caf\xc3\xa9\r\n",
         b'# note\r\r\rexport WORD = "caf\xc3\xa9" \r',
-        "WORD=café\r\n".encode("utf-16"),
     ],
 )
 def test_an_env_file_reads_the_same_however_it_was_saved(rxadk, data):
@@ -89,9 +88,10 @@ def test_a_failure_to_start_is_one_line(rxadk, target, code, cause):
     assert cause in err
 
 
-def test_an_env_file_that_is_not_unicode_is_named(rxadk):
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_an_env_file_that_is_not_utf8_is_named(rxadk, encoding):
     write("app.py", "")
-    Path(".env").write_bytes(b"WORD=caf\xe9")
+    Path(".env").write_bytes("WORD=café".encode(encoding))
     assert ".env: save it as UTF-8" in rxadk("run", "app.py", "hi").err
 
 

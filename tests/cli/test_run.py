@@ -138,16 +138,45 @@ def test_a_chat_keeps_its_history_until_exit(rxadk):
 
 
 @pytest.mark.parametrize(
-    ("closed", "arguments", "status"), [(0, [], 0), (1, ["hi"], 0), (2, ["hi", "--session", "s"], 1)]
+    ("closed", "arguments", "status"), [("stdout", ["hi"], 0), ("stderr", ["hi", "--session", "s"], 1)]
 )
 def test_a_closed_stream_is_an_empty_one(rxadk, closed, arguments, status):
     write("app.py", COUNTER)
-    ended = subprocess.run(
-        [sys.executable, "-m", "rxadk.cli", "run", "app.py", *arguments],
-        capture_output=True,
-        preexec_fn=lambda: os.close(closed),
+    with mock.patch.object(sys, closed, None):  # As Python sets it when the descriptor is closed.
+        assert rxadk("run", "app.py", *arguments) == (status, "", "")
+        getattr(sys, closed).close()
+
+
+@pytest.mark.slow
+def test_a_chat_with_stdin_closed_ends_and_has_imported_only_what_it_used(rxadk):
+    Path("app.py").write_text(
+        "import atexit, sys, rxadk\n"
+        "atexit.register(lambda: print(*sys.modules))\n"
+        "bot = rxadk.LlmAgent('a', model='openai/x')\n"
+        "rxadk.models.is_transient(OSError())"
     )
-    assert (ended.returncode, ended.stdout, ended.stderr) == (status, b"", b"")
+    command = [sys.executable, "-m", "rxadk.cli", "run", "app.py"]
+    ended = subprocess.run(command, capture_output=True, text=True, preexec_fn=lambda: os.close(0))
+    assert (ended.returncode, ended.stderr) == (0, "")
+    unused = {"rxadk.plugins", "rxadk.checks", "rxadk.testing", "rxadk.parity", "openai", "mcp", "sqlalchemy"}
+    assert set(ended.stdout.split()) & {"rxadk.cli._run", *unused} == {"rxadk.cli._run"}
+
+
+def test_help_names_every_command(rxadk):
+    assert {"run", "sessions", "parity", "--version"} <= set(rxadk("--help").out.split())
+    assert "No such command" in rxadk("rnu").err
+
+
+def test_a_run_that_waits_says_for_what(rxadk):
+    write(
+        "app.py",
+        "def export(): pass\n"
+        "model = ScriptedLlm([ScriptedLlm.call('export')])\n"
+        "bot = LlmAgent('a', model=model, tools=[LongRunningFunctionTool(export)])",
+    )
+    status, _, err = rxadk("run", "app.py", "hi")
+    assert status == 0
+    assert err.splitlines()[-1].startswith("rxadk: waiting for the result of the tool 'export', call adk-")
 
 
 @pytest.mark.parametrize(("terminal", "status", "out"), [(True, 0, "back\n"), (False, 1, "")])
@@ -223,6 +252,7 @@ def test_a_bad_option_is_refused_before_the_model_is_called(rxadk, server, argum
     assert cause in err
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="Needs POSIX signals.")
 @pytest.mark.parametrize(
     ("answer", "sign"),

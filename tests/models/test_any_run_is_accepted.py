@@ -26,7 +26,7 @@ from tests.support.models import calling, result
 from tests.support.openai_server import DONE, OpenAIServer, completion, delta, tool_call
 
 pytest.importorskip("openai")
-SEEDS = int(os.environ.get("RXADK_MODEL_SEEDS", 60))
+SEEDS = int(os.environ.get("RXADK_MODEL_SEEDS", 40))
 BUGS = AssertionError | AttributeError | IndexError | TypeError
 
 

@@ -151,6 +151,7 @@ def test_one_model_serves_many_threads_and_short_lived_loops(server):
 
 
 @pytest.mark.usefixtures("transport")
+@pytest.mark.slow
 async def test_more_than_a_hundred_calls_are_in_flight_at_once(server):
     model = server.script([STALL], repeat=True).model()
     calls = [model.generate_content(request()).subscribe() for _ in range(110)]

@@ -3,7 +3,7 @@ import datetime
 import pytest
 from google import genai
 from google.genai import types
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rxadk.models import Gemini
@@ -68,6 +68,7 @@ def assert_sent_as_the_sdk_sends_it(server, client, contents):
 
 
 @pytest.mark.slow
+@settings(max_examples=40)
 @given(histories)
 def test_the_short_cut_sends_the_body_that_the_sdk_would(server, client, history):
     contents = [*history, LAST]

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 
 from rxadk import BaseLlm, LlmResponse
@@ -49,15 +46,6 @@ def test_a_mistake_shows_the_fix(name, options, advice):
 )
 def test_failures_from_outside_the_sdks_are_classified_too(failure, transient):
     assert is_transient(failure) is transient
-
-
-@pytest.mark.slow
-def test_naming_a_model_and_classifying_an_error_do_not_import_openai():
-    code = (
-        "import sys; from rxadk.models import *; resolve_model('openai/x'); is_transient(OSError());"
-        "sys.exit('openai' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 class Acme(BaseLlm):

@@ -59,7 +59,7 @@ def url():
         yield url
 
 
-@pytest.fixture(scope="module", params=["stdio", "http"])
+@pytest.fixture(scope="module", params=[pytest.param("stdio", marks=pytest.mark.slow), "http"])
 def toolset(request):
     with opened(COMMAND if request.param == "stdio" else request.getfixturevalue("url")) as toolset:
         yield toolset
@@ -169,6 +169,7 @@ def test_an_endless_list_is_refused(url, monkeypatch):
         toolset.get_tools().blocking_get()
 
 
+@pytest.mark.slow
 async def test_a_stdio_server_that_dies_is_a_tool_error_and_close_leaves_no_process():
     class Recovering(BasePlugin):
         def on_tool_error_callback(self, tool, tool_args, tool_context, error):
@@ -183,6 +184,7 @@ async def test_a_stdio_server_that_dies_is_a_tool_error_and_close_leaves_no_proc
     assert not is_running(first["pid"]) and not is_running(second["pid"])
 
 
+@pytest.mark.slow
 def test_an_http_server_that_dies_is_reached_again_once_it_is_back():
     with http_server() as port, opened(f"http://127.0.0.1:{port}/mcp") as toolset:
         with pytest.raises(ConnectionError, match="was lost"):
@@ -253,6 +255,7 @@ async def test_a_result_may_pass_a_mebibyte(toolset):
     assert len((await call(toolset, "large"))["result"]) == 2_000_000
 
 
+@pytest.mark.slow
 async def test_more_than_a_hundred_calls_are_in_flight_at_once(url):
     with opened(url) as toolset:
         tools = {tool.name: tool for tool in await toolset.get_tools()}
