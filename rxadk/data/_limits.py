@@ -33,6 +33,8 @@ def check_message(message: object) -> None:
 def check_name(what: str, name: object) -> None:
     if not isinstance(name, str):
         raise TypeError(f"{what} must be a str, not {type(name).__name__}. Write {what}=str(...).")
+    if not name:
+        raise ValueError(f"{what} is empty. Give it a name, such as {what}='main'.")
     if len(name) > MAX_NAME:
         raise ValueError(f"{what} has {len(name):,} characters, and the limit is {MAX_NAME}.")
 

@@ -46,9 +46,13 @@ def owner_of(app_name: str, user_id: str, session_id: str, filename: str) -> tup
     return (app_name, user_id) if filename.startswith(State.USER_PREFIX) else (app_name, user_id, session_id)
 
 
-def check_artifact(filename: str, artifact: object) -> None:
+def check_artifact(app_name: str, user_id: str, session_id: str, filename: str, artifact: object) -> None:
     if not filename or not isinstance(filename, str):
         raise ValueError("An artifact needs a name, such as 'report.pdf'.")
+    if "" in owner_of(app_name, user_id, session_id, filename):
+        raise ValueError(
+            f"Artifact {filename!r} needs an app_name, user_id and session_id that are not empty."
+        )
     if not isinstance(artifact, Part):
         raise TypeError(
             f"Artifact {filename!r} must be a Part, not {type(artifact).__name__}. "
@@ -68,7 +72,7 @@ class InMemoryArtifactService(BaseArtifactService):
         """Gives the new version; the first is 0."""
 
         def save() -> int:
-            check_artifact(filename, artifact)
+            check_artifact(app_name, user_id, session_id, filename, artifact)
             with _lock:
                 folder = self._folders.setdefault(owner_of(app_name, user_id, session_id, filename), {})
                 folder.setdefault(filename, []).append(clone(artifact))

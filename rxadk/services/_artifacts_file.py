@@ -15,6 +15,7 @@ from rxadk.rx import Completable, Maybe, Single
 from rxadk.rx.internal import Workers, off_loop
 from rxadk.services._artifacts import BaseArtifactService, check_artifact, owner_of
 from rxadk.services._codec import decode, digest, encode, encode_model
+from rxadk.services._private_files import make_file, make_folder
 
 T = TypeVar("T")
 
@@ -37,11 +38,12 @@ class FileArtifactService(BaseArtifactService):
         """Gives the new version, once it is synced to disk; the first is 0."""
 
         def save() -> int:
-            check_artifact(filename, artifact)
+            check_artifact(app_name, user_id, session_id, filename, artifact)
             Part.model_validate(decode(part := encode_model(artifact)))  # Never keep what cannot be loaded.
             draft = self._scratch()
             try:
-                with draft.open("xb") as file:
+                make_file(draft)
+                with draft.open("wb") as file:
                     file.write(f"{encode(filename)}\n{part}\n".encode())
                     file.flush()
                     os.fsync(file.fileno())
@@ -59,11 +61,14 @@ class FileArtifactService(BaseArtifactService):
         def load() -> Part | None:
             folder = self._folder(app_name, user_id, session_id, filename)
             wanted = max(_versions(folder), default=0) if version is None else version
+            file = folder / f"{wanted:d}.jsonl"
             try:
-                _, part = (folder / f"{wanted:d}.jsonl").read_bytes().splitlines()
+                _, part = file.read_bytes().splitlines()
+                return Part.model_validate(decode(part.decode()))
             except FileNotFoundError:
                 return None
-            return Part.model_validate(decode(part.decode()))
+            except (ValueError, TypeError) as error:
+                raise ValueError(f"Artifact {filename!r} is damaged. Restore or delete {file}.") from error
 
         return Maybe(_on_disk(load))
 
@@ -94,11 +99,11 @@ class FileArtifactService(BaseArtifactService):
         while True:
             version = max(_versions(folder), default=-1) + 1
             try:
-                folder.mkdir(parents=True, exist_ok=True)
+                make_folder(folder)
                 # Unlike a rename, a link fails if another writer has just taken this version.
                 os.link(draft, folder / f"{version}.jsonl")
             except (FileExistsError, FileNotFoundError):
-                if not draft.exists() or folder.is_symlink():
+                if not draft.exists() or any(map(_is_broken_link, [folder, *folder.parents])):
                     raise  # Not a race with a save or a delete, so trying again would not help.
                 continue
             # A first version may have made the folders above it too.
@@ -115,7 +120,7 @@ class FileArtifactService(BaseArtifactService):
         return self._shelf(owner_of(app_name, user_id, session_id, filename)) / _safe(filename)
 
     def _scratch(self) -> Path:
-        (folder := self.root_dir / "scratch").mkdir(parents=True, exist_ok=True)
+        make_folder(folder := self.root_dir / "scratch")
         return folder / uuid.uuid4().hex
 
 
@@ -126,6 +131,10 @@ def _on_disk(call: Callable[[], T]) -> Callable[[], Coroutine[Any, Any, T]]:
 def _safe(name: str) -> str:
     """One path segment, different for each name even where the file system ignores case."""
     return f"{re.sub(r'[^A-Za-z0-9]+', '_', name[:16])}-{digest(name)}"
+
+
+def _is_broken_link(path: Path) -> bool:
+    return path.is_symlink() and not path.exists()
 
 
 def _listing(folder: Path) -> list[str]:

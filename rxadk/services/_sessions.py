@@ -3,7 +3,7 @@
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple
 
 from pydantic import Field
@@ -107,7 +107,8 @@ class BaseSessionService(ABC):
         self, *, app_name: str, user_id: str, session_id: str
     ) -> AbstractAsyncContextManager[None]:
         """Held for the whole of a run, so that runs on one session queue up. This one serves one process."""
-        return Hold(self, (app_name, user_id, session_id))
+        check_key(key := (app_name, user_id, session_id))
+        return Hold(self, key)
 
     def close(self) -> Completable:
         """Let go of connections. A runner never calls this, since runners may share a service."""
@@ -119,9 +120,8 @@ def hold_for_run(service: BaseSessionService, key: SessionKey) -> Hold:
     hold = service.hold_session(app_name=key[0], user_id=key[1], session_id=key[2])
     if isinstance(hold, Hold):
         return hold
-    # Not under `service` itself, whose queue the store's own hold may join. One that holds nothing has no queue.
-    scope = hold if isinstance(hold, nullcontext) else vars(service).setdefault("_rxadk_runs", object())
-    return ForeignHold(scope, key, hold)
+    # Not under `service` itself, whose queue the store's own hold may join.
+    return ForeignHold(vars(service).setdefault("_rxadk_runs", object()), key, hold)
 
 
 async def stored_state(get_session: Callable[..., Maybe[Session]], session: Session) -> dict[str, Any]:
@@ -135,15 +135,15 @@ async def stored_state(get_session: Callable[..., Maybe[Session]], session: Sess
 
 
 def new_key(app_name: str, user_id: str, session_id: str | None) -> SessionKey:
-    key = (app_name, user_id, session_id or str(uuid.uuid4()))
+    key = (app_name, user_id, str(uuid.uuid4()) if session_id is None else session_id)
     check_key(key)
     return key
 
 
-def check_key(key: SessionKey) -> None:
-    check_name("app_name", key[0])
-    check_name("user_id", key[1])
-    check_name("session_id", key[2])
+def check_key(key: tuple[str, ...]) -> None:
+    """Of an app, a user or a session."""
+    for what, name in zip(("app_name", "user_id", "session_id"), key, strict=False):
+        check_name(what, name)
 
 
 def storable_state(state: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -97,7 +97,7 @@ class DatabaseSessionService(BaseSessionService):
         )
 
     def list_sessions(self, *, app_name: str, user_id: str | None = None) -> Single[ListSessionsResponse]:
-        """One user's sessions, or every user's. What is damaged is logged and left out."""
+        """One user's sessions, or every user's. A damaged row is a `SessionStoreError` that names it."""
 
         def list_all() -> ListSessionsResponse:
             return ListSessionsResponse(sessions=self._store.sessions(app_name, user_id))

@@ -14,6 +14,7 @@ from rxadk.services._sessions import (
     BaseSessionService,
     GetSessionConfig,
     ListSessionsResponse,
+    check_key,
     new_key,
     storable_event,
     storable_state,
@@ -65,8 +66,9 @@ class InMemorySessionService(BaseSessionService):
         """A copy of the session. Empty if there is none."""
 
         async def get() -> Session | None:
+            check_key(key := (app_name, user_id, session_id))
             with _lock:
-                stored = self._sessions.get(key := (app_name, user_id, session_id))
+                stored = self._sessions.get(key)
                 return None if stored is None else self._copy(key, _selected(stored.events, config))
 
         return Maybe(get)
@@ -75,12 +77,9 @@ class InMemorySessionService(BaseSessionService):
         """One user's sessions, or every user's."""
 
         def list_all() -> ListSessionsResponse:
+            check_key(owner := (app_name,) if user_id is None else (app_name, user_id))
             with _lock:
-                found = [
-                    self._copy(key, [])
-                    for key in self._sessions
-                    if key[0] == app_name and user_id in (None, key[1])
-                ]
+                found = [self._copy(key, []) for key in self._sessions if key[: len(owner)] == owner]
             return ListSessionsResponse(sessions=sorted(found, key=lambda session: session.last_update_time))
 
         return Single.from_callable(list_all)
@@ -89,8 +88,9 @@ class InMemorySessionService(BaseSessionService):
         """Deleting a session that does not exist is no error."""
 
         def delete() -> None:
+            check_key(key := (app_name, user_id, session_id))
             with _lock:
-                self._sessions.pop((app_name, user_id, session_id), None)
+                self._sessions.pop(key, None)
 
         return Completable.from_action(delete)
 

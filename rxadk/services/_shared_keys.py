@@ -48,6 +48,8 @@ async def holding_keys(
 
 
 class _KeyHold(Hold):
+    can_wait_for_others = False
+
     def subject(self) -> str:
         return f"the state key {self.key[2]!r} in app {self.key[0]!r}"
 

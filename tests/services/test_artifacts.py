@@ -106,3 +106,10 @@ async def test_other_files_in_the_folder_are_ignored(tmp_path):
     for folder in [path for path in tmp_path.rglob("*") if path.is_dir()]:
         (folder / ".DS_Store").touch()
     assert (await store.list_artifact_keys(**OWNER), await store.list_versions(**FILE)) == (["a.txt"], [0])
+
+
+async def test_a_damaged_version_is_named(tmp_path):
+    await (store := FileArtifactService(tmp_path)).save_artifact(**FILE, artifact=Part(text="x"))
+    next(tmp_path.rglob("0.jsonl")).write_text('"a.txt"\n')
+    with pytest.raises(ValueError, match=r"'a\.txt' is damaged.*0\.jsonl"):
+        await store.load_artifact(**FILE)

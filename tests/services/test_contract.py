@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from rxadk import Completable, InMemorySessionService
+from rxadk import Completable, Event, InMemorySessionService
 from rxadk.services import DatabaseSessionService
 from rxadk.testing import check_session_service
 
@@ -54,6 +54,17 @@ class DeletesEagerly(InMemorySessionService):
         return Completable.complete()
 
 
+class IgnoresConditions(InMemorySessionService):
+    def append_event_if(self, session, event, expected):
+        return self.append_event(session, event)
+
+
+class ChecksThenWrites(InMemorySessionService):
+    def append_event_if(self, session, event, expected):
+        check = super().append_event_if(session, Event(author="check"), expected).ignore_element()
+        return check.and_then(Completable.timer(0.01)).and_then(self.append_event(session, event))
+
+
 class TrustsItsCache(InMemorySessionService):
     def __init__(self):
         super().__init__()
@@ -75,6 +86,8 @@ class TrustsItsCache(InMemorySessionService):
         (OneHoldForAll, "delays no other session: TimeoutError: no end within 1 s"),
         (LosesSignatures, "events come back whole"),
         (IgnoresConfig, "recent events can be loaded alone"),
+        (IgnoresConditions, "a write whose condition fails stores nothing"),
+        (ChecksThenWrites, "of the writers who expect one value only one succeeds"),
         (TrustsItsCache, "a session made again shows nothing"),
         (NeverDeletes, "a deleted session leaves nothing"),
         (DeletesEagerly, "nothing happens before subscription"),

@@ -15,6 +15,7 @@ import pytest
 from google.genai import types
 from hypothesis import given
 from hypothesis import strategies as st
+from psycopg import pq
 from reactivex.testing import TestScheduler as Scheduler
 from sqlalchemy import event as sql_events
 
@@ -287,6 +288,36 @@ async def test_sqlite_urls(url, path, tmp_path, monkeypatch, connect):
 async def test_postgres_urls(form, cluster, connect):
     service = connect(form.format(cluster.url().partition("@")[2]))
     assert (await service.create_session(app_name="app", user_id="u")).id
+
+
+@pytest.mark.parametrize(
+    ("jdbc", "libpq"),
+    [
+        ("ssl", {"sslmode": "verify-full"}),
+        ("ssl=&user=me", {"sslmode": "verify-full"}),
+        ("ssl=TRUE", {"sslmode": "verify-full"}),
+        ("ssl=false", {"sslmode": "prefer"}),
+        ("ssl=true&sslmode=REQUIRE", {"sslmode": "require"}),
+        ("gssEncMode=allow", {"gssencmode": "disable"}),
+        ("targetServerType=preferPrimary", {"target_session_attrs": "primary"}),
+        ("targetServerType=preferSlave", {"target_session_attrs": "prefer-standby"}),
+        ("connectTimeout=5&loginTimeout=0", {"connect_timeout": "5"}),
+        ("socketTimeout=7&tcpNoDelay=true", {"tcp_user_timeout": "7000"}),
+        ("loadBalanceHosts=true&kerberosServerName=pg", {"load_balance_hosts": "random", "krbsrvname": "pg"}),
+    ],
+)
+def test_a_jdbc_option_means_what_it_means_to_pgjdbc(jdbc, libpq, connect):
+    options = connect(f"jdbc:postgresql://127.0.0.1/shop?{jdbc}")._database.engine.url.query
+    assert {name: options.get(name) for name in libpq} == libpq
+    assert options.keys() <= {each.keyword.decode() for each in pq.Conninfo.get_defaults()}
+
+
+@pytest.mark.parametrize("option", ["ssl", "readOnly=true", "sslfactory=org.example.Trusting"])
+async def test_a_jdbc_option_that_protects_is_never_dropped(option, cluster, connect):
+    with pytest.raises(
+        SessionStoreError, match="SSL was required" if option == "ssl" else option.split("=")[0]
+    ):
+        await connect(f"jdbc:{cluster.url()}?{option}").create_session(**KEY)
 
 
 async def test_the_first_host_that_answers_is_used(cluster, connect):

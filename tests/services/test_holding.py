@@ -102,6 +102,15 @@ async def test_a_holder_that_lost_its_lock_cannot_write_once_another_has_run(clu
     assert cluster.query(url, f"SELECT count(*) {OUR_LOCKS}") == [(0,)]
 
 
+async def test_a_hold_outlasts_the_servers_limit_on_idle_connections(cluster, connect):
+    service = connect((url := cluster.new_schema()) + "%20-cidle_session_timeout%3D200")
+    session = await service.create_session(**KEY)
+    async with service.hold_session(**KEY):
+        await asyncio.sleep(0.6)
+        assert cluster.query(url, f"SELECT count(*) {OUR_LOCKS}") == [(1,)]
+        await service.append_event(session, Event.from_text("on a new connection", author="a"))
+
+
 async def test_a_service_outlives_a_restart(cluster, connect):
     await (service := connect(cluster.new_schema())).create_session(**KEY)
     await say(service, "before")

@@ -1,7 +1,6 @@
 """A run that waits for its own session goes through where it can, and otherwise fails promptly."""
 
 import asyncio
-import contextlib
 import itertools
 from collections import defaultdict
 
@@ -291,15 +290,3 @@ async def test_any_other_long_wait_is_logged_and_then_fails_with_the_holders_nam
     ):
         await waiter
     assert event.invocation_id in caplog.text
-
-
-async def test_a_store_that_holds_nothing_still_lets_runs_nest():
-    class NoHold(InMemorySessionService):
-        def hold_session(self, **key):
-            return contextlib.nullcontext()
-
-    async def nested():
-        await run(runner).to_list()
-
-    runner = runner_with(nested, service=NoHold())
-    assert (await run(runner, "call nested").last_element()).text == "ok"

@@ -99,15 +99,16 @@ def test_a_senseless_option_is_named(option):
 
 
 @pytest.mark.parametrize("value", ["'{bad'", """'{"$tuple": 1}'""", f"'{'[' * 100_000}'", "''"], ids=range(4))
-async def test_a_damaged_key_names_its_session_and_spoils_no_list(value, url, connect, caplog):
+async def test_a_damaged_key_is_named_by_a_read_and_by_a_list(value, url, connect):
     await session_of(service := connect(url), state={"bad": 1, "good": 2})
     await session_of(service, session_id="other", state={"fine": 3})
     change(url, f"UPDATE rxadk_state SET value = {value} WHERE name = 'bad'")
     with pytest.raises(SessionStoreError, match="State key 'bad' of session 's' of user 'u'"):
         await service.get_session(**KEY)
-    listed = (await service.list_sessions(app_name="app")).sessions
-    assert [each.state for each in listed] == [{"good": 2}, {"fine": 3}] and "session 's'" in caplog.text
+    with pytest.raises(SessionStoreError, match="State key 'bad' of session 's' of user 'u'"):
+        await service.list_sessions(app_name="app")
     await service.delete_session(**KEY)
+    assert [each.state for each in (await service.list_sessions(app_name="app")).sessions] == [{"fine": 3}]
 
 
 @pytest.mark.parametrize(
@@ -127,7 +128,11 @@ async def test_so_does_what_only_sqlite_lets_in(damage, tmp_path, connect):
     change(url, f"UPDATE {damage}")
     with pytest.raises(SessionStoreError, match="session 's' of user 'u'"):
         await service.get_session(**KEY)
-    assert "other" in [each.id for each in (await service.list_sessions(app_name="app")).sessions]
+    if "rxadk_events" not in damage:
+        with pytest.raises(SessionStoreError, match="session 's' of user 'u'"):
+            await service.list_sessions(app_name="app")
+    await service.delete_session(**KEY)
+    assert [each.id for each in (await service.list_sessions(app_name="app")).sessions] == ["other"]
 
 
 @pytest.fixture

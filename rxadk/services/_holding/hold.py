@@ -15,6 +15,7 @@ from rxadk.rx.internal import (
     current_actor,
     enter_own_loop,
     fork_safe_lock,
+    host_of,
     is_virtual,
     running_loop,
     stepping,
@@ -23,7 +24,7 @@ from rxadk.rx.internal import (
 )
 from rxadk.services._errors import SessionKey, described
 from rxadk.services._holding import stalls
-from rxadk.services._holding.reading import Offer, RunAhead
+from rxadk.services._holding.reading import RunAhead, Suspension
 
 DEFAULT_TIMEOUT = 600.0
 
@@ -42,18 +43,20 @@ class Hold:
     timeout: float | None = DEFAULT_TIMEOUT  # How long it waits behind one holder.
     actor: Actor = None  # What runs the holder's code. None outside the block.
     error: Exception | None = None  # Why it lost its place.
+    loop_asked_at: float | None = None  # When its loop, which had stopped, was asked for a sign of life.
 
     # What a run tells those who wait for it.
     invocation_id: str | None = None
-    offer: Offer | None = None  # Set while an event is with the reader.
+    suspension: Suspension | None = None  # Set while an event is with the reader.
     ahead: RunAhead | None = None
     is_paused = False  # It has asked for an answer, which only a later run can bring.
     is_ending = False  # It will store nothing more.
 
     can_let_go_early = True
+    can_wait_for_others = True  # Its block may wait for another hold, so it may be part of a cycle.
 
     _queue: OrderedDict[Hold, None] | None = None
-    _turn: Signal | None = None
+    turn: Signal | None = None  # Set when it comes first in the queue, or loses its place.
 
     def __init__(self, scope: object, key: tuple[str, ...]) -> None:
         self.scope, self.key = scope, key
@@ -95,7 +98,7 @@ class Hold:
         """What is held, for a message."""
         return described(self.key)
 
-    def stranger(self) -> str:
+    def outside_holder(self) -> str:
         """Who has the session, when it is no hold of this process."""
         return "another process"
 
@@ -106,15 +109,17 @@ class Hold:
         with _lock:
             if (queue := _queues.get(name := (id(self.scope), self.key))) is None:
                 queue = _queues[name] = OrderedDict()
-            self._queue, self._turn = queue, Signal() if queue else None
+            self._queue, self.turn = queue, Signal() if queue else None
             queue[self] = None
-            return self._turn
+            return self.turn
 
     async def _wait(self, turn: Signal) -> None:
         with stalls.Wait(self):
             if not turn.is_set:
                 if (fiber := stepping()) and fiber.blocks_loop:
-                    raise would_deadlock()
+                    hosts = [host_of(each.actor) for each in list(self._queue or ())]
+                    if is_virtual() or running_loop() in hosts:
+                        raise would_deadlock()
                 await enter_own_loop()
                 await turn
         self.require_held()
@@ -126,10 +131,10 @@ class Hold:
                 return
             queue.pop(self, None)
             first = next(iter(queue), None)
-        if first is not None and first._turn is not None:
-            _wake(first._turn)
-        if self._turn is not None:  # It may still be waiting, and must learn that it has lost its place.
-            _wake(self._turn)
+        if first is not None and first.turn is not None:
+            _wake(first.turn)
+        if self.turn is not None:  # It may still be waiting, and must learn that it has lost its place.
+            _wake(self.turn)
         self._queue = self.actor = None
 
 

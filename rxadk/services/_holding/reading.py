@@ -20,7 +20,7 @@ from rxadk.rx.internal import (
     fork_safe_lock,
     host_of,
 )
-from rxadk.services._errors import SessionBusyError, described
+from rxadk.services._errors import SessionBusyError
 
 if TYPE_CHECKING:
     from rxadk.services._holding.hold import Hold
@@ -31,7 +31,7 @@ _TURNS_TO_CLOSE = 50
 
 Events = AsyncGenerator[Event, None]
 # While an event is with the reader, this has one item. Whoever pops it, which is atomic, resumes the run.
-Offer = list[tuple[Events, Context]]
+Suspension = list[tuple[Events, Context]]
 
 _starting = fork_safe_lock()
 
@@ -44,13 +44,13 @@ async def read_run(new_hold: Callable[[], Hold], run: Callable[[Hold], Events]) 
         async for event in events:
             if event.long_running_tool_ids:
                 hold.is_paused = True
-            hold.offer = offer = [(events, copy_context())]
+            hold.suspension = suspension = [(events, copy_context())]
             try:
                 yield event
             finally:
                 try:
-                    offer.pop()
-                    hold.actor, hold.offer = current_actor(), None
+                    suspension.pop()
+                    hold.actor, hold.suspension = current_actor(), None
                 except IndexError:
                     ahead = hold.ahead
             if ahead is not None:
@@ -67,17 +67,17 @@ async def read_run(new_hold: Callable[[], Hold], run: Callable[[Hold], Events]) 
             hold.abandon()  # In case Ctrl-C landed in the run's own clean-up.
 
 
-def run_ahead(hold: Hold, offer: Offer, *, inline: bool) -> None:
+def run_ahead(hold: Hold, suspension: Suspension, *, inline: bool) -> None:
     """Resume the run in place of its reader, unless the reader comes back first."""
     with _starting:
-        if not (resumption := offer[:]) or (hold.ahead and hold.ahead.offer is offer):
+        if not (parts := suspension[:]) or (hold.ahead and hold.ahead.suspension is suspension):
             return
-        [(events, context)], reader = resumption, hold.actor
+        [(events, context)], reader = parts, hold.actor
         if isinstance(reader, Fiber):
             execution, in_task = reader.execution._replace(context=context, caller=None), bool(reader._task)
         else:
             execution, in_task = ExecutionContext(context, reader and reader.get_loop()), True
-        hold.ahead = ahead = RunAhead(hold, offer, events, Fiber(execution))
+        hold.ahead = ahead = RunAhead(hold, suspension, events, Fiber(execution))
     host, go = host_of(reader), Signal()
     if inline:
         go.set()
@@ -90,8 +90,8 @@ def run_ahead(hold: Hold, offer: Offer, *, inline: bool) -> None:
 class RunAhead:
     """Takes a run to its end, and keeps its events for the reader."""
 
-    def __init__(self, hold: Hold, offer: Offer, events: Events, fiber: Fiber) -> None:
-        self.offer, self.fiber, self._hold, self._events = offer, fiber, hold, events
+    def __init__(self, hold: Hold, suspension: Suspension, events: Events, fiber: Fiber) -> None:
+        self.suspension, self.fiber, self._hold, self._events = suspension, fiber, hold, events
         self._kept: deque[Event] = deque()
         self._error: BaseException | None = None
         self._news, self._ended = Signal(), Signal()
@@ -103,11 +103,11 @@ class RunAhead:
             for _ in range(_TURNS_TO_CLOSE):
                 await asyncio.sleep(0)
         try:
-            self.offer.pop()
+            self.suspension.pop()
         except IndexError:
             return
         try:
-            self._hold.actor, self._hold.offer = self.fiber, None
+            self._hold.actor, self._hold.suspension = self.fiber, None
             await self._keep_all()
         except GeneratorExit:
             raise
@@ -123,7 +123,7 @@ class RunAhead:
                 if len(self._kept) > MAX_AHEAD:
                     raise SessionBusyError(
                         f"This run was cancelled {MAX_AHEAD:,} events ahead of its reader, which was waiting for "
-                        f"another run on {described(self._hold.key)}. Start that run after the loop."
+                        f"another run on {self._hold.subject()}. Start that run after the loop."
                     )
                 self._news.set()
 

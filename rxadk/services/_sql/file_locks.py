@@ -8,6 +8,9 @@ from pathlib import Path
 
 from rxadk.rx.internal import after_fork, fork_safe_lock
 from rxadk.services._errors import SessionStoreError
+from rxadk.services._private_files import PRIVATE, make_folder
+
+_SUFFIX = "-locks"
 
 if sys.platform == "win32":
     import msvcrt
@@ -39,8 +42,8 @@ class FileLocks:
 
     are_remote = False
 
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
+    def __init__(self, database: Path | None) -> None:
+        self._path = database and database.with_name(f"{database.name}{_SUFFIX}")
 
     def take(self, number: int, owner: object) -> bool:
         if self._path is None:
@@ -68,9 +71,10 @@ class FileLocks:
 
 
 def _opened(path: Path) -> _OpenFile:
-    if not path.parent.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-    return _OpenFile(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
+    make_folder(path.parent)
+    database = path.with_name(path.name.removesuffix(_SUFFIX))
+    mode = database.stat().st_mode & 0o666 if database.exists() else PRIVATE  # Whoever may write may lock.
+    return _OpenFile(os.open(path, os.O_RDWR | os.O_CREAT, mode))
 
 
 def _try_lock(file: _OpenFile, number: int, owner: object) -> bool:

@@ -30,7 +30,7 @@ after_fork(_holders.clear)
 class DatabaseHold(Hold):
     """The first in this service's queue tries the locks on a timer, so it waits with no thread or connection.
 
-    There are two locks. The session's can be taken only from the doorstep, where a waiter stays. So a
+    There are two locks. The session's can be taken only with the turnstile's, which a waiter keeps. So a
     process that has just let go cannot get back in ahead of one that was waiting.
     """
 
@@ -42,8 +42,8 @@ class DatabaseHold(Hold):
         self._store, self._work, self._locking = store, work, locking
         self._locks = store.database.locks
         self._session = 2 * int(digest(*key)[:10], 16)
-        self._doorstep = self._session + 1
-        self._is_on_doorstep = self._may_have_locks = False
+        self._turnstile = self._session + 1
+        self._has_turnstile = self._may_have_locks = False
         self._signature: str | None = None
         self._in_use = threading.Lock()  # By a write, so that a hold is not abandoned in the middle of one.
 
@@ -78,50 +78,44 @@ class DatabaseHold(Hold):
 
         if not self._may_have_locks:
             super().abandon(error)
-        elif is_virtual():
-            self.error = error
-            let_go()
-        else:
-            self.error = error
-            self._locking.start(let_go, self._doing("letting go of"))
+            return
+        self.error = error
+        self._locking.start(let_go, self._doing("letting go of"))
 
     def abandon_if_wanted(self, error: Exception) -> None:
-        def look_at_doorstep() -> None:
-            if self._locks.take(self._doorstep, visitor := object()):
-                self._locks.release(self._doorstep, visitor)
+        def try_turnstile() -> None:
+            if self._locks.take(self._turnstile, visitor := object()):
+                self._locks.release(self._turnstile, visitor)
             else:
                 self.abandon(error)
 
         if len(self._queue or ()) > 1:
             self.abandon(error)
         elif self._may_have_locks:
-            self._locking.start(look_at_doorstep, self._doing("looking for waiters of"))
+            self._locking.start(try_turnstile, self._doing("looking for waiters of"))
 
     def blocker(self) -> Hold | None:
         # Another service of this process may have the session, and may be waiting for us.
         found = super().blocker() or _holders.get((self._store.database.name, self.key))
         return None if found is self else found
 
-    def stranger(self) -> str:
+    def outside_holder(self) -> str:
         return self._locks.holder_of(self._session)
 
     async def _acquire(self) -> None:
         self._may_have_locks = True
         if not is_virtual():
-            stalls.locked.add(self)
-            watch(stalls.look)
+            stalls.cross_process.add(self)
+            watch(stalls.check_all)
         if not await self._try():
             with stalls.Wait(self):
-                await self._keep_trying()
+                pause = _FIRST_PAUSE
+                while not await self._try():
+                    await Completable.timer(pause)
+                    pause = min(2 * pause, _LONGEST_PAUSE)
         if self._locks.are_remote:
             self._signature = uuid.uuid4().hex
             await self._work.run(self._sign, self._doing("taking"))
-
-    async def _keep_trying(self) -> None:
-        pause = _FIRST_PAUSE
-        while not await self._try():
-            await Completable.timer(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def _try(self) -> bool:
         if self._locks.are_remote:
@@ -131,10 +125,10 @@ class DatabaseHold(Hold):
     def _lock(self) -> bool:
         with self._in_use:
             self.require_held()
-            self._is_on_doorstep = self._is_on_doorstep or self._locks.take(self._doorstep, self)
-            if not (self._is_on_doorstep and self._locks.take(self._session, self)):
+            self._has_turnstile = self._has_turnstile or self._locks.take(self._turnstile, self)
+            if not (self._has_turnstile and self._locks.take(self._session, self)):
                 return False
-            self._locks.release(self._doorstep, self)
+            self._locks.release(self._turnstile, self)
             for name in self._names():
                 _holders[name] = self
             return True
@@ -149,9 +143,9 @@ class DatabaseHold(Hold):
             if _holders.get(name) is self:
                 _holders.pop(name, None)
         self._locks.release(self._session, self)
-        self._locks.release(self._doorstep, self)
-        stalls.locked.discard(self)
-        self._is_on_doorstep = self._may_have_locks = False
+        self._locks.release(self._turnstile, self)
+        stalls.cross_process.discard(self)
+        self._has_turnstile = self._may_have_locks = False
 
     def _names(self) -> tuple[tuple[str | int, SessionKey], ...]:
         return (id(self._store), self.key), (self._store.database.name, self.key)

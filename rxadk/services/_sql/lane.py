@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from rxadk.rx import Completable
-from rxadk.rx.internal import Job, Workers, may_block, to_its_end
+from rxadk.rx.internal import Job, Workers, is_virtual, may_block, to_its_end
 from rxadk.services._errors import SessionBusyError
 
 if TYPE_CHECKING:
@@ -60,4 +60,7 @@ class Lane:
 
     def start(self, call: Callable[[], object], name: str) -> None:
         """Run `call`, for which no one waits."""
-        self._pool.start(Job(call, name, must_run=True))
+        if is_virtual():
+            call()  # A thread would race the virtual clock.
+        else:
+            self._pool.start(Job(call, name, must_run=True))

@@ -28,8 +28,10 @@ _DEFAULTS = {
 
 _SCHEMA_LOCK = int.from_bytes(b"rxadk-1")  # Above every session's number.
 _TAKE = "SELECT pg_try_advisory_lock(CAST(:number AS BIGINT))"
-_KEEP_ALIVE_AND_TAKE = f"""{_TAKE}, set_config('tcp_keepalives_idle', '15', false),
-    set_config('tcp_keepalives_interval', '5', false), set_config('tcp_keepalives_count', '3', false)"""
+# The connection with the locks is idle for the whole of a run. The join skips what an older server lacks.
+_KEEP_ALIVE_AND_TAKE = f"""{_TAKE}, count(set_config(name, wanted, false)) FROM pg_settings JOIN (VALUES
+    ('idle_session_timeout', '0'), ('tcp_keepalives_idle', '15'), ('tcp_keepalives_interval', '5'),
+    ('tcp_keepalives_count', '3')) AS ours (name, wanted) USING (name)"""
 _RELEASE = "SELECT pg_advisory_unlock(CAST(:number AS BIGINT))"
 _OWNERS_TIMEOUT = """SELECT min(setting::float) / 1000 FROM pg_settings
     WHERE name IN ('lock_timeout', 'statement_timeout') AND setting <> '0'"""
@@ -95,10 +97,8 @@ class Postgres(Database):
 
     def _set_up(self, connection: psycopg.Connection[Any], _record: object) -> None:
         self._connections.add(connection)
-        for (limit,) in connection.execute(
-            _OWNERS_TIMEOUT
-        ):  # Our short wait must not hide a limit of theirs.
-            self.timeout = min(self.timeout, limit or self.timeout)
+        [(limit,)] = connection.execute(_OWNERS_TIMEOUT)  # Our short wait must not hide a limit of theirs.
+        self.timeout = min(self.timeout, limit or self.timeout)
         connection.execute(f"SET lock_timeout = {LOCK_WAIT_MS}")
         connection.commit()
 

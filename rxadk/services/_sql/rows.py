@@ -1,6 +1,5 @@
 """Between rows and values. A row that cannot be read is named, with its session."""
 
-import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,8 +10,6 @@ from rxadk.services._errors import SessionKey, SessionStoreError, described
 from rxadk.services._sessions import SessionSummary
 
 _DAMAGE = (ValueError, TypeError, RecursionError)
-
-logger = logging.getLogger("rxadk")
 
 
 class KeyWrite(NamedTuple):
@@ -57,38 +54,28 @@ def _value_text(name: str, value: object) -> str | None:
         raise TypeError(refusal(name, error)) from None
 
 
-def read_state(
-    database: str, key: SessionKey, rows: Iterable[Any], *, in_list: bool = False
-) -> dict[str, Any]:
-    """In a list of sessions, a damaged key is logged and left out, so that the rest can still be seen."""
+def read_state(database: str, key: SessionKey, rows: Iterable[Any]) -> dict[str, Any]:
     state = {}
     for row in sorted(rows, key=lambda row: str(row.name)):
         try:
             state[_name(row.name)] = decode(row.value)
         except _DAMAGE as error:
-            damage = (
+            raise SessionStoreError(
                 f"State key {row.name[:200]!r} of {described(key)} is damaged in {database}: {error}. "
                 f"Mend or delete its row in rxadk_state, whose owner is {row.owner!r}."
-            )
-            if not in_list:
-                raise SessionStoreError(damage) from error
-            logger.warning("%s The session is listed without that key.", damage)
+            ) from error
     return state
 
 
-def read_summaries(database: str, rows: Iterable[Any]) -> list[SessionSummary]:
-    summaries = []
-    for id_, app, user, session, count, updated in rows:
-        try:
-            summaries.append(
-                SessionSummary(_name(app), _name(user), _name(session), int(count), float(updated))
-            )
-        except _DAMAGE as error:
-            logger.warning(
-                "Session %r of user %r is damaged in %s, and is not listed: %s. Its id in rxadk_sessions is %r.",
-                *(session, user, database, error, id_),
-            )
-    return summaries
+def read_summary(database: str, row: Any) -> SessionSummary:
+    id_, app, user, session, count, updated = row
+    try:
+        return SessionSummary(_name(app), _name(user), _name(session), int(count), float(updated))
+    except _DAMAGE as error:
+        raise SessionStoreError(
+            f"The row of {described((app, user, session))} is damaged in {database}: {error}. "
+            f"Mend it in rxadk_sessions, where its id is {id_!r}, or delete the session."
+        ) from error
 
 
 def _name(stored: object) -> str:

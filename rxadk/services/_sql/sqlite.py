@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 from sqlalchemy import Connection, QueuePool, create_engine
 
+from rxadk.services._private_files import make_file
 from rxadk.services._sql.database import ERA, Database
 from rxadk.services._sql.file_locks import FileLocks
 from rxadk.services._sql.lane import LOCK_WAIT_MS
@@ -21,7 +22,7 @@ class Sqlite(Database):
     join_texts = "group_concat"
 
     def __init__(self, path: Path | None, timeout: float) -> None:
-        self._path = path
+        self.path = path
         # SQLite has one writer at a time, and threads wait for this far more cheaply than for its lock.
         self._gate = threading.RLock()
         engine = create_engine(
@@ -32,14 +33,13 @@ class Sqlite(Database):
             max_overflow=0,
             hide_parameters=True,
         )
-        locks = FileLocks(path and path.with_name(f"{path.name}-locks"))
         # Of the two threads, one has the connection while the other encodes or decodes.
-        super().__init__(str(path or ":memory:"), engine, locks, 2, timeout)
+        super().__init__(str(path or ":memory:"), engine, FileLocks(path), 2, timeout)
         with _forking:
             _databases.add(self)
 
     def has_sessions(self) -> bool:
-        return self._is_ready if self._path is None else self._path.exists() and super().has_sessions()
+        return self._is_ready if self.path is None else self.path.exists() and super().has_sessions()
 
     def outside_version(self, connection: Connection) -> object:
         return connection.info.setdefault(ERA, object()), connection.exec_driver_sql(
@@ -64,7 +64,7 @@ class Sqlite(Database):
 
 def _connect(path: Path | None) -> sqlite3.Connection:
     if path is not None:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_file(path)  # SQLite gives its -wal and -shm files the permissions of this one.
     connection = sqlite3.connect(
         path or ":memory:", timeout=LOCK_WAIT_MS / 1000, isolation_level="IMMEDIATE", check_same_thread=False
     )
@@ -93,8 +93,8 @@ def _close_for_fork() -> None:
     """A child that inherited a connection would believe that it holds SQLite's locks, and would not."""
     _forking.acquire()
     for database in list(_databases):
-        _held_for_fork.enter_context(database._gate)
-        if database._path is not None:
+        _held_for_fork.enter_context(database.gate())
+        if database.path is not None:
             database.engine.dispose()
 
 

@@ -9,25 +9,24 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, text
 
 from rxadk.data import Event, Session, State
-from rxadk.data.internal import CopyOnRead, check_name
+from rxadk.data.internal import CopyOnRead
 from rxadk.services._codec import digest, encode, escape
 from rxadk.services._errors import (
     SessionExistsError,
     SessionKey,
     SessionNotFoundError,
     SessionStoreError,
-    described,
 )
 from rxadk.services._sessions import GetSessionConfig, SessionSummary, check_key
 from rxadk.services._shared_keys import require_unchanged
 from rxadk.services._sql.database import Database
 from rxadk.services._sql.histories import EMPTY, Histories, History
-from rxadk.services._sql.rows import KeyWrite, event_text, key_writes, read_event, read_state, read_summaries
+from rxadk.services._sql.rows import KeyWrite, event_text, key_writes, read_event, read_state, read_summary
 
 _CREATE = text("""INSERT INTO rxadk_sessions (id, app_name, user_id, session_id, update_time)
     VALUES (:id, :app_name, :user_id, :session_id, :time) ON CONFLICT DO NOTHING""")
-_FIND = text("SELECT update_time, event_count FROM rxadk_sessions WHERE id = :id")
 _LIST = "SELECT id, app_name, user_id, session_id, event_count, update_time FROM rxadk_sessions"
+_FIND = text(f"{_LIST} WHERE id = :id")
 _DELETE = (
     text("DELETE FROM rxadk_sessions WHERE id = :id"),
     text("DELETE FROM rxadk_events WHERE owner = :id"),
@@ -85,13 +84,9 @@ class Store:
         with self.database.reading() as connection:
             if (found := connection.execute(_FIND, owners).first()) is None:
                 self._histories.put(owners["id"], EMPTY)
+                check_key(key)
                 return None
-            updated, count = found
-            if not (isinstance(updated, float) and isinstance(count, int)):
-                raise SessionStoreError(
-                    f"The row of {described(key)} is damaged in {self.database.name}. "
-                    f"Mend update_time and event_count in rxadk_sessions, where id is {owners['id']!r}."
-                )
+            *_, count, updated = read_summary(self.database.name, found)
             state = connection.execute(_STATE_OF_ONE, owners).all()
             if config is None or config == GetSessionConfig():
                 known = self._still_true(connection, owners["id"])
@@ -108,20 +103,23 @@ class Store:
         return _session(key, updated, read_state(self.database.name, key, state), CopyOnRead(events))
 
     def sessions(self, app_name: str, user_id: str | None) -> list[Session]:
-        check_name("app_name", app_name)
+        owner = (app_name,) if user_id is None else (app_name, user_id)
+        _check_stored_key(owner)
         rows = defaultdict(list)
         with self.database.reading() as connection:
             summaries = self._summaries(connection, {"app_name": app_name, "user_id": user_id})
             found = [(each, _owners(each[:3]).values()) for each in summaries]
-            wanted = list({owner for _, owners in found for owner in owners})
+            wanted = list({id_ for _, owners in found for id_ in owners})
             for start in range(0, len(wanted), _OWNERS_AT_ONCE):
                 some = {"owners": wanted[start : start + _OWNERS_AT_ONCE]}
                 for row in connection.execute(_STATE_OF_MANY, some):
                     rows[row.owner].append(row)
+        if not found:
+            check_key(owner)
         sessions = []
         for each, owners in found:
-            own_rows = (row for owner in owners for row in rows[owner])
-            state = read_state(self.database.name, each[:3], own_rows, in_list=True)
+            own_rows = (row for id_ in owners for row in rows[id_])
+            state = read_state(self.database.name, each[:3], own_rows)
             sessions.append(_session(each[:3], each.last_update_time, state, []))
         return sessions
 
@@ -140,6 +138,7 @@ class Store:
             for statement in _DELETE:
                 # With no session's row to lock, the next statements could hit one that is being created.
                 if not connection.execute(statement, owners).rowcount and statement is _DELETE[0]:
+                    check_key(key)
                     return
 
     def append(self, key: SessionKey, event: Event, holder: str | None, expected: Mapping[str, Any]) -> None:
@@ -198,11 +197,16 @@ class Store:
         wanted = {column: escape(name) for column, name in names.items() if name is not None}
         where = " AND ".join(f"{column} = :{column}" for column in wanted) or "1 = 1"
         rows = connection.execute(text(f"{_LIST} WHERE {where} ORDER BY update_time, id"), wanted)
-        return read_summaries(self.database.name, rows)
+        return [read_summary(self.database.name, row) for row in rows.all()]
+
+
+def _check_stored_key(key: tuple[str, ...]) -> None:
+    """Release 0.1 stored sessions under empty names. So one is refused only once nothing is found under it."""
+    check_key(tuple("-" if name == "" else name for name in key))
 
 
 def _owners(key: SessionKey) -> dict[str, str]:
-    check_key(key)
+    _check_stored_key(key)
     return {"app": digest(*key[:1]), "user": digest(*key[:2]), "id": digest(*key)}
 
 

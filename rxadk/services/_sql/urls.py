@@ -15,25 +15,37 @@ _HOST_LIST = re.compile(
     r"(.*?://(?:[^@?]*@)?)([^/?@]*(?:,|%2[fF])[^/?@]*)(/[^?@]*)?(?:\?([^@]*))?", re.DOTALL
 )
 _HOST = re.compile(r"(?:\[(.*)\]|([^:]*))(?::(\d*))?")
+_BARE_SSL = re.compile(r"(?<=[?&])ssl=?(?=&|$)")  # It means `ssl=true`, and SQLAlchemy would drop it.
 _LIBPQ_NAMES = {
     "ApplicationName": "application_name",
-    "connectTimeout": "connect_timeout",
-    "loginTimeout": "connect_timeout",
     "channelBinding": "channel_binding",
+    "connectTimeout": "connect_timeout",
     "gssEncMode": "gssencmode",
+    "kerberosServerName": "krbsrvname",
+    "loadBalanceHosts": "load_balance_hosts",
+    "requireAuth": "require_auth",
     "schema": "currentSchema",
+    "sslNegotiation": "sslnegotiation",
+    "targetServerType": "target_session_attrs",
 }
-_SERVER_TYPES = {
-    "master": "primary",
-    "secondary": "standby",
-    "slave": "standby",
-    "prefersecondary": "prefer-standby",
+# JDBC reads these in any letter case, and has words that libpq lacks.
+_LIBPQ_VALUES = {
+    "sslmode": {"true": "verify-full", "false": "prefer"},
+    "gssencmode": {"allow": "disable"},
+    "load_balance_hosts": {"true": "random", "false": "disable"},
+    "target_session_attrs": {
+        **dict.fromkeys(("master", "preferprimary"), "primary"),  # A store writes, so a standby is no use.
+        **dict.fromkeys(("secondary", "slave"), "standby"),
+        **dict.fromkeys(("prefersecondary", "preferslave"), "prefer-standby"),
+    },
 }
 # They tune that driver, and say nothing of where the data is or how it is protected.
-_FOR_JDBC_ONLY = {
-    *("tcpKeepAlive", "socketTimeout", "reWriteBatchedInserts", "prepareThreshold", "stringtype"),
-    *("useUnicode", "characterEncoding", "defaultRowFetchSize", "assumeMinServerVersion"),
-}
+_FOR_JDBC_ONLY = re.compile(
+    r"(adaptiveFetch|binaryTransfer|databaseMetadataCache|preparedStatementCache|reWriteBatchedInserts)\w*"
+    r"|tcpKeepAlive|tcpNoDelay|prepareThreshold|preferQueryMode|stringtype|autosave|cleanupSavepoints"
+    r"|defaultRowFetchSize|assumeMinServerVersion|hostRecheckSeconds|loggerLevel|loggerFile"
+    r"|logUnclosedConnections|useUnicode|characterEncoding"
+)
 
 
 class SqliteLocation(NamedTuple):
@@ -47,7 +59,7 @@ def is_postgres(url: str) -> bool:
 
 def with_psycopg(url: str) -> str:
     """As SQLAlchemy reads it. Whichever driver the URL names, we use ours."""
-    url = _POSTGRES.sub("postgresql+psycopg://", url, count=1)
+    url = _POSTGRES.sub("postgresql+psycopg://", _BARE_SSL.sub("ssl=true", url), count=1)
     if not (found := _HOST_LIST.fullmatch(url)):
         return url
     # SQLAlchemy takes several hosts, or the folder of a socket, only as options.
@@ -63,12 +75,18 @@ def with_psycopg(url: str) -> str:
 def libpq_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """A URL's options, with those of JDBC, asyncpg and Prisma under libpq's names."""
     options = {
-        _LIBPQ_NAMES.get(name, name): value for name, value in given.items() if name not in _FOR_JDBC_ONLY
+        _LIBPQ_NAMES.get(name, name): value
+        for name, value in given.items()
+        if not _FOR_JDBC_ONLY.fullmatch(name)
     }
-    if ssl := options.pop("ssl", None):
-        options.setdefault("sslmode", {"true": "verify-full", "false": "disable"}.get(str(ssl).lower(), ssl))
-    if server := options.pop("targetServerType", None):
-        options.setdefault("target_session_attrs", _SERVER_TYPES.get(str(server).lower(), server))
+    for theirs, ours in (("ssl", "sslmode"), ("loginTimeout", "connect_timeout")):
+        if theirs in options:
+            options.setdefault(ours, options.pop(theirs))
+    for name in options.keys() & _LIBPQ_VALUES.keys():
+        word = str(options[name]).lower()
+        options[name] = _LIBPQ_VALUES[name].get(word, word)
+    if seconds := options.pop("socketTimeout", None):
+        options.setdefault("tcp_user_timeout", f"{seconds}000")
     if schema := options.pop("currentSchema", None):
         path = re.sub(r"([\s\\])", r"\\\1", str(schema))
         options["options"] = f"{options.get('options', '')} -csearch_path={path}".strip()
