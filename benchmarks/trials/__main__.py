@@ -3,12 +3,23 @@
 import argparse
 import time
 
-from benchmarks.trials import churn, faults, kills, limits, mixed, processes, restart, stream, threads
+from benchmarks.trials import (
+    churn,
+    counter,
+    faults,
+    kills,
+    limits,
+    mixed,
+    processes,
+    restart,
+    stream,
+    threads,
+)
 from benchmarks.trials.common import new_database
 
 TRIALS = {
     trial.__name__.rpartition(".")[2]: trial
-    for trial in (kills, restart, processes, faults, mixed, churn, threads, stream, limits)
+    for trial in (kills, restart, processes, counter, faults, mixed, churn, threads, stream, limits)
 }
 
 

@@ -1,6 +1,7 @@
 """What the other packages use of `rxadk.rx`. It is outside the compatibility promise."""
 
 from rxadk.rx._completable import COMPLETE
+from rxadk.rx._engine.asyncio_waiters import waiting_for
 from rxadk.rx._engine.callers import (
     Actor,
     BlockedThread,
@@ -8,7 +9,6 @@ from rxadk.rx._engine.callers import (
     current_actor,
     host_of,
     thread_actor,
-    waiting_for,
 )
 from rxadk.rx._engine.clock import is_virtual
 from rxadk.rx._engine.fiber import (

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from rxadk._extras import needs_extra
 from rxadk.data import Event, Session, StateConflictError
 from rxadk.rx import Completable, Maybe, Single
-from rxadk.rx.internal import as_one_shot
+from rxadk.rx.internal import as_one_shot, stepping
 from rxadk.services._errors import SessionKey, described
 from rxadk.services._sessions import (
     BaseSessionService,
@@ -24,7 +24,7 @@ from rxadk.services._sessions import (
     stored_state,
     update_session,
 )
-from rxadk.services._shared_keys import check_expected, require_unchanged, values_of
+from rxadk.services._shared_keys import check_expected, holding_keys, require_unchanged, values_of
 from rxadk.services._sql.hold import DatabaseHold
 from rxadk.services._sql.lane import Lane
 from rxadk.services._sql.urls import is_postgres, sqlite_location
@@ -135,8 +135,14 @@ class DatabaseSessionService(BaseSessionService):
                 with hold.signing() if hold else nullcontext() as signature:
                     self._store.append(key, copy, signature, expected)
 
+            # Writers of one row queue here. In the database they would time out and try again without end.
+            is_blocking_loop = (fiber := stepping()) and fiber.blocks_loop  # Then it could not wait here.
+            keys = () if is_blocking_loop else (*expected, *copy.actions.state_delta)
             await self._work.run(
-                write, f"writing to {described(key)}", lambda: update_session(session, event, copy)
+                write,
+                f"writing to {described(key)}",
+                then=partial(update_session, session, event, copy),
+                turn=partial(holding_keys, self, session, keys, "committing"),
             )
             return event
 

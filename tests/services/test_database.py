@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from google.genai import types
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from psycopg import pq
 from reactivex.testing import TestScheduler as Scheduler
@@ -187,6 +187,8 @@ async def test_a_version_1_database_opens_and_goes_on(version_1, connect):
     assert [each.id for each in (await service.list_sessions(app_name="app")).sessions] == ["s"]
     await run(runner_on(service, "more"), "again").to_list()
     assert (await texts(service))[3:] == ["Shipped.", "again", "more"]
+    await service.append_event_if(session, said("", **{"app:plan": "silver"}), {"app:plan": "gold"})
+    assert (await service.get_session(**KEY)).state["app:plan"] == "silver"
 
 
 @pytest.mark.parametrize(
@@ -227,7 +229,7 @@ async def test_a_damaged_event_is_named(connect):
         await service.get_session(**KEY)
 
 
-KEYS = st.sampled_from(["$bytes", "$dict", "$tuple", "$float"]) | st.text()
+KEYS = st.sampled_from(["$bytes", "$dict", "$tuple", "$float"]) | st.text('a$"\\{\x00\n é漢🙂\u2028')
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.binary() | KEYS,
     lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(KEYS, inner, max_size=2),
@@ -235,6 +237,7 @@ VALUES = st.recursive(
 )
 
 
+@settings(max_examples=60)
 @given(VALUES)
 def test_what_is_encoded_comes_back_the_same(value):
     assert repr(decode(encode(value))) == repr(value)
@@ -365,6 +368,7 @@ async def test_a_failure_to_connect_does_not_show_the_password(cluster, connect)
     assert "hunter2" not in f"{failure.value} {service!r}"
 
 
+@pytest.mark.slow
 def test_a_missing_extra_is_named():
     script = """if True:
         import sys

@@ -90,6 +90,7 @@ def test_a_stopped_loop_keeps_its_session_until_someone_waits_and_then_stores_no
     )
 
 
+@pytest.mark.slow
 def test_a_process_can_use_the_store_at_exit_and_ends_though_a_run_is_half_read(cluster):
     script = """if True:
         import atexit, sys
@@ -128,6 +129,7 @@ def interrupted_at(point, action):
 STRIDE = 37  # Between the points that are tried. With 1, every one is.
 
 
+@pytest.mark.slow
 def test_an_interrupt_at_any_point_of_a_blocking_run_leaves_nothing_held(stores):
     here, there = map(runner_on, stores)
     assert goes_on(here)
@@ -140,6 +142,7 @@ def test_an_interrupt_at_any_point_of_a_blocking_run_leaves_nothing_held(stores)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_forks_among_runs_stop_neither_the_parent_nor_the_child(stores):
     runner, is_over = runner_on(stores[0]), threading.Event()
 

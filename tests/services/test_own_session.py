@@ -19,6 +19,7 @@ from rxadk import (
     Runner,
 )
 from rxadk.plugins import TimeoutPlugin
+from rxadk.rx._engine import asyncio_waiters
 from rxadk.services import SessionBusyError
 from rxadk.services._holding import stalls
 from rxadk.testing import ScriptedLlm
@@ -199,6 +200,16 @@ async def test_a_tool_that_waits_for_its_own_session_fails_by_name(wait):
         await run(runner, "call nested").to_list()
     assert held_by[0] in str(failure.value)
     await run(runner).to_list()
+
+
+async def test_where_asyncio_differs_that_wait_ends_at_the_session_timeout(monkeypatch):
+    async def nested():
+        await asyncio.gather(run(runner).to_list())
+
+    monkeypatch.setattr(asyncio_waiters, "_done_callbacks", lambda task: task.renamed_callbacks)
+    runner = runner_with(nested, session_timeout=0.3)
+    with pytest.raises(SessionBusyError, match=r"has waited .* for session 's'"):
+        await run(runner, "call nested").to_list()
 
 
 @pytest.mark.parametrize("plugins", [[], [TimeoutPlugin(50, tools=50)]], ids=["inline", "on a worker"])

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from rxadk import DatabaseSessionService, Event, LlmAgent, Runner
+from rxadk import DatabaseSessionService, Event, EventActions, LlmAgent, Runner
 from rxadk.services import SessionBusyError, SessionStoreError
 from rxadk.services._sql import histories, store
 from rxadk.testing import ScriptedLlm
@@ -65,6 +65,18 @@ async def test_more_blocked_sessions_than_connections_hold_up_no_other(cluster):
     await asyncio.gather(*blocked)
     assert await texts(service, session_id="a") == ["hi", "ok"] * 2
     await service.close()
+
+
+async def test_a_blocked_session_does_not_keep_a_shared_key_from_others(cluster, connect):
+    service = connect(url := cluster.new_schema())
+    ours, theirs = await session_of(service), await session_of(service, user_id="other")
+    event = Event(author="a", actions=EventActions(state_delta={"app:n": 1}))
+    with transaction(url, HOLD_ROWS):
+        blocked = asyncio.ensure_future(service.append_event_if(ours, event, {}))
+        await asyncio.sleep(0)
+        await service.append_event_if(theirs, event, {})
+        assert not blocked.done()
+    await blocked
 
 
 async def test_a_blocked_run_can_be_cancelled_and_stores_nothing_later(url, connect):

@@ -114,6 +114,26 @@ async def test_no_process_can_write_a_key_between_its_check_and_the_commit(befor
     assert await stored(here) == {"app:written": 1} | ({"app:read": 1} if before == 1 else {})
 
 
+async def test_writers_of_one_key_never_meet_in_the_database(cluster, connect):
+    service, open_now, most = connect(cluster.new_schema()), set(), []
+    sessions = [await service.create_session(**OWNER) for _ in range(20)]
+    engine = service._database.engine
+    sql_events.listen(engine, "checkout", lambda each, *_: (open_now.add(each), most.append(len(open_now))))
+    sql_events.listen(engine, "checkin", lambda each, *_: open_now.discard(each))
+    await asyncio.gather(*(service.append_event(each, writing({"app:n": 1})) for each in sessions))
+    assert max(most) == 1
+
+
+async def test_a_write_that_blocks_the_loop_does_not_queue_behind_that_loops_writes(url, connect):
+    service = connect(url)
+    first, *others = [await service.create_session(**OWNER) for _ in range(5)]
+    writes = asyncio.gather(*(service.append_event(each, writing({"app:n": 1})) for each in others))
+    await asyncio.sleep(0)
+    service.append_event(first, writing({"app:n": 1})).blocking_get()
+    await writes
+    assert first.state == {"app:n": 1}
+
+
 class Encrypting(DatabaseSessionService):
     """Keeps each shared value as its negative, and notes the events that it is given."""
 

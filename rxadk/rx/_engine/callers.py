@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
-import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
@@ -97,45 +95,3 @@ def callers(actor: Actor, *, past_siblings: bool = True) -> list[Actor]:
         else:
             actor = actor.caller if isinstance(actor, Job) else None
     return chain
-
-
-def waiting_for(actor: Actor, underneath: Actor) -> set[Actor]:
-    """Its callers, and whatever awaits them through asyncio. `underneath` is its `thread_actor`.
-
-    asyncio keeps no list of who awaits a task, so this reads the callbacks that its helpers leave on one.
-    It may miss a waiter, such as a thread in `join`.
-    """
-    found: set[Actor] = set()
-    pending = [actor]
-    while pending:
-        for each in callers(pending.pop()):
-            if each not in found:
-                found.add(each)
-                for callback in _done_callbacks(each):
-                    is_main_task = getattr(callback, "__name__", "") == "_run_until_complete_cb"
-                    pending += [underneath] if is_main_task else _woken_by(callback)
-    return found
-
-
-def _done_callbacks(actor: Any) -> list[Any]:
-    if isinstance(actor, threading.Thread):  # As under `asyncio.to_thread`.
-        frame = sys._current_frames().get(actor.ident or 0)
-        while frame and frame.f_globals.get("__name__") != "concurrent.futures.thread":
-            frame = frame.f_back
-        future = frame and getattr(frame.f_locals.get("self"), "future", None)
-        return list(future._done_callbacks) if isinstance(future, concurrent.futures.Future) else []  # type: ignore[attr-defined]
-    return [callback for callback, _ in getattr(actor, "_callbacks", None) or ()]
-
-
-def _woken_by(callback: Any) -> Iterator[Actor]:
-    function = getattr(callback, "func", callback)
-    owner = getattr(function, "__self__", None)
-    if asyncio.isfuture(owner):
-        yield fibers._tasks.get(owner, owner)  # type: ignore[call-overload]
-    elif (getattr(function, "__module__", None) or "").startswith("asyncio."):
-        held = [getattr(owner, "_on_completed_fut", None), *getattr(callback, "args", ())]
-        for cell in getattr(function, "__closure__", None) or ():
-            with suppress(ValueError):  # The cell is empty.
-                held.append(cell.cell_contents)
-        # A helper waits on a plain future. Tasks that it also knows of are its siblings or children.
-        yield from (each for each in held if asyncio.isfuture(each) and not isinstance(each, asyncio.Task))

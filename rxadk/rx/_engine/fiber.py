@@ -222,6 +222,10 @@ class Fiber:
         return self.execution.blocks_loop
 
     @property
+    def is_task(self) -> bool:
+        return self._task is not None
+
+    @property
     def is_collected(self) -> bool:
         """Whether the garbage collector has taken it, as it does when nothing is left that could wake it.
 

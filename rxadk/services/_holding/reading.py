@@ -74,7 +74,7 @@ def run_ahead(hold: Hold, suspension: Suspension, *, inline: bool) -> None:
             return
         [(events, context)], reader = parts, hold.actor
         if isinstance(reader, Fiber):
-            execution, in_task = reader.execution._replace(context=context, caller=None), bool(reader._task)
+            execution, in_task = reader.execution._replace(context=context, caller=None), reader.is_task
         else:
             execution, in_task = ExecutionContext(context, reader and reader.get_loop()), True
         hold.ahead = ahead = RunAhead(hold, suspension, events, Fiber(execution))

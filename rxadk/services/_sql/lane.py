@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import TYPE_CHECKING, TypeVar
 
 from rxadk.rx import Completable
@@ -37,15 +38,25 @@ class Lane:
         self._pool = Workers("rxadk-store", width, ceiling=width, patience=_PATIENCE, refusal=refusal)
 
     async def run(
-        self, call: Callable[[], T], name: str, then: Callable[[], None] | None = None, must_run: bool = False
+        self,
+        call: Callable[[], T],
+        name: str,
+        then: Callable[[], None] | None = None,
+        must_run: bool = False,
+        turn: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
     ) -> T:
-        """Once a try starts, it and `then` finish before a cancellation is raised: nothing is left running."""
-        began = time.monotonic()
+        """Once a try starts, it and `then` finish before a cancellation is raised: nothing is left running.
+
+        Each try runs inside `turn`. The wait for that is no wait for the database, so the timeout omits it.
+        """
+        waited = 0.0
         while True:
-            try:
-                return await to_its_end(self._pool, call, name, then, must_run=must_run)
-            except Blocked:
-                waited = time.monotonic() - began
+            async with turn():
+                began = time.monotonic()
+                try:
+                    return await to_its_end(self._pool, call, name, then, must_run=must_run)
+                except Blocked:
+                    waited += time.monotonic() - began
             if (left := self._database.timeout - waited) <= 0:
                 blocker = await to_its_end(self._pool, self._database.blocker, name)
                 raise SessionBusyError(
@@ -53,6 +64,7 @@ class Lane:
                     f"by {blocker}. End that transaction, or wait longer with DatabaseSessionService(timeout=...)."
                 )
             pause = min(waited / 2, left, _LONGEST_PAUSE)
+            waited += pause
             if may_block():
                 time.sleep(pause)
             else:
