@@ -32,14 +32,13 @@ CLASSES = [
 SCENARIOS = {scenario.name: scenario for scenario in builtin_scenarios()}
 
 # The tests fetch nothing themselves.
-needs_java = pytest.mark.skipif(
-    not (
-        all(map(shutil.which, ["java", "javac", "javap", "mvn"]))
-        and cached_classpath()
-        and cached_classpath(JACOCO)
-    ),
-    reason="needs a JDK, Maven, the ADK Java jar and JaCoCo, which running `rxadk parity` once fetches",
+_HAS_JAVA = (
+    all(map(shutil.which, ["java", "javac", "javap", "mvn"]))
+    and cached_classpath()
+    and cached_classpath(JACOCO)
 )
+_REASON = "needs a JDK, Maven, the ADK Java jar and JaCoCo, which running `rxadk parity` once fetches"
+needs_java = pytest.mark.slow if _HAS_JAVA else pytest.mark.skip(reason=_REASON)
 
 
 @functools.cache

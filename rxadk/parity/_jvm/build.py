@@ -145,6 +145,12 @@ def run(command: list[str], failure: str, cwd: Path | None = None, **env: str) -
 
 
 def program(name: str) -> str:
+    """The program's path. As for Maven, the JDK in JAVA_HOME comes before the one on the PATH."""
+    home = os.environ.get("JAVA_HOME")
+    if home and name in ("java", "javac"):
+        if found := shutil.which(name, path=Path(home, "bin")):
+            return found
+        raise ParityError(f"JAVA_HOME is {home}, which has no bin/{name}. Point it at a JDK, or unset it.")
     if found := shutil.which(name):
         return found
     raise ParityError(f"`{name}` is not on the PATH. {_INSTALL[name]}")
