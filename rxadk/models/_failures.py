@@ -22,7 +22,7 @@ _TOO_LONG = re.compile(
     "|".join(
         [
             r"context[ _](length|window|size)[ _](has been )?exceed",  # OpenAI's code, llama.cpp, MiniMax
-            r"exceed\w*[ _]([\w']+ ){0,3}context[ _](length|window|size|limit)",  # llama.cpp, Ollama, Anthropic
+            r"exceed\w{0,3}[ _]([\w']{1,9} ){0,3}context[ _](length|window|size|limit)",  # llama.cpp, Ollama, Anthropic
             r"maximum (context|prompt|model|allowed input) length",  # OpenAI, vLLM, Mistral, xAI
             r"(longer|greater) than the (model's )?context length|context length (is|of) only",  # LM Studio
             r"exceeds the maximum number of tokens|input token count is \d+ but",  # Gemini, Vertex AI
@@ -140,4 +140,4 @@ def _status_of(error: BaseException) -> int | None:
         body.get("code") if isinstance(body, dict) else None,  # An error inside a 200 reply
         *map(_STATUS_OF_NAME.get, _names_of(error)),
     )
-    return next((int(each) for each in statuses if re.fullmatch(r"[45][0-9][0-9]", str(each))), None)
+    return next((int(each) for each in map(str, statuses) if re.fullmatch(r"[45][0-9][0-9]", each)), None)

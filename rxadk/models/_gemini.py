@@ -67,9 +67,9 @@ class Gemini(BaseLlm):
         on_vertex = self._uses_vertex(model)
         reply = _GeminiReply(real_names(request.config), streamed=stream)
         request = acceptable(request, model, on_vertex=on_vertex)
-        async with (
-            nullcontext(given) if given else self._clients.borrow(on_vertex, *_home_of(model)) as client
-        ):
+        base_url = getattr(request.config.http_options, "base_url", None) or self._base_url
+        own = self._clients.borrow(base_url, on_vertex, *_home_of(model))
+        async with nullcontext(given) if given else own as client:
             arguments = {"model": model, **sdk_arguments(request, self._timeout, client)}
             if not stream:
                 reply.read(await client.aio.models.generate_content(**arguments))
@@ -92,24 +92,26 @@ class Gemini(BaseLlm):
         )
         return model.startswith("projects/") or switch.lower() in ("true", "1")
 
-    def _build_client(self, on_vertex: bool, project: str | None, location: str | None) -> genai.Client:
+    def _build_client(
+        self, base_url: str | None, on_vertex: bool, project: str | None, location: str | None
+    ) -> genai.Client:
         api_key = self._api_key
         has_key = api_key or os.getenv("GOOGLE_API_KEY") or os.getenv("GEMINI_API_KEY")
         variable = "GOOGLE_VERTEX_BASE_URL" if on_vertex else "GOOGLE_GEMINI_BASE_URL"
-        if has_key and not may_have_keys(self._base_url, variable=variable, domain="googleapis.com"):
+        if has_key and not may_have_keys(base_url, variable=variable, domain="googleapis.com"):
             api_key = api_key or NO_KEY
         if not (on_vertex or has_key):
             raise ValueError(
                 f"{self.model} needs an API key. Set GOOGLE_API_KEY, or write Gemini(api_key=...)."
             )
         options = types.HttpOptions(
-            base_url=self._base_url,
+            base_url=base_url,
             timeout=round(DEFAULT_TIMEOUT * 1000),
             # By default the 101st concurrent call would wait, unseen by any hook.
             async_client_args={"limits": httpx2.Limits(max_connections=None, max_keepalive_connections=100)},
         )
         # Given a project, the SDK wants cloud credentials, which whoever gave a key or a gateway may not have.
-        if has_key or self._base_url or os.getenv("GOOGLE_VERTEX_BASE_URL"):
+        if has_key or base_url or os.getenv("GOOGLE_VERTEX_BASE_URL"):
             project = location = None
         return genai.Client(
             vertexai=on_vertex,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import TypeVar
 
 from google.genai import types
 
@@ -19,6 +20,8 @@ from rxadk.models._files import (
 )
 from rxadk.models._gemini_tools import has_functions, with_accepted_name, with_accepted_tools
 from rxadk.models._schemas import answer_schema, asking_for_json
+
+P = TypeVar("P", types.Part, types.FunctionResponsePart)
 
 # Google's stated value for the signature of a call that Gemini did not make.
 NO_SIGNATURE = b"skip_thought_signature_validator"
@@ -94,11 +97,18 @@ def _in_utf8(file: InlineFile) -> InlineFile:
     return replace(file, data=text_in(file).encode(), mime_type=media_type(file.mime_type))
 
 
+def _with_file_in_utf8(part: P) -> P:
+    return replace(part, inline_data=_in_utf8(part.inline_data)) if part.inline_data else part
+
+
 def _acceptable_part(part: types.Part) -> types.Part:
     if part.text:  # Most parts are, and need nothing.
         return part
     if part.inline_data:
-        return replace(part, inline_data=_in_utf8(part.inline_data))
+        return _with_file_in_utf8(part)
+    if (result := part.function_response) and result.parts:
+        files = list(map(_with_file_in_utf8, result.parts))
+        part = replace(part, function_response=replace(result, parts=files))
     if (metadata := part.part_metadata) and OPENAI_METADATA in metadata:
         others = {key: value for key, value in metadata.items() if key != OPENAI_METADATA}
         part = replace(part, part_metadata=others or None)

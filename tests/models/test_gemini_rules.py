@@ -192,6 +192,13 @@ async def test_gemma_4_gets_a_system_instruction(server):
     assert "systemInstruction" in await sent(server, model="gemma-4-31b-it", system_instruction="Be brief.")
 
 
+async def test_a_tools_text_file_goes_as_utf8_too(server):
+    file = types.FunctionResponsePart.from_bytes(data=b"\xe9", mime_type="text/plain; charset=latin-1")
+    answer = Part(function_response={"name": "f", "response": {}, "parts": [file]})
+    body = await sent(server, [HI, ModelContent([calling("f")]), UserContent([answer])])
+    assert base64.b64encode("é".encode()).decode() in json.dumps(body["contents"][-1])
+
+
 async def test_text_in_a_declared_charset_goes_as_utf8_with_its_name_and_the_labels(server):
     file = {"data": "café".encode("cp1252"), "mime_type": "text/csv; charset=cp1252", "display_name": "a.csv"}
     body = await sent(server, [UserContent([Part(inline_data=file)])], labels={"team": "a"})

@@ -3,7 +3,7 @@ import pytest
 from rxadk.models import Gemini, OpenAICompatible
 from rxadk.models._keys import may_have_keys
 from tests.support.gemini_server import GeminiServer, text
-from tests.support.models import ask
+from tests.support.models import ask, request
 from tests.support.openai_server import OpenAIServer, completion
 
 pytest.importorskip("openai")
@@ -50,6 +50,8 @@ async def test_another_server_does_not_get_googles_key(monkeypatch, variable):
     monkeypatch.setenv(variable, "secret")
     with GeminiServer([text("ok")], repeat=True) as server:
         await ask(Gemini(base_url=server.url))
+        elsewhere = request(http_options={"base_url": f"{server.url}/other"})
         monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", server.url)
         await ask(Gemini(base_url=server.url))
-    assert ["secret" in str(each.headers) for each in server.requests] == [False, True]
+        await ask(Gemini(), elsewhere)
+    assert ["secret" in str(each.headers) for each in server.requests] == [False, True, False]
