@@ -162,6 +162,11 @@ def test_a_chat_with_stdin_closed_ends_and_has_imported_only_what_it_used(rxadk)
     assert set(ended.stdout.split()) & {"rxadk.cli._run", *unused} == {"rxadk.cli._run"}
 
 
+def test_version_is_the_packages(rxadk, monkeypatch):
+    monkeypatch.setattr("rxadk.__version__", "1.2.3", raising=False)
+    assert rxadk("--version") == (0, "rxadk 1.2.3\n", "")
+
+
 def test_help_names_every_command(rxadk):
     assert {"run", "sessions", "parity", "--version"} <= set(rxadk("--help").out.split())
     assert "No such command" in rxadk("rnu").err
