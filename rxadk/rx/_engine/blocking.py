@@ -98,8 +98,7 @@ def blocking_items(source: Source[T]) -> Generator[T, None, None]:
                 message.taken.set()
         finally:
             reader.close()
-        if message.kind is Kind.ERROR:
-            raise message.value
+        message.is_item_or_raise()
     except BaseException as error:
         is_ordinary = isinstance(error, GeneratorExit) or (reader._finished and isinstance(error, Exception))
         reader.thread.was_interrupted = not is_ordinary

@@ -5,14 +5,13 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import Any, NamedTuple
 
 from rxadk.rx._engine.demand import Condition, Demand, until
 from rxadk.rx._engine.fiber import (
-    ExecutionContext,
     Fiber,
     Signal,
     checkpoint,
@@ -36,6 +35,12 @@ class Message(NamedTuple):
     value: Any = None
     sender: object = None
     taken: Signal | None = None
+
+    def is_item_or_raise(self) -> bool:
+        """False at the end. An error is raised."""
+        if self.kind is Kind.ERROR:
+            raise self.value
+        return self.kind is Kind.ITEM
 
     def acknowledge(self) -> None:
         if self.taken is not None:
@@ -70,8 +75,7 @@ class Inbox(Condition):
                 await arrival
 
     async def get(self) -> Message:
-        if not self.messages:
-            await self.arrival()
+        await self.arrival()
         return self.messages.popleft()
 
     async def wait_for_message_or(self, demand: Demand) -> None:
@@ -93,18 +97,15 @@ class Children(Inbox):
         self._unstarted: deque[Callable[[], None]] = deque()
 
     def start(
-        self, source: Source[Any], name: object, demand: Demand, execution: ExecutionContext | None = None
+        self,
+        source: Source[Any],
+        name: object,
+        demand: Demand,
+        fiber: Fiber | None = None,
+        go: Signal | None = None,
     ) -> None:
-        """Start reading at once, or in a moment at `execution`."""
-        fiber = Fiber(execution or current_execution()._replace(shares_thread=True), parent=current())
-        go = Signal() if execution else None
-        self.start_on(fiber, source, name, demand, go)
-        if go:
-            go.set(inline=False)
-
-    def start_on(
-        self, fiber: Fiber, source: Source[Any], name: object, demand: Demand, go: Signal | None = None
-    ) -> None:
+        """Start reading at once, or when `go` is set."""
+        fiber = fiber or Fiber(current_execution(shares_thread=True), current())
         self._running[name] = fiber, (finished := Signal())
         fiber.start(self._read(source, name, demand, fiber, go, finished))
 
@@ -147,19 +148,6 @@ class Children(Inbox):
         self._take_steps()
         await self.wait_for_message_or(demand)
         return self.messages.popleft() if self.messages else None
-
-    async def follow(self, message: Message) -> AsyncGenerator[Any, None]:
-        """The items of the child that sent `message`, from that one on."""
-        name = message.sender
-        while True:
-            if message.sender == name:
-                if message.kind is Kind.ERROR:
-                    raise message.value
-                if message.kind is Kind.END:
-                    return
-                yield message.value
-                message.acknowledge()
-            message = await self.get()
 
     def dispose(self, name: object) -> None:
         if child := self._running.get(name):

@@ -39,9 +39,7 @@ class ExecutionContext(NamedTuple):
     post: Callable[[Callable[[], None]], None] | None = None  # Reaches a caller that blocks on the result.
     blocks_loop: bool = False  # That caller holds up the loop or virtual clock that the fiber would need.
     shares_thread: bool = False  # A timer or a sibling must be able to go on while this fiber blocks.
-    caller: Any = (
-        None  # The fiber, task or thread that waits for this one. A top-level subscription has none.
-    )
+    caller: Any = None  # The fiber, task or thread that waits for it, unless it is a top-level one.
 
 
 class _Local(threading.local):
@@ -59,12 +57,14 @@ def stepping() -> Fiber | None:
     return fiber if fiber is not None and fiber.host is running_loop() else None
 
 
-def current_execution() -> ExecutionContext:
+def current_execution(*, shares_thread: bool = False) -> ExecutionContext:
     """Where a child of the running code runs."""
     if fiber := stepping():
-        return fiber.execution._replace(context=copy_context(), caller=fiber)
+        _, loop, post, blocks_loop, is_shared, _ = fiber.execution
+        return ExecutionContext(copy_context(), loop, post, blocks_loop, shares_thread or is_shared, fiber)
     loop = running_loop()
-    return ExecutionContext(copy_context(), loop, caller=loop and (current() or asyncio.current_task()))
+    task = loop and asyncio.current_task(loop)
+    return ExecutionContext(copy_context(), loop, None, False, shares_thread, _tasks.get(task, task))
 
 
 def current() -> Fiber | None:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeVar, get_args, overload
 
-from reactivex import ConnectableObservable, Observable, operators
+from reactivex import ConnectableObservable, Observable
 from reactivex.abc import SchedulerBase
 
 from rxadk import rx
@@ -94,7 +94,7 @@ class Delegating(FlowableBase[T_co]):
     def scan(self, *given: Any, **options: Any) -> Any:
         """Each running total of `scan(function)`. `scan(seed, function)` emits the seed first."""
         seeds, accumulator = seed_and_function("scan", given, options)
-        totals = self.pipe(operators.scan(accumulator, *seeds))
+        totals = call_rxpy(self, "scan", accumulator, *seeds)
         return self._adopted("scan", totals.start_with(*seeds) if seeds else totals)
 
     @otherwise("For a time and a count, use buffer_with_time_or_count.")
@@ -114,12 +114,9 @@ class Delegating(FlowableBase[T_co]):
         """Like `buffer`, with a `Flowable` in place of each list. For a `skip`, use `window_with_count`."""
         if isinstance(size := boundaries, int) and size > 0 and skip is None:
             # RxPY's window_with_count opens a window before it has an item, so the last may be empty.
-            before_first: tuple[int, Any] = (-1, None)
-            windows = self.pipe(
-                operators.scan(lambda last, item: (last[0] + 1, item), before_first),
-                operators.group_by_until(
-                    lambda pair: pair[0] // size, itemgetter(1), operators.skip(size - 1)
-                ),
+            numbered = call_rxpy(self, "scan", lambda last, item: (last[0] + 1, item), (-1, None))
+            windows = numbered.group_by_until(
+                lambda pair: pair[0] // size, itemgetter(1), lambda window: window.skip(size - 1)
             )
             return self._adopted("window_with_count", windows)
         if is_count(size):

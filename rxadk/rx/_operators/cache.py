@@ -32,10 +32,7 @@ class Cache(Condition):
             ).start(source)
         for index in itertools.count():
             await until(lambda: len(self._signals) > index, lambda: [self])  # noqa: B023
-            kind, value, *_ = self._signals[index]
-            if kind is Kind.ERROR:
-                raise value
-            if kind is Kind.END:
+            if not self._signals[index].is_item_or_raise():
                 return
             await demand
-            yield value
+            yield self._signals[index].value

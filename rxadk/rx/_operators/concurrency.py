@@ -37,11 +37,10 @@ async def merged(
         children.start(outer, None, gate)
         while outer_open or running:
             message = await children.get()
-            if message.kind is Kind.ERROR:
-                raise message.value
-            if message.kind is Kind.END and message.sender is None:
+            has_ended = not message.is_item_or_raise()
+            if has_ended and message.sender is None:
                 outer_open = False
-            elif message.kind is Kind.END:
+            elif has_ended:
                 running -= 1
                 gate.notify()
             elif message.sender is None:
@@ -64,9 +63,7 @@ async def interleaved(
         remaining = len(sources)
         while remaining:
             message = await children.get()
-            if message.kind is Kind.ERROR:
-                raise message.value
-            if message.kind is Kind.END:
+            if not message.is_item_or_raise():
                 remaining -= 1
                 continue
             if not demand.is_prompt:
@@ -83,16 +80,13 @@ async def switched(
     async with Children() as children:
         children.start(outer, None, from_first_request := Counted(math.inf if demand.is_open() else 0))
         while outer_open or latest:
-            if (
-                message := await children.get_unless(None if from_first_request.is_open() else demand)
-            ) is None:
+            message = await children.get_unless(None if from_first_request.is_open() else demand)
+            if message is None:
                 from_first_request.add(math.inf)
                 continue
             if message.sender not in (None, latest):
                 continue
-            if message.kind is Kind.ERROR:
-                raise message.value
-            if message.kind is Kind.END:
+            if not message.is_item_or_raise():
                 outer_open, latest = (False, latest) if message.sender is None else (outer_open, None)
             elif message.sender is None:
                 if latest:
@@ -122,13 +116,12 @@ async def concatenated_eagerly(
                 yield ready.popleft().value
                 oldest.add(1)
             elif message := await children.get_unless(demand if ready else None):
-                if message.kind is Kind.ERROR:
-                    raise message.value
+                is_item = message.is_item_or_raise()
                 children.later(message.acknowledge)
                 if isinstance(room := message.sender, Counted):
                     backlogs[room].append(message)
                     room.add(-1)
-                elif outer_open := message.kind is Kind.ITEM:
+                elif outer_open := is_item:
                     backlogs[room := Counted(PREFETCH)] = deque()
                     children.start(mapper(message.value), room, room)
 
@@ -142,9 +135,7 @@ async def zipped(sources: Sequence[Source[Any]], demand: Demand) -> AsyncGenerat
         children.start_in_order(sources, gates.__getitem__)
         while row or not is_last_row:
             message = await children.get()
-            if message.kind is Kind.ERROR:
-                raise message.value
-            if message.kind is Kind.END:
+            if not message.is_item_or_raise():
                 if message.sender not in row:
                     return
                 is_last_row = True
@@ -166,22 +157,21 @@ async def raced(sources: Sequence[Source[T]], demand: Demand) -> AsyncGenerator[
         for index, source in enumerate(sources):
             if not children.messages:
                 children.start(source, index, demand)
-        if not sources:
-            return
-        first = await children.get()
+        first = message = await children.get()
         for index in range(len(sources)):
             if index != first.sender:
                 children.abandon(index)
-        async for item in children.follow(first):
-            yield item
+        while message.sender != first.sender or message.is_item_or_raise():
+            if message.sender == first.sender:
+                yield message.value
+                message.acknowledge()
+            message = await children.get()
 
 
 async def cut_short(source: Source[T], stop: Source[Any], demand: Demand) -> AsyncGenerator[T, None]:
     """`source`, until `stop` gives any signal."""
     async with Children() as children:
         children.start_in_order([stop, source], (ALL, demand).__getitem__)
-        while (message := await children.get()).kind is Kind.ITEM and message.sender == 1:
+        while (message := await children.get()).is_item_or_raise() and message.sender == 1:
             yield message.value
             message.acknowledge()
-        if message.kind is Kind.ERROR:
-            raise message.value

@@ -166,10 +166,7 @@ async def published(
             reader.let_source_run()
             if not reader.messages and (fiber := stepping()) and fiber.blocks_loop:
                 raise would_deadlock()
-            message = await reader.get()
-            if message.kind is Kind.ERROR:
-                raise message.value
-            if message.kind is Kind.END:
+            if not (message := await reader.get()).is_item_or_raise():
                 return
             yield message.value
             checkpoint()

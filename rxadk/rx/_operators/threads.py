@@ -31,10 +31,12 @@ async def subscribed_on(
         # Every step is posted, not only the first, since a slow reader resumes the source from its thread.
         execution = current_execution()._replace(post=partial(_schedule, scheduler), shares_thread=False)
     async with Children() as children:
-        children.start(source, None, demand, execution)
+        children.start(source, None, demand, Fiber(execution, current()), go := Signal())
+        go.set(inline=False)
         try:
-            async for item in children.follow(await children.get()):
-                yield item
+            while (message := await children.get()).is_item_or_raise():
+                yield message.value
+                message.acknowledge()
         finally:
             children.abandon(None)  # It may be inside a blocking call, which nothing can interrupt.
 
@@ -51,9 +53,7 @@ async def observed_on(
                 message.acknowledge()
                 await children.get()  # Its end, so that a result takes one step of the scheduler.
             await _move_to(scheduler)
-            if message.kind is Kind.ERROR:
-                raise message.value
-            if message.kind is Kind.END:
+            if not message.is_item_or_raise():
                 return
             yield message.value
             if is_last:
@@ -80,12 +80,10 @@ def _schedule(scheduler: SchedulerBase, step: Callable[[], None]) -> None:
 async def in_own_fiber(source: Source[T], demand: Demand) -> AsyncGenerator[T, None]:
     """A fiber can leave the thread of the task that reads it. This one never steps on top of another's stack."""
     async with Children() as children:
-        children.start_on(Fiber(current_execution(), current(), most_nested=0), source, None, demand)
-        while (message := await children.get()).kind is Kind.ITEM:
+        children.start(source, None, demand, Fiber(current_execution(), current(), most_nested=0))
+        while (message := await children.get()).is_item_or_raise():
             yield message.value
             message.acknowledge()
-        if message.kind is Kind.ERROR:
-            raise message.value
 
 
 async def shielded(work: Coroutine[Any, Any, T]) -> T:

@@ -67,9 +67,7 @@ async def timed(
                     timer = None
                     if is_final:
                         break
-                elif message.kind is Kind.ERROR:
-                    raise message.value
-                elif message.kind is Kind.END:
+                elif not message.is_item_or_raise():
                     return
                 else:
                     deadline, is_final = None, False
@@ -136,8 +134,7 @@ async def shifted(
         finally:
             if timer is not None:
                 timer.dispose()
-    if held[0][1].kind is Kind.ERROR:
-        raise held[0][1].value
+    held[0][1].is_item_or_raise()
 
 
 async def delayed(

@@ -113,10 +113,7 @@ class Backlog(Inbox):
                 if self.messages[0].kind is Kind.ITEM and not demand.is_open():
                     await self.wait_for(demand)
                     continue
-                message = self.messages.popleft()
-                if message.kind is Kind.ERROR:
-                    raise message.value
-                if message.kind is Kind.END:
+                if not (message := self.messages.popleft()).is_item_or_raise():
                     return
                 self._is_busy = True
                 self.before_item()
@@ -159,9 +156,7 @@ async def only_item(source: ObservableBase[T]) -> T | None:
         if not backlog.messages:
             await backlog.wait()
         first = backlog.messages.popleft()
-        if first.kind is Kind.ERROR:
-            raise first.value
-        if backlog.messages and backlog.messages[0].kind is Kind.ITEM:
+        if first.is_item_or_raise() and backlog.messages and backlog.messages[0].kind is Kind.ITEM:
             raise ValueError("Expected at most one item, and got more. Add .pipe(ops.take(1)) to the source.")
         item: T | None = first.value
         return item
