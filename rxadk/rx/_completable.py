@@ -13,9 +13,9 @@ from reactivex.disposable import Disposable
 from rxadk import rx
 from rxadk.rx._arguments import check_time, is_source_of_sources, side_effect, sources_of, takes
 from rxadk.rx._engine.clock import Duration, sleep
+from rxadk.rx._engine.type_vars import T
 from rxadk.rx._one_shot import NOTHING, OneShot, as_one_shot
 
-T = TypeVar("T")
 S = TypeVar("S", bound=OneShot[Any])
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, OrderedDict
 from collections.abc import AsyncGenerator, Hashable
-from typing import TypeVar
 from weakref import WeakSet
 
 from reactivex import Observable
@@ -12,10 +11,9 @@ from reactivex import Observable
 from rxadk.rx._engine.callers import Host, current_actor, host_of
 from rxadk.rx._engine.fiber import Signal, enter_own_loop, stepping, would_deadlock
 from rxadk.rx._engine.forks import after_fork, fork_safe_lock
+from rxadk.rx._engine.type_vars import T
 from rxadk.rx._engine.watchdog import watch
 from rxadk.rx._flowable import Flowable
-
-T = TypeVar("T")
 
 _lock = fork_safe_lock()
 

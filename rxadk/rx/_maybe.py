@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Generator
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from reactivex.abc import ObservableBase, SchedulerBase
 
 from rxadk import rx
 from rxadk.rx._arguments import check_time, function_or, otherwise, side_effect
 from rxadk.rx._engine.clock import Duration
+from rxadk.rx._engine.type_vars import R, T, T_co
 from rxadk.rx._one_shot import NOTHING, OneShot, Result, Value, as_one_shot, present
 from rxadk.rx._with_value import WithValue
-
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
-R = TypeVar("R")
 
 
 class Maybe(WithValue[T_co]):

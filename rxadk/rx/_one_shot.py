@@ -26,6 +26,7 @@ from rxadk.rx._engine.demand import ALL, Demand
 from rxadk.rx._engine.fiber import checkpoint, stepping, unless_stray
 from rxadk.rx._engine.off_loop import off_loop
 from rxadk.rx._engine.source import Read
+from rxadk.rx._engine.type_vars import T, T_co
 from rxadk.rx._operators import foreign
 from rxadk.rx._operators.emitter import Emitter, created
 from rxadk.rx._operators.threads import shielded
@@ -37,8 +38,6 @@ if TYPE_CHECKING:
     from _typeshed import DataclassInstance
     from pydantic import BaseModel
 
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 S = TypeVar("S", bound="OneShot[Any]")
 
 _ENDED: Generator[Any, None, None] = iter(())  # type: ignore[assignment]

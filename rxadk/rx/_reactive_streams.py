@@ -5,7 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Generic, Protocol, TypeVar, runtime_checkable
 
-T_co = TypeVar("T_co", covariant=True)
+from rxadk.rx._engine.type_vars import T_co
+
 T_contra = TypeVar("T_contra", contravariant=True)
 
 

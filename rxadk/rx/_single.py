@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import concurrent.futures
 from collections.abc import Awaitable, Callable, Generator
-from typing import TYPE_CHECKING, Any, Never, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Never, Self, overload
 
 from reactivex.abc import ObservableBase, SchedulerBase
 
 from rxadk import rx
 from rxadk.rx._arguments import check_time, function_or, otherwise
 from rxadk.rx._engine.clock import Duration
+from rxadk.rx._engine.type_vars import R, T, T_co
 from rxadk.rx._one_shot import OneShot, Result, Value, as_one_shot, present
 from rxadk.rx._with_value import WithValue
-
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
-R = TypeVar("R")
 
 
 class Single(WithValue[T_co]):

@@ -21,13 +21,12 @@ from rxadk.rx._arguments import (
 )
 from rxadk.rx._engine.clock import Duration
 from rxadk.rx._engine.source import Read
+from rxadk.rx._engine.type_vars import R, T_co
 from rxadk.rx._operators import concurrency, sequential, threads, timing
 from rxadk.rx._operators.cache import Cache
 from rxadk.rx._operators.upstream import PLAIN, OnSubscribe, Upstream
 from rxadk.rx._subscribing import Subscribable
 
-T_co = TypeVar("T_co", covariant=True)
-R = TypeVar("R")
 S = TypeVar("S", bound="Stream[Any]")
 
 

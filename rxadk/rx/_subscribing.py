@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import AsyncGenerator, Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from reactivex.abc import SchedulerBase
 from reactivex.disposable import Disposable
@@ -17,14 +17,12 @@ from rxadk.rx._arguments import is_count
 from rxadk.rx._engine.demand import ON_READ, Demand
 from rxadk.rx._engine.fiber import ExecutionContext, stepping
 from rxadk.rx._engine.source import Opened
+from rxadk.rx._engine.type_vars import T, T_co
 from rxadk.rx._operators.threads import in_own_fiber
 from rxadk.rx._operators.upstream import PLAIN
 from rxadk.rx._rxpy.delivery import Delivery
 from rxadk.rx._rxpy.methods import Inherited
 from rxadk.rx._rxpy.scheduler import ExecutionScheduler
-
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 
 _NOT_GIVEN: Any = object()
 

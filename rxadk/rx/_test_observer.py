@@ -1,28 +1,25 @@
 """`TestObserver`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self
 
 from reactivex.abc import SchedulerBase
 
 from rxadk.rx._completable import Completable
 from rxadk.rx._engine.fiber import Signal
+from rxadk.rx._engine.type_vars import T_co
 from rxadk.rx._rxpy.delivery import Delivery
 from rxadk.rx._stream import Stream
 
-T = TypeVar("T", covariant=True)
 
-
-class TestObserver(Generic[T]):
+class TestObserver(Generic[T_co]):
     """Records one subscription. Assertions chain, and print the whole state when they fail."""
 
     __test__ = False
 
-    def __init__(self, source: Stream[T], scheduler: SchedulerBase | None, request: int | None) -> None:
-        self.values: list[T] = []
+    def __init__(self, source: Stream[T_co], scheduler: SchedulerBase | None, request: int | None) -> None:
+        self.values: list[T_co] = []
         self.error: Exception | None = None
         self.completed = False
         self.disposed = False
@@ -70,7 +67,9 @@ class TestObserver(Generic[T]):
 
     def assert_value(self, expected: Any) -> Self:
         """Exactly one value, which equals `expected`, or satisfies it if it is a function."""
-        matches: Callable[[T], object] = expected if callable(expected) else lambda value: value == expected
+        matches: Callable[[T_co], object] = (
+            expected if callable(expected) else lambda value: value == expected
+        )
         return self._check(
             len(self.values) == 1 and matches(self.values[0]), f"one value matching {expected!r}"
         )

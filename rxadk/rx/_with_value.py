@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from rxadk import rx
 from rxadk.rx._arguments import side_effect
 from rxadk.rx._engine.demand import ALL
+from rxadk.rx._engine.type_vars import R, T_co
 from rxadk.rx._one_shot import OneShot
 
 if TYPE_CHECKING:
     from rxadk.rx._flowable.creating import Items
-
-T_co = TypeVar("T_co", covariant=True)
-R = TypeVar("R")
 
 
 class WithValue(OneShot[T_co]):

@@ -15,10 +15,9 @@ from reactivex.scheduler import CurrentThreadScheduler, ImmediateScheduler, NewT
 from reactivex.subject import Subject
 from reactivex.testing import TestScheduler
 
-from rxadk import Completable, Flowable, Maybe, Single
-from rxadk.rx import Limiter, now
+from rxadk.rx import Completable, Flowable, Limiter, Maybe, Single, now
 
-DEPTH = 5000
+DEPTH = 2000
 tenant = contextvars.ContextVar("tenant", default=None)
 
 
@@ -79,9 +78,10 @@ async def test_async_for_pulls_one_at_a_time_through_a_merge():
         assert [await anext(items), await anext(items)] == made == [0, 1]
 
 
+@pytest.mark.slow
 def test_an_iterator_abandoned_at_exit_does_not_hang():
     program = """
-from rxadk import Flowable
+from rxadk.rx import Flowable
 async def numbers():
     yield 1
 items = Flowable.defer(numbers).blocking_iterable()

@@ -89,7 +89,7 @@ def try_every_point(module, read, source):
             break
     finally:
         gc.enable()
-        gc.collect()
+        gc.collect(0)  # With the collector off, all that was made here is in the youngest generation.
     assert point > 10
 
 

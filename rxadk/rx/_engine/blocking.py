@@ -1,13 +1,11 @@
 """Waiting for a stream on the caller's thread, which also runs every step that needs no event loop."""
 
-from __future__ import annotations
-
 import sys
 from collections import deque
 from collections.abc import Generator
 from contextlib import suppress
 from queue import Empty
-from typing import Any, TypeVar
+from typing import Any
 
 from rxadk.rx._engine.callers import BlockedThread, current_actor
 from rxadk.rx._engine.children import Kind, Message
@@ -16,8 +14,7 @@ from rxadk.rx._engine.demand import ON_READ
 from rxadk.rx._engine.fiber import ExecutionContext, Fiber, Signal, would_deadlock
 from rxadk.rx._engine.loops import running_loop
 from rxadk.rx._engine.source import Source
-
-T = TypeVar("T")
+from rxadk.rx._engine.type_vars import T
 
 _PATIENCE_AFTER_A_CUT = 0.2  # Seconds.
 

@@ -63,7 +63,7 @@ def current_execution(*, shares_thread: bool = False) -> ExecutionContext:
         _, loop, post, blocks_loop, is_shared, _ = fiber.execution
         return ExecutionContext(copy_context(), loop, post, blocks_loop, shares_thread or is_shared, fiber)
     loop = running_loop()
-    task = loop and asyncio.current_task(loop)
+    task: Any = loop and asyncio.current_task(loop)
     return ExecutionContext(copy_context(), loop, None, False, shares_thread, _tasks.get(task, task))
 
 

@@ -5,15 +5,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from rxadk.rx._engine.callers import current_actor
 from rxadk.rx._engine.clock import is_virtual, sending_loop
 from rxadk.rx._engine.fiber import Signal, enter_own_loop, stepping, unless_stray
 from rxadk.rx._engine.loops import running_loop
+from rxadk.rx._engine.type_vars import T
 from rxadk.rx._engine.workers import Job, Workers
-
-T = TypeVar("T")
 
 
 def _starved(why: str) -> Exception:

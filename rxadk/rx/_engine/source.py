@@ -2,25 +2,24 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol
 
 from rxadk.rx._engine.demand import Demand
 from rxadk.rx._engine.fiber import unless_stray
-
-T = TypeVar("T", covariant=True)
+from rxadk.rx._engine.type_vars import T_co
 
 Read = Callable[[Demand], AsyncGenerator[Any, None]]
 
 
-class Opened(Generic[T]):
+class Opened(Generic[T_co]):
     """Like `contextlib.aclosing`, but quiet when Python is already closing the generator."""
 
     __slots__ = ("_items",)
 
-    def __init__(self, items: AsyncGenerator[T, None]) -> None:
+    def __init__(self, items: AsyncGenerator[T_co, None]) -> None:
         self._items: Any = items
 
-    async def __aenter__(self) -> AsyncGenerator[T, None]:
+    async def __aenter__(self) -> AsyncGenerator[T_co, None]:
         return self._items  # type: ignore[no-any-return]
 
     async def __aexit__(self, kind: object, *_: object) -> None:
@@ -32,11 +31,11 @@ class Opened(Generic[T]):
                     raise
 
 
-class Source(Protocol[T]):
-    def _open(self, demand: Demand) -> Opened[T]: ...
+class Source(Protocol[T_co]):
+    def _open(self, demand: Demand) -> Opened[T_co]: ...
 
 
-class OpenedForUser(Opened[T]):
+class OpenedForUser(Opened[T_co]):
     """For a user's generator, which may let out a cancellation that nobody asked for."""
 
     __slots__ = ()

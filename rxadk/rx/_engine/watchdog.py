@@ -3,8 +3,6 @@
 It keeps real time and needs no event loop, since what it looks for includes loops that have ended.
 """
 
-from __future__ import annotations
-
 import logging
 import sys
 import threading

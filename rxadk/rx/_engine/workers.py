@@ -15,13 +15,12 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 from weakref import WeakSet
 
 from rxadk.rx._engine.forks import after_fork, fork_safe_lock
+from rxadk.rx._engine.type_vars import T
 from rxadk.rx._engine.watchdog import watch
-
-T = TypeVar("T")
 
 SLOW = 1.0  # Seconds after which a call no longer counts against its pool's width.
 IDLE = 5.0  # Seconds after which a thread with no work ends.

@@ -8,7 +8,7 @@ import operator
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Iterator
 from functools import partial
 from types import AsyncGeneratorType
-from typing import Any, TypeVar
+from typing import Any
 
 from reactivex import ConnectableObservable
 from reactivex.abc import DisposableBase, ObservableBase, SchedulerBase
@@ -17,7 +17,7 @@ from rxadk.rx._arguments import is_source, is_source_of_sources, sources_of
 from rxadk.rx._engine.demand import ON_READ, Demand
 from rxadk.rx._engine.fiber import stepping, take_turns
 from rxadk.rx._engine.source import Opened, OpenedForUser, Read
-from rxadk.rx._flowable.creating import Creating
+from rxadk.rx._engine.type_vars import T_co
 from rxadk.rx._flowable.delegating import Delegating
 from rxadk.rx._flowable.flattening import Flattening
 from rxadk.rx._flowable.reducing import Reducing
@@ -29,16 +29,14 @@ from rxadk.rx._operators.upstream import PLAIN, Upstream
 from rxadk.rx._reactive_streams import Publisher
 from rxadk.rx._rxpy import backlog
 from rxadk.rx._rxpy.demand import BridgeDemand
-from rxadk.rx._rxpy.reading import BridgeBacklog, bridged
+from rxadk.rx._rxpy.reading import BridgeBacklog
 from rxadk.rx._rxpy.scheduler import ExecutionScheduler, execution_under
 from rxadk.rx._stream import Stream
-
-T_co = TypeVar("T_co", covariant=True)
 
 _new = object.__new__  # Every hook dispatch builds two sources, and __init__ would double their cost.
 
 
-class Flowable(Creating[T_co], Flattening[T_co], Reducing[T_co], Delegating[T_co], Publisher[T_co]):
+class Flowable(Flattening[T_co], Reducing[T_co], Delegating[T_co], Publisher[T_co]):
     """item* (complete | error)?, with demand: the source makes an item only when its reader asks for one.
 
     It is a Reactive Streams `Publisher`. An error or the end needs no demand.
@@ -114,7 +112,7 @@ class Connectable(Flowable[T_co]):
         self._bridge = BridgeDemand(lambda _: True)
 
     def _read(self, demand: Demand) -> AsyncGenerator[T_co, None]:
-        return bridged(self._hub, BridgeBacklog(self._bridge), demand)
+        return BridgeBacklog(self._bridge).items(demand, self._hub)
 
     def connect(self, scheduler: SchedulerBase | None = None) -> DisposableBase | None:
         """Subscribe to the source now, whatever the demand."""

@@ -6,7 +6,7 @@ import asyncio
 import concurrent.futures
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterable
 from functools import partial
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias
 
 from reactivex.abc import ObservableBase, SchedulerBase
 
@@ -14,17 +14,14 @@ from rxadk import rx
 from rxadk.rx._arguments import check_time, is_source, otherwise
 from rxadk.rx._engine.clock import Duration
 from rxadk.rx._engine.fiber import Signal, current_execution
-from rxadk.rx._flowable.base import FlowableBase
+from rxadk.rx._engine.type_vars import R, T, T_co
 from rxadk.rx._operators import foreign, timing
 from rxadk.rx._operators.emitter import Emitter, created
 from rxadk.rx._operators.upstream import Upstream
 from rxadk.rx._reactive_streams import Publisher, Subscriber
 from rxadk.rx._rxpy.backlog import UNBOUNDED, Overflow
 from rxadk.rx._rxpy.scheduler import ExecutionScheduler
-
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
-R = TypeVar("R")
+from rxadk.rx._stream import Stream
 
 Items: TypeAlias = (
     ObservableBase[T]
@@ -43,7 +40,10 @@ _OVERFLOWS = {
 }
 
 
-class Creating(FlowableBase[T_co]):
+class Creating(Stream[T_co]):
+    _items: Iterable[Any] | None = None  # Set by from_iterable, for fusion.
+    _is_passive = True  # Between items nothing happens until the next is read, so no one need listen.
+
     @staticmethod
     def from_iterable(items: Iterable[T]) -> rx.Flowable[T]:
         """The items of `items`, each read when it is asked for. A generator serves one subscription only."""

@@ -6,7 +6,7 @@ import math
 from collections.abc import AsyncGenerator, Callable
 from datetime import timedelta
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, TypeVar, get_args, overload
+from typing import TYPE_CHECKING, Any, get_args, overload
 
 from reactivex import ConnectableObservable, Observable
 from reactivex.abc import SchedulerBase
@@ -22,18 +22,16 @@ from rxadk.rx._arguments import (
 )
 from rxadk.rx._engine.clock import Duration
 from rxadk.rx._engine.demand import Demand
-from rxadk.rx._flowable.base import FlowableBase
+from rxadk.rx._engine.type_vars import R, T_co
+from rxadk.rx._flowable.transforming import Transforming
 from rxadk.rx._rxpy.backlog import Overflow, Strategy
 from rxadk.rx._rxpy.demand import BridgeDemand
 from rxadk.rx._rxpy.methods import call_rxpy
-from rxadk.rx._rxpy.reading import BridgeBacklog, Windows, bridged, holds
+from rxadk.rx._rxpy.reading import BridgeBacklog, Windows, holds
 from rxadk.rx._stream import Stream
 
-T_co = TypeVar("T_co", covariant=True)
-R = TypeVar("R")
 
-
-class Delegating(FlowableBase[T_co]):
+class Delegating(Transforming[T_co]):
     if TYPE_CHECKING:  # Inherited as they are. RxPY's annotations would lose the type.
 
         def skip(self, count: int) -> rx.Flowable[T_co]: ...
@@ -74,7 +72,7 @@ class Delegating(FlowableBase[T_co]):
             # A seed that is not yet wanted must not hold up an error.
             return BridgeBacklog(bridge, Overflow(delays_error=name != "scan"))
 
-        return rx.Flowable._reading(lambda demand: bridged(result, backlog(), demand))._observed_like(self)
+        return rx.Flowable._reading(lambda demand: backlog().items(demand, result))._observed_like(self)
 
     def _observed_like(self: Any, source: Stream[Any]) -> rx.Flowable[Any]:
         scheduler = source._upstream.observes_on
@@ -171,7 +169,7 @@ class Delegating(FlowableBase[T_co]):
 
         def read(demand: Demand) -> AsyncGenerator[Any, None]:
             backlog = BridgeBacklog(BridgeDemand(lambda _: False, has_timer=True))
-            return bridged(Observable.publish(self, sampled), backlog, demand)
+            return backlog.items(demand, Observable.publish(self, sampled))
 
         samples = rx.Flowable._reading(read).on_error_complete(lambda error: error is no_ticks)
         return samples._observed_like(self)
@@ -213,7 +211,7 @@ class Delegating(FlowableBase[T_co]):
 
     def _overflowing(self, overflow: Overflow) -> rx.Flowable[T_co]:
         return rx.Flowable._reading(
-            lambda demand: bridged(self, BridgeBacklog(BridgeDemand(lambda _: False), overflow), demand)
+            lambda demand: BridgeBacklog(BridgeDemand(lambda _: False), overflow).items(demand, self)
         )
 
 

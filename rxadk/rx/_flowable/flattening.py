@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sized
-from typing import Any, TypeVar
+from typing import Any
 
 from rxadk import rx
 from rxadk.rx._arguments import is_count, otherwise
 from rxadk.rx._completable import as_completable
 from rxadk.rx._engine.demand import ALL, Demand
+from rxadk.rx._engine.type_vars import R, T_co
 from rxadk.rx._flowable.creating import Items
 from rxadk.rx._flowable.transforming import Transforming
 from rxadk.rx._one_shot import Result, as_one_shot
 from rxadk.rx._operators import concurrency, sequential
 from rxadk.rx._operators.concurrency import PREFETCH, as_one_error
 from rxadk.rx._stream import Stream
-
-T_co = TypeVar("T_co", covariant=True)
-R = TypeVar("R")
 
 _NO_PREFETCH = "Nothing is read ahead, so there is no prefetch or buffer size: give the function alone."
 

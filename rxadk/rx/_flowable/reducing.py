@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar, overload
+from contextlib import closing
+from typing import Any, overload
 
 from rxadk import rx
 from rxadk.rx._arguments import otherwise, seed_and_function
 from rxadk.rx._engine.blocking import blocking_items
 from rxadk.rx._engine.demand import ALL
+from rxadk.rx._engine.type_vars import R, T_co
 from rxadk.rx._flowable.transforming import Transforming
-
-T_co = TypeVar("T_co", covariant=True)
-R = TypeVar("R")
 
 
 class Reducing(Transforming[T_co]):
@@ -165,12 +164,9 @@ class Reducing(Transforming[T_co]):
     @otherwise("It reads one item at a time: give the function alone.")
     def blocking_for_each(self, action: Callable[[T_co], object]) -> None:
         """Call `action` on this thread with each item. An exception from it disposes the source."""
-        items = self.blocking_iterable()
-        try:
+        with closing(self.blocking_iterable()) as items:
             for item in items:
                 action(item)
-        finally:
-            items.close()
 
     def blocking_first(self, default: Any = None) -> T_co:
         """Block for the first item. With none, give `default`, or else raise `LookupError`."""

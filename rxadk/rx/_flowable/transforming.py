@@ -4,22 +4,38 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from reactivex import Observable
 
 from rxadk import rx
 from rxadk.rx._arguments import function_or, is_source, otherwise, side_effect, sources_of, zipper_of
-from rxadk.rx._flowable.base import FlowableBase
+from rxadk.rx._engine.source import Read
+from rxadk.rx._engine.type_vars import R, T_co
+from rxadk.rx._flowable.creating import Creating
 from rxadk.rx._operators import concurrency, sequential
+from rxadk.rx._operators.upstream import Upstream
 from rxadk.rx._stream import Stream
 
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
-R = TypeVar("R")
 
+class Transforming(Creating[T_co]):
+    def _like(self, read: Read, upstream: Upstream | None = None) -> rx.Flowable[Any]:
+        return rx.Flowable._reading(read, upstream or self._upstream)
 
-class Transforming(FlowableBase[T_co]):
+    def _through(self, read: Read, upstream: Upstream | None = None) -> rx.Flowable[Any]:
+        return rx.Flowable._reading(read, upstream or self._upstream, is_passive=self._is_passive)
+
+    if TYPE_CHECKING:
+
+        def _around(self, read: Read) -> rx.Flowable[Any]: ...
+        def _on_end(
+            self, action: Callable[..., object], on_end: Callable[[Any], object]
+        ) -> rx.Flowable[Any]: ...
+        def _each_maybe(self, mapper: Callable[[Any], Any]) -> rx.Flowable[Any]: ...
+
+    def _stream_of(self, source: Any) -> Stream[Any]:
+        return rx.Flowable._from(source)
+
     def map(self, mapper: Callable[[T_co], R]) -> rx.Flowable[R]:
         """`mapper(item)` for each item."""
         return self._through(lambda demand: sequential.mapped(self, mapper, demand))

@@ -1,7 +1,5 @@
 """`cache`: one run of a source, replayed to every subscriber."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import AsyncGenerator
 from typing import Any

@@ -1,18 +1,15 @@
 """Operators that read several sources at once."""
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from rxadk.rx._engine.children import Children, Kind, Message
 from rxadk.rx._engine.demand import ALL, ON_READ, Counted, Demand, Gate
 from rxadk.rx._engine.source import Source
-
-T = TypeVar("T")
+from rxadk.rx._engine.type_vars import T
 
 PREFETCH = 128  # RxJava's size for a buffer, and its limit on flatMap.
 BURST = 1024  # The most that is started in a row for a source that never waits, and may never end.

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections.abc import AsyncGenerator, Callable
-from contextlib import closing
 from contextvars import copy_context
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self
 
 from reactivex.abc import DisposableBase
 from reactivex.disposable import Disposable, SerialDisposable
 
 from rxadk.rx._engine.demand import Demand
 from rxadk.rx._engine.fiber import Handoff, stepping
-from rxadk.rx._engine.source import Opened
+from rxadk.rx._engine.type_vars import T
 from rxadk.rx._rxpy.backlog import Backlog, Overflow
-
-T = TypeVar("T")
 
 
 class Emitter(Generic[T]):
@@ -83,7 +80,7 @@ class _Emissions(Backlog):
         self._caller: int | None = None  # The thread that is inside the function.
         self._step: Callable[[], None] | None = None
 
-    async def call(self, function: Callable[[Emitter[Any]], object]) -> None:
+    async def start(self, function: Callable[[Emitter[Any]], object]) -> None:
         emitter, context = Emitter[Any](self), copy_context()
 
         def emit() -> None:
@@ -119,12 +116,7 @@ class _Emissions(Backlog):
             await super().wait()
 
 
-async def created(
+def created(
     function: Callable[[Emitter[T]], object], overflow: Overflow, demand: Demand
 ) -> AsyncGenerator[T, None]:
-    with closing(_Emissions(overflow)) as emissions:
-        emissions.demand = demand
-        await emissions.call(function)
-        async with Opened(emissions.items(demand)) as items:
-            async for item in items:
-                yield item
+    return _Emissions(overflow).items(demand, function)

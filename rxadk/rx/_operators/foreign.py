@@ -1,13 +1,11 @@
 """Reading what users hand us: coroutines, futures, iterables and publishers."""
 
-from __future__ import annotations
-
 import asyncio
 import concurrent.futures
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Sized
 from contextlib import AbstractContextManager, closing, nullcontext
 from types import CoroutineType, GeneratorType
-from typing import Any, TypeVar
+from typing import Any
 
 from reactivex.disposable import Disposable, SingleAssignmentDisposable
 
@@ -15,9 +13,8 @@ from rxadk.rx._engine.children import Inbox, Kind, Message
 from rxadk.rx._engine.demand import Demand, until
 from rxadk.rx._engine.fiber import Signal, checkpoint, enter_loop, stepping, unless_stray, would_deadlock
 from rxadk.rx._engine.source import Source
+from rxadk.rx._engine.type_vars import T
 from rxadk.rx._reactive_streams import Subscription
-
-T = TypeVar("T")
 
 
 async def enter_loop_for(awaitable: object) -> None:

@@ -1,18 +1,14 @@
 """Operators that read one source at a time. Each hands its reader's demand upstream."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
 from rxadk.rx._engine.children import Inbox, Kind, Message
 from rxadk.rx._engine.demand import ON_READ, Counted, Demand
 from rxadk.rx._engine.fiber import stepping, take_turns
 from rxadk.rx._engine.source import Opened, Source
-
-T = TypeVar("T")
-R = TypeVar("R")
+from rxadk.rx._engine.type_vars import R, T
 
 
 async def on_demand(
@@ -41,7 +37,7 @@ async def filtered(
                 yield item
 
 
-async def taken(source: Source[T], total: int, demand: Demand) -> AsyncGenerator[T, None]:
+def taken(source: Source[T], total: int, demand: Demand) -> AsyncGenerator[T, None]:
     wanted = Counted(total, demand)
 
     def is_last(_: T) -> bool:
@@ -50,9 +46,7 @@ async def taken(source: Source[T], total: int, demand: Demand) -> AsyncGenerator
         wanted.add(-1)
         return total <= 0
 
-    async with Opened(taken_until(source, is_last, wanted)) as items:
-        async for item in items:
-            yield item
+    return taken_until(source, is_last, wanted)
 
 
 async def taken_until(

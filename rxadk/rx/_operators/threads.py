@@ -1,11 +1,9 @@
 """Moving a stream's work to another thread or fiber."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from reactivex.abc import SchedulerBase
 from reactivex.scheduler import ImmediateScheduler, TrampolineScheduler, VirtualTimeScheduler
@@ -15,9 +13,8 @@ from rxadk.rx._engine.clock import execution_for, is_virtual
 from rxadk.rx._engine.demand import Demand
 from rxadk.rx._engine.fiber import Fiber, Handoff, Signal, current, current_execution, stepping
 from rxadk.rx._engine.source import Source
+from rxadk.rx._engine.type_vars import T
 from rxadk.rx._engine.virtual import VirtualLoop
-
-T = TypeVar("T")
 
 
 async def subscribed_on(

@@ -1,13 +1,10 @@
 """Operators that watch the clock."""
 
-from __future__ import annotations
-
 import itertools
 from collections import deque
 from collections.abc import AsyncGenerator
 from functools import partial
 from time import monotonic
-from typing import TypeVar
 
 from reactivex.abc import DisposableBase, SchedulerBase
 from reactivex.scheduler import TimeoutScheduler
@@ -17,9 +14,8 @@ from rxadk.rx._engine.clock import Duration, sleep, start_timer
 from rxadk.rx._engine.demand import Demand
 from rxadk.rx._engine.fiber import subscription_scheduler
 from rxadk.rx._engine.source import Source
+from rxadk.rx._engine.type_vars import T
 from rxadk.rx._operators.concurrency import BURST
-
-T = TypeVar("T")
 
 seconds = TimeoutScheduler.to_seconds
 

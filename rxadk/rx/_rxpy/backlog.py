@@ -1,11 +1,9 @@
 """Reading a source that pushes its items, as a stock observable does."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import AsyncGenerator, Callable
 from contextlib import closing
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from reactivex.abc import ObservableBase
 from reactivex.disposable import SingleAssignmentDisposable
@@ -13,11 +11,9 @@ from reactivex.disposable import SingleAssignmentDisposable
 from rxadk.rx._engine.children import Inbox, Kind, Message
 from rxadk.rx._engine.demand import Demand, until
 from rxadk.rx._engine.fiber import checkpoint, current_execution, stepping, would_deadlock
-from rxadk.rx._engine.source import Opened
+from rxadk.rx._engine.type_vars import T
 from rxadk.rx._rxpy.demand import BridgeDemand
 from rxadk.rx._rxpy.scheduler import ExecutionScheduler
-
-T = TypeVar("T")
 
 Strategy = Literal["error", "drop_latest", "drop_oldest"]
 
@@ -104,9 +100,12 @@ class Backlog(Inbox):
 
         await until(may_pass, lambda: [self, *demand.conditions()])
 
-    async def items(self, demand: Demand) -> AsyncGenerator[Any, None]:
+    async def items(self, demand: Demand, source: Any = None) -> AsyncGenerator[Any, None]:
+        """What `source` pushes or, with none, what this is subscribed to already."""
         self.demand = demand
         try:
+            if source is not None:
+                await self.start(source)
             while True:
                 if not self.messages:
                     await self.wait()
@@ -121,7 +120,13 @@ class Backlog(Inbox):
                 self._is_busy = False
                 checkpoint()
         finally:
-            self.close()
+            await self.finish()
+
+    async def start(self, source: Any) -> None:
+        self.subscribe_to(source)
+
+    async def finish(self) -> None:
+        self.close()
 
     def before_item(self) -> None:
         """The reader is about to get an item."""
@@ -142,12 +147,8 @@ class Backlog(Inbox):
         scheduler.trampoline.schedule(subscribe)
 
 
-async def observed(source: ObservableBase[T], demand: Demand) -> AsyncGenerator[T, None]:
-    with closing(Backlog()) as backlog:
-        backlog.subscribe_to(source)
-        async with Opened(backlog.items(demand)) as items:
-            async for item in items:
-                yield item
+def observed(source: ObservableBase[T], demand: Demand) -> AsyncGenerator[T, None]:
+    return Backlog().items(demand, source)
 
 
 async def only_item(source: ObservableBase[T]) -> T | None:

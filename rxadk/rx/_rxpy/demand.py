@@ -1,7 +1,5 @@
 """Demand through an RxPY operator, which knows of none: our sources under it wait for its readers."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 

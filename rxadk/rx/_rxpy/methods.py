@@ -3,12 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from reactivex import Observable, defer
 from reactivex.abc import SchedulerBase
 
-T_co = TypeVar("T_co", covariant=True)
+from rxadk.rx._engine.type_vars import T_co
 
 _NOT_OPERATORS = {"as_observable", "pipe", "run", "subscribe", "to_future"}
 RXPY_OPERATORS = frozenset(name for name in dir(Observable) if name[0] != "_") - _NOT_OPERATORS

@@ -1,17 +1,13 @@
 """Reading an RxPY operator that has one of our streams under it."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
-from reactivex import Observable
-
 from rxadk.rx._engine.children import Kind, Message
 from rxadk.rx._engine.demand import ON_READ, Demand
 from rxadk.rx._engine.fiber import current_execution
-from rxadk.rx._engine.source import Opened, Read
+from rxadk.rx._engine.source import Read
 from rxadk.rx._rxpy.backlog import UNBOUNDED, Backlog, Overflow
 from rxadk.rx._rxpy.demand import BridgeDemand
 
@@ -42,6 +38,14 @@ class BridgeBacklog(Backlog):
         self.bridge.go_on()
         await super().wait_for(demand)
 
+    async def start(self, source: Any) -> None:
+        self.bridge.reader_waits(self, self.demand or ON_READ)
+        self.subscribe_to(source, self.bridge)
+
+    async def finish(self) -> None:
+        self.close()
+        await self.bridge.clean_up()
+
     def before_item(self) -> None:
         is_slow = self.demand is not None and not self.demand.is_prompt
         if is_slow and self.bridge.has_free_source and (loop := current_execution().loop):
@@ -67,11 +71,7 @@ class Windows(BridgeBacklog):
         unread = [backlog]
 
         def read(demand: Demand) -> AsyncGenerator[Any, None]:
-            return (
-                bridged(None, unread.pop(), demand)
-                if unread
-                else bridged(item, BridgeBacklog(self.bridge), demand)
-            )
+            return unread.pop().items(demand) if unread else BridgeBacklog(self.bridge).items(demand, item)
 
         def close_if_unread() -> None:
             if unread:
@@ -86,23 +86,6 @@ class Windows(BridgeBacklog):
 
     def _comes_back(self) -> bool:
         return self.demand is not None and self.demand is not ON_READ and self.demand.is_open()
-
-
-async def bridged(
-    source: Observable[Any] | None, backlog: BridgeBacklog, demand: Demand
-) -> AsyncGenerator[Any, None]:
-    """The items of `source`, or of what `backlog` is subscribed to already."""
-    try:
-        backlog.demand = demand
-        if source is not None:
-            backlog.bridge.reader_waits(backlog, demand)
-            backlog.subscribe_to(source, backlog.bridge)
-        async with Opened(backlog.items(demand)) as items:
-            async for item in items:
-                yield item
-    finally:
-        backlog.close()
-        await backlog.bridge.clean_up()
 
 
 def holds(operator: str, source: object) -> Callable[[object], bool]:

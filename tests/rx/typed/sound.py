@@ -108,6 +108,8 @@ assert_type(numbers.concat_map(lambda n: [str(n)]), Flowable[str])
 assert_type(numbers.switch_map(lambda n: Flowable.just(str(n))), Flowable[str])
 assert_type(numbers.concat_map_maybe(lambda n: Maybe.just(str(n))).first_element(), Maybe[str])
 assert_type(numbers.skip(1).buffer(2).to_list(), Single[list[list[int]]])
+assert_type(numbers.skip(1).count(), Single[int])
+assert_type(numbers.element_at(1), Maybe[int])
 publisher: Publisher[int] = numbers
 subscriber: Subscriber[int] = Printer()
 publisher.subscribe(subscriber)
