@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from reactivex import Observable
 from reactivex.abc import SchedulerBase
+from reactivex.scheduler import ImmediateScheduler
 
 from rxadk import rx
 from rxadk.rx._arguments import (
@@ -160,6 +161,8 @@ class Stream(Subscribable[T_co]):
     @otherwise("Requests always go to the scheduler: write subscribe_on(scheduler).")
     def subscribe_on(self, scheduler: SchedulerBase) -> Self:
         """Run the source on `scheduler`, with this subscription's context variables and clock."""
+        if isinstance(scheduler, ImmediateScheduler):
+            return self
         return self._like(lambda demand: threads.subscribed_on(self, scheduler, demand), PLAIN)
 
     @otherwise("Nothing is buffered, and an error keeps its turn: write observe_on(scheduler).")

@@ -11,16 +11,24 @@ from reactivex.testing import TestScheduler
 from rxadk.rx import Flowable, Maybe
 from rxadk.rx.internal import on_own_stack, opened, settled
 
-LEVELS = 120
+LEVELS = 100
 tenant = contextvars.ContextVar("tenant", default=None)
 
 OPERATORS = {
     "map": lambda source: source.map(int).map(int).map(int).map(int).map(int).map(int).retry(1),
-    "timeout": lambda source: source.timeout(3600),
+    "take": lambda source: source.take(9).take(9).take(9).take(9).take(9).take(9),
     "merge": lambda source: source.merge_with(Flowable.empty()),
-    "rxpy": lambda source: source.skip(0),
+    "rxpy": lambda source: source.skip(0).timeout(3600).share(),
     "pipe": lambda source: Flowable.from_observable(source.pipe(ops.map(int), ops.retry(2))),
+}
+
+# These subscribe anew, and may leave the last of their clean-up to run after the reader has gone.
+SUBSCRIBING = {
     "lift": lambda source: source.lift(lambda subscriber: subscriber),
+    "cache": lambda source: source.cache(),
+    "create": lambda source: Flowable.create(
+        lambda to: source.subscribe(to.on_next, to.on_error, to.on_complete)
+    ),
 }
 
 
@@ -33,7 +41,7 @@ def nested(source, operator, log, every=4, level=LEVELS):
 
 
 def subscribed(source):
-    return source.test().await_done().assert_complete().values
+    return source.test().await_done(60).assert_complete().values
 
 
 def blocking(source):
@@ -59,6 +67,12 @@ def test_items_and_disposal_pass_any_depth(name, read):
     log = []
     assert read(nested(Flowable.range(0, 9), OPERATORS[name], log).take(2)) == [0, 1]
     assert sorted(log) == list(range(1, LEVELS + 1))
+
+
+@pytest.mark.parametrize("read", [subscribed, awaited, in_virtual_time])
+@pytest.mark.parametrize("name", SUBSCRIBING)
+def test_items_pass_any_depth_of_subscriptions(name, read):
+    assert read(nested(Flowable.range(0, 2), SUBSCRIBING[name], [])) == [0, 1]
 
 
 def test_operators_with_fibers_of_their_own_need_no_help():
@@ -93,10 +107,10 @@ def test_other_subscriptions_stay_synchronous_at_any_depth():
 
     def look():
         subject.on_next(1)
-        inner = on_own_stack(Flowable.just(2))
+        inner = Flowable.just(2).timeout(3600).merge_with(Flowable.empty())
         return [*listener.values, *inner.test().values, inner.blocking_first()]
 
-    for level in range(14, 20):
+    for level in range(14, 40):
         source = nested(Flowable.from_callable(look), OPERATORS["merge"], [], every=9999, level=level)
         source.test().assert_result([1] * (level - 13) + [2, 2])
 

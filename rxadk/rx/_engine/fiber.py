@@ -9,6 +9,7 @@ does the fiber hand it to a task. `await` and `async for` need no fiber: the cal
 from __future__ import annotations
 
 import asyncio
+import sys
 import threading
 import weakref
 from collections import deque
@@ -24,8 +25,6 @@ from rxadk.rx._engine.forks import fork_safe_lock
 from rxadk.rx._engine.loops import call_on, library_loop, running_loop, workers
 
 subscription_scheduler: ContextVar[SchedulerBase | None] = ContextVar("rxadk_scheduler", default=None)
-
-MOST_NESTED = 16  # Steps of one subscription that may run inside each other before the stack must unwind.
 
 _lock = fork_safe_lock()
 _tasks: dict[asyncio.Task[Any] | None, Fiber] = {}  # Also keeps them alive: a loop holds tasks only weakly.
@@ -183,8 +182,7 @@ class Fiber:
     __slots__ = (
         "__weakref__",
         "_coroutine",
-        "_depth",
-        "_most_nested",
+        "_has_own_stack",
         "_parked_on",
         "_postponed",
         "_self",
@@ -199,7 +197,7 @@ class Fiber:
     )
 
     def __init__(
-        self, execution: ExecutionContext, parent: Fiber | None = None, most_nested: int = MOST_NESTED
+        self, execution: ExecutionContext, parent: Fiber | None = None, *, has_own_stack: bool = False
     ) -> None:
         self.execution = execution
         self.parent = parent
@@ -210,9 +208,10 @@ class Fiber:
         self._self = weakref.ref(self)
         # The fibers of one subscription. Only they wait for each other's stack, so `subscribe` stays synchronous.
         self.family: object = execution.caller.family if type(execution.caller) is Fiber else self._self
-        self._most_nested = most_nested
-        self._depth = 0  # How many steps of its family are under its own.
-        self._postponed: deque[Callable[[], None]] = _NO_STEPS  # For the lowest of those to take.
+        self._has_own_stack = has_own_stack
+        self._postponed: deque[Callable[[], None]] = (
+            _NO_STEPS  # For the family's lowest step on this stack to take.
+        )
         self._parked_on: Signal | None = None
         self._task: asyncio.Task[None] | None = None
 
@@ -242,12 +241,30 @@ class Fiber:
         self._run(self._advance(self._coroutine.send, None))
 
     def _take(self, step: Callable[[], None]) -> None:
-        """Run `step` now or, if too many are under it, as soon as they have stopped."""
+        """Run `step` now, or where the stack is deep, as soon as the family's steps under it have stopped."""
         outer = stepping()
-        if outer is not None and outer.family is self.family and outer._depth >= self._most_nested:
+        if self._has_own_stack or (outer is not None and outer._has_own_stack):
+            step = partial(self._take_on_short_stack, step)
+        if outer is not None and outer.family is self.family and (self._has_own_stack or _is_stack_deep()):
             outer._postponed.append(step)
         else:
             step()
+
+    def _take_on_short_stack(self, step: Callable[[], None]) -> None:
+        if _is_stack_deep():  # Other subscriptions are under this one, and they cannot be made to stop.
+            self._send(step)
+        else:
+            step()
+
+    def _send(self, step: Callable[[], None]) -> None:
+        """Have `step` run by this fiber's thread or loop, or else by a worker."""
+        loop = self.execution.loop
+        if self.execution.post is not None:
+            self.execution.post(step)
+        elif loop is not None and not loop.is_closed():
+            loop.call_soon_threadsafe(step)
+        else:
+            workers().submit(step)
 
     def dispose(self) -> None:
         with _lock:
@@ -280,15 +297,13 @@ class Fiber:
     def _advance(self, resume: Callable[[Any], Signal | None], argument: object) -> Signal | None:
         """Run to the next wait, and return the signal to wait for; None once a task has it or it is over."""
         outer, _local.fiber, self.host = _local.fiber, self, running_loop()
-        if outer is not None and outer.family is self.family and outer.host is self.host:
-            self._depth, self._postponed = outer._depth + 1, outer._postponed
-        else:
-            self._depth, self._postponed = 0, deque()
+        is_lowest = outer is None or outer.family is not self.family or outer.host is not self.host
+        self._postponed = deque() if outer is None or is_lowest else outer._postponed
         try:
             try:
                 signal = self.execution.context.run(resume, argument)
             finally:
-                if self._postponed and self._depth == 0:
+                if self._postponed and is_lowest:
                     _take_all(self._postponed)
         except (StopIteration, asyncio.CancelledError):
             return None
@@ -325,15 +340,10 @@ class Fiber:
                 if self._parked_on is not signal or self.is_collected:
                     return
                 self._parked_on = signal.wake = None
-            loop = self.execution.loop
-            if self.execution.post is not None:
-                self.execution.post(self._step)
-            elif loop is not None and not loop.is_closed() and not (inline and _on_thread_of(loop)):
-                loop.call_soon_threadsafe(self._step)
-            elif inline:
+            if inline and self.execution.post is None and _may_step_here(self.execution.loop):
                 self._take(self._step)
             else:
-                workers().submit(self._step)
+                self._send(self._step)
         except KeyboardInterrupt:
             self.was_interrupted = True
             raise
@@ -357,6 +367,14 @@ def _take_all(steps: deque[Callable[[], None]]) -> None:
             _take_all(steps)
 
 
-def _on_thread_of(loop: asyncio.AbstractEventLoop) -> bool:
+def _is_stack_deep() -> bool:
+    try:
+        sys._getframe(sys.getrecursionlimit() // 3)
+    except ValueError:
+        return False
+    return True
+
+
+def _may_step_here(loop: asyncio.AbstractEventLoop | None) -> bool:
     # A loop that is not running (a virtual one never is) has no thread to move to.
-    return running_loop() is loop or not loop.is_running()
+    return loop is None or running_loop() is loop or not loop.is_running()

@@ -217,7 +217,8 @@ def on_own_stack(source: Flowable[T_co]) -> Flowable[T_co]:
 
     It reads nothing ahead, a disposal waits for its clean-up, and it sees the reader's context variables.
     """
-    return Flowable._reading(partial(in_own_fiber, source), is_passive=source._is_passive)
+    # The reader's demand stops here, since asking a chain of them is a recursion too.
+    return Flowable(partial(in_own_fiber, source, ON_READ))
 
 
 def opened(source: Any, demand: Demand = ON_READ) -> Opened[Any]:

@@ -13,14 +13,13 @@ from reactivex.abc import ObservableBase, SchedulerBase
 from rxadk import rx
 from rxadk.rx._arguments import check_time, is_source, otherwise
 from rxadk.rx._engine.clock import Duration
-from rxadk.rx._engine.fiber import Signal, current_execution
+from rxadk.rx._engine.fiber import Signal
 from rxadk.rx._engine.type_vars import R, T, T_co
 from rxadk.rx._operators import foreign, timing
 from rxadk.rx._operators.emitter import Emitter, created
 from rxadk.rx._operators.upstream import Upstream
 from rxadk.rx._reactive_streams import Publisher, Subscriber
 from rxadk.rx._rxpy.backlog import UNBOUNDED, Overflow
-from rxadk.rx._rxpy.scheduler import ExecutionScheduler
 from rxadk.rx._stream import Stream
 
 Items: TypeAlias = (
@@ -166,8 +165,6 @@ class Creating(Stream[T_co]):
         """A custom operator: given the downstream `Subscriber`, it returns the one that this source signals."""
 
         def subscribe(reader: foreign.PublisherReader) -> None:
-            self._through(partial(reader.in_step, self)).subscribe(
-                operator(reader), scheduler=ExecutionScheduler(current_execution())
-            )
+            self._through(partial(reader.in_step, self)).subscribe(operator(reader))
 
         return rx.Flowable._reading(partial(foreign.published, subscribe))

@@ -77,7 +77,7 @@ def _schedule(scheduler: SchedulerBase, step: Callable[[], None]) -> None:
 async def in_own_fiber(source: Source[T], demand: Demand) -> AsyncGenerator[T, None]:
     """A fiber can leave the thread of the task that reads it. This one never steps on top of another's stack."""
     async with Children() as children:
-        children.start(source, None, demand, Fiber(current_execution(), current(), most_nested=0))
+        children.start(source, None, demand, Fiber(current_execution(), current(), has_own_stack=True))
         while (message := await children.get()).is_item_or_raise():
             yield message.value
             message.acknowledge()
