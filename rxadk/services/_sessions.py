@@ -95,9 +95,13 @@ class BaseSessionService(ABC):
 
         async def append() -> Event:
             check_expected(expected)
-            async with holding_keys(self, session, [*expected, *event.actions.state_delta], "writing"):
+            async with holding_keys(
+                self, session, [*expected, *event.actions.state_delta], "writing"
+            ) as holds:
                 if expected and not event.partial:
                     require_unchanged(expected, await stored_state(self.get_session, session))
+                for hold in holds:  # One is lost if this run's event loop stopped while others waited.
+                    hold.require_held()
                 appended: Event = await as_one_shot(self.append_event(session, event))
                 return appended
 

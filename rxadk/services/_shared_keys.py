@@ -34,17 +34,19 @@ def values_of(keys: Iterable[str], state: Mapping[str, Any]) -> dict[str, Any]:
 @asynccontextmanager
 async def holding_keys(
     service: object, session: Session, keys: Iterable[str], purpose: str = "retrying"
-) -> AsyncIterator[None]:
+) -> AsyncIterator[list[Hold]]:
     """Keep out the blocks of this process that have the same service and purpose, and any of these shared keys.
 
     A loop that retries after a `StateConflictError` runs in one. Otherwise each success would fail every
     other loop's try, and n writers of one key would make n * n tries.
     """
-    async with AsyncExitStack() as holds:
+    holds: list[Hold] = []
+    async with AsyncExitStack() as entered:
         for key in sorted(set(filter(_is_shared, keys))):  # One order, so two blocks cannot deadlock.
             user_id = session.user_id if key.startswith(State.USER_PREFIX) else ""
-            await holds.enter_async_context(_KeyHold(service, (session.app_name, user_id, key, purpose)))
-        yield
+            holds.append(_KeyHold(service, (session.app_name, user_id, key, purpose)))
+            await entered.enter_async_context(holds[-1])
+        yield holds
 
 
 class _KeyHold(Hold):

@@ -6,12 +6,15 @@ import math
 import pickle
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from sqlalchemy import event as sql_events
 
 from rxadk import Completable, DatabaseSessionService, Event, EventActions, InMemorySessionService, State
 from rxadk.data import StateConflictError
+from rxadk.services import SessionStoreError
+from rxadk.services._holding import stalls
 from rxadk.services.internal import holding_keys
 
 OWNER = {"app_name": "app", "user_id": "u"}
@@ -84,6 +87,29 @@ async def test_a_write_with_no_condition_waits_for_one_that_has_been_checked():
         service.append_event_if(second, writing({"app:n": "later"}), {}),
     )
     assert await stored(service) == {"app:n": "later"}
+
+
+def test_a_writer_whose_loop_stopped_after_its_check_overwrites_nothing(monkeypatch):
+    class StopsAfterReading(InMemorySessionService):
+        def get_session(self, **options):
+            async def stop(session):
+                loop.stop()
+                await asyncio.sleep(0)
+                return session
+
+            return super().get_session(**options).flat_map(stop)
+
+    monkeypatch.setattr(stalls, "GRACE", 0.0)
+    service, loop = StopsAfterReading(), asyncio.new_event_loop()
+    first, second = (service.create_session(**OWNER).blocking_get() for _ in range(2))
+    late = asyncio.ensure_future(
+        service.append_event_if(first, writing({"app:n": 1}), {"app:n": State.REMOVED}), loop=loop
+    )
+    loop.run_forever()
+    service.append_event_if(second, writing({"app:n": 7}), {}).blocking_get()
+    with closing(loop), pytest.raises(SessionStoreError, match="lost its hold on the state key 'app:n'"):
+        loop.run_until_complete(late)
+    assert asyncio.run(stored(service)) == {"app:n": 7}
 
 
 async def test_services_that_share_a_database_lose_no_update_whatever_the_order_of_keys(url, connect):

@@ -7,50 +7,33 @@ import pytest
 if os.name != "posix":
     pytest.skip("The trials fork and send signals", allow_module_level=True)
 
-from benchmarks.trials import (
-    churn,
-    counter,
-    faults,
-    kills,
-    limits,
-    mixed,
-    processes,
-    restart,
-    stream,
-    threads,
-)
+from benchmarks.trials.__main__ import TRIALS
 from benchmarks.trials.common import OWNER, Database, audit
 from rxadk import Event, EventActions, InMemorySessionService
 
 
-def _name(value):
-    return getattr(value, "__name__", "").rpartition(".")[2] or None
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("trial", "size"),
-    [(kills, 4), (processes, 1), (counter, 40), (threads, 1), (faults, 61), (mixed, 1)],
-    ids=_name,
+    [("kills", 4), ("processes", 1), ("counter", 40), ("threads", 1), ("faults", 61), ("mixed", 1)],
 )
 def test_on_each_database(trial, size, url, tmp_path, request):
     cluster = request.getfixturevalue("cluster") if url.startswith("postgres") else None
-    trial.run(Database(url, tmp_path, cluster), size)  # Raises at a broken promise.
+    TRIALS[trial].run(Database(url, tmp_path, cluster), size)  # Raises at a broken promise.
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("trial", "size"),
-    [(threads, 5), (faults, 7), (churn, 900), (stream, 5_000), (limits, 1), (mixed, 1)],
-    ids=_name,
+    [("threads", 5), ("faults", 7), ("churn", 900), ("stream", 5_000), ("limits", 1), ("mixed", 1)],
 )
 def test_in_memory(trial, size, tmp_path):
-    trial.run(Database(None, tmp_path), size)
+    TRIALS[trial].run(Database(None, tmp_path), size)
 
 
 @pytest.mark.slow
 def test_a_restart(cluster, tmp_path):
-    assert restart.run(Database(cluster.new_schema(), tmp_path, cluster), 1)["runs completed"] >= 4
+    assert TRIALS["restart"].run(Database(cluster.new_schema(), tmp_path, cluster), 1)["runs completed"] >= 4
 
 
 @pytest.mark.parametrize(

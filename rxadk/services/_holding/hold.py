@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -145,17 +145,14 @@ class ForeignHold(Hold):
 
     def __init__(self, scope: object, key: SessionKey, theirs: AbstractAsyncContextManager[Any]) -> None:
         super().__init__(scope, key)
-        self._theirs, self._is_entered = theirs, False
+        self._theirs, self._entered = theirs, AsyncExitStack()
 
     async def _acquire(self) -> None:
-        await self._theirs.__aenter__()
-        self._is_entered = True
+        await self._entered.enter_async_context(self._theirs)
 
     async def __aexit__(self, *ending: Any) -> None:
         try:
-            if self._is_entered:
-                self._is_entered = False
-                await self._theirs.__aexit__(*ending)
+            await self._entered.__aexit__(*ending)
         finally:
             self._leave()
 

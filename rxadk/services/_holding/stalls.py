@@ -110,9 +110,7 @@ class Wait:
             holder = _name(self._holder) if self._holder else hold.outside_holder()
             fact = f"A run has waited {waited:.0f} s for {hold.subject()}, which is held by {holder}."
             if is_late:
-                advice = (
-                    "Cancel the holder. Runner(session_timeout=...) lets a run wait longer for its session."
-                )
+                advice = "Cancel the holder, or give runs longer with Runner(session_timeout=...)."
                 hold.abandon(SessionBusyError(f"{fact} {advice}"))
             else:
                 self._has_warned = True
@@ -124,10 +122,8 @@ def check_all() -> bool:
     # A wait on a loop that has ended never leaves its block.
     _waits.difference_update([wait for wait in list(_waits) if wait.hold.actor is None])
     now, waits = time.monotonic(), list(_waits)
-    for hold in {
-        *cross_process,
-        *(each for wait in waits for each in (wait.hold, wait.hold.blocker()) if each),
-    }:
+    holders = filter(None, (wait.hold.blocker() for wait in waits))
+    for hold in {*cross_process, *holders, *(wait.hold for wait in waits)}:
         _take_from_dead_host(hold)
     _break_a_cycle({wait: holder for wait in waits if (holder := wait.check(now))})
     return bool(_waits or cross_process)

@@ -43,7 +43,7 @@ class Lane:
         name: str,
         then: Callable[[], None] | None = None,
         must_run: bool = False,
-        turn: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
+        turn: Callable[[], AbstractAsyncContextManager[object]] = nullcontext,
     ) -> T:
         """Once a try starts, it and `then` finish before a cancellation is raised: nothing is left running.
 
