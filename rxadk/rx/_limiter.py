@@ -31,6 +31,12 @@ class Limiter:
         self._places = _Places(limit)
         self._key: tuple[Hashable, ...] = ()
 
+    @property
+    def held(self) -> int:
+        """How many places are taken now, over all keys."""
+        with _lock:
+            return sum(line.holders.total() for line in list(self._places._lines.values()))
+
     def for_key(self, key: Hashable) -> Limiter:
         """The same cap for one tenant or tool alone. Equal keys share it, and an idle key holds no memory.
 

@@ -50,8 +50,10 @@ def test_an_idle_key_is_forgotten_however_its_work_ended():
     Flowable.just(1).pipe(limiter.for_key(tenant)).test().assert_complete()
     Flowable.error(KeyError()).pipe(limiter.for_key(tenant)).test().assert_error(KeyError)
     holder, waiter = (Flowable.never().pipe(limiter.for_key(tenant)).subscribe() for _ in range(2))
+    assert limiter.held == 1
     waiter.dispose()
     holder.dispose()
+    assert limiter.held == 0
     reference = weakref.ref(tenant)
     del tenant, holder, waiter
     gc.collect()

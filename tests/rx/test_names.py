@@ -23,7 +23,14 @@ def listed(kind, column):
 
 
 def in_rxjava(kind):
-    command = ["javap", "-public", "-cp", java.SAVED.read_text(), f"io.reactivex.rxjava3.core.{kind}"]
+    command = [
+        "javap",
+        "-J-XX:TieredStopAtLevel=1",
+        "-public",
+        "-cp",
+        java.SAVED.read_text(),
+        f"io.reactivex.rxjava3.core.{kind}",
+    ]
     names = re.findall(
         r" ([a-z]\w*)\(", subprocess.run(command, capture_output=True, text=True, check=True).stdout
     )
