@@ -2,7 +2,14 @@
 
 from rxadk.agents import Agent, BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from rxadk.app import App
-from rxadk.context import CallbackContext, Context, InvocationContext, ReadonlyContext, ToolContext
+from rxadk.context import (
+    CallbackContext,
+    Context,
+    InvocationContext,
+    ReadonlyContext,
+    ToolContext,
+    step_outcomes,
+)
 from rxadk.data import (
     Event,
     EventActions,
@@ -13,6 +20,8 @@ from rxadk.data import (
     RunOutcome,
     Session,
     State,
+    StateConflictError,
+    StepOutcome,
     StreamingMode,
 )
 from rxadk.hooks import BasePlugin, Plugin, PluginManager
@@ -21,6 +30,8 @@ from rxadk.runner import InMemoryRunner, Runner
 from rxadk.rx import Completable, Flowable, Maybe, Single
 from rxadk.services import DatabaseSessionService, InMemorySessionService
 from rxadk.tools import AgentTool, BaseTool, BaseToolset, FunctionTool, LongRunningFunctionTool, exit_loop
+
+__version__ = "0.2.0"
 
 __all__ = [
     "Agent",
@@ -61,7 +72,10 @@ __all__ = [
     "Session",
     "Single",
     "State",
+    "StateConflictError",
+    "StepOutcome",
     "StreamingMode",
     "ToolContext",
     "exit_loop",
+    "step_outcomes",
 ]

@@ -173,7 +173,8 @@ def test_a_before_run_answer_is_the_only_event(root):
     log = []
     chat = Chat(root(), spy(log), plugin(before_run=lambda _: types.ModelContent("closed")))
     assert texts(chat.ask()) == ["closed"]
-    assert log[-3:] == ["before_run", "after_run", "on_run_end:completed"]
+    assert log[-4:] == ["before_run", "before_persist", "after_run", "on_run_end:completed"]
+    assert texts(chat.session.events) == ["hi", "closed"]
 
 
 def test_nothing_runs_until_subscription_and_each_one_is_an_invocation():

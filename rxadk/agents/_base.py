@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from google.genai.types import Content
-
-from rxadk.agents._events import new_event
-from rxadk.agents._output import save_reply
-from rxadk.agents._wrapped import wrapped_work
-from rxadk.context import Context, InvocationContext
+from rxadk.agents._running import run_agent
+from rxadk.context import InvocationContext
+from rxadk.context.internal import scope_of
 from rxadk.data import Event
-from rxadk.data.internal import REFUSED_BY, clone, replace, with_role
 from rxadk.hooks.internal import CallbackField, Callbacks, Chain
-from rxadk.records import AgentRecord, Outcome
-from rxadk.records.internal import recorded
-from rxadk.rx import Completable, Flowable, Maybe
-from rxadk.rx.internal import EMPTY, opened
+from rxadk.rx import Completable, Flowable
+from rxadk.rx.internal import on_own_stack
+from rxadk.tools import AgentTool
+from rxadk.tools.internal import Schema
 
+_AGENTS_PER_STACK = 4
 _VALID_NAME = re.compile(r"\w[\w-]*")
 
 
@@ -29,6 +26,9 @@ class BaseAgent:
 
     before_agent_callback = CallbackField()
     after_agent_callback = CallbackField()
+
+    keeps_branches_apart = False
+    """Whether its sub-agents run in branches that do not see each other's messages."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class BaseAgent:
         self.name = name
         self.description = description
         self.parent_agent: BaseAgent | None = None
-        self._callbacks: dict[str, Chain] = {}
+        self.callback_chains: dict[str, Chain] = {}
         self.before_agent_callback = before_agent_callback
         self.after_agent_callback = after_agent_callback
         self._sub_agents = tuple(sub_agents)
@@ -65,7 +65,9 @@ class BaseAgent:
 
     def run_async(self, parent_context: InvocationContext) -> Flowable[Event]:
         """This agent's events, with its hooks around them. This is how a custom agent runs a sub-agent."""
-        return Flowable(lambda: self._run(parent_context))
+        parent = scope_of(parent_context)
+        events = Flowable(lambda: run_agent(self, parent))
+        return on_own_stack(events) if (len(parent.path) + 1) % _AGENTS_PER_STACK == 0 else events
 
     @property
     def sub_agents(self) -> tuple[BaseAgent, ...]:
@@ -79,7 +81,26 @@ class BaseAgent:
 
     def find_agent(self, name: str) -> BaseAgent | None:
         """This agent or one under it."""
-        return next((agent for agent in self._tree() if agent.name == name), None)
+        return next((agent for agent in self.walk() if agent.name == name), None)
+
+    def walk(self, *, into_tools: bool = False) -> Iterator[BaseAgent]:
+        """This agent and all under it, each once. With `into_tools`, the agents of their `AgentTool`s too."""
+        seen, waiting = set(), [self]
+        while waiting:
+            if id(agent := waiting.pop()) not in seen:
+                seen.add(id(agent))
+                yield agent
+                waiting += reversed(_agents_of(agent) if into_tools else agent.sub_agents)
+
+    @property
+    def canonical_input_schema(self) -> Schema | None:
+        """What it takes as an `AgentTool`, or None for text."""
+        return None
+
+    @property
+    def canonical_output_schema(self) -> Schema | None:
+        """What its final reply must fit, if anything."""
+        return None
 
     def close(self) -> Completable:
         """Close the tools and models of this agent and those under it."""
@@ -93,11 +114,6 @@ class BaseAgent:
     def __repr__(self) -> str:
         return f"{type(self).__name__}(name={self.name!r})"
 
-    def _tree(self) -> Iterator[BaseAgent]:
-        yield self
-        for agent in self._sub_agents:
-            yield from agent._tree()
-
     def _adopt_sub_agents(self) -> None:
         for agent in self._sub_agents:
             if not isinstance(agent, BaseAgent):
@@ -107,82 +123,24 @@ class BaseAgent:
                     f"Agent {agent.name!r} already belongs to {agent.parent_agent.name!r}, so {self.name!r} "
                     "cannot have it too. Build a second agent with another name, or use AgentTool."
                 )
-        name, count = Counter(agent.name for agent in self._tree()).most_common(1)[0]
+        name, count = Counter(agent.name for agent in self.walk()).most_common(1)[0]
         if count > 1:
             raise ValueError(f"The tree under {self.name!r} has duplicate agents named {name!r}. Rename one.")
         for agent in self._sub_agents:
             agent.parent_agent = self
 
-    async def _run(self, parent: InvocationContext) -> AsyncGenerator[Event, None]:
-        invocation = parent._copy(
-            agent=self,
-            branch=parent.branch and f"{parent.branch}.{self.name}",
-            parent=parent,
-            _path=(*parent._path, self.name),
-        )
-        invocation._run.resuming.discard(self.name)
-        plugins = invocation.plugin_manager
-        with recorded(AgentRecord, self.name, invocation) as record:
-            try:
-                context = Context(invocation)
-                answer = await plugins.before_agent_callback(self, context).switch_if_empty(
-                    self._ask("before_agent", context, context)
-                )
-                if event := _hook_event(context, answer):
-                    if answer is not None:
-                        record.update(outcome=Outcome.NEVER_ASKED, hidden_by=context._answered_by)
-                        save_reply(event, invocation)
-                    yield event
-                    if answer is not None or invocation.end_invocation:
-                        return
-                is_wrapped = plugins._at["wrap_agent"].hooks
-                work = wrapped_work(invocation) if is_wrapped else self.run_async_impl(invocation)
-                async with opened(work) as events:
-                    async for event in events:
-                        yield self._own(event, invocation)
-                context = Context(invocation)
-                answer = await plugins.after_agent_callback(self, context).switch_if_empty(
-                    self._ask("after_agent", context, context)
-                )
-                if event := _hook_event(context, answer):
-                    yield event
-            except Exception as error:
-                await plugins.on_agent_error_callback(self, Context(invocation), error)
-                raise
 
-    def _ask(self, hook: str, context: Context, *args: object) -> Maybe[Any]:
-        """This agent's own callbacks at `hook`."""
-        chain = self._callbacks[hook]
-        return (
-            chain.first_answer(context._invocation.plugin_manager._recorder, args) if chain.hooks else EMPTY
-        )
-
-    def _own(self, event: object, invocation: InvocationContext) -> Event:
-        """Fill in what a custom agent left out."""
-        if type(event) is not Event and not isinstance(event, Event):
-            raise TypeError(
-                f"Agent {self.name!r} gave a {type(event).__name__}. Write Event.from_text(text, author=self.name)."
-            )
-        is_whole = event.invocation_id and (event.branch or not invocation.branch)
-        if is_whole and (event.content is None or event.content.role):
-            return event
-        return replace(
-            event,
-            invocation_id=event.invocation_id or invocation.invocation_id,
-            branch=event.branch or invocation.branch,
-            content=event.content and with_role(event.content, "model"),
-        )
+def _agents_of(agent: BaseAgent) -> list[BaseAgent]:
+    as_tools = [tool.agent for tool in getattr(agent, "tools", ()) if isinstance(tool, AgentTool)]
+    return [*agent.sub_agents, *as_tools]
 
 
-def _hook_event(context: Context, answer: Content | None) -> Event | None:
-    actions = context._actions
-    if answer is None and not (
-        actions and (actions.state_delta or actions.artifact_delta or actions.escalate)
-    ):
-        return None
-    return new_event(
-        context.invocation_context,
-        content=answer and with_role(clone(answer), "model"),
-        actions=context.actions,
-        custom_metadata={REFUSED_BY: context._refused_by} if context._refused_by else None,
-    )
+def check_tree(agent: BaseAgent, path: tuple[BaseAgent, ...] = ()) -> None:
+    """Refuse an agent that is, through sub-agents and AgentTools, its own tool."""
+    if not isinstance(agent, BaseAgent):
+        raise TypeError(f"Expected an agent, such as LlmAgent(...), not {agent!r}.")
+    if agent in path:
+        cycle = " -> ".join(each.name for each in (*path[path.index(agent) :], agent))
+        raise ValueError(f"These agents form a cycle: {cycle}. Remove one of the AgentTools.")
+    for child in _agents_of(agent):
+        check_tree(child, (*path, agent))

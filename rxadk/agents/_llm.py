@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from google.genai.types import GenerateContentConfig
 
 from rxadk.agents._base import BaseAgent
-from rxadk.agents._model_step import ModelStep
-from rxadk.agents._output import save_reply
-from rxadk.agents._request import build_request, duplicate_tool, tools_of
-from rxadk.agents._tool_call import ToolCall
-from rxadk.agents._tool_step import run_tools
+from rxadk.agents._llm_turn import LlmTurn
+from rxadk.agents._request import duplicate_tool
 from rxadk.context import InvocationContext, ReadonlyContext
+from rxadk.context.internal import scope_of
 from rxadk.data import Event
-from rxadk.data.internal import ends_turn
 from rxadk.hooks.internal import CallbackField, Callbacks
 from rxadk.models import BaseLlm, resolve_model
 from rxadk.models.internal import DEFAULT_MODEL
 from rxadk.planners import BuiltInPlanner
-from rxadk.rx import Flowable, Single
-from rxadk.rx.internal import take_turns
+from rxadk.rx import Flowable
 from rxadk.tools import BaseTool, BaseToolset, FunctionTool
-from rxadk.tools.internal import Schema, unknown_agent
-
-MAX_NESTING = 100
+from rxadk.tools.internal import Schema
 
 Instruction = str | Callable[[ReadonlyContext], Any]
 
@@ -95,7 +88,7 @@ class LlmAgent(BaseAgent):
         self.generate_content_config = _checked_config(name, generate_content_config)
         self.disallow_transfer_to_parent = disallow_transfer_to_parent
         self.disallow_transfer_to_peers = disallow_transfer_to_peers
-        names = [tool.name for tool in self._tool_entries() if isinstance(tool, BaseTool)]
+        names = [tool.name for tool in self.tool_entries() if isinstance(tool, BaseTool)]
         if len(set(names)) < len(names):
             raise duplicate_tool(name, max(names, key=names.count))
         super().__init__(
@@ -142,51 +135,22 @@ class LlmAgent(BaseAgent):
 
     def run_async_impl(self, ctx: InvocationContext) -> Flowable[Event]:
         """Model calls, tool calls and transfers, until the turn ends or pauses."""
-        return Flowable(lambda: self._steps(ctx))
+        scope = scope_of(ctx)
+        scope.is_custom = False
+        return Flowable(lambda: LlmTurn(self, scope).events())
 
-    async def _steps(self, ctx: InvocationContext) -> AsyncGenerator[Event, None]:
-        run = ctx._run
-        delegate, step = None, None
-        if run.answered:
-            delegate = next((agent for agent in self.sub_agents if agent.name in run.resuming), None)
-            step = delegate.run_async(ctx) if delegate else self._answered_calls(ctx)
-        for steps in itertools.count():
-            if step is None:
-                if self.name in run.awaiting:
-                    return
-                request = await build_request(self, model := self.canonical_model, ctx)
-                if ctx.end_invocation:
-                    return
-                step = Flowable(ModelStep(ctx, model, request).events)
-            is_over, target = delegate is None, None
-            async with step.open() as events:
-                async for event in events:
-                    # Decided first, since hooks and the caller may edit the event.
-                    is_over = event.partial or event.actions.end_invocation or ends_turn(event)
-                    if delegate is None:
-                        target = event.actions.transfer_to_agent or target
-                        if self.output_key:
-                            save_reply(event, ctx)
-                    yield event
-            is_paused = self.name in run.awaiting or (delegate and run.awaiting)
-            if is_paused or (target is None and is_over):
-                return
-            delegate = None if target is None else self._transfer_target(target, ctx)
-            step = delegate.run_async(ctx) if delegate else None
-            await take_turns(steps)
+    @property
+    def canonical_input_schema(self) -> Schema | None:
+        """What it takes as an `AgentTool`, or None for text."""
+        return self._input_schema
 
-    def _answered_calls(self, ctx: InvocationContext) -> Flowable[Event] | None:
-        """The first step, if the message answers confirmations that this agent asked for."""
-        if not (answers := [each for each in ctx._run.approvals.values() if each.agent_name == self.name]):
-            return None
+    @property
+    def canonical_output_schema(self) -> Schema | None:
+        """What its final reply must fit, if anything."""
+        return self._output_schema
 
-        async def calls() -> list[ToolCall]:
-            tools = await tools_of(self, ctx)
-            return [ToolCall(ctx, tools, each.call, each) for each in answers]
-
-        return Single(calls).flat_map_publisher(lambda again: run_tools(ctx, again))
-
-    def _transfer_targets(self) -> list[BaseAgent]:
+    def transfer_targets(self) -> list[BaseAgent]:
+        """The agents that its model is offered."""
         targets, parent = list(self.sub_agents), self.parent_agent
         if isinstance(parent, LlmAgent):
             if not self.disallow_transfer_to_parent:
@@ -195,17 +159,8 @@ class LlmAgent(BaseAgent):
                 targets += [peer for peer in parent.sub_agents if peer is not self]
         return targets
 
-    def _transfer_target(self, name: str, ctx: InvocationContext) -> BaseAgent:
-        if (target := self.root_agent.find_agent(name)) is None:
-            raise unknown_agent(name, self)
-        if len(ctx._path) > MAX_NESTING:
-            raise RuntimeError(
-                f"Agents have handed this run on {MAX_NESTING} times, last {self.name!r} to {name!r}. Give them "
-                "clearer descriptions, or set disallow_transfer_to_parent or disallow_transfer_to_peers."
-            )
-        return target
-
-    def _tool_entries(self) -> list[BaseTool | BaseToolset]:
+    def tool_entries(self) -> list[BaseTool | BaseToolset]:
+        """`tools`, with each function as a `FunctionTool`."""
         for index, entry in enumerate(self.tools):
             if type(entry) is not FunctionTool and not isinstance(entry, BaseTool | BaseToolset):
                 if isinstance(entry, BaseAgent):
@@ -215,7 +170,7 @@ class LlmAgent(BaseAgent):
 
     def _resources(self) -> list[Any]:
         own_model = [self._model] if self._model and isinstance(self._given_model, str) else []
-        return [*self._tool_entries(), *own_model, *self.sub_agents]
+        return [*self.tool_entries(), *own_model, *self.sub_agents]
 
 
 def _checked_config(

@@ -3,93 +3,127 @@
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from google.genai.types import Content, FunctionCall, Part
+from pydantic import ValidationError
 
-from rxadk.agents._events import new_event
+from rxadk.agents._output import conclude
 from rxadk.agents._tool_call import ToolCall
-from rxadk.agents._tool_step import run_tools
-from rxadk.context import Context, InvocationContext, LlmCallsLimitExceededError
-from rxadk.context.internal import model_source
-from rxadk.data import Event, LlmRequest, LlmResponse
+from rxadk.agents._tool_step import finished_results, run_tools
+from rxadk.context.internal import AgentScope, Step, model_source
+from rxadk.data import Event, LlmRequest, LlmResponse, StepOutcome
 from rxadk.data.internal import (
     OWN_CALL_ID_PREFIX,
     REFUSED_BY,
     clone,
     content,
+    copy_actions,
+    ends_turn,
     excess,
     new_id,
+    outcome_of,
     parts_of,
     replace,
     replacement,
     with_role,
 )
+from rxadk.hooks.internal import ask_agent
 from rxadk.models import BaseLlm
 from rxadk.records import ModelRecord
 from rxadk.records.internal import record_never_asked
 from rxadk.rx import Flowable, Maybe, Single
 
+_CUT_OFF = LlmResponse(
+    error_code="INCOMPLETE_RESPONSE", error_message="The reply ended on a chunk, and never came whole."
+)
+_WORTH_AN_EVENT = (
+    "error_code",
+    "turn_complete",
+    "grounding_metadata",
+    "interrupted",
+    "input_transcription",
+    "output_transcription",
+)
+_RESPONSE_FIELDS = frozenset(LlmResponse.model_fields)
+
 
 class ModelStep:
-    def __init__(self, invocation: InvocationContext, model: BaseLlm, request: LlmRequest) -> None:
-        self._invocation, self._model, self._request = invocation, model, request
-        self._context = Context(invocation)
-        self._plugins, self._agent = invocation.plugin_manager, invocation.agent
+    def __init__(self, scope: AgentScope, model: BaseLlm, request: LlmRequest) -> None:
+        self.misfit: tuple[str, ValidationError] | None = (
+            None  # A reply that broke the schema, and made no event.
+        )
+        self.has_replied = False
+        self._scope, self._model, self._request = scope, model, request
+        self._step = Step(scope)
         self._read_ahead: list[LlmResponse | Exception] = []  # The next is last.
-        self._over_limit: list[Exception] = []
-        self._stored_deltas: dict[str, dict[str, object]] = {}
-        self._unused_id: str | None = self._context.event_id
+        self._is_from_hook = False
+        self._is_in_mid_reply = False
+        self._unused_id: str | None = self._step.event_id
 
     async def events(self) -> AsyncGenerator[Event, None]:
-        context, request = self._context, self._request
-        self._invocation._count_llm_call()
-        context._call_is_counted = True
-        answer = await self._plugins.before_model_callback(context, request).switch_if_empty(
-            self._agent._ask("before_model", context, context, request)
-        )
-        if answer is not None:
-            record_never_asked(ModelRecord, self._model.model, context, request=request)
-        async with (
-            self._wrapped_model() if answer is None else Flowable.just(clone(answer))
-        ).open() as stream:
-            while (
-                item := self._read_ahead.pop() if self._read_ahead else await self._read(stream)
-            ) is not None:
-                response = await self._recovered(item) if isinstance(item, Exception) else item
-                if answer is None:
-                    edited = await self._plugins.after_model_callback(context, response).switch_if_empty(
-                        self._agent._ask("after_model", context, context, response)
+        scope, step, request, plugins = self._scope, self._step, self._request, self._scope.plugins
+        context = step.context
+        scope.run.count_model_call(scope.agent.name)
+        step.is_counted = True
+        try:
+            answer = await plugins.before_model_callback(context, request).switch_if_empty(
+                ask_agent("before_model", step, context, request)
+            )
+            step.flush()
+            async with self._responses(answer).open() as stream:
+                while (
+                    item := self._read_ahead.pop() if self._read_ahead else await self._read(stream)
+                ) is not None:
+                    response = await self._recovered(item) if isinstance(item, Exception) else item
+                    if answer is None:
+                        edited = await plugins.after_model_callback(context, response).switch_if_empty(
+                            ask_agent("after_model", step, context, response)
+                        )
+                        response = response if edited is None else replacement(response, clone(edited))
+                    if (event := self._event(response)) is None:
+                        continue
+                    # Taken first, since what hooks and the caller do to the event must not change the calls.
+                    calls = (
+                        []
+                        if event.partial
+                        else [self._tool_call(call) for call in event.get_function_calls()]
                     )
-                    response = response if edited is None else replacement(response, clone(edited))
-                if (event := self._event(response)) is None:
-                    continue
-                # Taken first, since what hooks and the caller do to the event must not change the calls.
-                calls = (
-                    [] if event.partial else [self._tool_call(call) for call in event.get_function_calls()]
-                )
+                    try:
+                        yield event
+                        if calls:
+                            await self._finish_model_call(stream)
+                    except BaseException:
+                        self._give_up(event, calls)
+                        raise
+                    if calls:
+                        async with run_tools(scope, calls).open() as events:
+                            async for event in events:
+                                yield event
+            if self._is_in_mid_reply and (event := self._event(_CUT_OFF)):
                 yield event
-                if calls:
-                    await self._finish_model_call(stream)
-                    async with run_tools(self._invocation, calls).open() as events:
-                        async for event in events:
-                            yield event
-        if answer is None and context._call_is_counted:  # A wrap hook answered.
-            record_never_asked(ModelRecord, self._model.model, context, request=request)
-        self._keep_unsaved_writes()
+        except BaseException:
+            step.fail("the model call")
+            raise
+        if answer is None and step.is_counted:  # A wrap hook answered.
+            record_never_asked(ModelRecord, self._model.model, step, request=request)
+        step.finish("the model call")
 
-    def _wrapped_model(self) -> Flowable[LlmResponse]:
-        source = model_source(self._context, self._model, self._request, self._over_limit.append)
-        return self._plugins.wrap_model(self._context, self._request, source)
+    def _responses(self, answer: LlmResponse | None) -> Flowable[LlmResponse]:
+        step, request = self._step, self._request
+        if answer is None:
+            return self._scope.plugins.wrap_model(
+                step.context, request, model_source(step, self._model, request)
+            )
+        self._is_from_hook = True
+        record_never_asked(ModelRecord, self._model.model, step, request=request)
+        return Flowable.just(clone(answer))
 
     async def _read(self, stream: AsyncIterator[LlmResponse]) -> LlmResponse | Exception | None:
-        """The next response, the error for the hooks, or None at the end. The call limit is not for the hooks."""
+        """The next response, the error for the hooks, or None at the end. A limit is not for the hooks."""
         item: LlmResponse | Exception | None
         try:
             item = await anext(stream, None)
-        except LlmCallsLimitExceededError:
-            raise
         except Exception as error:
             item = error
-        if self._over_limit:
-            raise self._over_limit[0]
+        self._scope.run.raise_if_fatal()
         return item
 
     async def _finish_model_call(self, stream: AsyncIterator[LlmResponse]) -> None:
@@ -99,31 +133,74 @@ class ModelStep:
             rest.append(item)
         self._read_ahead[:0] = reversed(rest)
 
+    def _give_up(self, event: Event, calls: list[ToolCall]) -> None:
+        """Long-running calls that were stored and never started must not be waited for."""
+        if event.long_running_tool_ids and event.id in self._scope.conversation.journal.event_ids:
+            self._scope.conversation.stranded += finished_results(self._scope, calls)
+
     def _recovered(self, error: Exception) -> Single[LlmResponse]:
-        step = (self._context, self._request, error)
-        answer: Maybe[LlmResponse] = self._plugins.on_model_error_callback(*step).switch_if_empty(
-            self._agent._ask("on_model_error", self._context, *step)
+        self._is_from_hook = True
+        args = (self._step.context, self._request, error)
+        answer: Maybe[LlmResponse] = self._scope.plugins.on_model_error_callback(*args).switch_if_empty(
+            ask_agent("on_model_error", self._step, *args)
         )
         return answer.map(clone).switch_if_empty(Single[LlmResponse].error(error))
 
     def _event(self, response: LlmResponse) -> Event | None:
+        step = self._step
         has_parts = bool(parts_of(response.content))
-        if not (has_parts or any(getattr(response, name) for name in _WORTH_AN_EVENT)):
+        if not (has_parts or self._is_worth_an_event(response)):
             return None
         values = response.__dict__
         fields = {name: values[name] for name in response.__pydantic_fields_set__ & _RESPONSE_FIELDS}
         if response.content and has_parts:
-            message = fields["content"] = _with_call_ids(with_role(response.content, "model"))
-            if not response.partial and (ids := self._long_running_ids(message)):
-                fields["long_running_tool_ids"] = ids
-        if actions := self._context._actions:
-            fields["actions"] = actions._snapshot()
-        if not response.partial:
-            self._stored_deltas = {name: dict(getattr(actions, name)) for name in _DELTAS} if actions else {}
-            fields["id"], self._unused_id = self._unused_id or new_id(), None
-            if guard := self._context._refused_by:
-                fields["custom_metadata"] = {REFUSED_BY: guard} | (response.custom_metadata or {})
-        return new_event(self._invocation, **fields)
+            fields["content"] = _with_call_ids(with_role(response.content, "model"))
+        if response.partial:
+            self._is_in_mid_reply = self._is_in_mid_reply or has_parts
+            return self._scope.new_event(
+                actions=step.given_actions and copy_actions(step.given_actions), **fields
+            )
+        self._is_in_mid_reply = False
+        if has_parts and (ids := self._long_running_ids(fields["content"])):
+            fields["long_running_tool_ids"] = ids
+        if step.refused_by:
+            fields["custom_metadata"] = {REFUSED_BY: step.refused_by} | (response.custom_metadata or {})
+        if self._breaks_schema(response):
+            return None
+        event = step.new_event(id=self._unused_id, **fields)
+        self._unused_id = None
+        self.has_replied = True
+        is_bare_ending = (
+            not has_parts and outcome_of(event) is StepOutcome.DONE
+        )  # As after a reply's last word.
+        if ends_turn(event) and not (is_bare_ending or (event.get_function_calls() and not ids)):
+            conclude(event, self._scope)
+        return event
+
+    def _is_worth_an_event(self, response: LlmResponse) -> bool:
+        if any(getattr(response, name) for name in _WORTH_AN_EVENT):
+            return True
+        has_gone_wrong = self._step.refused_by is not None or outcome_of(response) is not StepOutcome.DONE
+        return has_gone_wrong and not response.partial
+
+    def _breaks_schema(self, response: LlmResponse) -> bool:
+        """Only the model can be asked again. A hook's answer that does not fit fails the step."""
+        scope = self._scope
+        if (
+            (schema := scope.agent.canonical_output_schema) is None
+            or self._is_from_hook
+            or not response.content
+        ):
+            return False
+        is_final = not response.get_function_calls() and outcome_of(response) is StepOutcome.DONE
+        if not is_final or scope.conversation.journal.holding(scope.address):
+            return False
+        self.misfit = None
+        try:
+            schema.parse(response.text)
+        except ValidationError as error:
+            self.misfit = (response.text, error)
+        return self.misfit is not None
 
     def _long_running_ids(self, message: Content) -> set[str | None]:
         tools = self._request.tools_dict
@@ -136,29 +213,7 @@ class ModelStep:
     def _tool_call(self, call: FunctionCall) -> ToolCall:
         if reason := excess(call.args):
             raise ValueError(f"The arguments that the model gave tool {call.name!r} are refused: {reason}.")
-        return ToolCall(self._invocation, self._request.tools_dict, clone(call))
-
-    def _keep_unsaved_writes(self) -> None:
-        """Hooks may write after the last stored event, as on a closing chunk that only reports usage."""
-        if (actions := self._context._actions) is None:
-            return
-        for name in _DELTAS:
-            stored = self._stored_deltas.get(name, {})
-            for key, value in getattr(actions, name).items():
-                if key not in stored or stored[key] is not value:
-                    getattr(self._invocation.actions, name)[key] = value
-
-
-_DELTAS = ("state_delta", "artifact_delta")
-_WORTH_AN_EVENT = (
-    "error_code",
-    "turn_complete",
-    "grounding_metadata",
-    "interrupted",
-    "input_transcription",
-    "output_transcription",
-)
-_RESPONSE_FIELDS = frozenset(LlmResponse.model_fields)
+        return ToolCall(self._scope, self._request.tools_dict, clone(call))
 
 
 def _with_call_ids(message: Content) -> Content:

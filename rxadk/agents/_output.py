@@ -1,45 +1,86 @@
-"""What an agent saves under its `output_key`."""
+"""An agent's last event: the outcome that it carries, and the output that it saves."""
 
 import json
-import logging
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import ValidationError
 
-from rxadk.context import Context, InvocationContext
-from rxadk.data import Event
-from rxadk.data.internal import REFUSED_BY, clone, parts_of, refused_by
+from rxadk.context.internal import AgentScope, ToolStep
+from rxadk.data import Event, LlmResponse, StepOutcome
+from rxadk.data.internal import REFUSED_BY, clone, outcome_of, parts_of
 
-logger = logging.getLogger("rxadk")
-
-
-def save_reply(event: Event, invocation: InvocationContext) -> None:
-    """Save the text of `event`, if it is the agent's final reply."""
-    has_text = any(part.text is not None and not part.thought for part in parts_of(event.content))
-    if has_text and event.is_final_response():
-        _save(event, invocation, event.text)
+_BREAKS_SCHEMA = "OUTPUT_SCHEMA"
 
 
-def save_result(event: Event, call: Context, result: dict[str, Any]) -> None:
-    """Save the result of an `AgentTool` that answers in the agent's place. An error is no answer."""
-    if call._refused_by:
-        event.custom_metadata = {REFUSED_BY: call._refused_by}
-    if call._output_in is not None and list(result) != ["error"]:
-        _save(event, call.invocation_context, clone(call._output_in(result)))
+def conclude(
+    event: Event, scope: AgentScope, call: ToolStep | None = None, answered: Collection[str | None] = ()
+) -> None:
+    """`event` ends the agent's turn. If it holds results, `call` is the one that answers in the agent's place.
+
+    `answered` has the ids of calls whose results are on their way to the store.
+    """
+    waits = scope.conversation.journal.holding(scope.address).values()
+    if event.long_running_tool_ids or any(wait.call.id not in answered for wait in waits):
+        scope.outcome = StepOutcome.WAITING
+    elif call is not None:
+        scope.outcome = _save_result(event, scope, call)
+    else:
+        scope.outcome = save_reply(event, scope)
+    if not event.actions.transfer_to_agent:
+        event.outcomes = {scope.address: scope.outcome}
+    if scope.outcome is StepOutcome.FAILED and outcome_of(event) is StepOutcome.DONE and call is None:
+        event.error_code = _BREAKS_SCHEMA
+        event.error_message = f"This reply does not fit the output_schema of agent {scope.agent.name!r}."
 
 
-def _save(event: Event, invocation: InvocationContext, output: object) -> None:
-    agent = invocation.agent
-    if not (key := getattr(agent, "output_key", None)):
-        return
-    if refused_by(event) and key in invocation.session.state:
-        return
-    if schema := getattr(agent, "_output_schema", None):
+def conclude_with_child(event: Event, scope: AgentScope, is_last_child: bool) -> None:
+    """If `event` ends a child and the agent with it, have it say so. That saves storing a mark."""
+    for address, outcome in list(event.outcomes.items()) if event.outcomes else ():
+        if address.rpartition("/")[0] == scope.address and (is_last_child or outcome is not StepOutcome.DONE):
+            event.outcomes = {**(event.outcomes or {}), scope.address: outcome}
+
+
+def save_reply(event: Event, scope: AgentScope) -> StepOutcome:
+    """Save the text of a final reply under the agent's `output_key`, if it is whole and well formed."""
+    if (outcome := outcome_of(event)) is not StepOutcome.DONE or not has_text(event):
+        return outcome
+    return _save(event, scope, event.text)
+
+
+def has_text(reply: LlmResponse) -> bool:
+    return any(part.text is not None and not part.thought for part in parts_of(reply.content))
+
+
+def _save_result(event: Event, scope: AgentScope, call: ToolStep) -> StepOutcome:
+    if call.refused_by:
+        event.custom_metadata = {REFUSED_BY: call.refused_by}
+    result = next((each.response for each in event.get_function_responses() if each.id == call.call_id), None)
+    if call.outcome is not StepOutcome.DONE or not result or call.output_in is None:
+        return call.outcome
+    return (
+        StepOutcome.FAILED
+        if list(result) == ["error"]
+        else _save(event, scope, clone(call.output_in(result)))
+    )
+
+
+def _save(event: Event, scope: AgentScope, output: Any) -> StepOutcome:
+    if schema := scope.agent.canonical_output_schema:
         try:
             output = schema.parse(output if isinstance(output, str) else json.dumps(output))
-        except ValidationError as error:
-            reason = error.errors()[0]["msg"]
-            logger.error(
-                "Agent %r broke its output_schema (%r), so its text is saved as it is.", agent.name, reason
-            )
-    event.actions.state_delta[key] = output
+        except ValidationError:
+            return StepOutcome.FAILED
+    if key := getattr(scope.agent, "output_key", None):
+        event.actions.state_delta[key] = output
+        scope.run.state.adopt(event, scope.address)
+    return StepOutcome.DONE
+
+
+def reconsider(event: Event, output_key: str | None) -> None:
+    """A hook or a guard has had `event`. If it is now a refusal or a failure, no step ends well with it."""
+    if event.outcomes and (outcome := outcome_of(event)) is not StepOutcome.DONE:
+        event.outcomes = {
+            address: outcome if was == StepOutcome.DONE else was for address, was in event.outcomes.items()
+        }
+        event.actions.state_delta.pop(output_key or "", None)

@@ -1,65 +1,166 @@
-"""Which agent takes a message, and whether a tree can run at all."""
+"""Where a message goes: to a new turn, or to the steps of an earlier one that are not done."""
 
-from itertools import islice
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any
+
+from google.genai.types import Content, FunctionResponse
 
 from rxadk.agents._base import BaseAgent
+from rxadk.agents._confirmation import FORMAT, FORMAT_KEY, Answer, answer_to, not_open
 from rxadk.agents._llm import LlmAgent
-from rxadk.agents._workflows import LoopAgent, ParallelAgent, SequentialAgent
-from rxadk.context import InvocationContext
-from rxadk.data import Event
-from rxadk.data.internal import peek_back
-from rxadk.tools import AgentTool
-
-_WORKFLOWS = (SequentialAgent, LoopAgent, ParallelAgent)
+from rxadk.agents._unstamped import read_all
+from rxadk.context.internal import CONFIRMATION, Journal, Wait, addresses_of, agent_name_in, is_inside
+from rxadk.data import Event, StepOutcome
+from rxadk.data.internal import parts_of, peek, peek_back, same_value
 
 
-def agent_for_message(root: BaseAgent, invocation: InvocationContext) -> BaseAgent:
-    """The one whose call the last event answers; else the one that last held the conversation; else the root."""
-    if not root.sub_agents:
-        return root
-    agents = {agent.name: agent for agent in root._tree()}
-    if askers := [agents[name] for name in invocation._run.answered if name in agents]:
-        entries = [_resume_from(asker, root, invocation._run.resuming) for asker in askers]
-        return entries[0]
-    events: list[Event] = invocation.session.events
-    answered = {
-        result.id for last in islice(peek_back(events), 1) for result in last.get_function_responses()
-    }
-    for event in peek_back(events) if answered else ():
-        if event.author in agents and any(call.id in answered for call in event.get_function_calls()):
-            return agents[event.author]
-    for event in peek_back(events):
-        if (agent := agents.get(event.author)) and (agent is root or _can_hand_back(agent)):
-            return agent
-    return root
+@dataclass
+class Route:
+    journal: Journal
+    entries: list[str] = field(default_factory=list)  # The addresses of the agents that the runner starts.
+    approvals: dict[str, list[Answer]] = field(default_factory=dict)
+    addressed: set[str] = field(default_factory=set)
+    listener: str | None = None
+    metadata: dict[str, Any] | None = None  # To store the message with.
 
 
-def _resume_from(asker: BaseAgent, root: BaseAgent, resuming: set[str]) -> BaseAgent:
-    """The outermost workflow around `asker`, so that the steps after it still run."""
-    entry = agent = asker
-    path = [asker.name]
-    while agent is not root and isinstance(parent := agent.parent_agent, (LlmAgent, *_WORKFLOWS)):
-        agent = parent
-        path.append(agent.name)
-        if isinstance(agent, _WORKFLOWS):
-            entry = agent
-            resuming.update(path)
-    return entry
+@dataclass
+class Router:
+    root: BaseAgent
+    events: list[Event]
+    run_id: str
+    is_resumable: bool
+    max_approval_age: float | None
+
+    def last_speaker(self) -> BaseAgent:
+        """The agent that last held the conversation, if it can hand it back. Else the root."""
+        if self.root.sub_agents:
+            agents = {agent.name: agent for agent in self.root.walk()}
+            for event in peek_back(self.events):
+                if (agent := agents.get(event.author)) and (agent is self.root or _can_hand_back(agent)):
+                    return agent
+        return self.root
+
+    def whole_journal(self) -> Journal:
+        journal = read_all(peek(self.events), self.root, self.is_resumable)
+        journal.position = len(self.events)
+        return journal
+
+    def route_answers(self, message: Content) -> Route | None:
+        """None for a message of text. Raises ValueError if it answers something that cannot be answered."""
+        responses = [part.function_response for part in parts_of(message) if part.function_response]
+        if not responses:
+            return None
+        route = Route(self.whole_journal())
+        for response in responses:
+            wait = route.journal.waits.get(response.id or "")
+            if response.name == CONFIRMATION:
+                self._take_answer(route, response, wait)
+            elif wait and wait.question is None:
+                self._take_result(route, response, wait)
+        entries = list(dict.fromkeys(route.entries))
+        route.entries = entries or [self._new_turn(self._caller_of(responses) or self.last_speaker())]
+        return route
+
+    def route_text(self, message: Content | None) -> Route:
+        if self.root.sub_agents and any(map(_is_workflow, self.root.walk())):
+            recent = [*takewhile(lambda event: not _starts_turn(event), peek_back(self.events))][::-1]
+            first = peek(self.events, max(0, len(self.events) - len(recent) - 1))[:1]
+            is_sent_again = any(_starts_turn(each) and each.content == message for each in first)
+            if is_sent_again or any(event.long_running_tool_ids for event in recent):
+                journal = self.whole_journal()
+                if route := self._to_waiting_step(journal):
+                    return route
+                if is_sent_again and (entry := self._unfinished(first[0].invocation_id, journal)):
+                    return Route(journal, [entry])
+        return Route(Journal(len(self.events)), [self._new_turn(self.last_speaker())])
+
+    def _to_waiting_step(self, journal: Journal) -> Route | None:
+        """A workflow that waits would start again on a new turn, so the agent that it waits for answers."""
+        for wait in reversed(journal.waits.values()):
+            if wait.is_open and wait.is_holding and (entry := self._workflow_round(wait.address)):
+                return Route(journal, [entry], addressed={wait.address}, listener=wait.address)
+        return None
+
+    def _unfinished(self, turn: str, journal: Journal) -> str | None:
+        if any(wait.is_abandoned and is_inside(wait.address, turn) for wait in journal.waits.values()):
+            return None
+        steps = [address for address in journal.event_counts if is_inside(address, turn)]
+        entry = self._workflow_round(steps[-1]) if steps else None
+        return entry if entry and journal.outcome(entry) is not StepOutcome.DONE else None
+
+    def _take_answer(self, route: Route, response: FunctionResponse, wait: Wait | None) -> None:
+        answered = [answer.id for answers in route.approvals.values() for answer in answers]
+        if wait is None or wait.question is None or wait.is_abandoned or response.id in answered:
+            raise not_open(response)
+        route.metadata = {FORMAT_KEY: FORMAT}
+        if wait.is_open:
+            address = self._go_on(route, wait, is_news=True)
+            route.approvals.setdefault(address, []).append(answer_to(wait, response, self.max_approval_age))
+        elif self._has_work_left(wait, route.journal):
+            self._go_on(route, wait, is_news=False)
+        else:
+            raise not_open(response)
+
+    def _has_work_left(self, used: Wait, journal: Journal) -> bool:
+        """Whether a run failed after this answer was used, and left a result to reply to or later steps to take."""
+        has_ended = journal.outcome(self._entry(used)) in (StepOutcome.DONE, StepOutcome.WAITING)
+        return not has_ended and (used.result is not None or self._workflow_round(used.address) is not None)
+
+    def _take_result(self, route: Route, response: FunctionResponse, wait: Wait) -> None:
+        if wait.is_abandoned:
+            raise ValueError(
+                f"The wait for call {response.id!r} to {wait.call.name!r} was abandoned, so its result is refused. "
+                "Send a message of text to start again."
+            )
+        self._go_on(route, wait, is_news=wait.is_open or not same_value(wait.result, response.response))
+
+    def _go_on(self, route: Route, wait: Wait, is_news: bool) -> str:
+        """Add the way to the step that made `wait`, and give that step's address."""
+        if (agent := self.root.find_agent(wait.event.author)) is None:
+            raise ValueError(
+                f"The call to {wait.call.name!r} was made by agent {wait.event.author!r}, which this app does not "
+                "have. Put that agent back, or give up the wait with runner.abandon(...)."
+            )
+        address, entry = wait.address, self._entry(wait)
+        if is_news and route.journal.outcome(address) is StepOutcome.DONE:  # Only that agent hears it.
+            address = entry = self._new_turn(agent)
+        route.entries.append(entry)
+        if is_news:
+            route.addressed.add(address)
+        return address
+
+    def _entry(self, wait: Wait) -> str:
+        return self._workflow_round(wait.address) or wait.address
+
+    def _workflow_round(self, address: str) -> str | None:
+        """The outermost workflow at or round a step, so that the steps after it still run."""
+        agents = {each: self.root.find_agent(agent_name_in(each)) for each in addresses_of(address)}
+        workflows = [each for each, agent in agents.items() if agent and _is_workflow(agent)]
+        return workflows[-1] if workflows and all(agents.values()) else None
+
+    def _new_turn(self, agent: BaseAgent) -> str:
+        return f"{self.run_id}/{agent.name}"
+
+    def _caller_of(self, responses: list[FunctionResponse]) -> BaseAgent | None:
+        ids = {response.id for response in responses}
+        calls = (
+            event for event in peek_back(self.events) if any(c.id in ids for c in event.get_function_calls())
+        )
+        return next(filter(None, (self.root.find_agent(event.author) for event in calls)), None)
+
+
+def _is_workflow(agent: BaseAgent) -> bool:
+    return bool(agent.sub_agents) and not isinstance(agent, LlmAgent)
+
+
+def _starts_turn(event: Event) -> bool:
+    is_own_turn = event.author == "user" and is_inside(event.step, event.invocation_id)
+    return is_own_turn and not event.get_function_responses()
 
 
 def _can_hand_back(agent: BaseAgent | None) -> bool:
     while isinstance(agent, LlmAgent) and not agent.disallow_transfer_to_parent:
         agent = agent.parent_agent
     return agent is None
-
-
-def check_tree(agent: BaseAgent, path: tuple[BaseAgent, ...] = ()) -> None:
-    """Refuse an agent that is, through sub-agents and AgentTools, its own tool."""
-    if not isinstance(agent, BaseAgent):
-        raise TypeError(f"Expected an agent, such as LlmAgent(...), not {agent!r}.")
-    if agent in path:
-        cycle = " -> ".join(each.name for each in (*path[path.index(agent) :], agent))
-        raise ValueError(f"These agents form a cycle: {cycle}. Remove one of the AgentTools.")
-    as_tools = [tool.agent for tool in getattr(agent, "tools", ()) if isinstance(tool, AgentTool)]
-    for child in (*agent.sub_agents, *as_tools):
-        check_tree(child, (*path, agent))

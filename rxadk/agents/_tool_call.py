@@ -1,28 +1,36 @@
 """One tool call, with its hooks."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from google.genai.types import FunctionCall, Part
 
 from rxadk.agents._confirmation import Answer, Question, use_up
-from rxadk.context import Context, InvocationContext, LlmCallsLimitExceededError
+from rxadk.agents._progress import ProgressChannel
+from rxadk.context import Context
+from rxadk.context.internal import AgentScope, ToolStep
 from rxadk.data.internal import clone, json_safe
+from rxadk.hooks.internal import ask_agent
 from rxadk.records import Outcome, ToolRecord
-from rxadk.records.internal import note_origin, record_moment, record_never_asked, recorded, replaying
+from rxadk.records.internal import note_origin, record_moment, record_never_asked, recorded
 from rxadk.rx import Maybe, Single
 from rxadk.rx.internal import stop_if_disposed
 from rxadk.tools import BaseTool
-from rxadk.tools.internal import REJECTED, TransferTool, tool_result
+from rxadk.tools.internal import REJECTED, TransferTool, cold, tool_result
 
 Result = dict[str, Any]
 
 AWAITING = {"error": "This tool call needs a person's confirmation, which has been asked for."}
+_WITHHELD = {"status": "This call was carried out, but its result is not available. Do not make it again."}
+_NOT_STARTED = {
+    "error": "This call failed or was interrupted as it started, and whether it took effect is not known."
+}
 
 
 class _UnknownTool(BaseTool):
     """Stands in for a name that the model made up, so that hooks see the call like any other."""
+
+    uses_context = False
 
     def __init__(self, name: str, known: Sequence[str]) -> None:
         super().__init__(name, "Tool not found")
@@ -30,6 +38,7 @@ class _UnknownTool(BaseTool):
             f"Tool {name!r} not found. The available tools are: {', '.join(known) or 'none'}."
         )
 
+    @cold
     def run_async(self, args: dict[str, Any], tool_context: Context) -> Any:
         raise self.error
 
@@ -37,101 +46,129 @@ class _UnknownTool(BaseTool):
 class ToolCall:
     def __init__(
         self,
-        invocation: InvocationContext,
+        scope: AgentScope,
         tools: Mapping[str, BaseTool],
         call: FunctionCall,
         answer: Answer | None = None,
     ) -> None:
-        self.call, self._answer = call, answer
+        self.call, self._answer, self._scope = call, answer, scope
         self.tool = tools.get(call.name or "") or _UnknownTool(call.name or "", list(tools))
-        self.context = Context(
-            invocation, function_call_id=call.id, tool_confirmation=answer and answer.confirmation
-        )
-        self.context._tool_name = self.tool.name
-        self.result: Result | None = None
+        self.step = ToolStep(scope, call.id, answer and answer.confirmation, self.tool.name)
+        self.step.argument_names = call.args or ()
+        self.result: Result | None = None  # None until it has ended, and if it failed.
         self._args = clone(call.args) if call.args else {}
-        self._plugins, self._agent = invocation.plugin_manager, invocation.agent
-        self._tool_ran = self._tool_asked = False
-        self._over_limit: Exception | None = None
+        self._has_started = False
+        self._has_succeeded = False
+        self._tool_asked = False
 
-    async def run(self) -> bool:
-        step = (self.tool, self._args, self.context)
+    async def run(self, channel: ProgressChannel) -> bool:
+        step, what = self.step, f"the call to tool {self.tool.name!r}"
+        step.send_progress = channel.send
+        self._channel = channel
+        self._scope.run.tool_calls.add(step)
         try:
-            answer = await self._plugins.before_tool_callback(*step).switch_if_empty(
-                self._agent._ask("before_tool", self.context, *step)
-            )
-            if answer is None:
-                result = self._held_back() or await self._wrapped_tool()
-            else:  # Only an agent's own callback may answer with something other than a dict.
-                result = clone(answer) if isinstance(answer, dict) else self._as_result(answer)
-        except LlmCallsLimitExceededError:
+            self.result = await self._through_hooks()
+        except BaseException:
+            if self._has_succeeded:  # The hooks that might clean its result did not finish.
+                self.result = dict(_WITHHELD)
+            else:
+                step.fail(what)
             raise
-        except Exception as error:
-            result = await self._recovered(error)
         finally:
-            if not self._tool_ran:
-                record_never_asked(ToolRecord, self.tool.name, self.context, args=self._args)
-        answer = await self._plugins.after_tool_callback(*step, result).switch_if_empty(
-            self._agent._ask("after_tool", self.context, *step, result)
-        )
-        self.result = self._as_json(result if answer is None else answer)
-        if self._answer:  # If the tool did not run, this result is what records the refusal.
-            self.context.invocation_context._run.approvals.pop(self._answer.id, None)
+            step.end(what)
+            self._scope.run.tool_calls.discard(step)
+            for waiter in step.waiters:
+                waiter.set(inline=False)
         return True
 
+    def result_after_cut(self) -> Result | None:
+        """What to store for it when its step was cut short. Without one, a long-running call would be waited for."""
+        if self.result is None or self.question():
+            could_be_waited_for = self.tool.is_long_running and (self._has_started or not self._answer)
+            return dict(_NOT_STARTED) if could_be_waited_for else None
+        return self.result
+
     def question(self) -> Question | None:
-        actions = self.context._actions
+        actions = self.step.given_actions
         asked = actions and actions.requested_tool_confirmations.get(self.call.id or "")
         return Question(self.call, asked, from_hook=not self._tool_asked) if asked else None
 
+    async def _through_hooks(self) -> Result:
+        step, plugins = self.step, self._scope.plugins
+        args = (self.tool, self._args, step.context)
+        try:
+            answer = await plugins.before_tool_callback(*args).switch_if_empty(
+                ask_agent("before_tool", step, *args)
+            )
+            if answer is None:
+                result = self._held_back() or await plugins.wrap_tool(*args, self._source(self._args))
+            else:  # Only an agent's own callback may answer with something other than a dict.
+                result = clone(answer) if isinstance(answer, dict) else self._as_result(answer)
+        except Exception as error:
+            self._scope.run.raise_if_fatal()  # A limit is not for the hooks.
+            result = await self._recovered(error)
+        finally:
+            if not self._has_started:
+                record_never_asked(ToolRecord, self.tool.name, step, args=self._args)
+        if not self._has_succeeded:
+            self._scope.run.raise_if_fatal()
+        step.has_result = self._has_succeeded
+        step.flush()
+        answer = await plugins.after_tool_callback(*args, result).switch_if_empty(
+            ask_agent("after_tool", step, *args, result)
+        )
+        final: Result = self._as_json(result if answer is None else answer)
+        return final
+
     def _held_back(self) -> Result | None:
         """A hook that asks for confirmation need not also answer, nor check for a rejection."""
+        self.step.flush()
         if self.question():
             return dict(AWAITING)
         if self._answer and self._answer.from_hook and not self._answer.confirmation.confirmed:
             return dict(REJECTED)
         return None
 
-    async def _wrapped_tool(self) -> Result:
-        result = await self._plugins.wrap_tool(self.tool, self._args, self.context, self._source(self._args))
-        if self._over_limit is not None:
-            raise self._over_limit
-        return result
-
     def _source(self, args: dict[str, Any]) -> Single[Result]:
         source: Single[Result] = Single(lambda: self._attempt(args))
-        source._with_input = self._source
+        source._with_input = self._source  # noqa: SLF001 - rx keeps it for wrap hooks.
         return source
 
     async def _attempt(self, args: dict[str, Any]) -> Result:
+        """Every real call of a tool is made here."""
+        if not self.tool.uses_context:  # It may run on the reader's thread, so earlier reports go first.
+            await self._channel.delivered()
         stop_if_disposed()
-        if self._answer:
-            await use_up(self._answer, self.context.invocation_context)
-        self._tool_ran = True
+        if self._answer and not self._has_started:
+            await use_up(self._answer, self._scope)
+        self._has_started = True
+        self.step.flush()
+        attempt, what = self.step.new_attempt(), f"an attempt of tool {self.tool.name!r}"
         try:
-            with recorded(ToolRecord, self.tool.name, self.context, args=args) as record:
-                record_moment("tool_call", self.context, (self.tool, args), record)
-                run = (
-                    partial(replay.call_tool, self.tool)
-                    if (replay := replaying.get())
-                    else self.tool._run_tool
+            with recorded(ToolRecord, self.tool.name, attempt, args=args) as record:
+                record_moment("tool_call", attempt, (self.tool, args), record)
+                value = await tool_result(
+                    self._scope.run.outside.call_tool(self.tool, clone(args), attempt.context)
                 )
-                value = await tool_result(run(clone(args), self.context))
-                self._tool_asked = self.question() is not None
-                result = dict(AWAITING) if value is None and self._tool_asked else self._as_result(value)
+                asks = bool(attempt.given_actions and attempt.given_actions.requested_tool_confirmations)
+                result = dict(AWAITING) if value is None and asks else self._as_result(value)
+                attempt.commit(what)
                 record.update(result=result, outcome=Outcome.ANSWERED)
-        except LlmCallsLimitExceededError as error:  # An AgentTool's. An endless retry would spin on it.
-            self._over_limit = error
-            return {}
         except Exception as error:
-            note_origin(error, f"tool {self.tool.name!r} of agent {self._agent.name!r}")
+            attempt.fail(what)
+            note_origin(error, f"tool {self.tool.name!r} of agent {self._scope.agent.name!r}")
             raise
+        except BaseException:
+            attempt.cancel(what)
+            raise
+        self._tool_asked = asks
+        self._has_succeeded = not asks
         return result
 
     def _recovered(self, error: Exception) -> Single[Result]:
-        step = (self.tool, self._args, self.context, error)
-        answer: Maybe[Result] = self._plugins.on_tool_error_callback(*step).switch_if_empty(
-            self._agent._ask("on_tool_error", self.context, *step)
+        args = (self.tool, self._args, self.step.context, error)
+        answer: Maybe[Result] = self._scope.plugins.on_tool_error_callback(*args).switch_if_empty(
+            ask_agent("on_tool_error", self.step, *args)
         )
         return answer.map(clone).switch_if_empty(Single.from_callable(lambda: self._unanswered(error)))
 
@@ -140,7 +177,7 @@ class ToolCall:
             return {"error": str(error)}
         if isinstance(self.tool, TransferTool) and (name := self.tool.invented_in(error)) is not None:
             # As in Java, the call gets its result, and the run fails when the transfer is followed.
-            self.context.actions.transfer_to_agent = name
+            self.step.actions.transfer_to_agent = name
             return {}
         raise error
 

@@ -1,98 +1,158 @@
 """One response's tool calls, and the events that follow from them."""
 
 from collections.abc import AsyncGenerator
+from functools import partial
 
 from rxadk.agents._confirmation import asking_event
-from rxadk.agents._events import new_event
-from rxadk.agents._output import save_result
-from rxadk.agents._parallel_state import ParallelWrites
-from rxadk.agents._resuming import is_pending
-from rxadk.agents._tool_call import ToolCall
-from rxadk.context import InvocationContext
-from rxadk.context.internal import ProgressChannel
-from rxadk.data import Event, EventActions, ToolExecutionMode
-from rxadk.data.internal import content, result_part, text_part
-from rxadk.rx import Flowable, Single
-from rxadk.rx.internal import enter_loop
+from rxadk.agents._output import conclude
+from rxadk.agents._progress import ProgressChannel
+from rxadk.agents._tool_call import Result, ToolCall
+from rxadk.context.internal import AgentScope, Run, ToolStep, is_inside
+from rxadk.data import Event, EventActions, StepOutcome, ToolExecutionMode
+from rxadk.data.internal import content, ends_turn, result_part, text_part
+from rxadk.rx import Completable, Flowable, Single
+from rxadk.rx.internal import Signal, enter_loop
 from rxadk.tools.internal import FinalAnswerTool
 
+# Seconds that finished work is waited for, so that its result can be stored.
+_AFTER_A_FAILURE = 60.0
+_AFTER_A_CANCELLATION = 5.0
 
-def run_tools(invocation: InvocationContext, calls: list[ToolCall]) -> Flowable[Event]:
+
+def run_tools(scope: AgentScope, calls: list[ToolCall]) -> Flowable[Event]:
     """The calls' progress, then their merged results, then any question or final answer."""
-    return Flowable(lambda: _events(invocation, calls))
+    return Flowable(lambda: _events(scope, calls))
 
 
-async def _events(invocation: InvocationContext, calls: list[ToolCall]) -> AsyncGenerator[Event, None]:
-    # Running beside the agent takes a task or a thread, so only calls that may report progress pay for it.
-    channel = ProgressChannel() if any(call.tool._may_report() for call in calls) else None
-    from_hooks: list[Event] = []
-    for call in calls:
-        call.context._send_progress = channel.send if channel else from_hooks.append
-    if channel:
-        async with channel.during(lambda: _run_all(invocation, calls)).open() as progress:
+async def uninterruptible_calls(run: Run, address: str) -> None:
+    """Before work at `address` is cancelled: wait for the calls there that will take effect whatever we do."""
+    calls = [each for each in list(run.tool_calls) if each.is_blocking or each.has_result]
+    await _ended([each for each in calls if is_inside(each.place, address)], _AFTER_A_FAILURE)
+
+
+async def _events(scope: AgentScope, calls: list[ToolCall]) -> AsyncGenerator[Event, None]:
+    channel = ProgressChannel()
+
+    async def before_cancelling() -> None:
+        finishing = [call.step for call in calls if call.step.has_result and not call.step.is_over]
+        await _ended(finishing, _AFTER_A_CANCELLATION)
+
+    failure = None
+    needs_thread = any(call.tool.uses_context for call in calls)
+    try:
+        async with channel.during(
+            lambda: _run_all(scope, calls, channel), before_cancelling, needs_thread
+        ) as progress:
             async for event in progress:
                 yield event
+    except Exception as error:
+        failure, unstored = error, finished_results(scope, calls)
+    except BaseException:
+        scope.conversation.stranded += finished_results(scope, calls)
+        raise
     else:
-        await _run_all(invocation, calls)
-    for event in from_hooks + _closing_events(invocation, calls):
-        yield event
-
-
-async def _run_all(invocation: InvocationContext, calls: list[ToolCall]) -> None:
-    if len(calls) == 1 or invocation.run_config.tool_execution_mode is ToolExecutionMode.SEQUENTIAL:
+        unstored = _closing_events(scope, calls)
+    finally:
         for call in calls:
-            await call.run()
+            call.step.close()
+    try:
+        while unstored:
+            yield unstored[0]
+            del unstored[0]
+    finally:
+        scope.conversation.stranded += unstored
+    if failure is not None:
+        raise failure
+
+
+async def _run_all(scope: AgentScope, calls: list[ToolCall], channel: ProgressChannel) -> None:
+    if len(calls) == 1 or scope.run.config.tool_execution_mode is ToolExecutionMode.SEQUENTIAL:
+        for call in calls:
+            await call.run(channel)
         return
-    writes = ParallelWrites([call.context for call in calls])
+
+    async def beside_the_others(call: ToolCall) -> bool:
+        try:
+            return await call.run(channel)
+        except Exception:
+            await uninterruptible_calls(scope.run, scope.address)
+            raise
+
     await enter_loop()  # On a loop, blocking tools go to threads and so overlap.
-    await Single.zip(*(Single(call.run) for call in calls))
-    writes.drop_superseded()
+    await Single.zip(*(Single(partial(beside_the_others, call)) for call in calls))
 
 
-def _closing_events(invocation: InvocationContext, calls: list[ToolCall]) -> list[Event]:
-    events = [results] if (results := _results_event(invocation, calls)) else []
-    questions, final_answers = [], []
-    for call in calls:
-        if call.tool.is_long_running and _pauses(invocation, call):
-            invocation._run.awaiting.add(invocation.agent.name)
-        if question := call.question():
-            questions.append(question)
-        elif type(call.tool) is FinalAnswerTool and isinstance(
-            text := (call.result or {}).get("response"), str
-        ):
-            final_answers.append(text)
+async def _ended(calls: list[ToolStep], limit: float) -> None:
+    async def all_ended() -> None:
+        for call in calls:
+            call.waiters.append(ended := Signal())
+            if not call.is_over:
+                await ended
+
+    if calls:
+        await Completable(all_ended).timeout(limit, Completable.complete())
+
+
+def _closing_events(scope: AgentScope, calls: list[ToolCall]) -> list[Event]:
+    questions = [question for call in calls if (question := call.question())]
+    results = _results_event(scope, [(call, call.result or {}) for call in calls])
     if questions:
-        events.append(asking_event(invocation, questions))
-    elif final_answers:
-        events.append(new_event(invocation, content=content("model", [text_part(final_answers[0])])))
-    return events
+        last = asking_event(scope, questions)
+    elif answers := [text for call in calls if isinstance(text := _final_answer(call), str)]:
+        last = scope.new_event(content=content("model", [text_part(answers[0])]))
+    else:
+        if results and (results.actions.end_invocation or ends_turn(results)):
+            _conclude_with_results(results, scope, calls)
+        return [results] if results else []
+    if last.long_running_tool_ids or not _is_waiting(calls):
+        conclude(last, scope, answered={call.call.id for call in calls})
+    return [results, last] if results else [last]
 
 
-def _results_event(invocation: InvocationContext, calls: list[ToolCall]) -> Event | None:
-    actions, parts = None, []
+def _conclude_with_results(event: Event, scope: AgentScope, calls: list[ToolCall]) -> None:
+    if _is_waiting(calls):
+        scope.outcome = StepOutcome.WAITING
+    else:
+        answering = next((call.step for call in calls if call.step.output_in), calls[0].step)
+        conclude(event, scope, answering, answered={call.call.id for call in calls})
+
+
+def _is_waiting(calls: list[ToolCall]) -> bool:
+    return any(call.tool.is_long_running and "error" not in (call.result or {}) for call in calls)
+
+
+def _final_answer(call: ToolCall) -> object:
+    return (call.result or {}).get("response") if type(call.tool) is FinalAnswerTool else None
+
+
+def finished_results(scope: AgentScope, calls: list[ToolCall]) -> list[Event]:
+    """The results of a step that was cut short. They steer nothing, since the step did not finish."""
+    results = [(call, result) for call in calls if (result := call.result_after_cut()) is not None]
     for call in calls:
-        if actions is None:
-            actions = call.context._actions
-        elif call.context._actions is not None:
-            actions.merge(call.context._actions)
-        if call.result or not call.tool.is_long_running:
-            parts.append(result_part(call.call, call.result or {}))
+        if call.question():
+            call.step.discard()
+        elif actions := call.step.given_actions:
+            call.step.given_actions = EventActions(artifact_delta=actions.artifact_delta)
+    event = _results_event(scope, results)
+    return [event] if event else []
+
+
+def _results_event(scope: AgentScope, results: list[tuple[ToolCall, Result]]) -> Event | None:
+    parts = [
+        result_part(call.call, result) for call, result in results if result or not call.tool.is_long_running
+    ]
+    steps = [call.step for call, _ in results]
     if not parts:
-        if actions:
-            invocation.actions.merge(
-                EventActions(state_delta=actions.state_delta, artifact_delta=actions.artifact_delta)
-            )
+        for step in steps:
+            step.finish(step.ended or "")
         return None
-    event = new_event(
-        invocation, id=calls[0].context.event_id, content=content("user", parts), actions=actions
-    )
-    for call in calls:
-        if call.context._output_in is not None and call.result:
-            save_result(event, call.context, call.result)
+    actions, changes = None, []
+    for step in steps:
+        changes += step.take_changes()
+        if later := step.other_actions():
+            actions = actions or EventActions()
+            actions.merge(later)
+    event = scope.new_event(id=steps[0].event_id, content=content("user", parts), actions=actions)
+    if changes:
+        scope.run.state.seal(event, scope.run.state.put_in_order(changes))
     return event
-
-
-def _pauses(invocation: InvocationContext, call: ToolCall) -> bool:
-    """Under an `AgentTool` a call with no result pauses too, so that the tool can refuse it at once."""
-    run = invocation._run
-    return is_pending(call.result) if run.is_resumable else run.is_nested and not call.result

@@ -1,33 +1,61 @@
-"""Agents that arrange other agents."""
+"""Agents that arrange other agents. Each moves on only from a step that is done."""
 
+import dataclasses
 import itertools
-import logging
 from collections.abc import AsyncGenerator, Iterable
+from functools import partial
 from typing import Any
 
 from rxadk.agents._base import BaseAgent
+from rxadk.agents._output import conclude_with_child
+from rxadk.agents._tool_step import uninterruptible_calls
 from rxadk.context import InvocationContext
-from rxadk.data import Event
+from rxadk.context.internal import AgentScope, addresses_of, agent_name_in, is_inside, scope_of
+from rxadk.data import Event, StepOutcome
 from rxadk.rx import Flowable
 from rxadk.rx.internal import enter_loop, interleaved, take_turns
 from rxadk.tools.internal import Schema
 
+_WORST_FIRST = (StepOutcome.WAITING, StepOutcome.FAILED, StepOutcome.REFUSED, StepOutcome.DONE)
+
 
 class _InOrder(BaseAgent):
     @property
-    def _input_schema(self) -> Schema | None:
+    def canonical_input_schema(self) -> Schema | None:
         """As an `AgentTool`, it takes what its first step takes."""
-        return _input_schema_of(self.sub_agents[0]) if self.sub_agents else None
+        return self.sub_agents[0].canonical_input_schema if self.sub_agents else None
+
+    def _in_turn(self, ctx: InvocationContext, turns: int | None) -> Flowable[Event]:
+        scope = scope_of(ctx)
+        scope.is_custom = False
+        return Flowable(
+            lambda: self._events(scope, itertools.islice(itertools.cycle(self.sub_agents), turns), turns)
+        )
+
+    async def _events(
+        self, scope: AgentScope, agents: Iterable[BaseAgent], turns: int | None
+    ) -> AsyncGenerator[Event, None]:
+        is_loop = isinstance(self, LoopAgent)
+        for turn, agent in enumerate(agents, 1):
+            async with agent.run_async(scope.context).open() as events:
+                async for event in events:
+                    ends_loop = is_loop and _ends_here(event, scope)  # First: later hooks may edit the event.
+                    conclude_with_child(event, scope, is_last_child=turn == turns)
+                    yield event
+                    if ends_loop:
+                        await uninterruptible_calls(scope.run, scope.address)
+                        return
+            if scope.outcome is not StepOutcome.DONE or (is_loop and _has_escalated(scope)):
+                return
+            await take_turns(turn)
 
 
 class SequentialAgent(_InOrder):
     """Runs its sub-agents one after another."""
 
     def run_async_impl(self, ctx: InvocationContext) -> Flowable[Event]:
-        """The events of each step in turn, from the step that paused if this run resumes one."""
-        return Flowable(
-            lambda: _in_turn(self.sub_agents[_resume_index(self, ctx) :], ctx, until_escalation=False)
-        )
+        """The events of each step in turn. A step that is done already is passed over."""
+        return self._in_turn(ctx, len(self.sub_agents))
 
 
 class LoopAgent(_InOrder):
@@ -40,71 +68,105 @@ class LoopAgent(_InOrder):
         self.max_iterations = max_iterations
 
     def run_async_impl(self, ctx: InvocationContext) -> Flowable[Event]:
-        """The events of each round in turn, from the step that paused if this run resumes one."""
-        rounds = None if self.max_iterations is None else self.max_iterations * len(self.sub_agents)
-        turns = itertools.islice(itertools.cycle(self.sub_agents), _resume_index(self, ctx), rounds)
-        return Flowable(lambda: _in_turn(turns, ctx, until_escalation=True))
+        """The events of each round in turn. A step that is done already is passed over, and counts."""
+        return self._in_turn(
+            ctx, None if self.max_iterations is None else self.max_iterations * len(self.sub_agents)
+        )
 
 
 class ParallelAgent(BaseAgent):
-    """Runs its sub-agents at once. They share state but not messages, and one's failure cancels the rest."""
+    """Runs its sub-agents at once. They share state but not messages, and an error in one cancels the rest."""
+
+    keeps_branches_apart = True
 
     @property
-    def _input_schema(self) -> Schema | None:
+    def canonical_input_schema(self) -> Schema | None:
         """As an `AgentTool`, it gives every branch the same request."""
-        schemas = {agent.name: schema for agent in self.sub_agents if (schema := _input_schema_of(agent))}
+        schemas = {
+            agent.name: schema for agent in self.sub_agents if (schema := agent.canonical_input_schema)
+        }
         first = next(iter(schemas.values()), None)
         if first and any(schema.json != first.json for schema in schemas.values()):
-            logging.getLogger("rxadk").warning(
-                "AgentTool(%r) sends one request to every branch, but %s differ in their input_schema, so it "
-                "takes plain text. Give them the same one, or make each an AgentTool of its own.",
-                self.name,
-                ", ".join(schemas),
+            raise ValueError(
+                f"AgentTool({self.name!r}) sends one request to every branch, but {', '.join(schemas)} differ in "
+                "their input_schema. Give them the same one, or make each an AgentTool of its own."
             )
-            return None
         return first
 
     def run_async_impl(self, ctx: InvocationContext) -> Flowable[Event]:
-        """The events of all branches as they come, or of the branches that this run resumes."""
-        fork = ctx._copy(branch=f"{ctx.branch}.{self.name}" if ctx.branch else self.name)
-        agents = [agent for agent in self.sub_agents if agent.name in ctx._run.resuming] or self.sub_agents
+        """The events of all branches as they come. A branch that is done already is passed over."""
+        scope = scope_of(ctx)
+        scope.is_custom = False
+        return Flowable(lambda: self._side_by_side(scope))
 
-        async def side_by_side() -> AsyncGenerator[Event, None]:
-            await enter_loop()  # On a loop, blocking tools go to threads and so overlap.
-            async with Flowable(
-                lambda: interleaved([agent.run_async(fork) for agent in agents])
-            ).open() as events:
-                async for _, event in events:
-                    escalates = event.actions.escalate
-                    yield event
-                    if escalates:
-                        return
+    async def _side_by_side(self, scope: AgentScope) -> AsyncGenerator[Event, None]:
+        fork = dataclasses.replace(scope, branch=f"{scope.branch}.{self.name}" if scope.branch else self.name)
+        addresses = {f"{scope.address}/{agent.name}" for agent in self.sub_agents}
+        ended: dict[str, StepOutcome] = {}
 
-        return Flowable(side_by_side)
+        async def branch(agent: BaseAgent) -> AsyncGenerator[Event, None]:
+            address = f"{scope.address}/{agent.name}"
+            try:
+                async with agent.run_async(fork.context).open() as events:
+                    async for event in events:
+                        yield event
+            except Exception:
+                await uninterruptible_calls(scope.run, scope.address)
+                raise
+            ended[address] = scope.conversation.journal.outcome(address) or StepOutcome.FAILED
+
+        await enter_loop()  # On a loop, blocking tools go to threads and so overlap.
+        branches = [Flowable(partial(branch, agent)) for agent in self.sub_agents]
+        async with Flowable(lambda: interleaved(branches)).open() as events:
+            async for _, event in events:
+                ends_all = _ends_here(event, scope)
+                if not ends_all and event.outcomes and (said := addresses & event.outcomes.keys()):
+                    _conclude_if_last(event, scope, addresses - said, {event.outcomes[each] for each in said})
+                yield event
+                if ends_all:
+                    await uninterruptible_calls(scope.run, scope.address)
+                    return
+        scope.outcome = _worst(ended.values())
 
 
-def _input_schema_of(agent: BaseAgent) -> Schema | None:
-    return getattr(agent, "_input_schema", None)
+def _conclude_if_last(event: Event, scope: AgentScope, others: set[str], outcomes: set[StepOutcome]) -> None:
+    journal = scope.conversation.journal
+    for address in others:
+        # A branch that waits may still be talking, so only a stored outcome counts as its end.
+        if (outcome := journal.outcomes.get(address)) is None:
+            return
+        outcomes.add(outcome)
+    event.outcomes = {**(event.outcomes or {}), scope.address: _worst(outcomes)}
 
 
-def _resume_index(workflow: BaseAgent, ctx: InvocationContext) -> int:
-    return next(
-        (index for index, agent in enumerate(workflow.sub_agents) if agent.name in ctx._run.resuming), 0
+def _worst(outcomes: Iterable[StepOutcome]) -> StepOutcome:
+    return min(outcomes, key=_WORST_FIRST.index, default=StepOutcome.DONE)
+
+
+def _ends_here(event: Event, scope: AgentScope) -> bool:
+    """Whether `event` escalates to this workflow. If so, it ends every step on its way here."""
+    if event.partial or not event.actions.escalate or not _reaches(event.step or "", scope):
+        return False
+    if event.actions.requested_tool_confirmations or scope.conversation.journal.holding(scope.address):
+        return False  # The loop ends once that step is done.
+    ended = [address for address in addresses_of(event.step or "") if is_inside(address, scope.address)]
+    event.outcomes = dict.fromkeys(ended, _worst((event.outcomes or {}).values()))
+    scope.outcome = event.outcomes[scope.address]
+    return True
+
+
+def _has_escalated(scope: AgentScope) -> bool:
+    """Whether a step that this loop has just been through escalated before it had to wait."""
+    steps = set(map(scope.address_of, scope.started))
+    return any(
+        steps.intersection(addresses_of(step)) and _reaches(step, scope)
+        for step in scope.conversation.journal.escalations
     )
 
 
-async def _in_turn(
-    agents: Iterable[BaseAgent], ctx: InvocationContext, until_escalation: bool
-) -> AsyncGenerator[Event, None]:
-    for turn, agent in enumerate(agents):
-        async with agent.run_async(ctx).open() as events:
-            async for event in events:
-                escalates = event.actions.escalate  # Read first: later hooks may edit the event.
-                yield event
-                if escalates and until_escalation:
-                    return
-        # An approval that a hook kept from its tool will be sent again, and the later steps must run only then.
-        paused = [*ctx._run.awaiting, *(answer.agent_name for answer in ctx._run.approvals.values())]
-        if any(agent.find_agent(name) for name in paused):
-            return
-        await take_turns(turn)
+def _reaches(step: str, scope: AgentScope) -> bool:
+    """An escalation ends the nearest loop round the step that made it, and goes no further."""
+    between = [each for each in addresses_of(step) if each != step and each.startswith(f"{scope.address}/")]
+    root = scope.agent.root_agent
+    is_caught = any(isinstance(root.find_agent(agent_name_in(each)), LoopAgent) for each in between)
+    return is_inside(step, scope.address) and not is_caught

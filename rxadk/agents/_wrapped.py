@@ -1,93 +1,214 @@
 """An agent's work inside `wrap_agent` hooks, whose operators may hold its events back, drop them or repeat it."""
 
+import dataclasses
 from collections.abc import AsyncGenerator
 
-from rxadk.agents._output import save_reply
-from rxadk.context import Context, InvocationContext
-from rxadk.data import Event, Session
-from rxadk.data.internal import apply_delta, clone, new_id, replace
-from rxadk.hooks.internal import within_call_limit
+from rxadk.agents._output import has_text, reconsider, save_reply
+from rxadk.agents._work import own, work_of
+from rxadk.context.internal import AgentScope, Conversation, Step
+from rxadk.data import Event, StepOutcome
+from rxadk.data.internal import clone, copy_event, new_id, outcome_of, replace
 from rxadk.rx import Flowable
 from rxadk.rx.internal import opened
 
 
-def wrapped_work(invocation: InvocationContext) -> Flowable[Event]:
+def wrapped_work(scope: AgentScope) -> Flowable[Event]:
     """What comes out of the hooks, ready to be stored."""
-    work = _WrappedWork(invocation)
-    return within_call_limit(
-        Flowable(work.attempt), lambda source: Flowable(lambda: work.through_hooks(source))
-    )
+    return Flowable(_WrappedWork(scope).through_hooks)
 
 
 class _WrappedWork:
-    def __init__(self, invocation: InvocationContext) -> None:
-        self._invocation, self._agent = invocation, invocation.agent
-        self._context = Context(invocation)
-        self._let_out: set[str] = set()
-        self._resuming, self._awaiting = (
-            self._in_tree(invocation._run.resuming),
-            self._in_tree(invocation._run.awaiting),
+    def __init__(self, scope: AgentScope) -> None:
+        self._scope = scope
+        self._address = scope.address
+        self.let_out: set[str] = set()
+        self._attempts: list[_Attempt] = []
+        self._last_word: StepOutcome | None = None  # Set while the last event let out is a final reply.
+
+    async def through_hooks(self) -> AsyncGenerator[Event, None]:
+        scope, step = self._scope, Step(self._scope)
+        scope.conversation.unsaved.append(step)
+        has_ended_well = False
+        try:
+            wrapped = scope.plugins.wrap_agent(scope.agent, step.context, Flowable(self._attempt))
+            async with wrapped.open() as events:
+                async for made in events:
+                    scope.run.raise_if_fatal()
+                    if made.partial:
+                        yield made
+                        continue
+                    for event in (*self._from_cut_attempts(), self._checked(made)):
+                        yield event
+                        self.let_out.add(event.id)
+            scope.run.raise_if_fatal()
+            has_ended_well = True
+        finally:
+            step.end("the wrap_agent hooks")
+            for attempt in self._attempts:
+                # What a hook drops from work that ended well, it means to drop.
+                if not (has_ended_well and attempt.is_complete):
+                    scope.conversation.stranded += attempt.take_finished_work()
+                attempt.withdraw_the_rest()
+        await self._conclude()
+
+    async def _attempt(self) -> AsyncGenerator[Event, None]:
+        scope = self._scope
+        if scope.run.is_left:
+            return
+        last = self._attempts[-1] if self._attempts else None
+        finished = last.take_finished_work() if last and last.has_ended else []
+        if last and last.has_ended:
+            self._attempts.pop().withdraw_the_rest()
+        if (
+            last
+            and last.is_complete
+            and scope.conversation.journal.outcome(self._address) is StepOutcome.DONE
+        ):
+            self._address = scope.next_address(scope.agent.name)  # It is repeated, and not retried.
+        self._attempts.append(attempt := _Attempt(scope, self._address, self.let_out))
+        self._last_word = None
+        async with Flowable(lambda: attempt.events(finished)).open() as events:
+            async for event in events:
+                yield event
+
+    def _from_cut_attempts(self) -> list[Event]:
+        """Calls that an attempt finished before it was cut go ahead of what a hook gives in its place."""
+        return [
+            event
+            for attempt in self._attempts
+            if attempt.has_ended and not attempt.is_complete
+            for event in attempt.take_finished_work()
+        ]
+
+    def _checked(self, event: Event) -> Event:
+        scope = self._scope
+        if event.id in self.let_out:  # An operator repeated it, and ids are unique in a session.
+            event = replace(copy_event(event), id=new_id())
+        event = own(event, scope)
+        key = getattr(scope.agent, "output_key", None) if event.author == scope.agent.name else None
+        reconsider(event, key)
+        if event.content or event.error_code:
+            self._last_word = outcome_of(event) if event.is_final_response() else None
+        is_waiting = scope.conversation.journal.holding(scope.address)
+        if self._last_word and event.author == scope.agent.name and has_text(event) and not is_waiting:
+            event.actions.state_delta.pop(key or "", None)
+            self._last_word = save_reply(event, scope)  # Again, since the hook may have changed the text.
+            if event.outcomes:
+                event.outcomes = dict.fromkeys(event.outcomes, self._last_word)
+        scope.run.state.adopt(event, scope.address)
+        return event
+
+    async def _conclude(self) -> None:
+        scope = self._scope
+        complete = [attempt for attempt in self._attempts if attempt.is_complete]
+        if complete:
+            scope.started.update(complete[-1].scope.started)
+            journal = scope.conversation.journal
+            unstored = {
+                address: outcome
+                for address, outcome in complete[-1].outcomes().items()
+                if address != scope.address and address not in journal.outcomes
+            }
+            if unstored:
+                await scope.mark(unstored)
+        # An attempt that failed or was cut is made good only by a reply in its place.
+        unsaid = (
+            complete[-1].scope.outcome
+            if complete
+            else StepOutcome.FAILED
+            if self._attempts
+            else StepOutcome.DONE
         )
+        scope.outcome = self._last_word or unsaid
 
-    async def through_hooks(self, source: Flowable[Event]) -> AsyncGenerator[Event, None]:
-        invocation, agent = self._invocation, self._agent
-        async with invocation.plugin_manager.wrap_agent(agent, self._context, source).open() as events:
-            async for event in events:
-                if event.partial:
+
+class _Attempt:
+    """One subscription.
+
+    The agent is asked for its next event only after the last was stored, unless an operator has held that
+    one back or dropped it. Waiting for it could then last for ever. So from there on, the agent works on
+    its own copy of the session, which shows its events as if they had been stored.
+    """
+
+    def __init__(self, outer: AgentScope, address: str, let_out: set[str]) -> None:
+        self.has_ended = False
+        self.is_complete = False
+        self._outer, self._let_out = outer.conversation, let_out
+        self._view = dataclasses.replace(self._outer, write_mark=self._write_mark, histories={}, stranded=[])
+        self.scope = dataclasses.replace(outer, conversation=self._view, address=address, started={})
+        self._held: list[Event] = []  # As they were made, from the first that an operator held back.
+
+    async def events(self, finished: list[Event]) -> AsyncGenerator[Event, None]:
+        try:
+            async with Flowable(lambda: self._made(finished)).open() as events:
+                async for event in events:
+                    if event.partial:
+                        yield event
+                        continue
+                    stored_before, as_made = len(self._let_out), copy_event(event)
                     yield event
-                    continue
-                if event.id in self._let_out:  # An operator repeated it, and ids are unique in a session.
-                    event = replace(clone(event), id=new_id())
-                if event.author == agent.name:
-                    save_reply(event, invocation)  # Again, since the hook may have changed the text.
-                self._keep_the_hooks_writes()
+                    if self._held or len(self._let_out) == stored_before:
+                        self._hold(as_made)
+                    else:
+                        self._follow_the_store()
+            self.is_complete = True
+        finally:
+            self.has_ended = True
+            self.scope.end(has_failed=not self.is_complete)
+
+    async def _made(self, finished: list[Event]) -> AsyncGenerator[Event, None]:
+        """What earlier attempts finished, and then the agent's work from there."""
+        for event in finished:
+            if event.is_mark:
+                await self._write_mark(event)
+            else:
                 yield event
-                self._let_out.add(event.id)
-        self._keep_the_hooks_writes()
-
-    async def attempt(self) -> AsyncGenerator[Event, None]:
-        """One subscription.
-
-        The agent is asked for its next event only after the last was stored, unless an operator has held that
-        one back or dropped it. Waiting for it could then last for ever. So from there on, the agent works on
-        its own copy of the session, which shows its events as if they had been stored.
-        """
-        session, run = self._invocation.session, self._invocation._run
-        # Each attempt starts where the first did, not at the top of a workflow that this run resumes.
-        run.resuming |= self._resuming
-        run.awaiting -= self._in_tree(run.awaiting) - self._awaiting
-        view, is_apart = replace(session), False
-        async with opened(
-            self._agent.run_async_impl(self._invocation._copy(session=view, _histories={}))
-        ) as events:
+        if self._view.journal.outcome(self.scope.address) is StepOutcome.DONE:
+            return
+        async with opened(work_of(self.scope)) as events:
             async for event in events:
-                event = self._agent._own(event, self._invocation)
-                if event.partial:
-                    yield event
-                    continue
-                stored_before, as_made = len(self._let_out), _snapshot(event)
-                yield event
-                if is_apart or len(self._let_out) == stored_before:
-                    _add(view, as_made, is_apart)
-                    is_apart = True
-                else:
-                    view.events, view.state = session.events, session.state
+                yield own(event, self.scope)
 
-    def _in_tree(self, agent_names: set[str]) -> set[str]:
-        return {name for name in agent_names if self._agent.find_agent(name)}
+    def take_finished_work(self) -> list[Event]:
+        """The unstored events up to the last tool result, or the last finished step of an attempt that was cut."""
+        held = {event.id: event for event in (*self._held, *self._view.stranded)}
+        events = [event for event in held.values() if event.id not in self._let_out]
+        while events and not self._is_finished_work(events[-1]):
+            events.pop()
+        taken = {event.id for event in events}
+        self._held = [event for event in held.values() if event.id not in taken]
+        self._view.stranded.clear()
+        return events
 
-    def _keep_the_hooks_writes(self) -> None:
-        if (actions := self._context._actions) is not None:
-            self._context._actions = None
-            self._invocation.actions.merge(actions)
+    def withdraw_the_rest(self) -> None:
+        state = self.scope.run.state
+        for event in self._held:
+            if event.id not in self._let_out:
+                state.withdraw(state.take(event.id))
 
+    def outcomes(self) -> dict[str, StepOutcome]:
+        said = (event.outcomes.items() for event in self._held if event.outcomes)
+        return {address: outcome for each in said for address, outcome in each if outcome is StepOutcome.DONE}
 
-def _snapshot(event: Event) -> Event:
-    return replace(event, content=clone(event.content), actions=event.actions._snapshot())
+    def _is_finished_work(self, event: Event) -> bool:
+        ends_a_step = event.outcomes and StepOutcome.DONE in event.outcomes.values()
+        return bool(event.get_function_responses() or (ends_a_step and not self.is_complete))
 
+    async def _write_mark(self, mark: Event) -> None:
+        if self._held:
+            self._hold(mark)
+        elif self._outer.write_mark is not None:
+            await self._outer.write_mark(mark)
+            self._follow_the_store()
 
-def _add(view: Session, event: Event, is_apart: bool) -> None:
-    if not is_apart:
-        view.events, view.state = clone(view.events), dict(view.state)
-    view.events.append(event)
-    apply_delta(view.state, event.actions.state_delta)
+    def _follow_the_store(self) -> None:
+        if not self._held:
+            self._view.session, self._view.read_so_far = self._outer.session, self._outer.read_so_far
+
+    def _hold(self, event: Event) -> None:
+        view: Conversation = self._view
+        if not self._held:
+            view.read_so_far = view.journal.copy()
+            view.session = replace(view.session, events=clone(view.session.events))
+        view.session.events.append(event)
+        self._held.append(event)

@@ -1,9 +1,20 @@
 """What the other packages use of `rxadk.agents`. It is outside the compatibility promise."""
 
-from rxadk.agents._confirmation import CONFIRMATION
-from rxadk.agents._events import new_event
-from rxadk.agents._resuming import read_answers
-from rxadk.agents._routing import agent_for_message, check_tree
+from rxadk.agents._base import check_tree
+from rxadk.agents._output import reconsider
+from rxadk.agents._routing import Route, Router
 from rxadk.agents._tool_call import AWAITING
+from rxadk.agents._tool_step import uninterruptible_calls
+from rxadk.agents._work import own
+from rxadk.context.internal import CONFIRMATION
 
-__all__ = ["AWAITING", "CONFIRMATION", "agent_for_message", "check_tree", "new_event", "read_answers"]
+__all__ = [
+    "AWAITING",
+    "CONFIRMATION",
+    "Route",
+    "Router",
+    "check_tree",
+    "own",
+    "reconsider",
+    "uninterruptible_calls",
+]

@@ -22,7 +22,7 @@ def load_app(target: str) -> App:
     """The app that `target` names. A runner gives its app, and an agent has no plugins."""
     found = load_target(target)
     if isinstance(found, Runner):
-        return found._current_app()
+        return found.app
     return found if isinstance(found, App) else App(name=found.name, root_agent=found)
 
 

@@ -1,7 +1,8 @@
 """What a hook may see and touch."""
 
-from rxadk.context._context import CallbackContext, Context, ReadonlyContext, ToolContext
-from rxadk.context._invocation import InvocationContext, LlmCallsLimitExceededError
+from rxadk.context._context import CallbackContext, Context, InvocationContext, ReadonlyContext, ToolContext
+from rxadk.context._journal import step_outcomes
+from rxadk.context._run import LlmCallsLimitExceededError
 from rxadk.context._templates import inject_session_state
 
 __all__ = [
@@ -12,4 +13,5 @@ __all__ = [
     "ReadonlyContext",
     "ToolContext",
     "inject_session_state",
+    "step_outcomes",
 ]

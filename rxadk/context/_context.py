@@ -1,4 +1,4 @@
-"""The contexts that agent, model and tool hooks get."""
+"""The contexts that hooks, tools and custom agents get. Each is a view of a scope or a step."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from google.genai.types import Content
 
-from rxadk.context._invocation import InvocationContext
-from rxadk.context._model_call import model_source
+from rxadk.context import _model_call, _run, _step
+from rxadk.context._journal import Journal
+from rxadk.context._run_state import RunState
 from rxadk.context._stores import StoreAccess
+from rxadk.context._transaction import Transaction
 from rxadk.data import (
     Event,
     EventActions,
@@ -24,102 +26,193 @@ from rxadk.data import (
 )
 from rxadk.data.internal import json_safe, new_id, replace
 from rxadk.models import BaseLlm
-from rxadk.records.internal import record_moment
+from rxadk.records.internal import Recorder, record_moment
 from rxadk.rx import Completable, Flowable
+from rxadk.services import BaseArtifactService, BaseMemoryService, BaseSessionService
 
 if TYPE_CHECKING:
     from rxadk.agents import BaseAgent
+    from rxadk.app import App
+    from rxadk.hooks import PluginManager
 
 
-class ReadonlyContext:
-    """What instruction providers and toolsets get."""
+class ScopeView:
+    """What every context shows."""
 
-    def __init__(self, invocation_context: InvocationContext) -> None:
-        self._invocation = invocation_context
+    _scope: _run.AgentScope
 
     @property
     def invocation_context(self) -> InvocationContext:
         """The run, from this agent's point of view."""
-        return self._invocation
+        return self._scope.context
 
     @property
     def invocation_id(self) -> str:
         """The id of the run, which all of its events carry."""
-        return self._invocation.invocation_id
+        return self._scope.run.id
 
     @property
     def agent(self) -> BaseAgent:
         """The agent that is running."""
-        return self._invocation.agent
+        return self._scope.agent
 
     @property
     def agent_name(self) -> str:
         """The name of the agent that is running."""
-        return self._invocation.agent.name
+        return self._scope.agent.name
 
     @property
     def app_name(self) -> str:
         """The name under which the app's sessions are stored."""
-        return self._invocation.session.app_name
+        return self._scope.run.session.app_name
 
     @property
     def user_id(self) -> str:
         """The user whose session this is."""
-        return self._invocation.session.user_id
+        return self._scope.run.session.user_id
 
     @property
     def session_id(self) -> str:
         """The id of the session."""
-        return self._invocation.session.id
+        return self._scope.run.session.id
 
     @property
     def session(self) -> Session:
         """The run's copy of the session. Editing it stores nothing."""
-        return self._invocation.session
+        return self._scope.conversation.session
 
     @property
     def events(self) -> list[Event]:
         """The session's events so far, oldest first."""
-        return self._invocation.session.events
+        return self._scope.conversation.session.events
 
     @property
     def user_content(self) -> Content | None:
         """The message that started the run, or an `AgentTool`'s request."""
-        return self._invocation.user_content
+        return self._scope.user_content
 
     @property
     def branch(self) -> str | None:
         """The parallel branch, as `parent.child`, or None outside a `ParallelAgent`."""
-        return self._invocation.branch
+        return self._scope.branch
 
     @property
     def node_path(self) -> str:
         """The agents that led here, as `root/child`."""
-        return self._invocation.node_path
+        return "/".join(self._scope.path) or self._scope.agent.name
 
     @property
     def run_config(self) -> RunConfig:
         """The settings of this run."""
-        return self._invocation.run_config
+        return self._scope.run.config
+
+
+class ReadonlyContext(ScopeView):
+    """What instruction providers and toolsets get."""
+
+    def __init__(self, invocation_context: InvocationContext) -> None:
+        self._scope = scope_of(invocation_context)
 
     @property
     def state(self) -> Mapping[str, Any]:
-        """The session's state, to read."""
-        return MappingProxyType(self._invocation.session.state)
+        """The session's state, to read. Its values are copies."""
+        return MappingProxyType(
+            Transaction(self._scope.run.state, dict, self._scope.address, is_private=True)
+        )
+
+
+class InvocationContext(ScopeView, StoreAccess):
+    """One run, from one agent's point of view. The run-level hooks get the outermost."""
+
+    def __init__(
+        self,
+        *,
+        session: Session,
+        agent: BaseAgent,
+        invocation_id: str | None = None,
+        user_content: Content | None = None,
+        branch: str | None = None,
+        run_config: RunConfig | None = None,
+        plugin_manager: PluginManager | None = None,
+        session_service: BaseSessionService | None = None,
+        artifact_service: BaseArtifactService | None = None,
+        memory_service: BaseMemoryService | None = None,
+        app: App | None = None,
+    ) -> None:
+        run = _run.Run(
+            invocation_id or f"e-{new_id()}",
+            session,
+            run_config or RunConfig(),
+            RunState(session.state),
+            app,
+            session_service,
+            artifact_service,
+            memory_service,
+        )
+        conversation = _run.Conversation(session, Journal(len(session.events)))
+        plugins, recorder = Defaults.plugins(plugin_manager)
+        self._scope = _run.AgentScope(
+            run, conversation, agent, plugins, recorder, run.id, user_content, branch, is_custom=False
+        )
+        self._scope.context = self
+
+    @property
+    def parent(self) -> InvocationContext | Context | None:
+        """What started this agent, or its `AgentTool` call."""
+        return None if self._scope.parent is None else self._scope.parent.context
+
+    @property
+    def plugin_manager(self) -> PluginManager:
+        """The plugins that are asked for this agent."""
+        return self._scope.plugins
+
+    @property
+    def session_service(self) -> BaseSessionService | None:
+        """The runner's session store."""
+        return self._scope.run.session_service
+
+    @property
+    def artifact_service(self) -> BaseArtifactService | None:
+        """The runner's artifact store, if it has one."""
+        return self._scope.run.artifact_service
+
+    @property
+    def memory_service(self) -> BaseMemoryService | None:
+        """The runner's memory, if it has one."""
+        return self._scope.run.memory_service
+
+    @property
+    def callback_context_data(self) -> dict[str, Any]:
+        """For hooks' own use, until the run ends."""
+        return self._scope.run.hook_data
+
+    @property
+    def actions(self) -> EventActions:
+        """Actions for the next stored event."""
+        return self._scope.own_step.actions
+
+    @property
+    def state(self) -> State:
+        """The session's state. A write goes with the next stored event."""
+        return self._scope.own_step.state
+
+    @property
+    def end_invocation(self) -> bool:
+        """Set it to stop this agent before its next model call."""
+        return self._scope.end_invocation
+
+    @end_invocation.setter
+    def end_invocation(self, value: bool) -> None:
+        self._scope.end_invocation = value
 
 
 class Context(ReadonlyContext, StoreAccess):
-    """One step: a model call, a tool call, or an agent's start or end. All of the step's hooks share it."""
+    """One step: a model call, a tool call, or an agent's start or end. All of the step's hooks share it.
 
-    _actions: EventActions | None = None  # Made on first use, since most steps have none.
-    _answered_by: str | None = None  # Known only while the dispatch record has a subscriber.
-    _refused_by: str | None = None  # The guard whose answer stands in for this step.
-    _call_is_counted = False
-    # For a tool call that our runner makes:
-    _tool_name = ""
-    _send_progress: Callable[[Event], Completable | None] | None = None
-    _parallel_state: State | None = None  # Notes what this call reads of its siblings' writes.
-    _output_in: Callable[[dict[str, Any]], Any] | None = None  # Finds the agent's output in the result.
+    Each attempt at a tool call gets an equal context with its own `state` and `actions`.
+    """
+
+    _step: _step.Step
 
     def __init__(
         self,
@@ -128,33 +221,49 @@ class Context(ReadonlyContext, StoreAccess):
         function_call_id: str | None = None,
         tool_confirmation: ToolConfirmation | None = None,
     ) -> None:
-        self._invocation = invocation_context
-        self.event_id = new_id()
-        self.function_call_id = function_call_id
-        self.tool_confirmation = tool_confirmation
+        super().__init__(invocation_context)
+        self._step = _step.ToolStep(self._scope, function_call_id, tool_confirmation)
+        self._step.context = self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Context) and other.event_id == self.event_id
+
+    def __hash__(self) -> int:
+        return hash(self.event_id)
 
     @property
-    def actions(self) -> EventActions:
-        """The actions of the event that this step leads to."""
-        if self._actions is None:
-            self._actions = EventActions()
-        return self._actions
-
-    @actions.setter
-    def actions(self, actions: EventActions) -> None:
-        self._actions = actions
+    def event_id(self) -> str:
+        """The id of the event that this step leads to."""
+        return self._step.event_id
 
     @property
-    def event_actions(self) -> EventActions:
-        """ADK Java's name for `actions`."""
-        return self.actions
+    def function_call_id(self) -> str | None:
+        """The id of the tool call, if this step is one."""
+        return self._step.call_id if isinstance(self._step, _step.ToolStep) else None
+
+    @property
+    def tool_confirmation(self) -> ToolConfirmation | None:
+        """The person's answer, when a call that asked for one is made again."""
+        return self._step.confirmation if isinstance(self._step, _step.ToolStep) else None
 
     @property
     def state(self) -> State:
         """The session's state. A write is stored with this step's event."""
-        if self._parallel_state is not None:
-            return self._parallel_state
-        return State(self._invocation.session.state, lambda: self.actions.state_delta)
+        return self._step.state
+
+    @property
+    def event_actions(self) -> EventActions:
+        """ADK Java's name for `actions`."""
+        return self._step.actions
+
+    @property
+    def actions(self) -> EventActions:
+        """The actions of the event that this step leads to."""
+        return self._step.actions
+
+    @actions.setter
+    def actions(self, actions: EventActions) -> None:
+        self._step.given_actions = actions
 
     def request_confirmation(self, hint: str = "", payload: Any = None) -> None:
         """Pause the run until a person approves this tool call. It is then made again, with `tool_confirmation` set."""
@@ -172,25 +281,18 @@ class Context(ReadonlyContext, StoreAccess):
         Call it from any thread. A worker thread waits until the caller has taken the event. An async tool
         does not wait, unless it awaits the result. Once the call is over, reports are dropped.
         """
-        if self.function_call_id is None:
+        step = self._step
+        if not isinstance(step, _step.ToolStep) or step.call_id is None:
             raise ValueError("report_progress belongs to a tool call: use it in a tool or in a tool hook.")
         try:
             plain = json_safe(value)
         except (ValueError, TypeError) as error:
             raise TypeError(
-                f"The progress of tool {self._tool_name!r} cannot be sent to the caller: {error}. "
+                f"The progress of tool {step.tool_name!r} cannot be sent to the caller: {error}. "
                 "Report JSON values, dataclasses or Pydantic models."
             ) from error
-        progress = ToolProgress(
-            tool_name=self._tool_name, function_call_id=self.function_call_id, value=plain
-        )
-        where: dict[str, Any] = {"invocation_id": self.invocation_id, "branch": self.branch}
-        return self._send(Event(author=self.agent_name, partial=True, progress=progress, **where))
-
-    def _send(self, event: Event) -> Completable:
-        record_moment("progress", self, event)
-        delivered = None if self._send_progress is None else self._send_progress(event)
-        return Completable.complete() if delivered is None else delivered
+        progress = ToolProgress(tool_name=step.tool_name, function_call_id=step.call_id, value=plain)
+        return send_progress(step, self._scope.new_event(partial=True, progress=progress))
 
     def call_model(self, model: BaseLlm, llm_request: LlmRequest) -> Flowable[LlmResponse]:
         """A cold call to `model`, such as a fallback. No hook runs, but it is recorded and counted.
@@ -198,9 +300,44 @@ class Context(ReadonlyContext, StoreAccess):
         Each subscription sends its own copy of the request, and streams if the run does.
         """
         return Flowable.defer(
-            lambda: model_source(self, model, replace(llm_request.clone(), model=model.model))
+            lambda: _model_call.model_source(
+                self._step, model, replace(llm_request.clone(), model=model.model)
+            )
         )
 
 
 CallbackContext = Context
 ToolContext = Context
+
+
+class Defaults:
+    """What a context that is built by hand needs from `hooks`, which imports this package and fills it in."""
+
+    plugins: Callable[[PluginManager | None], tuple[PluginManager, Recorder]]
+
+
+def send_progress(step: _step.ToolStep, event: Event) -> Completable:
+    if step.send_progress is None or step.is_over:
+        return Completable.complete()
+    record_moment("progress", step, event)
+    return step.send_progress(event)
+
+
+def view_of_scope(scope: _run.AgentScope) -> InvocationContext:
+    view = object.__new__(InvocationContext)
+    view.__dict__["_scope"] = scope
+    return view
+
+
+def view_of_step(step: _step.Step) -> Context:
+    view = object.__new__(Context)
+    view.__dict__.update(_scope=step.scope, _step=step)
+    return view
+
+
+def scope_of(context: ScopeView) -> _run.AgentScope:
+    return context._scope  # noqa: SLF001 - the runtime's one way from a view back to its scope.
+
+
+def step_of(context: Context) -> _step.Step:
+    return context._step  # noqa: SLF001 - and to its step.

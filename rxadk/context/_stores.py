@@ -11,7 +11,8 @@ from rxadk.rx import Completable, Maybe, Single
 from rxadk.services import BaseArtifactService, BaseMemoryService, SearchMemoryResponse
 
 if TYPE_CHECKING:
-    from rxadk.context._invocation import InvocationContext
+    from rxadk.context._context import InvocationContext
+    from rxadk.context._run import AgentScope
 
 T = TypeVar("T")
 
@@ -20,6 +21,7 @@ class StoreAccess:
     """Each method returns a cold source: `await` it, return it from the hook, or block on it."""
 
     if TYPE_CHECKING:
+        _scope: AgentScope
 
         @property
         def invocation_context(self) -> InvocationContext: ...
@@ -31,7 +33,12 @@ class StoreAccess:
         saved: Single[int] = Single.defer(
             lambda: self._artifacts().save_artifact(**self._owner(), filename=filename, artifact=artifact)
         )
-        return saved.do_on_success(lambda version: self.actions.artifact_delta.update({filename: version}))
+
+        def note(version: int) -> None:
+            delta = self.actions.artifact_delta
+            delta[filename] = max(version, delta.get(filename, version))
+
+        return saved.do_on_success(note)
 
     def load_artifact(self, filename: str, version: int | None = None) -> Maybe[Part]:
         """That version of the artifact, or the latest. Empty if there is none."""
@@ -52,9 +59,7 @@ class StoreAccess:
 
     def add_session_to_memory(self) -> Completable:
         """Give the session, as stored so far, to the memory service."""
-        return Completable.defer(
-            lambda: self._memory().add_session_to_memory(self.invocation_context._run.session)
-        )
+        return Completable.defer(lambda: self._memory().add_session_to_memory(self._scope.run.session))
 
     def _owner(self) -> dict[str, str]:
         run = self.invocation_context

@@ -2,7 +2,7 @@
 
 import re
 
-from rxadk.context._context import Context, ReadonlyContext
+from rxadk.context._context import Context, ReadonlyContext, scope_of
 from rxadk.rx import Single
 
 # Possessive, and anchored at a run of braces, so that the scan is linear in any text.
@@ -33,7 +33,13 @@ async def _value(match: re.Match[str], context: ReadonlyContext) -> str:
     if name := match["artifact"]:
         if (part := await Context(context.invocation_context).load_artifact(name.strip())) is not None:
             return part.text if part.text is not None else part.model_dump_json(exclude_none=True)
-    elif (key := match["key"]) in context.session.state:
+    elif agent := scope_of(context).run.withholder_of(key := match["key"]):
+        if not match["optional"]:  # What the key holds is an earlier turn's.
+            raise LookupError(
+                f"The instruction for agent {context.agent_name!r} uses {{{key}}}, but agent {agent!r} gave no "
+                f"output in this turn. Write {{{key}?}} if the step can go on without it."
+            )
+    elif key in context.session.state:
         value = context.session.state[key]
         return "" if value is None else str(value)
     if match["optional"]:

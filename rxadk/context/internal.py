@@ -1,7 +1,43 @@
 """What the other packages use of `rxadk.context`. It is outside the compatibility promise."""
 
-from rxadk.context._invocation import RunState
+from rxadk.context._branches import are_apart
+from rxadk.context._context import Defaults, ScopeView, scope_of, send_progress, step_of
+from rxadk.context._journal import (
+    ABANDONED,
+    CONFIRMATION,
+    Journal,
+    Wait,
+    addresses_of,
+    agent_name_in,
+    is_inside,
+)
 from rxadk.context._model_call import model_source
-from rxadk.context._progress import ProgressChannel
+from rxadk.context._outside import Outside, outside
+from rxadk.context._run import AgentScope, Conversation, Run
+from rxadk.context._run_state import RunState
+from rxadk.context._step import Step, ToolStep
 
-__all__ = ["ProgressChannel", "RunState", "model_source"]
+__all__ = [
+    "ABANDONED",
+    "CONFIRMATION",
+    "AgentScope",
+    "Conversation",
+    "Defaults",
+    "Journal",
+    "Outside",
+    "Run",
+    "RunState",
+    "ScopeView",
+    "Step",
+    "ToolStep",
+    "Wait",
+    "addresses_of",
+    "agent_name_in",
+    "are_apart",
+    "is_inside",
+    "model_source",
+    "outside",
+    "scope_of",
+    "send_progress",
+    "step_of",
+]

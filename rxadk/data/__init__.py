@@ -2,7 +2,7 @@
 
 from rxadk.data._config import ResumabilityConfig, RunConfig, RunOutcome, StreamingMode, ToolExecutionMode
 from rxadk.data._conflict import StateConflictError
-from rxadk.data._event import Event, EventActions, ToolConfirmation, ToolProgress
+from rxadk.data._event import Event, EventActions, StepOutcome, ToolConfirmation, ToolProgress
 from rxadk.data._request import LlmRequest
 from rxadk.data._response import LlmResponse
 from rxadk.data._session import Session
@@ -19,6 +19,7 @@ __all__ = [
     "Session",
     "State",
     "StateConflictError",
+    "StepOutcome",
     "StreamingMode",
     "ToolConfirmation",
     "ToolExecutionMode",

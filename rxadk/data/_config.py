@@ -26,12 +26,13 @@ class RunOutcome(StrEnum):
     """How a run ended, as `on_run_end_callback` is told."""
 
     COMPLETED = "completed"
+    WAITING = "waiting"  # For an approval, or for a long-running tool's result.
     FAILED = "failed"
     CANCELLED = "cancelled"
 
 
 class ResumabilityConfig(Value):
-    """With `is_resumable`, an agent and the workflows around it wait for a long-running tool's result."""
+    """With `is_resumable`, an agent says nothing until all its long-running calls have their results."""
 
     model_config = ConfigDict(frozen=True)
 

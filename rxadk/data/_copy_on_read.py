@@ -27,7 +27,7 @@ class CopyOnRead(list[M]):
     never the shared items, because Pydantic and other native code read a list's storage directly.
     """
 
-    _is_open = True
+    is_open = True
 
     def __init__(self, shared: Iterable[M] = ()) -> None:
         super().__init__(_placeholders(shared if type(shared) is list else list(shared)))
@@ -37,14 +37,14 @@ class CopyOnRead(list[M]):
         """For an `OpenedOnRead` field alone. It holds the shared items until someone asks for the field."""
         items = cls()
         items.extend(shared)
-        items._is_open = False
+        items.is_open = False
         return items
 
     def open(self) -> None:
         with _filling:
-            if not self._is_open:
+            if not self.is_open:
                 self[:] = _placeholders(list.copy(self))
-                self._is_open = True
+                self.is_open = True
 
     def append_shared(self, item: M) -> None:
         self.append(_placeholder(item))
@@ -74,7 +74,7 @@ class CopyOnRead(list[M]):
         return CopyOnRead._clone
 
     def _clone(self) -> CopyOnRead[M]:
-        if not self._is_open:
+        if not self.is_open:
             return CopyOnRead.unopened(list.copy(self))
         copy: CopyOnRead[M] = CopyOnRead()
         for item in list.__iter__(self):
@@ -95,7 +95,7 @@ class OpenedOnRead:
     def __get__(self, model: BaseModel | None, owner: type) -> Any:
         if model is None:
             raise AttributeError(self._name)  # Or Pydantic would take this for a subclass's default.
-        if type(items := model.__dict__[self._name]) is CopyOnRead and not items._is_open:
+        if type(items := model.__dict__[self._name]) is CopyOnRead and not items.is_open:
             items.open()
         return items
 
@@ -156,7 +156,7 @@ def _unread(item: T) -> T:
 def peek(items: list[T], start: int = 0) -> list[T]:
     """The items from `start` on, uncopied. For code that promises not to change them."""
     found = list.__getitem__(items, slice(start, None))
-    if type(items) is CopyOnRead and not items._is_open:
+    if type(items) is CopyOnRead and not items.is_open:
         return found
     return [_original(item) if type(item) in _REAL_CLASS else item for item in found]
 

@@ -1,8 +1,10 @@
 """`Event`, and the actions that it carries."""
 
 import time
+from enum import StrEnum
 from typing import Any
 
+from google.genai.types import FinishReason
 from pydantic import Field
 
 from rxadk.data._content import parts_of
@@ -12,6 +14,20 @@ from rxadk.data._state import storable
 from rxadk.data._value import Value, new_id
 
 REFUSED_BY = "refused_by"  # In `custom_metadata`, names the guard whose refusal this reply is.
+USED_MARK = "-used"  # After a question's id, makes the id of the event which says that its tool started.
+OUTCOME_MARK = "-outcome"  # Ends the id of an event that only says how steps ended.
+
+_WHOLE = (None, FinishReason.STOP, FinishReason.FINISH_REASON_UNSPECIFIED)
+_BLOCKED = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "JAILBREAK")
+
+
+class StepOutcome(StrEnum):
+    """How one agent's part in a turn ended. A workflow moves on only from `DONE`."""
+
+    DONE = "done"
+    WAITING = "waiting"
+    REFUSED = "refused"
+    FAILED = "failed"
 
 
 class ToolConfirmation(Value):
@@ -41,15 +57,11 @@ class EventActions(Value):
     skip_summarization: bool | None = None
     end_invocation: bool | None = None  # On a step's last event, keeps the agent from asking its model again.
 
-    def _snapshot(self) -> "EventActions":
-        copy = clone(replace(self, state_delta={}))
-        copy.state_delta.update(self.state_delta | storable(self.state_delta))
-        return copy
-
     def merge(self, later: "EventActions") -> None:
-        """Take on `later`'s actions. For one key, `later` wins."""
+        """Take on `later`'s actions. For one state key `later` wins, and for one artifact the newer version."""
         self.state_delta.update(later.state_delta)
-        self.artifact_delta.update(later.artifact_delta)
+        for name, version in later.artifact_delta.items():
+            self.artifact_delta[name] = max(version, self.artifact_delta.get(name, version))
         self.requested_tool_confirmations.update(later.requested_tool_confirmations)
         for name in ("transfer_to_agent", "escalate", "skip_summarization"):
             if (value := getattr(later, name)) is not None:
@@ -67,16 +79,45 @@ class Event(LlmResponse):
     actions: EventActions = Field(default_factory=EventActions)
     long_running_tool_ids: set[str] | None = None
     progress: ToolProgress | None = None  # Only on partial events, so it is never stored.
+    step: str | None = None  # Whose event it is: the turn's id and the agents that led here, joined by "/".
+    outcomes: dict[str, StepOutcome] | None = None  # The steps that end with this event.
     id: str = Field(default_factory=new_id)
     timestamp: float = Field(default_factory=time.time)
+
+    @property
+    def is_mark(self) -> bool:
+        """Whether this is only the runner's own note, which is stored and which no hook or caller gets."""
+        return self.id.endswith((USED_MARK, OUTCOME_MARK))
 
     def is_final_response(self) -> bool:
         """Whether this is an agent's last word for the turn. An event that only carries state is not."""
         return ends_turn(self) and bool(parts_of(self.content) or self.error_code)
 
 
-def refused_by(event: Event) -> str | None:
-    return (event.custom_metadata or {}).get(REFUSED_BY)
+def copy_actions(actions: EventActions) -> EventActions:
+    """A deep copy, but for `temp:` values, which may be objects that cannot be copied."""
+    copy = clone(replace(actions, state_delta={}))
+    copy.state_delta.update(actions.state_delta | storable(actions.state_delta))
+    return copy
+
+
+def copy_event(event: Event) -> Event:
+    """The same for a whole event."""
+    return replace(clone(replace(event, actions=None)), actions=copy_actions(event.actions))
+
+
+def refused_by(reply: LlmResponse) -> str | None:
+    return reply.custom_metadata.get(REFUSED_BY) if reply.custom_metadata else None
+
+
+def outcome_of(reply: LlmResponse) -> StepOutcome:
+    """The outcome of a step whose last word is `reply`."""
+    if refused_by(reply):
+        return StepOutcome.REFUSED
+    if not reply.error_code and reply.finish_reason in _WHOLE:
+        return StepOutcome.DONE
+    reason = reply.error_code or reply.finish_reason or ""
+    return StepOutcome.REFUSED if reason.endswith(_BLOCKED) else StepOutcome.FAILED
 
 
 def ends_turn(event: Event) -> bool:

@@ -11,7 +11,7 @@ class State(MutableMapping[str, Any]):
     """Session state that records each write in an event's `state_delta`.
 
     `app:` keys are shared by all users, `user:` keys by one user's sessions, and `temp:` keys last for
-    one invocation. A change inside a value is not a write: assign the key again.
+    one invocation.
     """
 
     APP_PREFIX = "app:"
@@ -27,7 +27,7 @@ class State(MutableMapping[str, Any]):
         return self._values[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
-        if not _is_temp(key):
+        if not is_temp(key):
             _check(key, value)
         self._delta()[key] = value
         apply_delta(self._values, {key: value})
@@ -43,7 +43,14 @@ class State(MutableMapping[str, Any]):
         return len(self._values)
 
     def __repr__(self) -> str:
-        return f"State({self._values!r})"
+        return f"State({self.to_dict()!r})"
+
+    def modify(self, key: str, function: Callable[[Any], Any], default: Any = None) -> None:
+        """Set `key` to `function(value)`, where the value is the stored one as the step commits, or `default`.
+
+        So it never clashes with another writer. `function` may be called more than once: keep it free of effects.
+        """
+        self[key] = function(private_copy(key, self.get(key, default)))
 
     def has_delta(self) -> bool:
         """Whether this step has written anything."""
@@ -51,12 +58,16 @@ class State(MutableMapping[str, Any]):
 
     def to_dict(self) -> dict[str, Any]:
         """A shallow copy as a plain dict."""
-        return dict(self._values)
+        return dict(self)
+
+
+def is_removed(value: object) -> bool:
+    return isinstance(value, str) and value == State.REMOVED
 
 
 def apply_delta(values: dict[str, Any], delta: Mapping[str, Any]) -> None:
     for key, value in delta.items():
-        if isinstance(value, str) and value == State.REMOVED:
+        if is_removed(value):
             values.pop(key, None)
         else:
             values[key] = value
@@ -64,7 +75,7 @@ def apply_delta(values: dict[str, Any], delta: Mapping[str, Any]) -> None:
 
 def storable(state: Mapping[str, Any]) -> dict[str, Any]:
     """A deep copy without the `temp:` keys, whose values may be any object, even one that cannot be copied."""
-    return {key: _copy(key, value) for key, value in state.items() if not _is_temp(key)}
+    return {key: private_copy(key, value) for key, value in state.items() if not is_temp(key)}
 
 
 def refusal(key: str, reason: object) -> str:
@@ -74,7 +85,7 @@ def refusal(key: str, reason: object) -> str:
     )
 
 
-def _is_temp(key: str) -> bool:
+def is_temp(key: str) -> bool:
     if not isinstance(key, str):
         raise TypeError(f"State keys are strings, and {key!r} is not. Write state[str(key)].")
     return key.startswith(State.TEMP_PREFIX)
@@ -85,7 +96,10 @@ def _check(key: str, value: object) -> None:
         raise ValueError(refusal(key, reason))
 
 
-def _copy(key: str, value: object) -> object:
+def private_copy(key: str, value: object) -> Any:
+    """A copy of a value that is fit to be stored under `key`. A `temp:` value is shared instead."""
+    if is_temp(key):
+        return value
     _check(key, value)
     try:
         return clone(value)

@@ -12,17 +12,36 @@ from rxadk.data._content import (
 from rxadk.data._copy_on_read import CopyOnRead, peek, peek_back
 from rxadk.data._copying import clone, clone_to_keep, maker, replace
 from rxadk.data._equality import same_value
-from rxadk.data._event import REFUSED_BY, ends_turn, refused_by
+from rxadk.data._event import (
+    OUTCOME_MARK,
+    REFUSED_BY,
+    USED_MARK,
+    copy_actions,
+    copy_event,
+    ends_turn,
+    outcome_of,
+    refused_by,
+)
 from rxadk.data._json import json_safe, jsonable, to_json
 from rxadk.data._limits import MAX_DEPTH, check_message, check_name, excess
 from rxadk.data._response import replacement
-from rxadk.data._state import apply_delta, refusal, split_by_scope, storable
+from rxadk.data._state import (
+    apply_delta,
+    is_removed,
+    is_temp,
+    private_copy,
+    refusal,
+    split_by_scope,
+    storable,
+)
 from rxadk.data._value import Value, new_id
 
 __all__ = [
     "MAX_DEPTH",
+    "OUTCOME_MARK",
     "OWN_CALL_ID_PREFIX",
     "REFUSED_BY",
+    "USED_MARK",
     "CopyOnRead",
     "Value",
     "apply_delta",
@@ -31,15 +50,21 @@ __all__ = [
     "clone",
     "clone_to_keep",
     "content",
+    "copy_actions",
+    "copy_event",
     "ends_turn",
     "excess",
+    "is_removed",
+    "is_temp",
     "json_safe",
     "jsonable",
     "maker",
     "new_id",
+    "outcome_of",
     "parts_of",
     "peek",
     "peek_back",
+    "private_copy",
     "refusal",
     "refused_by",
     "replace",

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rxadk.hooks._chain import NO_HOOKS, Chain
+from rxadk.context.internal import Step
+from rxadk.hooks._chain import Chain
 from rxadk.hooks._hook import Hook
 from rxadk.hooks._signatures import positional
 from rxadk.hooks._table import POINTS
+from rxadk.rx import Maybe
 
 Callbacks = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 
@@ -33,7 +35,7 @@ class CallbackField:
         )
         hooks = [self._hook(agent.name, each, index, len(functions)) for index, each in enumerate(functions)]
         # A new dict, since a shallow copy of the agent shares the old one.
-        agent._callbacks = agent._callbacks | {self._point.name: Chain(hooks) if hooks else NO_HOOKS}
+        agent.callback_chains = agent.callback_chains | {self._point.name: Chain(hooks)}
         vars(agent)[self._attribute] = callbacks
 
     def _hook(self, agent_name: str, function: Any, index: int, count: int) -> Hook:
@@ -41,3 +43,9 @@ class CallbackField:
         return Hook(
             agent_name if count == 1 else f"{agent_name}[{index}]", self._point, call, is_plugin=False
         )
+
+
+def ask_agent(hook: str, step: Step, *args: object) -> Maybe[Any]:
+    """The own callbacks at `hook` of the agent whose step this is."""
+    scope = step.scope
+    return scope.agent.callback_chains[hook].first_answer(scope.recorder, args)

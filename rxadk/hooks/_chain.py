@@ -2,13 +2,16 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from reactivex import Observable
 
-from rxadk.context import Context
+from rxadk.context import Context, InvocationContext
+from rxadk.context.internal import scope_of, step_of
 from rxadk.hooks._dispatch import Dispatch, new_dispatch
 from rxadk.hooks._hook import Hook
+from rxadk.hooks._table import POINTS, Combine
 from rxadk.hooks._wrapping import Wrapping
 from rxadk.records.internal import Recorder
 from rxadk.rx import Completable, Flowable, Maybe
@@ -27,11 +30,11 @@ class Chain:
     def first_answer(self, recorder: Recorder, args: tuple[Any, ...]) -> Maybe[Any]:
         """The first answer wins, and the first failure fails the step."""
 
-        def run() -> Any:
-            dispatch = new_dispatch(args, recorder, self.hooks)
-            return _checked(dispatch, self._in_turn.concat_map_maybe(dispatch.ask).first_element())
+        return Maybe(partial(self._first_answer, recorder, args)) if self.hooks else EMPTY
 
-        return Maybe(run) if self.hooks else EMPTY
+    def _first_answer(self, recorder: Recorder, args: tuple[Any, ...]) -> Any:
+        dispatch = new_dispatch(args, recorder, self.hooks)
+        return _checked(dispatch, self._in_turn.concat_map_maybe(dispatch.ask).first_element())
 
     def in_order(self, recorder: Recorder, args: tuple[Any, ...]) -> Completable:
         """The first failure stops the rest."""
@@ -58,7 +61,11 @@ class Chain:
         return Wrapping(self.hooks, recorder, args[:-1], source).stream() if self.hooks else source
 
 
-NO_HOOKS = Chain()
+COMBINERS = {
+    name: getattr(Chain, point.combine.name.lower())
+    for name, point in POINTS.items()
+    if point.combine is not Combine.DELAY_ERRORS
+}
 
 
 async def _checked(dispatch: Dispatch, result: Maybe[Any]) -> Any:
@@ -75,11 +82,13 @@ async def _checked(dispatch: Dispatch, result: Maybe[Any]) -> Any:
 
 
 def _mark_refused(dispatch: Dispatch) -> None:
-    """A guard's answer ahead of a step is a refusal, which must not replace an agent's saved output."""
-    if dispatch.hook.point.replaces in ("agent", "model"):
+    """A guard's answer in a step's place is a refusal, and no output."""
+    if dispatch.hook.point.replaces in ("run", "agent", "model"):
         for context in dispatch.args:
             if isinstance(context, Context):
-                context._refused_by = dispatch.hook.name
+                step_of(context).refused_by = dispatch.hook.name
+            elif isinstance(context, InvocationContext):
+                scope_of(context).own_step.refused_by = dispatch.hook.name
 
 
 def _tell(dispatch: Dispatch, hook: Hook) -> Completable | None:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NoReturn
 
+from rxadk.context import Context
+from rxadk.context.internal import scope_of, step_of
 from rxadk.data import Event, LlmResponse
 from rxadk.hooks._hook import Hook
 from rxadk.hooks._table import Combine
@@ -87,10 +89,10 @@ class RecordedDispatch(Dispatch):
     def _record_hidden(self, hidden_by: str | None) -> None:
         context, arguments, name = self._common["context"], self._common["arguments"], self._common["hook"]
         hidden = list(self._hooks[self._hooks.index(self.hook) + 1 :])
-        if hasattr(context, "_answered_by"):
-            context._answered_by = hidden_by
-            is_the_runs_own = self.hook in context.invocation_context.plugin_manager._at[name].hooks
-            if is_the_runs_own and (callbacks := context.agent._callbacks.get(name)):
+        if isinstance(context, Context):
+            step_of(context).answered_by = hidden_by
+            callbacks = context.agent.callback_chains.get(name)
+            if callbacks and self.hook.is_plugin and self.hook.name in _asked_directly(context):
                 hidden += callbacks.hooks
         for hook in hidden:
             its_own = [arguments[each] for each in hook.point.parameters if each in arguments]
@@ -109,7 +111,9 @@ class DetailedDispatch(RecordedDispatch):
 
     def ask(self, hook: Hook) -> Any:
         if self._span is None:  # Not sooner, since the innermost of a chain of wrap hooks asks no one.
-            self._watch = EditWatch(self._common["arguments"], self._common["context"])
+            context = self._common["context"]
+            step = step_of(context) if isinstance(context, Context) else None
+            self._watch = EditWatch(self._common["arguments"], scope_of(context), step)
         else:
             self._note_edits(self._span)
         return super().ask(hook)
@@ -150,6 +154,11 @@ class DetailedDispatch(RecordedDispatch):
 
 
 _ITEM_NAMES: dict[type | None, str] = {LlmResponse: "llm_response", Event: "event"}
+
+
+def _asked_directly(context: Context) -> list[str]:
+    """The names of the run's own plugins. The members of a bundle that is asked as one plugin are not."""
+    return [plugin.get_name() for plugin in scope_of(context).plugins.walk(into_subclasses=False)]
 
 
 def _fields_at(hook: Hook, args: Sequence[Any]) -> dict[str, Any]:

@@ -2,37 +2,27 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
-from weakref import WeakSet
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
+from google.genai.types import Content
 from reactivex import Observable
 
 from rxadk.context import Context, InvocationContext
-from rxadk.data import Event, LlmRequest, LlmResponse
-from rxadk.hooks._chain import NO_HOOKS, Chain
-from rxadk.hooks._hook import Hook
+from rxadk.context.internal import Defaults, ScopeView, scope_of
+from rxadk.data import Event, LlmRequest, LlmResponse, RunOutcome
+from rxadk.hooks._chain import COMBINERS
 from rxadk.hooks._plugin import Plugin
-from rxadk.hooks._registration import hooks_of, name_of
-from rxadk.hooks._table import POINTS, Combine, HookPoint
+from rxadk.hooks._registry import Registry
 from rxadk.records import Record
 from rxadk.records.internal import Recorder
 from rxadk.rx import Completable, Flowable, Maybe, Single
 
 if TYPE_CHECKING:
-    from google.genai.types import Content
-
     from rxadk.agents import BaseAgent
     from rxadk.tools import BaseTool
 
-
-class Member(NamedTuple):
-    plugin: Plugin
-    hooks: dict[str, Hook]
-    close_timeout: float
+Json = dict[str, Any]
 
 
 class PluginManager(Plugin):
@@ -40,43 +30,6 @@ class PluginManager(Plugin):
 
     It has a method for each hook of `Plugin`, which combines its plugins as the table of hooks says.
     """
-
-    _is_nested = False
-
-    if TYPE_CHECKING:  # A plugin may return these in any style. The manager returns the Rx types.
-        on_user_message_callback: Callable[..., Maybe[Content]]
-        before_run_callback: Callable[..., Maybe[Content]]
-        before_persist_callback: Callable[..., Maybe[Event]]
-        on_event_callback: Callable[..., Maybe[Event]]
-        after_run_callback: Callable[..., Completable]
-        on_run_error_callback: Callable[..., Completable]
-        on_run_end_callback: Callable[..., Completable]
-        before_agent_callback: Callable[..., Maybe[Content]]
-        after_agent_callback: Callable[..., Maybe[Content]]
-        on_agent_error_callback: Callable[..., Completable]
-        before_model_callback: Callable[..., Maybe[LlmResponse]]
-        after_model_callback: Callable[..., Maybe[LlmResponse]]
-        on_model_error_callback: Callable[..., Maybe[LlmResponse]]
-        before_tool_callback: Callable[..., Maybe[dict[str, Any]]]
-        after_tool_callback: Callable[..., Maybe[dict[str, Any]]]
-        on_tool_error_callback: Callable[..., Maybe[dict[str, Any]]]
-
-        def wrap_run(
-            self, invocation_context: InvocationContext, source: Observable[Event]
-        ) -> Flowable[Event]: ...
-        def wrap_agent(
-            self, agent: BaseAgent, callback_context: Context, source: Observable[Event]
-        ) -> Flowable[Event]: ...
-        def wrap_model(
-            self, callback_context: Context, llm_request: LlmRequest, source: Observable[LlmResponse]
-        ) -> Flowable[LlmResponse]: ...
-        def wrap_tool(
-            self,
-            tool: BaseTool,
-            tool_args: dict[str, Any],
-            tool_context: Context,
-            source: Observable[dict[str, Any]],
-        ) -> Single[dict[str, Any]]: ...
 
     def __init__(
         self, plugins: Iterable[Plugin] = (), *, name: str = "PluginManager", close_timeout: float = 5.0
@@ -87,119 +40,144 @@ class PluginManager(Plugin):
             raise ValueError(f"close_timeout is in seconds and must be above 0, not {close_timeout}.")
         self.name = name
         self.close_timeout = close_timeout
-        self._recorder = Recorder()
-        self._registered: dict[str, tuple[Plugin, dict[str, Hook]]] = {}
-        self._outer: WeakSet[PluginManager] = WeakSet()
-        self._closed: set[int] = set()
-        self._observed: tuple[Observable[Record], set[int]] | None = None
+        self._registry = Registry(close_timeout)
         for plugin in plugins:
             self._add(plugin)
-        self._rebuild()
+        self._registry.rebuild()
 
     def register_plugin(self, plugin: Plugin) -> None:
         """Add `plugin` last. Its hooks are read now, so a method replaced afterwards is not seen."""
         self._add(plugin)
-        self._rebuild()
+        self._registry.rebuild()
 
     def get_plugin(self, name: str) -> Plugin | None:
         """The plugin that was registered here under `name`, if any."""
-        return self._registered[name][0] if name in self._registered else None
+        entry = self._registry.entries.get(name)
+        return entry and entry.plugin
 
     @property
     def plugins(self) -> list[Plugin]:
         """The registered plugins, in order."""
-        return [plugin for plugin, _ in self._registered.values()]
+        return [entry.plugin for entry in self._registry.entries.values()]
 
-    def _add(self, plugin: Plugin) -> None:
-        if (name := name_of(plugin)) in self._registered:
-            raise ValueError(f"Plugin with name {name!r} already registered. Give one of them another name=.")
-        if isinstance(plugin, PluginManager) and plugin._contains(self):
-            raise ValueError(f"The bundle {name!r} cannot be registered inside itself.")
-        self._registered[name] = (plugin, hooks_of(plugin))
-        if isinstance(plugin, PluginManager):
-            plugin._outer.add(self)
-            plugin._is_nested = True
+    def walk(self, *, into_subclasses: bool = True) -> Iterator[Plugin]:
+        """Every plugin in the order of asking, with a plain bundle's members in its place.
 
-    def _contains(self, other: PluginManager) -> bool:
-        return self is other or any(self._contains(outer) for outer in other._outer)
+        A subclass of `PluginManager` is a plugin of its own, and its members follow it.
+        """
+        for plugin, _, _ in self._registry.members():
+            yield plugin
+            if into_subclasses and isinstance(plugin, PluginManager):
+                yield from plugin.walk()
 
-    def _members(self) -> Iterator[Member]:
-        """A plain bundle is spliced in, which asks the same plugins in the same order. A subclass is one member."""
-        for plugin, hooks in self._registered.values():
-            if type(plugin) is PluginManager:
-                yield from plugin._members()
-            else:
-                yield Member(plugin, hooks, max(self.close_timeout, plugin.close_timeout or 0))
+    def on_user_message_callback(
+        self, invocation_context: InvocationContext, user_message: Content
+    ) -> Maybe[Content]:
+        return self._ask("on_user_message", invocation_context, (invocation_context, user_message))
 
-    def _rebuild(self) -> None:
-        members = list(self._members())
-        found = {name: [each.hooks[name] for each in members if name in each.hooks] for name in POINTS}
-        self._at = {name: Chain(hooks) if hooks else NO_HOOKS for name, hooks in found.items()}
-        if self._observed:
-            self.observe_dispatch(self._observed[0])
-        for outer in self._outer:
-            outer._rebuild()
+    def before_run_callback(self, invocation_context: InvocationContext) -> Maybe[Content]:
+        return self._ask("before_run", invocation_context, (invocation_context,))
 
-    def _recorder_for(self, args: tuple[Any, ...]) -> Recorder:
-        """A bundle that is asked as one plugin reports its members to the run that asks it."""
-        context = next((each for each in args if isinstance(each, Context | InvocationContext)), None)
-        return (context.invocation_context.plugin_manager if context else self)._recorder
+    def wrap_run(self, invocation_context: InvocationContext, source: Observable[Event]) -> Flowable[Event]:
+        return self._ask("wrap_run", invocation_context, (invocation_context, _as(Flowable, source)))
+
+    def before_persist_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
+        return self._ask("before_persist", invocation_context, (invocation_context, event))
+
+    def on_event_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
+        return self._ask("on_event", invocation_context, (invocation_context, event))
+
+    def after_run_callback(self, invocation_context: InvocationContext) -> Completable:
+        return self._ask("after_run", invocation_context, (invocation_context,))
+
+    def on_run_error_callback(self, invocation_context: InvocationContext, error: Exception) -> Completable:
+        return self._ask("on_run_error", invocation_context, (invocation_context, error))
+
+    def on_run_end_callback(self, invocation_context: InvocationContext, outcome: RunOutcome) -> Completable:
+        return self._ask("on_run_end", invocation_context, (invocation_context, outcome))
+
+    def before_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
+        return self._ask("before_agent", callback_context, (agent, callback_context))
+
+    def wrap_agent(
+        self, agent: BaseAgent, callback_context: Context, source: Observable[Event]
+    ) -> Flowable[Event]:
+        return self._ask("wrap_agent", callback_context, (agent, callback_context, _as(Flowable, source)))
+
+    def after_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
+        return self._ask("after_agent", callback_context, (agent, callback_context))
+
+    def on_agent_error_callback(
+        self, agent: BaseAgent, callback_context: Context, error: Exception
+    ) -> Completable:
+        return self._ask("on_agent_error", callback_context, (agent, callback_context, error))
+
+    def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
+        return self._ask("before_model", callback_context, (callback_context, llm_request))
+
+    def wrap_model(
+        self, callback_context: Context, llm_request: LlmRequest, source: Observable[LlmResponse]
+    ) -> Flowable[LlmResponse]:
+        return self._ask(
+            "wrap_model", callback_context, (callback_context, llm_request, _as(Flowable, source))
+        )
+
+    def after_model_callback(
+        self, callback_context: Context, llm_response: LlmResponse
+    ) -> Maybe[LlmResponse]:
+        return self._ask("after_model", callback_context, (callback_context, llm_response))
+
+    def on_model_error_callback(
+        self, callback_context: Context, llm_request: LlmRequest, error: Exception
+    ) -> Maybe[LlmResponse]:
+        return self._ask("on_model_error", callback_context, (callback_context, llm_request, error))
+
+    def before_tool_callback(self, tool: BaseTool, tool_args: Json, tool_context: Context) -> Maybe[Json]:
+        return self._ask("before_tool", tool_context, (tool, tool_args, tool_context))
+
+    def wrap_tool(
+        self, tool: BaseTool, tool_args: Json, tool_context: Context, source: Observable[Json]
+    ) -> Single[Json]:
+        return self._ask("wrap_tool", tool_context, (tool, tool_args, tool_context, _as(Single, source)))
+
+    def after_tool_callback(
+        self, tool: BaseTool, tool_args: Json, tool_context: Context, result: Json
+    ) -> Maybe[Json]:
+        return self._ask("after_tool", tool_context, (tool, tool_args, tool_context, result))
+
+    def on_tool_error_callback(
+        self, tool: BaseTool, tool_args: Json, tool_context: Context, error: Exception
+    ) -> Maybe[Json]:
+        return self._ask("on_tool_error", tool_context, (tool, tool_args, tool_context, error))
 
     def observe_dispatch(self, records: Observable[Record]) -> None:
-        if self._observed is None or self._observed[0] is not records:
-            self._observed = (records, set())
-        for plugin, _, _ in self._members():
-            if id(plugin) not in self._observed[1]:
-                self._observed[1].add(id(plugin))
-                plugin.observe_dispatch(records)
+        self._registry.observe(records)
 
     def close(self) -> Completable:
-        return Completable.defer(
-            lambda: Flowable.from_iterable(list(self._members())).concat_map_completable_delay_error(
-                self._close
-            )
-        )
+        return Completable.defer(self._registry.close)
 
-    def _close(self, member: Member) -> Completable:
-        hook = member.hooks.get("close")
-        if hook is None or id(member.plugin) in self._closed:
-            return Completable.complete()
-        self._closed.add(id(member.plugin))
-        too_slow = TimeoutError(
-            f"Plugin {hook.name!r} did not close within {member.close_timeout:g} s (close_timeout)."
-        )
+    def _add(self, plugin: Plugin) -> None:
+        bundle = registry_of(plugin) if isinstance(plugin, PluginManager) else None
+        self._registry.add(plugin, bundle, is_spliced=type(plugin) is PluginManager)
 
-        limited = replace(
-            hook,
-            call=lambda: Completable.defer(hook.call).timeout(
-                member.close_timeout, Completable.error(too_slow)
-            ),
-        )
-        return Chain([limited]).in_order(self._recorder, ())
+    def _ask(self, hook: str, context: ScopeView, args: tuple[Any, ...]) -> Any:
+        registry = self._registry
+        # A bundle that is asked as one plugin reports its members to the run that asks it.
+        recorder = scope_of(context).recorder if registry.is_nested and context else registry.recorder
+        return COMBINERS[hook](registry.chains[hook], recorder, args)
 
 
-def _dispatcher(point: HookPoint) -> Callable[..., Any]:
-    """The manager's method for one row of the table."""
-    name, count, declared = point.name, len(point.parameters), getattr(Plugin, point.method)
-    combine, signature = getattr(Chain, point.combine.name.lower()), inspect.signature(declared)
-    source, nothing = point.source, Maybe.empty() if point.answer else Completable.complete()
-
-    @functools.wraps(declared)
-    def dispatch(self: PluginManager, *args: Any, **named: Any) -> Any:
-        if named or len(args) != count:
-            args = signature.bind(self, *args, **named).args[1:]
-        if source is not None and type(args[-1]) is not source:
-            args = (*args[:-1], source.from_observable(args[-1]))
-        if (chain := self._at[name]) is NO_HOOKS:
-            return args[-1] if source else nothing
-        recorder = self._recorder_for(args) if self._is_nested else self._recorder
-        return combine(chain, recorder, args)
-
-    return dispatch
+def registry_of(manager: PluginManager) -> Registry:
+    return manager._registry  # noqa: SLF001 - the runtime's one way behind a manager.
 
 
-for _point in POINTS.values():
-    if _point.combine is not Combine.DELAY_ERRORS:
-        setattr(PluginManager, _point.method, _dispatcher(_point))
+def _as(kind: Any, source: Observable[Any]) -> Any:
+    return source if type(source) is kind else kind.from_observable(source)
 
-InvocationContext._new_plugin_manager = PluginManager
+
+def _with_recorder(given: PluginManager | None) -> tuple[PluginManager, Recorder]:
+    manager = given or PluginManager()
+    return manager, registry_of(manager).recorder
+
+
+Defaults.plugins = _with_recorder

@@ -7,7 +7,7 @@ from typing import Any
 
 from rxadk.hooks._hook import Hook
 from rxadk.hooks._plugin import Plugin
-from rxadk.hooks._signatures import fits, positional
+from rxadk.hooks._signatures import positional
 from rxadk.hooks._table import POINTS, HookPoint
 
 
@@ -42,34 +42,17 @@ def hooks_of(plugin: Plugin) -> dict[str, Hook]:
             is_guard=plugin.is_guard,
         )
         for short, point in POINTS.items()
-        if overrides(plugin, point.method) and not _is_an_older_helper(plugin, point.method, point)
+        if overrides(plugin, point.method)
     }
     for attribute in dir(plugin):
         point = _meant(attribute)
-        if (
-            not point
-            or point.name in hooks
-            or not inspect.isroutine(inspect.getattr_static(plugin, attribute))
-        ):
-            continue
-        if not _is_an_older_helper(plugin, attribute, point):
+        if point and point.name not in hooks and inspect.isroutine(inspect.getattr_static(plugin, attribute)):
             raise TypeError(
                 f"Plugin {name!r}: {attribute} is not a hook, so it would never be called. Write:\n"
                 f"    def {point.method}({', '.join(('self', *point.parameters))}):\n"
                 f"If it is a helper, name it _{attribute}."
             )
     return hooks
-
-
-def _is_an_older_helper(plugin: Plugin, attribute: str, point: HookPoint) -> bool:
-    """A plugin written before these two hooks existed may use their names for something else."""
-    if point.name not in ("wrap_run", "wrap_agent"):
-        return False
-    if not callable(method := getattr(plugin, attribute)):
-        return True
-    if attribute == point.method and fits(method, point):
-        return False
-    return not any(name.endswith(("source", "_context")) for name in inspect.signature(method).parameters)
 
 
 def overrides(plugin: Plugin, method: str) -> bool:

@@ -28,26 +28,9 @@ def positional(
             f"{owner}: {point.method}({written}) does not take this hook's arguments. Write:\n"
             f"    def {point.method}({corrected}):"
         ) from None
-    return function if names is None else _by_keyword(names)(function)
-
-
-def fits(function: Callable[..., Any], point: HookPoint) -> bool:
-    """Whether `function` can take the hook's arguments."""
-    try:
-        positional(function, point, "", is_method=False)
-    except TypeError:
-        return False
-    return True
-
-
-@functools.cache
-def _by_keyword(names: tuple[str, ...]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """An adapter from positional arguments to these keywords, which are our own and never a user's text.
-
-    It is compiled, as a dataclass's `__init__` is, because passing a dict costs five times the call.
-    """
-    keywords = ", ".join(f"{name}={name}" for name in names)
-    return eval(f"lambda function: lambda {', '.join(names)}: function({keywords})")  # type: ignore[no-any-return]
+    if names is None:
+        return function
+    return lambda *args: function(**dict(zip(names, args, strict=False)))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,9 +1,9 @@
 """What the other packages use of `rxadk.hooks`. It is outside the compatibility promise."""
 
-from rxadk.hooks._call_limit import within_call_limit
-from rxadk.hooks._callbacks import CallbackField, Callbacks
+from rxadk.hooks._callbacks import CallbackField, Callbacks, ask_agent
 from rxadk.hooks._chain import Chain
 from rxadk.hooks._hook import Hook, logger
+from rxadk.hooks._manager import registry_of
 from rxadk.hooks._registration import declared_answers, name_of, overrides
 from rxadk.hooks._signatures import positional
 from rxadk.hooks._table import POINTS, STEPS, Combine, HookPoint
@@ -17,10 +17,11 @@ __all__ = [
     "Combine",
     "Hook",
     "HookPoint",
+    "ask_agent",
     "declared_answers",
     "logger",
     "name_of",
     "overrides",
     "positional",
-    "within_call_limit",
+    "registry_of",
 ]

@@ -9,13 +9,11 @@ from google.adk.plugins.plugin_manager import _CALLBACK_TYPE_BY_NAME, _callback_
 from google.genai.types import Content, Part
 
 from rxadk.agents import BaseAgent
-from rxadk.agents.internal import new_event
 from rxadk.context import Context, InvocationContext
 from rxadk.data import Event, LlmRequest, LlmResponse, RunOutcome
-from rxadk.data.internal import clone, replace, with_role
+from rxadk.data.internal import replace
 from rxadk.hooks import Plugin
 from rxadk.hooks.internal import POINTS, logger
-from rxadk.interop._hosted import HostedInvocation
 from rxadk.interop._mirrors import their_context, their_invocation, their_request, their_tool, update_request
 from rxadk.interop._values import (
     our_response,
@@ -24,7 +22,6 @@ from rxadk.interop._values import (
     update_event,
     update_response,
 )
-from rxadk.rx.internal import as_one_shot
 from rxadk.tools import BaseTool
 
 Args = dict[str, Any]
@@ -69,16 +66,8 @@ class PluginFromAdk(Plugin):
         return await self._ask_run("on_user_message_callback", invocation, user_message=message)
 
     async def _before_run(self, invocation: InvocationContext) -> Content | None:
-        if not isinstance(answer := await self._ask_run("before_run_callback", invocation), Content):
-            return None
-        if isinstance(invocation, HostedInvocation) or invocation.session_service is None:
-            return answer
-        # ADK stores this answer, where our runner, like Java's, only emits it.
-        event = new_event(invocation, author="model", content=with_role(clone(answer), "model"))
-        invocation._attach_unsaved(event)
-        event = await invocation.plugin_manager.before_persist_callback(invocation, event) or event
-        await as_one_shot(invocation.session_service.append_event(invocation.session, event))
-        return event.content or Content(role="model", parts=[])
+        answer = await self._ask_run("before_run_callback", invocation)
+        return answer if isinstance(answer, Content) else None
 
     async def _before_persist(self, invocation: InvocationContext, event: Event) -> Any:
         return None if event.author == "user" else await self._ask_event(invocation, event)
@@ -104,7 +93,7 @@ class PluginFromAdk(Plugin):
         if outcome is RunOutcome.CANCELLED:
             await self._after_run(invocation)
         # It also tells every plugin of a failure, where here an earlier plugin's own failure hides it.
-        elif (error := invocation._run.error) and self._told not in invocation.callback_context_data:
+        elif (error := invocation._scope.run.error) and self._told not in invocation.callback_context_data:
             await self._on_run_error(invocation, error)
 
     async def _on_run_error(self, invocation: InvocationContext, error: Exception) -> None:

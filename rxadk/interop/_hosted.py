@@ -1,5 +1,7 @@
 """Our contexts over ADK's own, for rxadk plugins that run there."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NoReturn
 
 from google.adk.agents.context import Context as AdkContext
@@ -8,8 +10,10 @@ from google.adk.agents.run_config import RunConfig as AdkRunConfig
 
 from rxadk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from rxadk.context import Context, InvocationContext
-from rxadk.data import RunConfig, State, StreamingMode
+from rxadk.context.internal import AgentScope, Conversation, Journal, Run, RunState, ToolStep
+from rxadk.data import Event, RunConfig, State, StreamingMode
 from rxadk.hooks import PluginManager
+from rxadk.hooks.internal import registry_of
 from rxadk.interop._services import ArtifactsFromAdk, MemoryFromAdk
 from rxadk.interop._values import our_confirmation, our_session
 
@@ -23,7 +27,7 @@ class HostedAgent:
         self.original = original  # None at the top of a Workflow.
         self.name = getattr(original, "name", app_name)
         self.description = getattr(original, "description", "")
-        self._callbacks: dict[str, Any] = {}  # ADK calls them, out of the dispatch record's sight.
+        self.callback_chains: dict[str, Any] = {}  # ADK calls them, out of the dispatch record's sight.
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -67,29 +71,91 @@ class _NoSessionService:
         )
 
 
-class HostedInvocation(InvocationContext):
-    def __init__(self, theirs: AdkInvocation, plugins: PluginManager) -> None:
-        self._adk = theirs.model_copy()  # So that setting up cannot change ADK's.
+class _HostedRun(Run):
+    adk: AdkInvocation
+
+    def count_model_call(self, agent_name: str) -> None:
+        try:
+            self.adk.increment_llm_call_count()
+        except Exception as error:
+            self.fatal = error
+            raise
+
+
+@dataclass(eq=False)
+class HostedScope(AgentScope):
+    adk: AdkInvocation = None  # type: ignore[assignment]
+
+    @classmethod
+    def of_run(cls, theirs: AdkInvocation, plugins: PluginManager) -> "HostedScope":
         config = theirs.run_config or AdkRunConfig()
-        super().__init__(
-            session=our_session(theirs.session),
-            agent=HostedAgent(theirs.agent, theirs.app_name),  # type: ignore[arg-type]
-            invocation_id=theirs.invocation_id,
-            user_content=theirs.user_content,
-            branch=theirs.branch,
-            run_config=RunConfig(
+        session = our_session(theirs.session)
+        run = _HostedRun(
+            theirs.invocation_id,
+            session,
+            RunConfig(
                 streaming_mode=StreamingMode.SSE
                 if config.streaming_mode.name == "SSE"
                 else StreamingMode.NONE,
                 max_llm_calls=config.max_llm_calls,
                 custom_metadata=config.custom_metadata,
             ),
-            plugin_manager=plugins,
+            RunState(session.state),
             session_service=_NoSessionService(),  # type: ignore[arg-type]
             artifact_service=ArtifactsFromAdk(theirs.artifact_service) if theirs.artifact_service else None,
             memory_service=MemoryFromAdk(theirs.memory_service) if theirs.memory_service else None,
         )
-        self._adk = theirs
+        run.adk = theirs
+        agent: Any = HostedAgent(theirs.agent, theirs.app_name)
+        conversation, recorder = Conversation(session, Journal()), registry_of(plugins).recorder
+        return cls(
+            run,
+            conversation,
+            agent,
+            plugins,
+            recorder,
+            run.id,
+            theirs.user_content,
+            theirs.branch,
+            adk=theirs,
+        )
+
+    @cached_property
+    def context(self) -> "HostedInvocation":
+        return HostedInvocation(self)
+
+    @property
+    def own_step(self) -> "HostedStep":
+        """One for all the agents of a conversation, which takes the writes that have no event yet."""
+        unsaved: list[Any] = self.conversation.unsaved
+        if not unsaved:
+            unsaved.append(HostedStep(self, None))
+        return unsaved[0]  # type: ignore[no-any-return]
+
+    def attach_unsaved(self, event: Event) -> None:
+        if (unsaved := self.own_step.given_actions) is not None:
+            self.own_step.given_actions = None
+            unsaved.merge(event.actions)
+            event.actions = unsaved
+
+
+class HostedStep(ToolStep):
+    """ADK keeps the state, so a write goes straight into its session and its actions."""
+
+    @property
+    def state(self) -> State:  # type: ignore[override]
+        return _StateThatKeepsKeys(self.scope.conversation.session.state, lambda: self.actions.state_delta)
+
+    def flush(self) -> None:
+        pass
+
+    def publish(self) -> None:
+        pass
+
+
+class HostedInvocation(InvocationContext):
+    def __init__(self, scope: HostedScope) -> None:
+        self._scope, self._adk = scope, scope.adk
 
     @property
     def end_invocation(self) -> bool:
@@ -99,33 +165,19 @@ class HostedInvocation(InvocationContext):
     def end_invocation(self, value: bool) -> None:
         self._adk.end_invocation = value
 
-    @property
-    def state(self) -> State:
-        return _StateThatKeepsKeys(self.session.state, lambda: self.actions.state_delta)
-
-    def _count_llm_call(self) -> None:
-        self._adk.increment_llm_call_count()
-
 
 class HostedContext(Context):
     """Its `actions` are ADK's own object, so nothing needs copying back."""
 
     asked_for_confirmation = False
 
-    def __init__(self, invocation: InvocationContext, theirs: AdkContext) -> None:
-        super().__init__(
-            invocation,
-            function_call_id=theirs.function_call_id,
-            tool_confirmation=our_confirmation(theirs.tool_confirmation)
-            if theirs.tool_confirmation
-            else None,
-        )
-        self._adk, self._actions = theirs, theirs.actions  # type: ignore[assignment]
+    def __init__(self, scope: HostedScope, theirs: AdkContext) -> None:
+        confirmation = our_confirmation(theirs.tool_confirmation) if theirs.tool_confirmation else None
+        self._scope, self._adk = scope, theirs
+        self._step = HostedStep(scope, theirs.function_call_id, confirmation)
+        self._step.context = self
+        self._step.given_actions = theirs.actions  # type: ignore[assignment]
         vars(theirs)["_rxadk"] = self
-
-    @property
-    def state(self) -> State:
-        return _StateThatKeepsKeys(self.session.state, lambda: self.actions.state_delta)
 
     def request_confirmation(self, hint: str = "", payload: Any = None) -> None:
         self._adk.request_confirmation(hint=hint, payload=payload)

@@ -123,7 +123,7 @@ class _RunMirrors:
                 "model": _ModelInAdk(model=ours._model.model, original=ours._model) if ours._model else "",
                 "instruction": ours.instruction if isinstance(ours.instruction, str) else "",
                 "output_key": ours.output_key,
-                "tools": [their_tool(each) for each in ours._tool_entries() if isinstance(each, BaseTool)],
+                "tools": [their_tool(each) for each in ours.tool_entries() if isinstance(each, BaseTool)],
             }
         kind = AdkLlmAgent if isinstance(ours, LlmAgent) else AdkAgent
         return self._agents.setdefault(ours, kind.model_construct(**fields))

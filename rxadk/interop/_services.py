@@ -118,7 +118,7 @@ def _their_memory(ours: MemoryEntry) -> AdkMemory:
 
 class SessionsInAdk(adk_sessions.BaseSessionService):
     def __init__(self, ours: BaseSessionService, invocation: InvocationContext) -> None:
-        self._ours, self._session = ours, invocation._run.session
+        self._ours, self._session = ours, invocation._scope.run.session
 
     async def create_session(self, **keywords: Any) -> AdkSession:
         return their_session(await as_one_shot(self._ours.create_session(**keywords)))

@@ -10,7 +10,7 @@ from google.adk.agents.invocation_context import InvocationContext as AdkInvocat
 from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
 
 from rxadk.hooks import PluginManager
-from rxadk.hooks.internal import POINTS
+from rxadk.hooks.internal import POINTS, registry_of
 from rxadk.interop._to_run import Run
 from rxadk.rx.internal import Signal
 
@@ -27,7 +27,7 @@ class Group:
     def __init__(self, members: tuple[PluginInAdk, ...]) -> None:
         self.members = members
         self.plugins = PluginManager(member._own for member in members)
-        self.plugins.observe_dispatch(self.plugins._recorder.records)
+        self.plugins.observe_dispatch(registry_of(self.plugins).recorder.records)
         self._runs: dict[Run, Signal] = {}
 
     def run(self, theirs: AdkInvocation, *, at_message: bool = False) -> Run:
@@ -49,7 +49,7 @@ class Group:
         return runs[self]
 
     def _warn_of_workflow(self) -> None:
-        if guards := [each.plugin.get_name() for each in self.plugins._members() if each.plugin.is_guard]:
+        if guards := [plugin.get_name() for plugin in self.plugins.walk() if plugin.is_guard]:
             warnings.warn(
                 f"ADK asks no hook before a Workflow's function node, so {', '.join(map(repr, guards))} can vet "
                 "what such a node stores, but cannot stop it from running. Do guarded work in an agent or a tool.",
@@ -59,7 +59,7 @@ class Group:
     def _refuse_unvetted_message(self, theirs: AdkInvocation) -> None:
         last = theirs.session.events[-1] if theirs.session.events else None
         is_new = last and last.author == "user" and last.invocation_id == theirs.invocation_id
-        hooks = self.plugins._at["before_persist"].hooks
+        hooks = registry_of(self.plugins).chains["before_persist"].hooks
         if is_new and hooks and theirs.plugin_manager.plugins[:1] != [self.members[0]]:
             raise RuntimeError(
                 f"ADK stored the message before the {hooks[0]} could see it, because an earlier plugin "
@@ -74,7 +74,7 @@ class Group:
 
 def refuse_hooks_that_cannot_cross(bundle: PluginManager) -> None:
     """Any other row of the table would never be asked on ADK's runner."""
-    for plugin, hooks, _ in bundle._members():
+    for plugin, hooks, _ in registry_of(bundle).members():
         for name in hooks.keys() - _CALLED_BY_THE_BRIDGE:
             method = POINTS[name].method
             only_dispatches = getattr(getattr(plugin, method), "__func__", None) is getattr(

@@ -21,7 +21,7 @@ from google.genai.types import Content
 
 from rxadk.data.internal import clone, peek, with_role
 from rxadk.hooks import Plugin, PluginManager
-from rxadk.hooks.internal import name_of
+from rxadk.hooks.internal import name_of, registry_of
 from rxadk.interop._hosted import HostedContext
 from rxadk.interop._mirrors import our_request, update_request
 from rxadk.interop._to_group import Group, refuse_hooks_that_cannot_cross
@@ -66,10 +66,12 @@ class PluginInAdk(AdkPlugin):
         return run, run.context(theirs)
 
     def _has(self, hook: str) -> bool:
-        return bool(self._own._at[hook].hooks)
+        return bool(registry_of(self._own).chains[hook].hooks)
 
     async def _ask(self, hook: str, run: Run, *args: object) -> Any:
-        return clone(await self._own._at[hook].first_answer(run.plugins._recorder, args))
+        return clone(
+            await registry_of(self._own).chains[hook].first_answer(registry_of(run.plugins).recorder, args)
+        )
 
     def _later(self, theirs: AdkInvocation) -> AdkPluginManager:
         """The plugins that an answer would hide, to be asked first where ADK takes an edit only as an answer."""
@@ -153,7 +155,7 @@ class PluginInAdk(AdkPlugin):
         run, context = self._step(callback_context)
         run.stored_deltas.setdefault(context, {})
         if context not in run.calls and (
-            run.plugins._at["wrap_model"].hooks or run.plugins._recorder.observers
+            registry_of(run.plugins).chains["wrap_model"].hooks or registry_of(run.plugins).recorder.observers
         ):
             model = await context.agent.canonical_model_async(callback_context)  # type: ignore[attr-defined]
             run.calls[context] = ModelCall(context, model, llm_request)
@@ -234,4 +236,4 @@ class PluginInAdk(AdkPlugin):
         finally:
             for group in groups:
                 if group.members[-1] is self:
-                    group.plugins._recorder.complete()
+                    registry_of(group.plugins).recorder.complete()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -15,16 +16,16 @@ from google.adk.sessions.session import Session as AdkSession
 from google.adk.tools.base_tool import BaseTool as AdkTool
 from google.genai.types import Content, Part
 
-from rxadk.agents.internal import new_event
 from rxadk.context import InvocationContext
-from rxadk.context.internal import RunState
+from rxadk.context.internal import AgentScope, Conversation, Journal
 from rxadk.data import Event, RunOutcome
-from rxadk.data.internal import replace
+from rxadk.data.internal import copy_event, replace
 from rxadk.hooks import PluginManager
-from rxadk.interop._hosted import HostedAgent, HostedContext, HostedInvocation
+from rxadk.hooks.internal import registry_of
+from rxadk.interop._hosted import HostedAgent, HostedContext, HostedScope
 from rxadk.interop._tap import tap
 from rxadk.interop._to_steps import ModelCall, ToolCall, calling_tool, our_result
-from rxadk.interop._values import follow, our_event, our_session, private_copy, their_event
+from rxadk.interop._values import follow, our_event, our_session, their_event
 from rxadk.records import AgentRecord, EventRecord, Outcome, RunRecord
 from rxadk.records.internal import recorded
 from rxadk.rx import Completable
@@ -37,49 +38,51 @@ class Run:
         self.stored_deltas: dict[HostedContext, dict[str, Any]] = {}  # For each model step.
         self.is_over = False
         self._callers_exception = sys.exception()  # A run may well start in an `except` block.
-        self._agents: dict[int, InvocationContext] = {}
+        self._agents: dict[int, HostedScope] = {}
         self._contexts: dict[int, HostedContext] = {}
-        self._spans: dict[InvocationContext, Any] = {}
+        self._spans: dict[AgentScope, Any] = {}
         # ADK gives an AgentTool's child a run of its own. For our plugins it is part of the caller's.
         caller = calling_tool.get() if theirs._parent_invocation_id else None
         self.is_nested = caller is not None
         if caller is None:
-            self._invocation: InvocationContext = HostedInvocation(theirs, plugins)
+            self._scope = HostedScope.of_run(theirs, plugins)
             self._untap = tap(theirs.session_service, "append_event", theirs.session, self._store)
-            self._begin(RunRecord, theirs.app_name, self._invocation)
+            self._begin(RunRecord, theirs.app_name, self._scope)
         else:
-            self._invocation, self._untap = _child_of(caller, theirs), lambda: None
+            self._scope, self._untap = _child_of(caller, theirs), lambda: None
         _WatchedAbortState.watch(theirs, self._aborted)
 
     @property
     def invocation(self) -> InvocationContext:
         """The run's own context, up to date."""
-        ours, theirs = self._invocation, self._theirs
-        session_id = ours.session.id
-        follow(ours.session, theirs.session).id = session_id
+        ours, theirs = self._scope, self._theirs
+        session = ours.conversation.session
+        session_id = session.id
+        follow(session, theirs.session).id = session_id
         if vars(ours.agent)["original"] is not theirs.agent and not self.is_nested:
             ours.agent = HostedAgent(theirs.agent, theirs.app_name)  # type: ignore[assignment]
         ours.user_content = theirs.user_content
-        return ours
+        return ours.context
 
     def context(self, theirs: AdkContext) -> HostedContext:
         """ADK makes a context for each hook, but those of one step share their actions."""
-        root, key = self.invocation, id(theirs._event_actions)
+        _, key = self.invocation, id(theirs._event_actions)
         if key not in self._contexts:
-            self._contexts[key] = HostedContext(self._agent(theirs._invocation_context, root), theirs)
+            self._contexts[key] = HostedContext(self._agent(theirs._invocation_context), theirs)
         return self._contexts[key]
 
-    def _agent(self, theirs: AdkInvocation, root: InvocationContext) -> InvocationContext:
+    def _agent(self, theirs: AdkInvocation) -> HostedScope:
         if id(theirs) not in self._agents:
-            agent = HostedAgent(theirs.agent, theirs.app_name)
+            agent: Any = HostedAgent(theirs.agent, theirs.app_name)
             parents = (each for each in reversed(self._agents.values()) if agent.parent_agent == each.agent)
-            parent = next(parents, root)
-            self._agents[id(theirs)] = root._copy(
-                _adk=theirs,
+            parent = next(parents, self._scope)
+            self._agents[id(theirs)] = dataclasses.replace(
+                self._scope,
+                adk=theirs,
                 agent=agent,
                 branch=theirs.branch,
                 parent=parent,
-                _path=(*parent._path, agent.name),
+                path=(*parent.path, agent.name),
             )
         return self._agents[id(theirs)]
 
@@ -90,21 +93,21 @@ class Run:
         return call
 
     def begin_agent(self, context: HostedContext) -> None:
-        self._begin(AgentRecord, context.agent_name, context.invocation_context)
+        self._begin(AgentRecord, context.agent_name, context._scope)
 
     def end_agent(self, context: HostedContext, ending: BaseException | None = None) -> None:
-        self._end_span(context.invocation_context, ending)
+        self._end_span(context._scope, ending)
 
     def skip_agent(self, context: HostedContext) -> None:
-        if span := self._spans.get(context.invocation_context):
-            span.__enter__().update(outcome=Outcome.NEVER_ASKED, hidden_by=context._answered_by)
+        if span := self._spans.get(context._scope):
+            span.__enter__().update(outcome=Outcome.NEVER_ASKED, hidden_by=context._step.answered_by)
         self.end_agent(context)
 
-    def _begin(self, kind: Any, name: str, invocation: InvocationContext) -> None:
-        self._spans[invocation] = recorded(kind, name, invocation)
+    def _begin(self, kind: Any, name: str, scope: AgentScope) -> None:
+        self._spans[scope] = recorded(kind, name, scope)
 
-    def _end_span(self, invocation: InvocationContext, ending: BaseException | None) -> None:
-        if span := self._spans.pop(invocation, None):
+    def _end_span(self, scope: AgentScope, ending: BaseException | None) -> None:
+        if span := self._spans.pop(scope, None):
             span.__exit__(None, ending, None)
 
     async def _store(self, append: Callable[..., Any], session: AdkSession, event: AdkEvent) -> AdkEvent:
@@ -131,20 +134,20 @@ class Run:
         return event
 
     async def _persist(self, append: Callable[..., Any], event: AdkEvent) -> AdkEvent:
-        invocation, ours = self.invocation, private_copy(our_event(event))
-        invocation._attach_unsaved(ours)
+        invocation, ours = self.invocation, copy_event(our_event(event))
+        self._scope.attach_unsaved(ours)
         ours = await self.plugins.before_persist_callback(invocation, ours) or ours
         stored = their_event(ours, event)
         if event.output is not None:
             stored.output = await self._vetted_output(ours, event.output)
-        with recorded(EventRecord, ours.author, invocation, event=ours):
+        with recorded(EventRecord, ours.author, self._scope, event=ours):
             await append(session=self._theirs.session, event=stored)
         return stored
 
     async def _vetted_output(self, event: Event, output: object) -> object:
         """Our events have no field for a workflow node's output, so hooks see it as a tool's result."""
         shown = Part.from_function_response(name=event.author, response=our_result([output]))
-        event = new_event(self.invocation, author=event.author, content=Content(role="user", parts=[shown]))
+        event = self._scope.new_event(author=event.author, content=Content(role="user", parts=[shown]))
         event = await self.plugins.before_persist_callback(self.invocation, event) or event
         result = next((each.response for each in event.get_function_responses()), None) or {}
         return output if result == our_result([output]) else next(iter(result.get("result") or ()), None)
@@ -158,9 +161,9 @@ class Run:
 
     async def shown(self, event: AdkEvent) -> AdkEvent:
         """What the caller gets in place of `event`."""
-        if not self.plugins._at["on_event"].hooks:
+        if not registry_of(self.plugins).chains["on_event"].hooks:
             return event
-        ours = private_copy(our_event(event))
+        ours = copy_event(our_event(event))
         ours = await self.plugins.on_event_callback(self.invocation, ours) or ours
         return their_event(
             replace(ours, partial=event.partial if ours.partial is None else ours.partial), event
@@ -196,12 +199,14 @@ class Run:
                     invocation.actions.state_delta[key] = invocation.state.get(key)
         self._untap()
         if invocation.actions.state_delta or invocation.actions.artifact_delta:
-            await self._persist(self._theirs.session_service.append_event, their_event(new_event(invocation)))
+            await self._persist(
+                self._theirs.session_service.append_event, their_event(self._scope.new_event())
+            )
 
     async def fail(self, ending: BaseException) -> None:
         try:
             if isinstance(ending, Exception) and not (self.is_nested or self.is_over):
-                self._invocation._run.error = ending
+                self._scope.run.error = ending
                 self._end_spans(ending)
                 await self.plugins.on_run_error_callback(self.invocation, ending).on_error_complete()
         finally:
@@ -226,18 +231,16 @@ class Run:
     def _end_spans(self, ending: BaseException | None) -> None:
         for call in self.calls.values():
             call.settle()
-        for invocation in reversed(list(self._spans)):
-            self._end_span(invocation, ending)
+        for scope in reversed(list(self._spans)):
+            self._end_span(scope, ending)
 
 
-def _child_of(caller: HostedContext, theirs: AdkInvocation) -> InvocationContext:
-    parent = caller.invocation_context
-    return parent._copy(
-        _adk=theirs,
-        session=replace(our_session(theirs.session), id=parent.session_id),
-        branch=theirs.branch,
-        parent=caller,
-        _run=RunState(parent._run.session),
+def _child_of(caller: HostedContext, theirs: AdkInvocation) -> HostedScope:
+    parent = caller._scope
+    assert isinstance(parent, HostedScope)
+    conversation = Conversation(replace(our_session(theirs.session), id=caller.session_id), Journal())
+    return dataclasses.replace(
+        parent, adk=theirs, conversation=conversation, branch=theirs.branch, parent=caller._step
     )
 
 

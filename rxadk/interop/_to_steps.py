@@ -38,9 +38,11 @@ class ModelCall:
     def settle(self) -> None:
         """The call has been made or answered."""
         self._untap()
-        reached_model = self.was_wrapped and not self._context._call_is_counted
+        reached_model = self.was_wrapped and not self._context._step.is_counted
         if not (self._settled or reached_model):
-            record_never_asked(ModelRecord, self._name, self._context, request=our_request(self._request))
+            record_never_asked(
+                ModelRecord, self._name, self._context._step, request=our_request(self._request)
+            )
         self._settled = True
 
     async def _responses(
@@ -49,17 +51,16 @@ class ModelCall:
         self._untap()
         context, request = self._context, our_request(llm_request)
         model = _OneModel(self._name, generate, llm_request)
-        self.was_wrapped = context._call_is_counted = True
-        over_limit: list[Exception] = []
-        source = model_source(context, model, request, over_limit.append)
+        self.was_wrapped = context._step.is_counted = True
+        source = model_source(context._step, model, request)
         wrapped = context.invocation_context.plugin_manager.wrap_model(context, request, source)
         async with aclosing(_finishing_before_tools(wrapped)) as responses:
             async for response in responses:
+                context._scope.run.raise_if_fatal()
                 yield their_response(response, None if response.partial else model.last)
                 if response.partial:
                     await self._chunk_delivered()
-        if over_limit:
-            raise over_limit[0]
+        context._scope.run.raise_if_fatal()
 
     async def _chunk_delivered(self) -> None:
         """ADK lets chunks queue up, where our plugins see each in on_event before the next is read."""
@@ -114,7 +115,7 @@ class ToolCall:
     def settle(self) -> None:
         self._untap()
         if not self._settled:
-            record_never_asked(ToolRecord, self.tool.name, self._context, args=self._args)
+            record_never_asked(ToolRecord, self.tool.name, self._context._step, args=self._args)
         self._settled = True
 
     async def _result(self, run: Callable[..., Any], *, args: dict[str, Any], tool_context: Any) -> Any:
@@ -126,7 +127,7 @@ class ToolCall:
         async def attempt(args: dict[str, Any]) -> dict[str, Any]:
             self._settled, token = True, calling_tool.set(context)
             try:
-                with recorded(ToolRecord, self.tool.name, context, args=args) as record:
+                with recorded(ToolRecord, self.tool.name, context._step, args=args) as record:
                     values.append(value := await run(args=clone(args), tool_context=tool_context))
                     record.update(result=(result := our_result(value)), outcome=Outcome.ANSWERED)
             except Exception as error:

@@ -14,7 +14,7 @@ from google.adk.tools.tool_confirmation import ToolConfirmation as AdkConfirmati
 from pydantic import BaseModel
 
 from rxadk.data import Event, EventActions, LlmResponse, Session, ToolConfirmation
-from rxadk.data.internal import CopyOnRead, clone, peek, replace
+from rxadk.data.internal import CopyOnRead, peek, replace
 
 M = TypeVar("M", bound=BaseModel)
 R = TypeVar("R", bound=LlmResponse)
@@ -95,11 +95,6 @@ def _with_true_logprobs(ours: R, original: AdkResponse) -> R:
         return replace(ours, logprobs_result=None)
     is_set = "logprobs_result" in ours.model_fields_set
     return ours if is_set else replace(ours, logprobs_result=original.logprobs_result)
-
-
-def private_copy(event: Event) -> Event:
-    """A deep copy, but for `temp:` values, which may be objects that cannot be copied."""
-    return replace(clone(replace(event, actions=None)), actions=event.actions._snapshot())
 
 
 def our_session(theirs: AdkSession) -> Session:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from rxadk.data import Event, EventActions, LlmRequest, State
-from rxadk.data.internal import clone, peek, replace
+from rxadk.data.internal import clone, copy_event, peek
 
 if TYPE_CHECKING:
-    from rxadk.context import Context, InvocationContext
+    from rxadk.context.internal import AgentScope, Step
 
 _EDITABLE = frozenset({"user_message", "llm_request", "llm_response", "tool_args", "result", "event"})
 _NO_ACTIONS = vars(EventActions())
@@ -30,10 +30,10 @@ class Edit:
 class EditWatch:
     """One step's arguments and actions. Each `edits_to_*` gives what changed since the last look."""
 
-    __slots__ = ("_actions", "_arguments", "_context", "_copies", "_run", "_state")
+    __slots__ = ("_actions", "_arguments", "_copies", "_scope", "_state", "_step")
 
-    def __init__(self, arguments: dict[str, Any], context: Context | InvocationContext) -> None:
-        self._arguments, self._context, self._run = arguments, context, context.invocation_context
+    def __init__(self, arguments: dict[str, Any], scope: AgentScope, step: Step | None) -> None:
+        self._arguments, self._scope, self._step = arguments, scope, step
         self._copies = {name: snapshot(value) for name, value in arguments.items() if name in _EDITABLE}
         self.skip_actions()
 
@@ -58,13 +58,13 @@ class EditWatch:
 
     def skip_actions(self) -> None:
         """What has been written since the last look is someone else's."""
-        self._state = self._run.session.state.copy()
-        self._actions: dict[tuple[str, str, str], Any] = {}
-        step, run = getattr(self._context, "_actions", None), self._run._run.unsaved
-        if step is not None and vars(step) != _NO_ACTIONS:
-            self._actions.update(_entries("step", step))
-        if run is not None and vars(run) != _NO_ACTIONS:
-            self._actions.update(_entries("run", run))
+        self._actions: dict[tuple[int, str, str], Any] = {}
+        for step in (self._step, *self._scope.conversation.unsaved):
+            if step is not None:
+                step.flush()
+                if step.given_actions is not None and vars(step.given_actions) != _NO_ACTIONS:
+                    self._actions.update(_entries(id(step), step.given_actions))
+        self._state = self._scope.run.state.values.copy()
 
 
 class StreamWatch:
@@ -104,7 +104,7 @@ def snapshot(value: Any) -> Any:
         if isinstance(value, LlmRequest):
             return _comparable(value.clone())
         if isinstance(value, Event) and value.actions.state_delta:  # Its `temp:` values must not be copied.
-            return replace(clone(replace(value, actions=None)), actions=value.actions._snapshot())
+            return copy_event(value)
         return clone(value)
     except Exception:
         return _comparable(value)
@@ -164,7 +164,7 @@ def _comparable(value: Any) -> Any:
     }
 
 
-def _entries(owner: str, actions: EventActions) -> Iterator[tuple[tuple[str, str, str], Any]]:
+def _entries(owner: int, actions: EventActions) -> Iterator[tuple[tuple[int, str, str], Any]]:
     for name, value in vars(actions).items():
         if isinstance(value, dict):
             kind = "state" if name == "state_delta" else f"actions.{name}"

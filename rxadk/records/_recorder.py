@@ -18,7 +18,8 @@ from rxadk.rx import now
 from rxadk.rx.internal import after_fork
 
 if TYPE_CHECKING:
-    from rxadk.context import Context, InvocationContext, ReadonlyContext
+    from rxadk.context import InvocationContext
+    from rxadk.context.internal import AgentScope, Step
 
 RunFilter = Callable[["InvocationContext"], bool]
 
@@ -36,17 +37,17 @@ class Recorder:
         self.detailed: dict[ObserverBase[Record], RunFilter] = {}  # Some of the observers. Never edited.
         self.order = itertools.count()
         self.records: reactivex.Observable[Record] = _Records(self)
-        self._lock = threading.RLock()  # Observers get one signal at a time, as Rx promises.
+        self.lock = threading.RLock()  # Observers get one signal at a time, as Rx promises.
         self._completed = False
         _RECORDERS.add(self)
 
-    def _subscribe(self, observer: ObserverBase[Record], when: RunFilter | None = None) -> Disposable:
+    def subscribe(self, observer: ObserverBase[Record], when: RunFilter | None = None) -> Disposable:
         def unsubscribe() -> None:
-            with self._lock:
+            with self.lock:
                 self.observers = tuple(other for other in self.observers if other is not observer)
                 self.detailed = {other: its for other, its in self.detailed.items() if other is not observer}
 
-        with self._lock:
+        with self.lock:
             self.observers += (observer,)
             if when is not None:
                 self.detailed = {**self.detailed, observer: when}
@@ -67,7 +68,7 @@ class Recorder:
         return False
 
     def publish(self, record: Record) -> None:
-        with self._lock:
+        with self.lock:
             for observer in self.detailed if type(record) is MomentRecord else self.observers:
                 try:
                     observer.on_next(record)
@@ -76,7 +77,7 @@ class Recorder:
 
     def complete(self) -> None:
         self._completed = True
-        with self._lock:
+        with self.lock:
             for observer in self.observers:
                 try:
                     observer.on_completed()
@@ -87,7 +88,7 @@ class Recorder:
 def _renew_locks() -> None:
     """A thread that held one at the fork is not in the child to release it."""
     for recorder in _RECORDERS:
-        recorder._lock = threading.RLock()
+        recorder.lock = threading.RLock()
 
 
 _RECORDERS: WeakSet[Recorder] = WeakSet()
@@ -96,7 +97,7 @@ after_fork(_renew_locks)
 
 class _Records(reactivex.Observable[Record]):
     def __init__(self, recorder: Recorder) -> None:
-        super().__init__(lambda observer, _: recorder._subscribe(observer))
+        super().__init__(lambda observer, _: recorder.subscribe(observer))
         self.recorder = recorder
 
 
@@ -112,7 +113,7 @@ def detailed(
         raise TypeError(
             "detailed takes a runner's dispatch records as they are. Apply operators to its result."
         )
-    return reactivex.create(lambda observer, _: records.recorder._subscribe(observer, when))
+    return reactivex.create(lambda observer, _: records.recorder.subscribe(observer, when))
 
 
 def fields_for(context: Any, fields: dict[str, Any]) -> dict[str, Any]:
@@ -169,31 +170,26 @@ class _Unrecorded:
 _UNRECORDED = _Unrecorded()
 
 
-def recorded(
-    kind: type[Record], name: str, context: Context | InvocationContext, **fields: Any
-) -> Span | _Unrecorded:
+def recorded(kind: type[Record], name: str, at: AgentScope | Step, **fields: Any) -> Span | _Unrecorded:
     """`with recorded(...) as fields:` publishes a record of the block, if anyone listens."""
-    recorder = context.invocation_context.plugin_manager._recorder
+    recorder = at.recorder
     if not recorder.observers:
         return _UNRECORDED
     fields["name"] = name
-    return Span(recorder, kind, fields_for(context, fields))
+    return Span(recorder, kind, fields_for(at.context, fields))
 
 
-def record_never_asked(kind: type[Record], name: str, context: Context, **fields: Any) -> None:
-    if isinstance(span := recorded(kind, name, context, **fields), Span):
-        span.never_asked(context._answered_by)
+def record_never_asked(kind: type[Record], name: str, step: Step, **fields: Any) -> None:
+    if isinstance(span := recorded(kind, name, step, **fields), Span):
+        span.never_asked(step.answered_by)
 
 
 def record_moment(
-    name: Moment,
-    context: ReadonlyContext | InvocationContext,
-    value: Any,
-    attempt: dict[str, Any] | None = None,
+    name: Moment, at: AgentScope | Step, value: Any, attempt: dict[str, Any] | None = None
 ) -> None:
     """`attempt` is what `with recorded(...)` gave for the model or tool call that is starting."""
-    recorder = context.invocation_context.plugin_manager._recorder
-    if recorder.detailed and recorder.is_detailed(context):
+    recorder = at.recorder
+    if recorder.detailed and recorder.is_detailed(at.context):
         order = attempt.get("start_order") if attempt else None
         fields = {"name": name, "value": value, "attempt_order": order}
-        Span(recorder, MomentRecord, fields_for(context, fields)).end()
+        Span(recorder, MomentRecord, fields_for(at.context, fields)).end()

@@ -3,7 +3,6 @@
 from rxadk.records._edits import EditWatch, StreamWatch, differences, snapshot
 from rxadk.records._origin import has_origin, note_origin
 from rxadk.records._recorder import Recorder, Span, fields_for, record_moment, record_never_asked, recorded
-from rxadk.records._replay import replaying
 
 __all__ = [
     "EditWatch",
@@ -17,6 +16,5 @@ __all__ = [
     "record_moment",
     "record_never_asked",
     "recorded",
-    "replaying",
     "snapshot",
 ]

@@ -8,22 +8,23 @@ from typing import TYPE_CHECKING, Any
 from google.genai.types import Part
 from pydantic import ValidationError
 
-from rxadk.context import Context, InvocationContext
-from rxadk.context.internal import RunState
-from rxadk.data import Event, EventActions
-from rxadk.data.internal import (
-    apply_delta,
-    clone,
-    content,
-    parts_of,
-    refused_by,
-    replace,
-    storable,
-    text_part,
+from rxadk.context import Context
+from rxadk.context.internal import (
+    AgentScope,
+    Conversation,
+    Journal,
+    ToolStep,
+    are_apart,
+    send_progress,
+    step_of,
 )
+from rxadk.data import Event, EventActions, StepOutcome
+from rxadk.data.internal import clone, content, outcome_of, parts_of, peek, refused_by, replace, text_part
 from rxadk.hooks import PluginManager
+from rxadk.hooks.internal import registry_of
 from rxadk.rx import Single
 from rxadk.tools._arguments import correction
+from rxadk.tools._base import cold
 from rxadk.tools._built_in import SchemaTool
 from rxadk.tools._schema import Schema
 
@@ -54,9 +55,11 @@ class AgentTool(SchemaTool):
         self.skip_summarization = skip_summarization
         self.include_plugins = include_plugins
         self.stream_events = stream_events
-        self._input: Schema | None = getattr(agent, "_input_schema", None)
+        self.uses_context = stream_events or type(self).run_async is not AgentTool.run_async
+        self._input: Schema | None = agent.canonical_input_schema
         super().__init__(agent.name, agent.description, (self._input or _TEXT).as_parameters("request"))
 
+    @cold
     def run_async(self, args: dict[str, Any], tool_context: Context) -> Single[Any]:
         """Run the agent on `args`, and give its last word."""
         return Single(lambda: self._run(args, tool_context))
@@ -65,88 +68,150 @@ class AgentTool(SchemaTool):
         """Close the agent's tools and models."""
         return self.agent.close()
 
-    def _may_report(self) -> bool:
-        return self.stream_events or (
-            type(self).run_async is not AgentTool.run_async and super()._may_report()
-        )
-
     async def _run(self, args: dict[str, Any], context: Context) -> Any:
         try:
             request = (self._input or _TEXT).text_from(args, "request")
         except ValidationError as error:
             return correction(self.name, error)
-        child = self._child(request if self._input else args["request"], context)
-        last_word = None
-        async with self.agent.run_async(child).open() as events:
-            async for event in events:
-                if not event.partial:
-                    child._attach_unsaved(event)
-                    self._forward(event.actions, child, context)
-                    child.session.events.append(event)
-                    last_word = event if _says_something(event) else last_word
-                if self.stream_events and (event.content or event.error_code or event.progress):
-                    await context._send(_for_the_caller(event, context))
-        self._forward(child.actions, child, context)
-        if waiting := sorted(child._run.awaiting):
+        attempt = step_of(context)
+        if not isinstance(attempt, ToolStep):
             raise ValueError(
-                f"Agent {waiting[0]!r} inside AgentTool({self.name!r}) waits for a long-running tool's result, but "
-                "that conversation is not stored and cannot resume. Make the agent a sub-agent, or give that tool "
-                "to the calling agent."
+                f"AgentTool({self.name!r}) needs a tool's context. Call it from a tool or a tool hook."
             )
-        result, output_in = self._result(last_word)
+        attempt.publish()
+        child = self._child(request if self._input else args["request"], attempt)
+        conversation = child.conversation
+        try:
+            async with self.agent.run_async(child.context).open() as events:
+                async for event in events:
+                    if not event.partial:
+                        _keep(event, conversation, attempt)
+                    if self.stream_events and (event.content or event.error_code or event.progress):
+                        await send_progress(attempt, _for_the_caller(event, attempt))
+        except BaseException:
+            attempt.call.unfinished_agents[self, request] = conversation
+            raise
+        finally:
+            for event in (*conversation.take_stranded(), child.new_event()):  # The last takes unsaved writes.
+                _keep(event, conversation, attempt)
+        attempt.call.unfinished_agents.pop((self, request), None)
+        words = _last_words(peek(conversation.session.events, 1), self.agent)
+        # An agent by itself has no later step to hold back, so it may answer from an interim result.
+        if self.agent.sub_agents or not _ends_in_text(conversation.session.events):
+            self._refuse_waits(child)
+        results = {word.author: self._result(word) for word in words}
+        output_in: _OutputIn
+        if len(words) > 1:
+            result, output_in = {name: output(result) for name, (result, output) in results.items()}, dict
+        else:
+            result, output_in = next(iter(results.values()), ({}, _unwrapped))
         if self.skip_summarization:
-            context.actions.skip_summarization, context._output_in = True, output_in
-            context._refused_by = refused_by(last_word) if last_word else None
+            attempt.actions.skip_summarization = True
+            attempt.output_in = output_in
+            attempt.refused_by = next(filter(None, map(refused_by, words)), None)
+            attempt.outcome = next(
+                (each for each in map(outcome_of, words) if each != "done"), StepOutcome.DONE
+            )
         return result
 
-    def _child(self, request: str, context: Context) -> InvocationContext:
-        parent = context.invocation_context
-        message = content("user", [text_part(request)])
-        first = Event(author="user", invocation_id=parent.invocation_id, content=message)
-        state = parent.session.state
-        return parent._copy(
-            session=replace(parent.session, state=state | storable(state), events=[first]),
-            user_content=message,
-            branch=None,
-            end_invocation=False,
-            plugin_manager=parent.plugin_manager if self.include_plugins else PluginManager(),
-            parent=context,
-            _run=RunState(parent._run.session, parent._run.llm_calls, parent._run.app, is_nested=True),
-            _histories={},
+    def _child(self, request: str, attempt: ToolStep) -> AgentScope:
+        parent, message = attempt.scope, content("user", [text_part(request)])
+        # A retry goes on from the steps that an earlier attempt finished.
+        if (conversation := attempt.call.unfinished_agents.pop((self, request), None)) is None:
+            first = Event(author="user", invocation_id=parent.run.id, content=message)
+            session = replace(parent.conversation.session, events=[first])
+            conversation = Conversation(session, Journal())
+
+            async def write_mark(mark: Event) -> None:
+                session.events.append(mark)
+
+            conversation.write_mark = write_mark
+        plugins = parent.plugins if self.include_plugins else PluginManager()
+        recorder = registry_of(plugins).recorder
+        address = attempt.call.place
+        return AgentScope(
+            parent.run,
+            conversation,
+            parent.agent,
+            plugins,
+            recorder,
+            address,
+            message,
+            None,
+            attempt,
+            parent.path,
+            is_custom=False,
         )
 
-    def _forward(self, actions: EventActions, child: InvocationContext, context: Context) -> None:
-        if actions.requested_tool_confirmations:
+    def _refuse_waits(self, child: AgentScope) -> None:
+        for wait in child.conversation.journal.holding(child.address).values():
+            if wait.question is not None:
+                raise ValueError(
+                    f"A tool call inside AgentTool({self.name!r}) needs a confirmation, but that conversation is "
+                    "not stored and cannot resume. Make the agent a sub-agent, or confirm the AgentTool call itself."
+                )
             raise ValueError(
-                f"A tool call inside AgentTool({self.name!r}) needs a confirmation, but that conversation is "
-                "not stored and cannot resume. Make the agent a sub-agent, or confirm the AgentTool call itself."
+                f"Agent {wait.event.author!r} inside AgentTool({self.name!r}) waits for a long-running tool's result, "
+                "but that conversation is not stored and cannot resume. Make the agent a sub-agent, or give that "
+                "tool to the calling agent."
             )
-        apply_delta(child.session.state, actions.state_delta)
-        context.state.update(actions.state_delta)
-        context.actions.artifact_delta.update(actions.artifact_delta)
 
-    def _result(self, last_word: Event | None) -> tuple[Any, _OutputIn]:
+    def _result(self, last_word: Event) -> tuple[Any, _OutputIn]:
         """The tool's result, and how to find the agent's own output in it once hooks have had their say."""
-        if last_word is None:
-            return {}, _unwrapped
+        if outcome_of(last_word) is not StepOutcome.DONE:
+            return _failure(last_word), dict
         parts = [part for part in parts_of(last_word.content) if not part.thought]
-        schema: Schema | None = getattr(self.agent.find_agent(last_word.author), "_output_schema", None)
-        if schema and last_word.text:
+        author = self.agent.find_agent(last_word.author)
+        if author and (schema := author.canonical_output_schema) and last_word.text:
             value = schema.parse(last_word.text)
             return (value, dict) if isinstance(value, dict) else ({"result": value}, _unwrapped)
         if any(part.inline_data or part.file_data for part in parts):
             return [replace(part, thought_signature=None) for part in parts], _unwrapped
         if text := "".join(map(_as_text, parts)).strip("\n") if _has_code(parts) else last_word.text:
             return {"result": text}, _unwrapped
-        if last_word.error_code:
-            return {"error": f"{last_word.error_code}: {last_word.error_message or 'no answer'}"}, _unwrapped
         # Its last tool skipped summarization.
         results = [each.response for each in last_word.get_function_responses() if each.response]
         return (results[-1] if results else {}), _unwrapped
 
 
-def _unwrapped(result: dict[str, Any]) -> Any:
-    return result["result"] if list(result) == ["result"] else result
+def _keep(event: Event, conversation: Conversation, attempt: ToolStep) -> None:
+    """Add an event to the child's conversation. Its step is done, so its writes stay even if the call fails."""
+    state = attempt.scope.run.state
+    conversation.attach_unsaved(event)
+    state.adopt(event, attempt.place)
+    changes = state.take(event.id)
+    for change in changes:
+        change.event_id = None
+        change.is_done = True
+    attempt.state.absorb(changes)
+    attempt.actions.merge(EventActions(artifact_delta=event.actions.artifact_delta))
+    conversation.session.events.append(event)
+
+
+def _last_words(events: list[Event], root: BaseAgent) -> list[Event]:
+    """The last thing that was said: one event, or one for each branch that ran at the end."""
+    words: list[Event] = []
+    for event in filter(_says_something, events):
+        words = [word for word in words if are_apart(word.branch, event.branch, root.root_agent)]
+        words.append(event)
+    return words
+
+
+def _ends_in_text(events: list[Event]) -> bool:
+    last = next(event for event in reversed(events) if event.content)
+    return bool(last.text) and not last.get_function_calls()
+
+
+def _failure(last_word: Event) -> dict[str, Any]:
+    if refused_by(last_word):
+        return {"error": f"Refused: {last_word.text}"}
+    reason = last_word.error_code or getattr(last_word.finish_reason, "value", "")
+    error = {"error": f"{reason}: {last_word.error_message or 'no whole answer'}"}
+    return error | {"unfinished_reply": last_word.text} if last_word.text else error
+
+
+def _unwrapped(result: Any) -> Any:
+    return result["result"] if isinstance(result, dict) and list(result) == ["result"] else result
 
 
 def _says_something(event: Event) -> bool:
@@ -173,11 +238,13 @@ def _as_text(part: Part) -> str:
     return part.text or ""
 
 
-def _for_the_caller(event: Event, call: Context) -> Event:
+def _for_the_caller(event: Event, call: ToolStep) -> Event:
     """Partial, so that it is neither stored nor final, and with no actions to steer the calling agents."""
-    shown = clone(replace(event, partial=True, actions=EventActions(), long_running_tool_ids=None))
+    shown = clone(
+        replace(event, partial=True, actions=EventActions(), long_running_tool_ids=None, outcomes=None)
+    )
     shown.turn_complete = not event.partial or event.turn_complete
     shown.branch = ".".join(
-        filter(None, (call.branch, f"{call._tool_name}@{call.function_call_id}", event.branch))
+        filter(None, (call.scope.branch, f"{call.tool_name}@{call.call_id}", event.branch))
     )
     return shown

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails, PydanticSerializationError, from_json, to_json
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticSerializationError, from_json, to_json
 
 from rxadk.data.internal import clone, excess
 
@@ -30,8 +30,29 @@ def validated(validator: Any, value: Any, optional: Collection[str] = ()) -> Any
 
 def correction(tool_name: str, error: ValidationError) -> dict[str, Any]:
     """A result that tells the model what to fix."""
-    faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:20])
-    return {"error": f"Invalid arguments for {tool_name}: {faults}. Correct them and call it again."}
+    return {
+        "error": f"Invalid arguments for {tool_name}: {faults_in(error)}. Correct them and call it again."
+    }
+
+
+def faults_in(error: ValidationError) -> str:
+    places = (("".join(f".{each}" for each in fault["loc"])[1:], fault) for fault in error.errors()[:20])
+    return "; ".join(f"{place}: {_message(fault)}" if place else _message(fault) for place, fault in places)
+
+
+def refuse_unknown(args: dict[str, Any], known: Collection[str]) -> None:
+    """Raises ValidationError, since a misnamed argument would leave the meant one at its default."""
+    faults: list[InitErrorDetails] = [
+        {"type": "extra_forbidden", "loc": (name,), "input": value}
+        for name, value in args.items()
+        if name not in known
+    ]
+    if faults:
+        raise ValidationError.from_exception_data("arguments", faults)
+
+
+def _message(fault: ErrorDetails) -> str:
+    return "There is no such argument" if fault["type"] == "extra_forbidden" else fault["msg"]
 
 
 def _as_python_or_json(validator: Any, value: Any) -> Any:

@@ -2,27 +2,32 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Coroutine
-from functools import cached_property
+from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Coroutine, Iterator
+from functools import partial
 from types import AsyncGeneratorType, CoroutineType
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from google.genai.types import FunctionDeclaration
 from reactivex import Observable
 
 from rxadk.context import Context, ReadonlyContext
+from rxadk.context.internal import ToolStep, step_of
 from rxadk.data import LlmRequest
 from rxadk.hooks.internal import HookPoint, positional
 from rxadk.rx import Completable, Flowable, Maybe
-from rxadk.rx.internal import OneShot, settled
-from rxadk.tools._context_use import ContextUse, context_use
+from rxadk.rx.internal import OneShot, off_loop, settled
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _RUN = HookPoint("run_async", ("args", "tool_context"), None)
 _EDIT = HookPoint("process_llm_request", ("tool_context", "llm_request"), None)
 
 
 class BaseTool(ABC):
-    """A tool. Its methods may be plain, `async`, or return an Rx type."""
+    """A tool. Its methods may be plain, `async`, or return an Rx type. A plain `run_async` gets a thread."""
+
+    uses_context = True
+    """Whether its code gets the context, and so may report progress while it works."""
 
     def __init__(self, name: str, description: str = "", *, is_long_running: bool = False) -> None:
         self.name = name
@@ -45,26 +50,12 @@ class BaseTool(ABC):
         """Called when the runner closes."""
         return Completable.complete()
 
-    def _may_report(self) -> bool:
-        """Whether a call may report progress, and so must run beside the agent that passes it on."""
-        return self._context_use is not ContextUse.READS
-
-    @cached_property
-    def _context_use(self) -> ContextUse:
-        names = list(inspect.signature(self.run_async).parameters)
-        return context_use(
-            self.run_async, names[1] if len(names) == 2 and "tool_context" not in names else "tool_context"
-        )
-
-    @cached_property
-    def _run_tool(self) -> Callable[..., Any]:
-        return positional(self.run_async, _RUN, f"Tool {self.name!r}", is_method=True)
-
-    @cached_property
-    def _edit_request(self) -> Callable[..., Any] | None:
-        if type(self).process_llm_request is BaseTool.process_llm_request:
-            return None
-        return positional(self.process_llm_request, _EDIT, f"Tool {self.name!r}", is_method=True)
+    def start_call(self, args: dict[str, Any], tool_context: Context) -> Any:
+        """Call `run_async` as the runner does: by position or keyword, and off the event loop if it may block."""
+        run = positional(self.run_async, _RUN, f"Tool {self.name!r}", is_method=True)
+        if inspect.iscoroutinefunction(self.run_async) or hasattr(self.run_async, "is_cold"):
+            return run(args, tool_context)
+        return Maybe(lambda: _result_of_blocking(partial(run, args, tool_context), tool_context))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(name={self.name!r})"
@@ -91,10 +82,53 @@ class BaseToolset(ABC):
         """Called when the runner closes."""
         return Completable.complete()
 
-    def _offers(self, tool: BaseTool, context: ReadonlyContext) -> bool:
-        if callable(self.tool_filter):
-            return self.tool_filter(tool, context)
-        return self.tool_filter is None or tool.name in self.tool_filter
+
+def cold(run_async: F) -> F:
+    """Marks a plain `run_async` of ours that never blocks, and so needs no thread."""
+    vars(run_async)["is_cold"] = True
+    return run_async
+
+
+def offers(toolset: BaseToolset, tool: BaseTool, context: ReadonlyContext) -> bool:
+    if callable(toolset.tool_filter):
+        return toolset.tool_filter(tool, context)
+    return toolset.tool_filter is None or tool.name in toolset.tool_filter
+
+
+def request_editor(tool: BaseTool) -> Callable[..., Any] | None:
+    if type(tool).process_llm_request is BaseTool.process_llm_request:
+        return None
+    return positional(tool.process_llm_request, _EDIT, f"Tool {tool.name!r}", is_method=True)
+
+
+def sent_by_model(context: Context | None) -> Collection[str]:
+    """The names of the arguments that came from the model, and not from a hook."""
+    step = context and step_of(context)
+    return step.call.argument_names if isinstance(step, ToolStep) else ()
+
+
+async def call_blocking(call: Callable[[], Any], context: Context) -> Any:
+    """Call a tool's plain function, on a thread if it would hold anything up."""
+    attempt = step_of(context)
+    if not isinstance(attempt, ToolStep):
+        return await off_loop(call)
+
+    def call_then_publish() -> Any:
+        returned = call()
+        if not isinstance(returned, Observable | Awaitable | AsyncIterable | Iterator):
+            attempt.publish()  # Here, or a sibling's thread could read the old state while this one is heard.
+        return returned
+
+    call_then_publish.__qualname__ = getattr(getattr(call, "func", call), "__qualname__", attempt.tool_name)
+    attempt.call.is_blocking = True
+    try:
+        return await off_loop(call_then_publish)
+    finally:
+        attempt.call.is_blocking = False
+
+
+async def _result_of_blocking(call: Callable[[], Any], context: Context) -> Any:
+    return await tool_result(await call_blocking(call, context))
 
 
 def tool_result(returned: object) -> Coroutine[Any, Any, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from google.genai.types import FunctionDeclaration
@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from rxadk.context import Context
 from rxadk.tools._arguments import correction
-from rxadk.tools._base import BaseTool
+from rxadk.tools._base import BaseTool, cold
 from rxadk.tools._schema import Schema, one_argument
 
 if TYPE_CHECKING:
@@ -38,33 +38,39 @@ class SchemaTool(BaseTool):
 
 
 def unknown_agent(name: str, source: BaseAgent) -> ValueError:
-    known = ", ".join(agent.name for agent in source.root_agent._tree())
+    known = ", ".join(agent.name for agent in source.root_agent.walk())
     return ValueError(
         f"Agent not found: {name!r}, to which {source.name!r} tried to transfer. There are: {known}."
     )
 
 
 class TransferTool(SchemaTool):
-    def __init__(self, targets: Sequence[str]) -> None:
+    def __init__(self, targets: Sequence[str], is_forbidden: Callable[[BaseAgent], bool]) -> None:
         super().__init__(
             "transfer_to_agent",
             "Hand the conversation to another agent that suits the request better.",
             one_argument("agent_name", {"type": "string", "enum": list(targets)}),
         )
         self._targets = targets
+        self._is_forbidden = is_forbidden
         self._invented: list[tuple[Exception, str]] = []
 
     def invented_in(self, error: Exception) -> str | None:
         """The name that the model made up, if that is what `error` is about."""
         return next((name for raised, name in self._invented if raised is error), None)
 
+    @cold
     def run_async(self, args: dict[str, Any], tool_context: Context) -> dict[str, Any]:
         if not isinstance(name := args.get("agent_name"), str):
             return {"error": f"Give agent_name, one of: {', '.join(self._targets)}."}
-        if tool_context.agent.root_agent.find_agent(name) is None:
+        if (target := tool_context.agent.root_agent.find_agent(name)) is None:
             error = unknown_agent(name, tool_context.agent)
             self._invented.append((error, name))
             raise error
+        if self._is_forbidden(target):
+            return {
+                "error": f"You may not transfer to {name}. Answer yourself, or choose from: {', '.join(self._targets)}."
+            }
         tool_context.actions.transfer_to_agent = name
         return {}
 
@@ -80,6 +86,7 @@ class FinalAnswerTool(SchemaTool):
         )
         self._schema = schema
 
+    @cold
     def run_async(self, args: dict[str, Any], tool_context: Context) -> dict[str, Any]:
         try:
             return {"response": self._schema.text_from(args, "response")}

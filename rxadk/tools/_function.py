@@ -12,10 +12,9 @@ from pydantic import ValidationError
 from rxadk.context import Context
 from rxadk.data.internal import clone, replace
 from rxadk.rx import Maybe
-from rxadk.rx.internal import is_virtual, off_loop, running_loop, settled
+from rxadk.rx.internal import settled
 from rxadk.tools._arguments import correction
-from rxadk.tools._base import BaseTool, tool_result
-from rxadk.tools._context_use import ContextUse, context_use
+from rxadk.tools._base import BaseTool, call_blocking, cold, sent_by_model, tool_result
 from rxadk.tools._parameters import parameters_of
 from rxadk.tools._streaming import last_reported
 
@@ -54,6 +53,8 @@ class FunctionTool(BaseTool):
         self.func = func
         self.require_confirmation = require_confirmation
         self.streaming = streaming
+        is_subclassed = type(self).run_async is not FunctionTool.run_async
+        self.uses_context = streaming or is_subclassed or self._parameters.context_name is not None
         self._is_async = any(map(inspect.iscoroutinefunction, (described, type(described).__call__)))
         schema = clone(self._parameters.schema)  # Other tools share the original.
         self._declaration = replace(
@@ -64,26 +65,14 @@ class FunctionTool(BaseTool):
         """The name, description and JSON schema that the model is given."""
         return self._declaration
 
+    @cold
     def run_async(self, args: dict[str, Any], tool_context: Context) -> Maybe[Any]:
         """Validate `args` and call the function. Invalid ones give a result that tells the model what to fix."""
         return Maybe(lambda: self._run(args, tool_context))
 
-    def _may_report(self) -> bool:
-        if self._context_use is ContextUse.PASSES_ON and not (self.streaming or self._is_async):
-            # With no loop a plain function runs on the caller's thread, and only a sure sign may move it.
-            return running_loop() is not None or is_virtual()
-        return self.streaming or self._context_use is not ContextUse.READS
-
-    @functools.cached_property
-    def _context_use(self) -> ContextUse:
-        if type(self).run_async is not FunctionTool.run_async:
-            return ContextUse.PASSES_ON
-        name = self._parameters.context_name
-        return context_use(self.func, name) if name else ContextUse.READS
-
     async def _run(self, args: dict[str, Any], context: Context) -> Any:
         try:
-            keywords = self._parameters.validate(args)
+            keywords = self._parameters.validate(args, sent_by_model(context))
         except ValidationError as error:
             return correction(self.name, error)
         if self._parameters.context_name:
@@ -97,7 +86,7 @@ class FunctionTool(BaseTool):
                 return None
         positional = [keywords.pop(parameter.name) for parameter in self._parameters.positional_only]
         call = functools.partial(self.func, *positional, **keywords)
-        returned = call() if self._is_async else await off_loop(call)
+        returned = call() if self._is_async else await call_blocking(call, context)
         return await (last_reported(returned, context) if self.streaming else tool_result(returned))
 
     async def _needs_confirmation(self, keywords: dict[str, Any], context: Context) -> bool:

@@ -6,7 +6,7 @@ from google.genai import types
 
 from rxadk.context import Context
 from rxadk.data import LlmRequest
-from rxadk.tools._base import BaseTool
+from rxadk.tools._base import BaseTool, cold
 
 
 class _ServerSideTool(BaseTool):
@@ -20,6 +20,7 @@ class _ServerSideTool(BaseTool):
         if all(getattr(tool, self.name, None) is None for tool in tools):
             llm_request.config.tools = [*tools, types.Tool.model_validate({self.name: {}})]
 
+    @cold
     def run_async(self, args: dict[str, Any], tool_context: Context) -> dict[str, Any]:
         return {"error": f"{self.name} is built into the model, and is not a function that can be called."}
 

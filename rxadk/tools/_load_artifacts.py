@@ -12,6 +12,7 @@ from rxadk.data import LlmRequest
 from rxadk.data.internal import content, parts_of, text_part
 from rxadk.rx import Completable, Single
 from rxadk.tools._arguments import correction
+from rxadk.tools._base import cold
 from rxadk.tools._built_in import SchemaTool
 from rxadk.tools._schema import Schema, one_argument
 
@@ -30,6 +31,7 @@ class _LoadArtifacts(SchemaTool):
             one_argument(_ARGUMENT, {"type": "array", "items": {"type": "string"}}),
         )
 
+    @cold
     def run_async(self, args: dict[str, Any], tool_context: Context) -> Any:
         try:
             wanted = json.loads(Schema(list[str]).text_from(args, _ARGUMENT))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from rxadk._extras import needs_extra
 from rxadk.context import ReadonlyContext
 from rxadk.rx import Completable, Single
-from rxadk.tools._base import BaseTool, BaseToolset
+from rxadk.tools._base import BaseTool, BaseToolset, offers
 
 if TYPE_CHECKING:
     from mcp import StdioServerParameters
@@ -44,7 +44,7 @@ class McpToolset(BaseToolset):
         """The tools that the server lists now."""
 
         def is_offered(tool: BaseTool) -> bool:
-            return readonly_context is None or self._offers(tool, readonly_context)
+            return readonly_context is None or offers(self, tool, readonly_context)
 
         return self._server.list_tools().map(
             lambda listing: self._named_tools(listing, is_offered=is_offered)

@@ -14,7 +14,7 @@ from mcp import types
 from rxadk.context import Context
 from rxadk.data.internal import to_json
 from rxadk.rx import Single
-from rxadk.tools._base import BaseTool
+from rxadk.tools._base import BaseTool, cold
 from rxadk.tools._built_in import SchemaTool
 from rxadk.tools._mcp_server import Server
 
@@ -25,6 +25,7 @@ class McpTool(SchemaTool):
         self.raw_mcp_tool = listed
         self._server = server
 
+    @cold
     def run_async(self, args: dict[str, Any], tool_context: Context | None) -> Single[Any]:
         async def pass_on(progress: float, total: float | None, message: str | None) -> None:
             # Not awaited: MCP has no way to slow a server down, so waiting would only pile up tasks.

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import Enum
 from types import SimpleNamespace
 from typing import Annotated, Any
@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, PydanticUserError, create_model
 
 from rxadk.context import ReadonlyContext
-from rxadk.tools._arguments import validated
+from rxadk.tools._arguments import refuse_unknown, validated
 from rxadk.tools._docstring import split_docstring
 from rxadk.tools._schema import UntitledSchema
 
@@ -50,10 +50,16 @@ class Parameters:
                 f"dataclasses or Pydantic models, and name the context parameter tool_context. ({error.message})"
             ) from None
         self.schema.pop("title", None)
+        self._takes_any = takes_any
         self._optional = {each.name for each in asked} - set(self.schema.get("required", ()))
 
-    def validate(self, args: dict[str, Any]) -> dict[str, Any]:
-        """The function's keyword arguments. Raises ValidationError."""
+    def validate(self, args: dict[str, Any], sent_by_model: Collection[str]) -> dict[str, Any]:
+        """The function's keyword arguments. Raises ValidationError.
+
+        A hook may add an argument to every call, so one that the function does not take is left out.
+        """
+        if not self._takes_any:
+            refuse_unknown({name: args[name] for name in sent_by_model if name in args}, self._names.values())
         model = validated(self._model.__pydantic_validator__, args, self._optional)
         return {self._names[key]: value for key, value in model.__dict__.items()} | (model.model_extra or {})
 

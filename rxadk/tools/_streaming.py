@@ -1,9 +1,11 @@
 """Reading a streaming tool's items, one for each that the caller takes."""
 
 import inspect
-from collections.abc import AsyncGenerator, AsyncIterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator
+from concurrent.futures import Future
 from contextvars import copy_context
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any
 
 from reactivex import Observable
@@ -56,23 +58,36 @@ async def _inline(items: Iterator[Any]) -> AsyncGenerator[tuple[Any], None]:
 
 async def _on_its_own_thread(items: Iterator[Any]) -> AsyncGenerator[tuple[Any], None]:
     """One thread and one set of context variables for all steps, as a cursor or a span across a `yield` needs."""
-    thread, variables = ThreadPoolExecutor(1, "rxadk-generator"), copy_context()
+    steps: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
     step: Future[Any] | None = None
+
+    def serve() -> None:
+        for future, call in iter(steps.get, None):
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(call())
+                except BaseException as error:
+                    future.set_exception(error)
+
+    def submit(call: Callable[[], Any]) -> Future[Any]:
+        future: Future[Any] = Future()
+        steps.put((future, call))
+        return future
 
     def advance() -> tuple[Any] | None:
         for item in items:
             return (item,)
         return None
 
+    # A daemon, unlike an executor's, so that a step which hangs does not keep the process.
+    Thread(target=copy_context().run, args=(serve,), name="rxadk-generator", daemon=True).start()
     try:
-        while box := await Maybe[Any].from_future(step := thread.submit(variables.run, advance)):
+        while box := await Maybe[Any].from_future(step := submit(advance)):
             yield box
     finally:
-        closed = thread.submit(variables.run, _close, items)
-        thread.shutdown(wait=False)
-        if (
-            step is None or step.done()
-        ):  # Nothing can interrupt a step, so one that is under way is left behind.
+        closed = submit(lambda: _close(items))
+        steps.put(None)
+        if step is None or step.done():  # Nothing can interrupt a step, so one under way is left behind.
             await Maybe.from_future(closed)
 
 

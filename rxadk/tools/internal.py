@@ -1,8 +1,20 @@
 """What the other packages use of `rxadk.tools`. It is outside the compatibility promise."""
 
-from rxadk.tools._base import tool_result
+from rxadk.tools._arguments import faults_in
+from rxadk.tools._base import cold, offers, request_editor, tool_result
 from rxadk.tools._built_in import FinalAnswerTool, TransferTool, unknown_agent
 from rxadk.tools._function import REJECTED
 from rxadk.tools._schema import Schema
 
-__all__ = ["REJECTED", "FinalAnswerTool", "Schema", "TransferTool", "tool_result", "unknown_agent"]
+__all__ = [
+    "REJECTED",
+    "FinalAnswerTool",
+    "Schema",
+    "TransferTool",
+    "cold",
+    "faults_in",
+    "offers",
+    "request_editor",
+    "tool_result",
+    "unknown_agent",
+]

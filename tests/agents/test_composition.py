@@ -21,7 +21,7 @@ from rxadk import (
     SequentialAgent,
     exit_loop,
 )
-from rxadk.hooks import LlmCallsLimitExceededError
+from rxadk.context import LlmCallsLimitExceededError
 from rxadk.testing import ScriptedLlm
 from tests.support.core import Chat, agent, call, outline, plugin, results, say, spy, texts
 

@@ -97,14 +97,14 @@ TEXT = st.just([types.Part(text="x")])
     )
 )
 def test_any_history_pairs_every_call_and_reads_the_same_in_steps(events):
-    contents = History("a", None).up_to_date(events)
+    contents = History(agent(), None).up_to_date(events)
 
     def keys(content, kind):
         return [(item.id, item.name) for part in content.parts if (item := getattr(part, kind))]
 
     calls = [keys(content, "function_call") for content in contents]
     assert [[], *calls] == [*(keys(content, "function_response") for content in contents), []]
-    stepwise = History("a", None)
+    stepwise = History(agent(), None)
     for length in range(len(events)):
         stepwise.up_to_date(events[:length])
     assert stepwise.up_to_date(events) == contents

@@ -3,7 +3,7 @@ from google.genai import types
 from pydantic import BaseModel
 
 from rxadk import Flowable, LlmAgent, LlmResponse, Maybe, RunConfig, SequentialAgent
-from rxadk.hooks import LlmCallsLimitExceededError
+from rxadk.context import LlmCallsLimitExceededError
 from rxadk.testing import ScriptedLlm
 from tests.support.core import SSE, Chat, agent, call, outline, plugin, results, say, spy, texts
 
@@ -134,11 +134,11 @@ def test_output_key_takes_the_final_text_also_from_a_before_agent_answer():
     assert chat.session.state == {"draft": "cached", "out": "final"}
 
 
-@pytest.mark.parametrize(("text", "saved"), [('{"ok": true}', {"ok": True}), ("not json", "not json")])
-def test_output_schema(text, saved):
+@pytest.mark.parametrize("text", ['{"ok": true}', '```json\n{"ok": true}\n```\n', '```{"ok": true}```'])
+def test_output_schema(text):
     chat = Chat(agent(text, output_schema=Verdict, output_key="verdict"))
     chat.ask()
-    assert chat.session.state["verdict"] == saved
+    assert chat.session.state["verdict"] == {"ok": True}
     assert chat.requests[0].config.response_json_schema["required"] == ["ok"]
 
 
@@ -203,7 +203,10 @@ def test_a_closing_chunk_with_only_usage_adds_no_message_and_loses_no_write():
 
 def test_a_stream_of_only_chunks_is_not_asked_for_again():
     chat = Chat(agent(Flowable.just(LlmResponse.from_text("a", partial=True))))
-    assert texts(chat.ask(run_config=SSE)) == ["a"]
+    assert [(e.text, e.error_code) for e in chat.ask(run_config=SSE)] == [
+        ("a", None),
+        ("", "INCOMPLETE_RESPONSE"),
+    ]
 
 
 def test_an_error_code_is_a_final_response():

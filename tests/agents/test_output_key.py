@@ -57,7 +57,7 @@ def writers_caller():
 
 @pytest.mark.parametrize("root", [writer, writers_caller])
 @pytest.mark.parametrize("hook", ["before_agent", "before_model", "after_model"])
-def test_a_guards_refusal_is_saved_only_under_an_unset_key(root, hook):
+def test_a_guards_refusal_is_never_saved(root, hook):
     assert state_after(root(), refusing(hook), out="kept") == {"out": "kept"}
-    assert state_after(root(), refusing(hook)) == {"out": "No."}
+    assert state_after(root(), refusing(hook)) == {}
     assert state_after(root(), refusing(hook, is_guard=False), out="old") == {"out": "No."}

@@ -49,12 +49,13 @@ def test_a_workflow_waits_for_the_result_and_goes_on_once(interim):
     result = reply(*waiting(events), DONE)
     assert (said(events), said(chat.ask(result))) == (["first"], ["x done", "last"])
     assert outline(step.model.requests[1])[-1] == "user: result ask {'approved': True}"
-    assert said(chat.ask(result)) == ["again"]
+    assert chat.ask(result) == []
+    assert said(chat.ask(reply(*waiting(events), {"approved": False}))) == ["again"]
 
 
 @pytest.mark.parametrize("config", [None, ResumabilityConfig()])
-def test_by_default_it_does_not_wait(config):
-    assert said(chat_of(pipeline(asker()), config=config).ask()) == ["first", "last"]
+def test_it_waits_by_default_too(config):
+    assert said(chat_of(pipeline(asker()), config=config).ask()) == ["first"]
 
 
 def test_the_wait_outlasts_a_restart(tmp_path):

@@ -32,7 +32,6 @@ def stored_after(*calls):
         ([("a", 3, "append"), ("b", 2, "set"), ("c", 1, "set")], "ba"),
         ([("a", 2, "remove"), ("b", 1, "set")], "-"),
         ([("a", 2, "set"), ("b", 1, "set")], "b"),
-        ([("a", 2, "stale"), ("b", 1, "set")], "b"),
         ([("a", 2, "append"), ("b", 1, "set"), ("c", 3, "set")], "c"),
     ],
 )

@@ -10,6 +10,7 @@ from reactivex import operators as ops
 from reactivex.testing import TestScheduler
 
 from rxadk import BasePlugin, Completable, LlmAgent, LlmResponse, Maybe, Plugin, PluginManager
+from rxadk.hooks.internal import registry_of
 from rxadk.rx import now
 from tests.support.core import plugin, raising
 
@@ -71,7 +72,7 @@ def test_the_manager_matches_a_plain_loop(behaviours, dispose_at, bundle_from, r
     plugins = [behaving(index, *behaviour, log) for index, behaviour in enumerate(behaviours)]
     manager = PluginManager([*plugins[:bundle_from], PluginManager(plugins[bundle_from:], name="bundle")])
     if recorded:
-        manager._recorder.records.subscribe()
+        registry_of(manager).recorder.records.subscribe()
     observer = manager.before_model_callback(None, None).test(clock)
     clock.advance_to(dispose_at + 0.5)
     observer.dispose()

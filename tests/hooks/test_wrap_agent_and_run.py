@@ -1,14 +1,12 @@
 """`wrap_agent` and `wrap_run`: any operator may be used, and the session stays valid."""
 
 import asyncio
-import logging
 
 import pytest
 from reactivex import operators as ops
 
-from rxadk import BasePlugin, Event, Flowable, RunConfig, SequentialAgent
-from rxadk.hooks import LlmCallsLimitExceededError
-from rxadk.testing import marbles
+from rxadk import BasePlugin, Event, Flowable, FunctionTool, RunConfig, SequentialAgent
+from rxadk.context import LlmCallsLimitExceededError
 from tests.support.core import SSE, Chat, agent, call, outline, plugin, results, spy, texts
 
 
@@ -86,13 +84,16 @@ def test_an_agent_whose_events_are_dropped_still_sees_them():
     assert texts(chat.session.events) == ["hi", "done"]
 
 
-def test_a_held_back_attempt_that_fails_leaves_nothing():
+def test_a_held_back_attempt_that_fails_leaves_only_its_finished_calls():
     def all_or_nothing(source):
         return source.to_list().retry(1).flat_map_publisher(Flowable.from_iterable)
 
-    chat = Chat(clerk(call("look_up"), RuntimeError("down")), wrapping("wrap_agent", all_or_nothing))
+    root = agent(
+        call("look_up"), RuntimeError("down"), "done", tools=[FunctionTool(lambda: 1, name="look_up")]
+    )
+    chat = Chat(root, wrapping("wrap_agent", all_or_nothing))
     assert texts(chat.ask()) == ["", "", "done"]
-    assert outline(chat.requests[2]) == ["user: hi"]
+    assert outline(chat.requests[2]) == outline(chat.requests[1])
     assert len(chat.session.events) == 4
 
 
@@ -193,12 +194,10 @@ def test_an_item_that_is_no_event_names_the_hook(hook):
 @pytest.mark.parametrize(
     "cut", [lambda source: source.take(1), lambda source: source.filter(lambda e: e.partial)]
 )
-def test_only_the_hook_that_drops_the_whole_response_is_named(hook, cut, caplog):
+def test_only_the_hook_that_drops_the_whole_response_is_named(hook, cut):
     plugins = [wrapping(hook, KEEPING["map"], "outer"), wrapping(hook, cut, "cutter")]
-    with caplog.at_level(logging.WARNING):
-        marbles.run(plugins=plugins, model="-a-b|", run_config=SSE)
-    (warning,) = caplog.messages
-    assert warning.startswith(f"The plugin 'cutter' in {hook} let chunks out but no whole response")
+    error = Chat(agent(["a", "b"]), *plugins).finish(run_config=SSE).error
+    assert str(error).startswith(f"The plugin 'cutter' in {hook} let chunks out but no whole response")
 
 
 @HOOKS
@@ -208,17 +207,13 @@ def test_an_error_that_only_passes_through_is_not_blamed_on_the_hook(hook, caplo
     assert caplog.messages == []
 
 
-def test_a_helper_that_only_shares_a_hooks_name_is_left_alone():
-    class Older(BasePlugin):
-        wrap_run = True
+def test_a_misshapen_wrap_hook_is_refused():
+    class Misshapen(BasePlugin):
+        def wrap_run(self, events):
+            return events
 
-        def wrap_agent(self, agent):
-            raise AssertionError
-
-        def wrap_agents(self, agents):
-            raise AssertionError
-
-    assert texts(Chat(agent("ok"), Older("older")).ask()) == ["ok"]
+    with pytest.raises(TypeError, match=r"def wrap_run\(self, invocation_context, source\)"):
+        Chat(agent("ok"), Misshapen("p"))
 
 
 @pytest.mark.parametrize("name", ["wrap_agent", "wrap_agent_callback"])

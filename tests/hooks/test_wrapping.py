@@ -10,7 +10,7 @@ from reactivex import operators as ops
 from reactivex.subject import Subject
 
 from rxadk import AgentTool, BaseLlm, Flowable, LlmAgent, LlmResponse, Maybe, RunConfig
-from rxadk.hooks import LlmCallsLimitExceededError
+from rxadk.context import LlmCallsLimitExceededError
 from rxadk.rx import Limiter, now
 from rxadk.testing import ScriptedLlm
 from tests.support.core import SSE, Chat, agent, call, plugin, raising, results, say, spy, texts

@@ -21,9 +21,9 @@ from rxadk import (
     RunOutcome,
     SequentialAgent,
 )
-from rxadk.hooks import HookRecord
 from rxadk.hooks.internal import POINTS
 from rxadk.interop import to_adk
+from rxadk.records import HookRecord
 from rxadk.rx import Limiter
 from rxadk.testing import ScriptedLlm
 from tests.support.adk import AdkScripted, OnRxadk, Stall, broken, lookup, on_adk, said

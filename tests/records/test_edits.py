@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from rxadk import BasePlugin, Flowable, InMemoryRunner, LlmAgent, LlmResponse
+from rxadk.hooks.internal import registry_of
 from rxadk.records import Edit, HookRecord, MomentRecord, detailed
 from rxadk.testing import ScriptedLlm, marbles
 
@@ -127,13 +128,13 @@ def test_only_detailed_subscribers_get_moments_and_only_for_their_runs():
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_fork_while_a_subscriber_runs_leaves_the_child_able_to_publish():
-    recorder = InMemoryRunner(LlmAgent("a", model=ScriptedLlm())).plugin_manager._recorder
+    recorder = registry_of(InMemoryRunner(LlmAgent("a", model=ScriptedLlm())).plugin_manager).recorder
     inside, forked = threading.Event(), threading.Event()
     recorder.records.subscribe(lambda _: (inside.set(), forked.wait(60)))
     (publisher := threading.Thread(target=recorder.publish, args=[None])).start()
     assert inside.wait(60)
     if (child := os.fork()) == 0:
-        os._exit(0 if recorder._lock.acquire(blocking=False) else 1)
+        os._exit(0 if recorder.lock.acquire(blocking=False) else 1)
     forked.set()
     publisher.join()
     assert os.waitpid(child, 0)[1] == 0

@@ -8,7 +8,7 @@ import pytest
 from reactivex import operators as ops
 
 from rxadk import BasePlugin, InMemoryRunner, LlmAgent, PluginManager, SequentialAgent
-from rxadk.hooks import ChunkRecord, EventRecord, HookRecord, ModelRecord, Outcome, RunRecord, ToolRecord
+from rxadk.records import ChunkRecord, EventRecord, HookRecord, ModelRecord, Outcome, RunRecord, ToolRecord
 from rxadk.testing import ScriptedLlm
 from rxadk.testing.marbles import callbacks, model, plugin, run, tool
 

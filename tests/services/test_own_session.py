@@ -111,7 +111,7 @@ async def test_a_confirmation_is_answered_inside_an_async_loop(wait):
     async for event in run(runner, "call refund"):
         if event.long_running_tool_ids:
             answered = await WAITS[wait](run(runner, yes(event)))
-    assert is_paid(answered) and endings.outcomes == ["completed"] * 2 and run_count(runner) == 2
+    assert is_paid(answered) and endings.outcomes == ["waiting", "completed"] and run_count(runner) == 2
 
 
 def test_a_confirmation_is_answered_inside_a_blocking_loop_on_a_database(url, connect):

@@ -128,6 +128,6 @@ def lookup(order: str) -> dict:
     return {"order": order}
 
 
-def broken() -> dict:
+def broken(order: str = "") -> dict:
     """Always fails."""
     raise ValueError("out of order")

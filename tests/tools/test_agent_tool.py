@@ -34,11 +34,10 @@ def test_a_workflow_takes_what_its_first_step_takes(workflow):
     assert list(tool.declaration().parameters_json_schema["properties"]) == ["city"]
 
 
-def test_branches_that_want_different_inputs_get_plain_text_and_a_warning(caplog):
+def test_branches_that_want_different_inputs_are_refused():
     branches = [agent(name="x", input_schema=Trip), agent(name="y", input_schema=list[int])]
-    tool = AgentTool(ParallelAgent("both", sub_agents=branches))
-    assert tool.declaration().parameters_json_schema["properties"] == {"request": {"type": "string"}}
-    assert "x, y differ in their input_schema" in caplog.text
+    with pytest.raises(ValueError, match="x, y differ in their input_schema"):
+        AgentTool(ParallelAgent("both", sub_agents=branches))
 
 
 def test_an_image_crosses_as_parts():

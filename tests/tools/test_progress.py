@@ -10,7 +10,7 @@ import pytest
 import reactivex
 
 from rxadk import AgentTool, BaseTool, Flowable, FunctionTool, LoopAgent, exit_loop
-from rxadk.context import _progress
+from rxadk.agents import _progress
 from tests.support.core import SSE, Chat, agent, call, outline, plugin, raising, results, texts
 
 PATIENCE = 20  # Only a failing test waits this long.
@@ -122,12 +122,20 @@ def gated_tools(seen):
         yield "half"
         yield seen.wait(PATIENCE)
 
-    functions = (plain, from_its_own_thread, from_a_worker, generator)
-    return [FunctionTool(each, name="work", streaming=each is generator) for each in functions]
+    def through_a_plain_helper(tool_context):
+        return plain(tool_context)
+
+    class Blocking(BaseTool):
+        def run_async(self, args, tool_context):
+            return plain(tool_context)
+
+    functions = (plain, from_its_own_thread, from_a_worker, generator, through_a_plain_helper)
+    tools = [FunctionTool(each, name="work", streaming=each is generator) for each in functions]
+    return [*tools, Blocking("work")]
 
 
 @pytest.mark.parametrize("has_loop", [False, True])
-@pytest.mark.parametrize("kind", range(4))
+@pytest.mark.parametrize("kind", range(6))
 def test_the_caller_hears_a_blocking_tool_at_once(kind, has_loop):
     seen = threading.Event()
     chat = chat_with(gated_tools(seen)[kind])
@@ -238,9 +246,8 @@ async def test_a_generator_keeps_its_thread_and_its_context_variables():
     assert values(await chat_with(rows, streaming=True).run().to_list()) == [1, 2]
 
 
-def test_a_tool_that_does_not_report_stays_on_the_callers_thread():
-    def work(tool_context):
-        assert repr(tool_context)
+def test_a_tool_with_no_context_stays_on_the_callers_thread():
+    def work():
         return threading.get_ident()
 
     assert results(blocking_run(chat_with(work))) == [{"result": threading.get_ident()}]
@@ -291,6 +298,28 @@ def test_a_report_after_the_call_is_dropped():
 def test_a_hook_may_report_for_any_tool():
     hook = plugin(before_tool=lambda tool, args, context: context.report_progress("starting"))
     assert values(chat_with(lambda: 1, hook).ask()) == ["starting"]
+
+
+def test_a_hooks_report_goes_out_before_a_blocking_tool_starts():
+    seen = threading.Event()
+    hook = plugin(before_tool=lambda tool, args, context: context.report_progress("starting") and None)
+    events = [
+        (event.progress and seen.set(), event)[1]
+        for event in blocking_run(chat_with(lambda: seen.is_set(), hook))
+    ]
+    assert results(events) == [{"result": True}]
+
+
+def test_a_hooks_report_goes_out_while_the_tool_waits():
+    async def work():
+        await asyncio.sleep(5)
+
+    def report_later(tool, args, context, source):
+        reactivex.timer(2).subscribe(lambda _: context.report_progress(1), scheduler=chat.clock)
+        return source
+
+    chat = chat_with(work, plugin(wrap_tool=report_later))
+    assert [time for time, _ in chat.timed()] == [0, 2, 5, 5]
 
 
 def test_parallel_calls_report_side_by_side():

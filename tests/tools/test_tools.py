@@ -80,8 +80,11 @@ def test_invalid_arguments_go_back_to_the_model(args, fault):
     assert fault in result_of(work, args)["error"]
 
 
-def test_an_argument_that_the_function_does_not_take_is_ignored():
-    assert result_of(lambda: 1, {"tenant": "added by a plugin"}) == {"result": 1}
+def test_an_unknown_argument_goes_back_to_the_model_unless_a_hook_added_it():
+    assert "tenant: There is no such argument" in result_of(lambda: 1, {"tenant": "t"})["error"]
+    adding = plugin(before_tool=lambda tool, args, context: args.update(tenant="t"))
+    chat = Chat(agent(call("work"), "done", tools=[FunctionTool(lambda: 1, name="work")]), adding)
+    assert results(chat.ask()) == [{"result": 1}]
 
 
 async def later(value):

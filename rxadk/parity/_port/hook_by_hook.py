@@ -13,6 +13,7 @@ from google.genai.types import Content, GenerateContentConfig
 
 from rxadk.agents import BaseAgent
 from rxadk.context import Context, InvocationContext
+from rxadk.context.internal import scope_of, step_of
 from rxadk.data import Event, EventActions, LlmRequest, LlmResponse, Session
 from rxadk.hooks.internal import POINTS
 from rxadk.parity._departures.forks import ONE_INSTRUCTION
@@ -132,18 +133,19 @@ class _RebuiltRuns:
             session_service=self._store,
             artifact_service=self._artifacts,
         )
-        run.callback_context_data, run.end_invocation = self._run_data[asked["run"]], asked["run_ended"]
+        scope_of(run).run.hook_data, run.end_invocation = self._run_data[asked["run"]], asked["run_ended"]
         return run
 
     def _context(self, asked: TraceLine) -> Context:
         """A step's hooks share one context, which a port may use as a key."""
-        run, step = self._run(asked), asked["call_id"] or asked["event_id"] or asked["hook"]
+        run, key = self._run(asked), asked["call_id"] or asked["event_id"] or asked["hook"]
         context = self._contexts.setdefault(
-            (asked["run"], asked["agent"], step), Context(run, function_call_id=asked["call_id"])
+            (asked["run"], asked["agent"], key), Context(run, function_call_id=asked["call_id"])
         )
-        context.invocation_context.session = run.session
+        step, scope = step_of(context), scope_of(run)
+        step.scope.conversation, step.scope.run, step.transaction = scope.conversation, scope.run, None
         context.invocation_context.end_invocation = run.end_invocation
-        context.event_id = asked["event_id"] or context.event_id
+        step.event_id = asked["event_id"] or context.event_id
         context.actions = _actions(asked["actions"])
         return context
 

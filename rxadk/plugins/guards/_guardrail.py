@@ -127,7 +127,7 @@ class GuardrailPlugin(BasePlugin):
 
     def on_run_end_callback(self, invocation_context: InvocationContext, outcome: RunOutcome) -> Completable:
         """Tells the cache and the exporters that no more verdicts will come."""
-        Verdicts.of(invocation_context).end(is_complete=outcome is RunOutcome.COMPLETED)
+        Verdicts.of(invocation_context).end(is_complete=outcome in (RunOutcome.COMPLETED, RunOutcome.WAITING))
         return Completable.complete()
 
     def _text_rules(self, with_input: bool) -> list[TextRules]:

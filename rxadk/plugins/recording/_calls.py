@@ -131,7 +131,7 @@ def note_order(calls: list[Call]) -> None:
         hedges = [
             each
             for each in beside
-            if each.context is call.context and (each.began < signal or not each.ended)
+            if each.context == call.context and (each.began < signal or not each.ended)
         ]
         if hedges and signal:
             call.line["overlaps"] = len(hedges)

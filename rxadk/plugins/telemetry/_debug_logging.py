@@ -29,6 +29,7 @@ _ENTRY_TYPES = {
 }
 _ENDINGS = {
     RunOutcome.COMPLETED: "invocation_end",
+    RunOutcome.WAITING: "invocation_end",
     RunOutcome.FAILED: "invocation_error",
     RunOutcome.CANCELLED: "invocation_cancelled",
 }

@@ -9,7 +9,7 @@ from rxadk.context import Context
 from rxadk.data import Event, RunConfig, RunOutcome, StreamingMode
 from rxadk.data.internal import clone
 from rxadk.hooks import BasePlugin, Plugin, PluginManager
-from rxadk.hooks.internal import POINTS, Combine
+from rxadk.hooks.internal import POINTS, Combine, registry_of
 from rxadk.records import HookRecord, Outcome, Record
 from rxadk.runner import InMemoryRunner
 from rxadk.rx import Completable
@@ -165,7 +165,11 @@ class Trial(Player):
         return result.diagram(*lanes) if len(self.marks) < _MOST_MARKS else ""
 
     def _subscribers(self) -> Levels:
-        return {("The dispatch record", SUBSCRIBERS): len(self.runner.plugin_manager._recorder.observers)}
+        return {
+            ("The dispatch record", SUBSCRIBERS): len(
+                registry_of(self.runner.plugin_manager).recorder.observers
+            )
+        }
 
     def _keep_pace(self, with_threads: float) -> None:
         bench = self._bench
@@ -200,7 +204,9 @@ class Trial(Player):
         def announce(is_wrap: bool) -> Callable[..., Any]:
             return lambda *arguments: arguments[-1] if is_wrap else None
 
-        self.own_hooks = {hook for each in PluginManager([self.plugin])._members() for hook in each.hooks}
+        self.own_hooks = {
+            hook for each in registry_of(PluginManager([self.plugin])).members() for hook in each.hooks
+        }
         herald = BasePlugin(_HERALD)
         for hook in self.own_hooks | {"before_model"}:
             setattr(herald, POINTS[hook].method, announce(POINTS[hook].combine is Combine.WRAP))

@@ -1,21 +1,24 @@
 """An app on rxadk's runner."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from rxadk.agents import BaseAgent
+from rxadk.agents import BaseAgent, LlmAgent
 from rxadk.app import App
-from rxadk.data import Event, RunConfig, Session
+from rxadk.context import Context, ReadonlyContext
+from rxadk.context.internal import Outside, outside
+from rxadk.data import Event, LlmRequest, RunConfig, Session
 from rxadk.hooks import PluginManager
+from rxadk.hooks.internal import registry_of
 from rxadk.models import BaseLlm
 from rxadk.runner import InMemoryRunner, Message, Runner
-from rxadk.rx import Completable, Flowable, Maybe, Single
+from rxadk.rx import Completable, Flowable, Maybe
 from rxadk.rx.internal import as_one_shot
 from rxadk.testing.harness._director import Director
 from rxadk.testing.harness._host import Host, Member
-from rxadk.tools import AgentTool, BaseTool
+from rxadk.tools import BaseTool, BaseToolset
 from rxadk.tools.internal import tool_result
 
 
@@ -42,19 +45,20 @@ class RxadkHost(Host):
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self.records = runner.dispatch_records
-        self.order = runner.plugin_manager._recorder.order
+        self.order = registry_of(runner.plugin_manager).recorder.order
 
     def members(self) -> list[Member]:
         return list(_members(self.runner.plugin_manager))
 
     def lanes(self) -> set[str]:
         lanes = {f"{member.name}.{hook}" for member in self.members() for hook in member.hooks}
-        for agent in self._agents():
+        for agent in self.runner.agent.walk(into_tools=True):
             lanes.add(f"agent.{agent.name}")
             lanes.update(
-                f"{hook.name}.{name}" for name, chain in agent._callbacks.items() for hook in chain.hooks
+                f"{hook.name}.{name}" for name, chain in agent.callback_chains.items() for hook in chain.hooks
             )
-            lanes.update(f"tool.{tool.name}" for tool in agent._resources() if isinstance(tool, BaseTool))
+            tools = agent.tool_entries() if isinstance(agent, LlmAgent) else []
+            lanes.update(f"tool.{tool.name}" for tool in tools if isinstance(tool, BaseTool))
             if model := getattr(agent, "model", None):
                 lanes.add(f"model.{model.model if isinstance(model, BaseLlm) else model}")
         return lanes
@@ -91,58 +95,48 @@ class RxadkHost(Host):
 
     @contextmanager
     def directed(self, director: Director) -> Iterator[None]:
-        def model(call: Any) -> Any:
-            return lambda *args, **named: Flowable(lambda: director.call_model(partial(call, *args, **named)))
-
-        def tool(call: Any) -> Any:
-            return lambda *args: director.call("tool", lambda: tool_result(call(*args)))
-
-        def write(call: Any) -> Any:
-            return lambda *args, **named: Single(
-                lambda: director.call("store", lambda: as_one_shot(call(*args, **named)))
-            )
-
-        agents = self._agents()
-        models = [getattr(agent, "_model", None) for agent in agents]
-        tools = [each for agent in agents for each in agent._resources()]
-        with ExitStack() as wrapped:
-            for owners, kind, name, wrapper in (
-                (models, BaseLlm, "generate_content", model),
-                (tools, BaseTool, "_run_tool", tool),
-                ([self.runner.session_service], object, "append_event", write),
-            ):
-                for owner in {id(each): each for each in owners if isinstance(each, kind)}.values():
-                    wrapped.enter_context(_replaced(owner, name, wrapper(getattr(owner, name))))
+        token = outside.set(_Directed(director, outside.get()))
+        try:
             yield
+        finally:
+            outside.reset(token)
 
     def close(self) -> Completable:
         return Completable.defer(self.runner.close)
 
-    def _agents(self) -> list[BaseAgent]:
-        agents = [self.runner.agent]
-        for agent in agents:
-            under = [each.agent if isinstance(each, AgentTool) else each for each in agent._resources()]
-            agents += [each for each in under if isinstance(each, BaseAgent) and each not in agents]
-        return agents
+
+class _Directed(Outside):
+    """The same world, reached when and if the schedule says so."""
+
+    def __init__(self, director: Director, world: Outside) -> None:
+        self._director, self._world = director, world
+
+    def call_model(self, model: BaseLlm, request: LlmRequest, stream: bool, context: Context) -> Any:
+        call = partial(self._world.call_model, model, request, stream, context)
+        return Flowable(lambda: self._director.call_model(call))
+
+    def call_tool(self, tool: BaseTool, args: dict[str, Any], context: Context) -> Any:
+        return Maybe(
+            lambda: self._director.call(
+                "tool", lambda: tool_result(self._world.call_tool(tool, args, context))
+            )
+        )
+
+    def list_tools(self, toolset: BaseToolset, context: ReadonlyContext) -> Any:
+        return self._world.list_tools(toolset, context)
+
+    def append_event(
+        self, store: Any, session: Session, event: Event, expected: Mapping[str, Any] | None
+    ) -> Any:
+        write = partial(self._world.append_event, store, session, event, expected)
+        return Maybe(lambda: self._director.call("store", lambda: as_one_shot(write())))
 
 
 def _members(manager: PluginManager) -> Iterator[Member]:
-    for member in manager._members():
+    for member in registry_of(manager).members():
         plugin = member.plugin
         name = next((hook.name for hook in member.hooks.values()), plugin.get_name())
         is_converted = type(plugin).__module__.startswith("rxadk.interop")
         yield Member(name, vars(plugin)["original"] if is_converted else plugin, frozenset(member.hooks))
         if isinstance(plugin, PluginManager):
             yield from _members(plugin)
-
-
-@contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    own = vars(owner)
-    before = {name: own[name]} if name in own else {}
-    own[name] = value
-    try:
-        yield
-    finally:
-        del own[name]
-        own.update(before)

@@ -8,8 +8,8 @@ from typing import Any
 from google.genai.types import Content, Part
 from reactivex import Observable
 
-from rxadk.agents.internal import new_event
 from rxadk.context import Context
+from rxadk.context.internal import scope_of
 from rxadk.data import Event, LlmRequest, LlmResponse, Session
 from rxadk.data.internal import clone, content, replace, text_part
 from rxadk.hooks import BasePlugin, Plugin
@@ -119,7 +119,7 @@ def _answer(point: HookPoint, value: Any, arguments: Sequence[Any]) -> Any:
     if point.answer is Event and not isinstance(value, Event):
         if (event := given.get("event")) is None:
             context = next(each for name, each in given.items() if name.endswith("_context"))
-            event = new_event(context.invocation_context)
+            event = scope_of(context).new_event(step=None)
         return replace(event, content=_content(value, "user" if event.author == "user" else "model"))
     if point.answer is dict:
         return value if isinstance(value, dict) else {"result": value}

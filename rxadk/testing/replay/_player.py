@@ -8,11 +8,11 @@ from functools import cached_property
 from google.genai.types import Content
 
 from rxadk.app import App
+from rxadk.context.internal import outside
 from rxadk.data import Event, RunConfig, RunOutcome
 from rxadk.data.internal import clone
 from rxadk.plugins.internal import Capture, Json
 from rxadk.records import EventRecord, MomentRecord, Record, detailed
-from rxadk.records.internal import replaying
 from rxadk.runner import InMemoryRunner
 from rxadk.rx import Completable
 from rxadk.testing.harness import Caller, Clock, Player, RxadkHost, StillBusyError
@@ -75,7 +75,7 @@ class ReplayPlayer(Player):
         caller = Caller("", header["user"], header["session"], [message], clone(first["state_delta"]), config)
         script = self._script = Script(run.lines, self._errors, sameness, self._stop_soon)
         context, is_busy = copy_context(), False
-        context.run(replaying.set, script)
+        context.run(outside.set, script)
         with detailed(self.runner.dispatch_records).subscribe(self._on_detail):
             try:
                 context.run(self.play, [caller])

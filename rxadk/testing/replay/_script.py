@@ -5,8 +5,10 @@ from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 from rxadk.context import Context, ReadonlyContext
+from rxadk.context.internal import Outside, ToolStep, send_progress, step_of
 from rxadk.data import LlmRequest, LlmResponse
 from rxadk.data.internal import clone
+from rxadk.models import BaseLlm
 from rxadk.plugins.internal import Capture, Json, is_agent_call
 from rxadk.rx import Completable, Flowable, Maybe
 from rxadk.testing.replay import _tools
@@ -25,7 +27,7 @@ def is_partial(line: Json) -> bool:
     return line["type"] == "streamed" or bool(line.get("event", {}).get("partial"))
 
 
-class Script:
+class Script(Outside):
     """Answers each call with its recorded line. `stop` ends the run, as a caller does who leaves."""
 
     def __init__(
@@ -62,7 +64,9 @@ class Script:
         self._asked[plugin, hook, agent] += 1
         return self._answers.get((plugin, hook, agent, self._asked[plugin, hook, agent]), {})
 
-    def call_model(self, context: Context, request: LlmRequest) -> Flowable[LlmResponse]:
+    def call_model(
+        self, model: BaseLlm, request: LlmRequest, stream: bool, context: Context
+    ) -> Flowable[LlmResponse]:
         if (line := self._claim(context, "model")) is None:
             return self._no_answer(
                 f"a call to model {request.model!r} by agent {context.agent_name!r}", context
@@ -132,7 +136,7 @@ class Script:
             await self._no_answer(f"{what}, which was another kind of tool then").ignore_elements()
         if _tools.runs_again(tool):
             self._played()
-            return await tool_result(tool._run_tool(args, context))
+            return await tool_result(tool.start_call(args, context))
         if (instead := await _tools.checked(tool, args, context)) is not _tools.GOES_AHEAD:
             self._played()
             return instead
@@ -142,7 +146,9 @@ class Script:
             ).ignore_elements()
         for each in line.get("progress", ()):
             await self.turns.pause(line, each["wait"])
-            await context._send(_tools.progress_event(each["event"], context))
+            step = step_of(context)
+            assert isinstance(step, ToolStep)
+            await send_progress(step, _tools.progress_event(each["event"], context))
         self._played()
         try:
             await self._ending(line)

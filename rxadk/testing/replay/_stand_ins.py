@@ -8,12 +8,12 @@ from typing import Any
 from rxadk.agents import BaseAgent
 from rxadk.app import App
 from rxadk.context import Context
+from rxadk.context.internal import outside
 from rxadk.data import Event, LlmResponse, Session
 from rxadk.data.internal import clone
 from rxadk.hooks import BasePlugin, Plugin, PluginManager
 from rxadk.hooks.internal import POINTS, HookPoint
-from rxadk.plugins.internal import Json, plugins_in
-from rxadk.records.internal import replaying
+from rxadk.plugins.internal import Json, enclosing_calls, plugins_in
 from rxadk.runner import Runner
 from rxadk.rx import Flowable, Maybe, Single
 from rxadk.services import InMemorySessionService
@@ -26,7 +26,7 @@ def app_of(target: object, name: str) -> App:
     if isinstance(target, BaseAgent):
         return App(name=name, root_agent=target)
     if isinstance(target, Runner):
-        return target._current_app()
+        return target.app
     if not isinstance(target, App):
         raise TypeError(
             f"replay takes a file and then an App, a Runner or an agent, not a {type(target).__name__}."
@@ -69,13 +69,13 @@ class EventOrder(BasePlugin):
 
 
 def _in_turn(context: Context, is_failing: bool) -> Maybe[Any]:
-    if context.invocation_context._run.is_nested or not context.branch:
+    if not context.branch or any(enclosing_calls(context)):
         return Maybe.empty()
     return Maybe(partial(_script().turns.wait_for_events, context.branch, is_failing))
 
 
 def _script() -> Script:
-    script = replaying.get()
+    script = outside.get()
     assert isinstance(script, Script)
     return script
 

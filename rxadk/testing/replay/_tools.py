@@ -30,9 +30,6 @@ class ListedTool(BaseTool):
     def run_async(self, args: dict[str, Any], tool_context: Context) -> Any:
         raise RuntimeError(f"Tool {self.name!r} is from a recording, and cannot be called directly.")
 
-    def _may_report(self) -> bool:
-        return True
-
 
 class _ReachedError(Exception):
     """Raised in the place of a `FunctionTool`'s function."""

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from rxadk._started_runs import StartedRuns
 from rxadk.hooks import PluginManager
+from rxadk.hooks.internal import registry_of
+from rxadk.runner._started_runs import StartedRuns
 from rxadk.rx import Completable, Flowable, Limiter
 from rxadk.rx.internal import Signal
 from rxadk.services.internal import Hold
@@ -34,7 +35,7 @@ class Closing:
                 await self._within_timeout(self._started.ended())
                 parts = Flowable.from_iterable(list(self._unclosed))
                 closed = parts.concat_map_completable_delay_error(self._close_part)
-                await closed.do_on_terminate(self._plugins._recorder.complete)
+                await closed.do_on_terminate(registry_of(self._plugins).recorder.complete)
 
     def _within_timeout(self, wait: Completable) -> Completable:
         return wait.timeout(self._plugins.close_timeout, Completable.complete())

@@ -3,12 +3,15 @@
 import logging
 import sys
 import threading
+import traceback
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from itertools import chain
 
+from pydantic import BaseModel
 from reactivex.disposable import SingleAssignmentDisposable
 
 from rxadk.data import Event, RunOutcome
-from rxadk.data.internal import clone, parts_of
+from rxadk.data.internal import clone
 from rxadk.rx import Completable, Flowable
 from rxadk.rx.internal import Signal, enter_loop, flowable_with_demand, take_turns
 
@@ -22,28 +25,21 @@ class EventsExpiredError(LookupError):
 class RunHandle:
     """What `Runner.start` gives. It belongs to one process, and is safe to use from any thread."""
 
-    def __init__(self, id: str, user_id: str, session_id: str, max_bytes: int) -> None:
-        self.id = id
+    def __init__(self, log: "RunLog") -> None:
+        self.id = log.id
         """Also the `invocation_id` of the run's events."""
-        self.user_id = user_id
-        self.session_id = session_id
-        self._max_bytes, self._bytes = max_bytes, 0
-        self._kept: dict[int, tuple[Event, int]] = {}  # By position in the run, with each one's size.
-        self._count = 0
-        self._outcome: RunOutcome | None = None
-        self._error: Exception | None = None
-        self._waiting: set[Signal] = set()
-        self._lock = threading.RLock()
-        self._subscription = SingleAssignmentDisposable()
+        self.user_id = log.user_id
+        self.session_id = log.session_id
+        self._log = log
 
     @property
     def outcome(self) -> RunOutcome | None:
         """How the run ended, or None while it lasts."""
-        return self._outcome
+        return self._log.outcome
 
     def cancel(self) -> None:
         """Stop the run, as disposal stops any other. Its readers get the events so far, and then complete."""
-        self._subscription.dispose()
+        self._log.cancel()
 
     def events(self, after: int = 0) -> Flowable[Event]:
         """All but the first `after` events, chunks included, and then each as it happens.
@@ -52,10 +48,36 @@ class RunHandle:
         """
         if type(after) is not int or after < 0:
             raise ValueError(f"after is the count of events that the reader already has, not {after!r}.")
-        return flowable_with_demand(lambda demand: self._read(after, demand))
+        return self._log.events(after)
 
     def __repr__(self) -> str:
-        return f"RunHandle(id={self.id!r}, outcome={self._outcome})"
+        return f"RunHandle(id={self.id!r}, outcome={self.outcome})"
+
+
+class RunLog:
+    """Follows one run, and keeps its latest events up to `max_bytes`."""
+
+    def __init__(self, id: str, user_id: str, session_id: str, max_bytes: int) -> None:
+        self.id, self.user_id, self.session_id = id, user_id, session_id
+        self.outcome: RunOutcome | None = None
+        self.is_waiting = False
+        self.bytes = 0
+        self._max_bytes = max_bytes
+        self._kept: dict[int, tuple[Event, int]] = {}  # By position in the run, with each one's size.
+        self._count = 0
+        self._error: Exception | None = None
+        self._waiting: set[Signal] = set()
+        self._lock = threading.RLock()
+        self._subscription = SingleAssignmentDisposable()
+
+    def cancel(self) -> None:
+        self._subscription.dispose()
+
+    def events(self, after: int) -> Flowable[Event]:
+        return flowable_with_demand(lambda demand: self._read(after, demand))
+
+    def forget_events(self) -> None:
+        self._kept = {}  # A reader who is part of the way through still holds the old one.
 
     async def _read(self, position: int, demand: Awaitable[None]) -> AsyncGenerator[Event, None]:
         events = self._kept
@@ -75,7 +97,7 @@ class RunHandle:
         """Waits until the run has that event, or has ended without it."""
         while True:
             with self._lock:
-                if position < self._count or self._outcome is not None:
+                if position < self._count or self.outcome is not None:
                     return position < self._count
                 self._waiting.add(news := Signal())
             try:
@@ -84,22 +106,25 @@ class RunHandle:
             finally:
                 self._waiting.discard(news)
 
-    def _begin(self, events: Flowable[Event], on_end: Callable[["RunHandle"], None]) -> None:
+    def begin(self, events: Flowable[Event], on_end: Callable[["RunLog"], None]) -> None:
+        sources = [events]  # Taken out, so that the message is not kept with the ended run.
+
         async def follow() -> None:
             outcome = RunOutcome.CANCELLED
             try:
                 await enter_loop()  # So that `start` returns before any of the run's work.
-                async with events.open() as each:
+                async with sources.pop().open() as each:
                     async for event in each:
                         self._keep(event)
                         await take_turns(self._count)  # Or a fast run would outrun readers on its own loop.
-                outcome = RunOutcome.COMPLETED
+                outcome = RunOutcome.WAITING if self.is_waiting else RunOutcome.COMPLETED
             except Exception as error:
                 outcome, self._error = RunOutcome.FAILED, error
                 if not self._waiting:
                     logger.error("Run %r failed while no one was reading it.", self.id, exc_info=error)
+                self.bytes += _without_frames(error)
             finally:
-                self._outcome = outcome
+                self.outcome = outcome
                 on_end(self)
                 self._wake_readers()
 
@@ -110,9 +135,9 @@ class RunHandle:
         with self._lock:
             self._kept[self._count] = event, size
             self._count += 1
-            self._bytes += size
-            while self._bytes > self._max_bytes and len(self._kept) > 1:
-                self._bytes -= self._kept.pop(self._count - len(self._kept))[1]
+            self.bytes += size
+            while self.bytes > self._max_bytes and len(self._kept) > 1:
+                self.bytes -= self._kept.pop(self._count - len(self._kept))[1]
         self._wake_readers()
 
     def _wake_readers(self) -> None:
@@ -121,15 +146,32 @@ class RunHandle:
         for news in list(waiting):
             news.set(inline=False)
 
-    def _ended(self) -> Completable:
+    def ended(self) -> Completable:
         return self.events(after=sys.maxsize).ignore_elements().on_error_complete()
 
 
-def _size_of(event: Event) -> int:
-    """Roughly its memory: a fixed cost, and the data that can be large."""
-    size = 2000 + (len(repr(event.progress.value)) if event.progress else 0)
-    for part in parts_of(event.content):
-        size += len(part.text or "") + len((part.inline_data and part.inline_data.data) or b"")
-        if call := part.function_call or part.function_response:
-            size += len(repr(call))
-    return size + (len(repr(event.actions.state_delta)) if event.actions.state_delta else 0)
+def _size_of(value: object) -> int:
+    """Roughly the memory of a tree of models, containers and plain values."""
+    size, waiting = 0, [value]
+    while waiting:
+        size += sys.getsizeof(each := waiting.pop())
+        if isinstance(each, BaseModel):
+            size += sys.getsizeof(vars(each))
+            waiting += filter(None, vars(each).values())
+        elif isinstance(each, dict):
+            waiting += chain(each, each.values())
+        elif isinstance(each, list | tuple | set):
+            waiting += each
+    return size
+
+
+def _without_frames(error: BaseException) -> int:
+    """Have `error` and its causes let go of the run's variables, and give their size. A traceback still prints."""
+    size, seen, waiting = 0, set(), [error]
+    while waiting:
+        if id(each := waiting.pop()) not in seen:
+            seen.add(id(each))
+            traceback.clear_frames(each.__traceback__)
+            size += _size_of([each.args, vars(each)])
+            waiting += filter(None, (each.__cause__, each.__context__, *getattr(each, "exceptions", ())))
+    return size

@@ -1,4 +1,4 @@
-"""`Runner`. Every way that a run can end is in `Runner._run`."""
+"""`Runner`."""
 
 import copy
 import uuid
@@ -6,22 +6,23 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mappi
 from functools import partial
 from typing import Any, Literal, Self
 
-from google.genai.types import Content, Part
-from reactivex import Observable, operators
+from reactivex import Observable
 
-from rxadk._closing import Closing, InFlight
-from rxadk._run_handle import EventsExpiredError, RunHandle
-from rxadk._started_runs import StartedRuns
-from rxadk._wrapped_run import Store, stored_events, wrapped_run
 from rxadk.agents import BaseAgent
-from rxadk.agents.internal import agent_for_message, new_event, read_answers
+from rxadk.agents.internal import Router
 from rxadk.app import App
-from rxadk.context import InvocationContext
-from rxadk.data import Event, EventActions, RunConfig, RunOutcome, Session
-from rxadk.data.internal import check_message, clone, content, replacement, storable, text_part, with_role
+from rxadk.context.internal import ABANDONED, AgentScope, Conversation, Journal, Run, RunState, addresses_of
+from rxadk.data import Event, RunConfig, RunOutcome, Session, StepOutcome
+from rxadk.data.internal import check_name, content, new_id, result_part, storable
 from rxadk.hooks import Plugin, PluginManager
-from rxadk.records import EventRecord, Record, RunRecord
-from rxadk.records.internal import record_moment, recorded
+from rxadk.hooks.internal import registry_of
+from rxadk.records import Record
+from rxadk.runner._closing import Closing, InFlight
+from rxadk.runner._handle import RunHandle, RunLog
+from rxadk.runner._invocation import Invocation
+from rxadk.runner._messages import Message, user_content
+from rxadk.runner._started_runs import StartedRuns
+from rxadk.runner._writer import Writer
 from rxadk.rx import Completable, Flowable
 from rxadk.rx.internal import as_one_shot
 from rxadk.services import (
@@ -35,9 +36,8 @@ from rxadk.services import (
 )
 from rxadk.services.internal import DEFAULT_TIMEOUT, Hold, hold_for_run, read_run
 
-__all__ = ["EventsExpiredError", "InMemoryRunner", "RunHandle", "Runner"]
-
-Message = str | Part | Content
+_DEFAULT_CONFIG = RunConfig()
+_GIVEN_UP = {"error": "The wait for this call was given up. Do not make it again unless you are asked to."}
 
 
 class Runner:
@@ -91,9 +91,10 @@ class Runner:
     @property
     def dispatch_records(self) -> Observable[Record]:
         """A hot stream of what each hook, model, tool and agent did in every run. It completes on close."""
-        return self.plugin_manager._recorder.records
+        return registry_of(self.plugin_manager).recorder.records
 
-    def _current_app(self) -> App:
+    @property
+    def app(self) -> App:
         """The app with all its settings, and with any name, agent or plugin that this runner was given since."""
         app = copy.copy(self._app)
         app.name, app.root_agent, app.plugins = self.app_name, self.agent, self.plugin_manager.plugins
@@ -142,13 +143,25 @@ class Runner:
     ) -> RunHandle:
         """Start a run that no reader owns, on the caller's event loop if it has one, and return at once."""
         self._closing.refuse_if_begun()
-        run_id, message, delta = f"e-{uuid.uuid4()}", _user_content(new_message), dict(state_delta or {})
-        events = self._events(user_id, session_id, partial(self._run, message, run_config, delta, run_id))
-        return self._started.start(run_id, user_id, session_id, events)
+        message, delta = user_content(new_message), dict(state_delta or {})
+        log = self._started.new_log(f"e-{uuid.uuid4()}", user_id, session_id)
+        run = partial(self._run, message, run_config, delta | storable(delta), log)
+        return self._started.start(log, self._events(user_id, session_id, run))
 
     def find_run(self, id: str) -> RunHandle | None:
         """The handle that `start` gave, while its run lasts and for `keep_runs_for` seconds afterwards."""
         return self._started.find(id)
+
+    def check_answers(self, session: Session, new_message: Message) -> None:
+        """Raise the ValueError that a run would, if the message answers something that cannot be answered.
+
+        It asks no hook and stores nothing.
+        """
+        self._router(session, "").route_answers(user_content(new_message))
+
+    def abandon(self, *, user_id: str, session_id: str) -> Completable:
+        """Give up all that the session waits for. Those steps count as refused, and a late answer is an error."""
+        return self._events(user_id, session_id, self._abandon).ignore_elements()
 
     def converse(
         self,
@@ -179,7 +192,7 @@ class Runner:
 
         if on_new_message == "queue":
             return lambda messages: Flowable.from_observable(messages).concat_map(reply)
-        return lambda messages: Flowable.from_observable(messages.pipe(operators.switch_map(reply)))
+        return lambda messages: Flowable.from_observable(messages).switch_map(reply)
 
     def _events(
         self, user_id: str, session_id: str, run: Callable[[str, str, Hold], AsyncGenerator[Event, None]]
@@ -192,48 +205,51 @@ class Runner:
         new_message: Message,
         run_config: RunConfig | None,
         state_delta: Mapping[str, Any] | None,
-        started_as: str | None,
+        log: RunLog | None,
         user_id: str,
         session_id: str,
         hold: Hold,
     ) -> AsyncGenerator[Event, None]:
-        message, plugins = _user_content(new_message), self.plugin_manager
-        if started_as is None:  # `start` has accepted the others already.
+        message = user_content(new_message)
+        if log is None:  # `start` has accepted the others already.
             self._closing.refuse_if_begun()
-        hold.timeout, store = self._session_timeout, partial(self._store, hold)
+        hold.timeout = self._session_timeout
         async with InFlight(self._closing.in_flight, hold):
-            invocation = self._invocation(await self._session(user_id, session_id), message, run_config)
-            hold.invocation_id = invocation.invocation_id = started_as or invocation.invocation_id
-            outcome = RunOutcome.CANCELLED
-            try:
-                with recorded(RunRecord, self.app_name, invocation):
-                    record_moment("message", invocation, (message, state_delta))
-                    await self._take_message(invocation, message, state_delta, store)
-                    if (answer := await plugins.before_run_callback(invocation)) is not None:
-                        said = with_role(clone(answer), "model")
-                        event = new_event(invocation, author="model", content=said)
-                        record_moment("delivery", invocation, event)
-                        yield event
-                    else:
-                        run = wrapped_run if plugins._at["wrap_run"].hooks else stored_events
-                        async with Flowable(partial(run, invocation, store)).open() as events:
-                            async for event in events:
-                                event = replacement(event, await plugins.on_event_callback(invocation, event))
-                                record_moment("delivery", invocation, event)
-                                yield event
-                    await plugins.after_run_callback(invocation)
-                    await _store_unsaved(invocation, store)
-                outcome = RunOutcome.COMPLETED
-            except Exception as error:
-                outcome, invocation._run.error, hold.is_ending = RunOutcome.FAILED, error, True
-                await plugins.on_run_error_callback(invocation, error).on_error_complete()
-                raise
-            finally:
-                hold.is_ending = True
-                await plugins.on_run_end_callback(invocation, outcome)
+            session = await self._session(user_id, session_id)
+            router = self._router(session, log.id if log else f"e-{new_id()}")
+            scope, writer = self._scope(session, router, run_config, hold)
+            scope.user_content = message
+            invocation = Invocation(scope, router, writer, hold)
+            async with Flowable(partial(invocation.events, message, state_delta)).open() as events:
+                async for event in events:
+                    yield event
+            if log is not None:
+                log.is_waiting = invocation.outcome is RunOutcome.WAITING
+
+    async def _abandon(self, user_id: str, session_id: str, hold: Hold) -> AsyncGenerator[Event, None]:
+        self._closing.refuse_if_begun()
+        hold.timeout = self._session_timeout
+        async with InFlight(self._closing.in_flight, hold):
+            session = await self._session(user_id, session_id)
+            router = self._router(session, f"e-{new_id()}")
+            scope, writer = self._scope(session, router, None, hold)
+            for wait in [each for each in router.whole_journal().waits.values() if each.is_open]:
+                event = scope.new_event(
+                    author=wait.event.author,
+                    content=content("user", [result_part(wait.call, dict(_GIVEN_UP))]),
+                    custom_metadata={ABANDONED: True},
+                    step=wait.address,
+                    outcomes=dict.fromkeys(addresses_of(wait.address), StepOutcome.REFUSED)
+                    if wait.is_holding
+                    else None,
+                )
+                event.branch = wait.event.branch
+                yield await writer.commit(event)
 
     async def _session(self, user_id: str, session_id: str) -> Session:
         key: dict[str, Any] = {"app_name": self.app_name, "user_id": user_id, "session_id": session_id}
+        for what, name in key.items():
+            check_name(what, name)
         session: Session | None = await as_one_shot(self.session_service.get_session(**key))
         if session is None and self.auto_create_session:
             session = await as_one_shot(self.session_service.create_session(**key))
@@ -241,48 +257,34 @@ class Runner:
             raise SessionNotFoundError(**key)
         return session
 
-    def _invocation(
-        self, session: Session, message: Content, run_config: RunConfig | None
-    ) -> InvocationContext:
-        invocation = InvocationContext(
-            session=session,
-            agent=self.agent,
-            user_content=message,
-            run_config=run_config,
-            plugin_manager=self.plugin_manager,
-            session_service=self.session_service,
-            artifact_service=self.artifact_service,
-            memory_service=self.memory_service,
-            app=self._app,
+    def _router(self, session: Session, run_id: str) -> Router:
+        config = self._app.resumability_config
+        is_resumable = bool(config and config.is_resumable)
+        return Router(self.agent, session.events, run_id, is_resumable, self._app.max_approval_age)
+
+    def _scope(
+        self, session: Session, router: Router, config: RunConfig | None, hold: Hold
+    ) -> tuple[AgentScope, Writer]:
+        run = Run(
+            router.run_id,
+            session,
+            config or _DEFAULT_CONFIG,
+            RunState(session.state),
+            self._app,
+            self.session_service,
+            self.artifact_service,
+            self.memory_service,
         )
-        invocation.agent = agent_for_message(self.agent, invocation)
-        return invocation
-
-    async def _take_message(
-        self,
-        invocation: InvocationContext,
-        message: Content,
-        state_delta: Mapping[str, Any] | None,
-        store: Store,
-    ) -> None:
-        if state_delta:
-            invocation.state.update(state_delta)
-            invocation.state.update(storable(state_delta))  # Copies: the run must not change the caller's.
-        if (answer := await self.plugin_manager.on_user_message_callback(invocation, message)) is not None:
-            message = _user_content(answer)
-        metadata = read_answers(invocation, message)
-        noted: dict[str, Any] = {"custom_metadata": metadata} if metadata else {}
-        event = await store(invocation, new_event(invocation, author="user", content=message, **noted))
-        invocation.user_content = event.content
-        invocation.agent = agent_for_message(self.agent, invocation)
-
-    async def _store(self, hold: Hold, invocation: InvocationContext, event: Event) -> Event:
-        invocation._attach_unsaved(event)
-        event = await self.plugin_manager.before_persist_callback(invocation, event) or event
-        with recorded(EventRecord, event.author, invocation, event=event):
-            hold.require_held()
-            await as_one_shot(self.session_service.append_event(invocation.session, event))
-        return event
+        hold.invocation_id = run.id
+        conversation = Conversation(session, Journal(len(session.events)))
+        plugins = self.plugin_manager
+        recorder = registry_of(plugins).recorder
+        scope = AgentScope(
+            run, conversation, router.last_speaker(), plugins, recorder, run.id, is_custom=False
+        )
+        writer = Writer(scope, self.session_service, hold)
+        run.write_mark = conversation.write_mark = writer.commit
+        return scope, writer
 
     def close(self) -> Completable:
         """Refuse new runs, give those in flight `close_timeout` to end, then close tools, models and plugins."""
@@ -310,23 +312,3 @@ class InMemoryRunner(Runner):
             "memory_service": InMemoryMemoryService(),
         }
         super().__init__(agent=agent, **(stores | options))
-
-
-async def _store_unsaved(invocation: InvocationContext, store: Store) -> None:
-    """Writes made after the last event, as in `after_run`, get an event of their own, which is not emitted."""
-    unsaved: EventActions | None = invocation._run.unsaved
-    if unsaved and (unsaved.state_delta or unsaved.artifact_delta):
-        await store(invocation, new_event(invocation))
-
-
-def _user_content(message: Message) -> Content:
-    check_message(message)
-    if isinstance(message, str | Part):
-        message = content("user", [text_part(message) if isinstance(message, str) else clone(message)])
-    elif isinstance(message, Content):
-        message = with_role(clone(message), "user")
-    else:
-        raise TypeError(f"new_message must be a str, a Part or a Content, not {type(message).__name__}.")
-    if not message.parts or all(part.text == "" for part in message.parts):
-        raise ValueError("The new message is empty. Give it some text, a file or a function response.")
-    return message

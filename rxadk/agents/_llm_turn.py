@@ -1,0 +1,137 @@
+"""An `LlmAgent`'s turn: model calls, tool calls and transfers, until it ends or must wait."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import AsyncGenerator
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+from rxadk.agents._model_step import ModelStep
+from rxadk.agents._output import conclude_with_child
+from rxadk.agents._request import build_request, tools_of
+from rxadk.agents._tool_call import ToolCall
+from rxadk.agents._tool_step import run_tools
+from rxadk.context.internal import AgentScope
+from rxadk.data import Event, StepOutcome
+from rxadk.data.internal import content, ends_turn, text_part
+from rxadk.rx import Flowable
+from rxadk.rx.internal import take_turns
+from rxadk.tools.internal import faults_in, unknown_agent
+
+if TYPE_CHECKING:
+    from rxadk.agents._base import BaseAgent
+    from rxadk.agents._llm import LlmAgent
+
+MAX_NESTING = 100
+MAX_SCHEMA_TRIES = 3
+
+
+class LlmTurn:
+    def __init__(self, agent: LlmAgent, scope: AgentScope) -> None:
+        self._agent, self._scope = agent, scope
+        journal = scope.conversation.journal
+        self._transfers = deque(
+            journal.transfers.get(scope.address, ())
+        )  # Those that are done are passed over.
+        # A step that waits still answers the user, as long as it does not come to wait for something new.
+        self._spoken_over = (
+            set(journal.holding(scope.address)) if scope.run.listener == scope.address else set()
+        )
+        self._misfits: list[tuple[str, ValidationError]] = []
+
+    async def events(self) -> AsyncGenerator[Event, None]:
+        scope, is_over = self._scope, False
+        step = await self._answered_calls() if scope.run.approvals else None
+        for count in itertools.count():
+            delegate = model_step = None
+            if step is None:
+                if self._must_wait() or scope.run.is_left or (is_over and not self._transfers):
+                    return
+                if self._transfers:
+                    delegate = self._transfer_target(self._transfers.popleft())
+                    step = delegate.run_async(scope.context)
+                elif model_step := await self._model_step():
+                    step = Flowable(model_step.events)
+                else:
+                    return
+            is_over = delegate is None or self._has_had_last_word(delegate)
+            async with step.open() as events:
+                async for event in events:
+                    # Decided first, since hooks and the caller may edit the event.
+                    is_over = bool(event.partial or event.actions.end_invocation or ends_turn(event))
+                    if delegate is not None:
+                        conclude_with_child(event, scope, is_last_child=is_over and not self._transfers)
+                    elif not event.partial and (target := event.actions.transfer_to_agent):
+                        self._transfers = deque([target])
+                    yield event
+            if delegate is not None and scope.outcome is not StepOutcome.DONE:
+                return
+            if model_step and not model_step.has_replied:
+                is_over = self._has_nothing_to_ask_again(model_step)
+            step = None
+            await take_turns(count)
+
+    async def _answered_calls(self) -> Flowable[Event] | None:
+        """The first step, if the message answers questions of this step that are still open."""
+        scope, waits = self._scope, self._scope.conversation.journal.waits
+        answers = [each for each in scope.run.approvals.get(scope.address, ()) if waits[each.id].is_open]
+        if not answers:
+            return None
+        tools = await tools_of(self._agent, scope)
+        return run_tools(scope, [ToolCall(scope, tools, each.call, each) for each in answers])
+
+    async def _model_step(self) -> ModelStep | None:
+        model = self._agent.canonical_model
+        request = await build_request(self._agent, model, self._scope)
+        for text, error in self._misfits[-1:]:
+            correction = (
+                f"That reply does not fit the required JSON schema: {faults_in(error)}. Give only the JSON."
+            )
+            request.contents += [content("model", [text_part(text)])] if text else []
+            request.contents.append(content("user", [text_part(correction)]))
+        return None if self._scope.end_invocation else ModelStep(self._scope, model, request)
+
+    def _has_nothing_to_ask_again(self, model_step: ModelStep) -> bool:
+        agent = self._agent
+        if model_step.misfit is None:
+            if agent.output_key:
+                self._scope.run.missing_outputs[agent.output_key] = agent.name
+            return True
+        self._misfits.append(model_step.misfit)
+        if len(self._misfits) < MAX_SCHEMA_TRIES:
+            return False
+        raise ValueError(
+            f"The model of agent {agent.name!r} broke its output_schema {MAX_SCHEMA_TRIES} times, last with: "
+            f"{faults_in(model_step.misfit[1])}. Say in the instruction what the reply must hold, or loosen the schema."
+        )
+
+    def _has_had_last_word(self, delegate: BaseAgent) -> bool:
+        """Whether it is done already, and so will say nothing, and the message is not one for this agent."""
+        scope, journal = self._scope, self._scope.conversation.journal
+        has_waited = any(wait.address == scope.address for wait in journal.waits.values())
+        is_addressed = has_waited and scope.address in scope.run.addressed
+        return (
+            not is_addressed and journal.outcome(scope.address_of(delegate.name, ahead=1)) is StepOutcome.DONE
+        )
+
+    def _must_wait(self) -> bool:
+        """A question stops the model. So does a long-running call, where nothing should be said until its result."""
+        scope = self._scope
+        is_silent = scope.run.is_resumable
+        return any(
+            id not in self._spoken_over and wait.address == scope.address and (wait.question or is_silent)
+            for id, wait in scope.conversation.journal.holding(scope.address).items()
+        )
+
+    def _transfer_target(self, name: str) -> BaseAgent:
+        if (target := self._agent.root_agent.find_agent(name)) is None:
+            raise unknown_agent(name, self._agent)
+        if len(self._scope.path) > MAX_NESTING:
+            raise RuntimeError(
+                f"Agents have handed this run on {MAX_NESTING} times, last {self._agent.name!r} to {name!r}. Give "
+                "them clearer descriptions, or set disallow_transfer_to_parent or disallow_transfer_to_peers."
+            )
+        return target

@@ -1,0 +1,158 @@
+"""The way from a tool that is still running to the caller."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+
+from rxadk.data import Event
+from rxadk.rx import Completable, Flowable
+from rxadk.rx.internal import Fiber, Signal, current_actor, current_execution, running_loop, stepping
+
+Work = Callable[[], Awaitable[object]]
+
+MAX_WAITING = 100_000
+_PICK_UP_SECONDS = 1.0
+
+
+class ProgressChannel:
+    """Carries the partial events of one response's tool calls. Any thread may send, and the agent reads."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[tuple[Event | None, Signal]] = deque()
+        self._changed = threading.Condition()
+        self._ending: BaseException | None = None
+        self._arrival = Signal()
+        self._is_closed = False
+        self._reader_thread: int | None = None  # None while there is no reader that a sender could wait for.
+        self._is_delivering = False
+
+    def send(self, event: Event) -> Completable:
+        """Queue `event`. A thread that can afford to waits until it is delivered; others may await that."""
+        delivered = Signal()
+        with self._changed:
+            if self._is_closed:
+                return Completable.complete()
+            if len(self._waiting) >= MAX_WAITING:
+                raise RuntimeError(
+                    f"{MAX_WAITING:,} progress reports are waiting for the caller. Report less often, or write "
+                    "`await tool_context.report_progress(value)` in an async tool to go at the caller's pace."
+                )
+            self._waiting.append((event, delivered))
+            arrival = self._arrival
+        arrival.set()
+        if running_loop() is None and stepping() is None:
+            self._block_until(delivered)
+        return Completable(lambda: _wait_for(delivered))
+
+    def _block_until(self, delivered: Signal) -> None:
+        with self._changed:
+            while not delivered.is_set and self._reader_thread not in (None, threading.get_ident()):
+                if not self._changed.wait(_PICK_UP_SECONDS) and not self._is_delivering:
+                    # The reader is idle and yet does not come, so the tool holds its thread and may be
+                    # joining this one. No one blocks until the reader is back.
+                    self._reader_thread = None
+
+    async def delivered(self) -> None:
+        """Until the caller has all that was sent so far."""
+        with self._changed:
+            if self._is_closed or not self._waiting:
+                return
+            self._waiting.append((None, delivered := Signal()))
+            arrival = self._arrival
+        arrival.set()
+        await delivered
+
+    def during(
+        self, work: Work, before_cancelling: Work, needs_thread: bool
+    ) -> AbstractAsyncContextManager[AsyncGenerator[Event, None]]:
+        """Do `work` beside the reader, and give each event as it is sent.
+
+        With `needs_thread`, blocking calls leave the reader's thread even where there is no event loop.
+        """
+        return Flowable(lambda: self._during(work, before_cancelling, needs_thread)).open()
+
+    async def _during(
+        self, work: Work, before_cancelling: Work, needs_thread: bool
+    ) -> AsyncGenerator[Event, None]:
+        execution, actor, finished = current_execution(), current_actor(), Signal()
+        if needs_thread:
+            execution = execution._replace(shares_thread=True)
+        fiber = Fiber(execution, parent=actor if isinstance(actor, Fiber) else None)
+        self._reader_thread = threading.get_ident()
+        try:
+            fiber.start(self._work_then_close(work, finished))
+            while (sent := self._next()) is not None:
+                if isinstance(sent, Signal):
+                    await sent
+                    continue
+                if sent[0] is not None:
+                    yield sent[0]
+                self._take(sent[1])
+        except KeyboardInterrupt:
+            fiber.dispose()
+            raise
+        except BaseException:
+            self._release_threads()
+            if not (fiber.is_collected or fiber.was_interrupted):
+                try:
+                    await before_cancelling()
+                finally:
+                    fiber.dispose()
+                    await finished
+            raise
+        finally:
+            self._release_threads()
+            while (
+                self._waiting
+            ):  # Only now, or work that awaits one would take a step more before its disposal.
+                self._waiting.popleft()[1].set()
+        for variable, value in execution.context.items():  # As if the work had run here.
+            variable.set(value)
+        if self._ending is not None:
+            raise self._ending
+
+    async def _work_then_close(self, work: Work, finished: Signal) -> None:
+        try:
+            await work()
+        except GeneratorExit:
+            raise
+        except asyncio.CancelledError as cancellation:
+            self._ending = RuntimeError("A tool call was cancelled from outside its run.")
+            self._ending.__cause__ = cancellation
+        except BaseException as ending:  # Held back, so that it does not overtake what was sent before it.
+            self._ending = ending
+        self._close()
+        finished.set()
+
+    def _next(self) -> tuple[Event | None, Signal] | Signal | None:
+        """What was sent first, or else what to wait for, or None once the work is over."""
+        with self._changed:
+            self._reader_thread = threading.get_ident()
+            self._is_delivering = bool(self._waiting)
+            if self._waiting:
+                return self._waiting[0]
+            self._arrival = Signal()
+            return None if self._is_closed else self._arrival
+
+    def _take(self, delivered: Signal) -> None:
+        self._waiting.popleft()
+        delivered.set()
+        with self._changed:
+            self._changed.notify_all()
+
+    def _close(self) -> None:
+        """The calls are over. What a thread that they left behind sends from now on is dropped."""
+        with self._changed:
+            self._is_closed, arrival = True, self._arrival
+        arrival.set()
+
+    def _release_threads(self) -> None:
+        with self._changed:
+            self._is_closed, self._reader_thread = True, None
+            self._changed.notify_all()
+
+
+async def _wait_for(delivered: Signal) -> None:
+    await delivered

@@ -1,0 +1,190 @@
+"""How far each step has come, as a session's events tell it. So a pause or a failure outlasts the process.
+
+A step's address is its turn's id and the agents that led to it, as in `e-17/claim/review#2`, where `#2` is the
+second time that `claim` ran `review`.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from google.genai.types import FunctionCall, FunctionResponse
+
+from rxadk.data import Event, Session, StepOutcome
+from rxadk.data.internal import USED_MARK, outcome_of, parts_of, peek
+
+CONFIRMATION = "adk_request_confirmation"
+ABANDONED = "rxadk_abandoned"  # In the `custom_metadata` of the event that gives up a wait.
+
+
+def addresses_of(step: str) -> Iterator[str]:
+    """The step and those around it, innermost first."""
+    while "/" in step:
+        yield step
+        step = step.rpartition("/")[0]
+
+
+def is_inside(step: str | None, address: str) -> bool:
+    return step is not None and f"{step}/".startswith(f"{address}/")
+
+
+def agent_name_in(address: str) -> str:
+    return address.rpartition("/")[2].partition("#")[0]
+
+
+@dataclass(slots=True)
+class Wait:
+    """A question for a person, or a long-running call. It is `holding` its step until it is answered."""
+
+    address: str
+    call: FunctionCall  # The tool's own, also for a question.
+    event: Event
+    question: dict[str, Any] | None = None  # The arguments of the call that asks.
+    is_open: bool = True
+    is_holding: bool = True
+    is_abandoned: bool = False
+    is_from_earlier_message: bool = False
+    result: dict[str, Any] | None = None  # The last that was sent. For a question, its call's.
+
+
+@dataclass(slots=True)
+class Journal:
+    """Reads each event once, from `position` on."""
+
+    position: int = 0
+    outcomes: dict[str, StepOutcome] = field(default_factory=dict)
+    waits: dict[str, Wait] = field(default_factory=dict)  # By the id that an answer must have.
+    transfers: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    escalations: set[str] = field(default_factory=set)
+    event_counts: dict[str, int] = field(default_factory=dict)  # Has each step that began, in that order.
+    event_ids: set[str] = field(default_factory=set)
+
+    def catch_up(self, events: list[Event]) -> None:
+        if self.position < len(events):
+            for event in peek(events, self.position):
+                self.read(event)
+            self.position = len(events)
+
+    def copy(self) -> "Journal":
+        return Journal(
+            self.position,
+            dict(self.outcomes),
+            {id: replace(wait) for id, wait in self.waits.items()},
+            dict(self.transfers),
+            set(self.escalations),
+            dict(self.event_counts),
+            set(self.event_ids),
+        )
+
+    def outcome(self, address: str) -> StepOutcome | None:
+        """None for a step that has not ended, or that ended in an exception."""
+        if self.waits and self.holding(address):
+            return StepOutcome.WAITING
+        return self.outcomes.get(address)
+
+    def holding(self, address: str) -> dict[str, Wait]:
+        """What the step, or a step inside it, is waiting for."""
+        return {
+            id: wait
+            for id, wait in self.waits.items()
+            if wait.is_open and wait.is_holding and is_inside(wait.address, address)
+        }
+
+    def read(self, event: Event) -> None:
+        self.event_ids.add(event.id)
+        if (step := event.step) is None:
+            return
+        if step not in self.event_counts:
+            for address in reversed(list(addresses_of(step))):
+                self.event_counts.setdefault(address, 0)
+        if event.author == "user":
+            self._read_message(event)
+        elif event.id.endswith(USED_MARK):
+            self._start_approved_call(event.id.removesuffix(USED_MARK))
+        elif not event.is_mark:
+            self._read_agents_event(event, step)
+        if event.outcomes:
+            self.outcomes.update(event.outcomes)
+            for address in [
+                each for each, outcome in event.outcomes.items() if outcome == StepOutcome.WAITING
+            ]:
+                del self.outcomes[address]  # The open waits say so, for as long as it is true.
+
+    def _read_message(self, event: Event) -> None:
+        if not self.waits:
+            return
+        responses = event.get_function_responses()
+        for response in responses:
+            if (wait := self.waits.get(response.id or "")) and wait.question is None:
+                wait.result = response.response
+                wait.is_open = wait.is_open and bool(response.will_continue)
+        for wait in () if responses else self.waits.values():
+            wait.is_from_earlier_message = True
+
+    def _read_agents_event(self, event: Event, step: str) -> None:
+        self.event_counts[step] += 1
+        if target := event.actions.transfer_to_agent:
+            self.transfers[step] = (*self.transfers.get(step, ()), target)
+        if event.actions.escalate:
+            self.escalations.add(step)
+        for part in parts_of(event.content):
+            if part.function_call:
+                self._read_call(part.function_call, event, step)
+            elif part.function_response and self.waits:
+                self._read_result(part.function_response, event)
+
+    def _read_call(self, call: FunctionCall, event: Event, step: str) -> None:
+        for address in addresses_of(step) if self.outcomes else ():  # An earlier reply was not its last.
+            self.outcomes.pop(address, None)
+        # Only we set these ids, so no model can forge a wait.
+        if call.id is None or call.id not in (event.long_running_tool_ids or ()):
+            return
+        wait = Wait(step, call, event)
+        if call.name == CONFIRMATION and call.args:
+            wait.call = FunctionCall.model_validate(call.args["originalFunctionCall"])
+            wait.question = call.args
+        for earlier in self.waits.values():  # Asked again after the user has spoken, it replaces the old one.
+            if earlier.is_from_earlier_message and (earlier.address, earlier.call.name) == (
+                step,
+                wait.call.name,
+            ):
+                earlier.is_holding = False
+        self.waits[call.id] = wait
+
+    def _start_approved_call(self, question_id: str) -> None:
+        if question := self.waits.get(question_id):
+            question.is_open = False
+            if long_running := self.waits.get(question.call.id or ""):
+                long_running.is_open = True
+
+    def _read_result(self, result: FunctionResponse, event: Event) -> None:
+        for wait in self.waits.values():
+            if (wait.call.id, wait.event.author) != (result.id, event.author):
+                continue
+            if wait.question is not None:
+                wait.result = result.response
+            if wait.is_open:
+                # An interim result leaves a long-running call open, unless it says that the call failed.
+                wait.is_open = wait.question is None and "error" not in (result.response or {})
+                wait.is_abandoned = ABANDONED in (event.custom_metadata or {})
+
+
+def step_outcomes(session: Session) -> dict[str, StepOutcome]:
+    """How each step of a stored session ended, by its address, in the order in which they began.
+
+    A step that began and did not end, because of an exception, a cancellation or a crash, has failed.
+    """
+    journal = Journal()
+    journal.catch_up(session.events)
+    parents = {address.rpartition("/")[0] for address in journal.event_counts}
+    last_events = {event.step: event for event in peek(session.events) if event.content}
+
+    def unmarked(address: str) -> StepOutcome:
+        """A turn of one custom agent stores no mark, so its last event tells."""
+        last = last_events.get(address)
+        is_whole_turn = address.count("/") == 1 and address not in parents
+        if is_whole_turn and last and last.author != "user" and last.is_final_response():
+            return outcome_of(last)
+        return StepOutcome.FAILED
+
+    return {address: journal.outcome(address) or unmarked(address) for address in journal.event_counts}

@@ -1,0 +1,216 @@
+"""The owners of a run's state. The runtime passes these round, and hooks get views of them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from google.genai.types import Content
+
+from rxadk.context import _context
+from rxadk.context._journal import Journal, agent_name_in, is_inside
+from rxadk.context._outside import Outside, outside
+from rxadk.context._run_state import RunState
+from rxadk.context._step import Step, ToolStep
+from rxadk.data import Event, EventActions, RunConfig, Session, StepOutcome
+from rxadk.data.internal import OUTCOME_MARK, maker, new_id
+from rxadk.records.internal import Recorder
+from rxadk.services import BaseArtifactService, BaseMemoryService, BaseSessionService
+
+if TYPE_CHECKING:
+    from rxadk.agents import BaseAgent
+    from rxadk.app import App
+    from rxadk.hooks import PluginManager
+
+Write = Callable[[Event], Awaitable[object]]
+
+_event, _actions = maker(Event(author="")), maker(EventActions())
+
+
+class LlmCallsLimitExceededError(RuntimeError):
+    """A run reached `RunConfig.max_llm_calls`."""
+
+
+@dataclass(eq=False)
+class Run:
+    """What all the agents of one run share."""
+
+    id: str
+    session: Session  # The stored one, also under an `AgentTool`.
+    config: RunConfig
+    state: RunState
+    app: App | None = None
+    session_service: BaseSessionService | None = None
+    artifact_service: BaseArtifactService | None = None
+    memory_service: BaseMemoryService | None = None
+    outside: Outside = field(default_factory=outside.get)
+    write_mark: Write | None = None  # The runner's way to the store, past the hooks.
+    hook_data: dict[str, Any] = field(default_factory=dict)
+    model_calls: int = 0
+    tool_calls: set[ToolStep] = field(default_factory=set)  # Those in flight.
+    approvals: dict[str, list[Any]] = field(default_factory=dict)  # By address, the answers in the message.
+    addressed: set[str] = field(default_factory=set)  # The steps that go on although they wait.
+    listener: str | None = None  # The waiting step that must answer a message of text.
+    missing_outputs: dict[str, str] = field(default_factory=dict)  # By key, the agent that did not give it.
+    fatal: Exception | None = None  # A limit was passed. Sources then end empty, so that no retry can spin.
+    error: Exception | None = None  # What the run failed with, for hooks that run after that.
+    is_left: bool = False  # The caller left at the last reply, so no new work starts.
+    was_cut_short: bool = False  # That reply was not the last after all.
+    is_over: bool = False
+
+    @property
+    def is_resumable(self) -> bool:
+        config = self.app and self.app.resumability_config
+        return bool(config and config.is_resumable)
+
+    def withholder_of(self, key: str) -> str | None:
+        """The agent that should have written `key` in this run, if it did not and no one else has."""
+        return None if key in self.state.last_writes else self.missing_outputs.get(key)
+
+    def count_model_call(self, agent_name: str) -> None:
+        self.model_calls += 1
+        if 0 < (limit := self.config.max_llm_calls) < self.model_calls:
+            self.fatal = LlmCallsLimitExceededError(
+                f"Max number of llm calls limit of {limit} exceeded, in agent {agent_name!r}. "
+                "If the agent is not stuck in a loop, raise RunConfig(max_llm_calls=...)."
+            )
+        self.raise_if_fatal()
+
+    def raise_if_fatal(self) -> None:
+        if self.fatal is not None:
+            raise self.fatal
+
+
+@dataclass(eq=False)
+class Conversation:
+    """The events that some agents see: the stored session's, an `AgentTool`'s, or those that a hook holds back."""
+
+    session: Session
+    read_so_far: Journal
+    write_mark: Write | None = None
+    histories: dict[tuple[str, str | None], Any] = field(default_factory=dict)  # By agent and branch.
+    unsaved: list[Step] = field(default_factory=list)  # Their writes go with the next stored event.
+    stranded: list[Event] = field(default_factory=list)  # Finished work whose way to the store was cut.
+
+    @property
+    def journal(self) -> Journal:
+        self.read_so_far.catch_up(self.session.events)
+        return self.read_so_far
+
+    def attach_unsaved(self, event: Event) -> None:
+        for step in list(self.unsaved):
+            step.attach_to(event)
+            if step.is_over:
+                self.unsaved.remove(step)
+
+    def take_stranded(self, address: str | None = None) -> list[Event]:
+        """Those of a step and the steps inside it, or all."""
+        if not self.stranded:
+            return []
+        taken = [event for event in self.stranded if address is None or is_inside(event.step, address)]
+        ids = {event.id for event in taken}
+        self.stranded[:] = [event for event in self.stranded if event.id not in ids]
+        return [event for event in taken if event.id not in self.journal.event_ids]
+
+
+@dataclass(eq=False)
+class AgentScope:
+    """One agent's part in a run. The outermost is the run's own."""
+
+    run: Run
+    conversation: Conversation
+    agent: BaseAgent
+    plugins: PluginManager
+    recorder: Recorder
+    address: str
+    user_content: Content | None = None
+    branch: str | None = None
+    parent: AgentScope | Step | None = None  # What started this agent, or its `AgentTool` call.
+    path: tuple[str, ...] = ()
+    end_invocation: bool = False
+    outcome: StepOutcome = StepOutcome.DONE  # Of what it did last.
+    started: dict[str, int] = field(default_factory=dict)  # How often it has run each agent.
+    running: int = 0  # How many of those are running now.
+    is_custom: bool = True  # Its own code decides what runs next.
+    is_halted: bool = False  # It is, and one of its steps waits.
+
+    @cached_property
+    def context(self) -> _context.InvocationContext:
+        return _context.view_of_scope(self)
+
+    @cached_property
+    def own_step(self) -> Step:
+        """Takes the writes that are made through the `InvocationContext`."""
+        step = Step(self)
+        if self.run.is_over:
+            step.end("the run")
+        self.conversation.unsaved.append(step)
+        return step
+
+    def end(self, has_failed: bool) -> None:
+        if (step := vars(self).pop("own_step", None)) is not None:
+            if has_failed:
+                step.discard()
+            step.end(f"agent {self.agent.name!r}")
+
+    def child(self, agent: BaseAgent) -> AgentScope:
+        return AgentScope(
+            self.run,
+            self.conversation,
+            agent,
+            self.plugins,
+            self.recorder,
+            self.next_address(agent.name),
+            self.user_content,
+            self.branch and f"{self.branch}.{agent.name}",
+            self,
+            (*self.path, agent.name),
+            self.end_invocation,
+        )
+
+    def next_address(self, agent_name: str) -> str:
+        self.started[agent_name] = self.started.get(agent_name, 0) + 1
+        return self.address_of(agent_name)
+
+    def address_of(self, agent_name: str, ahead: int = 0) -> str:
+        """Of the last time that it ran this agent, or of a later time."""
+        count = self.started.get(agent_name, 0) + ahead
+        return f"{self.address}/{agent_name}" if count == 1 else f"{self.address}/{agent_name}#{count}"
+
+    def take_back_address(self, address: str) -> None:
+        """A step that is not done keeps its address, so running it again goes on from what it has stored."""
+        if self.address_of(name := agent_name_in(address)) == address:
+            self.started[name] -= 1
+
+    def start_at(self, address: str) -> None:
+        """Have the next step of that name be the one at `address`."""
+        self.address, _, last = address.rpartition("/")
+        name, _, count = last.partition("#")
+        self.started = {name: int(count or 1) - 1}
+
+    def new_event(
+        self,
+        author: str | None = None,
+        id: str | None = None,
+        actions: EventActions | None = None,
+        **fields: Any,
+    ) -> Event:
+        """Without validating again what is known to be right."""
+        fields.setdefault("step", self.address)
+        return _event(
+            author=author or self.agent.name,
+            invocation_id=self.run.id,
+            branch=self.branch,
+            id=id or new_id(),
+            timestamp=time.time(),
+            actions=actions or _actions(state_delta={}, artifact_delta={}, requested_tool_confirmations={}),
+            **fields,
+        )
+
+    async def mark(self, outcomes: dict[str, StepOutcome]) -> None:
+        """Store how steps ended, where no event of theirs says so."""
+        if (write := self.conversation.write_mark) is not None:
+            await write(self.new_event(id=new_id() + OUTCOME_MARK, outcomes=outcomes))

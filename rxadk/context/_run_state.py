@@ -1,0 +1,202 @@
+"""A run's state: what is stored, and the changes that are on their way to the store."""
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from rxadk.data import Event, State, StateConflictError
+from rxadk.data.internal import apply_delta, private_copy, same_value
+
+_SHARED = (State.APP_PREFIX, State.USER_PREFIX)
+
+
+@dataclass(eq=False, slots=True)
+class Change:
+    """One write. No one edits its value in place, so the run's readers share it."""
+
+    key: str
+    value: Any  # `State.REMOVED` deletes the key.
+    owner: object  # One owner's changes are dropped together.
+    follows_read: bool = False
+    function: Callable[[Any], Any] | None = None  # From `modify`: gives the value from the one before it.
+    base: Any = None  # What `function` was last given.
+    event_id: str | None = None  # The event that will carry it to the store.
+    is_done: bool = False  # It is from a finished step inside an `AgentTool`, and outlasts a failed call.
+
+    @property
+    def is_blind(self) -> bool:
+        return not (self.follows_read or self.function)
+
+    def applied_to(self, value: Any) -> Any:
+        if self.function is not None and self.base is not value:
+            self.value = self.function(value)
+            self.base = value
+        return self.value
+
+
+class LastWrite(NamedTuple):
+    """Who wrote a key last. Each is a new object, so a reader tells by identity whether there has been another."""
+
+    place: str
+
+
+class RunState:
+    """All the steps of a run see a change once it is published. It is stored with its event, or withdrawn."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        self.values = values  # The session's own dict: the stored values, with the published changes.
+        self.lock = threading.RLock()  # Blocking tools run on threads.
+        self.last_writes: dict[str, LastWrite] = {}
+        self.conflict: Exception | None = None  # Raised once the results of its step are stored.
+        self._stored = values.copy()
+        self._pending: dict[str, list[Change]] = {}
+        self._sealed: dict[str, dict[str, Any]] = {}  # By event id, the delta that the event was given.
+
+    def publish(self, change: Change, place: str) -> None:
+        with self.lock:
+            apply_delta(
+                self.values, {change.key: change.applied_to(self.values.get(change.key, State.REMOVED))}
+            )
+            self._pending.setdefault(change.key, []).append(change)
+            self.last_writes[change.key] = LastWrite(place)
+
+    def withdraw(self, changes: Iterable[Change]) -> None:
+        with self.lock:
+            for change in list(changes):
+                if change in (chain := self._pending.get(change.key, [])):
+                    chain.remove(change)
+                    self._show(change.key)
+
+    def seal(self, event: Event, changes: list[Change]) -> None:
+        """Have `event` carry these published changes. For one key, the last of them is the latest."""
+        sealed = self._sealed.setdefault(event.id, {})
+        for change in changes:
+            change.event_id = event.id
+            sealed[change.key] = change.value
+        for key in dict.fromkeys(change.key for change in changes):
+            event.actions.state_delta[key] = private_copy(key, sealed[key])
+
+    def put_in_order(self, changes: list[Change]) -> list[Change]:
+        """`changes`, as they take effect: blind writes to one key in this order, and others as they happened."""
+        ordered = []
+        with self.lock:
+            for key in dict.fromkeys(change.key for change in changes):
+                chain = self._pending.get(key, [])
+                ours = [change for change in changes if change in chain]
+                if len(ours) == len(chain) and all(change.is_blind for change in chain):
+                    chain[:] = ours
+                    self._show(key)
+                ordered += [change for change in chain if change in ours]
+        return ordered
+
+    def adopt(self, event: Event, place: str) -> None:
+        """Follow what a hook or a custom agent has put in the event's delta, or taken out."""
+        delta = event.actions.state_delta
+        if not delta and event.id not in self._sealed:
+            return
+        with self.lock:
+            sealed = self._sealed.setdefault(event.id, {})
+            for key in sealed.keys() - delta.keys():
+                del sealed[key]
+                self.withdraw(self._carried(event.id, key))
+            for key, value in delta.items():
+                if key not in sealed or not same_value(sealed[key], value):
+                    sealed[key] = private_copy(key, value)
+                    self._overwrite(Change(key, sealed[key], event.id, event_id=event.id), place)
+
+    def take(self, event_id: str) -> list[Change]:
+        """The changes of an event that will never reach the store. They stay published."""
+        with self.lock:
+            return [
+                change for key in self._sealed.pop(event_id, ()) for change in self._carried(event_id, key)
+            ]
+
+    def prepare(self, event: Event) -> dict[str, Any] | None:
+        """Bring the event's delta up to date. If it writes shared keys, give the values that it counts on."""
+        expected: dict[str, Any] | None = None
+        with self.lock:
+            for key, sealed in self._sealed.get(event.id, {}).items():
+                if not (
+                    chain := self._to_store(event.id, key)
+                ):  # A later write has been stored, or it clashed.
+                    event.actions.state_delta.pop(key, None)
+                    continue
+                if (value := self._result(key, chain)) is not sealed:
+                    self._sealed[event.id][key] = value
+                    event.actions.state_delta[key] = private_copy(key, value)
+                if key.startswith(_SHARED):
+                    expected = expected or {}
+                    if not chain[0].is_blind:
+                        expected[key] = self._stored.get(key, State.REMOVED)
+        return expected
+
+    def rebase(self, conflict: StateConflictError) -> None:
+        """Take on what another session has stored. Whoever wrote after reading the old value has clashed."""
+        with self.lock:
+            apply_delta(self._stored, conflict.current)
+            for key in conflict.current:
+                self.last_writes[key] = LastWrite("another session")
+                for change in list(self._pending.get(key, ())):
+                    if change.is_blind:
+                        break
+                    if change.follows_read:
+                        self.drop(change.owner, conflict)
+                self._show(key)
+
+    def drop(self, owner: object, error: Exception) -> None:
+        self.conflict = self.conflict or error
+        self.withdraw(each for chain in self._pending.values() for each in chain if each.owner is owner)
+
+    def committed(self, event: Event) -> None:
+        if event.id not in self._sealed:
+            return
+        with self.lock:
+            for key in self._sealed.pop(event.id):
+                stored = self._to_store(event.id, key)
+                self._pending[key] = [each for each in self._pending.get(key, ()) if each not in stored]
+                if key in event.actions.state_delta:
+                    apply_delta(self._stored, {key: private_copy(key, event.actions.state_delta[key])})
+                self._show(key)
+
+    def raise_conflict(self) -> None:
+        if (conflict := self.conflict) is not None:
+            self.conflict = None
+            raise conflict
+
+    def _carried(self, event_id: str, key: str) -> list[Change]:
+        return [change for change in self._pending.get(key, ()) if change.event_id == event_id]
+
+    def _to_store(self, event_id: str, key: str) -> list[Change]:
+        """The event's changes, with the earlier ones of other steps that they build on or replace."""
+        if not (own := self._carried(event_id, key)):
+            return []
+        chain = self._pending[key]
+        chain = chain[: chain.index(own[-1]) + 1]
+        return own if all(change.function for change in chain) else chain
+
+    def _overwrite(self, change: Change, place: str) -> None:
+        if carried := self._carried(change.event_id or "", change.key):
+            last = carried[-1]
+            last.follows_read = not last.is_blind
+            last.function = None
+            last.value = change.value
+            self._show(change.key)
+        else:
+            self.publish(change, place)
+
+    def _result(self, key: str, chain: list[Change]) -> Any:
+        value = self._stored.get(key, State.REMOVED)
+        for change in chain:
+            value = change.applied_to(value)
+        return value
+
+    def _show(self, key: str) -> None:
+        value = self._stored.get(key, State.REMOVED)
+        for change in list(self._pending.get(key, ())):
+            try:
+                value = change.applied_to(value)
+            except Exception as error:  # The user's function cannot take the value that it now follows.
+                self.drop(change.owner, error)
+                return
+        apply_delta(self.values, {key: value})

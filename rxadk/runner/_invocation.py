@@ -1,0 +1,222 @@
+"""One run, from its message to its end. Every way that it can end is in `Invocation.events`."""
+
+import logging
+from collections.abc import AsyncGenerator, Mapping
+from typing import Any
+
+from google.genai.types import Content
+
+from rxadk.agents.internal import Route, Router, own, uninterruptible_calls
+from rxadk.context.internal import AgentScope, agent_name_in
+from rxadk.data import Event, RunOutcome, StepOutcome
+from rxadk.data.internal import (
+    REFUSED_BY,
+    clone,
+    ends_turn,
+    is_temp,
+    private_copy,
+    replace,
+    replacement,
+    with_role,
+)
+from rxadk.hooks.internal import registry_of
+from rxadk.records import RunRecord
+from rxadk.records.internal import record_moment, recorded
+from rxadk.runner._messages import user_content
+from rxadk.runner._writer import Writer
+from rxadk.rx import Completable, Flowable
+from rxadk.rx.internal import shielded
+from rxadk.services.internal import Hold
+
+logger = logging.getLogger("rxadk")
+
+_LAST_WRITES_TIMEOUT = 60.0
+
+
+class Invocation:
+    def __init__(self, scope: AgentScope, router: Router, writer: Writer, hold: Hold) -> None:
+        self.outcome = RunOutcome.CANCELLED
+        self._scope, self._router, self._writer, self._hold = scope, router, writer, hold
+        self._entries: list[str] = []  # Set once the message is stored.
+        self._is_delivering = True
+
+    async def events(
+        self, message: Content, state_delta: Mapping[str, Any] | None
+    ) -> AsyncGenerator[Event, None]:
+        scope, writer = self._scope, self._writer
+        run, plugins, context = scope.run, scope.plugins, scope.context
+        try:
+            with recorded(RunRecord, run.session.app_name, scope):
+                try:
+                    record_moment("message", scope, (message, state_delta))
+                    await self._take_message(message, state_delta)
+                    answer = await plugins.before_run_callback(context)
+                    is_last = False
+                    async with self._source(answer).open() as events:
+                        async for event in events:
+                            is_last = answer is not None or self._is_last(event, is_last)
+                            if answer is None:
+                                event = replacement(event, await plugins.on_event_callback(context, event))
+                            try:
+                                if not run.is_left:
+                                    yield self._for_the_caller(event)
+                            except GeneratorExit:
+                                if not is_last:
+                                    raise
+                                run.is_left = (
+                                    True  # As ADK's tutorials do. The run still ends as it would have.
+                                )
+                    if run.was_cut_short:
+                        raise GeneratorExit
+                    await plugins.after_run_callback(context)
+                    await writer.store_what_is_left()
+                    run.state.raise_conflict()
+                except KeyboardInterrupt:
+                    raise
+                except BaseException:
+                    await self._keep_finished_work()
+                    raise
+            is_waiting = any(map(scope.conversation.journal.holding, self._entries))
+            self.outcome = RunOutcome.WAITING if is_waiting else RunOutcome.COMPLETED
+        except Exception as error:
+            self.outcome, run.error, self._hold.is_ending = RunOutcome.FAILED, error, True
+            await plugins.on_run_error_callback(context, error).on_error_complete()
+            await self._keep_finished_work()
+            raise
+        finally:
+            self._hold.is_ending = run.is_over = True
+            writer.close()
+            for step in scope.conversation.unsaved:
+                step.end("the run")
+            await plugins.on_run_end_callback(context, self.outcome)
+
+    async def _take_message(self, message: Content, state_delta: Mapping[str, Any] | None) -> None:
+        scope, router = self._scope, self._router
+        for key, value in (state_delta or {}).items():
+            scope.context.state[key] = private_copy(key, value)  # The run must not change the caller's.
+        if (answer := await scope.plugins.on_user_message_callback(scope.context, message)) is not None:
+            message = user_content(answer)
+        route = router.route_answers(message)
+        noted: dict[str, Any] = {"custom_metadata": route.metadata} if route and route.metadata else {}
+        event = await self._writer.vet(scope.new_event(author="user", content=message, step=None, **noted))
+        route = route or router.route_text(event.content)  # As it is stored, to compare it with a stored one.
+        event.step = route.entries[0]
+        self._follow(route)
+        await self._writer.commit(event)
+        scope.user_content, self._entries = event.content, route.entries
+        self._start_at(route.entries[0])
+
+    def _follow(self, route: Route) -> None:
+        run = self._scope.run
+        self._scope.conversation.read_so_far = route.journal
+        run.approvals, run.addressed, run.listener = route.approvals, route.addressed, route.listener
+
+    def _start_at(self, entry: str) -> None:
+        scope, root = self._scope, self._router.root
+        self._writer.entry = entry
+        scope.start_at(entry)
+        scope.agent = root.find_agent(agent_name_in(entry)) or root
+
+    def _source(self, answer: Content | None) -> Flowable[Event]:
+        if answer is not None:
+            return Flowable(lambda: self._in_the_agents_place(answer))
+        is_wrapped = registry_of(self._scope.plugins).chains["wrap_run"].hooks
+        return Flowable(self._wrapped_events if is_wrapped else self._stored_events)
+
+    async def _in_the_agents_place(self, answer: Content) -> AsyncGenerator[Event, None]:
+        """Stored, or the next request would put the message to the model as if no one had answered it."""
+        scope, entry = self._scope, self._writer.entry
+        guard = scope.own_step.refused_by
+        is_done = not guard and scope.address == scope.run.id  # An earlier turn's steps are still to be done.
+        event = scope.new_event(
+            author="model",
+            content=with_role(clone(answer), "model"),
+            custom_metadata={REFUSED_BY: guard} if guard else None,
+            step=entry,
+            outcomes={entry: StepOutcome.DONE if is_done else StepOutcome.REFUSED},
+        )
+        if scope.conversation.journal.outcome(entry) is StepOutcome.DONE:
+            event.outcomes = None
+        yield await self._writer.store(event)
+
+    async def _stored_events(self) -> AsyncGenerator[Event, None]:
+        """The agent's events. Each whole one is stored before the next is asked for."""
+        scope, state = self._scope, self._scope.run.state
+        for entry in self._entries:
+            if len(self._entries) > 1:
+                self._start_at(entry)
+            async with scope.agent.run_async(scope.context).open() as events:
+                async for event in events:
+                    if not self._is_delivering:
+                        raise RuntimeError(
+                            "This run has ended, but a wrap_run hook is still subscribed to its source."
+                        )
+                    if event.partial:
+                        yield event
+                    elif event.is_mark:
+                        await self._writer.commit(event)
+                    else:
+                        yield await self._stored(event)
+                        if state.conflict is not None:
+                            await uninterruptible_calls(scope.run, entry)
+                            state.raise_conflict()
+
+    async def _stored(self, event: Event) -> Event:
+        try:
+            return await self._writer.store(event)
+        except Exception:
+            await uninterruptible_calls(self._scope.run, self._writer.entry)
+            raise
+
+    async def _wrapped_events(self) -> AsyncGenerator[Event, None]:
+        """What the hooks make of `_stored_events`, whose operators may subscribe twice or leave it running."""
+        scope = self._scope
+        try:
+            async with scope.plugins.wrap_run(scope.context, Flowable(self._stored_events)).open() as events:
+                async for event in events:
+                    scope.run.raise_if_fatal()
+                    # It is only shown, so it writes nothing.
+                    yield (
+                        event
+                        if event.step
+                        else replace(own(replace(event, partial=True), scope), partial=event.partial)
+                    )
+            scope.run.raise_if_fatal()
+        finally:
+            self._is_delivering = False
+            await self._writer.wait_for_write()
+
+    def _is_last(self, event: Event, follows_the_last: bool) -> bool:
+        """Whether only closing hooks can follow, or the start of a long-running call that is then waited for."""
+        if not event.outcomes:
+            return follows_the_last and ends_turn(event)
+        entry = self._entries[-1]
+        if entry in event.outcomes:
+            return True
+        # Only a custom agent's own code knows whether more follows its step. If more does, the run is cancelled.
+        is_custom = type(self._scope.agent).run_async_impl.__module__ not in _OUR_AGENTS
+        return is_custom and any(address.rpartition("/")[0] == entry for address in event.outcomes)
+
+    def _for_the_caller(self, event: Event) -> Event:
+        """Every event that is delivered passes here."""
+        if (delta := event.actions.state_delta) and any(map(is_temp, delta)):
+            lasting = {key: value for key, value in delta.items() if not is_temp(key)}
+            event = replace(event, actions=replace(event.actions, state_delta=lasting))
+        record_moment("delivery", self._scope, event)
+        return event
+
+    async def _keep_finished_work(self) -> None:
+        """However the run ended, what is done stays done."""
+        if self._entries and self._writer.has_something_left:
+            try:
+                await shielded(self._store_what_is_left())
+            except Exception:
+                logger.exception(
+                    "Run %r ended early, and its finished work could not be stored.", self._scope.run.id
+                )
+
+    async def _store_what_is_left(self) -> None:
+        await Completable(self._writer.store_what_is_left).timeout(_LAST_WRITES_TIMEOUT)
+
+
+_OUR_AGENTS = ("rxadk.agents._llm", "rxadk.agents._workflows")

@@ -1,0 +1,123 @@
+"""The only code that writes to the session store during a run."""
+
+from rxadk.agents.internal import reconsider
+from rxadk.context.internal import AgentScope, addresses_of
+from rxadk.data import Event, StateConflictError
+from rxadk.data.internal import peek_back, replace
+from rxadk.records import EventRecord
+from rxadk.records.internal import recorded
+from rxadk.rx import Limiter
+from rxadk.rx.internal import as_one_shot
+from rxadk.services import BaseSessionService, GetSessionConfig, storable_event, update_session
+from rxadk.services.internal import Hold, holding_keys
+
+_ONE_AT_A_TIME = Limiter(1)
+
+
+class Writer:
+    def __init__(self, scope: AgentScope, store: BaseSessionService, hold: Hold) -> None:
+        self._scope, self._store, self._hold = scope, store, hold
+        self._one_write = _ONE_AT_A_TIME.for_key(id(self))
+        self._failed_on: str | None = None  # The id of an event that may be in the store all the same.
+        self._is_closed = False
+        self.entry = ""  # The address of the agent that the runner started.
+
+    async def store(self, event: Event) -> Event:
+        return await self.commit(await self.vet(event))
+
+    async def vet(self, event: Event) -> Event:
+        """`event` with the writes that have no event of their own, as the `before_persist` hooks leave it."""
+        scope = self._scope
+        scope.conversation.attach_unsaved(event)
+        answer = await scope.plugins.before_persist_callback(scope.context, event)
+        if answer is not None:
+            event = replace(answer, id=event.id, step=event.step, outcomes=event.outcomes)
+        if event.outcomes:
+            author = scope.agent.root_agent.find_agent(event.author)
+            reconsider(event, getattr(author, "output_key", None))
+        return event
+
+    async def commit(self, event: Event) -> Event:
+        scope = self._scope
+        if event.outcomes and "/" in scope.address and (entry := event.outcomes.get(self.entry)):
+            # A run that goes on at an agent which was transferred to ends those that transferred, too.
+            event.outcomes = dict.fromkeys(addresses_of(scope.address), entry) | event.outcomes
+        scope.run.state.adopt(event, event.step or scope.address)
+        async with self._one_write:
+            if self._is_closed:
+                raise RuntimeError("This run has ended, but a wrap hook is still subscribed to its source.")
+            if event.is_mark:
+                await self._append(event)
+            else:
+                with recorded(EventRecord, event.author, scope, event=event):
+                    await self._append(event)
+        return event
+
+    async def store_what_is_left(self) -> None:
+        """Results that were cut off on their way here, and writes made after the last event. None is delivered."""
+        scope = self._scope
+        for event in scope.conversation.take_stranded():
+            await (self.commit(event) if event.is_mark else self.store(event))
+        if any(step.has_writes for step in scope.conversation.unsaved):
+            event = await self.vet(scope.new_event(step=None))
+            scope.conversation.attach_unsaved(
+                event
+            )  # What the hooks wrote just now has no later event either.
+            await self.commit(event)
+
+    @property
+    def has_something_left(self) -> bool:
+        conversation = self._scope.conversation
+        return bool(conversation.stranded) or any(step.has_writes for step in conversation.unsaved)
+
+    async def wait_for_write(self) -> None:
+        """A write that an operator walked away from must end before the run does."""
+        async with self._one_write:
+            pass
+
+    def close(self) -> None:
+        self._is_closed = True
+
+    async def _append(self, event: Event) -> None:
+        self._hold.require_held()
+        run = self._scope.run
+        try:
+            if event.id == self._failed_on and await self._is_last_in_store(event):
+                update_session(run.session, event, storable_event(event))
+            else:
+                await self._append_on_stored_values(event)
+        except Exception:
+            self._failed_on = event.id
+            raise
+        run.session.__dict__["state"] = run.state.values  # A store may have put another dict there.
+        run.state.committed(event)
+
+    async def _append_on_stored_values(self, event: Event) -> None:
+        """If another session has changed a shared key, `modify` is worked out again and other writes clash."""
+        run = self._scope.run
+        try:
+            await self._try_to_append(event)
+            return
+        except StateConflictError as conflict:
+            run.state.rebase(conflict)
+        async with holding_keys(self._store, run.session, list(event.actions.state_delta)):
+            while True:
+                try:
+                    await self._try_to_append(event)
+                    return
+                except StateConflictError as conflict:
+                    run.state.rebase(conflict)
+
+    async def _try_to_append(self, event: Event) -> None:
+        run = self._scope.run
+        expected = run.state.prepare(event)
+        await as_one_shot(run.outside.append_event(self._store, run.session, event, expected))
+
+    async def _is_last_in_store(self, event: Event) -> bool:
+        session, config = self._scope.run.session, GetSessionConfig(num_recent_events=1)
+        stored = await as_one_shot(
+            self._store.get_session(
+                app_name=session.app_name, user_id=session.user_id, session_id=session.id, config=config
+            )
+        )
+        return stored is not None and any(each.id == event.id for each in peek_back(stored.events))
