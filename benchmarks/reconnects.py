@@ -1,120 +1,153 @@
-"""Runs of the example service whose readers keep cutting their connections: `python -m benchmarks.reconnects`."""
+"""Clients that keep cutting their streams, while workers are killed: `python -m benchmarks.reconnects`.
 
+Two `rxadk serve` workers share a private PostgreSQL and Redis. Each client orders a payment and approves it, reading
+one to three events from a random worker at a time. It approves again after any failure, as a careless client would.
+"""
+
+import argparse
 import asyncio
-import gc
 import json
 import random
-import socket
-import sys
-import tracemalloc
+import tempfile
 import uuid
-from contextlib import asynccontextmanager
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import httpx2
-import uvicorn
 
-from rxadk import Runner
-from rxadk.examples.service import DEMO_TOKENS, build_api, build_app
+from tests.support.postgres import Cluster
+from tests.support.server import (
+    SESSIONS,
+    Worker,
+    answer,
+    last_call,
+    messages,
+    new_client,
+    redis_server,
+    turn,
+)
 
+APP = """
+import asyncio
+from rxadk import App, FunctionTool, LlmAgent
+from tests.support.server import Obedient
 
-@asynccontextmanager
-async def serving(app, **options):
-    """The service on a loopback port. Gives a client for it, and its runner."""
-    runner = Runner(app=app, auto_create_session=True, **options)
-    server = uvicorn.Server(uvicorn.Config(build_api(runner), log_level="warning", ws="none"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        served = asyncio.create_task(server.serve([listener]))
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        try:
-            async with httpx2.AsyncClient(base_url=url, trust_env=False, timeout=60) as client:
-                yield client, runner
-        finally:
-            server.should_exit = True
-            await served
+async def pay(order: str):
+    with open("ledger", "a") as ledger:
+        ledger.write(order + "\\n")
+    await asyncio.sleep(0.5)
+    return {"paid": order}
 
-
-async def start(client, headers, session_id="s"):
-    response = await client.post(f"/sessions/{session_id}/runs", json={"message": "Count."}, headers=headers)
-    return response.raise_for_status().json()["run_id"]
-
-
-async def messages(response):
-    fields = {}
-    async for line in response.raise_for_status().aiter_lines():
-        if line:
-            name, _, value = line.partition(": ")
-            fields[name] = value
-        else:
-            yield fields
-            fields = {}
+clerk = LlmAgent("clerk", model=Obedient("obedient"), tools=[FunctionTool(pay, require_confirmation=True)])
+app = App(name="shop", root_agent=clerk)
+"""
+FAULTS = (
+    "events lost or doubled in a stream",
+    "delivered events not stored",
+    "payments made twice",
+    "completed but not paid",
+)
 
 
-async def follow(client, run_id, headers, cut_after=lambda: None):
-    """A run's events and its end, read as a browser would over connections that last `cut_after()` messages."""
-    events, last_id = [], "0"
-    while True:
-        cut_at = len(events) + (cut_after() or sys.maxsize)
-        resuming = headers | {"Last-Event-ID": last_id}
-        async with client.stream("GET", f"/runs/{run_id}/events", headers=resuming) as response:
-            async for message in messages(response):
-                if message.get("event") == "end":
-                    return events, json.loads(message["data"])
-                events.append(json.loads(message["data"]))
-                last_id = message["id"]
-                if len(events) == cut_at:
+class Clients:
+    def __init__(self, http, urls):
+        self._http, self._urls, self._random = http, urls, random.Random(0)
+        self.counts, self.paid = Counter(dict.fromkeys(FAULTS, 0)), set()
+
+    async def call(self, method, path):
+        while True:
+            with suppress(httpx2.TransportError):
+                return await self._http.request(method, self._random.choice(self._urls) + path)
+
+    async def run(self, body):
+        """Its events, and whether it failed. None for a request that was refused."""
+        headers, events = {"idempotency-key": uuid.uuid4().hex}, []
+        while True:
+            self.counts["connections"] += 1
+            url, cut_at = self._random.choice(self._urls), len(events) + self._random.randint(1, 3)
+            with suppress(httpx2.TransportError):
+                async with self._http.stream(
+                    "POST", f"{url}/run_sse", json=body, headers=headers
+                ) as response:
+                    if response.status_code == 422:
+                        return None
+                    async for id, event in messages(response):
+                        if "error" in event:
+                            self.counts["runs failed"] += 1
+                            return await self._checked(response, events), True
+                        headers["last-event-id"] = id
+                        events.append(event)
+                        if len(events) == cut_at:
+                            break
+                    else:
+                        return await self._checked(response, events), False
+
+    async def _checked(self, response, events):
+        whole = await self.call("GET", f"/runs/{response.headers['x-run-id']}/events")
+        uncut = [event async for _, event in messages(whole) if "error" not in event]
+        self.counts[FAULTS[0]] += uncut != events
+        self.counts["runs"] += 1
+        return events
+
+    async def order(self):
+        order = uuid.uuid4().hex
+        await self.call("POST", f"{SESSIONS}/{order}")
+        delivered, failed = await self.run(turn(f'pay {{"order": "{order}"}}', sessionId=order))
+        if not failed:
+            approval = turn(answer(last_call(delivered), confirmed=True), sessionId=order)
+            while (result := await self.run(approval)) is not None:
+                delivered += result[0]
+                if not result[1]:
+                    self.paid.add(order)
                     break
-
-
-def gist(event):
-    part = event.get("content", {"parts": [{}]})["parts"][0]
-    return event.get("progress", {}).get("value") or part.get("text") or sorted(part)
-
-
-async def reconnecting_readers(runs=1000, keep_runs_for=30, wait_for_expiry=True):
-    draw, counts = random.Random(0), {"connections": 0, "runs with an event lost or doubled": 0}
-    at_once = asyncio.Semaphore(50)
-
-    def cut_after():
-        counts["connections"] += 1
-        return draw.randint(1, 3)
-
-    async def read_one(cut_after):
-        token, session_id = draw.choice(list(DEMO_TOKENS)), uuid.uuid4().hex
-        headers = {"Authorization": f"Bearer {token}"}
-        async with at_once:
-            events, ending = await follow(
-                client, await start(client, headers, session_id), headers, cut_after
-            )
-        # Sessions are meant to stay, so they would hide what the runs leave behind.
-        await runner.session_service.delete_session(
-            app_name="stock", user_id=DEMO_TOKENS[token], session_id=session_id
+        stored = {event["id"] for event in (await self.call("GET", f"{SESSIONS}/{order}")).json()["events"]}
+        self.counts[FAULTS[1]] += sum(
+            not event.get("partial") and event["id"] not in stored for event in delivered
         )
-        return list(map(gist, events)), ending
 
-    async def read_many(count):
-        async with asyncio.TaskGroup() as group:
-            reads = [group.create_task(read_one(cut_after)) for _ in range(count)]
-        counts["runs with an event lost or doubled"] += sum(read.result() != uncut for read in reads)
 
-    async def traced_kib():
-        await asyncio.sleep(keep_runs_for + 1)
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0] // 1024
+async def kill_workers_under_load(kills=6, clients=10):
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        (folder / "shop.py").write_text(APP)
+        (ledger := folder / "ledger").touch()
+        stores = (
+            "--db",
+            stack.enter_context(Cluster()).url(),
+            "--redis",
+            stack.enter_context(redis_server(folder)),
+        )
+        workers = [stack.enter_context(Worker(folder, "shop.py", *stores)) for _ in range(2)]
+        urls, is_over = [await worker.url() for worker in workers], False
 
-    async with serving(build_app(0.02, runs_per_tenant=20), keep_runs_for=keep_runs_for) as (client, runner):
-        uncut = await read_one(lambda: None)
-        if uncut[1] != {"outcome": "completed"}:
-            raise SystemExit(f"Even a run with a steady reader ended as {uncut[1]}.")
-        if not wait_for_expiry:
-            await read_many(runs)
-            return counts
-        tracemalloc.start()
-        await read_many(50)  # Fills the pools and caches of the server and the client.
-        counts["connections"], before = 0, await traced_kib()
-        await read_many(runs)
-        peak = tracemalloc.get_traced_memory()[1] // 1024
-        return counts | {"KiB before": before, "KiB at the peak": peak, "KiB afterwards": await traced_kib()}
+        async def keep_ordering():
+            while not is_over:
+                await load.order()
+
+        async with new_client("") as http, asyncio.TaskGroup() as group:
+            load = Clients(http, urls)
+            for _ in range(clients):
+                group.create_task(keep_ordering())
+            for number in range(1, kills + 1):
+                enough = len(ledger.read_text().split()) + 2 * clients
+                while len(ledger.read_text().split()) < enough:
+                    await asyncio.sleep(0.05)
+                workers.pop(0).process.kill()
+                del urls[0]
+                if number < kills:
+                    workers.append(stack.enter_context(Worker(folder, "shop.py", *stores)))
+                    urls.append(await workers[-1].url())
+            is_over = True
+        payments = Counter(ledger.read_text().split())
+    load.counts[FAULTS[2]] = sum(count > 1 for count in payments.values())
+    load.counts[FAULTS[3]] = len(load.paid - set(payments))
+    return {"kills": kills, "payments": len(payments), **load.counts}
 
 
 if __name__ == "__main__":
-    print(json.dumps(asyncio.run(reconnecting_readers()), indent=2))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=6)
+    counts = asyncio.run(kill_workers_under_load(parser.parse_args().kills))
+    print(json.dumps(counts, indent=2))
+    raise SystemExit(any(counts[fault] for fault in FAULTS))

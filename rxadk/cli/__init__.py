@@ -17,6 +17,7 @@ __all__ = ["main"]
 _COMMANDS = (
     "demo",
     "run",
+    "serve",
     "check",
     "replay",
     "sessions",

@@ -1,0 +1,6 @@
+"""What the other packages use of `rxadk.server`. It is outside the compatibility promise."""
+
+from rxadk.server._access import is_loopback
+from rxadk.server._listening import listen
+
+__all__ = ["is_loopback", "listen"]
