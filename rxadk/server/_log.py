@@ -38,8 +38,8 @@ class Log(Protocol):
     async def create(self, record: Record) -> bool:
         """Add a running run. False if its id is taken."""
 
-    async def append(self, run_id: str, position: int, frame: str, oldest_kept: int) -> bool:
-        """Add a frame, counting from 1, and drop those before `oldest_kept`. False if the run has ended."""
+    async def append(self, run_id: str, after: int, frames: list[str], oldest_kept: int) -> bool:
+        """Add frames, and drop those before `oldest_kept`, counting from 1. False if the run has ended."""
 
     async def end(self, run_id: str, status: Status) -> bool:
         """False if it had ended already."""

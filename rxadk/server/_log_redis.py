@@ -27,9 +27,11 @@ _SCRIPTS = {
         return keep(unpack(KEYS))""",
     "append": """
         if not is_running(KEYS[1]) then return 0 end
-        if tonumber(redis.call('HGET', KEYS[1], 'length')) ~= ARGV[4] - 1 then return 0 end
-        redis.call('XADD', KEYS[2], 'MINID', ARGV[6], ARGV[4] .. '-0', 'frame', ARGV[5])
-        redis.call('HSET', KEYS[1], 'length', ARGV[4])
+        if redis.call('HGET', KEYS[1], 'length') ~= ARGV[4] then return 0 end
+        for i = 6, #ARGV do
+            local position = redis.call('HINCRBY', KEYS[1], 'length', 1)
+            redis.call('XADD', KEYS[2], 'MINID', ARGV[5], position .. '-0', 'frame', ARGV[i])
+        end
         return keep(unpack(KEYS))""",
     "end": """
         if not is_running(KEYS[1]) then return 0 end
@@ -70,8 +72,8 @@ class RedisLog:
     async def create(self, record: Record) -> bool:
         return bool(await self._call("create", [record.id], json.dumps(record)))
 
-    async def append(self, run_id: str, position: int, frame: str, oldest_kept: int) -> bool:
-        return bool(await self._call("append", [run_id], position, frame, oldest_kept))
+    async def append(self, run_id: str, after: int, frames: list[str], oldest_kept: int) -> bool:
+        return bool(await self._call("append", [run_id], after, oldest_kept, *frames))
 
     async def end(self, run_id: str, status: Status) -> bool:
         return bool(await self._call("end", [run_id], status))

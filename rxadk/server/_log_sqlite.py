@@ -49,12 +49,14 @@ class SqliteLog:
                 > 0
             )
 
-    async def append(self, run_id: str, position: int, frame: str, oldest_kept: int) -> bool:
+    async def append(self, run_id: str, after: int, frames: list[str], oldest_kept: int) -> bool:
         with self._db as db:
-            if not db.execute(f"UPDATE runs SET length = ? WHERE {_RUNNING}", (position, run_id)).rowcount:
+            length = after + len(frames)
+            if not db.execute(f"UPDATE runs SET length = ? WHERE {_RUNNING}", (length, run_id)).rowcount:
                 return False
             (number,) = db.execute("SELECT number FROM runs WHERE id = ?", (run_id,)).fetchone()
-            db.execute("INSERT INTO frames VALUES (?, ?, ?)", (number, position, frame))
+            rows = [(number, position, frame) for position, frame in enumerate(frames, after + 1)]
+            db.executemany("INSERT INTO frames VALUES (?, ?, ?)", rows)
             if oldest_kept > 1:
                 db.execute("DELETE FROM frames WHERE run = ? AND position < ?", (number, oldest_kept))
             return True

@@ -2,19 +2,16 @@
 
 import asyncio
 import logging
-from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Protocol, cast
 
 from fastapi import HTTPException
 
-from rxadk.data import Event
 from rxadk.runner import RunHandle
 from rxadk.server._front import RETRY_SOON
 from rxadk.server._limits import Limits
-from rxadk.server._log import Log, Page, Record, Status
+from rxadk.server._log import Log, Page, Record
+from rxadk.server._own_run import Frames, OwnRun
 
 logger = logging.getLogger("rxadk")
 
@@ -24,39 +21,10 @@ _QUIET = 15.0  # Proxies close a stream that says nothing for much longer.
 _TIME_TO_STOP = 5.0
 
 
-class Frames(Protocol):
-    """One run in the words of a protocol. A frame is a line of JSON."""
-
-    def opening(self) -> Iterable[str]: ...
-
-    def of(self, event: Event) -> Iterable[str]: ...
-
-    def closing(self, status: Status) -> Iterable[str]: ...
-
-
-@dataclass
-class _OwnRun:
-    record: Record
-    handle: RunHandle | None = None
-    task: asyncio.Task[None] | None = None
-    news: asyncio.Event = field(default_factory=asyncio.Event)
-    length: int = 0
-    kept_sizes: deque[int] = field(default_factory=deque)
-    kept_bytes: int = 0
-
-    def wake_readers(self) -> None:
-        self.news.set()
-        self.news = asyncio.Event()
-
-    def cancel(self) -> None:
-        if self.handle is not None:
-            self.handle.cancel()
-
-
 class Runs:
     def __init__(self, log: Log, limits: Limits) -> None:
         self._log, self._limits = log, limits
-        self._own: dict[str, _OwnRun] = {}
+        self._own: dict[str, OwnRun] = {}
         self._heartbeat: asyncio.Task[None] | None = None
         self._one_start = asyncio.Lock()  # So that the limits count a run from before the log has it.
         self._drain_ends: float | None = None
@@ -74,8 +42,8 @@ class Runs:
             self._check_room(record.user_id if per_user else None)
             if not await self._log.create(record):
                 return False
-            run = self._own[record.id] = _OwnRun(record)
-            run.task = asyncio.create_task(self._copy(run, start, frames))
+            run = self._own[record.id] = OwnRun(record, self._log, self._limits.run_bytes)
+            run.task = asyncio.create_task(self._see_through(run, start, frames))
         self._keep_beating()
         await asyncio.sleep(0)  # The task starts the run, which can be cancelled from then on.
         return True
@@ -154,42 +122,13 @@ class Runs:
         if user_id and sum(run.record.user_id == user_id for run in self._own.values()) >= limit:
             raise HTTPException(429, f"You have your limit of {limit} runs in flight.", RETRY_SOON)
 
-    async def _copy(self, run: _OwnRun, start: Callable[[], RunHandle], frames: Frames) -> None:
-        run_id = run.record.id
-        status: Status = "failed"
+    async def _see_through(self, run: OwnRun, start: Callable[[], RunHandle], frames: Frames) -> None:
         try:
-            handle = run.handle = start()
-            await self._append(run, frames.opening())
-            async with handle.events().open() as events:
-                async for event in events:
-                    await self._append(run, frames.of(event))
-            outcome = cast(Status, str(handle.outcome))
-            await self._append(run, frames.closing(outcome))
-            status = outcome
-        except Exception as error:
-            logger.error("A run failed. Its error id is %s", run_id, exc_info=error)
+            await run.copy_to_log(start, frames)
+        except Exception as error:  # Unrenewed, the run will count as failed.
+            logger.error("The end of run %s could not be logged", run.record.id, exc_info=error)
         finally:
-            run.cancel()  # If it is the log that failed, no one could read or stop the run.
-            try:
-                await self._log.end(run_id, status)
-            except Exception as error:  # Unrenewed, the run will count as failed.
-                logger.error("The end of run %s could not be logged", run_id, exc_info=error)
-            del self._own[run_id]
-            run.wake_readers()
-
-    async def _append(self, run: _OwnRun, frames: Iterable[str]) -> None:
-        for frame in frames:
-            run.length += 1
-            run.kept_sizes.append(len(frame))
-            run.kept_bytes += len(frame)
-            while run.kept_bytes > self._limits.run_bytes and len(run.kept_sizes) > 1:
-                run.kept_bytes -= run.kept_sizes.popleft()
-            if not await self._log.append(
-                run.record.id, run.length, frame, run.length - len(run.kept_sizes) + 1
-            ):
-                raise RuntimeError(
-                    "The run log gave this run up, after worker_timeout or a loss of its data."
-                )
+            del self._own[run.record.id]
             run.wake_readers()
 
     async def _wait_for_runs(self, seconds: float) -> None:

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from rxadk.runner import RunHandle
 from rxadk.server._access import Caller
 from rxadk.server._log import Page, Record
-from rxadk.server._runs import Frames
+from rxadk.server._own_run import Frames
 from rxadk.server._service import Service
 
 Prepare = Callable[[], Awaitable[tuple[Callable[[], RunHandle], Frames]]]
@@ -80,7 +80,7 @@ async def event_stream(request: Request, run_id: str) -> StreamingResponse:
     async def messages(position: int) -> AsyncIterator[str]:
         async for page in Service.of(request).runs.follow(run_id, position):
             if page.frames is None:
-                raise LookupError(f"A reader of run {run_id} fell more than run_bytes behind.")
+                raise LookupError(f"Events of run {run_id} expired before a reader got to them.")
             numbered = enumerate(page.frames, position + 1)
             sent = "".join(f"id: {run_id}:{number}\ndata: {frame}\n\n" for number, frame in numbered)
             position += len(page.frames)

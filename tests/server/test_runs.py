@@ -5,8 +5,9 @@ import uuid
 
 import pytest
 
-from rxadk import BasePlugin, Completable, Event, InMemoryRunner
+from rxadk import BasePlugin, Completable, Event, InMemoryRunner, LlmAgent
 from rxadk.server import Limits, create_app
+from rxadk.testing import ScriptedLlm
 from tests.support.server import SESSION, Shop, answer, last_call, messages, read, status, texts, turn
 
 
@@ -96,7 +97,8 @@ async def test_a_runs_events_expire_and_then_the_run(worker):
     client = await worker(limits=Limits(keep_events_for=0.3, keep_runs_for=1.5, worker_timeout=0.4))
     run, seen = run_of((await read(client, turn("Hello"), limit=1))[0]), []
     while 404 not in seen:
-        seen.append((await client.get(f"{run}/events")).status_code)
+        async with client.stream("GET", f"{run}/events") as response:
+            seen.append(response.status_code)
         await asyncio.sleep(0.1)
     assert list(dict.fromkeys(seen))[-2:] == [410, 404]
 
@@ -179,3 +181,10 @@ async def test_a_session_is_not_changed_under_a_run_and_a_queued_run_can_be_canc
     assert cancelled.json()["status"] == "cancelled"
     session = (await client.get(SESSION)).json()
     assert (session["state"], texts(session["events"])) == ({}, ["count"])
+
+
+async def test_a_burst_of_chunks_arrives_whole_and_in_order_before_the_failure(worker):
+    words = [f"{number} " for number in range(300)]
+    client = await worker(LlmAgent("shop", model=ScriptedLlm([[*words, RuntimeError("cut")]])))
+    *chunks, ending = (await read(client, turn("Hello")))[1]
+    assert (texts(chunks), ending["status"]) == (words, "failed")
