@@ -1,12 +1,13 @@
 """The one seam between the instruments and a runtime."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from reactivex import Observable
 
+from rxadk.context.internal import Outside
 from rxadk.data import Event, RunConfig, Session
 from rxadk.records import Record
 from rxadk.runner import Message
@@ -45,6 +46,12 @@ class Host(ABC):
         """The session as it is stored. It is created if it does not exist, and afresh if `state` is given."""
 
     @abstractmethod
+    def restore(
+        self, user_id: str, session_id: str, state: Mapping[str, Any], events: Sequence[Event]
+    ) -> Completable:
+        """Have the store hold this session alone. The events' writes are in `state` already. It needs `swap`."""
+
+    @abstractmethod
     def send(
         self,
         user_id: str,
@@ -58,6 +65,10 @@ class Host(ABC):
     @abstractmethod
     def directed(self, director: Director) -> AbstractContextManager[object]:
         """For this long, each model call, tool call and write to the session goes through `director`."""
+
+    @abstractmethod
+    def standing_in(self, world: Outside) -> AbstractContextManager[object]:
+        """For this long, `world` takes the place of the models, the tools and the servers of toolsets."""
 
     @abstractmethod
     def close(self) -> Completable:

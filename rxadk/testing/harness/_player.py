@@ -127,7 +127,7 @@ class Player:
                 async with run.open() as events:
                     async for event in events:
                         self._on_event(caller, event)
-                        if self.director and self.director.reach("event", caller.name).act:
+                        if self._is_leaving(caller):
                             self._end_turn(caller, RunOutcome.CANCELLED)
                             return
             except Exception as error:
@@ -139,6 +139,10 @@ class Player:
 
     def _begin_turn(self, caller: Caller, number: int) -> None:
         """For a subclass to note."""
+
+    def _is_leaving(self, caller: Caller) -> bool:
+        """Asked after each event that the caller gets."""
+        return bool(self.director and self.director.reach("event", caller.name).act)
 
     def _cancel(self, name: str) -> None:
         if (caller := self.callers.get(name)) and not caller.is_over:

@@ -1,7 +1,8 @@
 """An app on rxadk's runner."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,20 +11,38 @@ from rxadk.app import App
 from rxadk.context import Context, ReadonlyContext
 from rxadk.context.internal import Outside, outside
 from rxadk.data import Event, LlmRequest, RunConfig, Session
-from rxadk.hooks import PluginManager
+from rxadk.hooks import Plugin, PluginManager
 from rxadk.hooks.internal import registry_of
 from rxadk.models import BaseLlm
 from rxadk.runner import InMemoryRunner, Message, Runner
 from rxadk.rx import Completable, Flowable, Maybe
 from rxadk.rx.internal import as_one_shot
+from rxadk.services import InMemorySessionService
 from rxadk.testing.harness._director import Director
 from rxadk.testing.harness._host import Host, Member
 from rxadk.tools import BaseTool, BaseToolset
 from rxadk.tools.internal import tool_result
 
+Swap = Callable[[list[Plugin]], list[Plugin]]
 
-def host_for(target: object, plugins: Iterable[Any] | None = None, store: Any = None) -> Host:
-    """Put an agent with its plugins, an app or a runner on the runtime that it was written for."""
+
+def host_for(
+    target: object,
+    plugins: Iterable[Any] | None = None,
+    store: Any = None,
+    *,
+    app_name: str = "app",
+    swap: Swap | None = None,
+) -> Host:
+    """Put an agent with its plugins, an app or a runner on the runtime that it was written for.
+
+    With `swap` it is a copy of the app under `app_name`, with an empty store and what `swap` makes of its plugins.
+    """
+    if swap and isinstance(target, BaseAgent | App | Runner):
+        app = target.app if isinstance(target, Runner) else target
+        app = copy.copy(app) if isinstance(app, App) else App(name=app_name, root_agent=app)
+        app.plugins = swap(list(app.plugins))
+        return RxadkHost(InMemoryRunner(app=app, app_name=app_name, session_service=_RestorableStore()))
     if isinstance(target, BaseAgent):
         return RxadkHost(InMemoryRunner(target, app_name="app", plugins=plugins, session_service=store))
     if isinstance(target, App) and plugins is None:
@@ -77,6 +96,13 @@ class RxadkHost(Host):
 
         return Maybe(found_or_new)
 
+    def restore(
+        self, user_id: str, session_id: str, state: Mapping[str, Any], events: Sequence[Event]
+    ) -> Completable:
+        store = self.runner.session_service
+        assert isinstance(store, _RestorableStore)
+        return Completable(partial(store.restore, self.runner.app_name, user_id, session_id, state, events))
+
     def send(
         self,
         user_id: str,
@@ -93,9 +119,12 @@ class RxadkHost(Host):
             state_delta=state_delta,
         )
 
+    def directed(self, director: Director) -> AbstractContextManager[object]:
+        return self.standing_in(_Directed(director, outside.get()))
+
     @contextmanager
-    def directed(self, director: Director) -> Iterator[None]:
-        token = outside.set(_Directed(director, outside.get()))
+    def standing_in(self, world: Outside) -> Iterator[None]:
+        token = outside.set(world)
         try:
             yield
         finally:
@@ -103,6 +132,15 @@ class RxadkHost(Host):
 
     def close(self) -> Completable:
         return Completable.defer(self.runner.close)
+
+
+class _RestorableStore(InMemorySessionService):
+    async def restore(
+        self, app_name: str, user_id: str, session_id: str, state: Mapping[str, Any], events: Sequence[Event]
+    ) -> None:
+        super().__init__()
+        await self.create_session(app_name=app_name, user_id=user_id, session_id=session_id, state=state)
+        self._sessions[app_name, user_id, session_id].events.extend(events)
 
 
 class _Directed(Outside):
