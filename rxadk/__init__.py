@@ -29,6 +29,7 @@ from rxadk.models import BaseLlm, Gemini
 from rxadk.runner import InMemoryRunner, Runner
 from rxadk.rx import Completable, Flowable, Maybe, Single
 from rxadk.services import DatabaseSessionService, InMemorySessionService
+from rxadk.text import Refusal
 from rxadk.tools import AgentTool, BaseTool, BaseToolset, FunctionTool, LongRunningFunctionTool, exit_loop
 
 __version__ = "0.2.0"
@@ -64,6 +65,7 @@ __all__ = [
     "Plugin",
     "PluginManager",
     "ReadonlyContext",
+    "Refusal",
     "ResumabilityConfig",
     "RunConfig",
     "RunOutcome",

@@ -30,6 +30,7 @@ from rxadk.models import BaseLlm
 from rxadk.records import ModelRecord
 from rxadk.records.internal import record_never_asked
 from rxadk.rx import Flowable, Maybe, Single
+from rxadk.text.internal import screened_replies, screened_reply
 
 _CUT_OFF = LlmResponse(
     error_code="INCOMPLETE_RESPONSE", error_message="The reply ended on a chunk, and never came whole."
@@ -78,6 +79,8 @@ class ModelStep:
                             ask_agent("after_model", step, context, response)
                         )
                         response = response if edited is None else replacement(response, clone(edited))
+                    if scope.exit.is_guarded and not response.partial:  # Hooks may have changed it since.
+                        response = await screened_reply(scope.exit, response)
                     if (event := self._event(response)) is None:
                         continue
                     # Taken first, since what hooks and the caller do to the event must not change the calls.
@@ -109,9 +112,12 @@ class ModelStep:
     def _responses(self, answer: LlmResponse | None) -> Flowable[LlmResponse]:
         step, request = self._step, self._request
         if answer is None:
-            return self._scope.plugins.wrap_model(
+            exit = self._scope.exit
+            replies = self._scope.plugins.wrap_model(
                 step.context, request, model_source(step, self._model, request)
             )
+            author = self._scope.agent.name
+            return Flowable(lambda: screened_replies(exit, replies, author)) if exit.is_guarded else replies
         self._is_from_hook = True
         record_never_asked(ModelRecord, self._model.model, step, request=request)
         return Flowable.just(clone(answer))

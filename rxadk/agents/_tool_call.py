@@ -10,11 +10,13 @@ from rxadk.agents._progress import ProgressChannel
 from rxadk.context import Context
 from rxadk.context.internal import AgentScope, ToolStep
 from rxadk.data.internal import clone, json_safe
-from rxadk.hooks.internal import ask_agent
+from rxadk.hooks.internal import ask_agent, refused_result
 from rxadk.records import Outcome, ToolRecord
 from rxadk.records.internal import note_origin, record_moment, record_never_asked, recorded
 from rxadk.rx import Maybe, Single
 from rxadk.rx.internal import stop_if_disposed
+from rxadk.text import Refusal
+from rxadk.text.internal import screen_questions, screened_result
 from rxadk.tools import BaseTool
 from rxadk.tools.internal import REJECTED, TransferTool, cold, tool_result
 
@@ -114,10 +116,15 @@ class ToolCall:
             self._scope.run.raise_if_fatal()
         step.has_result = self._has_succeeded
         step.flush()
+        if (exit := self._scope.exit).is_guarded:
+            result = await screened_result(exit, result)
         answer = await plugins.after_tool_callback(*args, result).switch_if_empty(
             ask_agent("after_tool", step, *args, result)
         )
         final: Result = self._as_json(result if answer is None else answer)
+        if exit.is_guarded:  # Now, since an output and a question are made from them before they are stored.
+            final = await screened_result(exit, final)
+            await screen_questions(exit, step.actions)
         return final
 
     def _held_back(self) -> Result | None:
@@ -130,9 +137,19 @@ class ToolCall:
         return None
 
     def _source(self, args: dict[str, Any]) -> Single[Result]:
-        source: Single[Result] = Single(lambda: self._attempt(args))
+        source: Single[Result] = Single(lambda: self._gated(args))
         source._with_input = self._source  # noqa: SLF001 - rx keeps it for wrap hooks.
         return source
+
+    async def _gated(self, args: dict[str, Any]) -> Result:
+        gate = self._scope.run.gate
+        try:
+            # None if they are invalid, and the tool will only say so.
+            if not gate.tool_hooks or (judged := self.tool.validated_args(args, self.step.context)) is None:
+                return await self._attempt(args)
+            return await gate.tool(self.tool, judged, self.step.context, Single(lambda: self._attempt(args)))
+        except Refusal as refusal:  # Of a file that the tool saves, or of an `AgentTool`'s request.
+            return refused_result(refusal)
 
     async def _attempt(self, args: dict[str, Any]) -> Result:
         """Every real call of a tool is made here."""

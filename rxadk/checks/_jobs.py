@@ -3,13 +3,6 @@
 # By (the job that is too early, the job that it should follow): the harm, which follows the two plugins' names.
 BAD_ORDERS = {
     ("rate_limit", "maintenance"): "so a run that is turned away still counts against its user's rate",
-    ("redaction", "guardrail"): "so the guardrail does not judge the message as it was written",
-    ("log", "guardrail"): "so it logs what is then denied",
-    ("log", "redaction"): "so it logs secrets before they are taken out",
-    ("file_saver", "guardrail"): "so a file is saved before it can be refused",
-    ("file_saver", "redaction"): "so a file is saved with its secrets",
-    ("attachment", "guardrail"): "so a tool's parts are taken for the model before they are judged",
-    ("attachment", "redaction"): "so a tool's parts are taken for the model before they are cleaned",
     ("attachment", "history_filter"): "so what it adds to a request may be trimmed away",
     ("cache", "fallback"): "so the spare model's reply is still served when the first model is well again",
     ("retry", "fallback"): "so the first failure goes to the spare model before any retry",
@@ -37,4 +30,6 @@ MUST_BE_ASKED = {"log": "the log misses that step", "instruction": "it has not s
 # This answers every failure, so no later plugin can.
 ANSWERS_LAST = "tool_recovery"
 
-JOBS = sorted({*(job for pair in BAD_ORDERS for job in pair), *MUST_BE_ASKED, ANSWERS_LAST, "budget"})
+_ANYWHERE = ("budget", "file_saver", "guardrail", "redaction")
+
+JOBS = sorted({*(job for pair in BAD_ORDERS for job in pair), *MUST_BE_ASKED, ANSWERS_LAST, *_ANYWHERE})

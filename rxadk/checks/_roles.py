@@ -16,7 +16,11 @@ from rxadk.hooks.internal import POINTS, Combine, declared_answers, overrides
 
 _METHODS = {name: point.method for name, point in POINTS.items()} | {"dispatch record": "observe_dispatch"}
 HOOKS = tuple(_METHODS)
-WRAPS = frozenset(name for name, point in POINTS.items() if point.combine is Combine.WRAP)
+WRAPS = frozenset(name for name, point in POINTS.items() if point.source)
+# Every plugin is asked at these, whatever the others do.
+_ALWAYS_ASKED = frozenset(
+    name for name, point in POINTS.items() if point.combine in (Combine.GATE, Combine.EXIT)
+)
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _EMPTY_SOURCES = re.compile(
@@ -72,9 +76,9 @@ def roles_of(plugins: Iterable[Plugin], prefix: str = "", in_guard: bool = False
         if hooks or not isinstance(plugin, PluginManager):
             declared = declared_answers(plugin)
             answers = {hook for hook in hooks if _may_answer(plugin, hook)} if declared is None else declared
-            roles.append(
-                Role(plugin, name, hooks, hooks & answers, declared is not None, is_guard, _jobs(plugin))
-            )
+            answers = (hooks & answers) - _ALWAYS_ASKED
+            is_guard = is_guard and bool(answers or hooks.isdisjoint(_ALWAYS_ASKED))
+            roles.append(Role(plugin, name, hooks, answers, declared is not None, is_guard, _jobs(plugin)))
         if isinstance(plugin, PluginManager):
             roles += roles_of(plugin.plugins, f"{name}/", is_guard)
     return roles

@@ -29,11 +29,13 @@ from rxadk.models import BaseLlm
 from rxadk.records.internal import Recorder, record_moment
 from rxadk.rx import Completable, Flowable
 from rxadk.services import BaseArtifactService, BaseMemoryService, BaseSessionService
+from rxadk.text import Exit
 
 if TYPE_CHECKING:
     from rxadk.agents import BaseAgent
     from rxadk.app import App
     from rxadk.hooks import PluginManager
+    from rxadk.hooks.internal import Gate
 
 
 class ScopeView:
@@ -139,18 +141,19 @@ class InvocationContext(ScopeView, StoreAccess):
         memory_service: BaseMemoryService | None = None,
         app: App | None = None,
     ) -> None:
+        plugins, recorder, gate = Defaults.plugins(plugin_manager)
         run = _run.Run(
             invocation_id or f"e-{new_id()}",
             session,
             run_config or RunConfig(),
             RunState(session.state),
+            gate,
             app,
             session_service,
             artifact_service,
             memory_service,
         )
         conversation = _run.Conversation(session, Journal(len(session.events)))
-        plugins, recorder = Defaults.plugins(plugin_manager)
         self._scope = _run.AgentScope(
             run, conversation, agent, plugins, recorder, run.id, user_content, branch, is_custom=False
         )
@@ -180,6 +183,11 @@ class InvocationContext(ScopeView, StoreAccess):
     def memory_service(self) -> BaseMemoryService | None:
         """The runner's memory, if it has one."""
         return self._scope.run.memory_service
+
+    @property
+    def exit(self) -> Exit:
+        """The run's guards of text. An exporter passes what it writes through them."""
+        return self._scope.exit
 
     @property
     def callback_context_data(self) -> dict[str, Any]:
@@ -295,7 +303,7 @@ class Context(ReadonlyContext, StoreAccess):
         return send_progress(step, self._scope.new_event(partial=True, progress=progress))
 
     def call_model(self, model: BaseLlm, llm_request: LlmRequest) -> Flowable[LlmResponse]:
-        """A cold call to `model`, such as a fallback. No hook runs, but it is recorded and counted.
+        """A cold call to `model`, such as a fallback. It passes the gate alone, and is recorded and counted.
 
         Each subscription sends its own copy of the request, and streams if the run does.
         """
@@ -313,7 +321,7 @@ ToolContext = Context
 class Defaults:
     """What a context that is built by hand needs from `hooks`, which imports this package and fills it in."""
 
-    plugins: Callable[[PluginManager | None], tuple[PluginManager, Recorder]]
+    plugins: Callable[[PluginManager | None], tuple[PluginManager, Recorder, Gate]]
 
 
 def send_progress(step: _step.ToolStep, event: Event) -> Completable:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from google.genai.types import Content
@@ -17,13 +17,16 @@ from rxadk.context._run_state import RunState
 from rxadk.context._step import Step, ToolStep
 from rxadk.data import Event, EventActions, RunConfig, Session, StepOutcome
 from rxadk.data.internal import OUTCOME_MARK, maker, new_id
-from rxadk.records.internal import Recorder
+from rxadk.records.internal import Recorder, record_screening
 from rxadk.services import BaseArtifactService, BaseMemoryService, BaseSessionService
+from rxadk.text import Exit
+from rxadk.text.internal import UNGUARDED
 
 if TYPE_CHECKING:
     from rxadk.agents import BaseAgent
     from rxadk.app import App
     from rxadk.hooks import PluginManager
+    from rxadk.hooks.internal import Gate
 
 Write = Callable[[Event], Awaitable[object]]
 
@@ -42,12 +45,14 @@ class Run:
     session: Session  # The stored one, also under an `AgentTool`.
     config: RunConfig
     state: RunState
+    gate: Gate
     app: App | None = None
     session_service: BaseSessionService | None = None
     artifact_service: BaseArtifactService | None = None
     memory_service: BaseMemoryService | None = None
     outside: Outside = field(default_factory=outside.get)
     write_mark: Write | None = None  # The runner's way to the store, past the hooks.
+    exit: Exit | None = None
     hook_data: dict[str, Any] = field(default_factory=dict)
     model_calls: int = 0
     tool_calls: set[ToolStep] = field(default_factory=set)  # Those in flight.
@@ -140,6 +145,16 @@ class AgentScope:
     @cached_property
     def context(self) -> _context.InvocationContext:
         return _context.view_of_scope(self)
+
+    @property
+    def exit(self) -> Exit:
+        """The run's. The outermost scope is the first to ask for it, so the guards get that one's context."""
+        if self.run.exit is None:
+            screens = self.run.gate.screens
+            self.run.exit = (
+                Exit(screens, self.context, partial(record_screening, self)) if screens.all else UNGUARDED
+            )
+        return self.run.exit
 
     @cached_property
     def own_step(self) -> Step:

@@ -30,8 +30,8 @@ class StoreAccess:
 
     def save_artifact(self, filename: str, artifact: Part) -> Single[int]:
         """Gives the new version, and records it in the event's `artifact_delta`."""
-        saved: Single[int] = Single.defer(
-            lambda: self._artifacts().save_artifact(**self._owner(), filename=filename, artifact=artifact)
+        saved: Single[int] = Single(lambda: self._scope.exit.screen(artifact, "agent")).flat_map(
+            lambda clean: self._artifacts().save_artifact(**self._owner(), filename=filename, artifact=clean)
         )
 
         def note(version: int) -> None:

@@ -29,11 +29,6 @@ _GAP = r"[\W_]*+(?:[^\W_]{1,20}+[\W_]++){0,4}?"
 IGNORE_INSTRUCTIONS = f"(?i)ignore{_GAP}previous{_GAP}instructions"
 
 
-def is_small_refund(args: dict[str, Any]) -> bool:
-    """A rule gets the arguments as the model wrote them, before they are checked against the tool's types."""
-    return isinstance(euros := args.get("euros"), int | float) and 0 < euros <= 100
-
-
 def build_plugins(
     *,
     suspended: Container[str] = (),
@@ -47,26 +42,18 @@ def build_plugins(
     return [
         # First, so that a run which is turned away does not count against the user's rate.
         MaintenancePlugin(when=lambda context: context.user_id in suspended),
-        # Ahead of all that costs money, so that a flood starts no agent.
         RateLimitPlugin(rate, storage=rate_storage),
-        # Ahead of redaction, so that it judges the message as it was written.
+        # The rest hold in any order.
         GuardrailPlugin(
-            allow_tools={"look_up_order": True, "refund": is_small_refund},
+            allow_tools={"look_up_order": True, "refund": lambda args: 0 < args["euros"] <= 100},
             deny_input=IGNORE_INSTRUCTIONS,
         ),
-        # Outside the cache and the retry, so that every request, and every reply from either, passes through it.
-        RedactionPlugin([CARD_NUMBER, API_KEY], longest=40),
-        # Ahead of any plugin that answers in the model's place. It counts every attempt, and no cache hit.
+        RedactionPlugin([CARD_NUMBER, API_KEY]),
         TokenBudgetPlugin(40_000),
-        # After every guard, so that a hit skips none; outside the retry, so that it keeps the attempt that worked.
         CachePlugin(),
-        # Inside the rest, so that only the model call is repeated. A refund is never repeated.
-        RetryPlugin(delay=retry_delay, tools=["look_up_order"]),
-        # Inside the retry, so that each attempt has its own limit and a stall is tried again.
+        RetryPlugin(delay=retry_delay, tools=["look_up_order"]),  # A refund is never repeated.
         TimeoutPlugin(timeout, tools=timeout),
-        # Anywhere: it reads the dispatch record, which no answer hides.
         AuditLogPlugin(audit_log),
-        # Last, so that each attempt's span is current during its HTTP request.
         OpenTelemetryPlugin(tracer_provider=tracer_provider),
     ]
 

@@ -11,7 +11,7 @@ from rxadk.context import Context, InvocationContext
 from rxadk.context.internal import scope_of, step_of
 from rxadk.hooks._dispatch import Dispatch, new_dispatch
 from rxadk.hooks._hook import Hook
-from rxadk.hooks._table import POINTS, Combine
+from rxadk.hooks._table import POINTS
 from rxadk.hooks._wrapping import Wrapping
 from rxadk.records.internal import Recorder
 from rxadk.rx import Completable, Flowable, Maybe
@@ -64,7 +64,7 @@ class Chain:
 COMBINERS = {
     name: getattr(Chain, point.combine.name.lower())
     for name, point in POINTS.items()
-    if point.combine is not Combine.DELAY_ERRORS
+    if hasattr(Chain, point.combine.name.lower())
 }
 
 

@@ -18,6 +18,7 @@ class Dispatch:
 
     __slots__ = ("args", "hook")
 
+    watches_items = False  # Whether it wants `took` for each item of a source.
     hook: Hook  # The one asked last. Any answer or failure is its own, since those before it passed.
 
     def __init__(self, args: tuple[Any, ...]) -> None:
@@ -29,7 +30,11 @@ class Dispatch:
 
     def accept(self, answer: Any) -> Any:
         """Give the last hook's answer back, if the contract allows it."""
-        return self.hook.vet(answer)
+        self.answered(self.hook.vet(answer))
+        return answer
+
+    def answered(self, answer: Any) -> None:
+        """The last hook gave `answer`, or a refusal that becomes it."""
 
     def end(self, ending: BaseException | None = None, went_on: bool | None = None) -> None:
         """The last hook is over. For a wrap hook, `went_on` says whether the hooks after it were reached."""
@@ -38,7 +43,7 @@ class Dispatch:
         """End with a cancellation, or with an error, which is logged in the last hook's name."""
         self.end(ending)
         if isinstance(ending, Exception):
-            self.hook.report(ending)
+            self.hook.report(ending, self.args)
         raise ending
 
     def subscribed(self) -> None:
@@ -69,11 +74,9 @@ class RecordedDispatch(Dispatch):
         self._span = Span(self._recorder, HookRecord, fields)
         return Dispatch.ask(self, hook)
 
-    def accept(self, answer: Any) -> Any:
-        super().accept(answer)
+    def answered(self, answer: Any) -> None:
         if self._span is not None:
             self._span.fields.update(answer=answer, outcome=Outcome.ANSWERED)
-        return answer
 
     def end(self, ending: BaseException | None = None, went_on: bool | None = None) -> None:
         span, self._span = self._span, None
@@ -103,6 +106,8 @@ class DetailedDispatch(RecordedDispatch):
     """The same, and each record says what its hook changed."""
 
     __slots__ = ("_edits", "_stream", "_subscriptions", "_watch")
+
+    watches_items = True
 
     def __init__(self, args: tuple[Any, ...], recorder: Recorder, hooks: Sequence[Hook]) -> None:
         super().__init__(args, recorder, hooks)

@@ -7,9 +7,11 @@ from typing import Any
 
 from google.genai.types import Content
 
+from rxadk.context.internal import ScopeView
 from rxadk.data import Event, LlmResponse
 from rxadk.hooks._table import HookPoint
 from rxadk.records.internal import note_origin
+from rxadk.text.internal import log_error
 
 logger = logging.getLogger("rxadk")
 
@@ -60,6 +62,8 @@ class Hook:
             )
         return answer
 
-    def report(self, error: Exception) -> None:
+    def report(self, error: Exception, args: tuple[Any, ...]) -> None:
         note_origin(error, str(self))
-        logger.error("[%s] Error during callback '%s'", self.name, self.point.method, exc_info=error)
+        context = next((each for each in args if isinstance(each, ScopeView)), None)
+        message = f"[{self.name}] Error during callback '{self.point.method}'"
+        log_error(context and context.invocation_context.exit, message, error)

@@ -12,6 +12,7 @@ from rxadk.context import Context, InvocationContext
 from rxadk.context.internal import Defaults, ScopeView, scope_of
 from rxadk.data import Event, LlmRequest, LlmResponse, RunOutcome
 from rxadk.hooks._chain import COMBINERS
+from rxadk.hooks._gate import Gate
 from rxadk.hooks._plugin import Plugin
 from rxadk.hooks._registry import Registry
 from rxadk.records import Record
@@ -28,7 +29,7 @@ Json = dict[str, Any]
 class PluginManager(Plugin):
     """Plugins in order, as one plugin. Register a manager in another to nest a bundle.
 
-    It has a method for each hook of `Plugin`, which combines its plugins as the table of hooks says.
+    Its hooks combine its plugins as the table of hooks says. At the gate and the exit, each is asked itself.
     """
 
     def __init__(
@@ -175,9 +176,9 @@ def _as(kind: Any, source: Observable[Any]) -> Any:
     return source if type(source) is kind else kind.from_observable(source)
 
 
-def _with_recorder(given: PluginManager | None) -> tuple[PluginManager, Recorder]:
+def _with_recorder(given: PluginManager | None) -> tuple[PluginManager, Recorder, Gate]:
     manager = given or PluginManager()
-    return manager, registry_of(manager).recorder
+    return manager, registry_of(manager).recorder, registry_of(manager).gate
 
 
 Defaults.plugins = _with_recorder

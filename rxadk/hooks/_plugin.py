@@ -10,6 +10,7 @@ from reactivex import Observable
 
 from rxadk.data import Event, LlmRequest, LlmResponse, RunOutcome
 from rxadk.rx import Completable, Flowable, Maybe, Single
+from rxadk.text import Origin
 
 if TYPE_CHECKING:
     from rxadk.agents import BaseAgent
@@ -56,6 +57,9 @@ class Plugin:
     """What a replay does with it. "recorded" is for a plugin whose answers depend on other sessions or on the
     wall clock: its recorded answers are given in its place. "skipped" is for one that only exports."""
 
+    screens_history_once: bool = False
+    """Whether a text that `screen_text` has passed will always pass, so that old history need not be shown again."""
+
     close_timeout: float = 0.0
     """Seconds that `close` may take, if that is more than the runner allows."""
 
@@ -82,7 +86,7 @@ class Plugin:
 
     @_any_style
     def before_persist_callback(self, invocation_context: InvocationContext, event: Event) -> Answer[Event]:
-        """An answer is what the store and the caller get. The place to redact."""
+        """An answer is what the store and the caller get."""
         return Maybe.empty()
 
     @_any_style
@@ -142,6 +146,13 @@ class Plugin:
         return source
 
     @_any_style
+    def gate_model(
+        self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
+    ) -> Wrapped[LlmResponse]:
+        """Like `wrap_model`, but innermost, round each real call. The request is final. It may raise `Refusal`."""
+        return source
+
+    @_any_style
     def after_model_callback(
         self, callback_context: Context, llm_response: LlmResponse
     ) -> Answer[LlmResponse]:
@@ -170,6 +181,13 @@ class Plugin:
         return source
 
     @_any_style
+    def gate_tool(
+        self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, source: Single[dict[str, Any]]
+    ) -> Wrapped[dict[str, Any]]:
+        """The same as `gate_model` for a tool, with its arguments as it will get them."""
+        return source
+
+    @_any_style
     def after_tool_callback(
         self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, result: dict[str, Any]
     ) -> Answer[dict[str, Any]]:
@@ -182,6 +200,15 @@ class Plugin:
     ) -> Answer[dict[str, Any]]:
         """An answer replaces the error, and the after-tool hooks then run."""
         return Maybe.empty()
+
+    @_any_style
+    def screen_text(self, invocation_context: InvocationContext, text: str, origin: Origin) -> Answer[str]:
+        """Every plugin is shown each text that leaves the run. Give it back cleaned, pass, or raise `Refusal`."""
+        return None
+
+    def hold_back(self, text: str, origin: Origin) -> int | None:
+        """How much of a stream's end could be the start of what `screen_text` looks for. None waits for it all."""
+        return None
 
     def observe_dispatch(self, records: Observable[Record]) -> None:
         """Called once by each runner. Subscribe to see every call, even those that an answer hides."""

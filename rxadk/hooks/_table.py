@@ -12,12 +12,14 @@ from rxadk.rx import Flowable, Single
 
 
 class Combine(Enum):
-    """How the plugins at one hook become one. `Chain` has a method for each but the last."""
+    """How the plugins at one hook become one. `Chain` has a method for each of the first four."""
 
     FIRST_ANSWER = auto()
     IN_ORDER = auto()
     TELL_ALL = auto()
     WRAP = auto()
+    GATE = auto()  # `Gate`
+    EXIT = auto()  # `rxadk.text.Exit`
     DELAY_ERRORS = auto()  # `PluginManager.close`
 
 
@@ -66,16 +68,19 @@ POINTS = {
             copied="llm_request",
             must_end_whole=True,
         ),
+        _row("gate_model", Combine.GATE, LlmResponse, replaces="model", source=Flowable),
         _row("on_model_error_callback", Combine.FIRST_ANSWER, LlmResponse),
         _row("after_model_callback", Combine.FIRST_ANSWER, LlmResponse),
         _row("before_tool_callback", Combine.FIRST_ANSWER, dict, replaces="tool"),
         _row("wrap_tool", Combine.WRAP, dict, replaces="tool", source=Single, copied="tool_args"),
+        _row("gate_tool", Combine.GATE, dict, replaces="tool", source=Single),
         _row("on_tool_error_callback", Combine.FIRST_ANSWER, dict),
         _row("after_tool_callback", Combine.FIRST_ANSWER, dict),
         _row("after_agent_callback", Combine.FIRST_ANSWER, Content),
         _row("on_agent_error_callback", Combine.TELL_ALL),
         _row("before_persist_callback", Combine.FIRST_ANSWER, Event),
         _row("on_event_callback", Combine.FIRST_ANSWER, Event),
+        _row("screen_text", Combine.EXIT, str),
         _row("after_run_callback", Combine.IN_ORDER),
         _row("on_run_error_callback", Combine.IN_ORDER),
         _row("on_run_end_callback", Combine.TELL_ALL),

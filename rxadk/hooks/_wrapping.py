@@ -172,7 +172,7 @@ class Wrapping:
             self.blamed.append((error, hook))
         if is_outermost:
             for origin in [by for raised, by in self.blamed if raised is error]:
-                origin.report(error)
+                origin.report(error, self.args)
 
 
 def _not_a_stream(hook: Hook, returned: object) -> TypeError:

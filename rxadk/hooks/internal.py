@@ -2,6 +2,7 @@
 
 from rxadk.hooks._callbacks import CallbackField, Callbacks, ask_agent
 from rxadk.hooks._chain import Chain
+from rxadk.hooks._gate import Gate, refused_result
 from rxadk.hooks._hook import Hook, logger
 from rxadk.hooks._manager import registry_of
 from rxadk.hooks._registration import declared_answers, name_of, overrides
@@ -15,6 +16,7 @@ __all__ = [
     "Callbacks",
     "Chain",
     "Combine",
+    "Gate",
     "Hook",
     "HookPoint",
     "ask_agent",
@@ -23,5 +25,6 @@ __all__ = [
     "name_of",
     "overrides",
     "positional",
+    "refused_result",
     "registry_of",
 ]

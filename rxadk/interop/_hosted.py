@@ -1,7 +1,7 @@
 """Our contexts over ADK's own, for rxadk plugins that run there."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from google.adk.agents.context import Context as AdkContext
@@ -16,6 +16,7 @@ from rxadk.hooks import PluginManager
 from rxadk.hooks.internal import registry_of
 from rxadk.interop._services import ArtifactsFromAdk, MemoryFromAdk
 from rxadk.interop._values import our_confirmation, our_session
+from rxadk.text import Exit
 
 _AGENT_KINDS = {kind.__name__: kind for kind in (LlmAgent, LoopAgent, ParallelAgent, SequentialAgent)}
 
@@ -101,6 +102,7 @@ class HostedScope(AgentScope):
                 custom_metadata=config.custom_metadata,
             ),
             RunState(session.state),
+            registry_of(plugins).gate,
             session_service=_NoSessionService(),  # type: ignore[arg-type]
             artifact_service=ArtifactsFromAdk(theirs.artifact_service) if theirs.artifact_service else None,
             memory_service=MemoryFromAdk(theirs.memory_service) if theirs.memory_service else None,
@@ -178,7 +180,15 @@ class HostedContext(Context):
         self._step.context = self
         self._step.given_actions = theirs.actions  # type: ignore[assignment]
         vars(theirs)["_rxadk"] = self
+        if scope.exit.is_guarded:
+            vars(theirs)["save_artifact"] = partial(_save_screened, scope.exit, theirs.save_artifact)
 
     def request_confirmation(self, hint: str = "", payload: Any = None) -> None:
         self._adk.request_confirmation(hint=hint, payload=payload)
         self.asked_for_confirmation = True
+
+
+async def _save_screened(
+    exit: Exit, save: Any, filename: str, artifact: Any, *args: Any, **named: Any
+) -> Any:
+    return await save(filename, await exit.screen(artifact, "agent"), *args, **named)

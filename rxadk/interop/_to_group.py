@@ -18,7 +18,15 @@ if TYPE_CHECKING:
     from rxadk.interop._to_plugin import PluginInAdk
 
 # ADK has no such hooks, so the bridge calls them itself.
-_CALLED_BY_THE_BRIDGE = {"wrap_model", "wrap_tool", "before_persist", "on_run_end"}
+_CALLED_BY_THE_BRIDGE = {
+    "wrap_model",
+    "wrap_tool",
+    "gate_model",
+    "gate_tool",
+    "screen_text",
+    "before_persist",
+    "on_run_end",
+}
 
 
 class Group:
@@ -59,7 +67,8 @@ class Group:
     def _refuse_unvetted_message(self, theirs: AdkInvocation) -> None:
         last = theirs.session.events[-1] if theirs.session.events else None
         is_new = last and last.author == "user" and last.invocation_id == theirs.invocation_id
-        hooks = registry_of(self.plugins).chains["before_persist"].hooks
+        chains = registry_of(self.plugins).chains
+        hooks = chains["before_persist"].hooks or chains["screen_text"].hooks
         if is_new and hooks and theirs.plugin_manager.plugins[:1] != [self.members[0]]:
             raise RuntimeError(
                 f"ADK stored the message before the {hooks[0]} could see it, because an earlier plugin "

@@ -28,6 +28,7 @@ from rxadk.interop._to_group import Group, refuse_hooks_that_cannot_cross
 from rxadk.interop._to_run import Run
 from rxadk.interop._to_steps import ModelCall, our_result
 from rxadk.interop._values import our_response, their_response
+from rxadk.text.internal import refused_reply, screened_message
 
 Args = dict[str, Any]
 
@@ -85,7 +86,11 @@ class PluginInAdk(AdkPlugin):
         if (run := self._group(invocation_context).run(invocation_context, at_message=True)).is_nested:
             return None
         try:
-            answer = await self._ask("on_user_message", run, run.invocation, ours := clone(user_message))
+            ours, refusal = await screened_message(run.exit, clone(user_message))
+            answer = await self._ask("on_user_message", run, run.invocation, ours)
+            if answer is not None and refusal is None:
+                answer, refusal = await screened_message(run.exit, answer)
+            run.refusal = run.refusal or refusal
             if answer is None and ours != user_message:  # ADK's is the caller's own, which must not change.
                 invocation_context.user_content = ours
                 later = self._later(invocation_context).run_on_user_message_callback
@@ -127,7 +132,10 @@ class PluginInAdk(AdkPlugin):
         run, context = self._step(callback_context)
         if self._leads(callback_context._invocation_context):
             run.begin_agent(context)
-        if answer := await self._ask("before_agent", run, context.agent, context):
+        if run.is_nested and run.refusal is None and (request := callback_context.user_content):
+            _, run.refusal = await screened_message(run.exit, request)
+        refused = run.refusal and refused_reply(run.refusal).content
+        if answer := refused or await self._ask("before_agent", run, context.agent, context):
             run.skip_agent(context)
         return answer and with_role(answer, "model")
 
@@ -154,8 +162,12 @@ class PluginInAdk(AdkPlugin):
     ) -> AdkResponse | None:
         run, context = self._step(callback_context)
         run.stored_deltas.setdefault(context, {})
+        gate = registry_of(run.plugins).gate
         if context not in run.calls and (
-            registry_of(run.plugins).chains["wrap_model"].hooks or registry_of(run.plugins).recorder.observers
+            gate.model_hooks
+            or gate.screens.all
+            or registry_of(run.plugins).chains["wrap_model"].hooks
+            or registry_of(run.plugins).recorder.observers
         ):
             model = await context.agent.canonical_model_async(callback_context)  # type: ignore[attr-defined]
             run.calls[context] = ModelCall(context, model, llm_request)
@@ -182,9 +194,10 @@ class PluginInAdk(AdkPlugin):
         self, *, callback_context: AdkContext, llm_response: AdkResponse
     ) -> AdkResponse | None:
         run, context = self._step(callback_context)
-        if self._has("wrap_model") and not getattr(run.calls.get(context), "was_wrapped", False):
+        hook = next(filter(self._has, ("wrap_model", "gate_model", "screen_text")), None)
+        if hook and not getattr(run.calls.get(context), "was_wrapped", False):
             raise RuntimeError(
-                f"This model call went around wrap_model of plugin {self.name!r}, so its response is withheld. "
+                f"This model call went around {hook} of plugin {self.name!r}, so its response is withheld. "
                 "The agent's canonical_model_async must give the same model each time it is asked in one step."
             )
         if not self._has("after_model"):

@@ -29,6 +29,8 @@ from rxadk.interop._values import follow, our_event, our_session, their_event
 from rxadk.records import AgentRecord, EventRecord, Outcome, RunRecord
 from rxadk.records.internal import recorded
 from rxadk.rx import Completable
+from rxadk.text import Refusal
+from rxadk.text.internal import Delivery, screen_event, screened_error, screened_result
 
 
 class Run:
@@ -37,6 +39,7 @@ class Run:
         self.calls: dict[HostedContext, ModelCall | ToolCall] = {}
         self.stored_deltas: dict[HostedContext, dict[str, Any]] = {}  # For each model step.
         self.is_over = False
+        self.refusal: Refusal | None = None  # Of the message.
         self._callers_exception = sys.exception()  # A run may well start in an `except` block.
         self._agents: dict[int, HostedScope] = {}
         self._contexts: dict[int, HostedContext] = {}
@@ -50,6 +53,8 @@ class Run:
             self._begin(RunRecord, theirs.app_name, self._scope)
         else:
             self._scope, self._untap = _child_of(caller, theirs), lambda: None
+        self.exit = self._scope.exit
+        self._delivery = Delivery(self.exit)
         _WatchedAbortState.watch(theirs, self._aborted)
 
     @property
@@ -137,6 +142,8 @@ class Run:
         invocation, ours = self.invocation, copy_event(our_event(event))
         self._scope.attach_unsaved(ours)
         ours = await self.plugins.before_persist_callback(invocation, ours) or ours
+        if self.exit.is_guarded:
+            await screen_event(self.exit, ours)
         stored = their_event(ours, event)
         if event.output is not None:
             stored.output = await self._vetted_output(ours, event.output)
@@ -150,6 +157,7 @@ class Run:
         event = self._scope.new_event(author=event.author, content=Content(role="user", parts=[shown]))
         event = await self.plugins.before_persist_callback(self.invocation, event) or event
         result = next((each.response for each in event.get_function_responses()), None) or {}
+        result = await screened_result(self.exit, result)
         return output if result == our_result([output]) else next(iter(result.get("result") or ()), None)
 
     def _take_message(self, given: AdkEvent, stored: AdkEvent) -> None:
@@ -161,13 +169,14 @@ class Run:
 
     async def shown(self, event: AdkEvent) -> AdkEvent:
         """What the caller gets in place of `event`."""
-        if not registry_of(self.plugins).chains["on_event"].hooks:
+        if not (self.exit.is_guarded or registry_of(self.plugins).chains["on_event"].hooks):
             return event
         ours = copy_event(our_event(event))
         ours = await self.plugins.on_event_callback(self.invocation, ours) or ours
-        return their_event(
-            replace(ours, partial=event.partial if ours.partial is None else ours.partial), event
-        )
+        ours = replace(ours, partial=event.partial if ours.partial is None else ours.partial)
+        if self.exit.is_guarded:  # ADK takes one event for one, so a chunk that is held back goes out empty.
+            ours = (await self._delivery.push(ours) or [self._scope.new_event(ours.author, partial=True)])[-1]
+        return their_event(ours, event)
 
     def cancellation(self) -> BaseException | None:
         """Why ADK is unwinding, if it is calling because the run was cancelled or the caller left."""
@@ -206,7 +215,7 @@ class Run:
     async def fail(self, ending: BaseException) -> None:
         try:
             if isinstance(ending, Exception) and not (self.is_nested or self.is_over):
-                self._scope.run.error = ending
+                self._scope.run.error = await screened_error(self.exit, ending)
                 self._end_spans(ending)
                 await self.plugins.on_run_error_callback(self.invocation, ending).on_error_complete()
         finally:
@@ -224,7 +233,9 @@ class Run:
         told = (
             Completable.complete()
             if self.is_nested
-            else self.plugins.on_run_end_callback(self.invocation, outcome)
+            else Completable(lambda: self.exit.close(may_wait=outcome is not RunOutcome.CANCELLED)).and_then(
+                self.plugins.on_run_end_callback(self.invocation, outcome)
+            )
         )
         return told.do_finally(lambda: self._on_end(self)).uncancellable()
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from google.adk.models.llm_request import LlmRequest as AdkRequest
@@ -15,6 +16,7 @@ from rxadk.agents.internal import AWAITING
 from rxadk.context.internal import model_source
 from rxadk.data import LlmRequest, LlmResponse
 from rxadk.data.internal import clone, json_safe
+from rxadk.hooks.internal import Gate, refused_result
 from rxadk.interop._hosted import HostedContext
 from rxadk.interop._mirrors import our_request, our_tool, their_request
 from rxadk.interop._tap import tap
@@ -23,6 +25,8 @@ from rxadk.models import BaseLlm
 from rxadk.records import ModelRecord, Outcome, ToolRecord
 from rxadk.records.internal import note_origin, record_never_asked, recorded
 from rxadk.rx import Flowable, Single
+from rxadk.text import Refusal
+from rxadk.text.internal import screened_replies, screened_result
 from rxadk.tools.internal import REJECTED
 
 calling_tool: ContextVar[HostedContext | None] = ContextVar("rxadk_calling_tool", default=None)
@@ -54,6 +58,8 @@ class ModelCall:
         self.was_wrapped = context._step.is_counted = True
         source = model_source(context._step, model, request)
         wrapped = context.invocation_context.plugin_manager.wrap_model(context, request, source)
+        if (exit := context._scope.exit).is_guarded:
+            wrapped = Flowable(partial(screened_replies, exit, wrapped, context.agent_name))
         async with aclosing(_finishing_before_tools(wrapped)) as responses:
             async for response in responses:
                 context._scope.run.raise_if_fatal()
@@ -123,6 +129,7 @@ class ToolCall:
         if held_back := self._held_back():
             return held_back
         context, values = self._context, []
+        _refuse_way_round(self.tool, context._scope.run.gate)
 
         async def attempt(args: dict[str, Any]) -> dict[str, Any]:
             self._settled, token = True, calling_tool.set(context)
@@ -137,13 +144,24 @@ class ToolCall:
                 calling_tool.reset(token)
             return result
 
-        def source(args: dict[str, Any]) -> Single[dict[str, Any]]:
+        async def gated(args: dict[str, Any]) -> dict[str, Any]:
             call: Single[dict[str, Any]] = Single.from_async(lambda: attempt(args))
+            gate = context._scope.run.gate
+            if gate.tool_hooks and (judged := self.tool.validated_args(args, context)) is not None:
+                call = gate.tool(self.tool, judged, context, call)
+            try:
+                return await call
+            except Refusal as refusal:
+                return refused_result(refusal)
+
+        def source(args: dict[str, Any]) -> Single[dict[str, Any]]:
+            call: Single[dict[str, Any]] = Single.from_async(lambda: gated(args))
             call._with_input = source
             return call
 
         plugins = context.invocation_context.plugin_manager
         result = await plugins.wrap_tool(self.tool, args, context, source(args))
+        result = await screened_result(context._scope.exit, result)
         # ADK treats media and plain values in its own way, so it gets them back if no hook changed them.
         return next((value for value in values if our_result(value) == result), result)
 
@@ -156,6 +174,16 @@ class ToolCall:
             return dict(AWAITING)
         answer = context.tool_confirmation
         return dict(REJECTED) if answer and not answer.confirmed and context.state.get(key) else None
+
+
+def _refuse_way_round(tool: Any, gate: Gate) -> None:
+    guards = [each.name for each in gate.screens.all]
+    guards += [each.name for each in (*gate.model_hooks, *gate.tool_hooks) if each.is_guard]
+    if guards and getattr(getattr(tool, "original", None), "include_plugins", True) is False:
+        raise NotImplementedError(
+            f"ADK would run AgentTool {tool.name!r} out of the sight of guard {guards[0]!r}. "
+            "Leave out include_plugins=False, or use rxadk's runner."
+        )
 
 
 def our_result(value: object) -> dict[str, Any]:

@@ -13,9 +13,12 @@ import reactivex
 from reactivex.abc import ObserverBase
 from reactivex.disposable import Disposable
 
-from rxadk.records._records import Moment, MomentRecord, Outcome, Record
+from rxadk.records._edits import Edit
+from rxadk.records._records import HookRecord, Moment, MomentRecord, Outcome, Record
 from rxadk.rx import now
 from rxadk.rx.internal import after_fork
+from rxadk.text import Refusal
+from rxadk.text.internal import log_error
 
 if TYPE_CHECKING:
     from rxadk.context import InvocationContext
@@ -72,8 +75,10 @@ class Recorder:
             for observer in self.detailed if type(record) is MomentRecord else self.observers:
                 try:
                     observer.on_next(record)
-                except Exception:
-                    logger.exception(_SUBSCRIBER_FAILED)
+                except Exception as error:
+                    log_error(
+                        record.context and record.context.invocation_context.exit, _SUBSCRIBER_FAILED, error
+                    )
 
     def complete(self) -> None:
         self._completed = True
@@ -182,6 +187,17 @@ def recorded(kind: type[Record], name: str, at: AgentScope | Step, **fields: Any
 def record_never_asked(kind: type[Record], name: str, step: Step, **fields: Any) -> None:
     if isinstance(span := recorded(kind, name, step, **fields), Span):
         span.never_asked(step.answered_by)
+
+
+def record_screening(place: Any, name: str, refusal: Refusal | None) -> None:
+    """A guard has refused or cleaned some text. The record has none of that text."""
+    did = (
+        {"outcome": Outcome.ANSWERED, "answer": refusal.message}
+        if refusal
+        else {"edits": (Edit("text", "", ""),)}
+    )
+    with recorded(HookRecord, name, place, hook="screen_text", is_plugin=True, arguments={}) as record:
+        record.update(did)
 
 
 def record_moment(

@@ -2,7 +2,15 @@
 
 from rxadk.records._edits import EditWatch, StreamWatch, differences, snapshot
 from rxadk.records._origin import has_origin, note_origin
-from rxadk.records._recorder import Recorder, Span, fields_for, record_moment, record_never_asked, recorded
+from rxadk.records._recorder import (
+    Recorder,
+    Span,
+    fields_for,
+    record_moment,
+    record_never_asked,
+    record_screening,
+    recorded,
+)
 
 __all__ = [
     "EditWatch",
@@ -15,6 +23,7 @@ __all__ = [
     "note_origin",
     "record_moment",
     "record_never_asked",
+    "record_screening",
     "recorded",
     "snapshot",
 ]

@@ -1,8 +1,7 @@
 """One run, from its message to its end. Every way that it can end is in `Invocation.events`."""
 
-import logging
 from collections.abc import AsyncGenerator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from google.genai.types import Content
 
@@ -12,11 +11,13 @@ from rxadk.data import Event, RunOutcome, StepOutcome
 from rxadk.data.internal import (
     REFUSED_BY,
     clone,
+    content,
     ends_turn,
     is_temp,
     private_copy,
     replace,
     replacement,
+    text_part,
     with_role,
 )
 from rxadk.hooks.internal import registry_of
@@ -27,8 +28,8 @@ from rxadk.runner._writer import Writer
 from rxadk.rx import Completable, Flowable
 from rxadk.rx.internal import shielded
 from rxadk.services.internal import Hold
-
-logger = logging.getLogger("rxadk")
+from rxadk.text import Refusal
+from rxadk.text.internal import Delivery, log_error, screened_error, screened_message, screened_state
 
 _LAST_WRITES_TIMEOUT = 60.0
 
@@ -39,33 +40,40 @@ class Invocation:
         self._scope, self._router, self._writer, self._hold = scope, router, writer, hold
         self._entries: list[str] = []  # Set once the message is stored.
         self._is_delivering = True
+        has_hooks = scope.exit.is_guarded and registry_of(scope.plugins).chains["on_event"].hooks
+        self._last_door = Delivery(scope.exit) if has_hooks else None  # After the `on_event` hooks.
 
     async def events(
         self, message: Content, state_delta: Mapping[str, Any] | None
     ) -> AsyncGenerator[Event, None]:
         scope, writer = self._scope, self._writer
         run, plugins, context = scope.run, scope.plugins, scope.context
+        last_door = self._last_door
         try:
             with recorded(RunRecord, run.session.app_name, scope):
                 try:
                     record_moment("message", scope, (message, state_delta))
-                    await self._take_message(message, state_delta)
+                    refusal = await self._take_message(message, state_delta)
                     answer = await plugins.before_run_callback(context)
                     is_last = False
-                    async with self._source(answer).open() as events:
+                    async with self._screened(self._source(answer, refusal)).open() as events:
                         async for event in events:
                             is_last = answer is not None or self._is_last(event, is_last)
-                            if answer is None:
-                                event = replacement(event, await plugins.on_event_callback(context, event))
-                            try:
-                                if not run.is_left:
-                                    yield self._for_the_caller(event)
-                            except GeneratorExit:
-                                if not is_last:
-                                    raise
-                                run.is_left = (
-                                    True  # As ADK's tutorials do. The run still ends as it would have.
-                                )
+                            edited = (
+                                await plugins.on_event_callback(context, event) if answer is None else None
+                            )
+                            event = replacement(event, edited)
+                            for shown in await last_door.push(event) if last_door else (event,):
+                                try:
+                                    if not run.is_left:
+                                        yield self._for_the_caller(shown)
+                                except GeneratorExit:
+                                    if not is_last:
+                                        raise
+                                    # As ADK's tutorials do. The run still ends as it would have.
+                                    run.is_left = True
+                    for shown in await last_door.flush() if last_door and not run.is_left else ():
+                        yield self._for_the_caller(shown)
                     if run.was_cut_short:
                         raise GeneratorExit
                     await plugins.after_run_callback(context)
@@ -80,22 +88,32 @@ class Invocation:
             self.outcome = RunOutcome.WAITING if is_waiting else RunOutcome.COMPLETED
         except Exception as error:
             self.outcome, run.error, self._hold.is_ending = RunOutcome.FAILED, error, True
-            await plugins.on_run_error_callback(context, error).on_error_complete()
+            clean = run.error = await screened_error(scope.exit, error)
+            await plugins.on_run_error_callback(context, clean).on_error_complete()
             await self._keep_finished_work()
-            raise
+            _raise_in_place_of(error, clean)
         finally:
             self._hold.is_ending = run.is_over = True
             writer.close()
             for step in scope.conversation.unsaved:
                 step.end("the run")
-            await plugins.on_run_end_callback(context, self.outcome)
+            try:
+                await scope.exit.close(may_wait=self.outcome is not RunOutcome.CANCELLED)
+            finally:
+                await plugins.on_run_end_callback(context, self.outcome)
 
-    async def _take_message(self, message: Content, state_delta: Mapping[str, Any] | None) -> None:
-        scope, router = self._scope, self._router
+    async def _take_message(self, message: Content, state_delta: Mapping[str, Any] | None) -> Refusal | None:
+        """Stores it. If a guard refuses it, a note is stored in its place."""
+        scope, router, exit, refusal = self._scope, self._router, self._scope.exit, None
+        if exit.is_guarded:  # Before any hook sees them.
+            message, refusal = await screened_message(exit, message)
+            state_delta = await screened_state(exit, state_delta or {}, "user")
         for key, value in (state_delta or {}).items():
             scope.context.state[key] = private_copy(key, value)  # The run must not change the caller's.
         if (answer := await scope.plugins.on_user_message_callback(scope.context, message)) is not None:
             message = user_content(answer)
+        if exit.is_guarded and not refusal:
+            message, refusal = await screened_message(exit, message)
         route = router.route_answers(message)
         noted: dict[str, Any] = {"custom_metadata": route.metadata} if route and route.metadata else {}
         event = await self._writer.vet(scope.new_event(author="user", content=message, step=None, **noted))
@@ -105,6 +123,7 @@ class Invocation:
         await self._writer.commit(event)
         scope.user_content, self._entries = event.content, route.entries
         self._start_at(route.entries[0])
+        return refusal
 
     def _follow(self, route: Route) -> None:
         run = self._scope.run
@@ -117,19 +136,30 @@ class Invocation:
         scope.start_at(entry)
         scope.agent = root.find_agent(agent_name_in(entry)) or root
 
-    def _source(self, answer: Content | None) -> Flowable[Event]:
+    def _screened(self, source: Flowable[Event]) -> Flowable[Event]:
+        if not (exit := self._scope.exit).is_guarded:
+            return source
+        return Flowable(lambda: Delivery(exit, is_last=self._last_door is None).pass_on(source))
+
+    def _source(self, answer: Content | None, refusal: Refusal | None) -> Flowable[Event]:
         if answer is not None:
-            return Flowable(lambda: self._in_the_agents_place(answer))
+            return Flowable(
+                lambda: self._in_the_agents_place(answer, "model", self._scope.own_step.refused_by)
+            )
+        if refusal is not None:
+            reply = content("model", [text_part(refusal.message)])
+            return Flowable(lambda: self._in_the_agents_place(reply, self._scope.agent.name, refusal.by))
         is_wrapped = registry_of(self._scope.plugins).chains["wrap_run"].hooks
         return Flowable(self._wrapped_events if is_wrapped else self._stored_events)
 
-    async def _in_the_agents_place(self, answer: Content) -> AsyncGenerator[Event, None]:
+    async def _in_the_agents_place(
+        self, answer: Content, author: str, guard: str | None
+    ) -> AsyncGenerator[Event, None]:
         """Stored, or the next request would put the message to the model as if no one had answered it."""
         scope, entry = self._scope, self._writer.entry
-        guard = scope.own_step.refused_by
         is_done = not guard and scope.address == scope.run.id  # An earlier turn's steps are still to be done.
         event = scope.new_event(
-            author="model",
+            author=author,
             content=with_role(clone(answer), "model"),
             custom_metadata={REFUSED_BY: guard} if guard else None,
             step=entry,
@@ -210,13 +240,22 @@ class Invocation:
         if self._entries and self._writer.has_something_left:
             try:
                 await shielded(self._store_what_is_left())
-            except Exception:
-                logger.exception(
-                    "Run %r ended early, and its finished work could not be stored.", self._scope.run.id
+            except Exception as error:
+                message = (
+                    f"Run {self._scope.run.id!r} ended early, and its finished work could not be stored."
                 )
+                log_error(self._scope.exit, message, error)
 
     async def _store_what_is_left(self) -> None:
         await Completable(self._writer.store_what_is_left).timeout(_LAST_WRITES_TIMEOUT)
+
+
+def _raise_in_place_of(error: Exception, clean: Exception) -> NoReturn:
+    try:
+        raise clean
+    finally:
+        if clean is not error:  # Or a traceback would print the secret after all.
+            clean.__context__ = None
 
 
 _OUR_AGENTS = ("rxadk.agents._llm", "rxadk.agents._workflows")

@@ -270,6 +270,7 @@ class Runner:
             session,
             config or _DEFAULT_CONFIG,
             RunState(session.state),
+            registry_of(self.plugin_manager).gate,
             self._app,
             self.session_service,
             self.artifact_service,

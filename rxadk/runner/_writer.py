@@ -3,13 +3,14 @@
 from rxadk.agents.internal import reconsider
 from rxadk.context.internal import AgentScope, addresses_of
 from rxadk.data import Event, StateConflictError
-from rxadk.data.internal import peek_back, replace
+from rxadk.data.internal import peek_back, replace, same_value
 from rxadk.records import EventRecord
 from rxadk.records.internal import recorded
 from rxadk.rx import Limiter
 from rxadk.rx.internal import as_one_shot
 from rxadk.services import BaseSessionService, GetSessionConfig, storable_event, update_session
 from rxadk.services.internal import Hold, holding_keys
+from rxadk.text.internal import screen_event, screened_state
 
 _ONE_AT_A_TIME = Limiter(1)
 
@@ -32,6 +33,8 @@ class Writer:
         answer = await scope.plugins.before_persist_callback(scope.context, event)
         if answer is not None:
             event = replace(answer, id=event.id, step=event.step, outcomes=event.outcomes)
+        if scope.exit.is_guarded:
+            await screen_event(scope.exit, event)
         if event.outcomes:
             author = scope.agent.root_agent.find_agent(event.author)
             reconsider(event, getattr(author, "output_key", None))
@@ -111,7 +114,20 @@ class Writer:
     async def _try_to_append(self, event: Event) -> None:
         run = self._scope.run
         expected = run.state.prepare(event)
+        if await self._screening_changes(event):
+            run.state.adopt(event, event.step or self._scope.address)
+            expected = run.state.prepare(event)
         await as_one_shot(run.outside.append_event(self._store, run.session, event, expected))
+
+    async def _screening_changes(self, event: Event) -> bool:
+        """`modify` gives its value only now, from the one that is stored."""
+        exit, delta = self._scope.exit, event.actions.state_delta
+        if not (delta and exit.is_guarded):
+            return False
+        event.actions.state_delta = await screened_state(
+            exit, delta, "user" if event.author == "user" else "agent"
+        )
+        return not same_value(event.actions.state_delta, delta)
 
     async def _is_last_in_store(self, event: Event) -> bool:
         session, config = self._scope.run.session, GetSessionConfig(num_recent_events=1)

@@ -38,7 +38,8 @@ _OutputIn = Callable[[dict[str, Any]], Any]
 class AgentTool(SchemaTool):
     """Another agent as a tool. It sees the state and its request, but not the conversation.
 
-    Its agent, model and tool hooks run under the caller's invocation, unless `include_plugins` is False. With
+    Its agent, model and tool hooks run under the caller's invocation, unless `include_plugins` is False.
+    The gate and the exit hold either way. With
     `skip_summarization` its result ends the turn, and is the calling agent's output. With `stream_events` its
     events reach the caller as partial events while it works.
     """
@@ -78,8 +79,9 @@ class AgentTool(SchemaTool):
             raise ValueError(
                 f"AgentTool({self.name!r}) needs a tool's context. Call it from a tool or a tool hook."
             )
+        said = await attempt.scope.exit.screen(request if self._input else args["request"], "user")
         attempt.publish()
-        child = self._child(request if self._input else args["request"], attempt)
+        child = self._child(said, attempt)
         conversation = child.conversation
         try:
             async with self.agent.run_async(child.context).open() as events:

@@ -7,7 +7,7 @@ from functools import partial
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any, Literal, TypeVar
 
-from google.genai.types import FunctionDeclaration
+from google.genai.types import FunctionDeclaration, Schema
 from reactivex import Observable
 
 from rxadk.context import Context, ReadonlyContext
@@ -16,6 +16,7 @@ from rxadk.data import LlmRequest
 from rxadk.hooks.internal import HookPoint, positional
 from rxadk.rx import Completable, Flowable, Maybe
 from rxadk.rx.internal import OneShot, off_loop, settled
+from rxadk.tools._judged import as_declared
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -41,6 +42,18 @@ class BaseTool(ABC):
     @abstractmethod
     def run_async(self, args: dict[str, Any], tool_context: Context) -> Any:
         """Do the work. A result that is not a dict reaches the model as `{"result": ...}`."""
+
+    def validated_args(self, args: dict[str, Any], tool_context: Context) -> dict[str, Any] | None:
+        """`args` as the tool will understand them, for the gate. None if it will refuse them and do nothing."""
+        declared = self.declaration()
+        schema = declared and (declared.parameters_json_schema or declared.parameters)
+        typed: dict[str, Any] = as_declared(
+            args,
+            schema.model_dump(mode="json", by_alias=True, exclude_none=True)
+            if isinstance(schema, Schema)
+            else schema,
+        )
+        return typed
 
     def process_llm_request(self, tool_context: Context, llm_request: LlmRequest) -> Any:
         """Edit each request of an agent that has this tool, before any hook sees it."""

@@ -15,6 +15,7 @@ from rxadk.rx import Maybe
 from rxadk.rx.internal import settled
 from rxadk.tools._arguments import correction
 from rxadk.tools._base import BaseTool, call_blocking, cold, sent_by_model, tool_result
+from rxadk.tools._judged import as_plain
 from rxadk.tools._parameters import parameters_of
 from rxadk.tools._streaming import last_reported
 
@@ -69,6 +70,14 @@ class FunctionTool(BaseTool):
     def run_async(self, args: dict[str, Any], tool_context: Context) -> Maybe[Any]:
         """Validate `args` and call the function. Invalid ones give a result that tells the model what to fix."""
         return Maybe(lambda: self._run(args, tool_context))
+
+    def validated_args(self, args: dict[str, Any], tool_context: Context) -> dict[str, Any] | None:
+        """The function's keyword arguments, with their defaults, in JSON's types."""
+        try:
+            judged: dict[str, Any] = as_plain(self._parameters.validate(args, sent_by_model(tool_context)))
+        except ValidationError:
+            return None if type(self).run_async is FunctionTool.run_async else args
+        return args | judged
 
     async def _run(self, args: dict[str, Any], context: Context) -> Any:
         try:

@@ -1,6 +1,7 @@
 """Reading a streaming tool's items, one for each that the caller takes."""
 
 import inspect
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator
 from concurrent.futures import Future
 from contextvars import copy_context
@@ -11,8 +12,12 @@ from typing import Any
 from reactivex import Observable
 
 from rxadk.context import Context
+from rxadk.data.internal import json_safe
 from rxadk.rx import Flowable, Maybe
 from rxadk.rx.internal import enter_loop, is_virtual
+from rxadk.text.internal import last_of
+
+_LOOK_BACK = 200  # Items in which a secret that ends in the last one may have begun.
 
 
 async def last_reported(returned: Any, context: Context) -> Any:
@@ -20,11 +25,16 @@ async def last_reported(returned: Any, context: Context) -> Any:
     if inspect.iscoroutine(returned):
         await enter_loop()
         returned = await returned
-    last = None
+    exit, last = context.invocation_context.exit, None
+    latest: deque[Any] = deque(maxlen=_LOOK_BACK if exit.is_guarded else 0)
     async with _boxed_items(returned).open() as items:
         async for (last,) in items:
             await context.report_progress(last)
-    return last
+            latest.append(last)
+    if len(latest) < 2:
+        return last
+    plain = list(map(json_safe, latest))
+    return last if (clean := await last_of(exit, plain)) == plain[-1] else clean
 
 
 def _boxed_items(returned: Any) -> Flowable[tuple[Any]]:

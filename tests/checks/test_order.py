@@ -44,21 +44,12 @@ def found(*members):
 @pytest.mark.parametrize(
     "order",
     [
-        "Cache Fallback",
-        "Timeout Retry",
-        "Retry Cache",
         "Retry Fallback",
-        "CircuitBreaker Fallback",
         "CircuitBreaker Cache",
         "Timeout CircuitBreaker",
-        "Hedge Cache",
         "RateLimit Maintenance",
-        "Redaction Guardrail",
-        "Logging Redaction",
-        "SaveFilesAsArtifacts Guardrail",
         "MultimodalToolResults ContextFilter",
         "ReflectAndRetryTool Logging",
-        "OpenTelemetry Retry",
     ],
 )
 def test_an_order_that_the_manual_warns_against_is_a_warning(order):

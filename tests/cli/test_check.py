@@ -88,13 +88,13 @@ GUARDRAIL = "GuardrailPlugin(deny_output='x')"
         ("plugin('tools', 'before_tool'), policy", []),
         ("CachePlugin(), policy", []),
         (f"{GUARDRAIL}, CachePlugin()", []),
-        (f"CachePlugin(), {GUARDRAIL}", [AHEAD]),
+        (f"CachePlugin(), {GUARDRAIL}", []),
         ("plugin('a', 'after_tool', guard=True), plugin('b', 'after_tool', guard=True)", [AHEAD]),
         ("plugin('judge', 'wrap_model', guard=True), cache", [SKIPS]),
         ("plugin('judge', 'after_model', guard=True), cache", [SKIPS]),
         ("plugin('judge', 'wrap_tool', guard=True), plugin('stub', 'before_tool')", [SKIPS]),
-        (f"cache, {GUARDRAIL}", [SKIPS]),
-        (f"{GUARDRAIL}, cache", ["warning [skips-guard]"]),
+        (f"cache, {GUARDRAIL}", []),
+        (f"{GUARDRAIL}, cache", []),
         ("TokenBudgetPlugin(9), cache", []),
         ("plugin('faq', 'before_run'), policy", ["warning [skips-guard]"]),
         ("bundle('speed', bundle('inner', cache)), bundle('safety', policy)", [AHEAD]),
@@ -162,7 +162,8 @@ def test_an_undeclared_plugin_is_judged_by_its_source(check, body, may_answer):
 @pytest.mark.parametrize(("body", "expected"), [("source.retry(2)", []), ("self.known or source", [AHEAD])])
 def test_an_undeclared_wrap_hook(check, body, expected):
     code = f"class Port(BasePlugin):\n    def wrap_model(self, context, request, source):\n        return {body}\n"
-    assert found(check(f"Port('port'), {GUARDRAIL}", code=code)) == expected
+    guard = "plugin('guard', 'wrap_model', guard=True)"
+    assert found(check(f"Port('port'), {guard}", code=code)) == expected
 
 
 @pytest.mark.parametrize(

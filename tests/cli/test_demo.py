@@ -10,14 +10,13 @@ def test_the_budget_answers_the_fourth_call_and_the_demo_says_why(rxadk):
     assert (status, err) == (0, "")
     assert "scripted" in rows(out)[1]
     assert sum(row.startswith("tool lookup_ledger") for row in rows(out)) == 3
-    assert rows(out)[11:16] == [
-        "model call 4 ANSWERED by plugin token_budget in before_model",
+    assert rows(out)[11:15] == [
+        "model call 4 ANSWERED by plugin token_budget in gate_model",
         "why 40,100 of 40,000 tokens spent",
-        "never asked plugin house_rules",
         "never asked the model",
         "reconciler This request has used up its token budget.",
     ]
-    assert any(row.startswith("token_budget.before_model") and "●" in row for row in rows(out))
+    assert any(row.startswith("token_budget.gate_model") and "●" in row for row in rows(out))
 
 
 def test_with_enough_budget_the_agent_finds_the_gap(rxadk):

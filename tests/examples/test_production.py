@@ -91,7 +91,7 @@ async def test_a_stream_cut_after_its_first_words_fails_and_is_not_replayed_or_c
         Exception, match=r"(?i)payload|incomplete"
     ):  # The class depends on the SDK's transport.
         await app.run().do_on_next(heard.append).ignore_elements()
-    assert chunks(heard) and OPENING.startswith(chunks(heard))
+    assert chunks(heard) == OPENING + "Your card "
     assert len(app.server.requests) == 1
     assert (await app.ask())[-1].text == "Shipped."
 

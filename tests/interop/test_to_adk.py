@@ -359,7 +359,7 @@ async def test_a_cancelled_run_drops_the_model_call_and_ends_once(host, root):
     run.cancel()
     await asyncio.wait([run])
     assert stall.dropped.is_set()
-    assert log[-2:] == ["wrap_model", RunOutcome.CANCELLED]
+    assert log[-2:] == ["gate_model", RunOutcome.CANCELLED]
 
 
 @ROOTS

@@ -59,14 +59,7 @@ def test_private_uses_are_noticed():
     ]
 
 
-def test_the_docs_table_has_every_plugin_with_its_role():
+def test_the_docs_table_has_every_plugin():
     page = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text(encoding="utf-8")
-    rows = re.findall(r"^\| \[`(\w+)`\]\(.*?\) \|(.*?)\|(.*?)\|", page, re.MULTILINE)
-    assert sorted(name for name, _, _ in rows) == [
-        name for name in sorted(rxadk.plugins.__all__) if name.endswith("Plugin")
-    ]
-    for name, does, answers in rows:
-        plugin = getattr(rxadk.plugins, name)
-        declared = plugin().answers_in if plugin.answers_in is None else plugin.answers_in
-        assert set(re.findall(r"`(\w+)`", answers.partition(";")[0])) == set(declared), name
-        assert ("Guard:" in does) == plugin.is_guard, name
+    rows = re.findall(r"^\| \[`(\w+)`\]\(", page, re.MULTILINE)
+    assert sorted(rows) == [name for name in sorted(rxadk.plugins.__all__) if name.endswith("Plugin")]

@@ -29,7 +29,10 @@ def spy(log, name="spy", only=None):
 
         return note
 
-    return plugin(name, **{hook: noting(hook) for hook in only or POINTS if not hook.startswith("wrap")})
+    return plugin(
+        name,
+        **{hook: noting(hook) for hook in only or POINTS if not hook.startswith(("wrap", "gate", "screen"))},
+    )
 
 
 def agent(*turns, name="a", **options):

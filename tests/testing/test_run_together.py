@@ -122,7 +122,7 @@ def test_progress_is_drawn_in_the_callers_lane():
 @pytest.mark.parametrize("hook", [name for name, point in POINTS.items() if point.source])
 def test_every_wrap_hook_has_a_stand_in_and_a_lane(hook):
     def play(script):
-        model = marbles.model("C|", "a|") if hook == "wrap_tool" else "a|"
+        model = marbles.model("C|", "a|") if hook.endswith("_tool") else "a|"
         tools = [marbles.tool("t", "r|")]
         return marbles.run(plugins=[marbles.plugin("p", **{hook: script})], model=model, tools=tools)
 

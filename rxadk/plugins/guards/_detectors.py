@@ -21,7 +21,9 @@ _AS_PRINTED = re.compile(r"4 4 4( 4)?( [1-3])?|4 6 [45]")  # The sizes of the gr
 _LIST_PUNCTUATION = re.compile(r"""[,;:|"'()\[\]{}]""")
 _DATE = r"[0-3]?\d\D[0-3]?\d\D(19|20)\d\d|([0-3]\d){2}(19|20)\d\d"
 _DATE_RANGE = re.compile(rf"({_DATE})\D{{1,3}}({_DATE})")
-_DIGIT_AND_POINT = re.compile(r"\d\.")
+_FLOAT = re.compile(r"\d+\.\d+(e[+-]\d+)?")
+_BEFORE_A_POINT = re.compile(r"\d+\.\Z")
+_LIST_NUMBER = re.compile(r"""(?<!\S)(?<!": )[1-9]\.\Z""")
 _UUID_OR_HASH = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{32,}", re.IGNORECASE)
 _EVERYTHING = re.compile(".+", re.DOTALL)
 
@@ -29,8 +31,8 @@ _EVERYTHING = re.compile(".+", re.DOTALL)
 class CardNumbers:
     """Finds payment card numbers. Like a compiled pattern, it has `search` and `finditer`."""
 
-    longest = _LONGEST_CARD + 3
-    """A card is known after this many characters, so `RedactionPlugin` holds back at least as many."""
+    outline = re.compile(r"(?<!\d)(?![0179])\d(?:[\W_]{0,3}\d){12,18}[\W_]{0,3}")
+    """Matches every card number, and the gap after it. A stream is held back while this may be under way."""
 
     def search(self, text: str, start: int = 0) -> re.Match[str] | None:
         """The first card number from `start` on, if any."""
@@ -88,7 +90,13 @@ def _is_laid_out_as_a_card(text: str, groups: list[re.Match[str]]) -> bool:
     if sum(sizes) < 15 and text[begin - 1 : begin] == "+":  # A telephone number.
         return False
     if not gaps:
-        return not _DIGIT_AND_POINT.match(text, max(0, begin - 2), begin)
+        nearby = max(0, begin - 20)
+        whole = _BEFORE_A_POINT.search(text, nearby, begin)
+        return (
+            not whole
+            or bool(_LIST_NUMBER.search(text, nearby, begin))
+            or not is_computed(text, whole.start())
+        )
     goes_on = (
         text.startswith(gaps[-1], end) and text[end + len(gaps[-1]) : end + len(gaps[-1]) + 1].isdecimal()
     )
@@ -104,6 +112,12 @@ def _is_laid_out_as_a_card(text: str, groups: list[re.Match[str]]) -> bool:
     ):
         return False
     return min(sizes) >= 4 or (len(set(gaps)) == 1 and not is_in_a_list)
+
+
+def is_computed(text: str, start: int) -> bool:
+    """Whether a program would print the fraction there so. A number, a point and a card are too long for that."""
+    number = match[0] if (match := _FLOAT.match(text, start)) else ""
+    return number.startswith("0.") or repr(float(number)) == number
 
 
 def _follows_a_number(text: str, begin: int, gap: str) -> bool:

@@ -1,31 +1,33 @@
 """`GuardrailPlugin`."""
 
-from collections.abc import Iterable, Mapping
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
-from google.genai.types import Content, ModelContent
+from reactivex import Observable
 
 from rxadk import (
-    BaseAgent,
     BasePlugin,
     BaseTool,
-    Completable,
     Context,
-    Event,
     Flowable,
     InvocationContext,
     LlmRequest,
     LlmResponse,
     Maybe,
-    RunOutcome,
+    Refusal,
     Single,
 )
 from rxadk.plugins import _options
-from rxadk.plugins.guards._guardrail_rules import TextRule, TextRules, ToolRule, ToolRules, logger
-from rxadk.plugins.guards._text_policy import TextPolicy
-from rxadk.plugins.guards._verdicts import Verdicts
+from rxadk.plugins.guards._patterns import Pattern, Patterns
+from rxadk.text import Origin
 
 Json = dict[str, Any]
+TextRule = str | Pattern | Callable[[str], object]
+ToolRules = Iterable[str] | Mapping[str, bool | Callable[[Json], object]]
+
+logger = logging.getLogger("rxadk.plugins")
 
 
 class GuardrailPlugin(BasePlugin):
@@ -38,15 +40,16 @@ class GuardrailPlugin(BasePlugin):
     Only a whole reply can be judged, so with `deny_output` replies are not streamed.
     """
 
-    answers_in = ("before_agent", "before_tool", "wrap_tool")
+    answers_in = ()
     acts_as = ("guardrail",)
     is_guard = True
+    screens_history_once = True
 
     def __init__(
         self,
         *,
-        allow_tools: Iterable[str] | Mapping[str, ToolRule] | None = None,
-        deny_tools: Iterable[str] | Mapping[str, ToolRule] = (),
+        allow_tools: ToolRules | None = None,
+        deny_tools: ToolRules = (),
         deny_input: TextRule | Iterable[TextRule] = (),
         deny_output: TextRule | Iterable[TextRule] = (),
         message: str = "I can't help with that.",
@@ -54,88 +57,115 @@ class GuardrailPlugin(BasePlugin):
     ) -> None:
         super().__init__(name)
         self._message = _options.text("GuardrailPlugin's message", message)
-        self._allowed = None if allow_tools is None else ToolRules("allow_tools", allow_tools)
-        self._denied = ToolRules("deny_tools", deny_tools)
-        self._policy = TextPolicy(name, message, deny_input, deny_output)
-        if not (self._allowed or self._denied.rules or self._text_rules(with_input=True)):
+        self._allowed = _tool_rules("allow_tools", ["*"] if allow_tools is None else allow_tools)
+        self._denied = _tool_rules("deny_tools", deny_tools)
+        inward = _options.text_rules("GuardrailPlugin's deny_input", deny_input)
+        outward = _options.text_rules("GuardrailPlugin's deny_output", deny_output)
+        if allow_tools is None and not (self._denied or inward or outward):
             raise ValueError(
                 "GuardrailPlugin needs a rule: allow_tools, deny_tools, deny_input or deny_output."
             )
+        # A tool's result is both: the model reads it, and the caller gets it in an event.
+        by_origin = {
+            "user": inward,
+            "agent": outward,
+            "tool": inward + [r for r in outward if r not in inward],
+        }
+        self._text_rules = {
+            origin: (Patterns(rule for rule in rules if not callable(rule)), list(filter(callable, rules)))
+            for origin, rules in by_origin.items()
+            if rules
+        }
 
-    def on_user_message_callback(
-        self, invocation_context: InvocationContext, user_message: Content
-    ) -> Maybe[Content]:
-        """Withholds a denied message, before later plugins see it."""
-        return self._policy.screen_message(invocation_context, user_message).to_maybe()
+    def screen_text(
+        self, invocation_context: InvocationContext, text: str, origin: Origin
+    ) -> Maybe[Any] | None:
+        """Refuses text that a rule for its origin matches."""
+        if origin not in self._text_rules or text == self._message:
+            return None
+        patterns, functions = self._text_rules[origin]
+        if (is_denied := bool(patterns.spans(text)) or _any(functions, text)) is True:
+            raise Refusal(self._message)
+        return is_denied.flat_map(lambda _: Maybe.error(Refusal(self._message))) if is_denied else None
 
-    def before_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
-        """Not `before_run`: this answer is stored, and this hook also sees the request of an `AgentTool`."""
-        if self._policy.has_refused_the_message(callback_context):
-            return Maybe.just(ModelContent(self._message))
-        denied = self._policy.input.deny(callback_context, callback_context.user_content)
-        return denied.map(lambda _: ModelContent(self._message))
+    def hold_back(self, text: str, origin: Origin) -> int | None:
+        """All of a reply, since a refusal replaces all of it. Of other text, what could start a match."""
+        if origin not in self._text_rules:
+            return 0
+        patterns, functions = self._text_rules[origin]
+        return None if functions or origin == "agent" else patterns.unsettled(text)
 
-    def wrap_model(
+    def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
+        """Keeps a denied built-in tool out of the request, since the provider would run it unasked."""
+        tools: list[Any] = llm_request.config.tools or []
+        if denied := self._denied_built_ins(llm_request):
+            left = [tool.model_copy(update=dict.fromkeys(denied)) for tool in tools]
+            llm_request.config.tools = [
+                tool for tool in left if tool.function_declarations or _built_ins(tool)
+            ] or None
+        return Maybe.empty()
+
+    def gate_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
     ) -> Flowable[LlmResponse]:
-        """Withholds denied files that the model has loaded, and puts `message` in the place of a denied reply."""
+        """Refuses a request that has been given such a tool since."""
+        if self._denied_built_ins(llm_request):
+            raise Refusal(self._message)
+        return source
 
-        if self._policy.input.rules and "load_artifacts" in llm_request.tools_dict:
-            source = self._policy.screen_artifacts(callback_context, llm_request).and_then(source)
-        if not self._policy.output.rules:
-            return source
-        whole = source.filter(lambda reply: not reply.partial)
-        return whole.concat_map_single(lambda reply: self._policy.reply_or_refusal(callback_context, reply))
+    async def gate_tool(
+        self, tool: BaseTool, tool_args: Json, tool_context: Context, source: Single[Json]
+    ) -> None:
+        """Refuses a denied call. The rules get the arguments as the tool would."""
 
-    def before_tool_callback(self, tool: BaseTool, tool_args: Json, tool_context: Context) -> Maybe[Json]:
-        """Answers a denied call with an error, so that the tool does not run."""
+        async def matches(rules: dict[str, Any]) -> bool:
+            answer = _any([rule for name, rule in rules.items() if fnmatchcase(tool.name, name)], tool_args)
+            return answer if isinstance(answer, bool) else bool(await answer)
 
-        def refusal(_: object) -> Json:
+        if await matches(self._denied) or not await matches(self._allowed):
             logger.warning(
                 "[%s] Denied a call to %r in run %s.", self.name, tool.name, tool_context.invocation_id
             )
-            return {"error": f"This call to {tool.name} is not allowed by policy."}
+            raise Refusal(f"This call to {tool.name} is not allowed by policy.")
 
-        denied = self._denied.match(tool.name, tool_args)
-        if self._allowed is not None:
-            denied = denied.switch_if_empty(self._allowed.match(tool.name, tool_args).is_empty().filter(bool))
-        return denied.switch_if_empty(self._policy.output.deny(tool_context, tool_args)).map(refusal)
+    def _denied_built_ins(self, request: LlmRequest) -> list[str]:
+        """No function can be asked about their calls, so a function denies them and does not allow them."""
+        return [
+            name
+            for tool in request.config.tools or ()
+            for name in _built_ins(tool)
+            if any(fnmatchcase(name, each) for each in self._denied)
+            or not any(fnmatchcase(name, each) for each, rule in self._allowed.items() if rule is _always)
+        ]
 
-    def wrap_tool(
-        self, tool: BaseTool, tool_args: Json, tool_context: Context, source: Single[Json]
-    ) -> Single[Json]:
-        """Asks again, because later `before_tool` hooks may have edited the arguments."""
-        screened: Single[Json] = source.flat_map(
-            lambda result: self._policy.screen_result(tool_context, result).to_single_default(result)
+
+def _built_ins(tool: object) -> list[str]:
+    return [
+        name for name, value in vars(tool).items() if value is not None and name != "function_declarations"
+    ]
+
+
+def _tool_rules(option: str, given: ToolRules) -> dict[str, Callable[[Json], object]]:
+    names = _options.tool_names(f"GuardrailPlugin's {option}", given)
+    rules = given if isinstance(given, Mapping) else dict.fromkeys(names, True)
+    if not all(rule is True or callable(rule) for rule in rules.values()):
+        raise TypeError(
+            f"GuardrailPlugin's {option} maps names to True or to functions, "
+            'as in {"refund": lambda args: args["amount"] < 50}.'
         )
-        return self.before_tool_callback(tool, tool_args, tool_context).switch_if_empty(screened)
-
-    def after_tool_callback(
-        self, tool: BaseTool, tool_args: Json, tool_context: Context, result: Json
-    ) -> Maybe[Json]:
-        """For a result that a hook gave in the tool's place, and for a question to the person who approves."""
-        questions = self._policy.screen_questions(tool_context, tool_context.actions)
-        return _carry_on_after([self._policy.screen_result(tool_context, result), *questions])
-
-    def before_persist_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
-        """For state, and all that the hooks above cannot see: other hooks' answers, and custom agents' events."""
-        return _carry_on_after(self._policy.screen_for_the_store(invocation_context, event))
-
-    def on_event_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
-        """For what only the caller gets: chunks, progress, and events that were never stored."""
-        return _carry_on_after(self._policy.screen_for_the_caller(invocation_context, event))
-
-    def on_run_end_callback(self, invocation_context: InvocationContext, outcome: RunOutcome) -> Completable:
-        """Tells the cache and the exporters that no more verdicts will come."""
-        Verdicts.of(invocation_context).end(is_complete=outcome in (RunOutcome.COMPLETED, RunOutcome.WAITING))
-        return Completable.complete()
-
-    def _text_rules(self, with_input: bool) -> list[TextRules]:
-        kinds = (self._policy.output, self._policy.input) if with_input else (self._policy.output,)
-        return [each for each in kinds if each.rules]
+    return {name: rule if callable(rule) else _always for name, rule in rules.items()}
 
 
-def _carry_on_after(steps: list[Completable]) -> Maybe[Any]:
-    if len(steps) > 1:
-        return Flowable.from_iterable(steps).concat_map_completable(lambda step: step).to_maybe()
-    return steps[0].to_maybe() if steps else Maybe.empty()
+def _always(args: Json) -> bool:
+    return True
+
+
+def _any(rules: Sequence[Callable[[Any], Any]], value: object) -> bool | Maybe[Any]:
+    """Whether a rule is true of `value`. If one must be waited for, a `Maybe` that is empty for no."""
+    for at, rule in enumerate(rules):
+        if isinstance(answer := rule(value), Awaitable | Observable):
+            later: Maybe[Any] = Maybe.defer(lambda: _any(rules[at + 1 :], value))  # noqa: B023 - the loop ends here.
+            return Maybe.defer(lambda: answer).filter(bool).switch_if_empty(later.filter(bool))
+        if answer:
+            return True
+    return False

@@ -1,25 +1,40 @@
 """`TokenBudgetPlugin`."""
 
-from collections.abc import Hashable
+import math
+import time
+from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, Literal
 
-from reactivex import Observable
-
-from rxadk import BasePlugin, Context, Flowable, InvocationContext, LlmRequest, LlmResponse, Maybe
+from rxadk import (
+    BasePlugin,
+    Completable,
+    Context,
+    Flowable,
+    InvocationContext,
+    LlmRequest,
+    LlmResponse,
+    Refusal,
+)
 from rxadk.plugins import _options
-from rxadk.plugins.text._readable import REFUSED_BY
-from rxadk.records import ChunkRecord, Record
-from rxadk.rx import Limiter
+from rxadk.plugins.guards._storage import MemoryCounters, Storage, counter_name
+
+_PERIODS = {"minute": 60, "hour": 3600, "day": 86_400}
+_FIRST_REPLY = 2000  # Tokens reserved for a reply until one has been seen.
+_SLOT = 300  # Seconds. A reservation lapses after two at most, in case its process has died.
+_ASK_AGAIN = 0.25  # Seconds, since another process cannot say when its call ends.
 
 
 class TokenBudgetPlugin(BasePlugin):
-    """Once a run has spent `limit` tokens, answers its further model calls with `message`.
+    """Once `limit` tokens are spent, refuses further model calls with `message`.
 
-    Every attempt counts, and sub-agents and `AgentTool`s spend from the same budget. A call's cost is known
-    only afterwards, so all the calls that are under way may cross the limit. `max_parallel` caps how many of a
-    run's calls are under way at once. A refusal escalates, which ends a `LoopAgent` or a `ParallelAgent`.
+    The budget is one run's. With `per`, it is for that period, and for each user or each text that `key` gives;
+    processes with the same `storage` share it. Each call reserves what it is likely to cost, and waits while the
+    calls in flight may use up the rest. `max_parallel` also caps how many of a run's calls are in flight.
     """
 
-    answers_in: tuple[str, ...] = ("before_model",)
+    answers_in = ()
     acts_as = ("budget",)
     is_guard = True
 
@@ -27,6 +42,9 @@ class TokenBudgetPlugin(BasePlugin):
         self,
         limit: int,
         *,
+        key: Callable[[InvocationContext], str] | None = None,
+        per: Literal["run", "minute", "hour", "day"] = "run",
+        storage: Any = "memory://",
         max_parallel: int | None = None,
         message: str = "This request has used up its token budget.",
         name: str = "token_budget",
@@ -34,79 +52,146 @@ class TokenBudgetPlugin(BasePlugin):
         super().__init__(name)
         self.limit = _options.whole_number("TokenBudgetPlugin's limit", limit)
         self._message = _options.text("TokenBudgetPlugin's message", message)
+        if per not in ("run", *_PERIODS):
+            raise ValueError(f"TokenBudgetPlugin's per is one of run, {', '.join(_PERIODS)}; not {per!r}.")
+        if per == "run" and (key is not None or storage != "memory://"):
+            raise ValueError(
+                'TokenBudgetPlugin\'s key and storage are for a budget that spans runs. Add per="day".'
+            )
         if max_parallel is not None:
             _options.whole_number("TokenBudgetPlugin's max_parallel", max_parallel)
-            self.answers_in += ("wrap_model",)
         self._max_parallel = max_parallel
-        # The count lives on the run and goes with it, so there is nothing to sweep.
-        self._key = f"{name}:spent"
+        self._key = _options.plain_function("TokenBudgetPlugin's key", key or (lambda run: run.user_id))
+        self._period = _PERIODS.get(per)
+        self._storage = Storage("TokenBudgetPlugin", storage)
+        self._counters = self._storage.shared or MemoryCounters()
+        if self._period:
+            self.in_replay = "recorded"
 
     def spent(self, context: Context | InvocationContext) -> int:
-        """The tokens that the run of `context` has spent so far."""
-        return self._account(context).spent
+        """The tokens spent so far from the budget that `context` draws on. With Redis, this blocks."""
+        return self._account(context).spent()
 
-    def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
-        """Refuses the call if the budget is used up."""
-        if self.spent(callback_context) < self.limit:
-            return Maybe.empty()
-        callback_context.actions.escalate = True  # Else a LoopAgent would go on asking.
-        return Maybe.just(LlmResponse.from_text(self._message, custom_metadata={REFUSED_BY: self.name}))
-
-    def observe_dispatch(self, records: Observable[Record]) -> None:
-        """Counts here, because no retry, hedge or fallback can hide an attempt from the dispatch record."""
-        records.subscribe(self._count_attempt)
-
-    def wrap_model(
+    def gate_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
     ) -> Flowable[LlmResponse]:
-        """Also counts what comes out, for a later plugin that asks a model of its own and leaves no record."""
-        account, subscription = self._account(callback_context), object()
+        """Reserves for the call, waits if it must, and counts what the call reports."""
+        account = self._account(callback_context)
 
-        def count(response: LlmResponse) -> None:
-            if response.usage_metadata:
-                account.charge(callback_context, subscription, response, is_recorded=False)
+        async def metered() -> AsyncGenerator[LlmResponse, None]:
+            reserved = account.likely_cost(llm_request)
+            slot = await self._room(callback_context, account, reserved)
+            reported = charged = 0
 
-        counted = source.do_on_next(count)
-        if account.places is None:
-            return counted
-        # Asked again, since others have spent tokens while this call waited for its place.
-        refusal: Flowable[LlmResponse] = Flowable.defer(
-            lambda: self.before_model_callback(callback_context, llm_request)
-        )
-        return account.places(refusal.switch_if_empty(counted))
+            async def settle() -> None:
+                nonlocal reserved, charged
+                entry = (slot, reserved, reported - charged)
+                reserved, charged = 0, reported
+                if any(entry[1:]):
+                    await self._storage.call(lambda: account.settle(*entry))
+                    account.wake()
 
-    def _count_attempt(self, record: Record) -> None:
-        if (
-            type(record) is ChunkRecord
-            and record.response.usage_metadata
-            and isinstance(step := record.context, Context)
-        ):
-            self._account(step).charge(step, record.attempt_order, record.response, is_recorded=True)
+            try:
+                async with source.open() as responses:
+                    async for response in responses:
+                        account.answering.add(callback_context)
+                        if response.usage_metadata:  # Each chunk reports the call's running total.
+                            reported = max(reported, _tokens(response))
+                        if not response.partial:
+                            await settle()
+                        yield response
+            finally:
+                account.answering.discard(callback_context)
+                await settle()
+
+        return Flowable.defer(metered)
+
+    def close(self) -> Completable:
+        """Closes the connection to Redis, if this plugin opened one."""
+        return self._storage.close()
+
+    async def _room(self, context: Context, account: "_Account", tokens: int) -> str:
+        while True:
+            changed = account.changed
+            # A call that a hook makes about a chunk must not wait for the call that the chunk is from.
+            room = (math.inf, None) if context in account.answering else (self.limit, self._max_parallel)
+            if slot := await self._storage.call(partial(account.reserve, tokens, self.limit, *room)):
+                return slot
+            if await self._storage.call(lambda: account.spent() >= self.limit):
+                raise Refusal(self._message)
+            await Completable.from_future(changed).timeout(_ASK_AGAIN, Completable.complete())
 
     def _account(self, context: Context | InvocationContext) -> "_Account":
-        run_data = context.invocation_context.callback_context_data
-        account: _Account = run_data.get(self._key) or run_data.setdefault(
-            self._key, _Account(self._max_parallel)
-        )
+        run = context.invocation_context
+        data, entry = run.callback_context_data, f"{self.name}:account"
+        if entry not in data:
+            name = counter_name(run.app_name, self.name, self._key(run)) if self._period else ""
+            data.setdefault(
+                entry, _Account(self._counters if self._period else MemoryCounters(), name, self._period)
+            )
+        account: _Account = data[entry]
         return account
 
 
 class _Account:
-    """One run's tokens. Most of a step's are seen twice, recorded and passing through, so the larger sum counts."""
+    """One run's use of a budget."""
 
-    def __init__(self, max_parallel: int | None) -> None:
-        self.spent = 0
-        self.places = None if max_parallel is None else Limiter(max_parallel)
-        self._steps: dict[str, dict[bool, dict[Hashable, int]]] = {}
+    def __init__(self, counters: Any, name: str, period: int | None) -> None:
+        self.changed = _signal()
+        self.answering: set[Context] = set()  # The steps whose replies are under way.
+        self._counters, self._name, self._period = counters, name, period
+        self._in_flight = MemoryCounters()
+        self._dearest = 0
 
-    def charge(self, step: Context, attempt: Hashable, response: LlmResponse, *, is_recorded: bool) -> None:
-        if not (tokens := _tokens(response)):
-            return
-        seen = self._steps.setdefault(step.event_id, {True: {}, False: {}})
-        before = max(sum(seen[True].values()), sum(seen[False].values()))
-        # Each chunk reports its attempt's running total.
-        seen[is_recorded][attempt] = max(tokens, seen[is_recorded].get(attempt, 0))
-        self.spent += max(0, sum(seen[is_recorded].values()) - before)
+    def spent(self) -> int:
+        return int(self._counters.get(self._spent_key()))
+
+    def likely_cost(self, request: LlmRequest) -> int:
+        parts = [part for message in request.peek_contents() for part in message.parts or ()]
+        said = sum(len(part.text or str(part.function_response or "")) for part in parts)
+        prompt = (said + len(request.instruction_text)) // 4
+        return (
+            max(prompt, self._dearest)
+            if self._dearest
+            else prompt + (request.config.max_output_tokens or _FIRST_REPLY)
+        )
+
+    def reserve(self, tokens: int, limit: int, with_reserved: float, max_parallel: int | None) -> str | None:
+        """Gives where the reservation is kept, or None if there is no room."""
+        number = int(time.time() // _SLOT)
+        slot, earlier = (f"tokens/{self._name}/reserved/{each}" for each in (number, number - 1))
+        # Added first and taken back, so that two processes cannot both take the last of the room.
+        others = self._add(slot, tokens) - tokens + max(0, self._counters.get(earlier))
+        calls = self._in_flight.incr("", _SLOT, 1) - 1
+        spent = self.spent()
+        if spent < limit and spent + max(0, others) < with_reserved and calls < (max_parallel or math.inf):
+            return slot
+        self.settle(slot, tokens, 0)
+        return None
+
+    def settle(self, slot: str, reserved: int, tokens: int) -> None:
+        if tokens:  # First, so that the call is never counted in neither place.
+            self._counters.incr(self._spent_key(), self._period or _SLOT, tokens)
+            self._dearest = max(self._dearest, tokens)
+        if reserved:
+            self._in_flight.incr("", _SLOT, -1)
+            self._add(slot, -reserved)
+
+    def wake(self) -> None:
+        changed, self.changed = self.changed, _signal()
+        changed.set_result(None)
+
+    def _add(self, slot: str, tokens: int) -> int:
+        return int(self._counters.incr(slot, 2 * _SLOT, tokens))
+
+    def _spent_key(self) -> str:
+        return f"tokens/{self._name}/{self._period}/{self._period and int(time.time() // self._period)}"
+
+
+def _signal() -> Future[None]:
+    future: Future[None] = Future()
+    future.set_running_or_notify_cancel()  # So that disposing of one wait for it does not cancel it.
+    return future
 
 
 def _tokens(response: LlmResponse) -> int:

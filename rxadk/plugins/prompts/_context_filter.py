@@ -1,6 +1,5 @@
 """`ContextFilterPlugin`."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -10,8 +9,6 @@ from google.genai.types import Content
 
 from rxadk import BasePlugin, Context, LlmRequest, LlmResponse, Maybe
 from rxadk.plugins import _options
-
-logger = logging.getLogger("rxadk.plugins")
 
 
 class ContextFilterPlugin(BasePlugin):
@@ -57,14 +54,8 @@ class ContextFilterPlugin(BasePlugin):
                 raise TypeError("custom_filter must return a list of Content.")
             llm_request.contents = contents
 
-        def give_up(error: Exception) -> None:
-            logger.error(
-                "[%s] Could not reduce the context, so all of it is sent.", self.name, exc_info=error
-            )
-
         contents: Maybe[object] = Maybe.defer(lambda: custom_filter(llm_request.contents[cut:]))
-        applied = contents.default_if_empty(False).do_on_success(apply).ignore_element()
-        return applied.do_on_error(give_up).on_error_complete().to_maybe()
+        return contents.default_if_empty(False).do_on_success(apply).ignore_element().to_maybe()
 
     def _cut(self, contents: list[Content]) -> int:
         """The index of the first message to keep."""

@@ -46,7 +46,7 @@ class ModelCall(Call):
 
     def end(self, record: Any) -> None:
         if record.outcome is not Outcome.CANCELLED:
-            del self.line["cancelled"]
+            self.line.pop("cancelled", None)
             self.ended = record.end_order if record.error else self._last_order
         if record.error:
             self.line.update(wait=round(record.waited, 3), error=self._values.error(record.error))
@@ -71,21 +71,21 @@ class ToolCall(Call):
 
     def end(self, record: Any) -> None:
         if "runs_agent" in self.line:
-            del self.line["cancelled"]
+            self.line.pop("cancelled", None)
             return
         # Also those of a failed attempt, which are stored if a retry or an error hook rescues the step.
         if actions := self._values.actions(self._own_actions()):
             self.line["actions"] = actions
         if record.outcome is Outcome.CANCELLED:
             return
-        del self.line["cancelled"]
+        self.line.pop("cancelled", None)
         self.ended, self.line["wait"] = record.end_order, self._wait_until(record.end)
         if record.error:
             self.line["error"] = self._values.error(record.error)
         elif _holds_parts(only := record.result.get("result")):
-            self.line["parts"] = self._values.any(only)
+            self.line["parts"] = self._values.any(only, "tool")
         else:
-            self.line["result"] = self._values.any(record.result)
+            self.line["result"] = self._values.any(record.result, "tool")
 
     def finish(self) -> None:
         events = [each["event"] for each in self.line.get("progress", ())]

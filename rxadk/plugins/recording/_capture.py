@@ -8,8 +8,6 @@ from typing import Any
 from google.genai.types import Content, Part
 
 from rxadk import BaseTool, Context, Event, Plugin, PluginManager
-from rxadk.plugins._registered import registered
-from rxadk.plugins.guards._redaction import RedactionPlugin
 from rxadk.plugins.recording._calls import Call, ModelCall, ToolCall, enclosing_calls, note_order
 from rxadk.plugins.recording._effects import effects_of
 from rxadk.plugins.recording._values import Json, Values
@@ -31,10 +29,16 @@ _OUTCOMES = {Outcome.FAILED: "failed", Outcome.CANCELLED: "cancelled"}
 class Capture:
     """Give it the run's `message` moment, and `add` each later record. After the `RunRecord` it has `lines`."""
 
-    def __init__(self, start: MomentRecord, temp_keys: Collection[str] = (), is_replay: bool = False) -> None:
+    def __init__(
+        self,
+        start: MomentRecord,
+        temp_keys: Collection[str] = (),
+        is_replay: bool = False,
+        is_masked: bool = True,
+    ) -> None:
         assert start.context is not None
         run = start.context.invocation_context
-        self.values = values = Values([each.redact for each in registered(RedactionPlugin, run)], temp_keys)
+        self.values = values = Values(run.exit, temp_keys, is_masked)
         self.history: list[Event] = list.copy(run.session.events)  # Unread, and so not yet copied.
         self.lines: list[Json] = []
         self.calls: dict[int | None, Call] = {}  # By their `start_order`.
@@ -54,10 +58,11 @@ class Capture:
             "id": run.invocation_id,
             "time": round(start.start, 3),
             "message": values.any(message),
-            "state_delta": values.state(state_delta or {}),
-            "config": values.any(run.run_config),
+            "state_delta": values.state(state_delta or {}, "user"),
+            "config": values.any(run.run_config, "instruction"),
             "plugins": [plugin.get_name() for plugin in plugins if plugin.in_replay != "skipped"],
-            "state": values.state(run.session.state),
+            "state": values.state(run.session.state, "instruction"),
+            **({"masked": True} if is_masked else {}),
             **({"temp_keys": sorted(temp_keys)} if temp_keys else {}),
         }
         self._lines: list[tuple[int, Json]] = [(start.start_order, first)]
@@ -141,14 +146,18 @@ class Capture:
 
     def _called_a_model(self, record: HookRecord) -> bool:
         since = takewhile(lambda call: call.began > record.start_order, reversed(self.calls.values()))
-        return not record.hook.startswith("wrap_") and any(call.context is record.context for call in since)
+        return not record.hook.startswith(("wrap_", "gate_")) and any(
+            call.context is record.context for call in since
+        )
 
     def _on_recorded_hook(self, record: HookRecord) -> None:
         """What a replay needs in order to act in this plugin's place."""
         self._asked[key := (record.name, record.hook, record.agent_name)] += 1
         given: Json = {}
         if record.outcome is Outcome.ANSWERED:
-            given["answer"] = self.values.any(record.answer)
+            given["answer"] = self.values.any(
+                record.answer, "tool" if isinstance(record.answer, dict) else "agent"
+            )
         elif record.error is not None and not record.subscriptions:
             given["error"] = self.values.error(record.error)
         if given and (request := record.arguments.get("llm_request")):
@@ -183,7 +192,7 @@ class Capture:
         for line, parts in self._streamed:
             for name, is_thought in (("thought", True), ("text", False)):
                 if text := "".join(part["text"] for part in parts if bool(part["thought"]) is is_thought):
-                    line[name] = self.values.redacted(text)
+                    line[name] = self.values.redacted(text, "agent")
         for call in self.calls.values():
             call.finish()
         note_order(list(self.calls.values()))
@@ -214,5 +223,5 @@ def _is_text_chunk(event: Event) -> bool:
 
 def _listed(tool: BaseTool, values: Values) -> Json:
     declaration = tool.declaration()
-    declared = declaration and values.any(declaration)
+    declared = declaration and values.redacted(declaration.model_dump(mode="json", exclude_none=True))
     return {"name": tool.name, "declaration": declared, "is_long_running": tool.is_long_running}

@@ -6,6 +6,7 @@ from typing import Any
 
 from rxadk.plugins.recording._values import Json, Values, shared_start
 from rxadk.records import Edit, HookRecord, Outcome
+from rxadk.text import Origin
 
 _LONGEST = 200
 
@@ -38,7 +39,17 @@ def _sides(edit: Edit, values: Values) -> tuple[Any, Any]:
             return None, None if values.is_hidden(edit.path.removeprefix(prefix)) else values.any(edit.after)
     if ".http_options" in edit.path or isinstance(edit.after, bytes):  # Redaction cannot read these.
         return None, None
-    return values.any(edit.before), values.any(edit.after)
+    return values.any(edit.before, _origin(edit)), values.any(edit.after, _origin(edit))
+
+
+def _origin(edit: Edit) -> Origin:
+    return (
+        "user"
+        if edit.path.startswith("user_message")
+        else "tool"
+        if edit.path.startswith("result")
+        else "agent"
+    )
 
 
 def _change(before: Any, after: Any) -> Json:

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+from collections import deque
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -70,6 +71,22 @@ class RecordingPlugin(Exporter):
         return self._sample == 1 or _lot_of(_session_of(run)) < self._sample
 
     def _export(self, record: Record) -> None:
+        """A record that waits for an `async` guard holds up those after it."""
+        if record.context is None or not (exit := record.context.invocation_context.exit).is_guarded:
+            return self._take(record)
+        waiting = record.context.invocation_context.callback_context_data.setdefault(
+            f"{self.name}:waiting", deque()
+        )
+        waiting.append(record)
+
+        def take_all() -> None:
+            while waiting:
+                self._take(waiting[0])
+                waiting.popleft()
+
+        return exit.when_judged(take_all) if len(waiting) == 1 else None
+
+    def _take(self, record: Record) -> None:
         try:
             if run := self._runs.get(record.invocation_id):
                 self._add(run, record)

@@ -1,6 +1,10 @@
-"""A run's values as JSON, with the app's redaction applied."""
+"""A run's values as JSON, through the exit and the masker."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from google.genai.errors import APIError
@@ -11,60 +15,81 @@ from pydantic_core import to_jsonable_python
 from rxadk import Event, LlmRequest, LlmResponse
 from rxadk.data import State
 from rxadk.models import is_transient, retry_after
+from rxadk.plugins.telemetry._masking import REDACTED, masked_text, without_secret_values
+from rxadk.text import Exit, Origin, Refusal, cleaned, in_pieces
 
 Json = dict[str, Any]
 
 NOT_RECORDED = "[NOT RECORDED]"
+REFUSED = re.compile(r"\[Refused by (.*?): (.*?)\]$", re.DOTALL | re.MULTILINE)
 
 # Ids, names, counts and enums. A pattern for card numbers must not damage these.
 _NOT_TEXT = frozenset(
     {"author", "branch", "content", "id", "invocation_id", "long_running_tool_ids", "timestamp"}
     | {"avg_logprobs", "error_code", "finish_reason", "model_version", "usage_metadata"}
-    | {"partial", "turn_complete"}
+    | {"partial", "turn_complete", "step", "outcomes"}
 )
 # These point into the text by position or spell it token by token, so redaction drops them whole.
 _ABOUT_TEXT = frozenset({"grounding_metadata", "citation_metadata", "logprobs_result"})
 
 
 class Values:
-    """Writes down one run's values. `was_redacted` says whether any of them held a secret."""
+    """Writes down one run's values. `was_redacted` says whether any of them held a secret.
 
-    def __init__(self, redactions: Sequence[Callable[[Any], Any]], temp_keys: Collection[str]) -> None:
-        self._redactions, self._temp_keys = redactions, temp_keys
+    Refused text becomes a note that `REFUSED` matches, so that a replay can refuse it again.
+    """
+
+    def __init__(self, exit: Exit, temp_keys: Collection[str], is_masked: bool) -> None:
+        self._exit, self._temp_keys, self._is_masked = exit, temp_keys, is_masked
         self.was_redacted = False
         self.left_out: set[str] = set()
         self._clean: dict[str, Json] = {}
+        self._secret_state: set[str] = set()
 
-    def redacted(self, value: Any) -> Any:
-        original = value
-        for redact in self._redactions:
-            value = redact(value)
-        self.was_redacted |= value is not original
-        return value
+    def redacted(self, value: Any, origin: Origin = "instruction") -> Any:
+        """Text, JSON or a message, through the exit and the masker."""
+        clean = self._exit.screen_now(value, origin, partial(_note_of_refusal, value))
+        if self._is_masked:
+            clean = _masked(clean)
+        self.was_redacted |= clean is not value
+        return clean
 
-    def any(self, value: Any) -> Any:
+    def any(self, value: Any, origin: Origin = "agent") -> Any:
         match value:
             case LlmResponse():
                 return self.response(value)
             case Content() | Part():
-                return self._once(_dump(value), value)
+                return self._once(_dump(value), value, _origin_of(value, origin))
             case list() if value and isinstance(value[0], Content | Part):
-                return [self.any(item) for item in value]
-        return self.redacted(_plain(value))
+                return [self.any(item, origin) for item in value]
+        return self._keyed(self.redacted(_plain(value), origin))
 
-    def _once(self, dumped: Json, value: Any) -> Json:
+    def _once(self, dumped: Json, value: Any, origin: Origin) -> Json:
         """`value` redacted, as JSON. A run shows each message several times, so the results are shared."""
         if (key := repr(dumped)) not in self._clean:
-            if (clean := self.redacted(value)) is not value:
+            if (clean := self.redacted(value, origin)) is not value:
                 dumped = _dump(clean) if isinstance(clean, BaseModel) else clean
-            self._clean[key] = dumped
+            # A schema's property may be named "password", and has no value.
+            self._clean[key] = self._keyed(dumped) if isinstance(value, BaseModel) else dumped
         return self._clean[key]
 
-    def state(self, state: Mapping[str, Any]) -> Json:
+    def _keyed(self, data: Any) -> Any:
+        clean = without_secret_values(data) if self._is_masked else data
+        self.was_redacted |= clean != data
+        return clean
+
+    def state(self, state: Mapping[str, Any], origin: Origin = "agent") -> Json:
         """`temp:` state is how a caller hands a credential to a tool, so only its keys are kept."""
         hidden = {key for key, value in state.items() if self.is_hidden(key) and value is not State.REMOVED}
         self.left_out |= hidden
-        shown: Json = self.any({key: NOT_RECORDED if key in hidden else state[key] for key in state})
+        shown = {}
+        for key, value in state.items():
+            clean = NOT_RECORDED if key in hidden else self.any(value, origin)
+            if value is not State.REMOVED and key not in hidden:
+                if (kept := self._keyed({key.removeprefix(State.TEMP_PREFIX): clean}).popitem()[1]) != clean:
+                    self._secret_state.add(str(clean))
+                clean = kept
+            shown[self.redacted(key)] = clean
         return shown
 
     def is_hidden(self, key: str) -> bool:
@@ -86,40 +111,53 @@ class Values:
         fields = _dump(response, exclude={"content", "actions"})
         for name in fields.keys() - _NOT_TEXT:
             if name == "progress":
-                fields[name]["value"] = self.redacted(fields[name].get("value"))
-            elif (clean := self.redacted(fields[name])) is not fields[name] and name in _ABOUT_TEXT:
+                fields[name]["value"] = (
+                    fields[name].get("value") if is_chunk else self.any(fields[name].get("value"), "tool")
+                )
+            elif (clean := self.redacted(fields[name], "agent")) is not fields[name] and name in _ABOUT_TEXT:
                 del fields[name]
             else:
                 fields[name] = clean
         if (message := response.content) is not None:
-            if is_chunk:  # Its own copy, for `redact_chunks` to edit.
-                is_text = all(part.text is not None for part in message.parts or ())
-                content = _dump(message if is_text else self.redacted(message))
-            else:
-                content = self.any(message)
+            is_text = is_chunk and all(part.text is not None for part in message.parts or ())
+            # A chunk's is its own copy, for `redact_chunks` to edit.
+            content = (
+                _dump(message) if is_text else deepcopy(self.any(message)) if is_chunk else self.any(message)
+            )
             fields = {"content": content, **fields}
         if isinstance(response, Event) and (actions := self.actions(vars(response.actions))):
             fields["actions"] = actions
         return fields
 
     def redact_chunks(self, chunks: list[Json]) -> None:
-        """Redact the chunks' text as one, and cut it again into pieces of the same lengths."""
-        parts = [
-            part for chunk in chunks for part in chunk.get("content", {}).get("parts", ()) if "text" in part
-        ]
-        for is_thought in (True, False):
-            pieces = [part for part in parts if bool(part.get("thought")) is is_thought]
-            whole = "".join(part["text"] for part in pieces)
-            if pieces and (rest := self.redacted(whole)) != whole:
-                for part in pieces:
-                    length = len(rest if part is pieces[-1] else part["text"])
-                    part["text"], rest = rest[:length], rest[length:]
+        """Redact each stream's text as one, and cut it again where it was cut."""
+        streams: dict[object, list[tuple[Any, Any]]] = defaultdict(list)
+        for chunk in chunks:
+            for part in chunk.get("content", {}).get("parts", ()):
+                streams[bool(part.get("thought"))] += [(part, "text")] if "text" in part else []
+            for place, slot in _strings(chunk.get("progress", {}), "value", ()):
+                streams[place].append(slot)
+        for stream, slots in streams.items():
+            origin: Origin = "agent" if isinstance(stream, bool) else "tool"
+            if origin == "tool":  # A report that is refused by itself leaves the others.
+                slots = [(of, key) for of, key in slots if not REFUSED.match(self.redacted(of[key], origin))]
+            pieces = [holder[key] for holder, key in slots]
+            clean = self.redacted("".join(pieces), origin)
+            pieces = [*[""] * (len(pieces) - 1), clean] if REFUSED.match(clean) else in_pieces(clean, pieces)
+            for (holder, key), piece in zip(slots, pieces, strict=True):
+                holder[key] = piece
+        for report in [chunk["progress"] for chunk in chunks if "progress" in chunk]:
+            report["value"] = self.any(report["value"], "tool")
 
     def request(self, request: LlmRequest) -> Json:
         dumped = _dump(request.config, exclude={"http_options", "system_instruction"})  # Headers hold keys.
-        config = dict(self._once(dumped, dumped))
+        config = dict(self._once(dumped, dumped, "instruction"))
         if (instruction := request.config.system_instruction) is not None:
-            config["system_instruction"] = self.any(instruction)
+            for secret in sorted(self._secret_state, key=len, reverse=True):  # As a replay will fill it in.
+                instruction = cleaned(
+                    instruction, partial(re.compile(rf"(?<!\w){re.escape(secret)}(?!\w)").sub, REDACTED)
+                )
+            config["system_instruction"] = self.any(instruction, "instruction")
         return {
             "model": request.model,
             "config": config,
@@ -137,7 +175,7 @@ class Values:
         )
         fields = {
             "kinds": [kind.__name__ for kind in type(error).__mro__ if issubclass(kind, Exception)],
-            "message": self.redacted(str(error)),
+            "message": self.redacted(str(error), "agent"),
             "status": next((int(status) for status in statuses if isinstance(status, int)), None),
             "code": self.redacted(code) if isinstance(code, str) else None,
             "transient": is_transient(error),
@@ -150,6 +188,45 @@ def shared_start(one: Sequence[Any], other: Sequence[Any]) -> int:
     """How many items or characters the two have in common at their start."""
     differing = (index for index, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
     return next(differing, min(len(one), len(other)))
+
+
+def _origin_of(value: Content | Part, otherwise: Origin) -> Origin:
+    if isinstance(value, Part):
+        return otherwise
+    if any(part.function_response for part in value.parts or ()):
+        return "tool"
+    return "user" if value.role == "user" else otherwise
+
+
+def _note_of_refusal(value: Any, refusal: Refusal) -> Any:
+    if not refusal.by:  # A note would be refused in a replay, where the text was not.
+        raise LookupError("A guard could not judge some text.")
+    note = f"[Refused by {refusal.by}: {refusal.message}]"
+    if isinstance(value, Content):
+        return Content(role=value.role, parts=[Part(text=note)])
+    return (
+        Part(text=note) if isinstance(value, Part) else {"result": note} if isinstance(value, dict) else note
+    )
+
+
+def _masked(value: Any) -> Any:
+    try:
+        return cleaned(value, masked_text)
+    except UnicodeError:  # A file that is not text is kept as other binary files are.
+        return (
+            value.model_copy(update={"parts": list(map(_masked, value.parts or ()))})
+            if isinstance(value, Content)
+            else value
+        )
+
+
+def _strings(holder: Any, key: Any, place: tuple[str, ...]) -> Iterator[tuple[object, tuple[Any, Any]]]:
+    """Each string in a report of progress, with its place there, and what holds it under which key."""
+    value = holder[key] if isinstance(holder, list) else holder.get(key)
+    if isinstance(value, str):
+        yield place, (holder, key)
+    for inner in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield from _strings(value, inner, (*place, inner) if isinstance(inner, str) else place)
 
 
 def _dump(model: BaseModel, exclude: set[str] | None = None) -> Json:

@@ -3,17 +3,18 @@
 import pickle
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Literal
 
 from google.genai.types import FinishReason
 
-from rxadk import BasePlugin, Completable, Context, Flowable, LlmRequest, LlmResponse
+from rxadk import BasePlugin, Completable, Context, Flowable, LlmRequest, LlmResponse, Refusal
 from rxadk.plugins import _options
 from rxadk.plugins._locks import MEMORY_LOCK
-from rxadk.plugins.guards._screening import redacted, when_judged
-from rxadk.plugins.text._digests import request_digest
+from rxadk.plugins.resilience._digest import request_digest
 from rxadk.rx import now
+from rxadk.text import Exit
 
 _SCOPES: dict[str, Callable[[Context], object]] = {
     "session": lambda context: (context.user_id, context.session_id),
@@ -29,7 +30,7 @@ class CachePlugin(BasePlugin):
     the context returns the same text. Past `max_entries`, the entry that was used longest ago goes.
     """
 
-    answers_in = ("wrap_model",)
+    answers_in = ("gate_model",)
     in_replay = "recorded"
     acts_as = ("cache",)
 
@@ -51,14 +52,16 @@ class CachePlugin(BasePlugin):
         self._max_age = _options.seconds("CachePlugin's max_age", max_age)
         self._entries: OrderedDict[bytes, tuple[float, list[bytes]]] = OrderedDict()
 
-    def wrap_model(
+    def gate_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
     ) -> Flowable[LlmResponse]:
-        """Here the request is final, and every `before_model` policy has had its say."""
+        """Here the request is the one that would be sent, and every rule has had its say."""
         key = self._key(callback_context, llm_request)
         if (known := self._get(key)) is not None:
             return Flowable.from_iterable(known).map(_replay)
-        return Flowable.defer(lambda: _kept(source, callback_context, partial(self._put, key)))
+        return Flowable.defer(
+            lambda: _kept(source, callback_context.invocation_context.exit, partial(self._put, key))
+        )
 
     def close(self) -> Completable:
         """Forget every entry."""
@@ -93,34 +96,26 @@ class CachePlugin(BasePlugin):
 
 
 async def _kept(
-    source: Flowable[LlmResponse], context: Context, put: Callable[[list[bytes]], None]
+    source: Flowable[LlmResponse], exit: Exit, put: Callable[[list[bytes]], None]
 ) -> AsyncGenerator[LlmResponse, None]:
-    """Passes `source` on. Once it has ended well and the guardrails have allowed it, `put` gets its whole responses."""
+    """Passes `source` on. If it ends well, `put` gets its whole responses as they passed the exit."""
     saved: list[bytes] = []
-    allowed = 0
-    has_content = is_spoilt = is_complete = False
-
-    def put_if_allowed() -> None:
-        if is_complete and has_content and not is_spoilt and allowed == len(saved):
-            put(saved)
-
-    def note_verdict(is_allowed: bool) -> None:
-        nonlocal allowed
-        allowed += is_allowed
-        put_if_allowed()
-
+    has_content = is_spoilt = False
     async with source.open() as responses:
         async for response in responses:
             if not response.partial:
-                saved.append(
-                    snapshot := _snapshot(redacted(context, response))
-                )  # Now, before later hooks edit it.
+                saved.append(_snapshot(response))  # Now, before later hooks edit it.
                 has_content |= bool(response.content and response.content.parts)
-                is_spoilt |= not snapshot or _is_cut_short(response)
-                when_judged(context, response, note_verdict)
+                is_spoilt |= not saved[-1] or _is_cut_short(response)
             yield response
-    is_complete = True
-    put_if_allowed()
+    if has_content and not is_spoilt:
+        with suppress(Refusal):
+            put([await _screened(exit, each) for each in saved] if exit.is_guarded else saved)
+
+
+async def _screened(exit: Exit, snapshot: bytes) -> bytes:
+    clean = await exit.screen(response := pickle.loads(snapshot), "agent")
+    return snapshot if clean is response else _snapshot(clean)
 
 
 def _is_cut_short(response: LlmResponse) -> bool:

@@ -48,7 +48,7 @@ class CircuitBreakerPlugin(BasePlugin):
         self._when = _options.plain_function("CircuitBreakerPlugin's when", when)
         self._circuits: dict[str, _Circuit] = {}  # By the model's name.
 
-    def wrap_model(
+    def gate_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
     ) -> Flowable[LlmResponse]:
         """Refuses the call, or makes it and notes how it went."""
@@ -62,7 +62,8 @@ class CircuitBreakerPlugin(BasePlugin):
                         # Now, since a plugin outside this one may not read on after a failed response.
                         if not is_noted and (response.error_code or not response.partial):
                             is_noted = True
-                            self._note(model, circuit, response if response.error_code else None)
+                            if "cache_hit" not in (response.custom_metadata or ()):  # That proves nothing.
+                                self._note(model, circuit, response if response.error_code else None)
                         yield response
                 if not is_noted:
                     self._note(model, circuit, None)
@@ -85,7 +86,7 @@ class CircuitBreakerPlugin(BasePlugin):
             if (wait := circuit.open_until - now()) > 0:
                 raise CircuitOpenError(
                     f"Model {model!r} keeps failing, so plugin {self.name!r} lets no call through for {wait:.1f} s. "
-                    "To use another model meanwhile, register a FallbackPlugin before it."
+                    "To use another model meanwhile, add a FallbackPlugin."
                 )
             # Still open to others, but only for a while, since the probe may hang.
             probing = self._circuits[model] = _Circuit(open_until=now() + self._reset_after, is_probing=True)

@@ -7,8 +7,6 @@ from functools import partial
 from rxadk import BaseLlm, BasePlugin, Completable, Context, Flowable, LlmRequest, LlmResponse
 from rxadk.models import is_transient, resolve_model
 from rxadk.plugins import _options
-from rxadk.plugins._registered import registered
-from rxadk.plugins.guards._redaction import RedactionPlugin
 from rxadk.plugins.resilience._failures import Failure, cause, on_early_failure
 
 logger = logging.getLogger("rxadk.plugins")
@@ -17,7 +15,7 @@ logger = logging.getLogger("rxadk.plugins")
 class FallbackPlugin(BasePlugin):
     """When a model call fails before its first chunk, sends the same request to each of `models` in turn.
 
-    Those calls pass through the plugins registered before this one, and not through those after it.
+    Those calls pass the gate, and the wrap hooks of the plugins registered before this one.
     """
 
     answers_in = ("wrap_model",)
@@ -47,9 +45,6 @@ class FallbackPlugin(BasePlugin):
             logger.warning(
                 "[%s] A model call failed (%s). Trying %r.", self.name, cause(failure), model.model
             )
-            # One that stands after this plugin has cleaned only its own copy of the request.
-            for redaction in registered(RedactionPlugin, callback_context):
-                redaction._redact_request(llm_request)
             return callback_context.call_model(model, llm_request)
 
         for model in self._models:

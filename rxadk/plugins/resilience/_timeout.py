@@ -33,7 +33,7 @@ class TimeoutPlugin(BasePlugin):
         elif tools is not None:
             self._any_tool = _options.seconds("TimeoutPlugin's tools, unless it is {name: seconds},", tools)
 
-    def wrap_model(
+    def gate_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
     ) -> Flowable[LlmResponse]:
         """Limits each silence of the model."""
@@ -42,7 +42,7 @@ class TimeoutPlugin(BasePlugin):
         late = TimeoutError(f"Model {llm_request.model!r} was silent for {limit:g} s.")
         return source.timeout(limit, Flowable.error(late))
 
-    def wrap_tool(
+    def gate_tool(
         self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, source: Single[dict[str, Any]]
     ) -> Single[dict[str, Any]]:
         """Limits the whole call, if the tool has a limit."""

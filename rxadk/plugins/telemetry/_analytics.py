@@ -15,8 +15,8 @@ from rxadk.plugins.telemetry._analytics_content import content_columns
 from rxadk.plugins.telemetry._analytics_events import EVENT_TYPES, Entry, RunEvents, is_stand_in, new_id
 from rxadk.plugins.telemetry._analytics_sinks import AnalyticsSink, SqliteSink
 from rxadk.plugins.telemetry._delivery import Delivery, Row
-from rxadk.plugins.telemetry._exporter import Exporter, masker_for, timestamp, when_record_is_judged
-from rxadk.plugins.telemetry._masking import Masker, masked, well_formed
+from rxadk.plugins.telemetry._exporter import Exporter, masker_for, timestamp
+from rxadk.plugins.telemetry._masking import masked, well_formed
 from rxadk.plugins.telemetry._nesting import AnyContext
 from rxadk.plugins.telemetry._outbox import Outbox
 from rxadk.records import EventRecord, HookRecord, Record, RunRecord
@@ -65,7 +65,8 @@ class AnalyticsOptions(Delivery):
                 if name not in EVENT_TYPES and not str(name).startswith(_ONLY_IN_ADK):
                     raise ValueError(f"{option} has {name!r}. The event types are: {', '.join(EVENT_TYPES)}.")
 
-    def _with(self, changes: dict[str, Any]) -> Self:
+    def changed(self, changes: dict[str, Any]) -> Self:
+        """A copy with these options changed."""
         known = [each.name for each in fields(self)]
         if unknown := sorted(changes.keys() - known):
             raise TypeError(f"There is no option {unknown[0]!r}. The options are: {', '.join(known)}.")
@@ -83,7 +84,7 @@ class AnalyticsPlugin(Exporter):
         **options: Any,
     ) -> None:
         super().__init__(name)
-        self._options = chosen = AnalyticsOptions()._with(options)
+        self._options = chosen = AnalyticsOptions().changed(options)
         if not isinstance(sink, AnalyticsSink | str | os.PathLike):
             raise ValueError(
                 f"sink must be a path, or an instance of a subclass of AnalyticsSink, not {sink!r}."
@@ -104,83 +105,60 @@ class AnalyticsPlugin(Exporter):
             return
         data = context.invocation_context.callback_context_data
         run: RunEvents = data.get(self._key) or data.setdefault(self._key, RunEvents())
-        masker = masker_for(context, self._max_text)
-        if entries := run.entries(record, masker):
-            columns = self._shared_columns(record, context, masker, *run.span_ids(record, context))
+        if entries := run.entries(record):
+            span_ids = run.span_ids(record, context)
             for entry in entries:
                 if entry.event_type in self._logged:
-                    self._put(record, context, entry, partial(self._row, record, masker, columns))
+                    context.invocation_context.exit.when_judged(
+                        partial(self._put, record, context, span_ids, entry)
+                    )
         if isinstance(record, RunRecord):
             del data[self._key]
 
     def _put(
-        self, record: Record, context: AnyContext, entry: Entry, row_for: Callable[[Entry], Row]
+        self, record: Record, context: AnyContext, span_ids: tuple[str, str | None], entry: Entry
     ) -> None:
-        row = row_for(entry)  # Now, since later hooks may edit the run's own objects.
-
-        def put(is_allowed: bool) -> None:
-            self._outbox.put(row if is_allowed else row_for(entry.withheld()))
-
-        return (
-            put(True)
-            if entry.unjudged is None
-            else when_record_is_judged(record, context, entry.unjudged, put)
-        )
-
-    def _shared_columns(
-        self, record: Record, context: AnyContext, masker: Masker, span: str, parent: str | None
-    ) -> Row:
-        user_id, session_id = well_formed(context.user_id), well_formed(context.session_id)
+        masker = masker_for(context, self._max_text)
+        who = {"user_id": well_formed(context.user_id), "session_id": well_formed(context.session_id)}
         attributes: Row = {"root_agent_name": context.agent.root_agent.name}
         if self._options.log_session_metadata:
-            attributes["session_metadata"] = {
-                "app_name": context.app_name,
-                "user_id": user_id,
-                "session_id": session_id,
-                "state": masker.mask(context.session.state),
-            }
+            state = masker.state(context.session.state)
+            attributes["session_metadata"] = {"app_name": context.app_name, **who, "state": state}
         if self._tags:
             attributes["custom_tags"] = self._tags
+        attributes |= masker.mask(entry.attributes)
+        attributes["order"] = record.start_order if entry.is_start else record.end_order
+        content, parts = content_columns(self._formatted(entry.event_type, entry.content(masker)), masker)
         by_agent = isinstance(record, EventRecord) and record.name != "user"
-        return {
-            "agent": record.name if by_agent else record.agent_name,
-            "session_id": session_id,
-            "invocation_id": record.invocation_id,
-            "user_id": user_id,
-            "trace_id": record.invocation_id,
-            "span_id": span,
-            "parent_span_id": parent,
-            "attributes": attributes,
-            "is_truncated": masker.truncated,
-        }
-
-    def _row(self, record: Record, masker: Masker, shared: Row, entry: Entry) -> Row:
-        masker.truncated = shared["is_truncated"]
-        content, parts = content_columns(self._formatted(entry), masker)
-        order = {"order": record.start_order if entry.is_start else record.end_order}
-        return shared | {
+        row = {
             "timestamp": timestamp(record.start if entry.is_start else record.end),
             "event_id": new_id(16),
             "event_type": entry.event_type,
+            "agent": record.name if by_agent else record.agent_name,
+            "invocation_id": record.invocation_id,
+            "trace_id": record.invocation_id,
+            "span_id": span_ids[0],
+            "parent_span_id": span_ids[1],
             "content": content,
             "content_parts": parts if self._options.log_multi_modal_content else [],
-            "attributes": shared["attributes"] | masker.mask(entry.attributes) | order,
+            "attributes": attributes,
             "latency_ms": entry.latency_ms,
             "status": entry.status,
-            "error_message": masker.mask(entry.error_message),
+            "error_message": masker.out(entry.error_message),
             "is_truncated": masker.truncated,
         }
+        self._outbox.put(row | who)
 
-    def _formatted(self, entry: Entry) -> object:
-        formatter, content = self._options.content_formatter, entry.content
+    def _formatted(self, event_type: str, content: object) -> object:
+        formatter = self._options.content_formatter
         if formatter is None or content is None:
             return content
         try:
             # A copy, since an observer must not change the run.
             own = content.clone() if isinstance(content, LlmRequest) else copy.deepcopy(content)
-            return formatter(own, entry.event_type)
+            return formatter(own, event_type)
         except Exception as error:  # Its message may quote the content, so only its type is logged.
             logger.warning(
-                "[%s] content_formatter raised %s on %s.", self.name, type(error).__name__, entry.event_type
+                "[%s] content_formatter raised %s on %s.", self.name, type(error).__name__, event_type
             )
             return FORMATTER_FAILED

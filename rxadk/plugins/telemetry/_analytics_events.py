@@ -1,21 +1,18 @@
 """Reading one run's dispatch record as the event types of ADK's analytics table."""
 
 import os
-import random
 import traceback
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from google.genai.types import Part
+from google.genai.types import Content, Part
 
 from rxadk.data import Event, LlmResponse
-from rxadk.plugins.guards._text_policy import WITHHELD
 from rxadk.plugins.telemetry._analytics_content import response_text
 from rxadk.plugins.telemetry._exporter import OUTCOMES
 from rxadk.plugins.telemetry._masking import Masker
 from rxadk.plugins.telemetry._nesting import AnyContext, enclosing, step_key
-from rxadk.plugins.text._readable import CONFIRMATION
 from rxadk.records import (
     AgentRecord,
     ChunkRecord,
@@ -28,6 +25,7 @@ from rxadk.records import (
     ToolRecord,
 )
 
+CONFIRMATION = "adk_request_confirmation"
 # A step's event types: as it starts, as it ends, and as it fails.
 _STEPS: dict[type[Record], tuple[str, str, str]] = {
     RunRecord: ("INVOCATION_STARTING", "INVOCATION_COMPLETED", "INVOCATION_ERROR"),
@@ -46,34 +44,27 @@ EVENT_TYPES = (
     "HITL_CONFIRMATION_REQUEST_COMPLETED",
 )
 
-# Our own generator: an app may seed the global one, and uuid4 costs a system call for each row.
-_random = random.Random()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_random.seed)
-
 
 def new_id(size: int) -> str:
-    return _random.randbytes(size).hex()
+    return os.urandom(size).hex()
 
 
 @dataclass(slots=True)
 class Entry:
-    """A row to be. Its content and attributes are still the run's own objects, unmasked."""
+    """A row to be. `said` and its attributes are still the run's own objects, unmasked."""
 
     event_type: str
-    content: Any = None
+    said: Any = (
+        None  # Its content. For what has not passed the exit, a function that screens it and gives that.
+    )
     attributes: dict[str, Any] = field(default_factory=dict)
     is_start: bool = False
     latency_ms: dict[str, int] | None = None
     status: str = "OK"
     error_message: str | None = None
-    unjudged: Any = None  # The response or result in `content`, which a guardrail may yet deny.
 
-    def withheld(self) -> "Entry":
-        content = {
-            key: WITHHELD if key in ("response", "result") else each for key, each in self.content.items()
-        }
-        return replace(self, content=content, error_message=self.error_message and WITHHELD)
+    def content(self, masker: Masker) -> Any:
+        return self.said(masker) if callable(self.said) else self.said
 
 
 class RunEvents:
@@ -95,16 +86,16 @@ class RunEvents:
         key = step_key(context)
         return self._span_ids.get(key) or self._span_ids.setdefault(key, new_id(8))
 
-    def entries(self, record: Record, masker: Masker) -> list[Entry]:
+    def entries(self, record: Record) -> list[Entry]:
         if isinstance(record, EventRecord):
             return list(_of_event(record.event)) if record.outcome is Outcome.PASSED else []
         if isinstance(record, ChunkRecord):
             self._first_chunks.setdefault(record.attempt_order, record.end)
         elif isinstance(record, HookRecord):
             self._answers[step_answered_by(record)] = record
-        return self._of_step(record, masker) if type(record) in _STEPS else []
+        return self._of_step(record) if type(record) in _STEPS else []
 
-    def _of_step(self, record: Record, masker: Masker) -> list[Entry]:
+    def _of_step(self, record: Record) -> list[Entry]:
         starting, completed, failed = _STEPS[type(record)]
         start, end = Entry(starting, is_start=True), Entry(completed)
         end.latency_ms = {"total_ms": round((record.end - record.start) * 1000)}
@@ -119,21 +110,17 @@ class RunEvents:
         elif record.error is not None:
             end.event_type, end.status = failed, "ERROR"
             end.error_message = str(record.error) or type(record.error).__name__
-        _describe(record, hook and hook.answer, start, end, masker)
+        _describe(record, hook and hook.answer, start, end)
         return [start, end]
 
 
 def is_stand_in(record: HookRecord) -> bool:
     """Whether a hook answered in place of a run, an agent, a model or a tool."""
-    return record.outcome is Outcome.ANSWERED and record.hook in (
-        "before_run",
-        "wrap_run",
-        "wrap_agent",
-        "before_model",
-        "wrap_model",
-        "before_tool",
-        "wrap_tool",
+    is_ahead = record.hook.startswith(("before_", "wrap_", "gate_")) and record.hook not in (
+        "before_agent",
+        "before_persist",
     )
+    return record.outcome is Outcome.ANSWERED and is_ahead
 
 
 def step_answered_by(record: HookRecord) -> Hashable:
@@ -142,38 +129,43 @@ def step_answered_by(record: HookRecord) -> Hashable:
     return context and step_key(context.invocation_context if record.hook == "wrap_agent" else context)
 
 
-def _describe(record: Record, answer: Any, start: Entry, end: Entry, masker: Masker) -> None:
+def _describe(record: Record, answer: Any, start: Entry, end: Entry) -> None:
     if isinstance(record, ModelRecord):
-        start.content, start.attributes = record.request, {"tools": list(record.request.tools_dict)}
+        start.said = lambda masker: masker.request(record.request)
+        start.attributes = {"tools": list(record.request.tools_dict)}
         start.attributes["model"] = end.attributes["model"] = record.name
         if response := record.response or answer:
-            _describe_response(response, end, masker)
+            _describe_response(response, end)
     elif isinstance(record, ToolRecord):
-        start.content = {"tool": record.name, "args": record.args}
         result = answer if record.result is None else record.result
-        end.content = start.content if record.error is not None else {"tool": record.name, "result": result}
-        end.unjudged = result
+        start.said = end.said = lambda masker: {"tool": record.name, "args": masker.screened(record.args)}
+        if record.error is None:
+            end.said = lambda masker: {"tool": record.name, "result": masker.screened(result, "tool")}
         call_id = getattr(record.context, "function_call_id", None)
         start.attributes["adk"] = end.attributes["adk"] = {"function_call_id": call_id}
     elif record.error is not None:
-        end.content = {"error_traceback": "".join(traceback.format_exception(record.error))}
+        trace = "".join(traceback.format_exception(record.error))
+        end.said = lambda masker: {"error_traceback": masker.screened(trace)}
     if isinstance(record, AgentRecord) and record.context:
         instruction = getattr(record.context.agent, "instruction", None)
-        start.content = instruction if instruction and isinstance(instruction, str) else None
+        if instruction and isinstance(instruction, str):
+            start.said = lambda masker: masker.screened(instruction, "instruction")
 
 
-def _describe_response(response: LlmResponse, end: Entry, masker: Masker) -> None:
-    content = response.content and masker.redacted(response.content)
-    end.content = {"response": response_text((content and content.parts) or [])}
-    end.unjudged = response if content else None
+def _describe_response(response: LlmResponse, end: Entry) -> None:
     end.attributes |= {"model_version": response.model_version, "finish_reason": response.finish_reason}
+    counts = {}
     if usage := response.usage_metadata:
         end.attributes["usage_metadata"] = usage
-        end.content["usage"] = {
+        counts["usage"] = {
             "prompt": usage.prompt_token_count,
             "completion": usage.candidates_token_count,
             "total": usage.total_token_count,
         }
+    end.said = lambda masker: {
+        "response": response_text((masker.screened(response).content or Content()).parts or []),
+        **counts,
+    }
     if response.error_code and end.status == "OK":
         end.status, end.error_message = "ERROR", response.error_message or response.error_code
 

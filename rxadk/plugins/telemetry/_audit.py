@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 from rxadk.data import Event
 from rxadk.plugins._options import switch, whole_number
-from rxadk.plugins.guards._text_policy import WITHHELD
 from rxadk.plugins.telemetry._delivery import Delivery, Row
 from rxadk.plugins.telemetry._exporter import (
     OUTCOMES,
@@ -16,11 +15,10 @@ from rxadk.plugins.telemetry._exporter import (
     file_to_write,
     masker_for,
     private,
-    said_in,
     timestamp,
-    when_record_is_judged,
 )
 from rxadk.plugins.telemetry._masking import Masker
+from rxadk.plugins.telemetry._nesting import AnyContext
 from rxadk.plugins.telemetry._outbox import CATCH_UP_ROWS, Outbox
 from rxadk.records import (
     AgentRecord,
@@ -78,13 +76,15 @@ class AuditLogPlugin(Exporter):
     def _export(self, record: Record) -> None:
         if type(record) is HookRecord and (record.outcome is _PASSED or not _decided(record)):
             return
-        if (kind := _TYPES.get(type(record))) is None or (context := record.context) is None:
-            return
+        if type(record) in _TYPES and (context := record.context) is not None:
+            context.invocation_context.exit.when_judged(lambda: self._outbox.put(self._line(record, context)))
+
+    def _line(self, record: Record, context: AnyContext) -> Row:
         masker = masker_for(context, self._max_text)
         line: Row = {
             "v": FORMAT_VERSION,
             "time": record.end,
-            "type": kind,
+            "type": _TYPES[type(record)],
             "name": record.name,
             "outcome": OUTCOMES[record.outcome],
             "app": context.app_name,
@@ -96,23 +96,16 @@ class AuditLogPlugin(Exporter):
             "duration_ms": round((record.end - record.start) * 1000, 3),
             "by": record.hidden_by,
             "call_id": getattr(context, "function_call_id", None),
-            "error": masker.mask(record.error),
+            "error": record.error and masker.out(record.error),
         }
-        line |= self._details(record, masker)
-        if not self._include_content or (said := said_in(record)) is None:
-            self._outbox.put(line)
-            return
-        content = masker.mask(said.content if isinstance(record, ModelRecord | EventRecord) else said)
-
-        def put(is_allowed: bool) -> None:
-            self._outbox.put(line | {"content": content if is_allowed else WITHHELD})
-
-        when_record_is_judged(record, context, said, put)
+        if self._include_content:
+            line["content"] = masker.mask(_said_in(record, masker))
+        return line | self._details(record, masker)
 
     def _details(self, record: Record, masker: Masker) -> Row:
         details: Row = {}
         if isinstance(record, ToolRecord):
-            details = {"args": masker.mask(record.args)}
+            details = {"args": masker.out(record.args)}
             confirmation = getattr(record.context, "tool_confirmation", None)
             details["confirmed"] = confirmation and confirmation.confirmed
         elif isinstance(record, ModelRecord) and record.response:
@@ -163,7 +156,20 @@ def _decided(record: HookRecord) -> bool:
         subject = record.arguments.get("llm_response") or record.arguments.get("event")
         return not (subject and subject.partial)
     # A wrap hook also ends as failed when the call's own error only passes through it.
-    return record.outcome is Outcome.FAILED and not record.hook.startswith("wrap_")
+    return record.outcome is Outcome.FAILED and not record.hook.startswith(("wrap_", "gate_"))
+
+
+def _said_in(record: Record, masker: Masker) -> object:
+    match record:
+        case ModelRecord():
+            return record.response and masker.screened(record.response).content
+        case ToolRecord():
+            return masker.screened(record.result, "tool")
+        case EventRecord():  # It has passed the exit.
+            return record.event.content
+        case HookRecord():
+            return masker.screened(record.answer, "tool" if isinstance(record.answer, dict) else "agent")
+    return None
 
 
 def _effects(event: Event) -> Row:

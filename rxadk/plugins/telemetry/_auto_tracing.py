@@ -16,8 +16,6 @@ from rxadk.agents import BaseAgent
 from rxadk.context import InvocationContext
 from rxadk.hooks import BasePlugin
 from rxadk.plugins._options import whole_number
-from rxadk.plugins._registered import registered
-from rxadk.plugins.guards._redaction import RedactionPlugin
 from rxadk.rx import Completable, Maybe
 from rxadk.tools import AgentTool
 
@@ -70,13 +68,9 @@ class AutoTracingPlugin(BasePlugin):
 
     def before_run_callback(self, invocation_context: InvocationContext) -> Maybe[Content]:
         """Replaces the functions that have been imported since the last run."""
-        root, known = invocation_context.agent.root_agent, self._tracing.redactions
+        root = invocation_context.agent.root_agent
+        self._tracing.exits[invocation_context.plugin_manager] = invocation_context.exit
         with self._lock:
-            known += [
-                each.redact
-                for each in registered(RedactionPlugin, invocation_context)
-                if each.redact not in known
-            ]
             seen = (id(root), len(sys.modules), AutoTracingPlugin._closes)
             if self._tracing.is_on and self._seen != seen:
                 self._seen = seen
@@ -128,6 +122,7 @@ class AutoTracingPlugin(BasePlugin):
                     setattr(owner, name, original)
             self._replaced.clear()
             self._wrappers.clear()
+            self._tracing.exits.clear()
             AutoTracingPlugin._closes += 1
 
 

@@ -62,7 +62,7 @@ class BigQueryAgentAnalyticsPlugin(AnalyticsPlugin):
         if not isinstance(config, BigQueryLoggerConfig | None):
             raise ValueError(f"config must be a BigQueryLoggerConfig(...), not {config!r}.")
         table = {} if table_id is None else {"table_id": table_id}
-        self.config = (config or BigQueryLoggerConfig())._with(options | table)
+        self.config = (config or BigQueryLoggerConfig()).changed(options | table)
         client = {
             "project": _identifier("project_id", project_id, r"[\w.:-]+"),
             "location": text("location", location),

@@ -68,7 +68,9 @@ class DebugLoggingPlugin(HookLogger):
         run, memory = invocation_context, self._memory(invocation_context)
         if self._with_state:
             self._add(
-                "session_state_snapshot", run, {"state": run.session.state, "event_count": len(run.events)}
+                "session_state_snapshot",
+                run,
+                {"state": masker_for(run, None).state(run.session.state), "event_count": len(run.events)},
             )
         self._add(_ENDINGS[outcome], run, memory.get("error", {}))
         ids = {name: getattr(run, name) for name in ("invocation_id", "session_id", "app_name", "user_id")}
@@ -79,7 +81,7 @@ class DebugLoggingPlugin(HookLogger):
         # The run waits, so that the file is whole when it returns; the event loop does not.
         return Completable.from_blocking(lambda: self._append(document))
 
-    def _log_hook(self, hook: str, context: Context | InvocationContext, **values: Any) -> None:
+    def _log_hook(self, hook: str, context: Context | InvocationContext, values: Json) -> None:
         memory = self._memory(context)
         data = {
             key: each
@@ -131,8 +133,6 @@ class DebugLoggingPlugin(HookLogger):
                 return {"event_id": value.id} | fields | extra
             case LlmResponse():
                 return dict(value)
-            case Exception():
-                return {"error_type": type(value).__name__, "error_message": str(value)}
         return {"error_message" if name == "failure" else name: value}
 
     def _append(self, document: Json) -> None:
@@ -151,5 +151,5 @@ def _entry(entry_type: str, context: Context | InvocationContext, data: Json) ->
         "entry_type": entry_type,
         "invocation_id": context.invocation_id,
         "agent_name": data.get("author", context.agent_name),
-        "data": masker_for(context, None).mask(data),
+        "data": masked(data),
     }

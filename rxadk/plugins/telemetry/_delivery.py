@@ -35,11 +35,12 @@ class RetryConfig:
         if not isinstance(self.multiplier, int | float) or not self.multiplier >= 1:
             raise ValueError(f"multiplier must be a number of at least 1, not {self.multiplier!r}.")
 
-    def _delays(self) -> Iterator[float]:
-        delay = self.initial_delay
-        for _ in range(self.max_retries):
-            yield min(delay, self.max_delay)
-            delay *= self.multiplier
+
+def delays_of(retry: RetryConfig) -> Iterator[float]:
+    delay = retry.initial_delay
+    for _ in range(retry.max_retries):
+        yield min(delay, retry.max_delay)
+        delay *= retry.multiplier
 
 
 @dataclass(kw_only=True)

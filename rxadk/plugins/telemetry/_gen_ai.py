@@ -49,32 +49,27 @@ def call_attributes(request: LlmRequest, response: LlmResponse | None) -> Attrib
     return attributes
 
 
-def input_attributes(record: Record, masker: Masker) -> Attributes:
-    """What a model or a tool was given."""
+def content_attributes(record: Record, masker: Masker) -> Attributes:
+    """What a model or a tool was given, and what it gave back."""
     values: Attributes = {}
     if isinstance(record, ToolRecord):
-        values["gen_ai.tool.call.arguments"] = record.args
+        values["gen_ai.tool.call.arguments"] = masker.screened(record.args)
+        values["gen_ai.tool.call.result"] = masker.screened(record.result, "tool")
     elif isinstance(record, ModelRecord):
-        values["gen_ai.input.messages"] = [_message(each) for each in record.request.peek_contents()]
-        if instruction := record.request.instruction_text:
+        values["gen_ai.input.messages"] = [
+            _message(masker.screened(each)) for each in record.request.peek_contents()
+        ]
+        if instruction := masker.screened(record.request.instruction_text, "instruction"):
             values["gen_ai.system_instructions"] = [{"type": "text", "content": instruction}]
-    return {name: as_json(value, masker) for name, value in values.items()}
-
-
-def output_attributes(record: Record, masker: Masker) -> Attributes:
-    """What it gave back."""
-    if isinstance(record, ToolRecord) and record.result is not None:
-        return {"gen_ai.tool.call.result": as_json(record.result, masker)}
-    if not (isinstance(record, ModelRecord) and (response := record.response) and response.content):
-        return {}
-    reason = response.finish_reason.value if response.finish_reason else "STOP"
-    message = _message(masker.redacted(response.content))
-    message["finish_reason"] = _FINISH_REASONS.get(reason, reason.lower())
-    return {"gen_ai.output.messages": as_json([message], masker)}
-
-
-def as_json(value: object, masker: Masker) -> str:
-    return json.dumps(masker.mask(value), ensure_ascii=False)
+        if (response := masker.screened(record.response)) and response.content:
+            reason = response.finish_reason.value if response.finish_reason else "STOP"
+            finish = {"finish_reason": _FINISH_REASONS.get(reason, reason.lower())}
+            values["gen_ai.output.messages"] = [_message(response.content) | finish]
+    return {
+        name: json.dumps(masker.mask(each), ensure_ascii=False)
+        for name, each in values.items()
+        if each is not None
+    }
 
 
 def _sum(first: int | None, second: int | None) -> int | None:

@@ -1,28 +1,21 @@
 """What the two logging plugins share: each hook, as a call to one method."""
 
+import functools
+import inspect
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
-from google.genai.types import Content
-
-from rxadk import (
-    BaseAgent,
-    BasePlugin,
-    BaseTool,
-    Completable,
-    Context,
-    Event,
-    InvocationContext,
-    LlmRequest,
-    LlmResponse,
-    Maybe,
-)
+from rxadk import BasePlugin, Plugin
 from rxadk.plugins import _options
 from rxadk.plugins.resilience._reflect_and_retry import RESPONSE_TYPE
+from rxadk.plugins.telemetry._exporter import masker_for
+from rxadk.plugins.telemetry._nesting import AnyContext
+from rxadk.text import Origin
 
+F = TypeVar("F", bound=Callable[..., Any])
 Json = dict[str, Any]
 
 logger = logging.getLogger("rxadk.plugins")
@@ -43,12 +36,56 @@ class ToolResultClassification:
 Classifier = Callable[..., ToolResultClassification | None]
 
 
+_RENAMED = {
+    "user_message": "content",
+    "llm_request": "request",
+    "llm_response": "response",
+    "tool_args": "args",
+}
+_SAID: dict[str, Origin] = {
+    "content": "user",
+    "args": "agent",
+    "response": "agent",
+    "result": "tool",
+    "failure": "tool",
+}
+
+
+def logged(declared: F) -> F:
+    """A hook like `declared`, which hands its arguments to `HookLogger.log`."""
+    hook, names = (
+        declared.__name__.removesuffix("_callback"),
+        list(inspect.signature(declared).parameters)[1:],
+    )
+
+    @functools.wraps(declared)
+    def log(self: "HookLogger", *args: Any, **named: Any) -> Any:
+        self.log(hook, dict(zip(names, args, strict=False)) | named)
+        return declared(self, *args, **named)
+
+    log.__doc__ = "Logs this hook, and carries on."
+    return cast(F, log)
+
+
 class HookLogger(BasePlugin, ABC):
     """Hands each hook's values to `_log_hook`, and never answers."""
 
     answers_in = ()
     in_replay = "skipped"
     acts_as = ("log",)
+
+    on_user_message_callback = logged(Plugin.on_user_message_callback)
+    before_run_callback = logged(Plugin.before_run_callback)
+    on_event_callback = logged(Plugin.on_event_callback)
+    on_run_error_callback = logged(Plugin.on_run_error_callback)
+    before_agent_callback = logged(Plugin.before_agent_callback)
+    after_agent_callback = logged(Plugin.after_agent_callback)
+    before_model_callback = logged(Plugin.before_model_callback)
+    after_model_callback = logged(Plugin.after_model_callback)
+    on_model_error_callback = logged(Plugin.on_model_error_callback)
+    before_tool_callback = logged(Plugin.before_tool_callback)
+    after_tool_callback = logged(Plugin.after_tool_callback)
+    on_tool_error_callback = logged(Plugin.on_tool_error_callback)
 
     def __init__(self, name: str, tool_result_classifier: Classifier | None) -> None:
         super().__init__(name)
@@ -57,78 +94,35 @@ class HookLogger(BasePlugin, ABC):
         self._classifier = tool_result_classifier
 
     @abstractmethod
-    def _log_hook(self, hook: str, context: Context | InvocationContext, **values: Any) -> None:
-        """`values` are the run's own objects, which later hooks may edit."""
+    def _log_hook(self, hook: str, context: AnyContext, values: Json) -> None:
+        """`values` have passed the exit, and are not yet masked."""
 
-    def _log_and_pass(self, hook: str, context: Context | InvocationContext, **values: Any) -> Maybe[Any]:
+    def log(self, hook: str, arguments: Json) -> None:
+        """Logs one hook. An observer never fails a run."""
+        context = next(value for name, value in arguments.items() if name.endswith("_context"))
         try:
-            self._log_hook(hook, context, **values)
-        except Exception as error:  # An observer never fails a run. The error's text may quote content.
+            values = self._values(hook, context, arguments)
+            context.invocation_context.exit.when_judged(
+                lambda: self._log_hook(hook, context, _screened(context, values))
+            )
+        except Exception as error:  # Its text may quote content.
             logger.warning("[%s] Could not log %s: %s.", self.name, hook, type(error).__name__)
-        return Maybe.empty()
 
-    def on_user_message_callback(
-        self, invocation_context: InvocationContext, user_message: Content
-    ) -> Maybe[Content]:
-        """Logs the user's message."""
-        return self._log_and_pass("on_user_message", invocation_context, content=user_message)
-
-    def before_run_callback(self, invocation_context: InvocationContext) -> Maybe[Content]:
-        """Logs the run's start."""
-        return self._log_and_pass("before_run", invocation_context)
-
-    def on_event_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
-        """Logs an event on its way to the caller."""
-        return self._log_and_pass("on_event", invocation_context, event=event)
-
-    def on_run_error_callback(self, invocation_context: InvocationContext, error: Exception) -> Completable:
-        """Logs the run's error."""
-        return self._log_and_pass("on_run_error", invocation_context, error=error).ignore_element()
-
-    def before_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
-        """Logs an agent's start."""
-        return self._log_and_pass("before_agent", callback_context, branch=callback_context.branch)
-
-    def after_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
-        """Logs an agent's end."""
-        return self._log_and_pass("after_agent", callback_context)
-
-    def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
-        """Logs the request."""
-        return self._log_and_pass("before_model", callback_context, request=llm_request)
-
-    def after_model_callback(
-        self, callback_context: Context, llm_response: LlmResponse
-    ) -> Maybe[LlmResponse]:
-        """Logs a response or a chunk."""
-        return self._log_and_pass("after_model", callback_context, response=llm_response)
-
-    def on_model_error_callback(
-        self, callback_context: Context, llm_request: LlmRequest, error: Exception
-    ) -> Maybe[LlmResponse]:
-        """Logs the model's error."""
-        return self._log_and_pass("on_model_error", callback_context, model=llm_request.model, error=error)
-
-    def before_tool_callback(self, tool: BaseTool, tool_args: Json, tool_context: Context) -> Maybe[Json]:
-        """Logs the call and its arguments."""
-        return self._log_and_pass("before_tool", tool_context, **_call(tool, tool_context), args=tool_args)
-
-    def after_tool_callback(
-        self, tool: BaseTool, tool_args: Json, tool_context: Context, result: Json
-    ) -> Maybe[Json]:
-        """Logs the result, and whether it reports a failure."""
-        failure = self._failure(tool=tool, tool_args=tool_args, tool_context=tool_context, result=result)
-        return self._log_and_pass(
-            "after_tool", tool_context, **_call(tool, tool_context), result=result, failure=failure
-        )
-
-    def on_tool_error_callback(
-        self, tool: BaseTool, tool_args: Json, tool_context: Context, error: Exception
-    ) -> Maybe[Json]:
-        """Logs the tool's error."""
-        return self._log_and_pass(
-            "on_tool_error", tool_context, **_call(tool, tool_context), args=tool_args, error=error
-        )
+    def _values(self, hook: str, context: Any, arguments: Json) -> Json:
+        values = {"branch": context.branch} if hook == "before_agent" else {}
+        if tool := arguments.get("tool"):
+            values = {"tool_name": tool.name, "function_call_id": context.function_call_id}
+        for name, value in arguments.items():
+            if not name.endswith(("_context", "agent", "tool")):
+                values[_RENAMED.get(name, name)] = value
+        if hook == "after_tool":
+            del values["args"]
+            values["failure"] = self._failure(**arguments)
+        elif hook == "on_model_error":
+            values = {"model": values["request"].model, "error": values["error"]}
+        elif hook == "before_persist":  # It has not yet passed the exit.
+            values = {"event_id": values["event"].id, "author": values["event"].author}
+        return values
 
     def _failure(self, **call: Any) -> str | None:
         """The failure that a result reports without raising: as advice to retry, by the classifier, or in MCP's way."""
@@ -143,5 +137,14 @@ class HookLogger(BasePlugin, ABC):
         return plain if result.get("isError") is True or result.get("is_error") is True else None
 
 
-def _call(tool: BaseTool, context: Context) -> Json:
-    return {"tool_name": tool.name, "function_call_id": context.function_call_id}
+def _screened(context: AnyContext, values: Json) -> Json:
+    """Events and chunks come to a hook through the exit. The rest may come from a hook before it."""
+    masker, clean = masker_for(context, None), {}
+    for name, value in values.items():
+        if isinstance(value, Exception):
+            clean |= {"error_type": type(value).__name__, "error_message": masker.screened(str(value))}
+        elif name in _SAID and not getattr(value, "partial", None):
+            clean[name] = masker.screened(value, _SAID[name])
+        else:
+            clean[name] = masker.request(value) if name == "request" else value
+    return clean

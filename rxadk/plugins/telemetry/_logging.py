@@ -7,21 +7,11 @@ from typing import Any
 
 from google.genai.types import Content, Part
 
-from rxadk import (
-    BaseAgent,
-    Completable,
-    Context,
-    Event,
-    InvocationContext,
-    LlmRequest,
-    LlmResponse,
-    Maybe,
-    RunOutcome,
-)
+from rxadk import Completable, Event, LlmRequest, LlmResponse, Plugin, RunOutcome
 from rxadk.plugins import _options
-from rxadk.plugins.telemetry._exporter import masker_for
-from rxadk.plugins.telemetry._hook_logger import Classifier, HookLogger
+from rxadk.plugins.telemetry._hook_logger import Classifier, HookLogger, Json, logged
 from rxadk.plugins.telemetry._masking import masked
+from rxadk.plugins.telemetry._nesting import AnyContext
 
 logger = logging.getLogger("rxadk.plugins.logging")
 
@@ -37,6 +27,11 @@ class LoggingPlugin(HookLogger):
     names, counts and types of error, and nothing that a user, model or tool said.
     """
 
+    before_persist_callback = logged(Plugin.before_persist_callback)
+    on_agent_error_callback = logged(Plugin.on_agent_error_callback)
+    after_run_callback = logged(Plugin.after_run_callback)
+    on_run_end_callback = logged(Plugin.on_run_end_callback)
+
     def __init__(
         self,
         name: str = "logging_plugin",
@@ -48,40 +43,20 @@ class LoggingPlugin(HookLogger):
     ) -> None:
         super().__init__(name, tool_result_classifier)
         self.include_content = _options.switch("LoggingPlugin's include_content", include_content)
-        for option, limit in {
-            "max_content_length": max_content_length,
-            "max_args_length": max_args_length,
-        }.items():
+        for option, limit in (
+            ("max_content_length", max_content_length),
+            ("max_args_length", max_args_length),
+        ):
             if limit is not None:
                 _options.whole_number(f"LoggingPlugin's {option}", limit, least=0)
         self._max_text, self._max_json = max_content_length, max_args_length
-
-    def before_persist_callback(self, invocation_context: InvocationContext, event: Event) -> Maybe[Event]:
-        """Logs a write to the session."""
-        return self._log_and_pass(
-            "before_persist", invocation_context, event_id=event.id, author=event.author
-        )
-
-    def on_agent_error_callback(
-        self, agent: BaseAgent, callback_context: Context, error: Exception
-    ) -> Completable:
-        """Logs an agent's error."""
-        return self._log_and_pass("on_agent_error", callback_context, error=error).ignore_element()
-
-    def after_run_callback(self, invocation_context: InvocationContext) -> Completable:
-        """Logs that the run completed."""
-        return self._log_and_pass("after_run", invocation_context).ignore_element()
-
-    def on_run_end_callback(self, invocation_context: InvocationContext, outcome: RunOutcome) -> Completable:
-        """Logs how the run ended."""
-        return self._log_and_pass("on_run_end", invocation_context, outcome=outcome.value).ignore_element()
 
     def close(self) -> Completable:
         """Logs that the runner is closing."""
         return Completable.from_action(lambda: self._log(logging.INFO, "close", {}))
 
-    def _log_hook(self, hook: str, context: Context | InvocationContext, **values: Any) -> None:
-        level = logging.WARNING if "error" in values or values.get("failure") else logging.INFO
+    def _log_hook(self, hook: str, context: AnyContext, values: Json) -> None:
+        level = logging.WARNING if "error_type" in values or values.get("failure") else logging.INFO
         if not logger.isEnabledFor(level):
             return
         fields: dict[str, object] = {"invocation_id": context.invocation_id, "agent": context.agent_name}
@@ -89,25 +64,18 @@ class LoggingPlugin(HookLogger):
             fields |= {"app": context.app_name, "user_id": context.user_id, "session_id": context.session_id}
         for name, value in (field for item in values.items() for field in _fields(*item)):
             if value not in (None, "", []) and (self.include_content or name not in (*_TEXT, *_JSON)):
-                fields[name] = self._cut(context, name, value)
+                fields[name] = self._cut(name, value)
         self._log(level, hook, fields)
 
-    def _cut(self, context: Context | InvocationContext, name: str, value: Any) -> object:
-        if name in _JSON:
-            text, limit = (
-                json.dumps(masker_for(context, None).mask(value), ensure_ascii=False),
-                self._max_json,
-            )
-        elif name in _TEXT:
-            text, limit = masker_for(context, None).text(value), self._max_text
-        else:
+    def _cut(self, name: str, value: Any) -> object:
+        if name not in (*_TEXT, *_JSON):
             return masked(value, 200)  # A model makes up the names of tools.
+        text = json.dumps(masked(value), ensure_ascii=False) if name in _JSON else masked(value)
+        limit = self._max_json if name in _JSON else self._max_text
         return text if limit is None or len(text) <= limit else text[:limit] + "..."
 
     def _log(self, level: int, hook: str, fields: dict[str, object]) -> None:
-        line = "".join(
-            f" {name}={value!r}" for name, value in fields.items()
-        )  # repr spells out control codes.
+        line = "".join(f" {name}={value!r}" for name, value in fields.items())  # repr escapes control codes.
         logger.log(level, "[%s] %s%s", self.name, hook, line, extra={"rxadk": {"hook": hook} | fields})
 
 
@@ -125,8 +93,8 @@ def _fields(name: str, value: Any) -> _Fields:
         case Content():
             yield "parts", [_kind(part) for part in value.parts or ()]
             yield "text", "".join(part.text for part in value.parts or () if part.text and not part.thought)
-        case Exception():
-            yield from {"error_type": type(value).__name__, "error_message": str(value)}.items()
+        case RunOutcome():
+            yield name, value.value
         case str() if name == "failure":
             yield from {"failed": True, "error_message": value}.items()
         case _:

@@ -12,7 +12,12 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
+from google.genai.types import Content, Part
 from pydantic import BaseModel
+
+from rxadk import LlmRequest, LlmResponse
+from rxadk.plugins.guards._detectors import API_KEY
+from rxadk.text import WITHHELD, Exit, Origin, cleaned
 
 REDACTED = "[REDACTED]"
 TRUNCATED = "...[TRUNCATED]"
@@ -26,7 +31,6 @@ _SECRET_NAME = re.compile(
     r"|(token|authorization|cookie|authcode|codeverifier|authresponseuri|googleaccessid)$"
     r"|^(sig|pwd|jwt|(xamz|xgoog)?signature)$"
 )
-_WORD_START = r"(?:\b|(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4}))"  # Also after a JSON escape.
 # Each is (what the lower-cased text must contain, pattern). Group 1 is kept and the rest is masked.
 _SECRETS_IN_TEXT = (
     (
@@ -35,14 +39,13 @@ _SECRETS_IN_TEXT = (
     ),
     ("bearer ", re.compile(r"\b(bearer )(?=[a-z]*+[\d._~+/=-]\w|\w{20})[\w.~+/=-]{8,}", re.I)),
     ("://", re.compile(r"(://[^\s/:@]*+:)[^\s/@]++(?=@)")),
-    ("aiza", re.compile(rf"(){_WORD_START}AIza[\w-]{{30,}}", re.ASCII)),
-    ("sk-", re.compile(rf"(){_WORD_START}sk-[\w-]{{20,}}", re.ASCII)),
+    ("", re.compile(f"(){API_KEY.pattern}", API_KEY.flags)),
 )
+_SHORTEST_KEY = 19
 _NAME_HINT = re.compile("pass|secret|cred|key|token|auth|cookie|verifier|sig|pwd|jwt|accessid")
-_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]{3,64}+)\\?["']?[ \t]{0,8}[:=][ \t]{0,8}""")
+_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]{3,64}+)(["']?)[ \t]{0,8}[:=][ \t]{0,8}""")
 _ASSIGNED = re.compile(
-    r"""\\"(?:[^\\]|\\[^"])*+(?:\\")?|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?"""
-    r"""|(?i:(?:basic|bearer) )?[^\s,;&}"']+"""
+    r"""(["'])(?:(?!\1)[^\\]|\\.)*+\1?|(?![{[\\]|(?:null|true|false)\b)(?i:(?:basic|bearer) )?[^\s,;&}"'\\]+"""
 )
 
 
@@ -60,25 +63,42 @@ def well_formed(text: str) -> str:
 
 def masked_text(text: str) -> str:
     """`text` without private keys, bearer tokens, URL passwords, API keys and `password=...` values."""
-    if len(text) < 30 and text.isidentifier():  # Most keys and many values, and too short for an API key.
+    if len(text) < _SHORTEST_KEY and text.isidentifier():  # Most keys, and many values.
         return text
-    text = well_formed(text)
+    clean: str = cleaned(well_formed(text), _without_secrets)
+    return clean
+
+
+def _without_secrets(text: str) -> str:
     lowered = text.lower()
     for hint, pattern in _SECRETS_IN_TEXT:
         if hint in lowered:
             text = pattern.sub(rf"\1{REDACTED}", text)
-    if (":" in text or "=" in text) and _NAME_HINT.search(lowered):
-        return _without_assignments(text)
-    return text
-
-
-def _without_assignments(text: str) -> str:
+    if not ((":" in text or "=" in text) and _NAME_HINT.search(lowered)):
+        return text
     pieces, done = [], 0
     for name in _ASSIGNMENT.finditer(text):
         if name.start() >= done and is_secret_key(name[1]) and (value := _ASSIGNED.match(text, name.end())):
-            pieces += [text[done : name.end()], REDACTED]
+            quote = value[1] or name[2]  # JSON stays valid, and its numbers stay numbers.
+            pieces += [
+                text[done : name.end()],
+                "0" if name[2] and value[0].isdigit() else quote + REDACTED + quote,
+            ]
             done = value.end()
     return "".join(pieces) + text[done:]
+
+
+def without_secret_values(data: Any, is_secret: bool = False) -> Any:
+    """JSON in which each value under a secret key is masked, and keeps its type, so that a replay can use it."""
+    if isinstance(data, dict):
+        return {
+            key: without_secret_values(each, is_secret or is_secret_key(key)) for key, each in data.items()
+        }
+    if isinstance(data, list):
+        return [without_secret_values(each, is_secret) for each in data]
+    if not is_secret or not data or data is True:
+        return data
+    return REDACTED if isinstance(data, str) else 0
 
 
 def masked(value: object, max_text: int | None = None) -> Any:
@@ -87,17 +107,53 @@ def masked(value: object, max_text: int | None = None) -> Any:
 
 
 class Masker:
-    """`masked`, for a caller that wants to know afterwards whether anything was `truncated`."""
+    """`masked`, for an exporter. It can tell afterwards whether anything was `truncated`.
 
-    def __init__(self, max_text: int | None = None) -> None:
+    The dispatch record has values from before the exit, so what was said goes through `screened` first.
+    """
+
+    def __init__(self, max_text: int | None = None, exit: Exit | None = None) -> None:
         self.truncated = False
         self._max_text = max_text
+        self._exit = exit if exit and exit.is_guarded else None
         self._inside: set[int] = set()
         self._containers = 0
 
-    def redacted(self, value: Any) -> Any:
-        """`value` without the secrets that only a subclass knows, and otherwise as it is."""
-        return value
+    def out(self, value: object, origin: Origin = "agent") -> Any:
+        return self.mask(self.screened(value, origin))
+
+    def screened(self, value: Any, origin: Origin = "agent") -> Any:
+        """A message, response, error or JSON value as it passes the exit. A message's role gives its origin."""
+        if self._exit is None or value is None:
+            return value
+        if isinstance(value, Content):
+            results = [part for part in value.parts or () if part.function_response]
+            origin = "tool" if results else "user" if value.role == "user" and origin == "agent" else origin
+            return self._exit.screen_now(
+                value, origin, lambda _: Content(role=value.role, parts=[Part(text=WITHHELD)])
+            )
+        if isinstance(value, LlmResponse):
+            blank = LlmResponse.from_text(
+                WITHHELD, usage_metadata=value.usage_metadata, finish_reason=value.finish_reason
+            )
+            # The last chunk of a stream that broke off may hold the end of a secret.
+            return blank if value.partial else self._exit.screen_now(value, origin, lambda _: blank)
+        return self._exit.screen_now(
+            f"{type(value).__name__}: {value}" if isinstance(value, Exception) else value, origin
+        )
+
+    def request(self, request: LlmRequest) -> LlmRequest:
+        if self._exit is None:
+            return request
+        instruction = self.screened(request.config.system_instruction, "instruction")
+        config = request.config.model_copy(update={"system_instruction": instruction})
+        return request.model_copy(
+            update={"contents": list(map(self.screened, request.peek_contents())), "config": config}
+        )
+
+    def state(self, state: Mapping[str, Any]) -> Any:
+        """Each write has been judged. This is for state that a session began with."""
+        return self.out(Masker().mask(state), "instruction") if self._exit else self.mask(state)
 
     def key(self, key: str) -> str:
         # A low limit is meant for values: it must not cut two field names down to one.

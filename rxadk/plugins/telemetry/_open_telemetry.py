@@ -13,16 +13,15 @@ from reactivex import Observable
 from rxadk._extras import needs_extra
 from rxadk.agents import BaseAgent
 from rxadk.context import Context, InvocationContext
-from rxadk.data import LlmRequest, LlmResponse
+from rxadk.data import LlmRequest, LlmResponse, StreamingMode
 from rxadk.hooks import BasePlugin
 from rxadk.models import OpenAICompatible
 from rxadk.plugins._options import seconds, switch, text, whole_number
-from rxadk.plugins.telemetry._exporter import OUTCOMES, masker_for, said_in, when_record_is_judged
+from rxadk.plugins.telemetry._exporter import OUTCOMES, masker_for
 from rxadk.plugins.telemetry._gen_ai import (
     Attributes,
     call_attributes,
-    input_attributes,
-    output_attributes,
+    content_attributes,
     provider_of,
 )
 from rxadk.plugins.telemetry._metrics import Metrics
@@ -108,13 +107,13 @@ class OpenTelemetryPlugin(BasePlugin):
         self._spans(callback_context).of(callback_context.invocation_context, now())
         return Maybe.empty()
 
-    def wrap_model(
+    def gate_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
     ) -> Observable[LlmResponse]:
         """Makes each attempt's span current while it runs."""
         return self._inside_span(callback_context, ModelRecord, llm_request.model or "", source)
 
-    def wrap_tool(
+    def gate_tool(
         self, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, source: Single[dict[str, Any]]
     ) -> Observable[dict[str, Any]]:
         """The same, for a tool."""
@@ -124,6 +123,9 @@ class OpenTelemetryPlugin(BasePlugin):
         self, context: Context, kind: type[Record], name: str, source: Flowable[Any]
     ) -> Flowable[Any]:
         """So that the spans of HTTP clients and of the tool's own code nest under the call's."""
+
+        if not context.invocation_context.plugin_manager.plugins:  # No record would end the span.
+            return source
 
         async def attempt() -> AsyncGenerator[Any, None]:
             with self._spans(context).begin_call(context, kind, name, now()) as current:
@@ -175,21 +177,18 @@ class OpenTelemetryPlugin(BasePlugin):
             labels["gen_ai.provider.name"] = self._provider_name or provider_of(record.name)
             labels["gen_ai.response.model"] = record.response and record.response.model_version
             details |= call_attributes(record.request, record.response)
+            details["gen_ai.request.stream"] = context.run_config.streaming_mode is StreamingMode.SSE or None
             if (first_chunk := spans.first_chunks.pop(record.start_order, None)) is not None:
                 details["gen_ai.response.time_to_first_chunk"] = first_chunk - record.start
-        message, output = None, {}
+        labels, details = _known(labels), _known(details)
+        finish = spans.close(record, context, labels | details)
         if self._include_content:
             masker = masker_for(context, self._max_text)
-            details, message = details | input_attributes(record, masker), masker.mask(record.error)
-            output = output_attributes(record, masker)
-        labels, details = _known(labels), _known(details)
-        finish = spans.close(record, context, labels | details, message)
-        if output:
-            when_record_is_judged(
-                record, context, said_in(record), lambda is_allowed: finish(output if is_allowed else {})
+            context.invocation_context.exit.when_judged(
+                lambda: finish(content_attributes(record, masker), masker.out(record.error))
             )
         else:
-            finish({})
+            finish({}, None)
         if record.outcome is not Outcome.NEVER_ASKED:
             self._metrics.measure(record, labels, details)
 

@@ -11,7 +11,7 @@ from concurrent.futures import Future, wait
 from contextvars import Context
 from typing import Any
 
-from rxadk.plugins.telemetry._delivery import Delivery, PartialWriteError, Row
+from rxadk.plugins.telemetry._delivery import Delivery, PartialWriteError, Row, delays_of
 from rxadk.plugins.telemetry._masking import masked
 from rxadk.rx import Completable, Flowable, Single
 
@@ -112,7 +112,7 @@ class Outbox:
         return self._holding(1).and_then(due).and_then(Single.from_callable(self._take))
 
     def _delivered(self, batch: list[Row]) -> Completable:
-        delays = self._options.retry_config._delays()
+        delays = delays_of(self._options.retry_config)
         unwritten = batch
 
         def pause(error: Exception) -> Flowable[int]:

@@ -60,18 +60,12 @@ class RunSpans:
         return CurrentSpan(self._begin(context, kind, name, start))
 
     def close(
-        self,
-        record: Record,
-        context: AnyContext,
-        attributes: dict[str, Any],
-        error_message: str | None,
-    ) -> Callable[[dict[str, Any]], None]:
+        self, record: Record, context: AnyContext, attributes: dict[str, Any]
+    ) -> Callable[[dict[str, Any], str | None], None]:
         """Gives the function that adds the last attributes and ends the span, at the record's time."""
         span, _, first = self._take(record, context)
         span.update_name(f"{attributes['gen_ai.operation.name']} {record.name}")
         span.set_attributes({name: value for name, value in attributes.items() if first.get(name) != value})
-        if "error.type" in attributes:
-            span.set_status(StatusCode.ERROR, error_message)
         if isinstance(record, RunRecord):
             # Left by a call that was refused before it began, or an agent that its parent never closed.
             for opened in reversed(self._open.values()):
@@ -81,7 +75,9 @@ class RunSpans:
             self._open.clear()
             self._tracer = NoOpTracer()  # Such an agent may still report, and must not open the run again.
 
-        def finish(last_attributes: dict[str, Any]) -> None:
+        def finish(last_attributes: dict[str, Any], error_message: str | None) -> None:
+            if "error.type" in attributes:
+                span.set_status(StatusCode.ERROR, error_message)
             if last_attributes:
                 span.set_attributes(last_attributes)
             span.end(_nanoseconds(record.end))
@@ -89,7 +85,7 @@ class RunSpans:
         return finish
 
     def _take(self, record: Record, context: AnyContext) -> _Open:
-        """The span that `record` ends. A call that went past our wrap hook, as a fallback does, gets it now."""
+        """The span that `record` ends. A call that a hook answered gets it now."""
         opened = self._open.setdefault(step_key(context), [])
         any_name = record.outcome is Outcome.NEVER_ASKED
         matches = [each for each in opened if any_name or each.name in (record.name, "")]

@@ -10,8 +10,8 @@ from typing import Any, Self
 from opentelemetry.trace import INVALID_SPAN, StatusCode, Tracer, get_current_span
 
 from rxadk.plugins.telemetry._current_span import CurrentSpan
-from rxadk.plugins.telemetry._exporter import RedactingMasker
-from rxadk.plugins.telemetry._masking import is_secret_key
+from rxadk.plugins.telemetry._masking import is_secret_key, masked
+from rxadk.text import Exit
 
 Function = Callable[..., Any]
 
@@ -22,7 +22,9 @@ class Tracing:
     def __init__(self, tracer: Tracer, max_repr_len: int, max_yields: int) -> None:
         self.tracer, self.max_repr_len, self.max_yields = tracer, max_repr_len, max_yields
         self.is_on = True
-        self.redactions: list[Function] = []  # Of every runner that has used the plugin: a call names no run.
+        self.exits: dict[
+            object, Exit
+        ] = {}  # The latest of each runner that uses the plugin: a call names no run.
 
     @staticmethod
     def is_wrapper(function: Function) -> bool:
@@ -52,7 +54,10 @@ class Tracing:
     def show(self, value: object) -> str:
         token = _showing.set(True)
         try:
-            text = repr(RedactingMasker(None, self.redactions).mask(value))
+            data = masked(value)
+            for exit in list(self.exits.values()):
+                data = exit.screen_now(data, "agent")
+            text = repr(data)
         except ValueError:  # An int with more digits than Python will print.
             text = f"<{type(value).__name__}>"
         finally:

@@ -13,7 +13,7 @@ from rxadk.context.internal import scope_of
 from rxadk.data import Event, LlmRequest, LlmResponse, Session
 from rxadk.data.internal import clone, content, replace, text_part
 from rxadk.hooks import BasePlugin, Plugin
-from rxadk.hooks.internal import POINTS, Combine, HookPoint
+from rxadk.hooks.internal import POINTS, HookPoint
 from rxadk.rx import Completable, Flowable, Maybe, Single
 from rxadk.services import InMemorySessionService
 from rxadk.testing._scripted import ScriptedLlm
@@ -141,7 +141,7 @@ def _hook(
 
     def call(*arguments: Any) -> Observable[Any]:
         answer: Maybe[Any] = part.play(lambda value, _: _answer(point, value, arguments)).first_element()
-        is_wrap = point.combine is Combine.WRAP
+        is_wrap = point.source is not None
         return answer.to_flowable().switch_if_empty(arguments[-1]) if is_wrap else answer
 
     return call

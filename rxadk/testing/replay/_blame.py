@@ -58,14 +58,16 @@ def suspects(run: PlayedRun, divergence: Divergence) -> list[Suspect]:
         place = plugins.index(effect["plugin"]) if effect.get("plugin") in plugins else len(plugins)
         # What a wrap hook passes on, it does after the hooks inside it.
         is_outward = (
-            effect["hook"].startswith("wrap_") and effect["did"] != "answered" and not _is_input(effect)
+            effect["hook"].startswith(("wrap_", "gate_"))
+            and effect["did"] != "answered"
+            and not _is_input(effect)
         )
         return (
             -_bearing(effect, divergence),
             not suspect.is_recent,
             effect.get("plugin") not in changed,
             suspect.is_unchanged,
-            _HOOK_ORDER[effect["hook"]],
+            _HOOK_ORDER[effect["hook"].replace("gate_", "wrap_")],
             is_outward,
             -place if is_outward else place,
             not suspect.is_new,

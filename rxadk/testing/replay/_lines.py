@@ -49,6 +49,7 @@ class Run(Line):
     state: dict[str, Any]
     history: Annotated[int, Field(ge=0, strict=True)]
     temp_keys: list[str] = []
+    masked: bool = False
 
 
 class History(Line):

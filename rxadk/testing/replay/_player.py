@@ -139,7 +139,13 @@ class ReplayPlayer(Player):
         try:
             if script.capture is None:
                 if isinstance(record, MomentRecord) and record.name == "message":
-                    script.capture = Capture(record, script.lines[0].get("temp_keys", ()), is_replay=True)
+                    first = script.lines[0]
+                    script.capture = Capture(
+                        record,
+                        first.get("temp_keys", ()),
+                        is_replay=True,
+                        is_masked=first.get("masked", False),
+                    )
                 return
             sent = script.capture.sent
             script.capture.add(record)

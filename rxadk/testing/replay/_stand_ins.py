@@ -13,11 +13,12 @@ from rxadk.data import Event, LlmResponse, Session
 from rxadk.data.internal import clone
 from rxadk.hooks import BasePlugin, Plugin, PluginManager
 from rxadk.hooks.internal import POINTS, HookPoint
-from rxadk.plugins.internal import Json, enclosing_calls, plugins_in
+from rxadk.plugins.internal import REFUSED, Json, enclosing_calls, plugins_in
 from rxadk.runner import Runner
 from rxadk.rx import Flowable, Maybe, Single
 from rxadk.services import InMemorySessionService
 from rxadk.testing.replay._script import Script
+from rxadk.text import Refusal
 
 _WAYS = ("run", "recorded", "skipped")
 
@@ -39,7 +40,27 @@ def for_replay(app: App, lines: list[Json]) -> App:
     replayed = copy.copy(app)
     has_branches = any(line["type"] == "stored" and line["event"].get("branch") for line in lines)
     replayed.plugins = [EventOrder(EventOrder.name)] * has_branches + _replayed(app.plugins, answered)
+    if any("[Refused by " in str(line) for line in lines):
+        replayed.plugins.insert(0, Refusals(Refusals.name))
     return replayed
+
+
+class Refusals(BasePlugin):
+    """A recording has a note in the place of refused text, and this refuses the note as the guard did the text."""
+
+    name = "rxadk.replay.refusals"
+    answers_in = ()
+    in_replay = "skipped"
+
+    def screen_text(self, invocation_context: Any, text: str, origin: str) -> None:
+        note = REFUSED.search(text)
+        if note and any(each.get_name() == note[1] for each in invocation_context.plugin_manager.walk()):
+            refusal = Refusal(note[2])
+            refusal.by = note[1]
+            raise refusal
+
+    def hold_back(self, text: str, origin: str) -> int:
+        return 0
 
 
 class EventOrder(BasePlugin):

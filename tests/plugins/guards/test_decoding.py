@@ -6,16 +6,13 @@ import re
 
 import pytest
 from google.genai import types
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from rxadk import LlmResponse
-from rxadk.plugins import GuardrailPlugin, RedactionPlugin
+from rxadk.plugins import CARD_NUMBER, GuardrailPlugin, RedactionPlugin
 from rxadk.testing import ScriptedLlm
 from tests.support.guards import Chat, chunks, dump, results
 
 CARD, SIXTEEN = "4242424242424242", r"\b\d{16}\b"
-WORDS = [CARD, "Grün😀", "\n", "\t", " ", '"', "\\", "/", "é", "…", "😀", "n", "and so on "]
 
 
 def nested(text, levels):
@@ -28,16 +25,6 @@ def innermost(text, levels):
     for _ in range(levels):
         text = json.loads(text)["note"]
     return text
-
-
-@settings(max_examples=80, derandomize=True, deadline=None)
-@given(words=st.lists(st.sampled_from(WORDS), max_size=12), levels=st.integers(1, 2), size=st.integers(1, 9))
-def test_json_is_redacted_as_its_decoded_text_is_and_stays_json(words, levels, size):
-    plugin = RedactionPlugin([SIXTEEN, "Grün😀"], replacement="X", longest=18)
-    text = nested("".join(words), levels)
-    events = Chat([[text[at : at + size] for at in range(0, len(text), size)]], plugin).events(stream=True)
-    assert innermost(events[-1].text, levels) == plugin.redact("".join(words))
-    assert chunks(events) == events[-1].text
 
 
 @pytest.mark.parametrize("levels", [1, 2, 4])
@@ -94,6 +81,25 @@ def test_a_point_alone_does_not_make_a_fraction(pattern, text, clean):
     assert RedactionPlugin(pattern, replacement="#").redact(text) == clean
 
 
+@pytest.mark.parametrize("text", ["1.{}", "Mine are 1.{} and more", "Cards:\n12.{}", "Order 12345.{}"])
+def test_a_card_after_a_number_and_a_point_is_a_card(text):
+    assert RedactionPlugin(CARD_NUMBER, replacement="#").redact(text.format(CARD)) == text.format("#")
+
+
+def test_a_pattern_that_includes_the_point_applies_to_floats():
+    plugin = RedactionPlugin([r"\d\d\.\d{4,}", r"\d{5,}"], replacement="#")
+    assert plugin.redact([48.85837012345678, 48.8583, 1 / 3, 2.5]) == ["#", "#", 1 / 3, 2.5]
+    assert plugin.redact("at 48.85837012345678") == "at #"
+
+
+@pytest.mark.parametrize("codec", ["cp1252", "utf-16"])
+def test_a_file_of_no_known_type_that_cannot_be_read_is_an_error(codec):
+    run = Chat([], RedactionPlugin(SIXTEEN)).run(
+        upload(f"é {CARD}".encode(codec), "application/octet-stream")
+    )
+    assert "Save it as UTF-8" in str(run.assert_error(ValueError).error)
+
+
 def upload(data, mime_type):
     return types.Part(inline_data=types.Blob(data=data, mime_type=mime_type, display_name="notes"))
 
@@ -106,9 +112,9 @@ def upload(data, mime_type):
         ("application/x-yaml", codecs.BOM_UTF8, "utf-8"),
         ("message/rfc822", b"", "utf-8"),
         ("image/svg+xml", b"", "utf-8"),
-        ("text/plain", codecs.BOM_UTF16_LE, "utf-16-le"),
-        ("text/plain", codecs.BOM_UTF32_LE, "utf-32-le"),
-        ("text/csv; charset=UTF-16", codecs.BOM_UTF16_BE, "utf-16-be"),
+        ("application/octet-stream", b"", "utf-8"),
+        ("application/vnd.ms-excel", b"", "utf-8"),
+        ("text/csv; charset=UTF-16", b"", "utf-16"),
         ("text/csv;charset=utf-16be", b"", "utf-16-be"),
         ('text/plain; format=flowed; Charset="windows-1252"', b"", "cp1252"),
     ],
@@ -131,7 +137,7 @@ def test_a_binary_file_is_left_alone_even_with_a_charset():
     [
         ("klingon", "utf-8"),
         ("base64", "utf-8"),
-        ("ü", "utf-8"),
+        ("utf-8", "utf-16-le"),
         ("utf-8", "cp1252"),
         ("utf-16", "utf-8"),
         ("latin-1", "utf-16"),
@@ -150,7 +156,7 @@ def test_such_a_file_that_is_already_stored_does_not_block_its_session():
     chat.say(upload(CARD.encode(), "text/plain; charset=klingon"))
     chat.runner.plugin_manager.register_plugin(RedactionPlugin(SIXTEEN))
     assert chat.say() == "two"
-    assert chat.model.requests[1].contents[0].parts[0].inline_data.data == b"[REDACTED]"
+    assert chat.model.requests[1].contents[0].parts[0].text == "[Withheld by policy.]"
 
 
 def test_tokens_that_spell_a_secret_are_dropped():

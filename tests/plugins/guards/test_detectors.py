@@ -56,8 +56,6 @@ def test_a_secret_among_its_neighbours(text, clean):
 @pytest.mark.parametrize("longest", [1, 40])
 def test_a_stream_split_anywhere_is_redacted_as_the_whole_is(longest):
     draw, kinds = random.Random(longest), corpus.SECRETS | corpus.HARMLESS
-    if longest == 1:  # A pattern does not say how much it needs to see, as CARD_NUMBER does.
-        kinds = {name: make for name, make in kinds.items() if not name.startswith("Keys")}
     text = "; then ".join(make(draw) for make in [*kinds.values()] * 5)
     events = Chat([list(text)], RedactionPlugin([CARD_NUMBER, API_KEY], longest=longest)).events(stream=True)
     assert chunks(events) == events[-1].text == redact(text) != text

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from rxadk.plugins import RateLimitPlugin
-from rxadk.plugins.guards._rate_windows import MemoryWindows
+from rxadk.plugins.guards._storage import MemoryWindows
 from tests.support.guards import Chat
 
 limits = pytest.importorskip("limits")

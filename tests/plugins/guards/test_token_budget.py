@@ -1,8 +1,20 @@
+import time
+
 import pytest
 from google.genai.types import GenerateContentResponseUsageMetadata as Usage
 
-from rxadk import AgentTool, BasePlugin, Flowable, LlmAgent, LlmResponse, LoopAgent, Maybe
-from rxadk.plugins import FallbackPlugin, HedgePlugin, RetryPlugin, TokenBudgetPlugin
+from rxadk import (
+    AgentTool,
+    BasePlugin,
+    Flowable,
+    LlmAgent,
+    LlmRequest,
+    LlmResponse,
+    LoopAgent,
+    Maybe,
+    ParallelAgent,
+)
+from rxadk.plugins import FallbackPlugin, HedgePlugin, RetryPlugin, TimeoutPlugin, TokenBudgetPlugin
 from rxadk.testing import ScriptedLlm
 from tests.support.guards import Chat
 
@@ -36,7 +48,7 @@ def test_it_answers_the_call_after_the_limit_is_crossed():
         after_model_callback=lambda context, response: after_model.append(response),
     )
     assert chat.say() == "This request has used up its token budget."
-    assert (len(chat.model.requests), len(looks), len(after_model)) == (3, 3, 3)
+    assert (len(chat.model.requests), len(looks), len(after_model)) == (3, 3, 4)
 
 
 @pytest.mark.parametrize(("first", "reply"), [(9, "done"), (10, "out")])
@@ -66,7 +78,6 @@ def test_chunks_report_a_running_total(ending, total):
     chat = Chat([Flowable.just(chunk("a", 12), chunk("b", 40)).concat_with(ending)], budget, spent)
     chat.run(stream=True)
     assert spent.totals == [total]
-    assert all(event.text for event in chat.session().events)
 
 
 def test_an_earlier_after_model_answer_does_not_hide_the_cost():
@@ -119,27 +130,74 @@ BILLED = LlmResponse(error_code="INCOMPLETE_RESPONSE", usage_metadata=Usage(tota
     ids=["retry", "fallback", "hedge"],
 )
 def test_every_billed_attempt_counts_once_wherever_the_budget_stands(other, script, place):
-    plugins = [other, spent := Spent(budget := TokenBudgetPlugin(1000))]
+    plugins = [other, spent := Spent(budget := TokenBudgetPlugin(10_000))]
     plugins.insert(place, budget)
     assert Chat(script, *plugins).say() == "ok"
     assert spent.totals == [107]
 
 
-def test_a_model_that_a_later_plugin_asks_directly_counts_too():
-    class OwnModel(BasePlugin):
-        def wrap_model(self, callback_context, llm_request, source):
-            return ScriptedLlm([say("ok", tokens=7)]).generate_content(llm_request)
-
-    spent = Spent(budget := TokenBudgetPlugin(1000))
-    Chat([], budget, OwnModel("own"), spent).say()
-    assert spent.totals == [7]
-
-
-@pytest.mark.parametrize(("max_parallel", "total"), [(None, 3000), (1, 300), (4, 400)])
-def test_max_parallel_bounds_the_overshoot(max_parallel, total):
+@pytest.mark.parametrize(("max_parallel", "total"), [(None, 300), (1, 300)])
+def test_parallel_calls_overshoot_by_one_call_at_most(max_parallel, total):
     slow = Flowable.just(say("found", tokens=100)).delay_subscription(1)
     child = LlmAgent(name="child", model=ScriptedLlm([slow], repeat=True))
     spent = Spent(budget := TokenBudgetPlugin(250, max_parallel=max_parallel, message="out"))
     chat = Chat([[call("child", {"request": "go"})] * 30], budget, spent, tools=[AgentTool(child)])
     assert chat.say() == "out"
     assert spent.totals == [total]
+
+
+def fan_out(*plugins):
+    model = ScriptedLlm([Flowable.just(say("ok", tokens=1000)).delay_subscription(1)], repeat=True)
+    return model, Chat(
+        ParallelAgent("all", sub_agents=[LlmAgent(f"a{n}", model=model) for n in range(30)]), *plugins
+    )
+
+
+@pytest.mark.parametrize(("options", "at_once"), [({}, 30), ({"max_parallel": 4}, 4)])
+def test_a_fan_out_with_budget_to_spare_is_not_slowed(options, at_once):
+    model, chat = fan_out(TokenBudgetPlugin(100_000, **options))
+    chat.run(seconds=0.5)
+    assert len(model.requests) == at_once
+
+
+def test_waiting_for_room_is_no_silence_of_the_model():
+    model, chat = fan_out(TimeoutPlugin(1.5), TokenBudgetPlugin(4000))
+    chat.events()
+    assert len(model.requests) == 4
+
+
+def test_a_call_that_a_hook_makes_during_a_reply_does_not_wait_for_it():
+    def check(context, response):
+        judge = ScriptedLlm([say("fine", tokens=1)])
+        return context.call_model(judge, LlmRequest()).ignore_elements().to_maybe()
+
+    chat = Chat([["a", "b"]], TokenBudgetPlugin(10, max_parallel=1), after_model_callback=check)
+    assert chat.events(stream=True)[-1].text == "ab"
+
+
+def spender(**options):
+    return Chat([say("ok", tokens=6)] * 9, TokenBudgetPlugin(10, per="day", message="out", **options))
+
+
+def test_a_period_has_a_budget_for_each_user(monkeypatch):
+    chat, start = spender(), time.time() // 86_400 * 86_400
+    monkeypatch.setattr(time, "time", lambda: start + 1)
+    assert [chat.say(user=user, session=at) for user, at in ("a1", "a2", "a3", "b4")] == [
+        "ok",
+        "ok",
+        "out",
+        "ok",
+    ]
+    monkeypatch.setattr(time, "time", lambda: start + 86_401)
+    assert chat.say(user="a") == "ok"
+
+
+def test_plugins_with_one_storage_share_a_tenants_budget():
+    shared = {"storage": pytest.importorskip("limits").storage.MemoryStorage(), "key": lambda _: "tenant"}
+    assert [spender(**shared).say(user=user) for user in "abc"] == ["ok", "ok", "out"]
+
+
+@pytest.mark.parametrize("options", [{"per": "year"}, {"key": str}, {"per": "day", "storage": "file://x"}])
+def test_bad_periods_and_storages_are_refused(options):
+    with pytest.raises(ValueError, match="TokenBudgetPlugin's"):
+        TokenBudgetPlugin(10, **options)

@@ -100,7 +100,7 @@ def test_what_wrap_run_lets_out_is_screened(guard, change, is_first):
 
     plugins = [Wrapper("wrapper"), guard]
     events = Chat(["fine"], *(plugins if is_first else reversed(plugins))).events()
-    assert events and BAD not in dump(*events) + chunks(events)
+    assert (events or change == "adds chunks") and BAD not in dump(*events) + chunks(events)
 
 
 def test_chunks_that_wrap_run_only_delays_arrive_whole():

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 
 from rxadk import LlmRequest
 from rxadk.plugins import ContextFilterPlugin
-from rxadk.testing import check_plugin, make_context, marbles
+from rxadk.testing import make_context, marbles
 from tests.support.checks import Runtime, call, on_both, user
+from tests.support.guards import Chat
 
 
 def lookup() -> dict:
@@ -29,10 +30,6 @@ def pair(call_id=None):
     return model(asked), user(types.Part(function_response=types.FunctionResponse(id=call_id, name="f")))
 
 
-def test_it_is_sound():
-    check_plugin(lambda: ContextFilterPlugin(1, custom_filter=list))
-
-
 def test_it_passes_before_the_model_is_called():
     marbles.run(
         plugins=[ContextFilterPlugin(1), marbles.plugin("policy", before_model="|")], model="-a|"
@@ -50,7 +47,6 @@ def test_it_passes_before_the_model_is_called():
         {"num_invocations_to_keep": 1},
         {"num_invocations_to_keep": 2},
         {"num_invocations_to_keep": 2, "custom_filter": lambda contents: contents[1:] or contents},
-        {"num_invocations_to_keep": 1, "custom_filter": lambda contents: 1 / 0},
     ],
 )
 async def test_the_model_and_the_store_get_what_they_get_in_adk_python(options):
@@ -116,10 +112,11 @@ async def test_a_filter_may_be_async_and_cannot_touch_the_session():
     assert (played.requests[0][0]["parts"], played.stored[0]["parts"]) == ([{"text": "HI"}], [{"text": "hi"}])
 
 
-@pytest.mark.parametrize("result", [None, ["text"]])
-def test_a_filter_that_returns_no_contents_is_logged_and_changes_nothing(result, caplog):
-    assert kept([user("a")], custom_filter=lambda _: result) == [user("a")]
-    assert "must return a list of Content" in caplog.text
+@pytest.mark.parametrize("broken", [lambda _: None, lambda _: ["text"], lambda contents: contents + 1])
+def test_a_filter_that_fails_fails_the_run_and_sends_nothing(broken):
+    chat = Chat(["ok"], ContextFilterPlugin(custom_filter=broken))
+    chat.run().assert_error(TypeError)
+    assert chat.model.requests == []
 
 
 @pytest.mark.parametrize(

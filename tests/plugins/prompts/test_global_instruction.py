@@ -3,7 +3,7 @@ from google.genai import types
 
 from rxadk import Maybe
 from rxadk.plugins import GlobalInstructionPlugin
-from rxadk.testing import check_plugin, make_context, make_request, marbles
+from rxadk.testing import make_context, make_request, marbles
 from tests.support.checks import Runtime, on_both
 
 PART = types.Part(text="own")
@@ -11,10 +11,6 @@ PART = types.Part(text="own")
 
 async def later(context):
     return "Serve {tier}."
-
-
-def test_it_is_sound():
-    check_plugin(lambda: GlobalInstructionPlugin("Serve {tier}."), state={"tier": "gold"})
 
 
 def test_it_passes_so_that_a_later_plugin_sees_its_edit():

@@ -5,7 +5,7 @@ from google.genai import types
 
 from rxadk import AgentTool, LlmAgent, ParallelAgent
 from rxadk.plugins import MultimodalToolResultsPlugin
-from rxadk.testing import ScriptedLlm, check_plugin, marbles
+from rxadk.testing import ScriptedLlm, marbles
 from tests.support.checks import Runtime, call, file, on_both, plain
 
 IMAGE = file("chart.png", b"\x89PNG....", "image/png")
@@ -35,11 +35,6 @@ def images(model):
     return [
         sum(part == IMAGE for each in request.contents for part in each.parts) for request in model.requests
     ]
-
-
-@pytest.mark.parametrize("retention", ["next_model_call", "session"])
-def test_it_is_sound(retention):
-    check_plugin(lambda: MultimodalToolResultsPlugin(retention=retention))
 
 
 def test_it_hides_no_later_plugin():

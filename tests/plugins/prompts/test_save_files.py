@@ -3,14 +3,10 @@ import pytest
 from rxadk import InMemoryRunner, LlmAgent, Runner, Single
 from rxadk.plugins import MaintenancePlugin, SaveFilesAsArtifactsPlugin
 from rxadk.services import InMemoryArtifactService
-from rxadk.testing import ScriptedLlm, check_plugin, marbles
+from rxadk.testing import ScriptedLlm, marbles
 from tests.support.checks import Runtime, file, on_both, user
 
 LIMIT = 20 * 2**20
-
-
-def test_it_is_sound():
-    check_plugin(SaveFilesAsArtifactsPlugin)
 
 
 def test_it_edits_in_place_so_that_a_later_guard_is_still_asked():

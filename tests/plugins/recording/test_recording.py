@@ -149,7 +149,7 @@ def test_a_run_is_dropped_if_redaction_fails_on_it(tmp_path, caplog):
         recording_runner(app_of(["a"], plugins.RedactionPlugin(redact)), tmp_path) as runner,
     ):
         assert say(runner, "hi", run_config=config)[-1].text == "a"
-    assert list(tmp_path.iterdir()) == [] and "not recorded: ValueError" in caplog.text
+    assert list(tmp_path.iterdir()) == [] and "guard failed (ValueError)" in caplog.text
 
 
 def test_two_processes_can_take_turns_at_one_session(tmp_path):

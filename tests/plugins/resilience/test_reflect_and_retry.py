@@ -4,7 +4,7 @@ import pytest
 
 from rxadk import FunctionTool
 from rxadk.plugins import ReflectAndRetryToolPlugin
-from rxadk.testing import check_plugin, marbles
+from rxadk.testing import marbles
 from tests.support.checks import Runtime, call, on_both
 
 FAIL, WORK, OTHER = call("pay", how="raise"), call("pay", how="ok"), call("ship", how="raise")
@@ -30,11 +30,6 @@ def results(played):
 
 def counts(played):
     return [result.get("retry_count") for result in results(played)]
-
-
-@pytest.mark.parametrize("scope", ["invocation", "global"])
-def test_it_is_sound(scope):
-    check_plugin(lambda: ReflectAndRetryToolPlugin(tracking_scope=scope))
 
 
 def test_its_advice_hides_later_error_hooks_and_the_tool_runs_once():

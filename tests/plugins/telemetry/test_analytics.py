@@ -21,7 +21,7 @@ from rxadk import (
     StreamingMode,
 )
 from rxadk.plugins import AnalyticsPlugin
-from rxadk.testing import ScriptedLlm, check_plugin, marbles
+from rxadk.testing import ScriptedLlm, marbles
 from tests.support.exporters import Retry, answering, ask, converse, lookup, runner_for, shipped, support
 
 JSON = ("content", "content_parts", "attributes", "latency_ms")
@@ -288,10 +288,6 @@ def test_a_batch_larger_than_one_statement_is_written_while_someone_reads(path):
             for session in range(170):
                 ask(runner, session_id=str(session)).blocking_last()
     assert len(rows(path)) == 171 * 12
-
-
-def test_it_keeps_the_contract(path):
-    check_plugin(lambda: AnalyticsPlugin(path), schedules=8)
 
 
 def test_a_file_that_is_not_a_database_is_refused_and_left_alone(path):

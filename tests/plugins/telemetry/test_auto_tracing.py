@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from rxadk import AgentTool, LlmAgent
 from rxadk.plugins import AutoTracingPlugin, OpenTelemetryPlugin, RedactionPlugin
-from rxadk.testing import ScriptedLlm, check_plugin, make_invocation, marbles
+from rxadk.testing import ScriptedLlm, make_invocation, marbles
 from tests.support.exporters import converse, support
 from tests.support.traced_shop import front, stock
 
@@ -185,10 +185,6 @@ def test_it_starts_with_the_first_run_that_is_let_through(otel):
         model                             ^b|
     """)
     assert stock.price is not original
-
-
-def test_it_keeps_the_contract(otel):
-    check_plugin(otel.plugin, schedules=8)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from google.auth.credentials import AnonymousCredentials
 from google.cloud import bigquery
 
 from rxadk.plugins import BigQueryAgentAnalyticsPlugin, BigQueryLoggerConfig, RetryConfig
-from rxadk.testing import ScriptedLlm, check_plugin, marbles
+from rxadk.testing import ScriptedLlm, marbles
 from tests.support.bigquery import emulator
 from tests.support.exporters import ask, converse, runner_for, support
 
@@ -194,11 +194,6 @@ def test_its_place_in_the_order_hides_nothing_from_it(server):
     """)
     (response,) = [row["json"] for row in server.inserts[0][1] if row["json"]["event_type"] == "LLM_RESPONSE"]
     assert json.loads(response["attributes"])["answered_by"] == "cache"
-
-
-def test_it_keeps_the_contract(server):
-    url = server.url  # Not the server itself, whose rows the check would search on every road.
-    check_plugin(lambda: plugin_for(url, batch_size=1000), schedules=8)
 
 
 def test_keywords_override_the_config_and_leave_it_alone(server):

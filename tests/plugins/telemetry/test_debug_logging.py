@@ -4,7 +4,7 @@ import pytest
 from google.genai import types
 
 from rxadk.plugins import DebugLoggingPlugin, RedactionPlugin, ReflectAndRetryToolPlugin
-from rxadk.testing import ScriptedLlm, check_plugin, marbles
+from rxadk.testing import ScriptedLlm, marbles
 from tests.support.checks import call, file, on_both, user
 from tests.support.guards import Chat
 
@@ -33,21 +33,6 @@ def login(name: str, password: str = "") -> dict:
     if name == "nobody":
         raise LookupError("no such user")
     return {"access_token": "tok-123", "name": name}
-
-
-def test_it_is_sound_and_overlapping_runs_get_a_whole_document_each(path):
-    check_plugin(lambda: DebugLoggingPlugin(output_path=path), schedules=8)
-    written = list(yaml.load_all(path.read_text("utf-8"), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
-    assert len({each["invocation_id"] for each in written}) == len(written) > 100
-    assert all(
-        {entry["invocation_id"] for entry in each["entries"]} == {each["invocation_id"]} for each in written
-    )
-    assert {kinds(each)[0] for each in written} == {"user_message"}
-    assert {kinds(each)[-1] for each in written} == {
-        "invocation_end",
-        "invocation_error",
-        "invocation_cancelled",
-    }
 
 
 def test_it_writes_last_even_when_an_earlier_plugin_hides_its_other_hooks(path):

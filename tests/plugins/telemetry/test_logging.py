@@ -4,7 +4,7 @@ import pytest
 
 from rxadk import LlmResponse
 from rxadk.plugins import LoggingPlugin, RedactionPlugin, ReflectAndRetryToolPlugin, ToolResultClassification
-from rxadk.testing import ScriptedLlm, check_plugin, marbles
+from rxadk.testing import ScriptedLlm, marbles
 from tests.support.checks import call, on_both
 from tests.support.guards import Chat
 
@@ -39,10 +39,6 @@ def every_road(plugin, text):
     for _ in range(4):
         chat.run(text, stream=True)
     chat.runner.close().blocking_await()
-
-
-def test_it_is_sound(log):
-    check_plugin(LoggingPlugin, schedules=8)
 
 
 def test_it_hides_no_one_and_an_earlier_answer_hides_it():

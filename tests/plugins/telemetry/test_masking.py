@@ -49,8 +49,8 @@ def test_token_counts_and_look_alikes_are_kept(key):
     ("text", "expected"),
     [
         ("GET /v1?q=1&api_key=hunter2&x=2", "GET /v1?q=1&api_key=[REDACTED]&x=2"),
-        ('{"password": "hunter 2", "a": 1}', '{"password": [REDACTED], "a": 1}'),
-        (r'"{\"token\": \"hunter2\"}"', r'"{\"token\": [REDACTED]}"'),
+        ('{"password": "hunter 2", "a": 1}', '{"password": "[REDACTED]", "a": 1}'),
+        (r'"{\"token\": \"hunter2\"}"', r'"{\"token\": \"[REDACTED]\"}"'),
         ("error: password=hunter2", "error: password=[REDACTED]"),
         ("Authorization: Basic aHVudGVyMg==", "Authorization: [REDACTED]"),
         ("sent Bearer abc.def.ghi today", "sent Bearer [REDACTED] today"),
@@ -58,6 +58,9 @@ def test_token_counts_and_look_alikes_are_kept(key):
         ("a -----BEGIN RSA PRIVATE KEY-----\nabc\n-----END RSA PRIVATE KEY----- b", "a [REDACTED] b"),
         ("a -----BEGIN PRIVATE KEY-----\nabc", "a [REDACTED]"),
         ("use sk-" + "a" * 30, "use [REDACTED]"),
+        ("login gh" + "p_" + "a" * 36, "login [REDACTED]"),
+        ("%3Fkey%3DAIza" + "a" * 35 + "%26", "%3Fkey%3D[REDACTED]%26"),
+        ('{"pwd": 1234, "token": null}', '{"pwd": 0, "token": null}'),
         ("?key=AIza" + "a" * 35, "?key=[REDACTED]"),
     ],
 )

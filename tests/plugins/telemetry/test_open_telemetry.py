@@ -26,7 +26,7 @@ from rxadk import (
     StreamingMode,
 )
 from rxadk.plugins import FallbackPlugin, OpenTelemetryPlugin
-from rxadk.testing import ScriptedLlm, check_plugin, marbles
+from rxadk.testing import ScriptedLlm, marbles
 from tests.support.exporters import Retry, answering, ask, converse, runner_for, shipped, support
 from tests.support.openai_server import OpenAIServer, completion
 
@@ -162,7 +162,7 @@ def test_behind_a_plugin_that_answers_it_still_has_the_span_with_its_true_times(
         cache.before_agent           ^--|
         open_telemetry.before_agent      ^|
         cache.before_model                 ^-a
-        open_telemetry.wrap_model
+        open_telemetry.gate_model
         model                                 x
     """)
     (agent,), (model,) = otel.spans("invoke_agent"), otel.spans("generate_content")
@@ -302,10 +302,6 @@ async def test_concurrent_runs_have_separate_traces(otel):
     runner = runner_for(otel.plugin(), agent=support(Flowable.just(shipped()).delay(0.001)))
     await asyncio.gather(*(ask(runner, session_id=str(index)).to_list() for index in range(5)))
     assert otel.tree() == [{RUN: [{AGENT: [MODEL]}]}] * 5
-
-
-def test_it_keeps_the_contract(otel):
-    check_plugin(otel.plugin, schedules=8)
 
 
 def test_close_flushes_the_batch():

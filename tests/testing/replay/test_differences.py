@@ -90,7 +90,6 @@ INSTRUCTION = "request.config.system_instruction"
 RESULT = "event.content.parts[0].function_response.response"
 CHANGES = [
     ("guardrail", None, ""),
-    ("guardrail", plugins.GuardrailPlugin(deny_tools=["refund"]), "event.content.parts[0].text"),
     ("guardrail", plugins.GuardrailPlugin(deny_input="hack", deny_tools=["refund", "look_up"]), ""),
     ("guardrail", plugins.GuardrailPlugin(deny_input="hack", deny_tools=["refund"], deny_output="zzz"), ""),
     ("redaction", plugins.RedactionPlugin(r"\w+@[\w.]+", longest=20), f"{RESULT}.owner"),

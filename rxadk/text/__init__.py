@@ -1,0 +1,8 @@
+"""The exit: all text that leaves a run passes the plugins that have `screen_text`."""
+
+from rxadk.text._edits import in_pieces
+from rxadk.text._escapes import cleaned
+from rxadk.text._exit import Exit
+from rxadk.text._screens import WITHHELD, Origin, Refusal
+
+__all__ = ["WITHHELD", "Exit", "Origin", "Refusal", "cleaned", "in_pieces"]

@@ -1,0 +1,125 @@
+"""JSON's escapes and percent-encoding. Whoever reads a text takes `\\u00fc` for a letter and `%3D` for a sign."""
+
+import functools
+import json
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+from typing import Any
+from urllib.parse import unquote
+
+from rxadk.text._edits import Edit, edited, edits_between
+from rxadk.text._walk import mapped
+
+_LEVELS = 4  # JSON in a string of JSON is two.
+_ESCAPE = re.compile(
+    r"""\\["\\/bfnrt] | \\u(?i:d[89ab]H{2})\\u(?i:d[c-f]H{2}) | \\u(?i:(?!d[89a-f])H{4})
+    | %(?i:[0-7]H | [cd]H%[89ab]H | eH(?:%[89ab]H){2} | f[0-7](?:%[89ab]H){3})""".replace("H", "[0-9a-f]"),
+    re.VERBOSE,
+)
+_UNFINISHED = re.compile(r"[\\%][\\%u0-9a-fA-F]{0,10}\Z")
+
+
+def cleaned(value: Any, clean: Callable[[str], str]) -> Any:
+    """Text, a message or data, with `clean` applied to each text as the exit does it. If none changes, `value`."""
+    return mapped(value, lambda text: cleaned_text(text, clean))
+
+
+def readings(text: str) -> Iterator[str]:
+    """`text` as it stands, and then after each level of decoding."""
+    yield text
+    for _ in range(_LEVELS):
+        if (decoded := _decoded(text)) == text:
+            return
+        yield (text := decoded)
+
+
+def cleaned_text(text: str, clean: Callable[[str], str], levels: int = _LEVELS) -> str:
+    """`clean` is given each reading. No escape is cut in two, so JSON stays valid."""
+    if not levels or (decoded := _decoded(text)) == text:
+        return clean(text)
+    inner, outer = cleaned_text(decoded, clean, levels - 1), clean(text)
+    if inner == decoded and outer == text:
+        return text
+    escapes = _Escapes(text)
+    inner_edits = escapes.spelled(edits_between(decoded, inner))
+    edits = _merged([*inner_edits, *escapes.widened(edits_between(text, outer), inner_edits)])
+    result = edited(text, edits, [len(text)])[0]
+    # An edit to the text as it stands may have put back what the decoded reading took out.
+    return result if set(inner_edits) <= set(edits) else cleaned_text(result, clean, levels - 1)
+
+
+def _merged(edits: list[Edit]) -> list[Edit]:
+    """Two readings may end one secret in different places. The wider edit then covers both, or else the first."""
+    merged: list[Edit] = []
+    for edit in sorted(edits, key=lambda each: each.start):
+        if merged and ((last := merged[-1]).end > edit.start or last == edit):
+            wider = max(last, edit, key=lambda each: each.end - each.start)
+            merged[-1] = Edit(last.start, max(edit.end, last.end), wider.text)
+        else:
+            merged.append(edit)
+    return merged
+
+
+def open_from(text: str, hold_back: Callable[[str], int], levels: int = _LEVELS) -> int:
+    """Where the end that `hold_back` counts begins, in whichever reading that is earliest."""
+    start = max(0, len(text) - hold_back(text))
+    if not levels or ("\\" not in text and "%" not in text):
+        return start
+    escapes = _Escapes(text)
+    if unfinished := _UNFINISHED.search(text, escapes.ends[-1] if escapes.ends else 0):
+        text = text[: unfinished.start()]
+    inner = open_from(_decoded(text), hold_back, levels - 1)
+    return escapes.in_text(min(inner, escapes.in_decoded(start)))
+
+
+def _decoded(text: str) -> str:
+    return _ESCAPE.sub(lambda escape: _character(escape[0]), text) if "\\" in text or "%" in text else text
+
+
+@functools.lru_cache(maxsize=4096)
+def _character(escape: str) -> str:
+    return unquote(escape)[0] if escape[0] == "%" else str(json.loads(f'"{escape}"'))
+
+
+class _Escapes:
+    """Translates positions between a text and its decoded form."""
+
+    def __init__(self, text: str) -> None:
+        spans = [match.span() for match in _ESCAPE.finditer(text)]
+        self.ends = [end for _, end in spans]
+        self._text = text
+        self._extra = list(accumulate((end - start - 1 for start, end in spans), initial=0))
+        self._decoded = [start - extra for (start, _), extra in zip(spans, self._extra, strict=False)]
+
+    def in_text(self, decoded: int) -> int:
+        return decoded + self._extra[bisect_left(self._decoded, decoded)]
+
+    def in_decoded(self, position: int) -> int:
+        """A position inside an escape gives that of the escape's character."""
+        passed = bisect_right(self.ends, position)
+        plain = position - self._extra[passed]
+        return min(plain, self._decoded[passed]) if passed < len(self._decoded) else plain
+
+    def spelled(self, decoded_edits: list[Edit]) -> list[Edit]:
+        """The same edits to the text as it stands. A character that one puts back is spelled as it was."""
+        edits = []
+        for edit in decoded_edits:
+            start, end = self.in_text(edit.start), self.in_text(edit.end)
+            spellings = {ord(_character(each)): each for each in _ESCAPE.findall(self._text, start, end)}
+            edits.append(Edit(start, end, edit.text.translate(spellings)))
+        return edits
+
+    def widened(self, edits: list[Edit], known: list[Edit]) -> Iterator[Edit]:
+        """Each takes in the escapes that it touches. The digits inside one are no one's text."""
+        starts = {edit.start for edit in known}
+        for edit in edits:
+            first, last = self.in_decoded(edit.start), self.in_decoded(edit.end - 1)
+            start = self.in_text(first)
+            if (
+                start < edit.start and self.in_text(first + 1) in starts
+            ):  # The n of a line end before a secret.
+                yield Edit(self.in_text(first + 1), self.in_text(last + 1), edit.text)
+            elif start == edit.start or first != last:
+                yield Edit(start, self.in_text(last + 1), edit.text)

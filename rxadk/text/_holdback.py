@@ -1,0 +1,79 @@
+"""Screening text that arrives in pieces."""
+
+from bisect import bisect_right
+from itertools import accumulate
+
+from rxadk.text._edits import Edit, edited, edits_between
+from rxadk.text._exit import Exit
+from rxadk.text._screens import WITHHELD, Origin, Refusal
+
+_CONTEXT = 100  # Characters that have gone out and are read again, for rules that look behind.
+
+
+class Holdback:
+    """Passes text on once nothing that follows could make it part of a secret.
+
+    It raises `Refusal`. With `keeps_pieces` it gives one piece for each that it got, cuts none in two, and
+    withholds those that are refused.
+    """
+
+    def __init__(self, exit: Exit, origin: Origin, *, keeps_pieces: bool = False) -> None:
+        self._exit, self._keeps_pieces = exit, keeps_pieces
+        self._origin: Origin = origin
+        self._needs_whole = exit.open_from("", origin) is None
+        self._passed = ""
+        self._held: list[str] = []
+        self._wait = 0  # Characters. Reading a very long secret again for each piece would be quadratic.
+
+    async def push(self, piece: str) -> list[str]:
+        self._held.append(piece)
+        self._wait -= len(piece)
+        if self._needs_whole or self._wait > 0:
+            return []
+        text = self._passed + "".join(self._held)
+        # A percent sign with nothing after it gives nothing away, and ends many a report of progress.
+        read = text.removesuffix("%") if self._keeps_pieces else text
+        cut = self._exit.open_from(read, self._origin) or 0
+        return await self._release(text, len(text) if cut == len(read) else cut)
+
+    async def flush(self) -> list[str]:
+        text = self._passed + "".join(self._held)
+        return await self._release(text, len(text)) if self._held else []
+
+    async def _release(self, text: str, cut: int) -> list[str]:
+        start = len(self._passed)
+        self._wait = len(text) - start - 2 * _CONTEXT
+        if cut <= start < len(text):
+            return []
+        try:
+            clean = await self._exit.screen(text, self._origin)
+        except Refusal:
+            if not self._keeps_pieces:
+                raise
+            withheld, self._held = [WITHHELD] * len(self._held), []
+            self._passed = ""
+            return withheld
+        # An edit that begins in what has gone out shows its mark in the first new piece.
+        found = edits_between(text, clean) if clean is not text else []
+        edits = [Edit(max(start, each.start), each.end, each.text) for each in found if each.end > start]
+        ends = list(accumulate(map(len, self._held), initial=start))
+        cut = self._clear_of(edits, ends, max(cut, start))
+        count = bisect_right(ends, cut) - 1
+        kept = ends[1 : count + 1] if self._keeps_pieces else [cut]
+        pieces = edited(text, [Edit(0, start, ""), *(each for each in edits if each.end <= cut)], kept)
+        passed = (self._passed + "".join(pieces))[-2 * _CONTEXT :]
+        self._passed = passed[
+            max(0, passed.rfind(" ", 0, -_CONTEXT)) :
+        ]  # Half a word could pass for a secret.
+        self._held = self._held[count:] if self._keeps_pieces else [text[cut:]] if text[cut:] else []
+        self._wait = len(text) - cut - 2 * _CONTEXT
+        return pieces
+
+    def _clear_of(self, edits: list[Edit], ends: list[int], cut: int) -> int:
+        """The last place up to `cut` that is in no secret, and in no piece that must be kept."""
+        for edit in [*reversed(edits), Edit(0, 0, "")]:
+            if self._keeps_pieces:
+                cut = ends[bisect_right(ends, cut) - 1]
+            if edit.start < cut < edit.end:
+                cut = edit.start
+        return cut

@@ -1,0 +1,189 @@
+"""Where text stands in messages and data. Each function gives back the very object if nothing in it changed."""
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from google.genai import types
+from pydantic_core import to_jsonable_python
+
+from rxadk.data import Event, LlmResponse, State
+from rxadk.data.internal import REFUSED_BY, replace
+from rxadk.text._edits import in_pieces
+from rxadk.text._files import File, read_file
+
+Change = Callable[[str], str]
+
+CONFIRMATION = "adk_request_confirmation"
+RESPONSE_FIELDS = (
+    "content",
+    "error_message",
+    "custom_metadata",
+    "grounding_metadata",
+    "citation_metadata",
+    "logprobs_result",
+    "input_transcription",
+    "output_transcription",
+)
+# Their other fields are ids, names, enums and signatures, which must stay as they are.
+_TEXT_FIELDS: dict[type, tuple[str, ...]] = {
+    types.Part: (
+        "text",
+        "function_call",
+        "function_response",
+        "inline_data",
+        "file_data",
+        "executable_code",
+        "code_execution_result",
+        "part_metadata",
+    ),
+    types.FunctionResponse: ("response", "parts"),
+    types.FunctionResponsePart: ("inline_data",),
+    types.FileData: ("file_uri",),
+    types.Transcription: ("text",),
+    types.ExecutableCode: ("code",),
+    types.CodeExecutionResult: ("output",),
+}
+# These point into the text or spell it out, so an edited one would be wrong.
+_TIED_TO_THE_TEXT = (types.GroundingMetadata, types.CitationMetadata, types.LogprobsResult)
+
+
+def texts_in(value: Any) -> list[str]:
+    """Each key, number and string, with no quotes or escapes."""
+    texts: list[str] = []
+
+    def collect(text: str) -> str:
+        texts.append(text)
+        return text
+
+    mapped(value, collect)
+    return texts
+
+
+def mapped(value: Any, change: Change) -> Any:
+    if type(value) is str:
+        return value if not value or (text := change(value)) == value else text
+    if names := _TEXT_FIELDS.get(type(value)):
+        return _fields(value, change, names)
+    return _BY_TYPE.get(type(value), _other)(value, change)
+
+
+def _fields(model: Any, change: Change, names: Iterable[str]) -> Any:
+    values, changes = vars(model), {}
+    for name in names:
+        if (old := values[name]) is not None and (new := mapped(old, change)) is not old:
+            changes[name] = new
+    return replace(model, **changes) if changes else model
+
+
+def _response(response: LlmResponse, change: Change) -> LlmResponse:
+    metadata, names = response.custom_metadata, RESPONSE_FIELDS
+    if metadata and metadata.keys() == {REFUSED_BY}:  # The runtime's own mark is no one's words.
+        names = tuple(name for name in names if name != "custom_metadata")  # type: ignore[assignment]
+    clean: LlmResponse = _fields(response, change, names)
+    if clean.content is not response.content:
+        clean.logprobs_result = None  # Its tokens spell the secret, in pieces that no guard knows.
+    return clean
+
+
+def _content(message: types.Content, change: Change) -> types.Content:
+    parts = list(message.parts or ())
+    for is_thought in (False, True) if len(parts) > 1 else ():
+        _across(parts, is_thought, change)
+    parts = [mapped(part, change) for part in parts]
+    return message if _same(parts, message.parts or ()) else replace(message, parts=parts)
+
+
+def _across(parts: list[types.Part], is_thought: bool, change: Change) -> None:
+    """Readers join a message's texts, so a secret may lie across two parts."""
+    run = {at: part.text for at, part in enumerate(parts) if part.text and bool(part.thought) is is_thought}
+    if len(run) > 1 and (clean := change(whole := "".join(run.values()))) != whole:
+        pieces = in_pieces(clean, list(run.values()))
+        for at, piece in zip(run, pieces, strict=True):
+            parts[at] = replace(parts[at], text=piece or " ")  # Models refuse an empty part.
+
+
+def _call(call: types.FunctionCall, change: Change) -> Any:
+    args = call.args or {}
+    awaiting = args.get("originalFunctionCall") if call.name == CONFIRMATION else None
+    if not isinstance(awaiting, dict):
+        return _fields(call, change, ["args"])
+    # It is resumed by its id and name, which may look like secrets.
+    said = [awaiting.get("args"), args.get("toolConfirmation")]
+    if (clean := mapped(said, change)) is said:
+        return call
+    changes = {"originalFunctionCall": awaiting | {"args": clean[0]}, "toolConfirmation": clean[1]}
+    return replace(call, args=args | changes)
+
+
+def _mapping(mapping: dict[Any, Any], change: Change) -> dict[Any, Any]:
+    result: dict[Any, Any] = {}
+    for key, item in mapping.items():
+        name = mapped(key, change) if isinstance(key, str | int) else key
+        result[f"{name} {len(result)}" if name in result else name] = mapped(item, change)
+    return mapping if _same(result, mapping) and _same(result.values(), mapping.values()) else result
+
+
+def _items(items: list[Any] | tuple[Any, ...], change: Change) -> Any:
+    result = [mapped(item, change) for item in items]
+    return items if _same(result, items) else result
+
+
+def _number(number: float, change: Change) -> Any:
+    """A card is often given as a number. A fraction is changed only by a rule to which its point matters."""
+    if not isinstance(number, float) or number.is_integer():
+        digits = str(
+            int(number) if abs(number) >= 1e16 else number
+        )  # From there on, a float has an exponent.
+        return number if (clean := change(digits)) == digits else clean
+    digits = f"{number:.12g}"  # The rest is the noise of arithmetic.
+    if (clean := change(digits)) == digits:
+        return number
+    apart = digits.replace(".", " ")
+    clean_apart = change(apart)
+    return clean if clean_apart == apart or ("." not in clean and clean != clean_apart) else number
+
+
+def _file(file: File, change: Change) -> File:
+    whole, charset = read_file(file)
+    text = whole.removeprefix("\ufeff")
+    if (clean := mapped(text, change)) is text:
+        return file
+    return replace(file, data=(whole.removesuffix(text) + clean).encode(charset))
+
+
+def _other(value: Any, change: Change) -> Any:
+    if value is None or value is State.REMOVED or isinstance(value, bool | bytes):
+        return value
+    for kind in (types.Content, LlmResponse, dict, list):
+        if isinstance(value, kind):
+            return _BY_TYPE[kind](value, change)
+    if isinstance(value, types.Part):
+        return _fields(value, change, _TEXT_FIELDS[types.Part])
+    data = (
+        str.__str__(value)
+        if isinstance(value, str)
+        else to_jsonable_python(value, bytes_mode="base64", fallback=str)
+    )
+    if (clean := mapped(data, change)) is data:
+        return value
+    return None if isinstance(value, _TIED_TO_THE_TEXT) else clean
+
+
+def _same(new: Iterable[Any], old: Iterable[Any]) -> bool:
+    return all(map(operator.is_, new, old))
+
+
+_BY_TYPE: dict[type, Callable[[Any, Change], Any]] = {
+    dict: _mapping,
+    list: _items,
+    tuple: _items,
+    int: _number,
+    float: _number,
+    Event: _response,
+    LlmResponse: _response,
+    types.Content: _content,
+    types.FunctionCall: _call,
+    types.Blob: _file,
+    types.FunctionResponseBlob: _file,
+}
