@@ -11,9 +11,7 @@ from rxadk.data import Event, Session, State
 from rxadk.data.internal import same_value
 from rxadk.server._log import Status
 
-_ACTIONS = (
-    """artifact_delta compaction escalate requested_tool_confirmations skip_summarization transfer_to_agent"""
-)
+_ACTIONS = """artifact_delta escalate requested_tool_confirmations skip_summarization transfer_to_agent"""
 _EVENT = """author avg_logprobs branch citation_metadata content custom_metadata error_code error_message
 finish_reason go_away grounding_metadata id input_transcription interrupted invocation_id
 live_session_resumption_update logprobs_result long_running_tool_ids model_version output_transcription partial

@@ -11,7 +11,8 @@ from fastapi import WebSocket
 from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
-from rxadk import LlmAgent
+from rxadk import App, LlmAgent
+from rxadk.plugins import RedactionPlugin
 from rxadk.server import Limits, create_app
 from rxadk.server._access import Caller
 from rxadk.testing import ScriptedLlm
@@ -197,6 +198,17 @@ async def test_an_error_is_an_id_for_the_client_and_text_for_the_log(serve, capl
         assert response.status_code == 500 and "hunter2" not in response.text
         (record,) = [each for each in caplog.records if each.levelno == logging.ERROR]
         assert response.json()["errorId"] in record.getMessage() and "hunter2" in str(record.exc_info[1])
+
+
+async def test_a_redacted_secret_reaches_no_client_log_or_file(serve, caplog, tmp_path):
+    model = ScriptedLlm([["It is hun", "ter2."], RuntimeError("bad hunter2")], repeat=True)
+    plugins = [RedactionPlugin([r"hunter\d"])]
+    client = await serve(App(name="shop", root_agent=LlmAgent("clerk", model=model), plugins=plugins))
+    sent = [await client.post("/run_sse", json=turn("Mine is hunter2")) for _ in range(2)]
+    assert "It is " in sent[0].text and "RuntimeError" in caplog.text
+    seen = [response.text for response in (*sent, await client.get(SESSION))]
+    files = [path.read_bytes().decode("latin-1") for path in (tmp_path / "data").glob("*.db*")]
+    assert "ter2" not in "".join([*seen, caplog.text, *files])
 
 
 async def test_a_body_has_a_size_and_a_time(serve):
