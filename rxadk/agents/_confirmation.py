@@ -8,7 +8,16 @@ from pydantic import ValidationError
 
 from rxadk.context.internal import CONFIRMATION, AgentScope, Wait
 from rxadk.data import Event, ToolConfirmation
-from rxadk.data.internal import OWN_CALL_ID_PREFIX, USED_MARK, clone, content, json_safe, new_id, parts_of
+from rxadk.data.internal import (
+    OWN_CALL_ID_PREFIX,
+    USED_MARK,
+    clone,
+    content,
+    json_safe,
+    new_id,
+    parts_of,
+    peek,
+)
 
 # In the `custom_metadata` of a message with answers. In format 1, which has no such key, the message itself
 # used them up. In format 2 an answer lasts until its tool starts or its call gets a result.
@@ -51,11 +60,23 @@ def asking_event(scope: AgentScope, questions: list[Question]) -> Event:
     )
 
 
-def answer_to(wait: Wait, response: FunctionResponse, max_age: float | None) -> Answer:
+def unasked_questions(scope: AgentScope) -> list[Question]:
+    """Those of this step that a crash kept from being stored after their calls' results."""
+    unasked = {
+        id: event for id, event in scope.conversation.journal.unasked.items() if event.step == scope.address
+    }
+    events = peek(scope.conversation.session.events) if unasked else ()
+    calls = {call.id: call for event in events for call in event.get_function_calls()}
+    return [
+        Question(calls[id], results.actions.requested_tool_confirmations[id], from_hook=True)
+        for id, results in unasked.items()
+        if id in calls
+    ]
+
+
+def answer_to(id: str, wait: Wait, response: FunctionResponse, max_age: float | None) -> Answer:
     """Raises ValueError for an answer that is ill-formed, or an approval that comes too late."""
-    answer = Answer(
-        response.id or "", clone(wait.call), _parsed(response), "askedByHook" in (wait.question or {})
-    )
+    answer = Answer(id, clone(wait.call), _parsed(response), "askedByHook" in (wait.question or {}))
     _check_age(answer, time.time() - wait.event.timestamp, max_age)
     return answer
 

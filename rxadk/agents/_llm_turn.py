@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
+from rxadk.agents._confirmation import asking_event, unasked_questions
 from rxadk.agents._model_step import ModelStep
-from rxadk.agents._output import conclude_with_child
+from rxadk.agents._output import conclude, conclude_with_child
 from rxadk.agents._request import build_request, tools_of
 from rxadk.agents._tool_call import ToolCall
 from rxadk.agents._tool_step import run_tools
@@ -45,6 +46,9 @@ class LlmTurn:
     async def events(self) -> AsyncGenerator[Event, None]:
         scope, is_over = self._scope, False
         step = await self._answered_calls() if scope.run.approvals else None
+        if step is None and scope.conversation.journal.unasked and (questions := unasked_questions(scope)):
+            conclude(asking := asking_event(scope, questions), scope)
+            yield asking
         for count in itertools.count():
             delegate = model_step = None
             if step is None:

@@ -64,6 +64,11 @@ class Router:
         return route
 
     def route_text(self, message: Content | None) -> Route:
+        last = next((event for event in peek_back(self.events) if event.author != "user"), None)
+        if (
+            last and last.step and last.actions.requested_tool_confirmations
+        ):  # A crash kept its question back.
+            return Route(self.whole_journal(), [self._workflow_round(last.step) or last.step])
         if self.root.sub_agents and any(map(_is_workflow, self.root.walk())):
             recent = [*takewhile(lambda event: not _starts_turn(event), peek_back(self.events))][::-1]
             first = peek(self.events, max(0, len(self.events) - len(recent) - 1))[:1]
@@ -91,13 +96,20 @@ class Router:
         return entry if entry and journal.outcome(entry) is not StepOutcome.DONE else None
 
     def _take_answer(self, route: Route, response: FunctionResponse, wait: Wait | None) -> None:
-        answered = [answer.id for answers in route.approvals.values() for answer in answers]
-        if wait is None or wait.question is None or wait.is_abandoned or response.id in answered:
+        if wait is None or wait.question is None or wait.is_abandoned:
             raise not_open(response)
         route.metadata = {FORMAT_KEY: FORMAT}
         if wait.is_open:
-            address = self._go_on(route, wait, is_news=True)
-            route.approvals.setdefault(address, []).append(answer_to(wait, response, self.max_approval_age))
+            # If the model has made the same call again, it is the latest that it expects a result for.
+            same = [
+                id for id, each in route.journal.waits.items() if each.first_asked_as == wait.first_asked_as
+            ]
+            wait = route.journal.waits[same[-1]]
+            answer = answer_to(same[-1], wait, response, self.max_approval_age)
+            answers = route.approvals.setdefault(self._go_on(route, wait, is_news=True), [])
+            if answer.id in [each.id for each in answers] and answer not in answers:
+                raise not_open(response)
+            answers += [] if answer in answers else [answer]
         elif self._has_work_left(wait, route.journal):
             self._go_on(route, wait, is_news=False)
         else:
@@ -106,7 +118,9 @@ class Router:
     def _has_work_left(self, used: Wait, journal: Journal) -> bool:
         """Whether a run failed after this answer was used, and left a result to reply to or later steps to take."""
         has_ended = journal.outcome(self._entry(used)) in (StepOutcome.DONE, StepOutcome.WAITING)
-        return not has_ended and (used.result is not None or self._workflow_round(used.address) is not None)
+        if has_ended or not self._is_latest(used):
+            return False
+        return used.result is not None or self._workflow_round(used.address) is not None
 
     def _take_result(self, route: Route, response: FunctionResponse, wait: Wait) -> None:
         if wait.is_abandoned:
@@ -114,7 +128,19 @@ class Router:
                 f"The wait for call {response.id!r} to {wait.call.name!r} was abandoned, so its result is refused. "
                 "Send a message of text to start again."
             )
-        self._go_on(route, wait, is_news=wait.is_open or not same_value(wait.result, response.response))
+        is_news = wait.is_open or not same_value(wait.result, response.response)
+        if not (
+            is_news or self._is_latest(wait) or route.journal.outcome(self._entry(wait)) is StepOutcome.DONE
+        ):
+            raise ValueError(
+                f"Call {response.id!r} to {wait.call.name!r} has had this result already, and a new turn has begun since."
+            )
+        self._go_on(route, wait, is_news)
+
+    def _is_latest(self, wait: Wait) -> bool:
+        """Whether its turn is the one that the session was last at."""
+        last = next((event.step for event in peek_back(self.events) if event.step), None)
+        return last is None or is_inside(last, wait.address.partition("/")[0])
 
     def _go_on(self, route: Route, wait: Wait, is_news: bool) -> str:
         """Add the way to the step that made `wait`, and give that step's address."""

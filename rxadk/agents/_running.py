@@ -10,7 +10,7 @@ from google.genai.types import Content
 from rxadk.agents._output import conclude
 from rxadk.agents._work import halt_event, own, work_of
 from rxadk.agents._wrapped import wrapped_work
-from rxadk.context.internal import AgentScope, Step, is_inside
+from rxadk.context.internal import Activity, AgentScope, Step, is_inside, wound_down
 from rxadk.data import Event, StepOutcome
 from rxadk.data.internal import REFUSED_BY, clone, with_role
 from rxadk.hooks.internal import ask_agent, registry_of
@@ -24,9 +24,11 @@ if TYPE_CHECKING:
 
 
 async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Event, None]:
-    scope, outcome = parent.child(agent), None
+    if parent.running and not parent.agent.keeps_branches_apart:
+        await wound_down(parent.running)
+    scope, outcome, activity = parent.child(agent), None, Activity()
     conversation, plugins = scope.conversation, scope.plugins
-    parent.running += 1
+    parent.running.add(activity)
     try:
         for event in conversation.take_stranded(scope.address):
             yield event
@@ -51,6 +53,7 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
                                 yield own(event, scope)
                         if scope.run.was_cut_short:
                             return
+                        await wound_down(scope.running)
                         for event in conversation.take_stranded(scope.address):
                             yield event
                         outcome = await _stored_outcome(scope)
@@ -66,6 +69,8 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
                     raise
     finally:
         _end(scope, parent, outcome)
+        parent.running.discard(activity)
+        activity.end()
     if parent.is_custom and (parent.is_halted or scope.run.was_cut_short):
         yield halt_event(parent)
 
@@ -96,15 +101,12 @@ async def _stored_outcome(scope: AgentScope) -> StepOutcome:
     if (stored := journal.outcome(scope.address)) is not None:
         return stored
     outcome = StepOutcome.FAILED if scope.outcome is StepOutcome.WAITING else scope.outcome
-    is_whole_turn = scope.address.count("/") == 1 and not scope.started
-    if not is_whole_turn:  # Else there is nothing to go on to, and its last event tells.
-        await scope.mark({scope.address: outcome})
+    await scope.mark({scope.address: outcome})
     return outcome
 
 
 def _end(scope: AgentScope, parent: AgentScope, outcome: StepOutcome | None) -> None:
     scope.end(has_failed=outcome is None)
-    parent.running -= 1
     parent.outcome = outcome or StepOutcome.FAILED
     if outcome is not StepOutcome.DONE:
         parent.take_back_address(scope.address)

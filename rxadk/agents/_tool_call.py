@@ -8,7 +8,7 @@ from google.genai.types import FunctionCall, Part
 from rxadk.agents._confirmation import Answer, Question, use_up
 from rxadk.agents._progress import ProgressChannel
 from rxadk.context import Context
-from rxadk.context.internal import AgentScope, ToolStep
+from rxadk.context.internal import Activity, AgentScope, ToolStep, wound_down
 from rxadk.data.internal import clone, json_safe
 from rxadk.hooks.internal import ask_agent, refused_result
 from rxadk.records import Outcome, ToolRecord
@@ -67,7 +67,7 @@ class ToolCall:
         step, what = self.step, f"the call to tool {self.tool.name!r}"
         step.send_progress = channel.send
         self._channel = channel
-        self._scope.run.tool_calls.add(step)
+        self._scope.run.tool_calls[step] = Activity()
         try:
             self.result = await self._through_hooks()
         except BaseException:
@@ -78,15 +78,15 @@ class ToolCall:
             raise
         finally:
             step.end(what)
-            self._scope.run.tool_calls.discard(step)
-            for waiter in step.waiters:
-                waiter.set(inline=False)
+            self._scope.run.tool_calls.pop(step).end()
         return True
 
     def result_after_cut(self) -> Result | None:
         """What to store for it when its step was cut short. Without one, a long-running call would be waited for."""
         if self.result is None or self.question():
-            could_be_waited_for = self.tool.is_long_running and (self._has_started or not self._answer)
+            question = self._answer and self._scope.conversation.journal.waits.get(self._answer.id)
+            is_still_to_approve = question and question.is_open and not self._has_started
+            could_be_waited_for = self.tool.is_long_running and not is_still_to_approve
             return dict(_NOT_STARTED) if could_be_waited_for else None
         return self.result
 
@@ -110,6 +110,8 @@ class ToolCall:
             self._scope.run.raise_if_fatal()  # A limit is not for the hooks.
             result = await self._recovered(error)
         finally:
+            if step.agents:
+                await wound_down(step.agents)
             if not self._has_started:
                 record_never_asked(ToolRecord, self.tool.name, step, args=self._args)
         if not self._has_succeeded:

@@ -7,16 +7,19 @@ from rxadk.agents._confirmation import asking_event
 from rxadk.agents._output import conclude
 from rxadk.agents._progress import ProgressChannel
 from rxadk.agents._tool_call import Result, ToolCall
-from rxadk.context.internal import AgentScope, Run, ToolStep, is_inside
+from rxadk.context.internal import (
+    AFTER_A_CANCELLATION,
+    AFTER_A_FAILURE,
+    AgentScope,
+    Run,
+    all_ended,
+    is_inside,
+)
 from rxadk.data import Event, EventActions, StepOutcome, ToolExecutionMode
 from rxadk.data.internal import content, ends_turn, result_part, text_part
-from rxadk.rx import Completable, Flowable, Single
-from rxadk.rx.internal import Signal, enter_loop
+from rxadk.rx import Flowable, Single
+from rxadk.rx.internal import enter_loop
 from rxadk.tools.internal import FinalAnswerTool
-
-# Seconds that finished work is waited for, so that its result can be stored.
-_AFTER_A_FAILURE = 60.0
-_AFTER_A_CANCELLATION = 5.0
 
 
 def run_tools(scope: AgentScope, calls: list[ToolCall]) -> Flowable[Event]:
@@ -26,16 +29,16 @@ def run_tools(scope: AgentScope, calls: list[ToolCall]) -> Flowable[Event]:
 
 async def uninterruptible_calls(run: Run, address: str) -> None:
     """Before work at `address` is cancelled: wait for the calls there that will take effect whatever we do."""
-    calls = [each for each in list(run.tool_calls) if each.is_blocking or each.has_result]
-    await _ended([each for each in calls if is_inside(each.place, address)], _AFTER_A_FAILURE)
+    calls = {step: call for step, call in list(run.tool_calls.items()) if step.is_blocking or step.has_result}
+    await all_ended([call for step, call in calls.items() if is_inside(step.place, address)], AFTER_A_FAILURE)
 
 
 async def _events(scope: AgentScope, calls: list[ToolCall]) -> AsyncGenerator[Event, None]:
     channel = ProgressChannel()
 
     async def before_cancelling() -> None:
-        finishing = [call.step for call in calls if call.step.has_result and not call.step.is_over]
-        await _ended(finishing, _AFTER_A_CANCELLATION)
+        finishing = [scope.run.tool_calls.get(call.step) for call in calls if call.step.has_result]
+        await all_ended(filter(None, finishing), AFTER_A_CANCELLATION)
 
     failure = None
     needs_thread = any(call.tool.uses_context for call in calls)
@@ -80,17 +83,6 @@ async def _run_all(scope: AgentScope, calls: list[ToolCall], channel: ProgressCh
 
     await enter_loop()  # On a loop, blocking tools go to threads and so overlap.
     await Single.zip(*(Single(partial(beside_the_others, call)) for call in calls))
-
-
-async def _ended(calls: list[ToolStep], limit: float) -> None:
-    async def all_ended() -> None:
-        for call in calls:
-            call.waiters.append(ended := Signal())
-            if not call.is_over:
-                await ended
-
-    if calls:
-        await Completable(all_ended).timeout(limit, Completable.complete())
 
 
 def _closing_events(scope: AgentScope, calls: list[ToolCall]) -> list[Event]:

@@ -3,8 +3,9 @@
 from collections.abc import AsyncGenerator
 from typing import Any
 
+from rxadk.agents._output import conclude_with_child
 from rxadk.context.internal import AgentScope
-from rxadk.data import Event
+from rxadk.data import Event, StepOutcome
 from rxadk.data.internal import outcome_of, replace, with_role
 from rxadk.rx import Flowable
 from rxadk.rx.internal import opened
@@ -60,6 +61,8 @@ async def _custom_events(work: Any, scope: AgentScope) -> AsyncGenerator[Event, 
                 continue
             else:
                 stored_already = 0
+                if len(scope.running) == 1 and StepOutcome.WAITING in (made.outcomes or {}).values():
+                    conclude_with_child(made, scope, is_last_child=False)
             event = own(made, scope)
             if event.step == scope.address and event.is_final_response():
                 scope.outcome = outcome_of(event)

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 
 from rxadk.agents._output import has_text, reconsider, save_reply
 from rxadk.agents._work import own, work_of
-from rxadk.context.internal import AgentScope, Conversation, Step
+from rxadk.context.internal import Activity, AgentScope, Conversation, Step, wound_down
 from rxadk.data import Event, StepOutcome
 from rxadk.data.internal import clone, copy_event, new_id, outcome_of, replace
 from rxadk.rx import Flowable
@@ -21,14 +21,15 @@ class _WrappedWork:
     def __init__(self, scope: AgentScope) -> None:
         self._scope = scope
         self._address = scope.address
-        self.let_out: set[str] = set()
+        self._let_out: set[str] = set()
+        self._given_again: set[str] = set()  # An outer operator may have kept these from the earlier attempt.
         self._attempts: list[_Attempt] = []
         self._last_word: StepOutcome | None = None  # Set while the last event let out is a final reply.
 
     async def through_hooks(self) -> AsyncGenerator[Event, None]:
         scope, step = self._scope, Step(self._scope)
         scope.conversation.unsaved.append(step)
-        has_ended_well = False
+        has_ended_well = has_failed = False
         try:
             wrapped = scope.plugins.wrap_agent(scope.agent, step.context, Flowable(self._attempt))
             async with wrapped.open() as events:
@@ -37,17 +38,24 @@ class _WrappedWork:
                     if made.partial:
                         yield made
                         continue
+                    if made.id in self._given_again and made.id in self._let_out:
+                        continue
+                    await self._wound_down()
                     for event in (*self._from_cut_attempts(), self._checked(made)):
                         yield event
-                        self.let_out.add(event.id)
+                        self._let_out.add(event.id)
             scope.run.raise_if_fatal()
             has_ended_well = True
+        except Exception:
+            has_failed = True
+            raise
         finally:
             step.end("the wrap_agent hooks")
+            await self._wound_down()
             for attempt in self._attempts:
                 # What a hook drops from work that ended well, it means to drop.
                 if not (has_ended_well and attempt.is_complete):
-                    scope.conversation.stranded += attempt.take_finished_work()
+                    scope.conversation.stranded += attempt.take_finished_work(is_judged=has_failed)
                 attempt.withdraw_the_rest()
         await self._conclude()
 
@@ -55,9 +63,10 @@ class _WrappedWork:
         scope = self._scope
         if scope.run.is_left:
             return
+        await self._wound_down()
         last = self._attempts[-1] if self._attempts else None
-        finished = last.take_finished_work() if last and last.has_ended else []
-        if last and last.has_ended:
+        finished = last.take_finished_work(is_judged=True) if last and last.activity.has_ended else []
+        if last and last.activity.has_ended:
             self._attempts.pop().withdraw_the_rest()
         if (
             last
@@ -65,24 +74,28 @@ class _WrappedWork:
             and scope.conversation.journal.outcome(self._address) is StepOutcome.DONE
         ):
             self._address = scope.next_address(scope.agent.name)  # It is repeated, and not retried.
-        self._attempts.append(attempt := _Attempt(scope, self._address, self.let_out))
+        self._attempts.append(attempt := _Attempt(scope, self._address, self._let_out))
+        self._given_again.update(event.id for event in finished)
         self._last_word = None
         async with Flowable(lambda: attempt.events(finished)).open() as events:
             async for event in events:
                 yield event
+
+    async def _wound_down(self) -> None:
+        await wound_down(attempt.activity for attempt in self._attempts)
 
     def _from_cut_attempts(self) -> list[Event]:
         """Calls that an attempt finished before it was cut go ahead of what a hook gives in its place."""
         return [
             event
             for attempt in self._attempts
-            if attempt.has_ended and not attempt.is_complete
-            for event in attempt.take_finished_work()
+            if attempt.activity.has_ended and not attempt.is_complete
+            for event in attempt.take_finished_work(is_judged=False)
         ]
 
     def _checked(self, event: Event) -> Event:
         scope = self._scope
-        if event.id in self.let_out:  # An operator repeated it, and ids are unique in a session.
+        if event.id in self._let_out:  # An operator repeated it, and ids are unique in a session.
             event = replace(copy_event(event), id=new_id())
         event = own(event, scope)
         key = getattr(scope.agent, "output_key", None) if event.author == scope.agent.name else None
@@ -131,11 +144,13 @@ class _Attempt:
     """
 
     def __init__(self, outer: AgentScope, address: str, let_out: set[str]) -> None:
-        self.has_ended = False
+        self.activity = Activity()
         self.is_complete = False
         self._outer, self._let_out = outer.conversation, let_out
         self._view = dataclasses.replace(self._outer, write_mark=self._write_mark, histories={}, stranded=[])
-        self.scope = dataclasses.replace(outer, conversation=self._view, address=address, started={})
+        self.scope = dataclasses.replace(
+            outer, conversation=self._view, address=address, started={}, running=set()
+        )
         self._held: list[Event] = []  # As they were made, from the first that an operator held back.
 
     async def events(self, finished: list[Event]) -> AsyncGenerator[Event, None]:
@@ -153,8 +168,8 @@ class _Attempt:
                         self._follow_the_store()
             self.is_complete = True
         finally:
-            self.has_ended = True
             self.scope.end(has_failed=not self.is_complete)
+            self.activity.end()
 
     async def _made(self, finished: list[Event]) -> AsyncGenerator[Event, None]:
         """What earlier attempts finished, and then the agent's work from there."""
@@ -169,11 +184,15 @@ class _Attempt:
             async for event in events:
                 yield own(event, self.scope)
 
-    def take_finished_work(self) -> list[Event]:
-        """The unstored events up to the last tool result, or the last finished step of an attempt that was cut."""
+    def take_finished_work(self, is_judged: bool) -> list[Event]:
+        """The unstored events up to the last tool call or result, or the last step that is done.
+
+        If a hook has had all the work and `is_judged` it a failure, its replies are not kept.
+        """
+        keeps_replies = not (is_judged and self.is_complete)
         held = {event.id: event for event in (*self._held, *self._view.stranded)}
         events = [event for event in held.values() if event.id not in self._let_out]
-        while events and not self._is_finished_work(events[-1]):
+        while events and not _is_finished_work(events[-1], keeps_replies):
             events.pop()
         taken = {event.id for event in events}
         self._held = [event for event in held.values() if event.id not in taken]
@@ -189,10 +208,6 @@ class _Attempt:
     def outcomes(self) -> dict[str, StepOutcome]:
         said = (event.outcomes.items() for event in self._held if event.outcomes)
         return {address: outcome for each in said for address, outcome in each if outcome is StepOutcome.DONE}
-
-    def _is_finished_work(self, event: Event) -> bool:
-        ends_a_step = event.outcomes and StepOutcome.DONE in event.outcomes.values()
-        return bool(event.get_function_responses() or (ends_a_step and not self.is_complete))
 
     async def _write_mark(self, mark: Event) -> None:
         if self._held:
@@ -212,3 +227,9 @@ class _Attempt:
             view.session = replace(view.session, events=clone(view.session.events))
         view.session.events.append(event)
         self._held.append(event)
+
+
+def _is_finished_work(event: Event, counts_replies: bool) -> bool:
+    ends_a_step = event.outcomes and StepOutcome.DONE in event.outcomes.values()
+    has_taken_effect = event.get_function_calls() or event.get_function_responses()
+    return bool(has_taken_effect or (ends_a_step and counts_replies))

@@ -21,6 +21,7 @@ from rxadk.data import (
     RunConfig,
     Session,
     State,
+    StepOutcome,
     ToolConfirmation,
     ToolProgress,
 )
@@ -203,6 +204,11 @@ class InvocationContext(ScopeView, StoreAccess):
     def state(self) -> State:
         """The session's state. A write goes with the next stored event."""
         return self._scope.own_step.state
+
+    @property
+    def last_outcome(self) -> StepOutcome:
+        """For a custom agent: how the agent that it ran last has ended."""
+        return self._scope.outcome
 
     @property
     def end_invocation(self) -> bool:

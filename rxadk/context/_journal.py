@@ -11,7 +11,7 @@ from typing import Any
 from google.genai.types import FunctionCall, FunctionResponse
 
 from rxadk.data import Event, Session, StepOutcome
-from rxadk.data.internal import USED_MARK, outcome_of, parts_of, peek
+from rxadk.data.internal import USED_MARK, parts_of, peek
 
 CONFIRMATION = "adk_request_confirmation"
 ABANDONED = "rxadk_abandoned"  # In the `custom_metadata` of the event that gives up a wait.
@@ -44,6 +44,9 @@ class Wait:
     is_holding: bool = True
     is_abandoned: bool = False
     is_from_earlier_message: bool = False
+    first_asked_as: str = (
+        ""  # The same question, asked again after the user has spoken, is still one question.
+    )
     result: dict[str, Any] | None = None  # The last that was sent. For a question, its call's.
 
 
@@ -55,6 +58,9 @@ class Journal:
     outcomes: dict[str, StepOutcome] = field(default_factory=dict)
     waits: dict[str, Wait] = field(default_factory=dict)  # By the id that an answer must have.
     transfers: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    unasked: dict[str, Event] = field(
+        default_factory=dict
+    )  # By call id, results that a question must follow.
     escalations: set[str] = field(default_factory=set)
     event_counts: dict[str, int] = field(default_factory=dict)  # Has each step that began, in that order.
     event_ids: set[str] = field(default_factory=set)
@@ -71,6 +77,7 @@ class Journal:
             dict(self.outcomes),
             {id: replace(wait) for id, wait in self.waits.items()},
             dict(self.transfers),
+            dict(self.unasked),
             set(self.escalations),
             dict(self.event_counts),
             set(self.event_ids),
@@ -125,6 +132,8 @@ class Journal:
         self.event_counts[step] += 1
         if target := event.actions.transfer_to_agent:
             self.transfers[step] = (*self.transfers.get(step, ()), target)
+        if event.actions.requested_tool_confirmations:
+            self.unasked.update(dict.fromkeys(event.actions.requested_tool_confirmations, event))
         if event.actions.escalate:
             self.escalations.add(step)
         for part in parts_of(event.content):
@@ -143,17 +152,29 @@ class Journal:
         if call.name == CONFIRMATION and call.args:
             wait.call = FunctionCall.model_validate(call.args["originalFunctionCall"])
             wait.question = call.args
-        for earlier in self.waits.values():  # Asked again after the user has spoken, it replaces the old one.
-            if earlier.is_from_earlier_message and (earlier.address, earlier.call.name) == (
-                step,
-                wait.call.name,
-            ):
-                earlier.is_holding = False
+            self.unasked.pop(wait.call.id or "", None)
+        wait.first_asked_as = call.id
+        for earlier in self.waits.values():
+            if earlier.is_open and earlier.is_from_earlier_message and earlier.call.name == wait.call.name:
+                self._replace(earlier, wait)
         self.waits[call.id] = wait
+
+    def _replace(self, earlier: Wait, later: Wait) -> None:
+        """The model has called the tool again after the user spoke, so its step waits for the later call."""
+        if earlier.address == later.address:
+            earlier.is_holding = False
+        is_same_call = (earlier.event.author, earlier.call.args) == (later.event.author, later.call.args)
+        if is_same_call and earlier.question and later.question:
+            later.first_asked_as = earlier.first_asked_as
+
+    def _close(self, answered: Wait) -> None:
+        for wait in self.waits.values():
+            if wait.first_asked_as == answered.first_asked_as:
+                wait.is_open = False
 
     def _start_approved_call(self, question_id: str) -> None:
         if question := self.waits.get(question_id):
-            question.is_open = False
+            self._close(question)
             if long_running := self.waits.get(question.call.id or ""):
                 long_running.is_open = True
 
@@ -163,10 +184,11 @@ class Journal:
                 continue
             if wait.question is not None:
                 wait.result = result.response
-            if wait.is_open:
-                # An interim result leaves a long-running call open, unless it says that the call failed.
-                wait.is_open = wait.question is None and "error" not in (result.response or {})
-                wait.is_abandoned = ABANDONED in (event.custom_metadata or {})
+            if ABANDONED in (event.custom_metadata or {}):
+                wait.is_abandoned = True
+            # An interim result leaves a long-running call open, unless it says that the call failed.
+            if wait.is_open and (wait.question is not None or "error" in (result.response or {})):
+                self._close(wait)
 
 
 def step_outcomes(session: Session) -> dict[str, StepOutcome]:
@@ -176,15 +198,4 @@ def step_outcomes(session: Session) -> dict[str, StepOutcome]:
     """
     journal = Journal()
     journal.catch_up(session.events)
-    parents = {address.rpartition("/")[0] for address in journal.event_counts}
-    last_events = {event.step: event for event in peek(session.events) if event.content}
-
-    def unmarked(address: str) -> StepOutcome:
-        """A turn of one custom agent stores no mark, so its last event tells."""
-        last = last_events.get(address)
-        is_whole_turn = address.count("/") == 1 and address not in parents
-        if is_whole_turn and last and last.author != "user" and last.is_final_response():
-            return outcome_of(last)
-        return StepOutcome.FAILED
-
-    return {address: journal.outcome(address) or unmarked(address) for address in journal.event_counts}
+    return {address: journal.outcome(address) or StepOutcome.FAILED for address in journal.event_counts}

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from google.genai.types import Content
 
 from rxadk.context import _context
+from rxadk.context._activity import Activity
 from rxadk.context._journal import Journal, agent_name_in, is_inside
 from rxadk.context._outside import Outside, outside
 from rxadk.context._run_state import RunState
@@ -55,7 +56,7 @@ class Run:
     exit: Exit | None = None
     hook_data: dict[str, Any] = field(default_factory=dict)
     model_calls: int = 0
-    tool_calls: set[ToolStep] = field(default_factory=set)  # Those in flight.
+    tool_calls: dict[ToolStep, Activity] = field(default_factory=dict)  # Those in flight.
     approvals: dict[str, list[Any]] = field(default_factory=dict)  # By address, the answers in the message.
     addressed: set[str] = field(default_factory=set)  # The steps that go on although they wait.
     listener: str | None = None  # The waiting step that must answer a message of text.
@@ -138,7 +139,9 @@ class AgentScope:
     end_invocation: bool = False
     outcome: StepOutcome = StepOutcome.DONE  # Of what it did last.
     started: dict[str, int] = field(default_factory=dict)  # How often it has run each agent.
-    running: int = 0  # How many of those are running now.
+    running: set[Activity] = field(
+        default_factory=set
+    )  # Its agents, or the attempts at its work, that run now.
     is_custom: bool = True  # Its own code decides what runs next.
     is_halted: bool = False  # It is, and one of its steps waits.
 

@@ -22,7 +22,7 @@ class Change:
     function: Callable[[Any], Any] | None = None  # From `modify`: gives the value from the one before it.
     base: Any = None  # What `function` was last given.
     event_id: str | None = None  # The event that will carry it to the store.
-    is_done: bool = False  # It is from a finished step inside an `AgentTool`, and outlasts a failed call.
+    is_done: bool = False  # Its step has finished, so it outlasts the failure of whatever carries it.
 
     @property
     def is_blind(self) -> bool:
@@ -111,6 +111,20 @@ class RunState:
             return [
                 change for key in self._sealed.pop(event_id, ()) for change in self._carried(event_id, key)
             ]
+
+    def unseal_done(self, event: Event) -> list[Change]:
+        """Take from an event that was not stored the changes of finished steps, which a later one must carry."""
+        done = []
+        with self.lock:
+            for key in list(sealed := self._sealed.get(event.id, {})):
+                carried = self._carried(event.id, key)
+                for change in [each for each in carried if each.is_done]:
+                    change.event_id = None
+                    done.append(change)
+                if carried and all(change.is_done for change in carried):
+                    del sealed[key]
+                    event.actions.state_delta.pop(key, None)
+        return done
 
     def prepare(self, event: Event) -> dict[str, Any] | None:
         """Bring the event's delta up to date. If it writes shared keys, give the values that it counts on."""

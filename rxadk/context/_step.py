@@ -7,13 +7,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from rxadk.context import _context
+from rxadk.context._activity import Activity
 from rxadk.context._run_state import Change
 from rxadk.context._transaction import Transaction
 from rxadk.data import Event, EventActions, StepOutcome, ToolConfirmation
 from rxadk.data.internal import copy_actions, new_id, replace
 from rxadk.records.internal import Recorder
 from rxadk.rx import Completable
-from rxadk.rx.internal import Signal
 
 if TYPE_CHECKING:
     from rxadk.context._run import AgentScope, Conversation
@@ -100,6 +100,8 @@ class Step:
         run_state.adopt(event, self.place)
         if changes := self.take_changes():
             run_state.seal(event, changes)
+        for change in changes:
+            change.is_done = True
         if (
             self.given_actions is not None
             and (actions := self.other_actions())
@@ -160,8 +162,8 @@ class ToolStep(Step):
         self.tool_name = tool_name
         self.place = f"{scope.address}/{self.event_id}"
         self.call = self
+        self.agents: list[Activity] = []  # The work of each attempt at an `AgentTool`.
         self.cancelled: list[ToolStep] = []
-        self.waiters: list[Signal] = []  # Set when the call ends.
         self.unfinished_agents: dict[
             object, Conversation
         ] = {}  # A retry of an `AgentTool` goes on from these.

@@ -1,5 +1,6 @@
 """What the other packages use of `rxadk.context`. It is outside the compatibility promise."""
 
+from rxadk.context._activity import AFTER_A_CANCELLATION, AFTER_A_FAILURE, Activity, all_ended, wound_down
 from rxadk.context._branches import are_apart
 from rxadk.context._context import Defaults, ScopeView, scope_of, send_progress, step_of
 from rxadk.context._journal import (
@@ -19,7 +20,10 @@ from rxadk.context._step import Step, ToolStep
 
 __all__ = [
     "ABANDONED",
+    "AFTER_A_CANCELLATION",
+    "AFTER_A_FAILURE",
     "CONFIRMATION",
+    "Activity",
     "AgentScope",
     "Conversation",
     "Defaults",
@@ -33,6 +37,7 @@ __all__ = [
     "Wait",
     "addresses_of",
     "agent_name_in",
+    "all_ended",
     "are_apart",
     "is_inside",
     "model_source",
@@ -40,4 +45,5 @@ __all__ = [
     "scope_of",
     "send_progress",
     "step_of",
+    "wound_down",
 ]

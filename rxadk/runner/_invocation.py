@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from google.genai.types import Content
 
 from rxadk.agents.internal import Route, Router, own, uninterruptible_calls
-from rxadk.context.internal import AgentScope, agent_name_in
+from rxadk.context.internal import AgentScope, agent_name_in, wound_down
 from rxadk.data import Event, RunOutcome, StepOutcome
 from rxadk.data.internal import (
     REFUSED_BY,
@@ -214,6 +214,7 @@ class Invocation:
             scope.run.raise_if_fatal()
         finally:
             self._is_delivering = False
+            await wound_down(scope.running)
             await self._writer.wait_for_write()
 
     def _is_last(self, event: Event, follows_the_last: bool) -> bool:

@@ -1,12 +1,14 @@
 """The only code that writes to the session store during a run."""
 
+from functools import partial
+
 from rxadk.agents.internal import reconsider
 from rxadk.context.internal import AgentScope, addresses_of
-from rxadk.data import Event, StateConflictError
+from rxadk.data import Event, Session, StateConflictError
 from rxadk.data.internal import peek_back, replace, same_value
 from rxadk.records import EventRecord
 from rxadk.records.internal import recorded
-from rxadk.rx import Limiter
+from rxadk.rx import Completable, Limiter
 from rxadk.rx.internal import as_one_shot
 from rxadk.services import BaseSessionService, GetSessionConfig, storable_event, update_session
 from rxadk.services.internal import Hold, holding_keys
@@ -19,12 +21,16 @@ class Writer:
     def __init__(self, scope: AgentScope, store: BaseSessionService, hold: Hold) -> None:
         self._scope, self._store, self._hold = scope, store, hold
         self._one_write = _ONE_AT_A_TIME.for_key(id(self))
-        self._failed_on: str | None = None  # The id of an event that may be in the store all the same.
         self._is_closed = False
+        self._doubt: Exception | None = None  # Why it is not known whether the last write was stored.
         self.entry = ""  # The address of the agent that the runner started.
 
     async def store(self, event: Event) -> Event:
-        return await self.commit(await self.vet(event))
+        try:
+            return await self.commit(await self.vet(event))
+        except BaseException:
+            self._take_back(event)
+            raise
 
     async def vet(self, event: Event) -> Event:
         """`event` with the writes that have no event of their own, as the `before_persist` hooks leave it."""
@@ -59,14 +65,40 @@ class Writer:
     async def store_what_is_left(self) -> None:
         """Results that were cut off on their way here, and writes made after the last event. None is delivered."""
         scope = self._scope
-        for event in scope.conversation.take_stranded():
-            await (self.commit(event) if event.is_mark else self.store(event))
+        failure = None
+        for store in (
+            *(partial(self._store_stranded, each) for each in scope.conversation.take_stranded()),
+            self._store_unsaved,
+        ):
+            try:
+                await Completable(store).retry(1)
+            except Exception as error:  # The others are finished work too.
+                failure = failure or error
+        if failure is not None:
+            raise failure
+
+    async def _store_stranded(self, event: Event) -> None:
+        await (self.commit(event) if event.is_mark else self.store(event))
+
+    async def _store_unsaved(self) -> None:
+        scope = self._scope
         if any(step.has_writes for step in scope.conversation.unsaved):
-            event = await self.vet(scope.new_event(step=None))
-            scope.conversation.attach_unsaved(
-                event
-            )  # What the hooks wrote just now has no later event either.
-            await self.commit(event)
+            event = scope.new_event(step=None)
+            try:
+                vetted = await self.vet(event)
+                scope.conversation.attach_unsaved(vetted)  # What the hooks wrote just now has no later event.
+                await self.commit(vetted)
+            except BaseException:
+                self._take_back(event)
+                raise
+
+    def _take_back(self, event: Event) -> None:
+        """Its step has failed after all. Results keep their writes, since they are offered to the store again."""
+        state = self._scope.run.state
+        if done := state.unseal_done(event):
+            self._scope.own_step.state.absorb(done)
+        if not event.get_function_responses():
+            state.withdraw(state.take(event.id))
 
     @property
     def has_something_left(self) -> bool:
@@ -83,17 +115,18 @@ class Writer:
 
     async def _append(self, event: Event) -> None:
         self._hold.require_held()
+        if self._doubt is not None:
+            raise self._doubt
         run = self._scope.run
         try:
-            if event.id == self._failed_on and await self._is_last_in_store(event):
-                update_session(run.session, event, storable_event(event))
-            else:
-                await self._append_on_stored_values(event)
+            await self._append_on_stored_values(event)
         except Exception:
-            self._failed_on = event.id
-            raise
-        run.session.__dict__["state"] = run.state.values  # A store may have put another dict there.
-        run.state.committed(event)
+            if not await self._is_stored_all_the_same(event):
+                raise
+        finally:  # A store finishes a write that it has begun, even if the run is cancelled.
+            run.session.__dict__["state"] = run.state.values  # It may have put another dict there.
+            if _ends_with(run.session, event):
+                run.state.committed(event)
 
     async def _append_on_stored_values(self, event: Event) -> None:
         """If another session has changed a shared key, `modify` is worked out again and other writes clash."""
@@ -129,11 +162,22 @@ class Writer:
         )
         return not same_value(event.actions.state_delta, delta)
 
-    async def _is_last_in_store(self, event: Event) -> bool:
+    async def _is_stored_all_the_same(self, event: Event) -> bool:
+        """The answer to a commit can be lost. If the store cannot say, a later write might repeat this one."""
         session, config = self._scope.run.session, GetSessionConfig(num_recent_events=1)
-        stored = await as_one_shot(
-            self._store.get_session(
-                app_name=session.app_name, user_id=session.user_id, session_id=session.id, config=config
-            )
-        )
-        return stored is not None and any(each.id == event.id for each in peek_back(stored.events))
+        names = {"app_name": session.app_name, "user_id": session.user_id, "session_id": session.id}
+        try:
+            stored = await as_one_shot(self._store.get_session(**names, config=config))
+        except Exception as error:
+            self._doubt = error
+            return False
+        if stored is None or not _ends_with(stored, event):
+            return False
+        if not _ends_with(session, event):
+            update_session(session, event, storable_event(event))
+        return True
+
+
+def _ends_with(session: Session, event: Event) -> bool:
+    last = next(peek_back(session.events), None)
+    return last is not None and last.id == event.id

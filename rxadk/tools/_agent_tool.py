@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from rxadk.context import Context
 from rxadk.context.internal import (
+    Activity,
     AgentScope,
     Conversation,
     Journal,
@@ -17,6 +18,7 @@ from rxadk.context.internal import (
     are_apart,
     send_progress,
     step_of,
+    wound_down,
 )
 from rxadk.data import Event, EventActions, StepOutcome
 from rxadk.data.internal import clone, content, outcome_of, parts_of, peek, refused_by, replace, text_part
@@ -81,8 +83,10 @@ class AgentTool(SchemaTool):
             )
         said = await attempt.scope.exit.screen(request if self._input else args["request"], "user")
         attempt.publish()
+        await wound_down(attempt.call.agents)
         child = self._child(said, attempt)
         conversation = child.conversation
+        attempt.call.agents.append(activity := Activity())
         try:
             async with self.agent.run_async(child.context).open() as events:
                 async for event in events:
@@ -91,12 +95,12 @@ class AgentTool(SchemaTool):
                     if self.stream_events and (event.content or event.error_code or event.progress):
                         await send_progress(attempt, _for_the_caller(event, attempt))
         except BaseException:
-            attempt.call.unfinished_agents[self, request] = conversation
+            attempt.call.unfinished_agents[self, said] = conversation
             raise
         finally:
             for event in (*conversation.take_stranded(), child.new_event()):  # The last takes unsaved writes.
                 _keep(event, conversation, attempt)
-        attempt.call.unfinished_agents.pop((self, request), None)
+            activity.end()
         words = _last_words(peek(conversation.session.events, 1), self.agent)
         # An agent by itself has no later step to hold back, so it may answer from an interim result.
         if self.agent.sub_agents or not _ends_in_text(conversation.session.events):

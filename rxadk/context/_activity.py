@@ -1,0 +1,52 @@
+"""Waiting for work to end, so that what it finished can be stored."""
+
+from collections.abc import Iterable
+
+from rxadk.rx import Completable
+from rxadk.rx.internal import Fiber, Signal, current_actor
+
+# In seconds. Each is a limit, so that work which never ends cannot keep a run from ending.
+AFTER_A_FAILURE = 60.0
+AFTER_A_CANCELLATION = 5.0
+
+
+class Activity:
+    """An agent's work or a tool call, from now until `end`."""
+
+    def __init__(self) -> None:
+        self.has_ended = False
+        self._actor = current_actor()
+        self._waiters: list[Signal] = []
+
+    @property
+    def is_disposed(self) -> bool:
+        """Whether an operator has given it up. One such as `timeout` goes on without waiting for its end."""
+        fiber = self._actor
+        while isinstance(fiber, Fiber) and not fiber.disposed:
+            fiber = fiber.parent
+        return isinstance(fiber, Fiber)
+
+    def end(self) -> None:
+        self.has_ended = True
+        self._actor = None
+        for waiter in self._waiters:
+            waiter.set(inline=False)
+
+    async def ended(self) -> None:
+        self._waiters.append(signal := Signal())
+        if not self.has_ended:
+            await signal
+
+
+async def all_ended(activities: Iterable[Activity], limit: float) -> None:
+    async def each_in_turn() -> None:
+        for activity in unended:
+            await activity.ended()
+
+    if unended := [each for each in activities if not each.has_ended]:
+        await Completable(each_in_turn).timeout(limit, Completable.complete())
+
+
+async def wound_down(activities: Iterable[Activity]) -> None:
+    """Until those that were given up have ended, and have left their finished work to be found."""
+    await all_ended([each for each in list(activities) if each.is_disposed], AFTER_A_CANCELLATION + 1)
