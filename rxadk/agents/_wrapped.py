@@ -24,7 +24,9 @@ class _WrappedWork:
         self._let_out: set[str] = set()
         self._given_again: set[str] = set()  # An outer operator may have kept these from the earlier attempt.
         self._attempts: list[_Attempt] = []
-        self._last_word: StepOutcome | None = None  # Set while the last event let out is a final reply.
+        self._last_word: StepOutcome | None = (
+            None  # Set while the last event let out is a reply of this agent's own.
+        )
 
     async def through_hooks(self) -> AsyncGenerator[Event, None]:
         scope, step = self._scope, Step(self._scope)
@@ -100,8 +102,9 @@ class _WrappedWork:
         event = own(event, scope)
         key = getattr(scope.agent, "output_key", None) if event.author == scope.agent.name else None
         reconsider(event, key)
+        is_own = event.step in (scope.address, self._address)
         if event.content or event.error_code:
-            self._last_word = outcome_of(event) if event.is_final_response() else None
+            self._last_word = outcome_of(event) if is_own and event.is_final_response() else None
         is_waiting = scope.conversation.journal.holding(scope.address)
         if self._last_word and event.author == scope.agent.name and has_text(event) and not is_waiting:
             event.actions.state_delta.pop(key or "", None)
