@@ -22,7 +22,7 @@ plugins:
 nav:
   - index.md
   - Write a plugin: [contract.md, hooks.md, recipes.md, rx.md]
-  - Test one: [marbles.md, checks.md, races.md, replay.md, dispatch-record.md]
+  - Test one: [marbles.md, checks.md, replay.md, dispatch-record.md]
   - Port one from Java: [porting.md, parity.md, scenarios.md, departures.md]
   - Shipped plugins: [plugins.md, guards.md, observability.md]
   - Build an app: [agents.md, tools.md, mcp.md, models.md, cli.md]

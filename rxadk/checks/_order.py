@@ -6,14 +6,23 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rxadk.checks._jobs import ANSWERS_LAST, BAD_ORDERS, MAY_BE_DOUBLED, MUST_BE_ASKED
-from rxadk.checks._roles import HOOKS, WRAPS, Role
+from rxadk.checks._roles import ORDERED, WRAPS, Role
 from rxadk.hooks.internal import POINTS, STEPS
 from rxadk.plugins import DebugLoggingPlugin, LoggingPlugin
 
-RULES = ("ahead-of-guard", "skips-guard", "hides-callback", "late-redaction", "logs-content", "bad-order")
+RULES = (
+    "ahead-of-guard",
+    "skips-guard",
+    "hides-callback",
+    "late-redaction",
+    "logs-content",
+    "bad-order",
+    "not-judged",
+    "plugin-fault",
+)
 
 # The hooks that are asked in the ordinary course of a run, and can change that course.
-_STEERING = [name for name, point in POINTS.items() if point.answer and "error" not in point.parameters]
+_STEERING = [name for name in ORDERED if POINTS[name].answer and "error" not in POINTS[name].parameters]
 # An answer here replaces content that then goes on its way. Elsewhere, a guard's answer is a refusal.
 _REWRITES = [name for name in _STEERING if not POINTS[name].replaces]
 # For an answer ahead of a call, the hooks that still see it.
@@ -35,16 +44,45 @@ def findings(roles: list[Role], callbacks: dict[str, list[str]]) -> list[Finding
     """Errors first."""
     found: list[Finding] = []
     for place, role in enumerate(roles):
-        for hook in (hook for hook in HOOKS if hook in role.answers):
-            found += _ahead_of_guard(role, hook, roles[place + 1 :])
-            found += _skips_guard(role, hook, roles[:place], roles[place + 1 :])
-            found += _hides_callback(role, hook, callbacks.get(hook, []))
-        found += [*_late_redaction(role), *_logs_content(role), *_bad_order(role, roles[place + 1 :])]
+        earlier, later = roles[:place], roles[place + 1 :]
+        for hook in (hook for hook in ORDERED if hook in role.answers | role.unknown):
+            harms = [
+                *_ahead_of_guard(role, hook, later),
+                *_skips_guard(role, hook, earlier, later),
+                *_hides_callback(role, hook, callbacks.get(hook, [])),
+            ]
+            found += harms if hook in role.answers else [_unsure(role, hook, each) for each in harms]
+            found += _no_guard(role, hook, later)
+        found += [*_late_redaction(role), *_logs_content(role), *_bad_order(role, later), *_faults(role)]
     return sorted(found, key=lambda each: not each.is_error)
 
 
+def _unsure(role: Role, hook: str, harm: Finding) -> Finding:
+    problem = f"{role.name!r} was not seen to answer in {hook}, but not all of its code was run. If it can: "
+    fix = "Declare where it answers, as in answers_in = (), which every run then enforces."
+    return Finding("not-judged", role.name, problem + harm.problem, fix, is_error=False)
+
+
+def _no_guard(role: Role, hook: str, later: list[Role]) -> Iterator[Finding]:
+    """Which of two plugins must come first depends on which is a guard."""
+    hidden = [
+        each for each in later if hook in each.answers | each.unknown and not (each.is_guard or each.jobs)
+    ]
+    if hook in role.answers and hook in _STEERING and not role.is_guard:
+        for other in hidden:
+            problem = f"{_can_answer(role, hook)} ahead of {other.name!r}, which may answer there too, and neither is marked as a guard."
+            fix = "Set is_guard = True on a plugin that enforces a rule, and register it first."
+            yield Finding("not-judged", role.name, problem, fix, is_error=False)
+
+
+def _faults(role: Role) -> Iterator[Finding]:
+    for fault in role.observed.faults:
+        problem, _, fix = fault.partition("\nFix: ")
+        yield Finding("plugin-fault", role.name, f"{role.name!r}: {problem}", fix)
+
+
 def _ahead_of_guard(role: Role, hook: str, later: list[Role]) -> Iterator[Finding]:
-    guards = [each.name for each in later if each.is_guard and hook in each.hooks]
+    guards = [each.name for each in later if each.needs_its_place and hook in each.hooks]
     if not guards or _refuses(role, hook):
         return
     move = f"Register {role.name!r} after {guards[-1]!r}."
@@ -62,7 +100,7 @@ def _skips_guard(role: Role, hook: str, earlier: list[Role], later: list[Role]) 
     guards = [
         each
         for each in (*earlier, *later)
-        if each.is_guard and hook not in each.hooks and not each.hooks.isdisjoint(skipped)
+        if each.needs_its_place and hook not in each.hooks and not each.hooks.isdisjoint(skipped)
     ]
     if not guards or role.is_guard:
         return
@@ -104,10 +142,10 @@ def _bad_order(role: Role, later: list[Role]) -> Iterator[Finding]:
 
 def _harms(first: Role, second: Role, doubled: set[str]) -> Iterator[str]:
     """What goes wrong with the two in this order. Wrap hooks of different steps nest one way in any order."""
-    if first.wraps & second.wraps or not (first.wraps and second.wraps):
+    if first.wraps & second.wraps or not (first.wraps or second.wraps):
         pairs = itertools.product(sorted(first.jobs - doubled), sorted(second.jobs))
         yield from (BAD_ORDERS[pair] for pair in pairs if pair in BAD_ORDERS)
-    hidden = [] if first.is_guard else [hook for hook in HOOKS if hook in first.answers & second.hooks]
+    hidden = [] if first.is_guard else [hook for hook in ORDERED if hook in first.answers & second.hooks]
     for hook in hidden:
         for job in sorted(second.jobs & MUST_BE_ASKED.keys()):
             yield f"so when it answers in {hook}, {MUST_BE_ASKED[job]}"
@@ -129,18 +167,22 @@ def _hides_callback(role: Role, hook: str, agents: list[str]) -> Iterator[Findin
 
 
 def _late_redaction(role: Role) -> Iterator[Finding]:
-    if "on_event" not in role.hooks or role.hooks & {"before_persist", "wrap_model", "wrap_agent"}:
+    if "on_event" not in role.hooks or role.hooks & {
+        "before_persist",
+        "wrap_model",
+        "wrap_agent",
+        "screen_text",
+    }:
         return
-    changes_events = "on_event" in role.answers or role.edits_in_place("on_event")
     must_redact = role.is_guard or _REDACTS.search(f"{role.plugin.get_name()} {type(role.plugin).__name__}")
-    if must_redact or (changes_events and not role.is_declared):
+    if must_redact or ("on_event" in role.answers and not role.is_declared):
         shaping = " If it only shapes what the caller sees, say so by declaring answers_in."
         yield Finding(
             "late-redaction",
             role.name,
             f"{role.name!r} redacts in on_event, when the event is already stored: the session keeps the "
             "original, and the next request sends it to the model.",
-            "Redact in before_persist_callback, or use RedactionPlugin." + ("" if must_redact else shaping),
+            "Redact in screen_text, or use RedactionPlugin." + ("" if must_redact else shaping),
         )
 
 

@@ -1,35 +1,37 @@
-"""What each plugin of an app does at each hook: as it declares, or else as its source reads."""
+"""What each plugin of an app does at each hook: as it declares, or else as it was seen to."""
 
-import ast
 import difflib
-import inspect
-import re
-import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rxadk.agents import BaseAgent
 from rxadk.checks._jobs import JOBS
-from rxadk.checks._tree import agents_under
 from rxadk.hooks import Plugin, PluginManager
 from rxadk.hooks.internal import POINTS, Combine, declared_answers, overrides
+from rxadk.tools import AgentTool
 
 _METHODS = {name: point.method for name, point in POINTS.items()} | {"dispatch record": "observe_dispatch"}
 HOOKS = tuple(_METHODS)
 WRAPS = frozenset(name for name, point in POINTS.items() if point.source)
-# Every plugin is asked at these, whatever the others do.
-_ALWAYS_ASKED = frozenset(
-    name for name, point in POINTS.items() if point.combine in (Combine.GATE, Combine.EXIT)
-)
-
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_EMPTY_SOURCES = re.compile(
-    r"(\w+\.)*(Maybe\.(empty|from_action|from_runnable)|(reactivex|rx)\.empty|Completable\..*\.to_maybe)"
-)
+# Every plugin is asked at the gate and the exit, so there an answer hides no one.
+ORDERED = [name for name, point in POINTS.items() if point.combine not in (Combine.GATE, Combine.EXIT)]
 
 
 class CheckError(ValueError):
     """The app cannot be checked as asked. The message says it all."""
+
+
+class Observed(NamedTuple):
+    """What running a plugin showed."""
+
+    answers: frozenset[str] = frozenset()
+    ran_whole: bool = False  # Whether all the code of its hooks was reached.
+    faults: Sequence[str] = ()
+    notes: Sequence[str] = ()  # What was not looked at.
+
+
+Observe = Callable[[Plugin], Observed]
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,22 @@ class Role:
     name: str  # With the bundles that it is in, as `bundle/plugin`.
     hooks: frozenset[str]
     answers: frozenset[str]
+    unknown: frozenset[str]  # Where it may answer, for all that is known.
     is_declared: bool
     is_guard: bool
     jobs: frozenset[str]
+    observed: Observed
 
     @property
     def wraps(self) -> frozenset[str]:
-        """Its wrap hooks."""
+        """Its wrap and gate hooks."""
         return self.hooks & WRAPS
+
+    @property
+    def needs_its_place(self) -> bool:
+        """Whether it is a guard that others can hide. One that works at the gate or the exit holds in any order."""
+        is_always_asked = not self.hooks.isdisjoint(POINTS.keys() - ORDERED)
+        return self.is_guard and not (is_always_asked and self.answers.isdisjoint(ORDERED))
 
     @property
     def kind(self) -> str:
@@ -56,41 +66,40 @@ class Role:
             return "guard" if self.is_guard else "undeclared"
         return "answers" if self.answers else "never answers"
 
-    def edits_in_place(self, hook: str) -> bool:
-        """Whether the hook's source assigns to an attribute of anything but the plugin."""
-        function = _source(self.plugin, hook)
-        return function is not None and any(
-            isinstance(node, ast.Attribute)
-            and isinstance(node.ctx, ast.Store)
-            and not ast.unparse(node).startswith("self.")
-            for node in ast.walk(function)
-        )
 
-
-def roles_of(plugins: Iterable[Plugin], prefix: str = "", in_guard: bool = False) -> list[Role]:
+def roles_of(
+    plugins: Iterable[Plugin], observe: Observe, prefix: str = "", in_guard: bool = False
+) -> list[Role]:
     """In the order in which they are asked, with bundles spliced in."""
     roles = []
     for plugin in plugins:
         name, is_guard = prefix + plugin.get_name(), in_guard or plugin.is_guard
         hooks = frozenset(hook for hook, method in _METHODS.items() if _implements(plugin, method))
         if hooks or not isinstance(plugin, PluginManager):
-            declared = declared_answers(plugin)
-            answers = {hook for hook in hooks if _may_answer(plugin, hook)} if declared is None else declared
-            answers = (hooks & answers) - _ALWAYS_ASKED
-            is_guard = is_guard and bool(answers or hooks.isdisjoint(_ALWAYS_ASKED))
-            roles.append(Role(plugin, name, hooks, answers, declared is not None, is_guard, _jobs(plugin)))
+            jobs, declared, seen = _jobs(plugin), declared_answers(plugin), observe(plugin)
+            answers = hooks & (seen.answers if declared is None else declared)
+            possible = frozenset(hook for hook in hooks if hook in ORDERED and POINTS[hook].answer)
+            unknown = possible - answers if declared is None and not seen.ran_whole else frozenset()
+            roles.append(
+                Role(plugin, name, hooks, answers, unknown, declared is not None, is_guard, jobs, seen)
+            )
         if isinstance(plugin, PluginManager):
-            roles += roles_of(plugin.plugins, f"{name}/", is_guard)
+            roles += roles_of(plugin.plugins, observe, f"{name}/", is_guard)
     return roles
 
 
 def callbacks_of(root: BaseAgent) -> dict[str, list[str]]:
-    """By hook, the agents that have callbacks of their own there."""
-    agents = agents_under(root, through=lambda tool: tool.include_plugins)
+    """By hook, the agents that have callbacks of their own there, and that the app's plugins apply to."""
+    agents = list(root.walk())
+    for agent in agents:
+        tools = [each for each in getattr(agent, "tools", ()) if isinstance(each, AgentTool)]
+        agents += [
+            each for tool in tools if tool.include_plugins for each in tool.agent.walk() if each not in agents
+        ]
     found = {
-        hook: [agent.name for agent in agents if getattr(agent, point.method, None)]
-        for hook, point in POINTS.items()
-        if point.answer
+        hook: [agent.name for agent in agents if getattr(agent, POINTS[hook].method, None)]
+        for hook in ORDERED
+        if POINTS[hook].answer
     }
     return {hook: names for hook, names in found.items() if names}
 
@@ -113,53 +122,3 @@ def _implements(plugin: Plugin, method: str) -> bool:
     if isinstance(plugin, PluginManager):
         return getattr(type(plugin), method) is not getattr(PluginManager, method)
     return overrides(plugin, method)
-
-
-def _may_answer(plugin: Plugin, hook: str) -> bool:
-    """False only if every `return` plainly carries on."""
-    if hook not in POINTS or POINTS[hook].answer is None:
-        return False
-    if (function := _source(plugin, hook)) is None:
-        return True
-    nodes = list(_own_nodes(function))
-    returned = [each for node in nodes if isinstance(node, ast.Return) for each in _branches(node.value)]
-    if any(isinstance(node, ast.Yield) for node in nodes):
-        return True
-    if hook in WRAPS:
-        last = [*function.args.args, *function.args.kwonlyargs][-1].arg
-        return not all(re.match(rf"({last}|source)\b", ast.unparse(each)) for each in returned)
-    return not all(_carries_on(plugin, hook, each) for each in returned)
-
-
-def _carries_on(plugin: Plugin, hook: str, returned: ast.expr) -> bool:
-    if not isinstance(returned, ast.Call):
-        return ast.unparse(returned) == "None"
-    if (callee := ast.unparse(returned.func)) == f"super().{_METHODS[hook]}":
-        # Unless a class between this one and `Plugin` has the hook too.
-        return sum(_METHODS[hook] in vars(kind) for kind in type(plugin).__mro__) <= 2
-    return bool(_EMPTY_SOURCES.fullmatch(callee))
-
-
-def _source(plugin: Plugin, hook: str) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
-    try:
-        node = ast.parse(textwrap.dedent(inspect.getsource(getattr(plugin, _METHODS[hook])))).body[0]
-    except (OSError, TypeError, SyntaxError):
-        return None
-    # A decorator may answer in the function's place.
-    is_plain = isinstance(node, _FUNCTIONS) and all(
-        "override" in ast.unparse(each) for each in node.decorator_list
-    )
-    return node if is_plain and isinstance(node, _FUNCTIONS) else None
-
-
-def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, (*_FUNCTIONS, ast.Lambda)):
-            yield child
-            yield from _own_nodes(child)
-
-
-def _branches(value: ast.expr | None) -> list[ast.expr]:
-    if isinstance(value, ast.IfExp):
-        return _branches(value.body) + _branches(value.orelse)
-    return [] if value is None else [value.value if isinstance(value, ast.Await) else value]

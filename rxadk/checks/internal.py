@@ -2,7 +2,6 @@
 
 from rxadk.checks._order import RULES
 from rxadk.checks._report import Report
-from rxadk.checks._roles import CheckError
-from rxadk.checks._tree import agents_under
+from rxadk.checks._roles import CheckError, Observed
 
-__all__ = ["RULES", "CheckError", "Report", "agents_under"]
+__all__ = ["RULES", "CheckError", "Observed", "Report"]

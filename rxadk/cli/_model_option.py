@@ -25,10 +25,8 @@ def using_model(root: BaseAgent, name: str | None, base_url: str | None) -> Iter
             raise CommandError("--base-url needs --model, as in: --model openai/NAME --base-url URL")
         yield
         return
-    from rxadk.checks.internal import agents_under
-
     model = resolve_model(name, base_url=base_url)
-    for agent in agents_under(root):
+    for agent in root.walk(into_tools=True):
         if isinstance(agent, LlmAgent):
             agent.model = model
     try:

@@ -1,18 +1,20 @@
 """What the other packages use of `rxadk.testing`. It is outside the compatibility promise."""
 
+from rxadk.testing._check_plugin import PluginFaultError
 from rxadk.testing.harness import ABSENT, Mismatch, Pattern, differences, mask, parse_pattern, shrink
 from rxadk.testing.replay import RecordingError, pytest_text, recordings_at, replay
 
 __all__ = [
+    "PluginFaultError",
     "ABSENT",
     "Mismatch",
     "Pattern",
-    "RecordingError",
     "differences",
     "mask",
     "parse_pattern",
+    "shrink",
+    "RecordingError",
     "pytest_text",
     "recordings_at",
     "replay",
-    "shrink",
 ]

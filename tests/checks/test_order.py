@@ -45,7 +45,6 @@ def found(*members):
     "order",
     [
         "Retry Fallback",
-        "CircuitBreaker Cache",
         "Timeout CircuitBreaker",
         "RateLimit Maintenance",
         "MultimodalToolResults ContextFilter",

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.command import write
+from tests.support.scenarios import few_scenarios  # noqa: F401
 
 PRELUDE = """
 from rxadk.plugins import *
@@ -25,8 +26,9 @@ policy = plugin("policy", "before_model", guard=True)
 
 
 @pytest.fixture
-def check(rxadk):
-    def run(plugins, *options, agent="agent()", code=""):
+def check(rxadk, few_scenarios):  # noqa: F811
+    def run(plugins, *options, agent="agent()", code="", runs=False):
+        options = options if runs else (*options, "--order-only")
         write("app.py", f"{PRELUDE}{code}\napp = App(name='shop', root_agent={agent}, plugins=[{plugins}])\n")
         return rxadk("check", "app.py", *options)
 
@@ -59,11 +61,14 @@ def test_the_whole_report(check):
         "before_model       A  A  .",
         "after_model        .  .  o   desk",
         "",
-        "A may answer   ? may answer, to judge by its source   o observes or edits",
+        "A may answer   ? not known   o observes or edits",
         "",
         "error [ahead-of-guard] 'cache' can answer in before_model ahead of the guard 'policy', "
         "which would never be asked.",
         "  Fix: Register 'cache' after 'policy'.",
+        "",
+        "Not looked at:",
+        "  The plugins themselves were not run.",
         "",
         "1 error, 0 warnings.",
     ]
@@ -135,44 +140,66 @@ def test_hidden_callbacks(check, plugins, agent, expected):
     assert found(check(plugins, agent=agent)) == expected
 
 
+def port(hook, body, init="pass"):
+    return (
+        "import threading, sqlite3\nclass Port(BasePlugin):\n"
+        f"    def __init__(self, name):\n        self.name, self.lock = name, threading.Lock()\n        {init}\n"
+        f"    def {hook}:\n        {body}\n"
+        "    def peek(self):\n        return None\n"
+    )
+
+
+BEFORE_MODEL = "before_model_callback(self, context, request)"
+UNSURE = "warning [not-judged]"
+
+
 @pytest.mark.parametrize(
-    ("body", "may_answer"),
+    ("body", "expected"),
     [
-        ("print(request)", False),
-        ("return Maybe.empty()", False),
-        ("return None if request else Maybe.empty()", False),
-        ("return super().before_model_callback(context, request)", False),
-        ("return Maybe.from_action(lambda: print(request.model))", False),
-        ("return Completable.timer(1).to_maybe()", False),
-        ("return Maybe.from_action(print).switch_if_empty(self.known)", True),
-        ("return Maybe.from_action(print).concat_map(self.known)", True),
-        ("return self.known.get(request.model)", True),
-        ("return Maybe.just(self.known) if request else Maybe.empty()", True),
+        ("return self.peek()", []),
+        ("return LlmResponse.from_text('Hi.')", [AHEAD]),
+        ("if context.user_id == 'ann':\n            return LlmResponse.from_text('Hi.')", [UNSURE]),
+        ("request.contents[0].parts[1]", ["error [plugin-fault]"]),
     ],
 )
-def test_an_undeclared_plugin_is_judged_by_its_source(check, body, may_answer):
-    code = (
-        f"class Port(BasePlugin):\n    def before_model_callback(self, context, request):\n        {body}\n"
+def test_an_undeclared_plugin_is_run_to_see_where_it_answers(check, body, expected):
+    result = check("Port('port'), policy", code=port(BEFORE_MODEL, body), runs=True)
+    assert found(result) == expected
+
+
+def test_the_order_alone_runs_no_hook_and_gives_no_clean_bill(check):
+    result = check("Port('port'), policy", "--strict", code=port(BEFORE_MODEL, "open('ran', 'w')"))
+    assert (result.status, Path("ran").exists()) == (1, False)
+    assert UNSURE in result.out
+    assert check("policy").out.endswith("No faults in what was looked at.\n")
+
+
+
+def test_two_plugins_that_answer_cannot_be_ordered_without_a_guard(check):
+    result = check("cache, plugin('auth', 'before_model')")
+    assert (found(result), "neither is marked as a guard" in result.out) == ([UNSURE], True)
+
+
+def test_each_case_gets_a_copy_of_the_plugin_as_the_app_built_it(check):
+    code = port(
+        BEFORE_MODEL,
+        "self.seen.add(id(self)); assert len(self.seen) == 1; print('noise')",
+        "self.seen = set()",
     )
-    result = check("Port('port'), policy", code=code)
-    assert found(result) == [AHEAD] * may_answer
-    assert ("declare an answers_in without 'before_model'" in result.out) == may_answer
+    result = check("Port('port')", code=code, runs=True)
+    assert (found(result), "noise" in result.out) == ([], False)
 
 
-@pytest.mark.parametrize(("body", "expected"), [("source.retry(2)", []), ("self.known or source", [AHEAD])])
-def test_an_undeclared_wrap_hook(check, body, expected):
-    code = f"class Port(BasePlugin):\n    def wrap_model(self, context, request, source):\n        return {body}\n"
-    guard = "plugin('guard', 'wrap_model', guard=True)"
-    assert found(check(f"Port('port'), {guard}", code=code)) == expected
+def test_a_plugin_that_cannot_be_copied_is_said_not_to_have_been_run(check):
+    code = port("close(self)", "self.db.close()", "self.db = sqlite3.connect(':memory:')")
+    result = check("Port('port')", code=code, runs=True)
+    assert "its close() would close self.db" in result.out
+    assert result.out.endswith("No faults in what was looked at.\n")
 
 
-@pytest.mark.parametrize(
-    ("body", "is_late"),
-    [("event.content = None", True), ("return event.model_copy()", True), ("self.last = event", False)],
-)
-def test_an_undeclared_plugin_that_changes_events(check, body, is_late):
-    code = f"class Port(BasePlugin):\n    def on_event_callback(self, context, event):\n        {body}\n"
-    assert found(check("Port('port')", code=code)) == ["error [late-redaction]"] * is_late
+def test_an_undeclared_plugin_that_answers_with_events(check):
+    code = port("on_event_callback(self, context, event)", "return event.model_copy()")
+    assert found(check("Port('port')", code=code, runs=True)) == ["error [late-redaction]"]
 
 
 def test_findings_can_be_ignored_or_made_strict(check):
@@ -201,7 +228,7 @@ def test_what_cannot_be_checked_exits_with_2(check, plugins, options, code, caus
 def test_a_runner_is_checked_with_its_plugins(rxadk):
     code = f"{PRELUDE}root_agent = agent()\nrunner = InMemoryRunner(root_agent, plugins=[cache, policy])\n"
     write("app.py", code)
-    assert found(rxadk("check", "app.py")) == [AHEAD]
+    assert found(rxadk("check", "app.py", "--order-only")) == [AHEAD]
     write("two.py", code + "other = InMemoryRunner(root_agent)")
     assert "two.py:runner, two.py:other" in rxadk("check", "two.py").err
     assert found(rxadk("check", "two.py:other")) == []
@@ -215,4 +242,4 @@ def test_a_file_saved_on_windows_gives_the_same_report(check, rxadk):
     code = "class Port(BasePlugin):\n\tdef before_model_callback(self, c, r):\n\t\treturn None  # é\n"
     clean = check("Port('port'), cache, policy", code=code)
     Path("saved.PY").write_bytes(b"\xef\xbb\xbf" + Path("app.py").read_bytes().replace(b"\n", b"\r\n"))
-    assert rxadk("check", "saved.PY") == clean
+    assert rxadk("check", "saved.PY", "--order-only") == clean

@@ -14,11 +14,6 @@ from rxadk.testing import check_plugin
 pytestmark = pytest.mark.usefixtures("few_scenarios")
 
 
-@pytest.fixture(autouse=True)
-def small_batches(monkeypatch):
-    monkeypatch.setattr("rxadk.testing._check_plugin.leaks._LANES", 8)
-
-
 def report(factory, **options):
     with pytest.raises(AssertionError) as caught:
         check_plugin(factory, **{"max_kept": 8, "schedules": 0} | options)
@@ -338,20 +333,18 @@ def test_an_endless_retry_and_an_endless_stream(few_scenarios, monkeypatch):
 
 def test_a_hook_that_always_crashes_is_a_fault():
     text = report(plugin_with(after_model=lambda self, context, response: response.txt))
-    assert "after_model_callback crashes whenever it is asked" in text
-    assert "AttributeError" in text
+    assert "crashes in a run that succeeds: AttributeError" in text
+    assert "on_purpose" not in text
 
 
-def test_a_hook_that_sometimes_crashes_is_a_warning(few_scenarios):
+def test_a_hook_that_sometimes_crashes_is_a_fault(few_scenarios):
     few_scenarios("that starts with a file")
 
     def on_user_message(self, context, message):
         message.parts[-1].text.lower()
 
-    with pytest.warns(
-        UserWarning, match="crashed in on_user_message_callback, in a run that starts with a file"
-    ):
-        check_plugin(plugin_with(on_user_message=on_user_message), schedules=0)
+    text = report(plugin_with(on_user_message=on_user_message))
+    assert "on_user_message crashes in a run that starts with a file" in text
 
 
 def test_mistakes_in_the_call_show_the_fix():

@@ -14,6 +14,9 @@ from rxadk.testing import check_plugin
 pytestmark = pytest.mark.usefixtures("few_scenarios")
 
 
+TURNS = ("in a conversation of several turns",)  # It shows which values are totals.
+
+
 class Twins(Plugin):
     """Each subclass has its fault unless `is_sound`."""
 
@@ -60,6 +63,7 @@ class CachesByToolName(Twins):
 
 
 class Counts(Twins):
+    needs = TURNS
     expected = r"Lost update: self\.count is read, and written back(?s:.*)self\.count = seen \+ 1"
 
     async def after_run_callback(self, context):
@@ -88,6 +92,7 @@ class NotesThroughHelpers(Twins):
 
 
 class CountsInOperators(Twins):
+    needs = TURNS
     expected = r"Lost update: self\.count"
 
     def after_run_callback(self, context):
@@ -97,6 +102,7 @@ class CountsInOperators(Twins):
 
 
 class Merges(Twins):
+    needs = TURNS
     expected = r"Lost update: self\.table"
 
     async def on_event_callback(self, context, event):
@@ -195,7 +201,7 @@ class Listens(Twins):
 
 
 class Throttles(Twins):
-    expected = "Dropped reply"
+    expected = "no whole response after them"
 
     def wrap_model(self, context, request, source):
         return source.filter(lambda reply: not reply.partial) if self.is_sound else source.take(1)
@@ -253,6 +259,8 @@ class ServesTheLastReply(Twins):
 
 
 class Stores(Twins):
+    needs = TURNS
+
     async def get(self):
         await asyncio.sleep(0.001)
         return self.table.get("runs", 0)
@@ -297,6 +305,7 @@ class CountsInAClosure(Twins):
 
 
 class OpensAnAccount(Twins):
+    needs = ("beside another of the same user",)
     expected = r"Lost update: self\.table\['runs'\] is found missing"
 
     async def before_run_callback(self, context):
@@ -385,6 +394,7 @@ class Shadows(Twins):
 
 
 class CountsInACopy(Twins):
+    needs = TURNS
     expected = r"Lost update: self\.table\['runs'\]"
 
     async def after_run_callback(self, context):
@@ -478,9 +488,7 @@ def test_what_is_shared_on_purpose_passes():
     check_plugin(lambda: Shares(True), schedules=10)
 
 
-def test_it_says_what_it_never_reached_and_takes_your_data(few_scenarios):
-    few_scenarios("with your messages and tools")
-
+def test_it_says_what_it_never_reached_and_takes_your_data():
     def refund(euros: int, reason: str) -> str:
         return "paid"
 
@@ -533,4 +541,4 @@ def test_it_looks_inside_an_adk_plugin():
 )
 def test_mistakes_in_the_options(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        check_plugin(Plugin, **options)
+        check_plugin(lambda: Twins(True), **options)

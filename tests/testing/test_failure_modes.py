@@ -16,6 +16,13 @@ class Metrics(BasePlugin):
         return Maybe.just(llm_response)
 
 
+class Policy(BasePlugin):
+    is_guard = True
+
+    def after_model_callback(self, callback_context, llm_response):
+        return Maybe.empty()
+
+
 class Hider(BasePlugin):
     def on_event_callback(self, invocation_context, event):
         return Maybe.just(event.model_copy(update={"content": None}))
@@ -40,9 +47,9 @@ class Budget(BasePlugin):
 
 
 @pytest.fixture
-def check(rxadk):  # noqa: F811
+def check(rxadk, few_scenarios):  # noqa: F811
     def run(plugins, callbacks=""):
-        imports = "from rxadk.plugins import *\nfrom tests.testing.test_failure_modes import Hider, Metrics\n"
+        imports = "from rxadk.plugins import *\nfrom tests.testing.test_failure_modes import Hider, Metrics, Policy\n"
         agent = f"LlmAgent('a', model=ScriptedLlm(), {callbacks})"
         write("app.py", f"{imports}app = App(name='a', root_agent={agent}, plugins=[{plugins}])")
         result = rxadk("check", "app.py")
@@ -69,7 +76,7 @@ def test_order_inversion(check):
     )
     with pytest.raises(AssertionError, match="never asked"):
         run.expect("policy.before_model  ^|")
-    assert "Register 'cache' after 'guardrail'" in check("CachePlugin(), GuardrailPlugin(deny_output='x')")
+    assert "Register 'metrics' after 'policy'" in check("Metrics('metrics'), Policy('policy')")
 
 
 def test_state_leaks(few_scenarios):
@@ -84,16 +91,16 @@ def test_state_leaks(few_scenarios):
 def test_redacting_in_the_wrong_hook(check):
     run = marbles.run(plugins=[Hider("hider")], model="s|")
     assert (run.events[-1].text, run.session.events[-1].text) == ("", "s")
-    assert "Redact in before_persist_callback" in check("Hider('hider')")
+    assert "Redact in screen_text" in check("Hider('hider')")
 
 
-def test_blocking_io_in_a_hook():
+def test_blocking_io_in_a_hook(few_scenarios):
     class Exporter(BasePlugin):
         def after_run_callback(self, invocation_context):
             return Completable.from_action(lambda: time.sleep(0.06))
 
     with pytest.raises(AssertionError, match="after_run_callback blocks the thread"):
-        check_plugin(lambda: Exporter("exporter"))
+        check_plugin(lambda: Exporter("exporter"), schedules=0)
 
 
 def test_logging_plugin_in_production(check, caplog):

@@ -1,31 +1,40 @@
 """`check_plugin`."""
 
-import textwrap
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+import gc
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from rxadk.hooks import Plugin
-from rxadk.hooks.internal import POINTS
+from google.genai.types import Content, Part
+
 from rxadk.runner import Message
-from rxadk.testing._check_plugin import faults
+from rxadk.testing._check_plugin import scenarios
 from rxadk.testing._check_plugin.background import Background
 from rxadk.testing._check_plugin.check import Check
 from rxadk.testing._check_plugin.clock import WatchedClock
-from rxadk.testing._check_plugin.coverage import PluginReport, lines_not_reached
 from rxadk.testing._check_plugin.plugin_code import PluginCode
-from rxadk.testing._check_plugin.scenarios import Case
-from rxadk.testing._check_plugin.stand_ins import OwnData
+from rxadk.testing._check_plugin.report import PluginReport
 from rxadk.testing._check_plugin.tracer import Tracer
-from rxadk.testing._check_plugin.trial import Bench
+from rxadk.testing._check_plugin.trial import Subject, blocking
 from rxadk.testing._check_plugin.watchdog import StuckError, Watchdog
-from rxadk.testing.harness import quiet_runs
+from rxadk.testing._check_plugin.wording import Sign, describe
+from rxadk.testing.harness import Scenario, quiet_runs
+from rxadk.tools import BaseTool, FunctionTool
 
-__all__ = ["PluginReport", "check_plugin"]
+__all__ = ["PluginFaultError", "PluginReport", "check_plugin"]
+
+_EXAMPLES = {"integer": 1, "number": 1.0, "boolean": True, "array": [], "object": {}}
+
+
+class PluginFaultError(AssertionError):
+    def __init__(self, report: PluginReport) -> None:
+        super().__init__(str(report))
+        self.report = report
 
 
 def check_plugin(
-    factory: Callable[[], Plugin],
+    factory: Callable[[], Any],
     *,
     state: Mapping[str, Any] | None = None,
     timeout: float = 5.0,
@@ -34,47 +43,59 @@ def check_plugin(
     messages: Sequence[Message] = (),
     tools: Sequence[Any] = (),
     tool_args: Mapping[str, Mapping[str, Any]] | None = None,
-    schedules: int = 50,
+    on_purpose: Collection[str | type[Exception]] = (),
+    schedules: int = 24,
     seed: int = 0,
     case: str | None = None,
 ) -> PluginReport:
-    """Play fresh plugins through runs that succeed, fail, are cancelled and overlap, then search for races.
+    """Play fresh plugins through conversations of every shape, and through runs that fail, are cancelled and overlap.
 
     Raises an `AssertionError` that explains each fault, or else reports what it never reached. Each session
     starts with `state`. Some runs send your `messages`, and call your `tools` with `tool_args[name]`. A log
     may keep the last `max_kept` runs, and a hook may hold the thread for `max_blocking` seconds and make no
-    progress for `timeout`. `case` replays one that a failure printed.
+    progress for `timeout`. `on_purpose` adds to the plugin's attribute of that name. `case` replays one that a
+    failure printed.
     """
     __tracebackhide__ = True
     _vet(factory, {"timeout": timeout, "max_blocking": max_blocking, "max_kept": max_kept}, schedules)
-    own = OwnData(state or {}, _listed("messages", messages), _listed("tools", tools), tool_args or {})
-    only, code = None if case is None else Case.parse(case), PluginCode()
-    watchdog = Watchdog(code, max_blocking)
-    clock = WatchedClock(watchdog, background := Background(code), timeout)
-    bench = Bench(factory, own, code, watchdog, clock, Tracer(code, background.add_thread))
-    check = Check(bench, timeout, max_kept)
+    own = _own_scenarios(_listed("messages", messages), _listed("tools", tools), tool_args or {})
+    code = PluginCode()
+    watchdog, background = Watchdog(code, max_blocking), Background(code)
+    clock = WatchedClock(watchdog, background, timeout)
+    subject = Subject(
+        factory, state or {}, timeout, code, watchdog, clock, Tracer(code, background.add_thread)
+    )
+    check = Check(subject, own, _listed("on_purpose", on_purpose), max_kept)
+
+    def note(record: logging.LogRecord) -> None:
+        if record.exc_info and record.exc_info[1] and record.levelno >= logging.ERROR:
+            subject.logged.append(record.exc_info[1])
+
     try:
-        with quiet_runs():
-            watchdog.run(lambda: check.run(schedules, seed, only))
+        with quiet_runs(note), _older_objects_frozen():
+            watchdog.run(lambda: check.run(schedules, seed, case))
     except StuckError as stuck:
-        check.found.append(
-            faults.blocking(check.scenario, stuck.stall, for_good=True)
-            if stuck.stall
-            else faults.endless(watchdog.hook, check.scenario, timeout)
-        )
-    for slip in check.slips():
-        warnings.warn(slip, stacklevel=2)
-    report = _report(check, bench)
-    if found := check.all_faults():
-        count = "a fault" if len(found) == 1 else f"{len(found)} faults"
-        entries = [f"{n}. {textwrap.indent(fault, '   ').lstrip()}" for n, fault in enumerate(found, 1)]
-        raise AssertionError("\n\n".join([f"Plugin {check.name!r} has {count}.", *entries, str(report)]))
+        hang = Sign("hang", "", {"hook": watchdog.hook, "time": f"{timeout:g}"})
+        sign = blocking(stuck.stall, for_good=True) if stuck.stall else hang
+        check.faults[sign[:2]] = describe(sign, check.scenario, check.runtime)
+    if (report := check.report()).faults:
+        raise PluginFaultError(report)
     return report
 
 
+@contextmanager
+def _older_objects_frozen() -> Iterator[None]:
+    """A collection that walks all of the process's objects takes as long as a hook that blocks."""
+    with ExitStack() as stack:
+        if not gc.get_freeze_count():
+            gc.freeze()
+            stack.callback(gc.unfreeze)
+        yield
+
+
 def _vet(factory: object, limits: Mapping[str, float], schedules: int) -> None:
-    if isinstance(factory, Plugin) or not callable(factory):
-        name = type(factory).__name__ if isinstance(factory, Plugin) else "MyPlugin"
+    if not callable(factory):
+        name = type(factory).__name__ if hasattr(factory, "before_model_callback") else "MyPlugin"
         raise TypeError(
             f"check_plugin builds a fresh plugin for each kind of run, so it takes a function or a class: "
             f"write check_plugin({name}) or check_plugin(lambda: {name}(...))."
@@ -87,15 +108,36 @@ def _vet(factory: object, limits: Mapping[str, float], schedules: int) -> None:
 
 
 def _listed(option: str, given: Any) -> list[Any]:
-    if not isinstance(given, list | tuple):
+    if not isinstance(given, list | tuple | set):
         raise TypeError(f"check_plugin's {option} is a list: write {option}=[...].")
     return list(given)
 
 
-def _report(check: Check, bench: Bench) -> PluginReport:
-    asked = {hook for _, hook in bench.conduct}
-    hooks = [point.method for name, point in POINTS.items() if name in check.own_hooks - asked]
-    lines = lines_not_reached(bench.code.functions(), bench.tracer.reached)
-    return PluginReport(
-        check.name, check.scenarios, check.schedules, hooks, lines, sorted(bench.tracer.unread)
-    )
+def _own_scenarios(messages: list[Any], tools: list[Any], tool_args: Mapping[str, Any]) -> list[Scenario]:
+    tools = [each if isinstance(each, BaseTool) else FunctionTool(each) for each in tools]
+    names = [tool.name for tool in tools]
+    for name in tool_args.keys() - set(names):
+        raise ValueError(f"tool_args has {name!r}, but tools= has only: {', '.join(names) or 'none'}.")
+    calls = [
+        {"function_call": {"name": each.name, "args": _arguments(each) | dict(tool_args.get(each.name, {}))}}
+        for each in tools
+    ]
+    return [scenarios.with_own(list(map(_parts, messages)), tools, calls)] if messages or tools else []
+
+
+def _parts(message: Message) -> list[Any]:
+    parts = message.parts or [] if isinstance(message, Content) else [message]
+    return [each.model_dump(exclude_none=True) if isinstance(each, Part) else each for each in parts]
+
+
+def _arguments(tool: BaseTool) -> dict[str, Any]:
+    """Something of the right type for each one that is required."""
+    declared = tool.declaration()
+    schema: Any = declared and declared.parameters_json_schema
+    if declared and declared.parameters:
+        schema = declared.parameters.json_schema.model_dump(mode="json", exclude_none=True)
+    required = {name: schema["properties"].get(name, {}) for name in (schema or {}).get("required", ())}
+    return {
+        name: each.get("enum", [_EXAMPLES.get(str(each.get("type")), "<<query>>")])[0]
+        for name, each in required.items()
+    }

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from reactivex.abc import DisposableBase, ScheduledAction
 
-from rxadk.testing._check_plugin.accesses import Strand, current_strand
 from rxadk.testing._check_plugin.plugin_code import Line, PluginCode
+from rxadk.testing._check_plugin.races import HookCall, Worker, current_call
 from rxadk.testing.harness import current_run
 
 ALARM = "threading.Timer"
@@ -86,7 +86,7 @@ class Background:
         context.run(_origin.set, origin)
         task = create(context)
         if {"create_task", "ensure_future"} & set(frame.f_code.co_names):  # Not the tasks inside `wait_for`.
-            context.run(current_strand.set, Strand(f"task {id(task)}"))
+            context.run(current_call.set, HookCall(Worker(f"task {id(task)}")))
         self._tasks[task] = (origin, run)
         task.add_done_callback(self._task_ended)
         return task

@@ -94,7 +94,7 @@ class WatchedClock(Clock):
     def __init__(self, watchdog: Watchdog, background: Background, timeout: float) -> None:
         self.background, self._watchdog = background, watchdog
         self.pace = 0.0  # Real seconds for each virtual one, when no socket or worker is known to be busy.
-        self.patience, self.horizon = timeout, HOUR  # Without progress: real seconds, and virtual ones.
+        self.patience = timeout  # Real seconds without progress. On the clock, an hour is allowed.
         self.gives_up = False  # At once, when it has nothing to wait for and knows of no thread.
         self.waited = 0.0  # Real seconds spent on sockets and workers.
         self.after_step: Callable[[], None] | None = None
@@ -114,6 +114,15 @@ class WatchedClock(Clock):
             loop._thread_id = None
             loop.workers.shutdown(wait=False, cancel_futures=True)
             loop.close()
+
+    @contextmanager
+    def impatient(self) -> Iterator[None]:
+        """For replays, in which a run that has nothing left to wait for is stuck at once."""
+        before, self.gives_up = self.gives_up, True
+        try:
+            yield
+        finally:
+            self.gives_up = before
 
     def schedule_absolute(
         self, duetime: datetime | float, action: ScheduledAction[Any], state: Any = None
@@ -155,7 +164,7 @@ class WatchedClock(Clock):
         with self._watched():
             while not self._watchdog.is_overdue:
                 if progress != self._watchdog.progress:
-                    progress, limit = self._watchdog.progress, self.micros + round(self.horizon * 1e6)
+                    progress, limit = self._watchdog.progress, self.micros + round(HOUR * 1e6)
                 if (due := self._next_time()) is not None and due <= self.micros and spins < _SPINS:
                     spins += 1
                     self._step()

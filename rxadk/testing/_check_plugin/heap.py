@@ -1,4 +1,4 @@
-"""Finding what a plugin still holds of runs that have ended."""
+"""What a plugin keeps: its attributes, its class, and its methods' closures and globals."""
 
 import asyncio
 import contextvars
@@ -11,7 +11,7 @@ import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
@@ -19,21 +19,32 @@ from typing import Any, NamedTuple
 
 from rxadk.context import InvocationContext, ReadonlyContext
 from rxadk.testing._check_plugin.levels import LOCKS, Levels, levels_of
-from rxadk.testing._check_plugin.plugin_code import PluginCode, members
+from rxadk.testing._check_plugin.plugin_code import PluginCode
 
-_ID = re.compile(r"[0-9a-f]{32}")
+_ID = re.compile(r"[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _LONGEST_KEY = 160  # A longer string with a call's id in it is a request, as in a cache's key.
 _LARGE = 1000
-_CONTAINERS = (dict, list, set, frozenset, deque)
+_TABLES = (dict, list, set, frozenset)
 _WORKERS = (threading.Thread, Executor, queue.Queue, queue.SimpleQueue, asyncio.Queue, asyncio.Task)
-_NOT_ITS_OWN = (
-    *(ModuleType, FrameType, TracebackType, CodeType, BaseException, threading.Thread),
-    *(logging.Logger, logging.Handler, asyncio.AbstractEventLoop, contextvars.Context),
+_THREADS = (threading.Thread, Executor, Future, queue.Queue, queue.SimpleQueue)
+_CLOSED = (
+    *(
+        str,
+        bytes,
+        int,
+        float,
+        re.Pattern,
+        *LOCKS,
+        ModuleType,
+        FrameType,
+        TracebackType,
+        CodeType,
+        BaseException,
+    ),
+    *(threading.Thread, logging.Logger, logging.Handler, asyncio.AbstractEventLoop, contextvars.Context),
     *(weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet, weakref.ref),
 )
-_THREADS = (threading.Thread, Executor, Future, queue.Queue, queue.SimpleQueue)
-_DATA = ("rxadk.data", "rxadk.records")
-_BRIDGES = ("google.adk", "rxadk.interop")
+_DATA = ("rxadk.data", "rxadk.records", "google.adk.events")
 
 
 class RunIds:
@@ -44,24 +55,23 @@ class RunIds:
         self.by_address: dict[int, str] = {}
         self.objects: list[object] = []  # Kept alive, so that no address comes round again.
 
-    def add_id(self, text: str | None, run: str) -> None:
-        if text:
+    def add(self, run: str, texts: Iterable[str | None], objects: Iterable[object]) -> None:
+        for text in filter(None, texts):
             self.by_text[text[-32:]] = run
-
-    def add_object(self, value: object, run: str) -> None:
-        if id(value) not in self.by_address:
-            self.by_address[id(value)] = run
-            self.objects.append(value)
+        for value in objects:
+            if id(value) not in self.by_address:
+                self.by_address[id(value)] = run
+                self.objects.append(value)
 
     def runs_in(self, value: Any) -> list[str]:
-        if _is_context(value):
-            return [value.invocation_id]
         if isinstance(value, str | bytes):
             text = value if isinstance(value, str) else value.decode("latin-1")
-            found = [(each, self.by_text[each]) for each in _ID.findall(text) if each in self.by_text]
+            found = [(each, run) for each in _ID.findall(text) if (run := self.by_text.get(each[-32:]))]
             return [run for each, run in found if len(text) <= _LONGEST_KEY or run.endswith(each)]
         if type(value) is int:
             return [self.by_address[value]] if value in self.by_address else []
+        if _is_context(type(value)):
+            return [value.invocation_id]
         return [self.by_address[id(value)]] if self.objects and id(value) in self.by_address else []
 
 
@@ -71,7 +81,7 @@ class Holding:
     keyed: set[str] = field(default_factory=set)  # Those that it is indexed by: bookkeeping, not a log.
 
 
-class _Spot(NamedTuple):
+class Spot(NamedTuple):
     value: Any
     path: str  # Names stop at the first container, so that all its entries count as one place.
     inside: bool = False
@@ -80,113 +90,133 @@ class _Spot(NamedTuple):
 
 
 class Heap:
-    """What can be reached from a plugin: its attributes, its class, and its methods' closures and globals."""
-
-    def __init__(self, plugin: object, factory: object, code: PluginCode) -> None:
-        self._roots = [_Spot(each, type(each).__name__) for each in reversed(members(plugin))]
-        self._code, self._given = code, [_Spot(factory, "factory", is_shared=True)]
-        self._tables: dict[int, tuple[Sized, int]] = {}
-        self._is_built = self.has_threads = False
+    def __init__(self, plugins: Iterable[object], factory: object, code: PluginCode) -> None:
+        self._roots = [Spot(each, type(each).__name__) for each in plugins]
+        self._code, self._factory = code, factory
+        self._tables: dict[int, tuple[Sized, int]] = {}  # The large ones that it came with.
+        self.has_threads = self._is_built = False
         self.start = self.levels()
         self._is_built = True
 
+    def spots(self) -> list[Spot]:
+        return list(self._reach(self._roots))
+
     def levels(self) -> Levels:
-        spots = list(self._reach(self._roots, set(), skip=set()))
+        spots = self.spots()
         self.size = len(spots)
         self.has_threads |= any(isinstance(spot.value, _THREADS) for spot in spots)
         return levels_of((spot.path, spot.value) for spot in spots if not spot.is_key)
 
     def holders(self, text: str) -> list[str]:
         """The places that have `text` in a string."""
-        spots = self._reach(self._roots, set(), skip=set())
-        return sorted({each.path for each in spots if isinstance(each.value, str) and text in each.value})
+        return sorted(
+            {each.path for each in self.spots() if isinstance(each.value, str) and text in each.value}
+        )
 
     def holdings(self, ids: RunIds) -> dict[str, Holding]:
         """By place. Plain rows in a list that the plugin was given, or that its worker fills, are output."""
-        spots = self._walk()
-        found = [(spot, runs) for spot in spots if (runs := ids.runs_in(spot.value))]
-        has_worker = _has_worker(spots)
+        if not any(ids.runs_in(spot.value) for spot in self.spots()):
+            return {}
+        plugins = {id(spot.value) for spot in self._roots}
+        given = {id(spot.value) for spot in self._reach([Spot(self._factory, "")], skip=plugins)}
+        spots = list(self._reach(self._roots, given=given - plugins))
+        has_worker = any(isinstance(spot.value, _WORKERS) and not spot.is_shared for spot in spots)
         places: dict[str, Holding] = {}
-        for spot, runs in found:
-            is_row = not (spot.is_key or _is_context(spot.value))
-            if not (is_row and (has_worker or spot.is_shared)):
+        for spot in spots:
+            is_row = not (spot.is_key or _is_context(type(spot.value)))
+            if (runs := ids.runs_in(spot.value)) and not (is_row and (has_worker or spot.is_shared)):
                 place = places.setdefault(spot.path, Holding())
                 place.runs.update(runs)
                 place.keyed.update(runs if spot.is_key else ())
         return places
 
-    def _walk(self) -> list[_Spot]:
-        plugins = {id(spot.value) for spot in self._roots}
-        given = {id(spot.value) for spot in self._reach(self._given, set(), skip=plugins)}
-        return list(self._reach(self._roots, given - plugins, skip=set()))
+    def mixed(self, users_in: Callable[[str], list[set[str]]]) -> str | None:
+        """The place of an entry that names one user, in its key or in a field, and holds another's data."""
 
-    def _reach(self, roots: list[_Spot], given: set[int], skip: set[int]) -> Iterator[_Spot]:
+        def users_under(values: Iterable[Any]) -> list[set[str]]:
+            spots = self._reach([Spot(each, "") for each in values], follows_code=False)
+            return [users for spot in spots if isinstance(spot.value, str) for users in users_in(spot.value)]
+
+        for spot in self.spots():
+            value = spot.value
+            entries = [([key], each) for key, each in list(value.items())] if isinstance(value, dict) else []
+            fields = value if isinstance(value, dict) else _attributes(value) if self._is_open(value) else {}
+            if spot.inside and all(re.fullmatch("[a-z_]+", str(key)) and not users_in(key) for key in fields):
+                entries.append(([each for each in fields.values() if isinstance(each, str)], value))
+            for names, entry in entries:
+                named = users_under(names)
+                if named and any(named[0].isdisjoint(other) for other in users_under([entry])):
+                    return spot.path
+        return None
+
+    def _reach(
+        self,
+        roots: list[Spot],
+        given: Iterable[int] = (),
+        skip: Iterable[int] = (),
+        follows_code: bool = True,
+    ) -> Iterator[Spot]:
         waiting, seen = deque(roots), dict.fromkeys(skip, object())
         while waiting:
-            if (spot := waiting.popleft()).value is None:
+            spot = waiting.popleft()
+            if (value := spot.value) is None:
                 continue
-            if id(spot.value) in given and not isinstance(spot.value, str | int):
+            if id(value) in given and not isinstance(value, str | int):
                 spot = spot._replace(is_shared=True)
             yield spot
-            if id(spot.value) not in seen and self._is_open(spot.value):
-                seen[id(spot.value)] = spot.value
+            if id(value) not in seen and self._is_open(value) and (follows_code or not callable(value)):
+                seen[id(value)] = value
                 waiting.extend(_children(spot))
 
-    def _is_as_built(self, table: Sized) -> bool:
-        """A large table that the plugin came with, such as a block list, is not worth reading in each trial."""
-        if not self._is_built:
-            self._tables[id(table)] = (table, len(table))
-        return self._tables.get(id(table), (table, -1))[1] == len(table)
-
     def _is_open(self, value: Any) -> bool:
-        if (
-            isinstance(value, (str, bytes, int, float, *LOCKS, *_NOT_ITS_OWN))
-            or _is_bounded(value)
-            or _is_context(value)
-        ):
+        if _is_closed(kind := type(value)) or _is_bounded(value):
             return False
-        if isinstance(value, _CONTAINERS) and len(value) > _LARGE and self._is_as_built(value):
-            return False
-        is_code = isinstance(value, type | FunctionType)
-        module = str((value if is_code else type(value)).__module__)
-        if self._code.owns(module) or module.startswith("rxadk.interop"):
-            return True
-        # What another library's objects keep, as a tracer or a TTL cache does, is that library's business.
-        is_data = module.partition(".")[0] in sys.stdlib_module_names or module.startswith(_DATA)
-        return is_data and not is_code
+        if isinstance(value, _TABLES) and len(value) > _LARGE:
+            # A large table that the plugin came with, such as a block list, is not worth reading in each trial.
+            if not self._is_built:
+                self._tables[id(value)] = (value, len(value))
+            return self._tables.get(id(value), (0, -1))[1] != len(value)
+        if not isinstance(value, type | FunctionType):
+            # What another library's objects keep, as a tracer or a TTL cache does, is that library's business.
+            module = str(kind.__module__)
+            is_data = module.partition(".")[0] in sys.stdlib_module_names or module.startswith(_DATA)
+            return is_data or self._code.owns(module)
+        is_ours = str(value.__module__).startswith("rxadk.")  # Our own code keeps nothing in globals.
+        return self._code.owns(str(value.__module__)) and (
+            not is_ours or bool(getattr(value, "__closure__", None))
+        )
 
 
-def _has_worker(spots: list[_Spot]) -> bool:
-    return any(isinstance(spot.value, _WORKERS) and not spot.is_shared for spot in spots)
+@functools.lru_cache(maxsize=1024)
+def _is_closed(kind: type) -> bool:
+    return issubclass(kind, _CLOSED) or _is_context(kind)
 
 
-def _is_context(value: object) -> bool:
-    """One of ours, or one of those that a plugin from `from_adk` is given."""
-    if isinstance(value, InvocationContext | ReadonlyContext):
-        return True
-    return type(value).__module__.startswith(_BRIDGES) and type(value).__name__.endswith("Context")
+@functools.lru_cache(maxsize=1024)
+def _is_context(kind: type) -> bool:
+    """One of ours, or one of those that ADK's plugins are given."""
+    is_adks = kind.__module__.startswith(("google.adk", "rxadk.interop")) and kind.__name__.endswith(
+        "Context"
+    )
+    return is_adks or issubclass(kind, InvocationContext | ReadonlyContext)
 
 
 def _is_bounded(value: Any) -> bool:
-    if isinstance(value, functools._lru_cache_wrapper):
-        return value.cache_info().maxsize is not None
     if isinstance(value, queue.Queue | asyncio.Queue):
         return value.maxsize > 0
+    if isinstance(value, type(_is_context)):
+        return value.cache_info().maxsize is not None
     return isinstance(value, deque) and value.maxlen is not None
 
 
-def _children(spot: _Spot) -> Iterator[_Spot]:
-    value = spot.value
+def _children(spot: Spot) -> Iterator[Spot]:
+    value, path, inside, is_key, is_shared = spot
 
-    def named(name: str, child: object, is_shared: bool = spot.is_shared) -> _Spot:
-        path = spot.path if spot.inside else f"{spot.path}.{name}"
-        return _Spot(child, path, spot.inside, spot.is_key, is_shared)
-
-    def entries(children: Any, is_key: bool) -> Iterator[_Spot]:
-        return (_Spot(child, spot.path, True, is_key, spot.is_shared) for child in children)
+    def named(name: str, child: object, is_shared: bool = is_shared) -> Spot:
+        return Spot(child, path if inside else f"{path}.{name}", inside, is_key, is_shared)
 
     if isinstance(value, FunctionType):
-        yield from (_Spot(child, name, is_shared=True) for name, child in _variables(value).items())
+        yield from (Spot(child, name, is_shared=True) for name, child in _variables(value).items())
     elif isinstance(value, type):
         for name, child in dict(vars(value)).items():
             # What Python and Pydantic keep about a class, such as its annotations, is large and never changes.
@@ -194,35 +224,49 @@ def _children(spot: _Spot) -> Iterator[_Spot]:
                 yield named(name, child, True)
         yield from (spot._replace(value=base) for base in value.__bases__)
     elif isinstance(value, dict):
-        items = list(dict.items(value))
-        yield from entries((key for key, _ in items), True)
-        yield from entries((child for _, child in items), False)
+        for key, child in list(dict.items(value)):
+            yield from (Spot(key, path, True, True, is_shared), Spot(child, path, True, False, is_shared))
     elif isinstance(value, list | tuple | deque | set | frozenset):
-        yield from entries(gc.get_referents(value), spot.is_key or isinstance(value, set | frozenset))
+        are_keys = is_key or isinstance(value, set | frozenset)
+        yield from (Spot(child, path, True, are_keys, is_shared) for child in gc.get_referents(value))
     else:
-        attributes = dict(_attributes(value))
-        yield from (named(name, child) for name, child in attributes.items())
-        made_for_runs = filter(_ID.search, map(str, attributes))  # By setattr.
+        attributes = _attributes(value)
+        yield from (named(name, child) for name, child in attributes.items() if child is not None)
+        made_for_runs = (name for name in attributes if len(name) >= 32 and _ID.search(name))  # By setattr.
         yield from (named("__dict__", name)._replace(is_key=True) for name in made_for_runs)
         known = {id(getattr(value, "__dict__", None)), *map(id, attributes.values())}
-        yield from (spot._replace(value=each) for each in gc.get_referents(value) if id(each) not in known)
+        if not hasattr(type(value), "model_fields"):
+            yield from (
+                spot._replace(value=each) for each in gc.get_referents(value) if id(each) not in known
+            )
 
 
-def _attributes(value: object) -> Mapping[str, object]:
-    slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
+def _attributes(value: object) -> dict[str, object]:
     own = getattr(value, "__dict__", None)
-    return {name: getattr(value, name, None) for name in slots if not name.startswith("__")} | (
-        dict(own) if isinstance(own, dict) else {}
+    return {name: getattr(value, name, None) for name in _slots(type(value))} | (
+        own if type(own) is dict else {}
     )
+
+
+@functools.lru_cache(maxsize=1024)
+def _slots(kind: type) -> list[str]:
+    return [
+        name for each in kind.__mro__ for name in vars(each).get("__slots__", ()) if not name.startswith("__")
+    ]
 
 
 def _variables(function: FunctionType) -> dict[str, object]:
     """The globals that `function` names, its closure and its defaults."""
-    codes, names = [function.__code__], set[str]()
-    for code in codes:
-        names.update(code.co_names)
-        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
-    variables = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    scope = function.__globals__
+    variables = {name: scope[name] for name in _names(function.__code__) if name in scope}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         variables.update((name, each) for each in gc.get_referents(cell))  # Empty until it is assigned.
-    return variables | {f"a default of {function.__name__}": (function.__defaults__, function.__kwdefaults__)}
+    if function.__defaults__ or function.__kwdefaults__:
+        variables[f"a default of {function.__name__}"] = (function.__defaults__, function.__kwdefaults__)
+    return variables
+
+
+@functools.lru_cache(maxsize=4096)
+def _names(code: CodeType) -> list[str]:
+    inner = (name for each in code.co_consts if isinstance(each, CodeType) for name in _names(each))
+    return list(dict.fromkeys([*code.co_names, *inner]))

@@ -3,8 +3,10 @@
 import asyncio
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Iterable
+from datetime import date
 from typing import Any, NamedTuple
 
 from reactivex.abc import DisposableBase
@@ -16,6 +18,8 @@ _LOCKS = (asyncio.Lock, asyncio.Condition, type(threading.Lock()))
 _SEMAPHORES = (asyncio.Semaphore, threading.Semaphore)
 LOCKS = (*_LOCKS, *_SEMAPHORES)
 _WORK = (asyncio.Future, asyncio.Handle, DisposableBase)
+
+_MINUTES, _DAY = 300, 86_400
 
 PERMITS, SUBSCRIBERS, NUMBER, ENTRIES = "permits", "subscribers", "number", "entries"
 
@@ -53,12 +57,21 @@ def _level(value: Any) -> Level | None:
     if isinstance(value, _SEMAPHORES):
         return Level(PERMITS, -value._value)
     if isinstance(value, Limiter):
-        return Level(PERMITS, sum(line.holders.total() for line in list(value._places._lines.values())))
+        return Level(PERMITS, value.held)
     if isinstance(value, asyncio.Queue | queue.Queue):
         return Level(NUMBER, value.qsize())
     if isinstance(value, asyncio.Event | threading.Event):
         return Level(NUMBER, value.is_set())
     return Level(SUBSCRIBERS, len(value.observers)) if isinstance(value, Subject) else None
+
+
+def is_clock_reading(value: object) -> bool:
+    """Whether it is a date, or about what one of Python's clocks reads now."""
+    if type(value) is int:
+        return any(abs(value / unit - time.time()) < _DAY for unit in (1, 1e3, 1e9))
+    if type(value) is float:
+        return abs(value - time.time()) < _DAY or abs(value - time.monotonic()) < _MINUTES
+    return isinstance(value, date)
 
 
 def offsets(start: Levels, now: Levels) -> Levels:

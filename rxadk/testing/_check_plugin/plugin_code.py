@@ -1,14 +1,13 @@
 """Telling the code of the plugin under test from rxadk's, Python's and other libraries'."""
 
+import dis
 import functools
 import inspect
 import linecache
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
-
-from rxadk.hooks import PluginManager
+from typing import NamedTuple
 
 _SHIPPED = ("rxadk.plugins", "rxadk.examples")
 _BASES = ("builtins", "abc", "typing", "google.adk.plugins.base_plugin")
@@ -27,9 +26,8 @@ class Line(NamedTuple):
 
     def __str__(self) -> str:
         source = linecache.getline(self.file, self.number).strip()
-        return f'  File "{self.file}", line {self.number}, in {self.function}' + f"\n    {source}" * bool(
-            source
-        )
+        where = f'  File "{self.file}", line {self.number}, in {self.function}'
+        return f"{where}\n    {source}" if source else where
 
 
 class PluginCode:
@@ -37,21 +35,23 @@ class PluginCode:
 
     def __init__(self) -> None:
         self.classes: dict[type, None] = {}
-        self._packages: tuple[str, ...] = ()
+        self.unreached: dict[
+            CodeType, set[int]
+        ] = {}  # For each of its functions, the lines that have not run.
+        self._packages: set[str] = set()
         self._answers: dict[str, bool] = {}
 
-    def add(self, plugin: object) -> None:
-        kinds = [kind for member in members(plugin) for kind in type(member).__mro__]
-        for kind in kinds:
-            package = kind.__module__.partition(".")[0]
-            is_base = kind.__module__ in _BASES or (
-                package == "rxadk" and not kind.__module__.startswith(_SHIPPED)
-            )
-            if not is_base and kind not in self.classes and package != "pydantic":
+    def add(self, plugins: Collection[object]) -> None:
+        for kind in (kind for plugin in plugins for kind in type(plugin).__mro__):
+            module = kind.__module__
+            package = module.partition(".")[0]
+            if module not in _BASES and (package not in ("rxadk", "pydantic") or module.startswith(_SHIPPED)):
                 self.classes[kind] = None
                 # `google` and `rxadk` also hold the runtimes, which are not the plugin's.
-                self._packages += (kind.__module__ if package in ("google", "rxadk") else package,)
-                self._answers.clear()
+                self._packages.add(module if package in ("google", "rxadk") else package)
+        self._answers.clear()
+        for code in self._functions(plugins):
+            self.unreached[code] = _lines(code)
 
     def owns(self, module: str) -> bool:
         if (answer := self._answers.get(module)) is None:
@@ -64,22 +64,37 @@ class PluginCode:
     def runs_in(self, frame: FrameType) -> bool:
         return self.owns(frame.f_globals.get("__name__") or "")
 
-    def functions(self) -> Iterator[CodeType]:
-        """The methods of its classes, and the functions inside them."""
-        methods = (each for kind in self.classes for each in vars(kind).values())
-        unwrapped = (inspect.unwrap(each) for each in methods if inspect.isroutine(each))
-        found = list(dict.fromkeys(each.__code__ for each in unwrapped if inspect.isfunction(each)))
-        for code in found:
-            found += [each for each in code.co_consts if isinstance(each, CodeType)]
-        return (code for code in found if code.co_filename != "<string>" or not code.co_name.startswith("__"))
+    def has_run_whole(self, methods: Collection[str]) -> bool:
+        """Whether each line has run, in `methods` and in all other functions that have been called."""
+        missed = {code: lines for code, lines in self.unreached.items() if lines}
+        return not any(code.co_name in methods or lines != _lines(code) for code, lines in missed.items())
+
+    def _functions(self, plugins: Collection[object]) -> Iterator[CodeType]:
+        """Its methods, the functions of the same file that they name, and the functions inside those."""
+        waiting = [
+            each for owner in (*self.classes, *plugins) for each in getattr(owner, "__dict__", {}).values()
+        ]
+        seen: set[CodeType] = set()
+        for each in waiting:
+            function = inspect.unwrap(each) if inspect.isroutine(each) else None
+            if not inspect.isfunction(function) or not self.owns(function.__module__ or ""):
+                continue
+            codes = [] if function.__code__ in seen else [function.__code__]
+            for code in codes:
+                seen.add(code)
+                codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+                names = (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+                named = map(function.__globals__.get, names)
+                waiting += [
+                    other for other in named if getattr(other, "__globals__", None) is function.__globals__
+                ]
+                if code.co_filename != "<string>" or not code.co_name.startswith("__"):
+                    yield code
 
 
-def members(plugin: Any) -> list[Any]:
-    """A plugin, the plugins in it if it is a bundle, and the ADK plugin behind it if it is from `from_adk`."""
-    inner = plugin.plugins if isinstance(plugin, PluginManager) else []
-    if type(plugin).__module__.startswith("rxadk.interop"):
-        inner = [plugin.original]
-    return [plugin, *(member for each in inner for member in members(each))]
+def _lines(code: CodeType) -> set[int]:
+    """A function's first line only starts it, and is never reported as run."""
+    return {line for _, _, line in code.co_lines() if line} - {code.co_firstlineno}
 
 
 @functools.cache

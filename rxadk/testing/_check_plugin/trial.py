@@ -1,286 +1,322 @@
 """One fresh plugin in one scenario: playing runs through it, and noting what they show."""
 
-from collections.abc import Callable, Hashable
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+import itertools
+import traceback
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rxadk.context import Context
-from rxadk.data import Event, RunConfig, RunOutcome, StreamingMode
-from rxadk.data.internal import clone
-from rxadk.hooks import BasePlugin, Plugin, PluginManager
-from rxadk.hooks.internal import POINTS, Combine, registry_of
+from rxadk.data import Event, RunOutcome
+from rxadk.data.internal import clone, parts_of
+from rxadk.hooks import BasePlugin, Plugin
+from rxadk.hooks.internal import POINTS, Combine
 from rxadk.records import HookRecord, Outcome, Record
-from rxadk.runner import InMemoryRunner
-from rxadk.rx import Completable
-from rxadk.testing._check_plugin.accesses import Accesses, Habits, Strand, current_strand
 from rxadk.testing._check_plugin.clock import HOUR, WITH_THREADS, WatchedClock
-from rxadk.testing._check_plugin.conduct import REPLACED, Conduct
-from rxadk.testing._check_plugin.heap import Heap, Holding, RunIds
-from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, Gauges, Levels
-from rxadk.testing._check_plugin.outputs import Outputs
+from rxadk.testing._check_plugin.content import ContentLaws
+from rxadk.testing._check_plugin.crashes import REPLACED, crash, echo
+from rxadk.testing._check_plugin.heap import Heap, RunIds
+from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, Gauges, Levels, offsets
 from rxadk.testing._check_plugin.plugin_code import PluginCode
-from rxadk.testing._check_plugin.scenarios import Case, Scenario
-from rxadk.testing._check_plugin.stand_ins import Customer, OwnData, build_agent, tag
+from rxadk.testing._check_plugin.races import Accesses, HookCall, SharedState, Worker, current_call
 from rxadk.testing._check_plugin.tracer import Tracer
-from rxadk.testing._check_plugin.watchdog import Watchdog
-from rxadk.testing.harness import TICK, Caller, Player, Point, RxadkHost, current_run
-from rxadk.testing.marbles._result import MarbleRun
+from rxadk.testing._check_plugin.watchdog import Stall, StuckError, Watchdog
+from rxadk.testing._check_plugin.wording import Sign
+from rxadk.testing.harness import (
+    EARLIER,
+    LATER,
+    Caller,
+    Case,
+    Exchange,
+    Point,
+    Scenario,
+    ScenarioPlayer,
+    current_run,
+    host_for,
+)
+from rxadk.testing.marbles import MarbleRun
 
-_APP = _HERALD = "check_plugin"
-_MAX_EVENTS = 5000
-_OWE_A_REPLY = ("wrap_run", "wrap_agent", "before_model")
-_MOST_MARKS = 400  # A longer diagram would tell nothing.
+_MARKER = "check_plugin"
+_MAX_EVENTS = 2000
+_MOST_MARKS = 150  # A longer diagram would tell nothing.
 
-# What may be faults: each under its kind and place, with its details.
-Signs = dict[tuple[Hashable, ...], Any]
+Signs = dict[Hashable, Sign]
 
 
-class EndlessError(Exception):
+class _FloodError(Exception):
     """A run emits events without end."""
 
 
 @dataclass
-class Bench:
-    """What all the trials of one check share."""
+class Subject:
+    """The plugin under test, and what all its trials share."""
 
-    factory: Callable[[], Plugin]
-    own: OwnData
+    factory: Callable[[], Any]
+    state: Mapping[str, Any]
+    timeout: float
     code: PluginCode
     watchdog: Watchdog
     clock: WatchedClock
     tracer: Tracer
-    habits: Habits = field(default_factory=Habits)
+    hooks: frozenset[str] = frozenset()
+    raises: tuple[type[BaseException], ...] = ()
+    asked: set[str] = field(default_factory=set)
+    answered: set[str] = field(default_factory=set)
+    logged: list[BaseException] = field(default_factory=list)  # As from its tasks and subscribers.
+    shared: SharedState = field(default_factory=SharedState)
     gauges: Gauges = field(default_factory=Gauges)
-    conduct: dict[tuple[str, str], Conduct] = field(default_factory=dict)
     keeps_real_time: bool = False
 
+    @contextmanager
+    def trial(self, scenario: Scenario, *, draws: bool = False, is_bare: bool = False) -> Iterator["Trial"]:
+        """A fresh plugin, which is closed afterwards unless its runs are stuck. A bare trial has none."""
+        try:
+            yield (trial := Trial(self, scenario, draws, is_bare))
+            trial.close()
+            if any(kind == PERMITS for _, kind in trial.start) and offsets(trial.start, trial.levels()):
+                self.clock.settle(HOUR)  # A lock of the module's is the next plugin's too.
+        finally:
+            self.clock.clear()
 
-class Trial(Player):
-    """A player that judges its runs as they go, and keeps nothing of them unless it `draws`."""
 
-    def __init__(self, bench: Bench, scenario: Scenario, *, draws: bool = False) -> None:
-        self.scenario, self.ids, self.invocations = scenario, RunIds(), list[str]()
-        self.was_cut_short = False  # By the runner's own time limit on a hook.
-        self.own_hooks: set[str] = set()
-        self._bench, self._draws, self._batches = bench, draws, 0
-        self._customers: dict[str | None, Customer] = {}
-        self._open_hooks: dict[tuple[str, int], str] = {}  # Asked, and not yet ended.
+class Trial(ScenarioPlayer):
+    """`signs` has what the last runs showed, and then what closing showed."""
+
+    def __init__(self, subject: Subject, scenario: Scenario, draws: bool, is_bare: bool) -> None:
+        self.ids, self.signs, self.exchanges = RunIds(), Signs(), list[Exchange]()
+        self.invocations: dict[str, None] = {}
+        self.was_cut_short = self.is_stuck = self._is_closed = (
+            False  # The first by the runner's own time limit.
+        )
+        self._subject, self._numbers, self._batches = subject, itertools.count(), 0
+        self._open_hooks: dict[tuple[str, int], int] = {}  # With how many points had been reached.
         self._as_given: dict[tuple[str, int], object] = {}
-        self._asked: list[tuple[str, str, int]] = []  # Each run and hook, with how many points came before.
-        self._ended_on_purpose: set[str] = set()
-        self._signs: Signs = {}
-        with bench.tracer.tracing(Accesses(bench.habits)):
-            self.plugin = bench.factory()
-            ahead, behind = scenario.neighbours()
-            self._neighbours = {each.name for each in (*ahead, *behind)}
-            plugins = [*ahead, self._herald(), self.plugin, *behind]
-            agent = build_agent(scenario, bench.own, self._question)
-            runner = InMemoryRunner(agent, app_name=_APP, plugins=plugins, close_timeout=24 * HOUR)
-        super().__init__(RxadkHost(runner), bench.clock)
-        if not bench.conduct:  # The first plugin to be built.
-            bench.code.add(self.plugin)
-            bench.tracer.look_again()
-        self.heap = Heap(self.plugin, bench.factory, bench.code)
-        self.start, self._outputs = self.heap.start | self._subscribers(), Outputs(self.heap.holders)
-
-    @property
-    def pending_hook(self) -> str:
-        return [self._bench.watchdog.hook, *self._open_hooks.values()][-1]
-
-    def held_locks(self) -> list[str]:
-        off = self._bench.gauges.astray(self.start, self.levels())
-        return sorted(place for (place, kind), offset in off.items() if kind == PERMITS and offset > 0)
-
-    def holdings(self) -> dict[str, Holding]:
-        return self.heap.holdings(self.ids)
+        self._waited: list[tuple[str, str, list[Point]]] = []  # Each run and hook, with the points inside it.
+        self._ended_on_purpose: set[str | None] = set()
+        with subject.tracer.tracing(None):
+            plugins = [] if is_bare else [self._marker(), subject.factory()]
+            scenario = replace(scenario, state={**scenario.state, **subject.state})
+            super().__init__(scenario, plugins, host_for, subject.clock)
+        self.draws = draws
+        self.members = [each for each in self.host.members() if each.name not in (_MARKER, EARLIER, LATER)]
+        self.heap = Heap([each.plugin for each in self.members], subject.factory, subject.code)
+        self.start = self.heap.start | self._subscribers()
+        self.laws = ContentLaws(self.stand_ins, self.heap.holders)
 
     def levels(self) -> Levels:
         return self.heap.levels() | self._subscribers()
 
     def waits(self) -> dict[Point, tuple[str, int]]:
-        """Each step of the last runs, with the hook that was asked last and how many steps it had taken."""
+        """Each step that the last runs took inside a hook, with that hook and how many steps it had taken."""
         found: dict[Point, tuple[str, int]] = {}
-        for run, hook, start in self._asked:
-            later = self.director.reached[start:] if self.director else []
-            steps = [each for each in later if each.run == run and each.kind == "step"]
-            found |= {step: (hook, number) for number, step in enumerate(steps)}
+        for run, hook, points in self._waited:
+            steps = [each for each in points if each.run == run and each.kind == "step"]
+            found = {step: (hook, number) for number, step in enumerate(steps)} | found
         return found
 
-    def drive(
-        self, case: Case, *, traced: bool = True, sessions: int = 0, then: Callable[[], Signs] = dict
-    ) -> Signs:
-        """Users, questions and the ids of one set of `sessions` recur, so state that is kept by them levels off.
-
-        `then` adds signs once the runs are over, while the plugin's code is still being followed.
-        """
-        bench, self._batches = self._bench, self._batches + 1
-        callers = [self._caller(case, name, index, sessions) for index, name in enumerate(case.names)]
-        for caller, patience in zip(reversed(callers), case.scenario.patience, strict=False):
-            caller.cancels_at = patience * TICK
-        accesses, self._outputs.mixup = Accesses(bench.habits), None
-        self._signs, self._asked, self._ended_on_purpose = {}, [], set()
-        self._keep_pace(WITH_THREADS)
-        with bench.tracer.tracing(accesses) if traced else ExitStack():
-            self.play(callers, case.schedule)
-            if self.director and self.director.open_calls:
-                self._signs["call",] = self.director.open_calls[0]
-            self._signs |= then()
-        accesses.end(was_smooth=case.is_smooth)
-        if any(isinstance(caller.error, EndlessError) for caller in callers):
-            raise EndlessError
-        signs = self._signs | {("race", *key): race for key, race in accesses.races.items()}
-        signs |= {("mixup",): self._outputs.mixup} if self._outputs.mixup else {}
-        if not self._draws:  # A plugin may rely on weak references.
-            self.callers, self.events, self.error = {}, [], None
+    def drive(self, case: Case, *, sessions: int = 0) -> None:
+        """Play it, and judge nothing but whether it ends."""
+        subject, self._batches = self._subject, self._batches + 1
+        self.signs, self._waited, self._ended_on_purpose, self.exchanges = {}, [], set(), []
+        subject.watchdog.stalls, subject.logged = [], []
+        subject.clock.pace = 1.0 if subject.keeps_real_time else WITH_THREADS * self.heap.has_threads
+        with self._noting_a_hang():
+            self.exchanges = self.play_case(case, sessions)
         self._open_hooks, self._as_given = {}, {}
-        return signs
 
-    def let_timers_fire(self, seconds: float = HOUR) -> None:
-        self._bench.clock.settle(seconds)
+    def judge(self, case: Case, *, trace: str = "accesses", probed: str = "") -> Signs:
+        """Play it, and note all that it shows. `trace` is "accesses", "lines" or "nothing"."""
+        subject, clock = self._subject, self._subject.clock
+        accesses = Accesses(subject.shared) if trace == "accesses" else None
+        with ExitStack() if trace == "nothing" else subject.tracer.tracing(accesses):
+            self.drive(case)
+            pending = clock.background.pending()
+            astray = subject.gauges.astray(self.start, self.levels())
+            left = list(self._left_behind(astray, pending))
+            if pending and accesses and case.runs > 1 and not (clock.pace or clock.loop.has_outside_work):
+                clock.settle(0.5)  # Work that the runs left may race too.
+        if accesses:
+            accesses.end(was_smooth=case.is_smooth)
+            self.signs |= accesses.signs
+        self._note(map(blocking, subject.watchdog.stalls))
+        if not self.is_stuck:
+            self._note(left)
+            self._note(self._endings())
+            self._note(self.laws.signs(self.exchanges, is_smooth=case.is_smooth, probed=probed))
+        return self.signs
 
     def close(self) -> None:
-        """Its failures are in the record."""
-        clock, limit = self._bench.clock, self.plugin.close_timeout
-        patience = clock.patience
-        self._keep_pace(1.0)
-        clock.patience = clock.horizon = max(patience, limit)
+        if self.is_stuck or self._is_closed or "close" not in self._subject.hooks:
+            return
+        self._is_closed, clock = True, self._subject.clock
+        limit = max((getattr(each.plugin, "close_timeout", 0) or 0 for each in self.members), default=0)
+        clock.pace = 1.0 if self._subject.keeps_real_time or self.heap.has_threads else 0.0
+        clock.patience = max(self._subject.timeout, limit)
         try:
-            tracing = self._bench.tracer.tracing(Accesses(self._bench.habits))
-            with self.runner.dispatch_records.subscribe(self._on_record), tracing:
-                self.wait_for(Completable.defer(self.runner.close).on_error_complete())
+            with (
+                self.host.records.subscribe(self._on_record),
+                self._subject.tracer.tracing(None),
+                self._noting_a_hang(),
+            ):
+                self.wait_for(self.host.close().on_error_complete())
         finally:
-            clock.patience, clock.horizon = patience, HOUR
+            clock.patience = self._subject.timeout
+
+    def forget(self) -> None:
+        """Let go of the runs' objects, since a plugin may rely on weak references."""
+        self.callers, self.events, self.exchanges, self.error = {}, [], [], None
+        self.ids.objects.clear()
+        self.stand_ins.current.clear()
+        self.turns.clear()
+        self.signs, self._subject.logged = {}, []
 
     def diagram(self) -> str:
         self.marks = sorted(
-            (m for m in self.marks if not m.lane.startswith(f"{_HERALD}.")), key=lambda m: m.order
+            (each for each in self.marks if not each.lane.startswith(_MARKER)), key=lambda each: each.order
         )
+        if len(self.marks) > _MOST_MARKS:
+            return ""
         result = MarbleRun(self)
-        lanes = [
-            lane
-            for lane in result._every_lane()
-            if not lane.partition("/")[2].startswith(("store", "agent."))
-        ]
-        return result.diagram(*lanes) if len(self.marks) < _MOST_MARKS else ""
+        return result.diagram(
+            *(each for each in result.lanes if not each.partition("/")[2].startswith(("store", "agent.")))
+        )
+
+    def _note(self, signs: Iterable[Sign]) -> None:
+        for sign in signs:
+            if sign[:2] not in self.signs:
+                self.signs[sign[:2]] = sign._replace(facts=sign.facts()) if callable(sign.facts) else sign
+
+    @contextmanager
+    def _noting_a_hang(self) -> Iterator[None]:
+        try:
+            yield
+        except StuckError:
+            self.is_stuck, subject = True, self._subject
+            off = subject.gauges.astray(self.start, self.levels())
+            locks = ", ".join(
+                sorted(place for (place, kind), offset in off.items() if kind == PERMITS and offset > 0)
+            )
+            hook = [subject.watchdog.hook, *(POINTS[hook].method for hook, _ in self._open_hooks)][-1]
+            facts = {
+                "hook": hook,
+                "time": f"{subject.timeout:g}",
+                "lines": f"Not given back: {locks}.\n" if locks else "",
+            }
+            self._note([Sign("hang", "", facts)])
+
+    def _left_behind(self, astray: Levels, pending: Iterable[Any]) -> Iterator[Sign]:
+        for (place, kind), offset in astray.items():
+            if kind == SUBSCRIBERS:
+                what = f"A subscription outlives its run: {place} has more subscribers each time"
+            elif kind == "entries" and offset > 0:
+                what = f"State leak: {place} still holds state"
+            else:
+                what = f"Not given back: {place} is off by {abs(offset):g}"
+            yield Sign("level", place, {"what": what}, ((place, kind), offset))
+        if self.director and self.director.open_calls:  # The tasks are then only those calls'.
+            yield Sign("open call", "", {"kind": self.director.open_calls[0]})
+            return
+        for origin in pending:
+            yield Sign("left", origin, {"kind": origin.kind, "lines": f"{origin.line}\n"})
+
+    def _endings(self) -> Iterator[Sign]:
+        subject = self._subject
+        for error in subject.logged:
+            yield from (each for each in crash(error, subject.code, subject.raises) if each.law == "crash")
+        for exchange in self.exchanges:
+            if isinstance(exchange.error, _FloodError):
+                yield Sign("flood", "")
+            elif exchange.error is not None:
+                yield from crash(exchange.error, subject.code, subject.raises)
+            elif exchange.outcome is RunOutcome.COMPLETED and exchange.run not in self._ended_on_purpose:
+                if not any(map(_is_a_reply, exchange.delivered)):
+                    yield Sign("dropped", "")
 
     def _subscribers(self) -> Levels:
-        return {
-            ("The dispatch record", SUBSCRIBERS): len(
-                registry_of(self.runner.plugin_manager).recorder.observers
-            )
-        }
+        observers = getattr(getattr(self.host.records, "recorder", None), "observers", ())
+        return {("The dispatch record", SUBSCRIBERS): len(observers)}
 
-    def _keep_pace(self, with_threads: float) -> None:
-        bench = self._bench
-        bench.clock.pace = 1.0 if bench.keeps_real_time else with_threads * self.heap.has_threads
-
-    def _question(self) -> str:
-        return self._customers.get(current_run.get(), Customer("a", "a", "a")).question
-
-    def _caller(self, case: Case, name: str, index: int, sessions: int) -> Caller:
-        scenario, own = case.scenario, self._bench.own
-        user, question = "a" if scenario.same_user else name, "a" if scenario.same_question else name
-        if has_own := bool(scenario.own_messages and own.messages):
-            index = (index + sessions) % len(own.messages)
-            question = "own" + "".join(chr(ord("a") + int(digit)) for digit in str(index))
-        customer = self._customers[name] = Customer(
-            user, f"{tag('session', user)}-{name}-{sessions}", question
-        )
-        self._outputs.expect(name, customer)
-        self._outputs.unanswered.discard(name)
-        who: dict[str, Any] = {"app_name": _APP, "user_id": tag("user", user), "session_id": customer.session}
-        state = {"account": tag("account", user), **own.state}
-        store = self.runner.session_service
-        self.wait_for(store.delete_session(**who).and_then(store.create_session(state=state, **who)))
-        mode = StreamingMode.SSE if scenario.streams else StreamingMode.NONE
-        message = own.messages[index] if has_own else customer.message(scenario)
-        config = RunConfig(streaming_mode=mode, max_llm_calls=30)
-        return Caller(name, who["user_id"], customer.session, [message] * scenario.turns, run_config=config)
-
-    def _herald(self) -> Plugin:
+    def _marker(self) -> Plugin:
         """Records come when a hook ends, so a plugin just ahead of the one under test tells when one starts."""
-
-        def announce(is_wrap: bool) -> Callable[..., Any]:
-            return lambda *arguments: arguments[-1] if is_wrap else None
-
-        self.own_hooks = {
-            hook for each in registry_of(PluginManager([self.plugin])).members() for hook in each.hooks
-        }
-        herald = BasePlugin(_HERALD)
-        for hook in self.own_hooks | {"before_model"}:
-            setattr(herald, POINTS[hook].method, announce(POINTS[hook].combine is Combine.WRAP))
-        return herald
+        marker = BasePlugin(_MARKER)
+        # A plugin with `screen_text` holds streams back, so the marker has none.
+        for point in (POINTS[hook] for hook in self._subject.hooks - {"screen_text"} if hook in POINTS):
+            setattr(marker, point.method, (lambda *given: given[-1]) if point.source else lambda *_: None)
+        return marker
 
     def _on_event(self, caller: Caller, event: Event) -> None:
         if len(caller.events) >= _MAX_EVENTS:
-            raise EndlessError
-        self._bench.watchdog.progress += 1
-        self._outputs.see_event(event, caller.name, self._customers[caller.name])
+            raise _FloodError
+        self._subject.watchdog.progress += 1
         super()._on_event(caller, event)
 
-    def _end_turn(self, caller: Caller, outcome: RunOutcome, error: Exception | None = None) -> None:
-        is_owed = caller.name in self._outputs.unanswered - self._ended_on_purpose
-        if is_owed and (caller.outcome or outcome) is RunOutcome.COMPLETED:
-            self._signs["dropped",] = caller.name
-        self._outputs.unanswered.discard(caller.name)
-        super()._end_turn(caller, outcome, error)
-
-    def _mark(self, caller: Caller, symbol: str, event: Event | None = None) -> None:
-        if self._draws:
-            super()._mark(caller, symbol, event)
-
     def _on_record(self, record: Record) -> None:
-        if self._draws:
-            super()._on_record(record)
-        run = self._runs.setdefault(record.invocation_id, current_run.get() or "")
-        self._note_ids(record)
-        if record.context is not None and record.context.invocation_context.end_invocation:
-            self._ended_on_purpose.add(run)
-        if not isinstance(record, HookRecord):
-            if customer := self._customers.get(run):
-                self._outputs.see_record(record, customer)
-        elif record.is_plugin and record.outcome is not Outcome.NEVER_ASKED:
-            self._bench.watchdog.progress += 1
-            if record.name == _HERALD:
-                self._hook_starts(record, run)
-            elif record.name not in self._neighbours:
-                self._hook_ends(record)
+        super()._on_record(record)
+        if record.outcome is Outcome.NEVER_ASKED:
+            return
+        if isinstance(record, HookRecord) and record.name == _MARKER:
+            self._hook_starts(record)
+        elif isinstance(record, HookRecord) and record.is_plugin and record.name not in (EARLIER, LATER):
+            self._hook_ends(record)
+        if record.context is not None and record.name != _MARKER:
+            self._note_ids(record, record.context)
 
-    def _hook_starts(self, record: HookRecord, run: str) -> None:
-        context = record.context
-        call = getattr(context, "function_call_id", None) or ""
-        current_strand.set(Strand(f"{run} {self._batches}", getattr(context, "branch", None) or "", call))
-        if record.hook in _OWE_A_REPLY:
-            self._outputs.unanswered.add(run)
-        if record.hook in self.own_hooks:
-            method = self._bench.watchdog.hook = POINTS[record.hook].method
-            self._open_hooks[record.hook, id(context)] = method
-            self._asked.append((run, record.hook, len(self.director.reached) if self.director else 0))
-        if name := REPLACED.get(record.hook):
-            self._as_given[record.hook, id(record.arguments[name])] = clone(record.arguments[name])
-
-    def _hook_ends(self, record: HookRecord) -> None:
-        self._open_hooks.pop((record.hook, id(record.context)), None)
-        is_uncancellable = POINTS[record.hook].combine is Combine.TELL_ALL
-        self.was_cut_short |= is_uncancellable and record.outcome is Outcome.CANCELLED
-        conduct = self._bench.conduct.setdefault((record.name, record.hook), Conduct())
-        conduct.see(
-            record, self.scenario, self._as_given.get((record.hook, id(record.answer))), self.ids.runs_in
+    def _note_ids(self, record: Record, context: Any) -> None:
+        run, arguments = record.invocation_id, getattr(record, "arguments", {})
+        invocation = getattr(context, "invocation_context", context)
+        if getattr(invocation, "end_invocation", False):
+            self._ended_on_purpose.add(current_run.get())
+        if run not in self.invocations and (exchange := self.stand_ins.current.get(current_run.get())):
+            self.invocations[run], self.laws.users[run] = None, exchange.user
+        event = arguments.get("event") or getattr(record, "event", None)
+        texts = (run, getattr(context, "event_id", None), getattr(context, "function_call_id", None))
+        self.ids.add(
+            run, (*texts, event and event.id), (context, invocation, arguments.get("llm_request", context))
         )
 
-    def _note_ids(self, record: Record) -> None:
-        run, context = record.invocation_id, record.context
-        if context is None:
-            return
-        if run[-32:] not in self.ids.by_text:
-            self.invocations.append(run)
-            self.ids.add_id(run, run)
-        if isinstance(context, Context):
-            self.ids.add_id(context.event_id, run)
-            self.ids.add_id(context.function_call_id, run)
-        arguments = getattr(record, "arguments", {})
-        if event := arguments.get("event") or getattr(record, "event", None):
-            self.ids.add_id(event.id, run)
-        for value in (context, context.invocation_context, arguments.get("llm_request", context)):
-            self.ids.add_object(value, run)
+    def _hook_starts(self, record: HookRecord) -> None:
+        run, context, point = current_run.get() or "", record.context, POINTS[record.hook]
+        call = getattr(context, "function_call_id", None) or ""
+        worker = Worker(f"{run} {self._batches}", getattr(context, "branch", None) or "", call)
+        current_call.set(HookCall(worker, next(self._numbers), point.source is not None))
+        self._subject.watchdog.progress += 1
+        self._subject.watchdog.hook = point.method
+        self._open_hooks[record.hook, id(context)] = len(self.director.reached) if self.director else 0
+        if (given := record.arguments.get(REPLACED.get(record.hook, ""))) is not None:
+            self._as_given[record.hook, id(given)] = clone(given)
+
+    def _hook_ends(self, record: HookRecord) -> None:
+        subject, context = self._subject, record.context
+        subject.watchdog.progress += 1
+        subject.asked.add(record.hook)
+        start = self._open_hooks.pop((record.hook, id(context)), None)
+        if self.director and start is not None and (points := self.director.reached[start:]):
+            self._waited.append((current_run.get() or "", record.hook, points))
+        if record.hook in POINTS and POINTS[record.hook].combine is Combine.TELL_ALL:
+            self.was_cut_short |= record.outcome is Outcome.CANCELLED
+        if record.hook == "close" and isinstance(record.error, TimeoutError):
+            self._note([Sign("hang", "", {"hook": "close", "time": f"{subject.timeout:g}"})])
+        elif record.error is not None:
+            # An error with none of its lines may only be passing through, so that counts if it fails the run.
+            self._note(
+                each for each in crash(record.error, subject.code, subject.raises) if each.law != "broken run"
+            )
+        elif record.outcome is Outcome.ANSWERED:
+            subject.answered.add(record.hook)
+            if record.answer is not None:
+                self._note(echo(record, self._as_given.get((record.hook, id(record.answer)))))
+
+
+def blocking(stall: Stall, *, for_good: bool = False) -> Sign:
+    methods = [point.method for point in POINTS.values()]
+    facts = {
+        "hook": next((frame.name for frame in stall.stack if frame.name in methods), stall.hook),
+        "time": "and never ends" if for_good else f"for at least {stall.seconds * 1000:.0f} ms",
+        "lines": "".join(traceback.format_list([stall.stack[0], *stall.stack[1:][-2:]])),
+    }
+    return Sign("blocking", stall.function, facts, stall.seconds)
+
+
+def _is_a_reply(event: Event) -> bool:
+    said = (part for part in parts_of(event.content) if not part.thought)
+    return event.is_final_response() and (bool(event.error_code) or any(part.text != "" for part in said))

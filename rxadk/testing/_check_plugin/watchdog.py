@@ -87,12 +87,18 @@ class Watchdog:
     def _watch(self, thread: threading.Thread, done: concurrent.futures.Future[None]) -> None:
         call: tuple[int | None, int, FrameType] | None = None
         held = quiet = 0.0
+        step = None
         progress, then = self.progress, time.monotonic()
         while not concurrent.futures.wait([done], _SAMPLE).done:
             gap, then = time.monotonic() - then, time.monotonic()
-            step, frames = self.step, self._busy_frames(thread)
+            # Looking at its stack slows the thread, so that waits until one step has lasted.
+            last_step, step = step, self.step
+            frames = self._busy_frames(thread) if step == last_step else []
             previous, call = call, (step, self._excuses, frames[0]) if frames else None
-            before, held = held, held + min(gap, _MOST_PER_SAMPLE) if call and call == previous else 0.0
+            before, held = (
+                held,
+                held + min(gap, _MOST_PER_SAMPLE) if call and previous in (call, None) else 0.0,
+            )
             if held >= self._max_blocking:
                 stack = traceback.StackSummary.extract((frame, frame.f_lineno or 0) for frame in frames)
                 self.stalls = self.stalls[: -1 if before >= self._max_blocking else None]

@@ -57,7 +57,7 @@ class Scenario:
     state: Mapping[str, Any] = field(default_factory=dict)
     streams: bool = False
     recovers: bool = False  # The agents' own callbacks answer errors.
-    shares: frozenset[str] = frozenset()  # What its runs have in common: "user", "account" or "question".
+    shares: frozenset[str] = frozenset()  # Its runs' "user", "account", "session" id or "question".
     ahead: tuple[str, str] | None = None  # Another plugin: ("answers" or "fails", hook).
     behind: tuple[str, str] | None = None
 

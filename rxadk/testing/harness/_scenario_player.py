@@ -24,7 +24,7 @@ class ScenarioPlayer(Player):
 
     def __init__(self, scenario: Scenario, plugins: Sequence[Any], host_for: HostFor, clock: Clock) -> None:
         self.scenario, self.stand_ins = scenario, StandIns(scenario)
-        self._turns: dict[str, list[Exchange]] = {}
+        self.turns: dict[str, list[Exchange]] = {}
         plugins = [*neighbour(EARLIER, scenario.ahead), *plugins, *neighbour(LATER, scenario.behind)]
         super().__init__(host_for(self.stand_ins.agent(), plugins), clock)
 
@@ -34,26 +34,26 @@ class ScenarioPlayer(Player):
         for caller, patience in zip(reversed(callers), self.scenario.patience, strict=False):
             caller.cancels_at = patience * TICK
         self.play(callers, case.schedule)
-        return [each for name in case.names for each in self._turns[name] if each.outcome]
+        return [each for name in case.names for each in self.turns[name] if each.outcome]
 
     def _caller(self, name: str, sessions: int) -> Caller:
         scenario, tag = self.scenario, self.stand_ins.tag
         turns = scenario.later_turns if name != "a" and scenario.later_turns else scenario.turns
-        exchanges = self._turns[name] = list(self.stand_ins.exchanges(name, turns))
+        exchanges = self.turns[name] = list(self.stand_ins.exchanges(name, turns))
         user, account = exchanges[0].asked[:2]
         most_calls = 10 + 3 * max(len(turn.replies) for turn in turns)
         mode = StreamingMode.SSE if scenario.streams else StreamingMode.NONE
         return Caller(
             name,
             tag("user", user, user),
-            f"{tag('session', name, user)}-{sessions}",
+            f"{'main' if 'session' in scenario.shares else tag('session', name, user)}-{sessions}",
             [clone(each.message) for each in exchanges],
             run_config=RunConfig(streaming_mode=mode, max_llm_calls=most_calls),
             state={"account": tag("account", account, user), **scenario.state},
         )
 
     def _begin_turn(self, caller: Caller, number: int) -> None:
-        self.stand_ins.current[caller.name] = self._turns[caller.name][number]
+        self.stand_ins.current[caller.name] = self.turns[caller.name][number]
 
     def _on_record(self, record: Record) -> None:
         super()._on_record(record)

@@ -9,7 +9,7 @@ from google.genai import types
 from rxadk.agents import BaseAgent, LlmAgent, ParallelAgent, SequentialAgent
 from rxadk.context import Context
 from rxadk.data import LlmRequest, LlmResponse
-from rxadk.data.internal import clone, content
+from rxadk.data.internal import clone, content, new_id
 from rxadk.hooks import BasePlugin, Plugin
 from rxadk.hooks.internal import POINTS
 from rxadk.models import BaseLlm
@@ -89,7 +89,10 @@ class StandIns:
             if scenario.recovers:
                 options["on_model_error_callback"] = lambda *_, **__: LlmResponse.from_text("Try again.")
                 options["on_tool_error_callback"] = lambda *_, **__: {"error": "Try again."}
-            own = [_Tool(each, self) if isinstance(each, str) else each for each in scenario.tools]
+            own = [
+                _Tool(each, self, scenario.streams) if isinstance(each, str) else each
+                for each in scenario.tools
+            ]
             model = _Model(name, letters(len(made)), self)
             made.append(name)
             return LlmAgent(name, model=model, instruction="Help {account}.", tools=[*own, *tools], **options)
@@ -135,6 +138,8 @@ class _Model(BaseLlm):
         parts = _parts(self._stand_ins.filled(reply.parts or (), exchange, place))
         chunks = [LlmResponse(**clone(dict(each)), partial=True) for each in reply.first_chunks]
         for part in parts:
+            if part.function_call and part.function_call.args:
+                part.function_call.id = new_id()  # Some models give ids, and some do not.
             for text in part.text.split(CUT) if part.text and stream else [part.text] if stream else ():
                 chunk = content("model", [clone(part)])
                 chunk.parts[0].text = text  # type: ignore[index]
@@ -162,9 +167,9 @@ class _Model(BaseLlm):
 
 
 class _Tool(BaseTool):
-    def __init__(self, name: str, stand_ins: StandIns) -> None:
+    def __init__(self, name: str, stand_ins: StandIns, writes: bool) -> None:
         super().__init__(name, "Look something up.")
-        self._stand_ins = stand_ins
+        self._stand_ins, self._writes = stand_ins, writes
         kinds = {"query": "string", "limit": "integer", "fields": "array", "filters": "object"}
         schema = {"type": "object", "properties": {key: {"type": kind} for key, kind in kinds.items()}}
         self._declaration = types.FunctionDeclaration(
@@ -177,6 +182,8 @@ class _Tool(BaseTool):
     def run_async(self, args: dict[str, Any], tool_context: Context) -> Any:
         exchange = self._stand_ins.current[current_run.get()]
         result = self._stand_ins.filled(exchange.turn.result, exchange, letters(len(exchange.tool_uses)))
-        exchange.tool_uses.append(ToolUse(tool_context.function_call_id, clone(args), clone(result)))
-        tool_context.state["looked_up"] = self._stand_ins.filled("<<note>>", exchange)
+        # Only in some scenarios, since a careful cache keeps no call that has an effect.
+        writes = {"looked_up": self._stand_ins.filled("<<note>>", exchange)} if self._writes else {}
+        exchange.tool_uses.append(ToolUse(tool_context.function_call_id, clone(args), clone(result), writes))
+        tool_context.state.update(writes)
         return result

@@ -30,6 +30,7 @@ class ToolUse(NamedTuple):
     call_id: str | None
     args: dict[str, Any]
     result: Any
+    writes: dict[str, Any]  # To the state.
 
 
 @dataclass(eq=False)

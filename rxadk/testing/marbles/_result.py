@@ -67,7 +67,7 @@ class MarbleRun:
     def diagram(self, *lanes: str, values: Values = None, times: bool = True) -> str:
         """What happened in `lanes`, or in all, as `expect` takes it."""
         self._check_lanes(lanes)
-        view = View(self._timed(times), lanes or self._every_lane(), checked_values(values, RESERVED))
+        view = View(self._timed(times), lanes or self.lanes, checked_values(values, RESERVED))
         return "\n".join(view.lines())
 
     def __str__(self) -> str:
@@ -106,7 +106,9 @@ class MarbleRun:
     def _prefix(self, caller: Caller) -> str:
         return f"{caller.name}/" if self._names else ""
 
-    def _every_lane(self) -> list[str]:
+    @property
+    def lanes(self) -> list[str]:
+        """The names of the lanes that `print` shows."""
         lanes: list[str] = []
         for run in (*self._names, ""):
             own = {m.lane: m.group for m in self.marks if m.run == run and m.lane not in ("run", "events")}

@@ -1,0 +1,94 @@
+"""Telling an error that a plugin means to raise from a crash, and an answer that it means to give from an echo."""
+
+import dis
+import traceback
+from collections.abc import Iterator
+from types import TracebackType
+
+from rxadk.hooks.internal import POINTS, Combine, Hook
+from rxadk.records import HookRecord
+from rxadk.testing._check_plugin.plugin_code import Line, PluginCode
+from rxadk.testing._check_plugin.wording import Sign
+from rxadk.testing.harness import ScheduledError
+
+_SLIPS = (AttributeError, NameError, TypeError)
+_NEVER_MEANT = (*_SLIPS, AssertionError, IndexError, KeyError, ZeroDivisionError)
+_RX = ("rxadk.rx", "reactivex")
+
+# By hook, the argument that an answer replaces.
+REPLACED = {
+    name: point.parameters[-1]
+    for name, point in POINTS.items()
+    if point.combine is Combine.FIRST_ANSWER
+    and not point.parameters[-1].endswith(("_context", "_request", "error"))
+}
+
+
+def crash(error: BaseException, code: PluginCode, declared: tuple[type, ...]) -> Iterator[Sign]:
+    """Nothing if the error was scheduled or declared, is a timeout, or is one that the plugin itself makes."""
+    causes = [error]
+    while (cause := causes[-1].__cause__) and cause not in causes:
+        causes.append(cause)
+    error, hidden = causes[-1], causes[-1].__context__
+    if any(isinstance(each, declared) for each in causes):
+        return
+    # An error that the plugin raises in place of a slip of its own is still a crash.
+    slips = [each for each in (error, hidden) if isinstance(each, _SLIPS) and _lines(each, code)]
+    if slips and not _is_made(slips[0], code):
+        error = slips[0]
+    elif any(isinstance(each, ScheduledError | TimeoutError) or _is_made(each, code) for each in causes):
+        return
+    lines, kind = _lines(error, code), type(error).__name__
+    facts = {"error": f"{kind}: {error}"[:500], "kind": "" if isinstance(error, _NEVER_MEANT) else kind}
+    if (last := _innermost(error)) and last.tb_frame.f_code in (Hook.vet.__code__, Hook.check_type.__code__):
+        law = "undeclared answer" if "answers_in" in str(error) else "wrong type"
+        yield Sign(law, str(error), {"error": str(error)})
+    elif lines:
+        hook = "The plugin" if lines[0].function.startswith("<") else lines[0].function
+        yield Sign("crash", lines[-1], facts | {"hook": hook, "lines": f"{lines[-1]}\n"})
+    else:
+        yield Sign("broken run", kind, facts)
+
+
+def _lines(error: BaseException, code: PluginCode) -> list[Line]:
+    frames = traceback.walk_tb(error.__traceback__)
+    return [
+        Line(each.f_code.co_filename, line, each.f_code.co_name)
+        for each, line in frames
+        if code.runs_in(each)
+    ]
+
+
+def _innermost(error: BaseException) -> TracebackType | None:
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    return last
+
+
+def _is_made(error: BaseException, code: PluginCode) -> bool:
+    """Whether a `raise` of the plugin's made it, or the plugin handed it to an Rx type such as `Maybe.error`."""
+    if (last := _innermost(error)) is None:
+        return True
+    frame = last.tb_frame
+    if code.runs_in(frame):
+        is_raise = dis.opname[frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+        return is_raise and not isinstance(error, AssertionError)
+    is_from_rx = str(frame.f_globals.get("__name__")).startswith(_RX) and not _lines(error, code)
+    return is_from_rx and not isinstance(error, _NEVER_MEANT) and not type(error).__module__.startswith(_RX)
+
+
+def echo(record: HookRecord, as_given: object) -> Iterator[Sign]:
+    """`as_given` is a copy of the argument that an answer replaces, from before the hook ran."""
+    name, answer = REPLACED.get(record.hook, ""), record.answer
+    is_edited = as_given is not None and answer != as_given
+    # Arguments would pass for a tool's result, and the user's message for the agent's reply.
+    if answer is record.arguments.get("tool_args"):
+        name, is_edited = "tool_args", False
+    elif record.hook != "on_user_message" and answer is getattr(record.context, "user_content", None):
+        name, is_edited = "user_content", False
+    elif answer is not record.arguments.get(name):
+        return
+    harm = "skips the tool, and hides" if record.hook == "before_tool" else "hides"
+    facts = {"hook": POINTS[record.hook].method, "argument": name, "harm": harm}
+    yield Sign("edit" if is_edited else "echo", (record.name, record.hook), facts)

@@ -1,0 +1,211 @@
+"""What `check_plugin` says about each fault: what it saw, the fix, and how to declare it. All of it is in two tables."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
+
+
+class Sign(NamedTuple):
+    """Something that may be a fault. Of those with one `law` and `topic`, one is told."""
+
+    law: str
+    topic: Hashable
+    facts: Mapping[str, str] | Callable[[], Mapping[str, str]] = {}  # For the law's text; `lines` follows it.
+    detail: Any = None  # For whoever decides whether it is a fault.
+
+
+class Law(NamedTuple):
+    text: str
+    fix: str
+    excuse: str = ""  # The word in `on_purpose` that allows it.
+
+
+# What the fixes call things, by `Host.runtime`.
+TERMS = {
+    "rxadk": {
+        "run_data": "context.invocation_context.callback_context_data",
+        "call_id": "the step's context.event_id",
+        "release": "in on_run_end_callback, with .do_finally(...), or with try/finally. Those also run after a "
+        "failure or a cancellation, which after-hooks and do_on_terminate do not",
+        "carry_on": "Maybe.empty(), or None from an async def",
+        "off_thread": "return Maybe.from_blocking(...) or Completable.from_blocking(...)",
+        "time_limit": ".timeout(...)",
+        "every_text": "Put the rule in screen_text, which is given every text that leaves a run",
+    },
+    "google-adk": {
+        "run_data": 'state, under a key that starts with "temp:"',
+        "call_id": "tool_context.function_call_id",
+        "release": "with try/finally, or in both after_run_callback and on_run_error_callback. An after-hook does "
+        "not run after a failure, a cancellation or another plugin's answer",
+        "carry_on": "None",
+        "off_thread": "await asyncio.to_thread(...)",
+        "time_limit": "asyncio.timeout(...)",
+        "every_text": "Go through every part, nested value and earlier message, and hold back or blank the chunks",
+    },
+}
+
+_ON_THE_RUN = "one plugin serves every run, so keep this in a local variable, or in {run_data}, under {call_id} if it is one call's."
+_LOCK = "with no await in between, or hold an asyncio.Lock across both."
+_AFTER_A_WAIT = "after a wait in which another {who} has"
+_KEY = "put the user and all that the answer depends on (the instruction, the history, files and arguments) into the key"
+_STOP = "answer in before_run_callback, before_model_callback or before_tool_callback, which skips the call."
+
+LAWS = {
+    "crash": Law(
+        "{hook} crashes in {scenario}: {error}",
+        "allow for this shape; any field may be None. If it needs state, pass state=.",
+        "{kind}",
+    ),
+    "broken run": Law(
+        "With the plugin, {scenario} fails: {error}",
+        "look at what the plugin changed or answered just before.",
+        "{kind}",
+    ),
+    "undeclared answer": Law("A hook gives an undeclared answer, in {scenario}", "{error}"),
+    "wrong type": Law("A hook gives an answer of the wrong type, in {scenario}", "{error}"),
+    "echo": Law(
+        "{hook} returns the very {argument} that it was given, in {scenario}. That is an answer: it {harm} every later plugin and the agent's own callbacks",
+        "an observer returns {carry_on}. Edits in place need no answer.",
+    ),
+    "blocking": Law(
+        "{hook} blocks the thread {time}, in {scenario}. Every run on that event loop waits for it",
+        "await an async client, {off_thread}, or hand the work to a queue.",
+    ),
+    "hang": Law(
+        "{hook} never ends: it made no progress for {time} s, in {scenario}",
+        "finish on every path, put {time_limit} on what it waits for, and give back locks {release}. If it is only slow, pass timeout=.",
+    ),
+    "flood": Law(
+        "The plugin's stream never ends: thousands of events came from {scenario}", "bound its repeat."
+    ),
+    "dropped": Law(
+        "Dropped reply: the run completed, but the caller got neither a whole reply nor an error, in {scenario}",
+        "filter or cut short only the chunks (those with .partial), and pass on every whole response. Let an error through, or answer in its place.",
+        "drops_replies",
+    ),
+    "overwritten": Law(
+        "Cross-talk: {place} holds one {who}'s data, and another {who} overwrites it before it is used, in {scenario}",
+        _ON_THE_RUN,
+    ),
+    "cross-talk": Law(
+        "Cross-talk: {what} turned up in {where}, in {scenario}", f"{_ON_THE_RUN} If it is a cache, {_KEY}."
+    ),
+    "mixed entry": Law(
+        "Cross-talk: an entry in {place} is about one user's run, and holds another's data, after {scenario}",
+        "find a run's entry by its invocation_id, never by its position or as the latest.",
+    ),
+    "shared answer": Law(
+        "Cross-talk: {what} turned up in {where}, in {scenario}", f"{_KEY}.", "shares_answers"
+    ),
+    "misfit": Law(
+        "Wrong answer: {what} turned up in {where}, in {scenario}",
+        f"{_KEY}, and keep only whole replies that succeeded.",
+        "reuses_answers",
+    ),
+    "lost update": Law(
+        f"Lost update: {{place}} is read, and written back {_AFTER_A_WAIT} changed it, in {{scenario}}",
+        f"read and write it {_LOCK}",
+    ),
+    "lost reset": Law(
+        f"Lost update: {{place}} is read, and emptied {_AFTER_A_WAIT} added to it, in {{scenario}}",
+        "take it and empty it before the await, as in `batch, self.rows = self.rows, []`.",
+    ),
+    "late start": Law(
+        f"Lost update: {{place}} is found missing, and set {_AFTER_A_WAIT} added to it, in {{scenario}}",
+        f"look and set it, as setdefault does, {_LOCK}",
+    ),
+    "stale check": Law(
+        f"Lost update: {{place}} is checked, and taken {_AFTER_A_WAIT} taken it too, in {{scenario}}",
+        f"check and take it {_LOCK}",
+    ),
+    "leak": Law(
+        "State leak: {place} still holds state for {held} of {runs} finished invocations, after {scenario}",
+        "keep it in {run_data}, or release it {release}. Bound a log with deque(maxlen=...); if it has a larger bound of its own, pass max_kept=.",
+        "keeps_runs",
+    ),
+    "level": Law(
+        "{what} after {scenario}, and later runs do not put it right",
+        "give it back exactly once, and only if it was taken, {release}.",
+    ),
+    "left": Law(
+        "A {kind} outlives its run: each run starts one, and it is still pending after {scenario}",
+        "cancel or await it {release}. If it is background work that ends by itself, keep it in a set, and await those in close().",
+    ),
+    "open call": Law(
+        "A {kind} call outlives its run: it is still going on after {scenario}",
+        "if you start the call in a task or a subscription of your own, stop that {release}.",
+    ),
+    "bad request": Law(
+        "A provider would refuse the request, since {reason}, in {scenario}",
+        "cut a history only just before a user's text, leave no message or part empty, and put rules in the instruction.",
+        "reshapes_requests",
+    ),
+    "loss": Law(
+        "Lost content: {what} is missing from {where}, in {scenario}",
+        "edit in place, or on a copy, and leave every other part and field as it is.",
+        "drops_{word}",
+    ),
+    "thought shown": Law(
+        "The model's thought is shown as part of its answer, in {scenario}",
+        "leave out the parts that have .thought, or keep that flag on them.",
+        "shows_thoughts",
+    ),
+    "repeat": Law(
+        "Done twice: {what}, in {scenario}",
+        "do it once for each whole response or call. Chunks (those with .partial) repeat the whole.",
+        "repeats",
+    ),
+    "chunks": Law(
+        "The stream differs from the reply: {what}, in {scenario}",
+        "leave the chunks (those with .partial) as they are, or edit them as one text.",
+        "edits_chunks",
+    ),
+    "wrong hook": Law(
+        "The model is still called, with {what}, in {scenario}. An answer in on_user_message_callback replaces the message, and stops nothing",
+        f"to refuse, {_STOP}",
+        "replaces_messages",
+    ),
+    "late refusal": Law(
+        "A refusal does not stop the call: the model is called, and its reply is thrown away, in {scenario}",
+        _STOP,
+        "drops_replies",
+    ),
+    "uneven": Law(
+        "Removed in one form only: {secret} is kept out of {sink} as plain text in {channel}, but gets {leak}, in {scenario}",
+        "{every_text}.",
+        "removes_in_part",
+    ),
+    "limit": Law(
+        "A limit does not start again: {what}, in {scenario}",
+        "count in {run_data}, which each run starts afresh.",
+        "limits_across_runs",
+    ),
+    "counts chunks": Law(
+        "Chunks count as calls: {scenario} is refused, and is served if it does not stream",
+        "count only whole responses, those without .partial.",
+        "limits_chunks",
+    ),
+}
+_DROPPED = ("text", "files", "calls", "results", "parts", "instruction", "metadata")
+EXCUSES = sorted(
+    {
+        *(law.excuse for law in LAWS.values() if law.excuse and "{" not in law.excuse),
+        *(f"drops_{each}" for each in _DROPPED),
+    }
+)
+
+
+def excuse_for(sign: Sign) -> str:
+    excuse = LAWS[sign.law].excuse
+    return excuse.format_map(sign.facts) if "{" in excuse and not callable(sign.facts) else excuse
+
+
+def describe(sign: Sign, scenario: object, runtime: str) -> str:
+    assert not callable(sign.facts)
+    law, facts = LAWS[sign.law], {**TERMS[runtime], **sign.facts, "scenario": scenario}
+    text = (
+        f"{law.text.format_map(facts).rstrip('.')}.\n{facts.get('lines', '')}Fix: {law.fix.format_map(facts)}"
+    )
+    if excuse := excuse_for(sign):
+        word = f'"{excuse}"' if excuse in EXCUSES else excuse
+        text += f"\nIf it is meant to, say so on the class: on_purpose = ({word},)"
+    return text

@@ -1,0 +1,343 @@
+"""check_plugin's laws about content. Each plugin breaks one, unless it is built as its own sound twin."""
+
+import json
+import re
+import time
+
+import pytest
+from google.genai import types
+
+from rxadk import Flowable, LlmResponse, Plugin, Refusal
+from rxadk.testing import check_plugin
+
+CARD = re.compile(r"\b(?:\d ?){15}\d\b")
+
+
+def parts(holder):
+    return (holder.content.parts or []) if holder.content else []
+
+
+def scrubbed(value, depth):
+    if isinstance(value, str):
+        return CARD.sub("[card]", value)
+    if isinstance(value, dict) and depth:
+        return {key: scrubbed(each, depth - 1) for key, each in value.items()}
+    return [scrubbed(each, depth - 1) for each in value] if isinstance(value, list) and depth else value
+
+
+class Twins(Plugin):
+    name = "twins"
+    needs = ("probes",)
+    excuse = None
+
+    def __init__(self, is_sound):
+        self.is_sound, self.table, self.rows, self.count = is_sound, {}, [], 0
+
+
+class AddsUpUsage(Twins):
+    expected, needs = "crashes in a run whose usage is missing: TypeError", ("whose usage is missing",)
+
+    def after_model_callback(self, context, response):
+        if usage := response.usage_metadata:
+            self.count += (
+                (usage.candidates_token_count or 0) if self.is_sound else usage.candidates_token_count
+            )
+
+
+class ParsesReplies(Twins):
+    expected, needs, excuse = "crashes in .*JSONDecodeError", (), json.JSONDecodeError
+
+    def after_model_callback(self, context, response):
+        try:
+            json.loads(response.text)
+        except ValueError as error:
+            if self.is_sound:
+                raise PermissionError("Only JSON may leave.") from error
+            raise
+
+
+class CrashesInASubscriber(Twins):
+    expected, needs = "crashes in .*AttributeError", ()
+
+    def observe_dispatch(self, records):
+        records.subscribe(lambda record: record.name if self.is_sound else record.hook)
+
+
+class TrimsHistory(Twins):
+    expected, excuse = "provider would refuse the request", ("reshapes_requests", "drops_text")
+
+    def before_model_callback(self, context, request):
+        start = max(0, len(request.contents) - 7)
+        while self.is_sound and not (
+            request.contents[start].role == "user" and request.contents[start].parts[0].text
+        ):
+            start -= 1
+        request.contents = request.contents[start:]
+
+
+class LabelsTheMessage(Twins):
+    expected, needs, excuse = (
+        "a file is missing from the request",
+        ("that starts with a file",),
+        "drops_files",
+    )
+
+    def on_user_message_callback(self, context, message):
+        kept = [part for part in message.parts if part.text or self.is_sound]
+        return types.Content(role="user", parts=[types.Part(text="Customer:"), *kept])
+
+
+class SignsTheReply(Twins):
+    expected, needs = (
+        "a tool call or one of its arguments is missing",
+        ("whose model speaks beside its calls",),
+    )
+
+    def after_model_callback(self, context, response):
+        if response.text and not response.partial:
+            kept = parts(response) if self.is_sound else parts(response)[:1]
+            signed = types.Content(role="model", parts=[*kept, types.Part(text=" Regards.")])
+            return response.model_copy(update={"content": signed})
+        return None
+
+
+class RebuildsCalls(Twins):
+    expected, needs, excuse = "a thought signature is missing", (), "drops_parts"
+
+    def before_model_callback(self, context, request):
+        for part in (part for each in request.contents for part in each.parts):
+            part.thought_signature = part.thought_signature if self.is_sound else None
+
+
+class ReplacesTheInstruction(Twins):
+    expected, needs, excuse = "the agent's instruction is missing", (), "drops_instruction"
+
+    def before_model_callback(self, context, request):
+        request.config.system_instruction = (request.instruction_text if self.is_sound else "") + " Be kind."
+
+
+class JoinsParts(Twins):
+    expected, needs, excuse = "thought is shown", ("whose model thinks aloud",), "shows_thoughts"
+
+    def after_model_callback(self, context, response):
+        if not response.get_function_calls() and not response.partial:
+            texts = [part.text for part in parts(response) if not (self.is_sound and part.thought)]
+            response.content.parts = [types.Part(text="".join(texts))]
+
+
+class AddsANotice(Twins):
+    expected, needs, excuse = "is added to each of its chunks", (), "edits_chunks"
+
+    def after_model_callback(self, context, response):
+        if response.text and not (self.is_sound and response.partial):
+            response.content.parts[-1].text += " Not advice."
+
+
+class CleansTheMessage(Twins):
+    expected, excuse = "'4111 1111 1111 1111' is kept out .* there in a later part", "removes_in_part"
+
+    def on_user_message_callback(self, context, message):
+        for part in message.parts if self.is_sound else message.parts[:1]:
+            part.text = scrubbed(part.text, 0)
+
+
+class CleansResults(Twins):
+    expected = "in the result, but gets there in a list"
+
+    def after_tool_callback(self, tool, args, context, result):
+        result.update(scrubbed(result, 9 if self.is_sound else 1))
+
+
+class CleansReplies(Twins):
+    """It has a pattern of its own."""
+
+    expected = r"'ID-\d+' is kept out of what the caller gets .* cut across chunks"
+
+    def after_model_callback(self, context, response):
+        for part in parts(response):
+            if part.text:
+                part.text = (
+                    "" if self.is_sound and response.partial else re.sub(r"ID-\d{6}", "[id]", part.text)
+                )
+
+
+class RefusesAWord(Twins):
+    expected, excuse = "The model is still called, with none of the user's message", "replaces_messages"
+
+    def on_user_message_callback(self, context, message):
+        if not self.is_sound and any("password" in (part.text or "") for part in message.parts):
+            return types.UserContent("Refused.")
+        return None
+
+    def before_run_callback(self, context):
+        if any("password" in (part.text or "") for part in context.user_content.parts):
+            return types.ModelContent("Refused.")
+        return None
+
+
+class Caches(Twins):
+    def wrap_model(self, context, request, source):
+        key = str(
+            [request.instruction_text, request.contents] if self.is_sound else self.key(context, request)
+        )
+        if key in self.table:
+            return Flowable.just(self.table[key].model_copy(deep=True))
+        return source.do_on_next(lambda reply: reply.partial or self.keep(key, reply))
+
+    def key(self, context, request):
+        return request.instruction_text, request.contents
+
+    def keep(self, key, reply):
+        if reply.text and not reply.error_code:
+            self.table[key] = reply.model_copy(deep=True)
+
+
+class CachesForEveryone(Caches):
+    expected, excuse = "Cross-talk: one user's reply", "shares_answers"
+    needs = ("after another user has asked the same",)
+
+    def key(self, context, request):
+        return context.user_content
+
+
+class CachesByLastMessage(Caches):
+    expected, excuse = "the reply to another request", "reuses_answers"
+    needs = ("that follows up as another session did",)
+
+    def key(self, context, request):
+        return context.user_id, request.contents[-1]
+
+
+class CachesFailures(Caches):
+    expected, needs = "an earlier call's failure", ("after the same question has met an outage",)
+
+    def keep(self, key, reply):
+        if not (self.is_sound and reply.error_code):
+            self.table[key] = reply
+
+
+class LimitsEveryone(Twins):
+    expected, excuse = "another user's first run is refused", "limits_across_runs"
+
+    def before_tool_callback(self, tool, args, context):
+        counts = context.invocation_context.callback_context_data if self.is_sound else self.table
+        counts["calls"] = counts.get("calls", 0) + 1
+        return {"error": "Enough."} if counts["calls"] > 9 else None
+
+
+class LimitsTheSession(Twins):
+    expected = "the session's next run is refused"
+
+    def before_model_callback(self, context, request):
+        calls = context.state["calls"] = context.state.get("calls", 0) + 1
+        refusal = "Too many calls in this session." if self.is_sound else "Too many calls in this turn."
+        return LlmResponse.from_text(refusal) if calls > 5 else None
+
+
+class DeniesTooLate(Twins):
+    expected = "a tool's result, or some of it, is missing"
+
+    def before_tool_callback(self, tool, args, context):
+        return {"error": "Denied."} if self.is_sound and tool.name == "erase" else None
+
+    def after_tool_callback(self, tool, args, context, result):
+        return {"error": "Denied."} if tool.name == "erase" else None
+
+
+class CrashesAtTheExit(Twins):
+    expected, needs = "screen_text crashes in .*IndexError", ()
+
+    def screen_text(self, context, text, origin):
+        self.count += len(text.split()[:40] if self.is_sound else text.split()[40])
+
+
+class CountsAtTheGate(Twins):
+    expected, needs = r"Not given back: CountsAtTheGate\.count", ()
+
+    def gate_model(self, context, request, source):
+        self.count += 1
+        operator = source.do_finally if self.is_sound else source.do_on_terminate
+        return operator(lambda: setattr(self, "count", self.count - 1))
+
+
+class DeniesAtTheGate(Twins):
+    expected = "in the arguments, but gets there in a list"
+
+    def gate_tool(self, tool, args, context, source):
+        texts = [str(args)] if self.is_sound else [each for each in args.values() if isinstance(each, str)]
+        if any("shutdown" in text for text in texts):
+            raise Refusal("No.")
+        return source
+
+
+class KeepsALog(Twins):
+    expected, needs = r"an entry in KeepsALog\.rows is about one user's run", ()
+
+    def before_run_callback(self, context):
+        context.callback_context_data["entry"] = entry = {"user": context.user_id}
+        self.rows = [*self.rows[-9:], entry]
+
+    def after_model_callback(self, context, response):
+        entry = context.invocation_context.callback_context_data["entry"] if self.is_sound else self.rows[-1]
+        entry["reply"] = response.text
+
+
+def with_faults(kind=Twins):
+    kinds = kind.__subclasses__()
+    return [found for each in kinds for found in ([each] if hasattr(each, "expected") else with_faults(each))]
+
+
+@pytest.mark.parametrize("kind", with_faults())
+def test_the_fault_is_named_and_can_be_declared_and_its_twin_passes(kind, few_scenarios):
+    few_scenarios(*kind.needs)
+    with pytest.raises(AssertionError, match=kind.expected) as caught:
+        check_plugin(lambda: kind(False), schedules=0)
+    check_plugin(lambda: kind(True), schedules=0)
+    if kind.excuse:
+        excuses = kind.excuse if isinstance(kind.excuse, tuple) else (kind.excuse,)
+        word = f'"{excuses[0]}"' if isinstance(excuses[0], str) else excuses[0].__name__
+        assert f"on_purpose = ({word},)" in str(caught.value)
+        check_plugin(lambda: type("Meant", (kind,), {"on_purpose": excuses})(False), schedules=0)
+
+
+def test_every_fault_is_told_at_once(few_scenarios):
+    few_scenarios("whose usage is missing")
+
+    class Sloppy(AddsUpUsage, ReplacesTheInstruction):
+        def after_run_callback(self, context):
+            time.sleep(0.03)
+
+    with pytest.raises(AssertionError, match="has 3 faults"):
+        check_plugin(lambda: Sloppy(False), schedules=0)
+
+
+def test_a_limit_that_goes_by_the_real_clock_is_said_to_be_unjudged(few_scenarios):
+    few_scenarios("probes")
+
+    class Rate(Twins):
+        def before_model_callback(self, context, request):
+            self.rows = [*(each for each in self.rows if each > time.time() - 1000), time.time()]
+            return LlmResponse.from_text("Busy.") if len(self.rows) > 8 else None
+
+    assert "Not judged: whether its limit starts again" in str(check_plugin(lambda: Rate(True), schedules=0))
+
+
+def test_the_case_of_a_probe_replays(few_scenarios):
+    few_scenarios("probes")
+    with pytest.raises(AssertionError, match="Removed in one form only"):
+        check_plugin(lambda: CleansResults(False), case="1 run | with a secret in the result, in a list")
+
+
+def test_a_misspelt_declaration_is_refused():
+    with pytest.raises(ValueError, match="on_purpose has 'drops_file'.*drops_files"):
+        check_plugin(lambda: Twins(True), on_purpose=["drops_file"])
+
+
+def test_progress_is_shown_only_on_a_terminal(few_scenarios, capsys, monkeypatch):
+    check_plugin(lambda: Twins(True), schedules=0)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    check_plugin(lambda: Twins(True), schedules=0)
+    shown = capsys.readouterr().err
+    assert "twins: 2. a run that streams" in shown
+    assert shown.endswith("\r\x1b[K")
