@@ -6,28 +6,45 @@ import importlib.util
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from dotenv import load_dotenv
 
 from rxadk.agents import BaseAgent
 from rxadk.app import App
 from rxadk.cli._errors import CommandError
+from rxadk.interop.internal import app_from_adk, is_adks
 from rxadk.runner import Runner
 
-_Runnable = Runner | App | BaseAgent
+_Runnable = Any  # A runner, an app or an agent: ours, or google-adk's.
 _USUAL_NAMES = ("app", "root_agent", "agent")
+_KINDS = ((Runner, "Runner"), (App, "App"), (BaseAgent, "BaseNode"))  # Ours, and the name of ADK's.
 
 
 def load_app(target: str) -> App:
-    """The app that `target` names. A runner gives its app, and an agent has no plugins."""
+    """The app that `target` names, or a view of ADK's. A runner gives its app, and an agent has no plugins."""
     found = load_target(target)
+    if is_adks(found):
+        return app_from_adk(found)
     if isinstance(found, Runner):
         return found.app
     return found if isinstance(found, App) else App(name=found.name, root_agent=found)
 
 
+def load_own_app(target: str) -> App:
+    """The same, for a command that puts it on rxadk's runner."""
+    if is_adks(app := load_app(target)):
+        raise CommandError(
+            f"{target} is a google-adk app, so run it with adk. rxadk check and rxadk replay take it as it is."
+        )
+    return app
+
+
 def load_target(target: str) -> _Runnable:
     """The runner, app or agent that `target` names, as it is."""
+    folder = Path(target).expanduser()
+    if (folder / "root_agent.yaml").is_file() and not (folder / "agent.py").is_file():
+        return app_from_adk(folder)
     module, name = load_module(target)
     return _named(module, name, target) if name else _only_candidate(module, target)
 
@@ -68,12 +85,28 @@ def _import(location: str) -> ModuleType:
     return _import_name(location)
 
 
+def _import_folder(folder: Path) -> ModuleType:
+    """As `adk web` does: with the nearest `.env` in or above it, and the package's own `app` first."""
+    files = [file for name in ("agent.py", "app.py", "__init__.py") if (file := folder / name).is_file()]
+    if not files:
+        inside = [each.parent.name for each in sorted(folder.glob("*/agent.py"))]
+        advice = f"Name one of the folders in it: {', '.join(inside)}." if inside else "Name the file to run."
+        raise CommandError(f"The folder {folder} has no agent.py or app.py. {advice}")
+    load_env(next((each for each in (folder, *folder.parents) if (each / ".env").is_file()), folder))
+    if files[-1].name == "__init__.py":
+        package = _import_path(files[-1])
+        if any(_is_a(vars(package).get(name), *kind) for name in ("app", "root_agent") for kind in _KINDS):
+            return package
+    elif folder.name.isidentifier() and folder.name not in sys.modules:  # So that its relative imports work.
+        sys.path[:0] = [str(folder.parent), str(folder)]
+        if (spec := importlib.util.find_spec(folder.name)) and spec.origin is None:
+            return importlib.import_module(f"{folder.name}.{files[0].stem}")
+    return _import_path(files[0])
+
+
 def _import_path(path: Path) -> ModuleType:
     if path.is_dir():
-        files = [file for name in ("agent.py", "app.py", "__init__.py") if (file := path / name).is_file()]
-        if not files:
-            raise CommandError(f"The folder {path} has no agent.py or app.py. Name the file to run.")
-        path = files[0]
+        return _import_folder(path)
     if path.suffix.lower() != ".py":
         raise CommandError(f"{path} is not a Python file: its name must end in .py.")
     if b"\0" in path.read_bytes():  # As in UTF-16, where Python's own error does not name the file.
@@ -118,7 +151,7 @@ def _import_name(name: str) -> ModuleType:
 
 def _named(module: ModuleType, name: str, target: str) -> _Runnable:
     found = getattr(module, name, None)
-    if isinstance(found, _Runnable):
+    if any(_is_a(found, *kind) for kind in _KINDS):
         return found
     problem = (
         f"is of type {type(found).__name__}, not an App, a Runner or an agent"
@@ -138,18 +171,24 @@ def _only_candidate(module: ModuleType, target: str) -> _Runnable:
         choices = ", ".join(f"{target}:{name}" for name in candidates)
         raise CommandError(f"{target} has more than one app. Choose from: {choices}.")
     raise CommandError(
-        f"{target} defines no rxadk App or agent. Add: app = App(name=..., root_agent=..., plugins=[...])"
+        f"{target} defines no App or agent. Add: app = App(name=..., root_agent=..., plugins=[...])"
     )
 
 
 def _candidates(module: ModuleType) -> dict[str, _Runnable]:
     """Its runners, or else its apps, or else its root agents: an agent alone would run without its plugins."""
-    for kind in (Runner, App, BaseAgent):
+    for kind in _KINDS:
         found = {
             name: value
             for name, value in vars(module).items()
-            if isinstance(value, kind) and getattr(value, "parent_agent", None) is None
+            if _is_a(value, *kind) and getattr(value, "parent_agent", None) is None
         }
         if found:
             break
     return found
+
+
+def _is_a(value: object, ours: type, adks: str) -> bool:
+    return isinstance(value, ours) or (
+        is_adks(value) and any(each.__name__ == adks for each in type(value).__mro__)
+    )

@@ -10,7 +10,7 @@ import typer
 from rxadk import services
 from rxadk.cli._conversation import Conversation
 from rxadk.cli._errors import CommandError
-from rxadk.cli._load import load_app
+from rxadk.cli._load import load_own_app
 from rxadk.cli._model_option import BaseUrl, Model, using_model
 from rxadk.cli._printers import JsonPrinter, TextPrinter, show_edits
 from rxadk.cli._text import aside
@@ -49,7 +49,7 @@ def run(
     with ExitStack() as stack:
         if as_json:  # What the app itself prints must not break the JSON.
             stack.enter_context(redirect_stdout(sys.stderr))
-        app = load_app(target)
+        app = load_own_app(target)
         stack.enter_context(using_model(app.root_agent, model, base_url))
         store = services.DatabaseSessionService(db) if db else services.InMemorySessionService()
         stack.callback(lambda: store.close().blocking_await())

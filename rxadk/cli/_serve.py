@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from rxadk.cli._errors import CommandError
-from rxadk.cli._load import load_app, load_module, load_target
+from rxadk.cli._load import load_module, load_own_app, load_target
 from rxadk.cli._model_option import BaseUrl, Model, using_model
 from rxadk.cli._text import aside
 from rxadk.runner import Runner
@@ -47,7 +47,7 @@ def serve(
     found = load_target(target)
     # A runner that is there to try the app out would lose its sessions at each restart.
     has_store = isinstance(found, Runner) and not isinstance(found.session_service, InMemorySessionService)
-    app = load_app(target)
+    app = load_own_app(target)
     api = create_app(
         found if has_store else app,
         db_url=db,

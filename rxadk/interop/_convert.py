@@ -1,25 +1,30 @@
-"""`to_adk` and `from_adk`."""
+"""The ways into the bridges. Each imports google-adk only when it is called."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, overload
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, overload
 
-from rxadk._extras import needs_extra
+from rxadk.app import App
 from rxadk.hooks import Plugin
+from rxadk.interop._adk_names import require_adk
 from rxadk.models import BaseLlm
 
 if TYPE_CHECKING:
     from google.adk.models.base_llm import BaseLlm as AdkLlm
     from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
 
+    from rxadk.interop._apps import WatchedRunner
+
 
 def to_adk(plugin: Plugin) -> AdkPlugin:
     """An rxadk plugin, or a whole `PluginManager`, as a plugin for google-adk's runner."""
-    with needs_extra("adk", "to_adk"):
-        from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
+    require_adk("to_adk")
+    from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
 
-        from rxadk.interop._from_plugin import PluginFromAdk
-        from rxadk.interop._to_plugin import PluginInAdk
+    from rxadk.interop._from_plugin import PluginFromAdk
+    from rxadk.interop._to_plugin import PluginInAdk
+
     if isinstance(plugin, PluginFromAdk):
         return plugin.original
     if isinstance(plugin, AdkPlugin):
@@ -35,13 +40,14 @@ def from_adk(original: AdkPlugin) -> Plugin: ...
 def from_adk(original: AdkLlm) -> BaseLlm: ...
 def from_adk(original: AdkPlugin | AdkLlm) -> Plugin | BaseLlm:
     """An unmodified google-adk plugin or model, for rxadk's runner."""
-    with needs_extra("adk", "from_adk"):
-        from google.adk.models.base_llm import BaseLlm as AdkLlm
-        from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
+    require_adk("from_adk")
+    from google.adk.models.base_llm import BaseLlm as AdkLlm
+    from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
 
-        from rxadk.interop._from_plugin import PluginFromAdk
-        from rxadk.interop._models import ModelFromAdk
-        from rxadk.interop._to_plugin import PluginInAdk
+    from rxadk.interop._from_plugin import PluginFromAdk
+    from rxadk.interop._models import ModelFromAdk
+    from rxadk.interop._to_plugin import PluginInAdk
+
     if isinstance(original, PluginInAdk):
         return original.original
     if isinstance(original, AdkPlugin):
@@ -52,3 +58,27 @@ def from_adk(original: AdkPlugin | AdkLlm) -> Plugin | BaseLlm:
         raise TypeError(f"from_adk takes an instance, not the class: write from_adk({original.__name__}()).")
     advice = " It is rxadk's already: use it as it is." if isinstance(original, Plugin | BaseLlm) else ""
     raise TypeError(f"from_adk takes a google-adk plugin or model, not a {type(original).__name__}.{advice}")
+
+
+def is_adks(value: object) -> bool:
+    """Whether it is one of google-adk's objects, or `app_from_adk`'s view of one."""
+    is_view = isinstance(value, App) and hasattr(value, "original")
+    return is_view or any(kind.__module__.startswith("google.adk.") for kind in type(value).__mro__)
+
+
+def app_from_adk(target: object) -> App:
+    """A view of google-adk's app, agent or runner, or of the agent folder at a path."""
+    require_adk("A google-adk app")
+    from rxadk.interop._apps import AppFromAdk
+
+    return target if isinstance(target, AppFromAdk) else AppFromAdk(target)
+
+
+def watched_runner(
+    target: object, plugins: Iterable[Any] | None, store: Any, app_name: str | None
+) -> WatchedRunner:
+    """`target` on ADK's runner."""
+    require_adk("A google-adk app")
+    from rxadk.interop._apps import WatchedRunner
+
+    return WatchedRunner.of(target, plugins, store, app_name)

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from google.adk.agents._callback_metadata import _callback_scope
 from google.adk.events.event import Event as AdkEvent
 from google.adk.models.llm_response import LlmResponse as AdkResponse
 from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
-from google.adk.plugins.plugin_manager import _CALLBACK_TYPE_BY_NAME, _callback_scope  # type: ignore[attr-defined]
+from google.adk.plugins.plugin_manager import _CALLBACK_TYPE_BY_NAME
 from google.genai.types import Content, Part
 
 from rxadk.agents import BaseAgent
@@ -17,6 +18,7 @@ from rxadk.hooks.internal import POINTS, logger
 from rxadk.interop._mirrors import their_context, their_invocation, their_request, their_tool, update_request
 from rxadk.interop._values import (
     our_response,
+    overlaid,
     their_event,
     their_response,
     update_event,
@@ -31,6 +33,15 @@ _SERVED = {
     "before_persist": ["on_event_callback"],
     "on_run_end": ["after_run_callback", "on_run_error_callback"],
 }
+_ROLES = ("acts_as", "answers_in", "in_replay", "is_guard")  # An ADK plugin may declare these as ours do.
+# Those of ADK's own plugins that write files or reach a service.
+_IN_REPLAY: dict[str, Any] = {
+    "BigQueryAgentAnalyticsPlugin": "skipped",
+    "DebugLoggingPlugin": "skipped",
+    "GroundingPlugin": "recorded",
+    "LoggingPlugin": "skipped",
+    "ModelArmorPlugin": "recorded",
+}
 
 
 class PluginFromAdk(Plugin):
@@ -43,9 +54,13 @@ class PluginFromAdk(Plugin):
                 'super().__init__("my_plugin").'
             )
         self.name, self.original = original.name, original
+        self.in_replay = _IN_REPLAY.get(type(original).__name__, "run")
+        for role in _ROLES:
+            if hasattr(original, role):
+                setattr(self, role, getattr(original, role))
         self._told = f"{__name__}:told:{id(self)}"
         for point in POINTS.values():
-            if any(_overrides(original, theirs) for theirs in _SERVED.get(point.name, [point.method])):
+            if any(overrides(original, theirs) for theirs in _SERVED.get(point.name, [point.method])):
                 setattr(self, point.method, getattr(self, f"_{point.name}"))
 
     def __repr__(self) -> str:
@@ -82,7 +97,7 @@ class PluginFromAdk(Plugin):
         if not isinstance(answer, AdkEvent):
             return answer
         # From a copy of ours, so that what ADK's events lack, such as `progress`, is kept.
-        update_event(ours := replace(event, actions=replace(event.actions)), _overlaid(theirs, answer))
+        update_event(ours := replace(event, actions=replace(event.actions)), overlaid(theirs, answer))
         return ours
 
     async def _after_run(self, invocation: InvocationContext) -> None:
@@ -161,19 +176,9 @@ class PluginFromAdk(Plugin):
         await self.original.close()
 
 
-def _overrides(original: AdkPlugin, method: str) -> bool:
+def overrides(original: AdkPlugin, method: str) -> bool:
     default = getattr(AdkPlugin, method, None)
     return default is not None and getattr(getattr(original, method), "__func__", None) is not default
-
-
-def _overlaid(event: AdkEvent, answer: AdkEvent) -> AdkEvent:
-    """ADK takes from an answer only the fields that it sets, and never a new identity."""
-    changes = {
-        name: getattr(answer, name) for name in answer.model_fields_set - {"id", "invocation_id", "timestamp"}
-    }
-    changes["author"] = answer.author or event.author
-    changes["partial"] = event.partial if answer.partial is None else answer.partial
-    return replace(event, **changes)
 
 
 def _parts_or_all(result: Args) -> Any:

@@ -1,60 +1,21 @@
 """Our contexts over ADK's own, for rxadk plugins that run there."""
 
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NoReturn
 
 from google.adk.agents.context import Context as AdkContext
 from google.adk.agents.invocation_context import InvocationContext as AdkInvocation
 from google.adk.agents.run_config import RunConfig as AdkRunConfig
 
-from rxadk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from rxadk.context import Context, InvocationContext
 from rxadk.context.internal import AgentScope, Conversation, Journal, Run, RunState, ToolStep
-from rxadk.data import Event, RunConfig, State, StreamingMode
+from rxadk.data import Event, EventActions, State
 from rxadk.hooks import PluginManager
 from rxadk.hooks.internal import registry_of
 from rxadk.interop._services import ArtifactsFromAdk, MemoryFromAdk
-from rxadk.interop._values import our_confirmation, our_session
-from rxadk.text import Exit
-
-_AGENT_KINDS = {kind.__name__: kind for kind in (LlmAgent, LoopAgent, ParallelAgent, SequentialAgent)}
-
-
-class HostedAgent:
-    """ADK's agent, standing in for ours. It passes for ours in `isinstance`, which a guard may well test."""
-
-    def __init__(self, original: Any, app_name: str = "") -> None:
-        self.original = original  # None at the top of a Workflow.
-        self.name = getattr(original, "name", app_name)
-        self.description = getattr(original, "description", "")
-        self.callback_chains: dict[str, Any] = {}  # ADK calls them, out of the dispatch record's sight.
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        kinds = (_AGENT_KINDS.get(base.__name__) for base in type(self.original).__mro__)
-        return next(filter(None, kinds), BaseAgent)
-
-    @property
-    def parent_agent(self) -> "HostedAgent | None":
-        return HostedAgent(parent) if (parent := getattr(self.original, "parent_agent", None)) else None
-
-    @property
-    def sub_agents(self) -> tuple["HostedAgent", ...]:
-        return tuple(map(HostedAgent, getattr(self.original, "sub_agents", ())))
-
-    @property
-    def root_agent(self) -> "HostedAgent":
-        return parent.root_agent if (parent := self.parent_agent) else self
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("original"), name)
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is HostedAgent and other.name == self.name  # ADK copies its agents freely.
-
-    def __hash__(self) -> int:
-        return hash(self.name)
+from rxadk.interop._values import follow, our_config, our_confirmation, our_session, update_actions
+from rxadk.interop._views import AgentFromAdk
 
 
 class _StateThatKeepsKeys(State):
@@ -89,18 +50,12 @@ class HostedScope(AgentScope):
 
     @classmethod
     def of_run(cls, theirs: AdkInvocation, plugins: PluginManager) -> "HostedScope":
-        config = theirs.run_config or AdkRunConfig()
-        session = our_session(theirs.session)
+        recorder = registry_of(plugins).recorder
+        session = our_session(theirs.session, is_whole=bool(recorder.detailed))
         run = _HostedRun(
             theirs.invocation_id,
             session,
-            RunConfig(
-                streaming_mode=StreamingMode.SSE
-                if config.streaming_mode.name == "SSE"
-                else StreamingMode.NONE,
-                max_llm_calls=config.max_llm_calls,
-                custom_metadata=config.custom_metadata,
-            ),
+            our_config(theirs.run_config or AdkRunConfig()),
             RunState(session.state),
             registry_of(plugins).gate,
             session_service=_NoSessionService(),  # type: ignore[arg-type]
@@ -108,8 +63,8 @@ class HostedScope(AgentScope):
             memory_service=MemoryFromAdk(theirs.memory_service) if theirs.memory_service else None,
         )
         run.adk = theirs
-        agent: Any = HostedAgent(theirs.agent, theirs.app_name)
-        conversation, recorder = Conversation(session, Journal()), registry_of(plugins).recorder
+        agent: Any = AgentFromAdk(theirs.agent, theirs.app_name)
+        conversation = Conversation(session, Journal())
         return cls(
             run,
             conversation,
@@ -126,6 +81,21 @@ class HostedScope(AgentScope):
     def context(self) -> "HostedInvocation":
         return HostedInvocation(self)
 
+    def view(self) -> "HostedInvocation":
+        """Its context, brought up to date with ADK's."""
+        session, theirs = self.conversation.session, self.adk
+        session_id = self.run.session.id  # Also for an `AgentTool`'s child.
+        follow(session, theirs.session, is_whole=bool(self.recorder.detailed)).id = session_id
+        if self.parent is None and vars(self.agent)["original"] is not theirs.agent:
+            self.agent = AgentFromAdk(theirs.agent, theirs.app_name)  # type: ignore[assignment]
+        self.user_content = theirs.user_content
+        return self.context
+
+    def under(self, caller: "HostedContext", theirs: AdkInvocation) -> "HostedScope":
+        """ADK gives an `AgentTool`'s child a run of its own. For our plugins it is part of the caller's."""
+        conversation = Conversation(our_session(theirs.session), Journal())
+        return replace(self, adk=theirs, conversation=conversation, branch=theirs.branch, parent=caller._step)
+
     @property
     def own_step(self) -> "HostedStep":
         """One for all the agents of a conversation, which takes the writes that have no event yet."""
@@ -134,11 +104,13 @@ class HostedScope(AgentScope):
             unsaved.append(HostedStep(self, None))
         return unsaved[0]  # type: ignore[no-any-return]
 
-    def attach_unsaved(self, event: Event) -> None:
+    def attach_unsaved(self, event: Event) -> bool:
+        """Whether there was anything to attach."""
         if (unsaved := self.own_step.given_actions) is not None:
             self.own_step.given_actions = None
             unsaved.merge(event.actions)
             event.actions = unsaved
+        return unsaved is not None
 
 
 class HostedStep(ToolStep):
@@ -171,6 +143,7 @@ class HostedInvocation(InvocationContext):
 class HostedContext(Context):
     """Its `actions` are ADK's own object, so nothing needs copying back."""
 
+    _scope: HostedScope
     asked_for_confirmation = False
 
     def __init__(self, scope: HostedScope, theirs: AdkContext) -> None:
@@ -180,15 +153,21 @@ class HostedContext(Context):
         self._step.context = self
         self._step.given_actions = theirs.actions  # type: ignore[assignment]
         vars(theirs)["_rxadk"] = self
-        if scope.exit.is_guarded:
-            vars(theirs)["save_artifact"] = partial(_save_screened, scope.exit, theirs.save_artifact)
 
     def request_confirmation(self, hint: str = "", payload: Any = None) -> None:
         self._adk.request_confirmation(hint=hint, payload=payload)
         self.asked_for_confirmation = True
 
 
-async def _save_screened(
-    exit: Exit, save: Any, filename: str, artifact: Any, *args: Any, **named: Any
-) -> Any:
-    return await save(filename, await exit.screen(artifact, "agent"), *args, **named)
+class AttemptContext(HostedContext):
+    """One attempt at a tool call. Its actions have our type, for a stand-in to write and a recording to read."""
+
+    request_confirmation = Context.request_confirmation
+
+    def __init__(self, call: HostedContext) -> None:
+        self._scope, self._adk = call._scope, call._adk
+        self._step = HostedStep(call._scope, call.function_call_id, call.tool_confirmation)
+        self._step.context = self
+        self._step.event_id = call.event_id
+        self._step.given_actions = EventActions()
+        update_actions(self.actions, self._adk.actions)

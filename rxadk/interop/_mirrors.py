@@ -11,27 +11,31 @@ from google.adk.agents.base_agent import BaseAgent as AdkAgent
 from google.adk.agents.context import Context as AdkContext
 from google.adk.agents.invocation_context import InvocationContext as AdkInvocation
 from google.adk.agents.llm_agent import LlmAgent as AdkLlmAgent
-from google.adk.agents.run_config import RunConfig as AdkRunConfig
-from google.adk.agents.run_config import StreamingMode as AdkStreamingMode  # type: ignore[attr-defined]
 from google.adk.events.event_actions import EventActions as AdkActions
 from google.adk.models.base_llm import BaseLlm as AdkLlm
 from google.adk.models.llm_request import LlmRequest as AdkRequest
 from google.adk.models.llm_response import LlmResponse as AdkResponse
-from google.adk.tools.agent_tool import AgentTool as AdkAgentTool
 from google.adk.tools.base_tool import BaseTool as AdkTool
-from google.adk.tools.function_tool import FunctionTool as AdkFunctionTool
 from google.genai.types import FunctionDeclaration
 
 from rxadk.agents import BaseAgent, LlmAgent
 from rxadk.context import Context, InvocationContext
 from rxadk.data import LlmRequest
 from rxadk.data.internal import CopyOnRead, clone, replace
-from rxadk.interop._hosted import HostedAgent, HostedContext, HostedInvocation
+from rxadk.interop._hosted import AttemptContext, HostedContext, HostedInvocation
 from rxadk.interop._services import ArtifactsInAdk, MemoryInAdk, SessionsInAdk
-from rxadk.interop._values import follow, their_confirmation, their_response, their_session, update_actions
+from rxadk.interop._values import (
+    follow,
+    their_config,
+    their_confirmation,
+    their_response,
+    their_session,
+    update_actions,
+)
+from rxadk.interop._views import ToolFromAdk
 from rxadk.models import BaseLlm
 from rxadk.rx.internal import as_flowable, as_one_shot
-from rxadk.tools import AgentTool, BaseTool, FunctionTool
+from rxadk.tools import BaseTool
 
 
 @contextmanager
@@ -53,7 +57,11 @@ def their_invocation(ours: InvocationContext) -> Iterator[AdkInvocation]:
 def their_context(ours: Context) -> Iterator[AdkContext]:
     """The same for a step's context."""
     if isinstance(ours, HostedContext):
-        yield ours._adk
+        try:
+            yield ours._adk
+        finally:
+            if isinstance(ours, AttemptContext):
+                update_actions(ours.actions, ours._adk.actions)
         return
     with their_invocation(ours.invocation_context) as invocation:
         theirs = vars(ours).get("_adk") or _new_context(ours, invocation)
@@ -85,18 +93,14 @@ class _RunMirrors:
         self._agents: dict[BaseAgent, AdkAgent] = {}
         self._invocations: dict[InvocationContext, AdkInvocation] = {}
         self._sessions: dict[int, Any] = {}
-        config = run.run_config
         self._template = AdkInvocation.model_construct(
             invocation_id=run.invocation_id,
             session=None,
-            session_service=run.session_service and SessionsInAdk(run.session_service, run),
+            session_service=run.session_service
+            and SessionsInAdk(run.session_service, run._scope.run.session),
             artifact_service=run.artifact_service and ArtifactsInAdk(run.artifact_service),
             memory_service=run.memory_service and MemoryInAdk(run.memory_service),
-            run_config=AdkRunConfig.model_construct(
-                streaming_mode=AdkStreamingMode[config.streaming_mode.name],
-                max_llm_calls=config.max_llm_calls,
-                custom_metadata=config.custom_metadata,
-            ),
+            run_config=their_config(run.run_config),
         )
 
     def invocation(self, ours: InvocationContext) -> AdkInvocation:
@@ -120,7 +124,7 @@ class _RunMirrors:
         fields["sub_agents"] = [self._tree(each) for each in ours.sub_agents]
         if isinstance(ours, LlmAgent):
             fields |= {
-                "model": _ModelInAdk(model=ours._model.model, original=ours._model) if ours._model else "",
+                "model": ModelInAdk(model=ours._model.model, original=ours._model) if ours._model else "",
                 "instruction": ours.instruction if isinstance(ours.instruction, str) else "",
                 "output_key": ours.output_key,
                 "tools": [their_tool(each) for each in ours.tool_entries() if isinstance(each, BaseTool)],
@@ -129,7 +133,7 @@ class _RunMirrors:
         return self._agents.setdefault(ours, kind.model_construct(**fields))
 
 
-class _ModelInAdk(AdkLlm):
+class ModelInAdk(AdkLlm):
     original: BaseLlm
 
     async def generate_content_async(
@@ -157,31 +161,9 @@ class _ToolInAdk(AdkTool):
         return await as_one_shot(self._original.run_async(args, vars(tool_context)["_rxadk"]))
 
 
-class _ToolFromAdk(BaseTool):
-    def __init__(self, original: AdkTool) -> None:
-        super().__init__(original.name, original.description, is_long_running=original.is_long_running)
-        self.original = original
-        if isinstance(original, AdkAgentTool):
-            self.agent = HostedAgent(original.agent)
-        elif isinstance(original, AdkFunctionTool):
-            self.func = original.func
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """It passes for our tool of the same kind in `isinstance`, which a guard may well test."""
-        return AgentTool if "agent" in vars(self) else FunctionTool if "func" in vars(self) else _ToolFromAdk
-
-    def declaration(self) -> FunctionDeclaration | None:
-        return self.original._get_declaration()
-
-    async def run_async(self, args: dict[str, Any], tool_context: Context) -> Any:
-        with their_context(tool_context) as context:
-            return await self.original.run_async(args=args, tool_context=context)
-
-
 def their_tool(ours: BaseTool) -> AdkTool:
     """Always the same object for one tool, as on ADK's runner, since plugins key on it."""
-    if isinstance(ours, _ToolFromAdk):
+    if isinstance(ours, ToolFromAdk):
         return ours.original
     theirs: _ToolInAdk | None = vars(ours).get("_adk")
     if theirs is None or theirs._original is not ours:  # A copy of a tool has its original's attributes.
@@ -191,7 +173,7 @@ def their_tool(ours: BaseTool) -> AdkTool:
 
 
 def our_tool(theirs: AdkTool) -> BaseTool:
-    return theirs._original if isinstance(theirs, _ToolInAdk) else _ToolFromAdk(theirs)
+    return theirs._original if isinstance(theirs, _ToolInAdk) else ToolFromAdk(theirs)
 
 
 def their_request(ours: LlmRequest, like: AdkRequest | None = None) -> AdkRequest:

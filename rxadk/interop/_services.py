@@ -11,9 +11,9 @@ from google.adk.sessions import base_session_service as adk_sessions
 from google.adk.sessions.session import Session as AdkSession
 from google.genai.types import Part
 
-from rxadk.context import InvocationContext
 from rxadk.data import Session
-from rxadk.interop._values import follow, our_event, our_session, their_session
+from rxadk.data.internal import copy_event
+from rxadk.interop._values import follow, our_event, our_session, their_session, whole_event
 from rxadk.rx import Completable, Maybe, Single
 from rxadk.rx.internal import as_one_shot
 from rxadk.services import (
@@ -24,6 +24,7 @@ from rxadk.services import (
     MemoryEntry,
     SearchMemoryResponse,
 )
+from rxadk.text import Exit
 
 
 class ArtifactsFromAdk(BaseArtifactService):
@@ -117,8 +118,9 @@ def _their_memory(ours: MemoryEntry) -> AdkMemory:
 
 
 class SessionsInAdk(adk_sessions.BaseSessionService):
-    def __init__(self, ours: BaseSessionService, invocation: InvocationContext) -> None:
-        self._ours, self._session = ours, invocation._scope.run.session
+    def __init__(self, ours: BaseSessionService, held: Session | None = None) -> None:
+        """`held` is the session of the run that this serves, if that is on our runner."""
+        self._ours, self._held = ours, held
 
     async def create_session(self, **keywords: Any) -> AdkSession:
         return their_session(await as_one_shot(self._ours.create_session(**keywords)))
@@ -137,10 +139,25 @@ class SessionsInAdk(adk_sessions.BaseSessionService):
 
     async def append_event(self, session: AdkSession, event: AdkEvent) -> AdkEvent:
         key = {"app_name": session.app_name, "user_id": session.user_id, "session_id": session.id}
-        # The run must see a write to its own session, so that goes through the copy that it holds.
-        ours = self._session
-        if tuple(key.values()) != (ours.app_name, ours.user_id, ours.id):
-            ours = await as_one_shot(self._ours.get_session(**key)) or our_session(session)  # type: ignore[arg-type]
-        await as_one_shot(self._ours.append_event(ours, our_event(event)))
-        follow(session, ours)
-        return event
+        ours = self._held  # The run must see a write to its own session, so that goes through its copy.
+        if ours is not None and tuple(key.values()) == (ours.app_name, ours.user_id, ours.id):
+            await as_one_shot(self._ours.append_event(ours, our_event(event)))
+            follow(session, ours)
+            return event
+        ours = await as_one_shot(self._ours.get_session(**key)) or our_session(session)  # type: ignore[arg-type]
+        await as_one_shot(self._ours.append_event(ours, copy_event(whole_event(event))))
+        return await super().append_event(session, event)
+
+
+class ScreenedArtifacts:
+    """One run's artifact service, which stores only what has passed the run's exit."""
+
+    def __init__(self, theirs: adk_artifacts.BaseArtifactService, exit: Exit) -> None:
+        self._theirs, self._exit = theirs, exit
+
+    async def save_artifact(self, *, artifact: Any, **keywords: Any) -> int:
+        clean = await self._exit.screen(adk_artifacts.ensure_part(artifact), "agent")
+        return await self._theirs.save_artifact(artifact=clean, **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._theirs, name)

@@ -1,252 +1,202 @@
 """An rxadk plugin on ADK's runner.
 
-Each converted plugin is asked at its own place in ADK's list. What ADK has no hook for (wrapping, storing,
-the dispatch record, the run's end) the first of them does for all, so that they compose as they do here.
+The first time that one is asked, it takes over the dispatches of that runner's `PluginManager`. Each converted
+plugin is still asked at its own place in ADK's list. What ADK has no hook for (wrapping, the gate, the exit,
+storing, the dispatch record, the run's end) is done once for all of them, so they compose as they do here.
 """
 
 from __future__ import annotations
 
-import threading
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from google.adk.agents.context import Context as AdkContext
 from google.adk.agents.invocation_context import InvocationContext as AdkInvocation
-from google.adk.events.event import Event as AdkEvent
-from google.adk.models.llm_request import LlmRequest as AdkRequest
-from google.adk.models.llm_response import LlmResponse as AdkResponse
 from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
-from google.adk.plugins.plugin_manager import PluginManager as AdkPluginManager
-from google.adk.tools.base_tool import BaseTool as AdkTool
-from google.genai.types import Content
 
-from rxadk.data.internal import clone, peek, with_role
-from rxadk.hooks import Plugin, PluginManager
-from rxadk.hooks.internal import name_of, registry_of
-from rxadk.interop._hosted import HostedContext
-from rxadk.interop._mirrors import our_request, update_request
-from rxadk.interop._to_group import Group, refuse_hooks_that_cannot_cross
-from rxadk.interop._to_run import Run
-from rxadk.interop._to_steps import ModelCall, our_result
-from rxadk.interop._values import our_response, their_response
-from rxadk.text.internal import refused_reply, screened_message
+from rxadk.hooks import BasePlugin, Plugin, PluginManager
+from rxadk.hooks.internal import POINTS, logger, name_of, registry_of
+from rxadk.interop._from_plugin import PluginFromAdk
+from rxadk.interop._to_agents import watch
+from rxadk.interop._to_dispatch import Converted, Dispatch
+from rxadk.interop._to_occasion import Occasion
+from rxadk.interop._to_run import Run, run_of
+from rxadk.interop._views import AgentFromAdk
+from rxadk.rx import fork_safe_lock
+from rxadk.rx.internal import Signal
 
-Args = dict[str, Any]
+ADK_HOOKS = [name for name, point in POINTS.items() if hasattr(AdkPlugin, point.method) and name != "close"]
+# ADK has no such hooks, so the bridge calls them itself.
+_OUR_HOOKS = {
+    "wrap_model",
+    "wrap_tool",
+    "gate_model",
+    "gate_tool",
+    "screen_text",
+    "before_persist",
+    "on_run_end",
+}
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 
 
-class PluginInAdk(AdkPlugin):
+class PluginInAdk(Converted):
     def __init__(self, original: Plugin) -> None:
         super().__init__(name_of(original))
         self.original = original
-        self._own = PluginManager([original], name=self.name)
-        self._groups: dict[tuple[PluginInAdk, ...], Group] = {}
-        refuse_hooks_that_cannot_cross(self._own)
+        self.converted = PluginManager([original], name=self.name)
+        self.groups: dict[tuple[int, ...], Group] = {}
+        _refuse_hooks_that_cannot_cross(self.converted)
+        for hook in ADK_HOOKS:
+            setattr(self, POINTS[hook].method, partial(self._asked_directly, hook))
 
     def __repr__(self) -> str:
         return f"to_adk({type(self.original).__name__}(name={self.name!r}))"
 
-    def _group(self, theirs: AdkInvocation) -> Group:
-        members = tuple(each for each in theirs.plugin_manager.plugins if isinstance(each, PluginInAdk))
-        members = members if self in members else (self,)
-        with _lock:
-            if members not in self._groups:
-                group = Group(members)
-                for member in members:
-                    member._groups[members] = group
-            return self._groups[members]
-
-    def _leads(self, theirs: AdkInvocation) -> bool:
-        return self._group(theirs).members[0] is self
-
-    def _run(self, theirs: AdkInvocation) -> Run:
-        return self._group(theirs).run(theirs)
-
-    def _step(self, theirs: AdkContext) -> tuple[Run, HostedContext]:
-        run = self._run(theirs._invocation_context)
-        return run, run.context(theirs)
-
-    def _has(self, hook: str) -> bool:
-        return bool(registry_of(self._own).chains[hook].hooks)
-
-    async def _ask(self, hook: str, run: Run, *args: object) -> Any:
-        return clone(
-            await registry_of(self._own).chains[hook].first_answer(registry_of(run.plugins).recorder, args)
-        )
-
-    def _later(self, theirs: AdkInvocation) -> AdkPluginManager:
-        """The plugins that an answer would hide, to be asked first where ADK takes an edit only as an answer."""
-        later, everyone = AdkPluginManager(), theirs.plugin_manager.plugins
-        later.plugins = everyone[everyone.index(self) + 1 :] if self in everyone else []
-        return later
-
-    async def on_user_message_callback(
-        self, *, invocation_context: AdkInvocation, user_message: Content
-    ) -> Content | None:
-        if (run := self._group(invocation_context).run(invocation_context, at_message=True)).is_nested:
+    async def _asked_directly(self, hook: str, **theirs: Any) -> Any:
+        """By a manager that is not taken over yet, by a plugin that holds this one, or after a cancellation."""
+        if not isinstance(theirs.get("error", Exception()), Exception):
             return None
-        try:
-            ours, refusal = await screened_message(run.exit, clone(user_message))
-            answer = await self._ask("on_user_message", run, run.invocation, ours)
-            if answer is not None and refusal is None:
-                answer, refusal = await screened_message(run.exit, answer)
-            run.refusal = run.refusal or refusal
-            if answer is None and ours != user_message:  # ADK's is the caller's own, which must not change.
-                invocation_context.user_content = ours
-                later = self._later(invocation_context).run_on_user_message_callback
-                answer = await later(invocation_context=invocation_context, user_message=ours) or ours
-        except BaseException as ending:
-            # Under some root agents, ADK tells no plugin of a run that ends this early.
-            await run.fail(ending)
-            raise
-        return answer and with_role(answer, "user")
-
-    async def before_run_callback(self, *, invocation_context: AdkInvocation) -> Content | None:
-        if (run := self._run(invocation_context)).is_nested:
-            return None
-        answer = await self._ask("before_run", run, run.invocation)
-        return answer and with_role(answer, "model")
-
-    async def on_event_callback(
-        self, *, invocation_context: AdkInvocation, event: AdkEvent
-    ) -> AdkEvent | None:
-        run = self._run(invocation_context)
-        if run.is_nested or run.is_over or not self._leads(invocation_context):
-            return None
-        # An answer makes ADK go on with a copy, which `Run` can edit without changing the agent's tool calls.
-        later = self._later(invocation_context)
-        event = await later.run_on_event_callback(invocation_context=invocation_context, event=event) or event
-        return await run.shown(event) if event.partial else event
-
-    async def after_run_callback(self, *, invocation_context: AdkInvocation) -> None:
-        if self._leads(invocation_context):
-            run = self._run(invocation_context)
-            ending = run.cancellation() or (GeneratorExit() if invocation_context.is_aborted else None)
-            await (run.end(ending) if ending else run.complete())
-
-    async def on_run_error_callback(self, *, invocation_context: AdkInvocation, error: Exception) -> None:
-        if self._leads(invocation_context):
-            await self._run(invocation_context).fail(error)
-
-    async def before_agent_callback(self, *, agent: object, callback_context: AdkContext) -> Content | None:
-        run, context = self._step(callback_context)
-        if self._leads(callback_context._invocation_context):
-            run.begin_agent(context)
-        if run.is_nested and run.refusal is None and (request := callback_context.user_content):
-            _, run.refusal = await screened_message(run.exit, request)
-        refused = run.refusal and refused_reply(run.refusal).content
-        if answer := refused or await self._ask("before_agent", run, context.agent, context):
-            run.skip_agent(context)
-        return answer and with_role(answer, "model")
-
-    async def after_agent_callback(self, *, agent: object, callback_context: AdkContext) -> Content | None:
-        run, context = self._step(callback_context)
-        if ending := run.cancellation():
-            run.end_agent(context, ending)
-            return None
-        answer = await self._ask("after_agent", run, context.agent, context)
-        if answer or self._group(callback_context._invocation_context).members[-1] is self:
-            run.end_agent(context)
-        return answer and with_role(answer, "model")
-
-    async def on_agent_error_callback(
-        self, *, agent: object, callback_context: AdkContext, error: Exception
-    ) -> None:
-        if self._leads(callback_context._invocation_context):
-            run, context = self._step(callback_context)
-            await run.plugins.on_agent_error_callback(context.agent, context, error)
-            run.end_agent(context, error)
-
-    async def before_model_callback(
-        self, *, callback_context: AdkContext, llm_request: AdkRequest
-    ) -> AdkResponse | None:
-        run, context = self._step(callback_context)
-        run.stored_deltas.setdefault(context, {})
-        gate = registry_of(run.plugins).gate
-        if context not in run.calls and (
-            gate.model_hooks
-            or gate.screens.all
-            or registry_of(run.plugins).chains["wrap_model"].hooks
-            or registry_of(run.plugins).recorder.observers
-        ):
-            model = await context.agent.canonical_model_async(callback_context)  # type: ignore[attr-defined]
-            run.calls[context] = ModelCall(context, model, llm_request)
-        return await self._ask_model("before_model", run, context, llm_request)
-
-    async def on_model_error_callback(
-        self, *, callback_context: AdkContext, llm_request: AdkRequest, error: Exception
-    ) -> AdkResponse | None:
-        if not isinstance(error, Exception):  # ADK reports a cancellation here too.
-            return None
-        return await self._ask_model("on_model_error", *self._step(callback_context), llm_request, error)
-
-    async def _ask_model(
-        self, hook: str, run: Run, context: HostedContext, theirs: AdkRequest, *more: object
-    ) -> AdkResponse | None:
-        if not self._has(hook):
-            return None
-        answer = await self._ask(hook, run, context, ours := our_request(theirs), *more)
-        update_request(theirs, ours)
-        theirs.contents = peek(theirs.contents)
-        return answer and their_response(answer)
-
-    async def after_model_callback(
-        self, *, callback_context: AdkContext, llm_response: AdkResponse
-    ) -> AdkResponse | None:
-        run, context = self._step(callback_context)
-        hook = next(filter(self._has, ("wrap_model", "gate_model", "screen_text")), None)
-        if hook and not getattr(run.calls.get(context), "was_wrapped", False):
+        invocation = _invocation_in(theirs)
+        manager = invocation.plugin_manager
+        if not is_taken_over(manager):
+            take_over(manager, self)
+            if hook == "on_user_message" and self in manager.plugins:
+                # ADK's loop is under way, and only an answer keeps it from asking the later plugins again.
+                later = manager.plugins[manager.plugins.index(self) :]
+                return await _dispatch(self, hook, later, **theirs) or theirs["user_message"]
+            return await _dispatch(self, hook, [self], **theirs)
+        run = run_of(invocation)
+        if run is None or self.converted not in run.scope.plugins.plugins:
             raise RuntimeError(
-                f"This model call went around {hook} of plugin {self.name!r}, so its response is withheld. "
-                "The agent's canonical_model_async must give the same model each time it is asked in one step."
+                "Converted plugins cannot share a run from inside another ADK plugin. Give each to the App "
+                "directly, or convert them together: to_adk(PluginManager([...]))."
             )
-        if not self._has("after_model"):
+        if hook == "after_agent" and run.cancellation():
             return None
-        answer = await self._ask("after_model", run, context, ours := clone(our_response(llm_response)))
-        vars(llm_response).update(vars(their_response(ours, llm_response)))
-        return answer and their_response(answer, llm_response)
-
-    async def before_tool_callback(self, *, tool: AdkTool, tool_args: Args, tool_context: AdkContext) -> Any:
-        run, context = self._step(tool_context)
-        return await self._ask(
-            "before_tool", run, run.tool_call(context, tool, tool_args).tool, tool_args, context
-        )
-
-    async def on_tool_error_callback(
-        self, *, tool: AdkTool, tool_args: Args, tool_context: AdkContext, error: Exception
-    ) -> Any:
-        if not isinstance(error, Exception):
-            return None
-        run, context = self._step(tool_context)
-        call = run.tool_call(context, tool, tool_args)
-        return await self._ask("on_tool_error", run, call.tool, tool_args, context, error)
-
-    async def after_tool_callback(
-        self, *, tool: AdkTool, tool_args: Args, tool_context: AdkContext, result: Any
-    ) -> Any:
-        run, context = self._step(tool_context)
-        (call := run.tool_call(context, tool, tool_args)).settle()
-        if not self._has("after_tool"):
-            return None
-        answer = await self._ask("after_tool", run, call.tool, tool_args, context, ours := our_result(result))
-        if answer is not None or ours == our_result(result):
-            return answer
-        if isinstance(result, dict):
-            result.clear()
-            return result.update(ours)
-        later = self._later(tool_context._invocation_context)
-        answer = await later.run_after_tool_callback(
-            tool=tool, tool_args=tool_args, tool_context=tool_context, result=ours
-        )
-        return ours if answer is None else answer
+        return await Occasion(run, hook, theirs).ask_converted(self.chain_in_place(run, hook))
 
     async def close(self) -> None:
-        groups, self._groups = list(self._groups.values()), {}
+        groups, self.groups = list(self.groups.values()), {}
         try:
             for group in groups:
                 await group.end_runs()
-            await self._own.close()
+            await self.converted.close()
         finally:
             for group in groups:
                 if group.members[-1] is self:
                     registry_of(group.plugins).recorder.complete()
+
+
+def is_taken_over(manager: object) -> bool:
+    return "run_before_run_callback" in vars(manager)
+
+
+def take_over(manager: Any, first: PluginInAdk) -> None:
+    for hook in ADK_HOOKS:
+        vars(manager)[f"run_{POINTS[hook].method}"] = partial(_dispatch, first, hook, None)
+
+
+async def _dispatch(first: PluginInAdk, hook: str, plugins: Sequence[Any] | None, /, **theirs: Any) -> Any:
+    invocation = _invocation_in(theirs)
+    everyone = invocation.plugin_manager.plugins
+    run = run_of(invocation) or group_of(first, everyone).begin(invocation, hook == "on_user_message")
+    dispatch = Dispatch(run, hook, theirs, everyone if plugins is None else plugins)
+    method: Callable[[], Any] = getattr(dispatch, hook, dispatch.ask)
+    return await method()
+
+
+def _invocation_in(theirs: dict[str, Any]) -> AdkInvocation:
+    step = theirs.get("callback_context", theirs.get("tool_context"))
+    invocation: AdkInvocation = theirs["invocation_context"] if step is None else step._invocation_context
+    return invocation
+
+
+def group_of(first: PluginInAdk, everyone: Sequence[Any]) -> Group:
+    key = tuple(map(id, everyone))
+    with _lock:
+        if key not in first.groups:
+            group = Group(list(everyone) if first in everyone else [*everyone, first])
+            for member in group.members:
+                member.groups[key] = group
+        return first.groups[key]
+
+
+class Group:
+    """The plugins of one runner. In `plugins`, each of ADK's own is there by its name and role alone."""
+
+    def __init__(self, everyone: list[Any]) -> None:
+        self.everyone = everyone  # Held, since a group is found by their ids.
+        self.members = [each for each in everyone if isinstance(each, PluginInAdk)]
+        names = {each.name for each in self.members}
+        self.plugins = PluginManager(
+            each.converted if isinstance(each, PluginInAdk) else _named_like(each)
+            for each in everyone
+            if isinstance(each, PluginInAdk) or each.name not in names
+        )
+        self.plugins.observe_dispatch(registry_of(self.plugins).recorder.records)
+        self._runs: dict[Run, Signal] = {}
+
+    def begin(self, theirs: AdkInvocation, is_at_message: bool) -> Run:
+        _refuse_hooks_that_cannot_cross(self.plugins)  # A bundle may have gained a plugin since.
+        self._refuse_unseen_calls(theirs)
+        run = Run(theirs, self.plugins, lambda run: self._runs.pop(run).set())
+        self._runs[run] = Signal()
+        if run.scope.recorder.observers:
+            watch([each.original for each in AgentFromAdk(theirs.agent).root_agent.walk()], run.borrowed)
+        if not (is_at_message or run.is_nested):
+            self._refuse_unseen_message(theirs)
+        return run
+
+    def _refuse_unseen_calls(self, theirs: AdkInvocation) -> None:
+        if theirs.live_request_queue is not None or (theirs.run_config and theirs.run_config.support_cfc):
+            raise NotImplementedError(
+                f"Plugin {self.members[0].name!r} cannot keep its promises in a live run, where ADK skips "
+                "the model hooks. Use run_async without support_cfc, or leave the plugin out."
+            )
+        guards = [each for each in registry_of(self.plugins).gate.model_hooks if each.is_guard]
+        if guards and theirs.events_compaction_config:
+            raise NotImplementedError(
+                f"ADK compacts a history with model calls that the {guards[0]} would never see. Leave out "
+                "events_compaction_config, or use rxadk's runner."
+            )
+
+    def _refuse_unseen_message(self, theirs: AdkInvocation) -> None:
+        last = theirs.session.events[-1] if theirs.session.events else None
+        is_new = last and last.author == "user" and last.invocation_id == theirs.invocation_id
+        if not is_new or self.everyone[0] is self.members[0]:
+            return
+        registry = registry_of(self.plugins)
+        cause = "an earlier plugin answered on_user_message_callback"
+        fix = f"Put {self.members[0].name!r} first in the App's plugins."
+        if hooks := registry.chains["before_persist"].hooks or registry.chains["screen_text"].hooks:
+            raise RuntimeError(
+                f"ADK stored the message before the {hooks[0]} could see it, because {cause}. {fix}"
+            )
+        if registry.recorder.detailed:
+            logger.error("The first run of this runner is not recorded, because %s. %s", cause, fix)
+
+    async def end_runs(self) -> None:
+        for run, ended in self._runs.copy().items():
+            await run.end(GeneratorExit())
+            await ended
+
+
+def _named_like(theirs: AdkPlugin) -> Plugin:
+    plugin = BasePlugin(theirs.name)
+    plugin.in_replay = PluginFromAdk(theirs).in_replay
+    return plugin
+
+
+def _refuse_hooks_that_cannot_cross(bundle: PluginManager) -> None:
+    """Any other row of the table would never be asked on ADK's runner."""
+    for plugin, hooks, _ in registry_of(bundle).members():
+        for name in hooks.keys() - {*ADK_HOOKS, *_OUR_HOOKS, "close"}:
+            method = POINTS[name].method
+            if getattr(getattr(plugin, method), "__func__", None) is not getattr(PluginManager, method, 0):
+                raise NotImplementedError(
+                    f"Plugin {plugin.get_name()!r} has a {method} hook, which ADK's runner would never call. Run it "
+                    "on rxadk's runner, or move that hook to a plugin of its own and convert the rest."
+                )
+        if isinstance(plugin, PluginManager):
+            _refuse_hooks_that_cannot_cross(plugin)

@@ -1,8 +1,8 @@
-"""ADK's model and tool calls, sent through our wrap hooks and into the dispatch record."""
+"""ADK's model and tool calls, sent through our wrap hooks, the gate and `Outside`, and into the dispatch record."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -10,39 +10,48 @@ from typing import Any
 from google.adk.models.llm_request import LlmRequest as AdkRequest
 from google.adk.models.llm_response import LlmResponse as AdkResponse
 from google.adk.tools.base_tool import BaseTool as AdkTool
-from google.genai.types import Part
 
 from rxadk.agents.internal import AWAITING
 from rxadk.context.internal import model_source
 from rxadk.data import LlmRequest, LlmResponse
-from rxadk.data.internal import clone, json_safe
-from rxadk.hooks.internal import Gate, refused_result
-from rxadk.interop._hosted import HostedContext
+from rxadk.data.internal import clone
+from rxadk.hooks.internal import Gate, refused_result, registry_of
+from rxadk.interop._hosted import AttemptContext, HostedContext
 from rxadk.interop._mirrors import our_request, our_tool, their_request
-from rxadk.interop._tap import tap
-from rxadk.interop._values import our_response, their_response
+from rxadk.interop._tap import Release, tap
+from rxadk.interop._values import our_response, our_result, their_response, update_actions
 from rxadk.models import BaseLlm
 from rxadk.records import ModelRecord, Outcome, ToolRecord
-from rxadk.records.internal import note_origin, record_never_asked, recorded
+from rxadk.records.internal import note_origin, record_moment, record_never_asked, recorded
 from rxadk.rx import Flowable, Single
-from rxadk.text import Refusal
-from rxadk.text.internal import screened_replies, screened_result
-from rxadk.tools.internal import REJECTED
+from rxadk.text import Exit, Refusal
+from rxadk.text.internal import screened_error, screened_replies, screened_result
+from rxadk.tools.internal import REJECTED, tool_result
+
+Json = dict[str, Any]
 
 calling_tool: ContextVar[HostedContext | None] = ContextVar("rxadk_calling_tool", default=None)
 
 
 class ModelCall:
-    def __init__(self, context: HostedContext, model: Any, request: AdkRequest) -> None:
-        self._context, self._name, self._request = context, model.model, request
-        self._untap = tap(model, "generate_content_async", request, self._responses)
+    def __init__(self, context: HostedContext, request: AdkRequest) -> None:
+        self._context, self._request, self._name = context, request, request.model or ""
+        self._untap: Release = lambda: None
         self._settled = False
-        self.was_wrapped = False
+        self.was_made = False
+
+    async def expect(self) -> None:
+        """Tap the model that the agent has now, since a hook may have given it another."""
+        context = self._context
+        model = await context.agent.canonical_model_async(context._adk)  # type: ignore[attr-defined]
+        self._untap()
+        self._name = model.model
+        self._untap = tap(model, "generate_content_async", self._request, self._responses)
 
     def settle(self) -> None:
         """The call has been made or answered."""
         self._untap()
-        reached_model = self.was_wrapped and not self._context._step.is_counted
+        reached_model = self.was_made and not self._context._step.is_counted
         if not (self._settled or reached_model):
             record_never_asked(
                 ModelRecord, self._name, self._context._step, request=our_request(self._request)
@@ -53,20 +62,23 @@ class ModelCall:
         self, generate: Callable[..., Any], llm_request: AdkRequest, stream: bool = False
     ) -> AsyncGenerator[AdkResponse, None]:
         self._untap()
-        context, request = self._context, our_request(llm_request)
-        model = _OneModel(self._name, generate, llm_request)
-        self.was_wrapped = context._step.is_counted = True
-        source = model_source(context._step, model, request)
-        wrapped = context.invocation_context.plugin_manager.wrap_model(context, request, source)
-        if (exit := context._scope.exit).is_guarded:
-            wrapped = Flowable(partial(screened_replies, exit, wrapped, context.agent_name))
-        async with aclosing(_finishing_before_tools(wrapped)) as responses:
-            async for response in responses:
-                context._scope.run.raise_if_fatal()
-                yield their_response(response, None if response.partial else model.last)
-                if response.partial:
-                    await self._chunk_delivered()
-        context._scope.run.raise_if_fatal()
+        context, scope, request = self._context, self._context._scope, our_request(llm_request)
+        model = _OneModel(self._name, partial(generate, stream=stream), llm_request)
+        self.was_made = context._step.is_counted = True
+        source = scope.plugins.wrap_model(context, request, model_source(context._step, model, request))
+        if scope.exit.is_guarded:
+            source = Flowable(partial(screened_replies, scope.exit, source, context.agent_name))
+        watches_chunks = scope.exit.is_guarded or registry_of(scope.plugins).chains["on_event"].hooks
+        try:
+            async with aclosing(_finishing_before_tools(source)) as responses:
+                async for response in responses:
+                    scope.run.raise_if_fatal()
+                    yield their_response(response, model.last)
+                    if response.partial and watches_chunks:
+                        await self._chunk_delivered()
+        except Exception as error:
+            await _raise_screened(scope.exit, error)
+        scope.run.raise_if_fatal()
 
     async def _chunk_delivered(self) -> None:
         """ADK lets chunks queue up, where our plugins see each in on_event before the next is read."""
@@ -86,8 +98,7 @@ class _OneModel(BaseLlm):
     async def generate_content(
         self, llm_request: LlmRequest, stream: bool = False
     ) -> AsyncGenerator[LlmResponse, None]:
-        request = their_request(llm_request, self._request)
-        async with aclosing(self._generate(request, stream=stream)) as responses:
+        async with aclosing(self._generate(their_request(llm_request, self._request))) as responses:
             async for response in responses:
                 self.last = response
                 yield clone(our_response(response))
@@ -113,9 +124,10 @@ async def _finishing_before_tools(source: Flowable[LlmResponse]) -> AsyncGenerat
 
 
 class ToolCall:
-    def __init__(self, context: HostedContext, tool: AdkTool, args: dict[str, Any]) -> None:
+    def __init__(self, context: HostedContext, tool: AdkTool, args: Json) -> None:
         self._context, self.tool, self._args = context, our_tool(tool), args
         self._untap = tap(tool, "run_async", context._adk, self._result)
+        self._returned: list[object] = []  # By each attempt, as ADK would have got it.
         self._settled = False
 
     def settle(self) -> None:
@@ -124,48 +136,54 @@ class ToolCall:
             record_never_asked(ToolRecord, self.tool.name, self._context._step, args=self._args)
         self._settled = True
 
-    async def _result(self, run: Callable[..., Any], *, args: dict[str, Any], tool_context: Any) -> Any:
+    async def _result(self, _: object, *, args: Json, tool_context: object) -> Any:
         self._untap()
         if held_back := self._held_back():
             return held_back
-        context, values = self._context, []
-        _refuse_way_round(self.tool, context._scope.run.gate)
-
-        async def attempt(args: dict[str, Any]) -> dict[str, Any]:
-            self._settled, token = True, calling_tool.set(context)
-            try:
-                with recorded(ToolRecord, self.tool.name, context._step, args=args) as record:
-                    values.append(value := await run(args=clone(args), tool_context=tool_context))
-                    record.update(result=(result := our_result(value)), outcome=Outcome.ANSWERED)
-            except Exception as error:
-                note_origin(error, f"tool {self.tool.name!r} of agent {context.agent_name!r}")
-                raise
-            finally:
-                calling_tool.reset(token)
-            return result
-
-        async def gated(args: dict[str, Any]) -> dict[str, Any]:
-            call: Single[dict[str, Any]] = Single.from_async(lambda: attempt(args))
-            gate = context._scope.run.gate
-            if gate.tool_hooks and (judged := self.tool.validated_args(args, context)) is not None:
-                call = gate.tool(self.tool, judged, context, call)
-            try:
-                return await call
-            except Refusal as refusal:
-                return refused_result(refusal)
-
-        def source(args: dict[str, Any]) -> Single[dict[str, Any]]:
-            call: Single[dict[str, Any]] = Single.from_async(lambda: gated(args))
-            call._with_input = source
-            return call
-
-        plugins = context.invocation_context.plugin_manager
-        result = await plugins.wrap_tool(self.tool, args, context, source(args))
-        result = await screened_result(context._scope.exit, result)
+        scope = self._context._scope
+        _refuse_way_round(self.tool, scope.run.gate)
+        try:
+            result = await scope.plugins.wrap_tool(self.tool, args, self._context, self._source(args))
+        except Exception as error:
+            await _raise_screened(scope.exit, error)
+        result = await screened_result(scope.exit, result)
         # ADK treats media and plain values in its own way, so it gets them back if no hook changed them.
-        return next((value for value in values if our_result(value) == result), result)
+        return next((value for value in self._returned if our_result(value) == result), result)
 
-    def _held_back(self) -> dict[str, Any] | None:
+    def _source(self, args: Json) -> Single[Json]:
+        source: Single[Json] = Single.from_async(lambda: self._gated(args))
+        source._with_input = self._source
+        return source
+
+    async def _gated(self, args: Json) -> Json:
+        gate, call = self._context._scope.run.gate, Single[Json].from_async(lambda: self._attempt(args))
+        if gate.tool_hooks and (judged := self.tool.validated_args(args, self._context)) is not None:
+            call = gate.tool(self.tool, judged, self._context, call)
+        try:
+            return await call
+        except Refusal as refusal:  # Of a file that the tool saves.
+            return refused_result(refusal)
+
+    async def _attempt(self, args: Json) -> Json:
+        self._settled, tool, context = True, self.tool, AttemptContext(self._context)
+        is_inside = getattr(tool, "runs_agent", False)
+        call = tool.start_call if is_inside else partial(context._scope.run.outside.call_tool, tool)
+        token = calling_tool.set(context)
+        try:
+            with recorded(ToolRecord, tool.name, context._step, args=args) as record:
+                record_moment("tool_call", context._step, (tool, args), record)
+                self._returned.append(value := await tool_result(call(clone(args), context)))
+                result = our_result(value)
+                record.update(result=result, is_bare=not isinstance(value, dict), outcome=Outcome.ANSWERED)
+        except Exception as error:
+            note_origin(error, f"tool {tool.name!r} of agent {context.agent_name!r}")
+            raise
+        finally:
+            calling_tool.reset(token)
+            update_actions(context._adk.actions, context.actions)
+        return result
+
+    def _held_back(self) -> Json | None:
         """A hook that asks for confirmation need not also answer, nor check for a rejection."""
         context = self._context
         key = f"rxadk:asked:{context.function_call_id}"  # The answer comes in a later run.
@@ -176,31 +194,24 @@ class ToolCall:
         return dict(REJECTED) if answer and not answer.confirmed and context.state.get(key) else None
 
 
-def _refuse_way_round(tool: Any, gate: Gate) -> None:
-    guards = [each.name for each in gate.screens.all]
-    guards += [each.name for each in (*gate.model_hooks, *gate.tool_hooks) if each.is_guard]
-    if guards and getattr(getattr(tool, "original", None), "include_plugins", True) is False:
+async def _raise_screened(exit: Exit, error: Exception) -> None:
+    """Here, since ADK logs and traces an error before any hook hears of it."""
+    clean = await screened_error(exit, error)
+    try:
+        raise clean
+    finally:
+        if clean is not error:
+            clean.__context__ = None
+
+
+def _guards_at(gate: Gate) -> list[str]:
+    rules = [each for each in (*gate.model_hooks, *gate.tool_hooks) if each.is_guard]
+    return [each.name for each in (*gate.screens.all, *rules)]
+
+
+def _refuse_way_round(tool: object, gate: Gate) -> None:
+    if not getattr(tool, "include_plugins", True) and (guards := _guards_at(gate)):
         raise NotImplementedError(
-            f"ADK would run AgentTool {tool.name!r} out of the sight of guard {guards[0]!r}. "
+            f"ADK would run {tool!r} out of the sight of guard {guards[0]!r}. "
             "Leave out include_plugins=False, or use rxadk's runner."
         )
-
-
-def our_result(value: object) -> dict[str, Any]:
-    """A copy of what a tool returned, as our hooks expect it: a dict of JSON values and parts."""
-    if isinstance(value, dict | None):
-        return _plain(value or {})  # type: ignore[no-any-return]
-    return {"result": _plain(value)}
-
-
-def _plain(value: object) -> Any:
-    match value:
-        case Part():
-            return clone(value)
-        case dict():
-            return {key: _plain(each) for key, each in value.items()}
-        case list() | tuple():
-            return [_plain(each) for each in value]
-    with suppress(ValueError, TypeError):  # What ADK makes of such a value is ADK's business.
-        return json_safe(value)
-    return value

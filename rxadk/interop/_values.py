@@ -4,31 +4,40 @@ Contents are google-genai's on both sides, so a conversion shares them, and an e
 """
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
+from google.adk.agents.run_config import RunConfig as AdkRunConfig
+from google.adk.agents.run_config import StreamingMode as AdkStreamingMode  # type: ignore[attr-defined]
 from google.adk.events.event import Event as AdkEvent
 from google.adk.events.event_actions import EventActions as AdkActions
 from google.adk.models.llm_response import LlmResponse as AdkResponse
 from google.adk.sessions.session import Session as AdkSession
 from google.adk.tools.tool_confirmation import ToolConfirmation as AdkConfirmation
+from google.genai.types import Part
 from pydantic import BaseModel
 
-from rxadk.data import Event, EventActions, LlmResponse, Session, ToolConfirmation
-from rxadk.data.internal import CopyOnRead, peek, replace
+from rxadk.data import Event, EventActions, LlmResponse, RunConfig, Session, StreamingMode, ToolConfirmation
+from rxadk.data.internal import CopyOnRead, clone, json_safe, peek, replace
 
 M = TypeVar("M", bound=BaseModel)
 R = TypeVar("R", bound=LlmResponse)
 
 
-def _on_both_sides(ours: type[BaseModel], theirs: type[BaseModel], converted: str = "") -> tuple[str, ...]:
+def _on_both_sides(ours: type[BaseModel], theirs: type[BaseModel], *others: str) -> tuple[str, ...]:
     """The fields that cross as they are. One that only one side has, such as `progress`, stays there."""
-    return tuple(name for name in ours.model_fields if name in theirs.model_fields and name != converted)
+    return tuple(name for name in ours.model_fields if name in theirs.model_fields and name not in others)
 
 
 _RESPONSE_FIELDS = _on_both_sides(LlmResponse, AdkResponse)
-_EVENT_FIELDS = _on_both_sides(Event, AdkEvent, converted="actions")
-_ACTION_FIELDS = _on_both_sides(EventActions, AdkActions, converted="requested_tool_confirmations")
-_SESSION_FIELDS = _on_both_sides(Session, AdkSession, converted="events")
+_EVENT_FIELDS = _on_both_sides(Event, AdkEvent, "actions")
+_ACTION_FIELDS = _on_both_sides(EventActions, AdkActions, "requested_tool_confirmations", "compaction")
+_SESSION_FIELDS = _on_both_sides(Session, AdkSession, "events")
+# What ADK needs in order to go on from a stored event, and ours have no field for. Credentials are left out.
+_ADK_ONLY_KEY = "google_adk"
+_ADK_ONLY: Any = dict.fromkeys(("output", "node_info", "isolation_scope"), True) | {
+    "actions": {"agent_state", "compaction", "end_of_agent", "rewind_before_invocation_id", "route"}
+}
 _CONFIRMATION_FIELDS = _on_both_sides(ToolConfirmation, AdkConfirmation)
 
 
@@ -79,14 +88,37 @@ def our_event(theirs: AdkEvent) -> Event:
     return ours
 
 
+def whole_event(theirs: AdkEvent) -> Event:
+    """One from which `their_event` can make ADK's again, as a replay must."""
+    ours = our_event(theirs)
+    rest = theirs.model_dump(mode="json", include=_ADK_ONLY, exclude_defaults=True, fallback=str)
+    if rest:
+        ours.custom_metadata = {**(ours.custom_metadata or {}), _ADK_ONLY_KEY: rest}
+    return ours
+
+
 def their_event(ours: Event, like: AdkEvent | None = None) -> AdkEvent:
     if like is None:
-        update_event(theirs := AdkEvent(id=ours.id), ours)
+        metadata = dict(ours.custom_metadata or {})
+        rest = metadata.pop(_ADK_ONLY_KEY, None)
+        update_event(theirs := AdkEvent(id=ours.id, **(rest or {})), ours)
+        if rest is not None:
+            theirs.custom_metadata = metadata or None
         return theirs
     theirs = replace(like, actions=replace(like.actions))
     identity = {"id": like.id, "invocation_id": like.invocation_id, "timestamp": like.timestamp}
     update_event(theirs, replace(_with_true_logprobs(ours, like), **identity))
     return theirs
+
+
+def overlaid(event: AdkEvent, answer: AdkEvent) -> AdkEvent:
+    """ADK takes from an `on_event_callback` answer only the fields that it sets, and never a new identity."""
+    changes = {
+        name: getattr(answer, name) for name in answer.model_fields_set - {"id", "invocation_id", "timestamp"}
+    }
+    changes["author"] = answer.author or event.author
+    changes["partial"] = event.partial if answer.partial is None else answer.partial
+    return replace(event, **changes)
 
 
 def _with_true_logprobs(ours: R, original: AdkResponse) -> R:
@@ -97,18 +129,56 @@ def _with_true_logprobs(ours: R, original: AdkResponse) -> R:
     return ours if is_set else replace(ours, logprobs_result=original.logprobs_result)
 
 
-def our_session(theirs: AdkSession) -> Session:
-    return follow(Session.model_construct(id="", app_name="", user_id="", events=CopyOnRead()), theirs)
+def our_session(theirs: AdkSession, is_whole: bool = False) -> Session:
+    view = Session.model_construct(id="", app_name="", user_id="", events=CopyOnRead())
+    return follow(view, theirs, is_whole)
 
 
 def their_session(ours: Session) -> AdkSession:
     return follow(AdkSession.model_construct(id="", app_name="", user_id="", events=CopyOnRead()), ours)
 
 
-def follow(view: M, session: Session | AdkSession) -> M:
+def follow(view: M, session: Session | AdkSession, is_whole: bool = False) -> M:
     """Bring `view` up to date. It shares the state of `session`, and converts each event once."""
-    convert: Callable[[Any], Any] = our_event if isinstance(session, AdkSession) else their_event
+    to_ours = whole_event if is_whole else our_event
+    convert: Callable[[Any], Any] = to_ours if isinstance(session, AdkSession) else their_event
     events = vars(view)["events"]
     for event in peek(vars(session)["events"], len(events)):
         events.append_shared(convert(event))
     return _assign(view, session, _SESSION_FIELDS)
+
+
+def our_result(value: object) -> dict[str, Any]:
+    """A copy of what a tool returned, as our hooks expect it: a dict of JSON values and parts."""
+    if isinstance(value, dict | None):
+        return _plain(value or {})  # type: ignore[no-any-return]
+    return {"result": _plain(value)}
+
+
+def _plain(value: object) -> Any:
+    match value:
+        case Part():
+            return clone(value)
+        case dict():
+            return {key: _plain(each) for key, each in value.items()}
+        case list() | tuple():
+            return [_plain(each) for each in value]
+    with suppress(ValueError, TypeError):  # What ADK makes of such a value is ADK's business.
+        return json_safe(value)
+    return value
+
+
+def their_config(ours: RunConfig) -> AdkRunConfig:
+    return AdkRunConfig.model_construct(
+        streaming_mode=AdkStreamingMode[ours.streaming_mode.name],
+        max_llm_calls=ours.max_llm_calls,
+        custom_metadata=ours.custom_metadata,
+    )
+
+
+def our_config(theirs: AdkRunConfig) -> RunConfig:
+    return RunConfig(
+        streaming_mode=StreamingMode.SSE if theirs.streaming_mode.name == "SSE" else StreamingMode.NONE,
+        max_llm_calls=theirs.max_llm_calls,
+        custom_metadata=theirs.custom_metadata,
+    )

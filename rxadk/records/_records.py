@@ -79,6 +79,7 @@ class ToolRecord(Record):
 
     args: dict[str, Any]
     result: dict[str, Any] | None = None
+    is_bare: bool = False  # On ADK's runner: the tool gave no dict, and ADK's hooks saw its value as it was.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -68,7 +68,7 @@ def test_an_app_is_chosen_over_its_root_agent_so_that_its_plugins_run(rxadk):
         ("gone.py", "", "no file 'gone.py'"),
         ("gone.agent", "", "no file or module 'gone.agent'"),
         ("", "", "no file ''"),
-        ("app.py", "x = 1", "defines no rxadk App or agent"),
+        ("app.py", "x = 1", "defines no App or agent"),
         ("app.py:x", "x = 1", "'x' is of type int"),
         ("app.py:bott", "bot = LlmAgent('b')", "'bott' is not defined. Choose from: bot."),
         ("app.py", "a, b = LlmAgent('a'), LlmAgent('b')", "Choose from: app.py:a, app.py:b."),

@@ -103,7 +103,7 @@ async def test_guardrail_judges_arguments_that_an_agents_callback_changed(host):
     assert "error" in said(await app.ask())[1]["lookup"]
 
 
-async def test_a_guard_warns_that_it_cannot_stop_a_workflows_function_node():
+async def test_a_guard_stops_a_workflow_and_screens_what_its_function_node_gives():
     got = []
 
     def node(node_input: str):
@@ -112,9 +112,10 @@ async def test_a_guard_warns_that_it_cannot_stop_a_workflows_function_node():
 
     guard = plugins.GuardrailPlugin(deny_input="attack", deny_output="forbidden")
     app = on_adk([guard], build=lambda _: Workflow(name="flow", edges=[("START", node)]))
-    with pytest.warns(UserWarning, match=r"'guardrail' can vet .* but cannot stop"):
-        events = await app.ask("attack")
-    assert got == ["[Withheld by policy.]"]
+    await app.ask("attack")
+    assert got == []
+    events = await app.ask("hello")
+    assert got == ["hello"]
     assert "forbidden" not in repr([events, await app.session()])
 
 

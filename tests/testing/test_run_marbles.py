@@ -183,7 +183,6 @@ def test_a_misspelt_lane_cannot_pass_by_being_empty(lane, meant):
         (lambda: run(cancel="---"), "cancel is a wait"),
         (lambda: run(after="1h a"), "only a wait"),
         (lambda: run([plugin("p")]), "goes by name"),
-        (lambda: run(LlmAgent("a"), model="a|"), "not both"),
         (lambda: run(App(name="a", root_agent=LlmAgent("a")), plugins=[]), "its own plugins"),
     ],
 )

@@ -12,10 +12,11 @@ from rxadk.testing.harness._clock import (
 from rxadk.testing.harness._differences import ABSENT, RANDOM_ID, Mismatch, differences, mask
 from rxadk.testing.harness._director import Director, ScheduledError
 from rxadk.testing.harness._host import Host, Member
+from rxadk.testing.harness._hosts import host_for
 from rxadk.testing.harness._marks import Mark, gist, known_lanes, narrowings
 from rxadk.testing.harness._patterns import Pattern, parse_pattern
 from rxadk.testing.harness._player import Caller, Player, new_player, quiet_runs
-from rxadk.testing.harness._rxadk_host import RxadkHost, host_for
+from rxadk.testing.harness._rxadk_host import RxadkHost
 from rxadk.testing.harness._scenario import CUT, USAGE, Case, Reply, Scenario, Turn
 from rxadk.testing.harness._scenario_player import EARLIER, LATER, ScenarioPlayer
 from rxadk.testing.harness._schedule import CANCELS, FAILS, WAITS, Effect, Point, Sampler, Schedule

@@ -9,6 +9,7 @@ from typing import Any
 
 from reactivex.disposable import SingleAssignmentDisposable
 
+from rxadk.context.internal import Outside
 from rxadk.data import Event, RunConfig, RunOutcome, Session
 from rxadk.data.internal import clone
 from rxadk.records import Record
@@ -63,6 +64,7 @@ class Player:
         self.events: list[Event] = []
         self.error: Exception | None = None
         self.director: Director | None = None
+        self.world: Outside | None = None  # What stands in for the app's models and tools.
         self.draws = True  # Without marks and records, a play costs less.
         self._order = host.order
         self._runs: dict[str, str] = {}  # By invocation id.
@@ -76,6 +78,8 @@ class Player:
         self.director = None if schedule is None else Director(schedule, self.clock, self._cancel)
         with ExitStack() as playing:
             playing.enter_context(self.host.records.subscribe(self._on_record))
+            if self.world:
+                playing.enter_context(self.host.standing_in(self.world))
             if self.director:
                 playing.enter_context(self.host.directed(self.director))
                 self.clock.gives_way = self.director.gives_way
@@ -217,6 +221,9 @@ def quiet_runs(on_record: Callable[[logging.LogRecord], object] = id) -> Iterato
         return False
 
     with ExitStack() as stack:
+        adks = logging.getLogger("google_adk")  # A filter would not reach the loggers under it.
+        stack.callback(adks.setLevel, adks.level)
+        adks.setLevel(logging.CRITICAL)
         for logger in map(logging.getLogger, ("rxadk", "asyncio")):
             logger.addFilter(is_from_elsewhere)
             stack.callback(logger.removeFilter, is_from_elsewhere)

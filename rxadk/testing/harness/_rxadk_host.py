@@ -1,20 +1,19 @@
 """An app on rxadk's runner."""
 
-import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
-from rxadk.agents import BaseAgent, LlmAgent
-from rxadk.app import App
+from rxadk.agents import LlmAgent
 from rxadk.context import Context, ReadonlyContext
 from rxadk.context.internal import Outside, outside
 from rxadk.data import Event, LlmRequest, RunConfig, Session
-from rxadk.hooks import Plugin, PluginManager
+from rxadk.hooks import PluginManager
 from rxadk.hooks.internal import registry_of
+from rxadk.interop.internal import is_adks
 from rxadk.models import BaseLlm
-from rxadk.runner import InMemoryRunner, Message, Runner
+from rxadk.runner import Message, Runner
 from rxadk.rx import Completable, Flowable, Maybe
 from rxadk.rx.internal import as_one_shot
 from rxadk.services import InMemorySessionService
@@ -22,39 +21,6 @@ from rxadk.testing.harness._director import Director
 from rxadk.testing.harness._host import Host, Member
 from rxadk.tools import BaseTool, BaseToolset
 from rxadk.tools.internal import tool_result
-
-Swap = Callable[[list[Plugin]], list[Plugin]]
-
-
-def host_for(
-    target: object,
-    plugins: Iterable[Any] | None = None,
-    store: Any = None,
-    *,
-    app_name: str = "app",
-    swap: Swap | None = None,
-) -> Host:
-    """Put an agent with its plugins, an app or a runner on the runtime that it was written for.
-
-    With `swap` it is a copy of the app under `app_name`, with an empty store and what `swap` makes of its plugins.
-    """
-    if swap and isinstance(target, BaseAgent | App | Runner):
-        app = target.app if isinstance(target, Runner) else target
-        app = copy.copy(app) if isinstance(app, App) else App(name=app_name, root_agent=app)
-        app.plugins = swap(list(app.plugins))
-        return RxadkHost(InMemoryRunner(app=app, app_name=app_name, session_service=_RestorableStore()))
-    if isinstance(target, BaseAgent):
-        return RxadkHost(InMemoryRunner(target, app_name="app", plugins=plugins, session_service=store))
-    if isinstance(target, App) and plugins is None:
-        return RxadkHost(InMemoryRunner(app=target, session_service=store))
-    if isinstance(target, Runner) and plugins is None and store is None:
-        return RxadkHost(target)
-    if isinstance(target, App | Runner):
-        raise TypeError("An App has its own plugins, and a Runner its own store too. Pass the agent instead.")
-    raise TypeError(
-        f"marbles.run takes an agent, an App or a Runner, not a {type(target).__name__}. "
-        "The rest goes by name: marbles.run(plugins=[...], message=...)."
-    )
 
 
 class RxadkHost(Host):
@@ -64,10 +30,12 @@ class RxadkHost(Host):
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self.records = runner.dispatch_records
+        if any(is_adks(member.plugin) for member in self.members()):
+            self.runtime = "google-adk"  # The plugin's author has only ADK's hooks, wherever it runs.
         self.order = registry_of(runner.plugin_manager).recorder.order
 
     def members(self) -> list[Member]:
-        return list(_members(self.runner.plugin_manager))
+        return list(members_of(self.runner.plugin_manager))
 
     def lanes(self) -> set[str]:
         lanes = {f"{member.name}.{hook}" for member in self.members() for hook in member.hooks}
@@ -100,7 +68,7 @@ class RxadkHost(Host):
         self, user_id: str, session_id: str, state: Mapping[str, Any], events: Sequence[Event]
     ) -> Completable:
         store = self.runner.session_service
-        assert isinstance(store, _RestorableStore)
+        assert isinstance(store, RestorableStore)
         return Completable(partial(store.restore, self.runner.app_name, user_id, session_id, state, events))
 
     def send(
@@ -134,7 +102,7 @@ class RxadkHost(Host):
         return Completable.defer(self.runner.close)
 
 
-class _RestorableStore(InMemorySessionService):
+class RestorableStore(InMemorySessionService):
     async def restore(
         self, app_name: str, user_id: str, session_id: str, state: Mapping[str, Any], events: Sequence[Event]
     ) -> None:
@@ -170,11 +138,11 @@ class _Directed(Outside):
         return Maybe(lambda: self._director.call("store", lambda: as_one_shot(write())))
 
 
-def _members(manager: PluginManager) -> Iterator[Member]:
+def members_of(manager: PluginManager) -> Iterator[Member]:
     for member in registry_of(manager).members():
         plugin = member.plugin
         name = next((hook.name for hook in member.hooks.values()), plugin.get_name())
         is_converted = type(plugin).__module__.startswith("rxadk.interop")
         yield Member(name, vars(plugin)["original"] if is_converted else plugin, frozenset(member.hooks))
         if isinstance(plugin, PluginManager):
-            yield from _members(plugin)
+            yield from members_of(plugin)

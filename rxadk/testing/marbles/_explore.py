@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from rxadk.agents import BaseAgent
 from rxadk.app import App
+from rxadk.interop.internal import is_adks
 from rxadk.runner import Runner
 from rxadk.testing.harness import (
     CANCELS,
@@ -137,7 +138,7 @@ class _Search:
 
     def _host(self) -> Host:
         built = self.build()
-        if not isinstance(built, BaseAgent | App | Runner):
+        if not (isinstance(built, BaseAgent | App | Runner) or is_adks(built)):
             raise TypeError(
                 f"build() must return an agent, an App or a Runner, not a {type(built).__name__}. "
                 'Write: return App(name="app", root_agent=agent, plugins=[...])'

@@ -4,22 +4,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from rxadk.agents import BaseAgent, LlmAgent
-from rxadk.app import App
+from rxadk.agents import LlmAgent
 from rxadk.data import RunConfig
-from rxadk.hooks import Plugin
 from rxadk.models import BaseLlm
 from rxadk.records import detailed
-from rxadk.runner import Message, Runner
+from rxadk.runner import Message
 from rxadk.rx import Completable
 from rxadk.services import BaseSessionService
 from rxadk.testing.harness import Caller, Player, Schedule, host_for, new_player
 from rxadk.testing.marbles import _stand_ins
+from rxadk.testing.marbles._in_place import InPlace
 from rxadk.testing.marbles._notation import DiagramError, did_you_mean
 from rxadk.testing.marbles._result import MarbleRun
 from rxadk.testing.marbles._run_notation import read_script, read_wait
 
-Target = BaseAgent | App | Runner
+Target = Any  # An agent, an App or a Runner, ours or google-adk's, or the path of an ADK agent folder.
 
 _RUN_OPTIONS = ("message", "state_delta", "run_config", "user_id", "session_id", "after", "cancel")
 
@@ -27,7 +26,7 @@ _RUN_OPTIONS = ("message", "state_delta", "run_config", "user_id", "session_id",
 def run(
     target: Target | None = None,
     *,
-    plugins: Iterable[Plugin] | None = None,
+    plugins: Iterable[Any] | None = None,
     model: _stand_ins.Scripts | BaseLlm | None = None,
     tools: Iterable[Any] | None = None,
     store: BaseSessionService | None = None,
@@ -44,7 +43,8 @@ def run(
     """Send a message through a real runner, in virtual time. A list of messages is one turn for each.
 
     With no `target`, the agent is named `agent` and has `model` (a model or a script, by default `"a|"`) and
-    `tools`. `cancel="---!"` makes the caller leave at that time, and `close` closes the runner afterwards.
+    `tools`. With one, `model` stands in for all its models, and `tools` for its tools of the same names.
+    `cancel="---!"` makes the caller leave at that time, and `close` closes the runner afterwards.
     A runner keeps its clock from run to run: `after="1h"` lets that long pass before each turn.
     With `edits`, each `HookRecord` in the result's `records` says what that plugin changed in place.
     """
@@ -60,7 +60,7 @@ def run(
 def run_together(
     target: Target | None = None,
     *,
-    plugins: Iterable[Plugin] | None = None,
+    plugins: Iterable[Any] | None = None,
     model: _stand_ins.Scripts | BaseLlm | None = None,
     tools: Iterable[Any] | None = None,
     store: BaseSessionService | None = None,
@@ -120,18 +120,20 @@ def _caller(
 
 def player_for(
     target: object,
-    plugins: Iterable[Plugin] | None = None,
+    plugins: Iterable[Any] | None = None,
     model: _stand_ins.Scripts | BaseLlm | None = None,
     tools: Iterable[Any] | None = None,
     store: BaseSessionService | None = None,
 ) -> Player:
+    if model is not None and not isinstance(model, BaseLlm):
+        model = _stand_ins.model(model)
     if target is None:
-        model = "a|" if model is None else model
-        llm = model if isinstance(model, BaseLlm) else _stand_ins.model(model)
-        target = LlmAgent("agent", model=llm, tools=tools or ())
-    elif model is not None or tools is not None:
-        raise TypeError("model= and tools= build the agent, so give them or your own agent, not both.")
-    return new_player(lambda: host_for(target, plugins, store))
+        agent = LlmAgent("agent", model=model or _stand_ins.model("a|"), tools=tools or ())
+        return new_player(lambda: host_for(agent, plugins, store))
+    player = new_player(lambda: host_for(target, plugins, store))
+    if model is not None or tools is not None:
+        player.world = InPlace(model, tools or (), player.host.lanes())
+    return player
 
 
 def _cancel_time(cancel: str) -> int:

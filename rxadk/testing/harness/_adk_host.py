@@ -1,0 +1,63 @@
+"""An app on google-adk's runner."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from rxadk.data import Event, RunConfig, Session
+from rxadk.runner import Message
+from rxadk.runner.internal import user_content
+from rxadk.rx import Completable, Flowable, Maybe
+from rxadk.testing.harness._host import Member
+from rxadk.testing.harness._rxadk_host import RxadkHost, members_of
+
+
+class AdkHost(RxadkHost):
+    """The bridge sends ADK's calls through `Outside` too, so a schedule and a stand-in reach them as ours."""
+
+    runtime = "google-adk"
+
+    def __init__(self, watched: Any) -> None:
+        """`watched` is what `watched_runner` gives, whose class needs google-adk."""
+        self._watched = watched
+        self.runner = watched.runner
+        self.records, self.order = watched.recorder.records, watched.recorder.order
+
+    def members(self) -> list[Member]:
+        members = []
+        for plugin in self._watched.plugins:
+            hooks = self._watched.hooks_of(plugin)
+            members += (
+                [Member(plugin.name, plugin, hooks)] if isinstance(hooks, frozenset) else members_of(hooks)
+            )
+        return members
+
+    def lanes(self) -> set[str]:
+        hooks = {f"{member.name}.{hook}" for member in self.members() for hook in member.hooks}
+        return hooks.union(self._watched.agent_lanes())
+
+    def session(
+        self, user_id: str, session_id: str, state: Mapping[str, Any] | None = None
+    ) -> Maybe[Session]:
+        return Maybe(partial(self._watched.session, user_id, session_id, state))
+
+    def restore(
+        self, user_id: str, session_id: str, state: Mapping[str, Any], events: Sequence[Event]
+    ) -> Completable:
+        return Completable(partial(self._watched.restore, user_id, session_id, state, events))
+
+    def send(
+        self,
+        user_id: str,
+        session_id: str,
+        message: Message,
+        run_config: RunConfig | None,
+        state_delta: Mapping[str, Any] | None,
+    ) -> Flowable[Event]:
+        events = partial(
+            self._watched.events, user_id, session_id, user_content(message), run_config, state_delta
+        )
+        return Flowable.defer(events)
+
+    def close(self) -> Completable:
+        return Completable.from_async(self._watched.close)
