@@ -29,6 +29,12 @@ def parity(
     ] = None,
     args: Annotated[str, typer.Option(metavar="JSON", help="A list of arguments for both plugins.")] = "[]",
     java_args: Annotated[str | None, typer.Option(metavar="JSON", help="A list, for Java alone.")] = None,
+    java_fields: Annotated[
+        str,
+        typer.Option(
+            metavar="JSON", help="An object of the Java plugin's fields, which Spring would inject."
+        ),
+    ] = "{}",
     python_args: Annotated[
         str | None, typer.Option(metavar="JSON", help="A list, or an object of keywords, for Python alone.")
     ] = None,
@@ -44,11 +50,11 @@ def parity(
         typer.Option(
             min=0,
             metavar="N",
-            help="Search for up to N more. By default about a minute's worth; with --no-builtin, none.",
+            help="Search for up to N more. By default 800; with --no-builtin, none.",
         ),
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed repeats a search.")] = 0,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit with 3 if the port is not proven.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", hidden=True)] = True,
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="FIELD", help="A field that is not compared. Repeatable.")
     ] = None,
@@ -70,7 +76,7 @@ def parity(
 ) -> None:
     """Compare a Java plugin with its Python port, on the real ADK Java. With neither, compare the runtimes.
 
-    Exits with 1 at a difference, 2 if it could not compare, and with --strict 3 if the port is not proven.
+    Exits with 0 if they are the same, 1 if they differ, 2 if it could not compare, and 3 if that is not proven.
     Needs a JDK 17 or later, and Maven.
     """
     from rich.console import Console
@@ -87,7 +93,10 @@ def parity(
         original = port = None
         if java and python:
             paths = [path for entry in classpath or () for path in entry.split(os.pathsep) if path]
-            original = api.JavaPlugin(java, _arguments("--java-args", java_args, args), paths, project)
+            fields = _arguments("--java-fields", java_fields, "")
+            original = api.JavaPlugin(
+                java, _arguments("--java-args", java_args, args), paths, project, fields
+            )
             port = api.PythonPlugin(_factory(python), _arguments("--python-args", python_args, args))
         status.print(plain(f"Starting ADK Java {version}. The first time, Maven downloads it."))
         with Progress(console=status, transient=True, redirect_stdout=False) as bar:
@@ -119,11 +128,12 @@ def _arguments(option: str, own: str | None, shared: str) -> Any:
     from rxadk.parity import ParityError
 
     option, text = ("--args", shared) if own is None else (option, own)
+    kinds = {"--java-fields": (dict,), "--python-args": (list, dict)}.get(option, (list,))
     with contextlib.suppress(ValueError, RecursionError):
-        value = json.loads(text)
-        if isinstance(value, list) or (isinstance(value, dict) and option == "--python-args"):
+        if isinstance(value := json.loads(text), kinds):
             return value
-    raise ParityError(f"{option} takes a JSON list, such as '[100, \"text\"]', not: {text[:200]}")
+    form = """list, such as '[100, "text"]'""" if list in kinds else """object, such as '{"limit": 100}'"""
+    raise ParityError(f"{option} takes a JSON {form}, not: {text[:200]}")
 
 
 def _factory(target: str) -> Any:

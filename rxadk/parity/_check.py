@@ -11,14 +11,15 @@ from unittest.mock import patch
 
 from rxadk.parity._departures.compare import Comparison
 from rxadk.parity._error import ParityError
-from rxadk.parity._jvm.build import ADK_JAVA_VERSION, JavaPlugin
+from rxadk.parity._jvm.build import ADK_JAVA_VERSION, JavaPlugin, source_files
 from rxadk.parity._pair import Pair, Playthrough, PortFactory, open_pair
 from rxadk.parity._port.arguments import PythonPlugin
 from rxadk.parity._recording import write_recording
 from rxadk.parity._report import ParityReport
 from rxadk.parity._scenarios.builtin import builtin_scenarios
 from rxadk.parity._scenarios.scenario import Scenario
-from rxadk.parity._search.loop import Search, shrunk
+from rxadk.parity._search.loop import Search
+from rxadk.parity._search.shrink import shrunk
 from rxadk.parity._verdict import Evidence
 
 DEFAULT_BUDGET = 800
@@ -45,7 +46,7 @@ def compare(
     options = {"measured": search > 0, "logs": logs, "real_clock": real_clock}
     with open_pair(java, python, adk_version, ignore=ignore, **options) as pair:
         searcher = _searcher(pair, java, python, search, seed)
-        yield from (played.comparison for played in _playthroughs(pair, scenarios, searcher, search))
+        yield from (played.comparison for played in _playthroughs(pair, scenarios, [], searcher, search))
 
 
 def check_port(
@@ -69,7 +70,8 @@ def check_port(
     `progress` is told how many scenarios have been played, and how many there may be.
     """
     budget = (DEFAULT_BUDGET if builtin and java else 0) if search is None else search
-    given = [*scenarios, *(builtin_scenarios() if builtin else ())]
+    shipped = builtin_scenarios() if builtin else []
+    given = [*scenarios, *shipped]
     if not given and not budget:
         raise ParityError(
             "There is nothing to play. With --no-builtin, give --scenarios, --generated or --search."
@@ -77,20 +79,23 @@ def check_port(
     _check_outputs(java, record, save)
     options = {"measured": True, "logs": logs, "real_clock": real_clock}
     with _quiet(), open_pair(java, python, adk_version, ignore=ignore, **options) as pair:
-        evidence, searcher = Evidence(pair), _searcher(pair, java, python, budget, seed)
+        evidence = Evidence(pair, source_files(java) if java else [])
+        evidence.tally.adk_version, evidence.tally.seed = adk_version, seed
+        searcher = _searcher(pair, java, python, budget, seed)
         recorded: list[Playthrough] = []
-        for number, played in enumerate(_playthroughs(pair, given, searcher, budget), 1):
-            evidence.add(played, searched=number > len(given))
-            if record and number <= len(given) + _SEARCHED_TO_RECORD:
+        for number, played in enumerate(_playthroughs(pair, scenarios, shipped, searcher, budget), 1):
+            evidence.add(played, searched=bool(searcher and searcher.spent))
+            if record and evidence.tally.searched <= _SEARCHED_TO_RECORD:
                 recorded.append(played)
             if progress:
-                progress(number, len(given) + budget)
+                progress(
+                    len(given) + int(searcher.spent) if searcher and searcher.spent else number,
+                    len(given) + budget,
+                )
         first = evidence.first_difference
         if first and java and not evidence.tally.searched:
             first = shrunk(pair, first)
-        report = evidence.report(
-            adk_version, seed, first.comparison if first else None, searcher.set_aside if searcher else {}
-        )
+        report = evidence.report(first.comparison if first else None, searcher.mutation if searcher else None)
     if record:
         wanted = [*filter(None, [first]), *recorded, *(searcher.kept if searcher else ())]
         write_recording(
@@ -110,21 +115,25 @@ def check_port(
 def _searcher(
     pair: Pair, java: JavaPlugin | None, python: PortFactory | None, budget: int, seed: int
 ) -> Search | None:
-    if budget <= 0:
-        return None
     if java is None:
-        raise ParityError(
-            "A search needs a plugin and its port. To compare the runtimes on more, use --generated."
-        )
-    return Search(pair, java.args, python.args if isinstance(python, PythonPlugin) else (), seed)
+        if budget > 0:
+            raise ParityError(
+                "A search needs a plugin and its port. To compare the runtimes on more, use --generated."
+            )
+        return None
+    python_args = python.args if isinstance(python, PythonPlugin) else ()
+    return Search(pair, [*java.args, *java.fields.values()], python_args, seed)
 
 
 def _playthroughs(
-    pair: Pair, given: Sequence[Scenario], searcher: Search | None, budget: int
+    pair: Pair, users: Sequence[Scenario], shipped: Sequence[Scenario], searcher: Search | None, budget: int
 ) -> Iterator[Playthrough]:
     differs = False
-    for scenario in given:
-        yield (played := pair.play(scenario))
+    for number, scenario in enumerate([*users, *shipped]):
+        played = pair.play(scenario)
+        if searcher and number >= len(users) and pair.sets_aside(played):
+            continue
+        yield played
         differs |= played.comparison.difference is not None
         if searcher:
             searcher.learn(played)

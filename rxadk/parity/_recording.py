@@ -8,13 +8,14 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from rxadk.parity._error import ParityError
-from rxadk.parity._pair import Playthrough, PortFactory, Settings, judge, play_port
+from rxadk.parity._pair import Playthrough, PortFactory, judge, play_port
 from rxadk.parity._port.port import Port
+from rxadk.parity._port.settings import Settings
 from rxadk.parity._report import as_text, difference
 from rxadk.parity._scenarios.scenario import Scenario
 from rxadk.parity._traces.normalise import Trace
 
-VERSION = 1
+VERSION = 2  # Version 1 has fewer settings, whose defaults compare what it holds.
 _FORMAT = "rxadk parity recording"
 
 
@@ -53,13 +54,13 @@ def assert_parity(recording: str | Path, python: PortFactory) -> None:
     __tracebackhide__ = True  # pytest then points at the caller's line.
     header, entries = _read(Path(recording))
     settings = header.settings
-    port = Port(python, settings.start)
-    with port.running(measured=False, logs=settings.logs):
+    port = Port(python, settings)
+    with port.running(measured=False):
         if settings.scripted_clock:
             port.script_clock()
         for entry in entries:
-            ours = play_port(entry.scenario, port, settings)
-            result = judge(entry.scenario, entry.java, ours, port, settings).comparison
+            ours = play_port(entry.scenario, port)
+            result = judge(entry.scenario, entry.java, ours, port, settings.masks).comparison
             if result.difference:
                 heading = f"The port differs from ADK Java {header.adk_version}, as recorded in {recording}."
                 raise AssertionError(f"{heading}\n{as_text(difference(result))}")
@@ -69,10 +70,14 @@ def _read(path: Path) -> tuple[_Header, list[_Entry]]:
     try:
         first, *rest = [line for line in path.read_text("utf-8-sig").split("\n") if line.strip()] or ["{}"]
         fields = json.loads(first)
-        if isinstance(fields, dict) and fields.get("format") == _FORMAT and fields.get("version") != VERSION:
+        if (
+            isinstance(fields, dict)
+            and fields.get("format") == _FORMAT
+            and fields.get("version") not in (1, VERSION)
+        ):
             raise ParityError(
-                f"{path} is a recording of version {fields.get('version')}, and this rxadk reads version {VERSION}. "
-                "Upgrade rxadk, or record it again."
+                f"{path} is a recording of version {fields.get('version')}, and this rxadk reads up to "
+                f"version {VERSION}. Upgrade rxadk, or record it again."
             )
         header, entries = (
             _Header.model_validate(fields),

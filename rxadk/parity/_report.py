@@ -5,6 +5,8 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
+from os.path import commonprefix
 from pathlib import Path
 from typing import Literal
 
@@ -16,12 +18,15 @@ from rich.text import Text
 
 from rxadk.parity._departures.compare import Comparison
 from rxadk.parity._port.source import SourceLine
-from rxadk.parity._scenarios.scenario import Scenario
 from rxadk.parity._scenarios.script import HOOKS
-from rxadk.parity._traces.normalise import TraceLine, same
+from rxadk.parity._traces.normalise import TraceLine
+from rxadk.testing.internal import ABSENT, differences
 from rxadk.tracing.internal import inert
 
 _CONTEXT_LINES = 4
+_MOST_ROWS = 8
+_MOST_GAPS = 30
+_LONGEST_CELL = 300
 
 
 @dataclass
@@ -39,7 +44,10 @@ class Tally:
     outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
     reached: dict[str, list[SourceLine]] = field(default_factory=dict)
     not_compared: list[str] = field(default_factory=list)
-    unexplained: Scenario | None = None
+    unexplained: Comparison | None = None
+    accepted: dict[str, str] = field(default_factory=dict)
+    mutants: int = 0
+    survivors: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -58,11 +66,11 @@ class ParityReport:
 
     @property
     def verdict(self) -> Literal["differs", "same", "not proven"]:
-        """`same` means that nothing differs, and that every branch was reached on both sides."""
+        """`same` means that nothing differs, and that every branch was reached on both sides, or accepted."""
         return "differs" if self.difference else "not proven" if self.gaps else "same"
 
-    def exit_status(self, *, strict: bool = False) -> int:
-        """1 at a difference, 3 if the port is not proven and `strict` is set, and otherwise 0."""
+    def exit_status(self, *, strict: bool = True) -> int:
+        """0 for the same, 1 for differs and 3 for not proven. Without `strict`, only a difference fails."""
         return {"differs": 1, "not proven": 3 if strict else 0, "same": 0}[self.verdict]
 
     def __str__(self) -> str:
@@ -74,8 +82,9 @@ class ParityReport:
         yield from (plain(f"Warning: {warning}", "yellow") for warning in self.warnings)
         if self.difference:
             yield difference(self.difference)
-            yield from [plain(f"It is saved as {self.saved_to}.")] * bool(self.saved_to)
-            names = ", ".join(tally.differing[:5]) + ", ..." * (len(tally.differing) > 5)
+            if self.saved_to:
+                yield plain(f"It is saved as {self.saved_to}.")
+            names = ", ".join(_first(tally.differing, 5))
             yield plain(f"Differences in {len(tally.differing):,} of {against}: {names}", "bold red")
             return
         yield from _counts(tally)
@@ -83,19 +92,28 @@ class ParityReport:
             f"No difference in {against} ({tally.lines:,} trace lines).",
             "" if tally.reached else "bold green",
         )
+        if tally.unexplained:
+            yield difference(tally.unexplained)
         if self.gaps:
             yield plain("Not proven.", "bold yellow")
-            yield from (plain(f"  {gap}") for gap in self.gaps)
-            if tally.unexplained:
-                yield plain("One that was set aside, for a file to give to --scenarios:", "bold")
-                yield _Unbroken(json.dumps(tally.unexplained.as_data()))
+            yield from (_Unbroken(inert(f"  {gap}")) for gap in _first(self.gaps, _MOST_GAPS))
         elif tally.reached:
-            yield plain("The same, with every branch reached.", "bold green")
+            but = f" but {counted(len(tally.accepted), 'accepted line')}" if tally.accepted else ""
+            yield plain(f"The same, with every branch reached{but}.", "bold green")
+        for line, reason in tally.accepted.items():
+            yield plain(f"  Accepted {line}\n    because: {reason}")
+
+
+def _first(items: list[str], most: int) -> list[str]:
+    return items if len(items) <= most else [*items[:most], f"and {len(items) - most} more"]
 
 
 def _counts(tally: Tally) -> Iterator[RenderableType]:
-    if tally.departures:
+    if tally.departures and not tally.reached:
         yield _table(["Known departure", "Scenarios"], sorted(tally.departures.items()))
+    elif tally.departures:
+        names = [name for name, _ in tally.departures.most_common()]
+        yield plain(f"Known departures, commonest first: {', '.join(_first(names, 6))}.")
     if tally.outcomes:
         kinds = ("pass", "answer", "fail", "edit")
         rows = [(hook, *(tally.outcomes[hook, kind] for kind in kinds)) for hook in HOOKS]
@@ -117,6 +135,11 @@ def _counts(tally: Tally) -> Iterator[RenderableType]:
         )
     if tally.cut_short:
         yield plain(f"Compared only up to a known departure: {tally.cut_short:,}.")
+    if tally.mutants:
+        caught = tally.mutants - len(tally.survivors)
+        rest = " The proof does not cover these:" if tally.survivors else ""
+        yield plain(f"The scenarios catch {caught} of {tally.mutants} small changes to the port.{rest}")
+        yield from (plain(f"  {each}") for each in _first(tally.survivors, 12))
     if tally.not_compared:
         yield plain(f"Not looked at: {'; '.join(tally.not_compared)}.")
 
@@ -124,14 +147,14 @@ def _counts(tally: Tally) -> Iterator[RenderableType]:
 def difference(result: Comparison) -> Group:
     """The first difference, field by field, after the last lines that agree. Then its scenario, to paste."""
     assert result.difference
-    java, python = (dict(_leaves(line)) for line in result.difference)
     columns = (Column(title, overflow="fold") for title in ("", "Java", "Python"))
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
-    for name in java | python:
-        differs = (name in java) != (name in python) or not same(java[name], python[name])
-        cells = (_text(side[name]) if name in side else "" for side in (java, python))
-        row = [f"{'>' if differs else ' '} {name}", *cells]
-        table.add_row(*(plain(cell, "bold" if differs else "dim") for cell in row))
+    table.add_row("", *(plain(_summary(line), "dim") for line in result.difference))
+    for path, *sides in islice(differences(*result.difference), _MOST_ROWS):
+        texts = ["" if side is ABSENT else _text(side) for side in sides]
+        start = max(0, len(commonprefix(texts)) - _LONGEST_CELL // 4)  # noqa: RUF071 - these are not paths
+        cells = [f"> {path[1:]}", *(_clipped(text, start, _LONGEST_CELL) for text in texts)]
+        table.add_row(*(plain(cell, "bold") for cell in cells))
     how = ", compared hook by hook," if result.hook_by_hook else ""
     return Group(
         plain(
@@ -148,7 +171,7 @@ def difference(result: Comparison) -> Group:
 
 @dataclass
 class _Unbroken:
-    """JSON in ASCII, which the terminal may wrap but rich must not, or it could not be pasted."""
+    """Text that the terminal may wrap but rich must not, or it could not be pasted."""
 
     text: str
 
@@ -162,7 +185,7 @@ def as_text(renderable: RenderableType) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -178,22 +201,18 @@ def _table(titles: list[str], rows: Iterable[tuple[object, ...]]) -> Table:
     return table
 
 
-def _leaves(line: TraceLine, prefix: str = "") -> Iterator[tuple[str, object]]:
-    for name, value in line.items():
-        if isinstance(value, dict) and value:
-            yield from _leaves(value, f"{prefix}{name}.")
-        elif name == "contents" and isinstance(value, list):
-            yield from ((f"{prefix}contents[{index}]", content) for index, content in enumerate(value))
-        else:
-            yield prefix + name, value
+def _clipped(text: str, start: int, length: int) -> str:
+    before, after = "..." if start else "", "..." if len(text) > start + length else ""
+    return before + text[start : start + length] + after
 
 
 def _summary(line: TraceLine) -> str:
     who = f"{line['by']}.{line['hook']}" if "by" in line else line.get("tool") or line.get("agent") or ""
     fields = ("args", "message", "response", "event", "value", "error", "errors")
     detail = next((_text(line[name]) for name in fields if name in line), "")
-    return " ".join(filter(None, [line["at"], who, detail[:120] + "..." * (len(detail) > 120)]))
+    return " ".join(filter(None, [line["at"], who, _clipped(detail, 0, 100)]))
 
 
 def _text(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    # Java can cut a text in the middle of an emoji, and no terminal can print the half.
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()

@@ -1,20 +1,25 @@
-"""Gathers what the playthroughs showed, and lists what they leave unproven."""
+"""Gathers what the scenarios showed, and lists what they leave unproven."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from rxadk.hooks.internal import POINTS
 from rxadk.parity._departures.compare import Comparison
-from rxadk.parity._pair import Pair, Playthrough
-from rxadk.parity._port.source import Arc, SourceLine
+from rxadk.parity._pair import UNEXPLAINED, Pair, Playthrough
+from rxadk.parity._port.port import Port
+from rxadk.parity._port.source import Arc, SourceLine, file_of
 from rxadk.parity._report import ParityReport, Tally, counted
 from rxadk.parity._scenarios.script import SUBJECT
-from rxadk.parity._search.loop import UNEXPLAINED, shrunk
+from rxadk.parity._search.mutation import MutationTest
+from rxadk.parity._search.shrink import shrunk
+from rxadk.parity._unreached import Sources, accepted_in
 
 _EFFECTS = ("answer", "fail", "call", "log", "artifact", "tool")
 
 
 class Evidence:
-    def __init__(self, pair: Pair) -> None:
+    def __init__(self, pair: Pair, java_sources: Sequence[Path]) -> None:
         self._pair = pair
         self._scenarios = 0
         self.tally = Tally()
@@ -22,6 +27,10 @@ class Evidence:
         self._arcs: set[Arc] = set()
         self._acted: set[str] = set()  # The hooks in which the Java plugin was seen to do something.
         self.first_difference: Playthrough | None = None
+        python_sources = [Path(file_of(module)) for module in pair.port.modules] if pair.port else []
+        self._sources = Sources([*java_sources, *python_sources])
+        self._accepted_file = python_sources[0].with_suffix(".parity.toml") if python_sources else Path()
+        self._accepted = accepted_in(self._accepted_file)
 
     def add(self, played: Playthrough, *, searched: bool) -> None:
         tally, result = self.tally, played.comparison
@@ -39,61 +48,63 @@ class Evidence:
             )
         else:
             self._probes |= played.probes
-            self._arcs |= played.arcs
+            self._arcs |= played.reach.arcs
             self._count_outcomes(played)
 
     def _count_outcomes(self, played: Playthrough) -> None:
-        hook = None
+        hook, kept = None, dict[str, object]()
         for line in played.java:
             hook = line["hook"] if line.get("by") == SUBJECT else hook
-            if hook and (line["at"] in _EFFECTS or line.get("edits")):
+            changes = [kept.get(name, now) != now for name, now in line.get("kept", {}).items()]
+            kept |= line.get("kept", {})
+            if hook and (line["at"] in _EFFECTS or line.get("edits") or any(changes) or _keeps_data(line)):
                 self._acted.add(hook)
             if hook and "edits" in line:
                 self.tally.outcomes[hook, line["at"]] += 1
                 self.tally.outcomes[hook, "edit"] += bool(line["edits"])
                 hook = None
 
-    def report(
-        self,
-        adk_version: str,
-        seed: int,
-        first: Comparison | None,
-        set_aside: Mapping[str, list[Playthrough]],
-    ) -> ParityReport:
+    def report(self, first: Comparison | None, mutation: MutationTest | None) -> ParityReport:
         tally, port = self.tally, self._pair.port
-        tally.adk_version, tally.seed = adk_version, seed
         report = ParityReport(first, scenarios=self._scenarios, _tally=tally)
-        if port and port.meter:
-            report.warnings += self._pair.jvm.warnings
-        for reason, playthroughs in set_aside.items():
-            note = f"The search set aside {counted(len(playthroughs), 'scenario')} in which {reason}."
-            if reason == UNEXPLAINED and not first:
-                report.gaps.append(note)
-                shortest = min(playthroughs, key=lambda played: len(played.java))
-                tally.unexplained = shrunk(self._pair, shortest).comparison.scenario
-            else:
-                report.warnings.append(note)
-        if port and port.meter and not first:
-            java, python = self._pair.java_lines(self._probes), port.meter.lines(self._arcs)
-            tally.reached = {"Java": java or [], "Python": python}
-            report.gaps += self._gaps(java, python)
-            tally.not_compared += self._not_compared()
+        if port is None or port.meter is None:
+            return report
+        report.warnings += self._pair.jvm.warnings
+        if first:
+            return report
+        if "clashing_writes_fail" in tally.departures:
+            report.warnings.append(
+                "Where calls overlap, the port reads a state key and then writes it. Java loses an update there, "
+                "and rxadk fails the run. Use state.modify."
+            )
+        for reason, playthroughs in self._pair.set_aside.items():
+            note = f"Set aside: {counted(len(playthroughs), 'scenario')} in which {reason}."
+            (report.gaps if reason == UNEXPLAINED else report.warnings).append(note)
+        if unexplained := self._pair.set_aside.get(UNEXPLAINED):
+            shortest = min(unexplained, key=lambda played: played.size)
+            tally.unexplained = shrunk(self._pair, shortest).comparison
+        java, python = self._pair.java_lines(self._probes), port.meter.lines(self._arcs)
+        tally.reached = {"Java": java or [], "Python": python}
+        report.gaps += self._gaps(port, java, python)
+        excused = self._list_unreached(report, [*(java or []), *python])
+        tally.not_compared += self._not_compared()
+        if mutation:
+            mutation.run()
+            survivors = [each for each in mutation.surviving.values() if each[:2] not in excused]
+            tally.mutants = len(mutation.caught) + len(survivors)
+            tally.survivors = [f"{file}:{line}: {change}" for file, line, change in sorted(survivors)]
         return report
 
-    def _gaps(self, java: list[SourceLine] | None, python: list[SourceLine]) -> Iterator[str]:
-        port, java_hooks = self._pair.port, self._pair.java_hooks
-        assert port
+    def _gaps(self, port: Port, java: list[SourceLine] | None, python: list[SourceLine]) -> Iterator[str]:
+        java_hooks = self._pair.java_hooks
         if java is None:
             yield "JaCoCo could not be had, so nothing shows which Java branches were reached."
         elif java_hooks and not java:
             yield "The Java plugin's code could not be measured."
         if port.hooks and not python:
             yield "The port's source could not be found, so nothing shows which of its branches were reached."
-        for side, lines in (("Java", java or []), ("Python", python)):
-            if never := [line for line in lines if not line.ran]:
-                yield f"{side} lines never reached: {_listed(never)}"
-            if partly := [line for line in lines if line.ran and not line.whole]:
-                yield f"{side} lines with a branch never taken: {_listed(partly)}"
+        for getter in self._pair.lacking_getters:
+            yield f"The port has no {getter}, which is a getter in Java. Add it, or pass --ignore {getter}."
         if port.extra_hooks:
             yield (
                 f"Java lacks {_methods(port.extra_hooks)}. The port's ran, and what it did to the rest of the trace "
@@ -107,29 +118,42 @@ class Evidence:
         elif not self._acted:
             yield "The plugin did nothing that a trace shows. Compare its logs with --logs, or give it a stand-in."
 
+    def _list_unreached(self, report: ParityReport, lines: list[SourceLine]) -> set[tuple[str, int]]:
+        """Each is a gap, or is accepted. Gives the places of all of them."""
+        unreached = {line[:2]: line for line in sorted(lines, reverse=True) if not line.whole}
+        entries, unused = [], dict(self._accepted)
+        for line in sorted(unreached.values()):
+            label = self._sources.label(line)
+            if entry := self._sources.entry_for(line, self._accepted):
+                self.tally.accepted[label] = self._accepted[entry]
+                unused.pop(entry, None)
+            else:
+                key = json.dumps(label, ensure_ascii=False) if "'" in label else f"'{label}'"
+                entries.append(f'  {key} = ""  # {"a branch was never taken" if line.ran else "never ran"}')
+        if entries:
+            report.gaps.append(
+                f"Not reached: {counted(len(entries), 'line')}. Write a scenario for each. If nothing can reach it, "
+                f"copy it to {self._accepted_file.name}, beside the port, and give the reason."
+            )
+            report.gaps += entries
+        report.warnings += [
+            f"{self._accepted_file.name} accepts no unreached line with: {entry}" for entry in unused
+        ]
+        return set(unreached)
+
     def _not_compared(self) -> Iterator[str]:
         settings, survey = self._pair.settings, self._pair.survey
-        yield from ["logs"] * (not settings.logs)
-        yield from ["what depends on the system's clock"] * bool(
-            survey and survey["reads_clock"] and not settings.scripted_clock
-        )
+        if not settings.logs:
+            yield "logs"
+        if survey and survey["reads_clock"] and not settings.scripted_clock:
+            yield "what depends on the system's clock"
         yield from (f"the field {name}" for name in settings.ignore)
         yield from ("calls to anything but stand-ins", "races", "other arguments than those given")
 
 
+def _keeps_data(line: dict[str, dict[str, object]]) -> bool:
+    return bool(line.get("kept", {}).get("callback_context_data"))
+
+
 def _methods(hooks: list[str]) -> str:
     return ", ".join(point.method for name, point in POINTS.items() if name in hooks)
-
-
-def _listed(lines: list[SourceLine]) -> str:
-    """Such as `Guard.java:12, 30-32`."""
-    spans: dict[str, list[list[int]]] = {}
-    for file, number in sorted({line[:2] for line in lines}):
-        found = spans.setdefault(file, [])
-        if found and found[-1][-1] == number - 1:
-            found[-1][1:] = [number]
-        else:
-            found.append([number])
-    return "; ".join(
-        f"{file}:{', '.join('-'.join(map(str, span)) for span in found)}" for file, found in spans.items()
-    )

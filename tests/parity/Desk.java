@@ -29,7 +29,7 @@ public class Desk extends BasePlugin {
     this.clock = clock;
   }
 
-  public int neverCalledByAHook() {
+  int neverCalledByAHook() {
     return waiting ? 1 : 0;
   }
 

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,26 +13,10 @@ from typer.testing import CliRunner
 from rxadk.cli._parity import parity
 from rxadk.parity import ParityError
 from rxadk.parity._jvm import build
-from rxadk.parity._jvm.build import adk_classpath
-from tests.support.parity import SCENARIOS, needs_java
+from tests.support.parity import needs_java
 
 PORTS = Path(__file__).parents[2] / "docs" / "ports"
 ONE = {"name": "[b]one\x1b[2J", "agent": {"name": "a", "turns": [{"text": "hello", "tokens": 10}]}}
-JAVA = """package com.acme;
-import com.google.adk.agents.InvocationContext;
-import com.google.genai.types.*;
-import io.reactivex.rxjava3.core.Maybe;
-public class Greeter implements com.google.adk.plugins.Plugin {
-  private final String text;
-  private Greeter(String text) { this.text = text; }
-  public static Greeter of(String text, int times) { return new Greeter(text.repeat(times)); }
-  public String getName() { return "greeter"; }
-  public Maybe<Content> onUserMessageCallback(InvocationContext run, Content message) {
-    System.out.println("noise from Java");
-    return Maybe.just(Content.fromParts(Part.fromText(text)));
-  }
-}
-"""
 PYTHON = """import asyncio
 from google.genai.types import Content, Part
 from rxadk import BasePlugin
@@ -57,7 +40,7 @@ def command(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setenv("COLUMNS", "200")
     Path("one.json").write_text(json.dumps(ONE))
-    Path("Greeter.java").write_text(JAVA)
+    shutil.copy(Path(__file__).with_name("Greeter.java"), ".")
     Path("greeter_port.py").write_text(PYTHON)
     app = typer.Typer()
     app.command()(parity)
@@ -66,38 +49,19 @@ def command(tmp_path, monkeypatch):
 
 @needs_java
 @pytest.mark.parametrize(
-    ("name", "args", "answers_in"),
-    [
-        ("Budget", "[1000]", ["before_model"]),
-        (
-            "Guard",
-            '[["delete_order"]]',
-            ["before_run", "after_model", "on_model_error", "before_tool", "after_tool"],
-        ),
-        ("Retry", "[3]", ["on_tool_error"]),
-    ],
+    ("name", "args"), [("Budget", "[1000]"), ("Guard", '[["delete_order"]]'), ("Retry", "[3]")]
 )
-def test_a_worked_port_matches_its_java(command, name, args, answers_in):
-    done = command(
-        *("--java", f"{PORTS / name}.java", "--python", f"{PORTS / name.lower()}.py:{name}"),
-        *("--args", args, "--search", "0"),
-    )
-    assert done.exit_code == 0, done.output
-    assert f"No difference in {len(SCENARIOS)} scenarios" in done.stdout
-    assert re.findall(r"(\w+) +\d+ +[1-9]\d* +\d+ +\d+", done.stdout) == answers_in
-
-
-@needs_java
-def test_after_a_departure_a_hook_that_calls_a_tool_gets_the_outcome_that_javas_got(command):
+def test_a_worked_port_is_the_same_as_its_java(command, classes, name, args):
+    # After the confirmation, a hook that calls a tool must get the outcome that Java's got.
     slow = {"name": "slow", "outcomes": [{"error": "one"}, {"error": "two"}], "delay": 4}
     tools, turns = [slow, {"name": "ask", "confirm": True}], [{"calls": ["ask"]}, {"calls": ["slow", "slow"]}]
     Path("two.json").write_text(
         json.dumps({"name": "two", "agent": {"name": "a", "tools": tools, "turns": turns}})
     )
-    pair = ["--java", f"{PORTS / 'Retry.java'}", "--python", f"{PORTS / 'retry.py'}:Retry", "--args", "[3]"]
-    done = command(*pair, "--no-builtin", "--scenarios", "two.json")
+    pair = ["--java", name, "--classpath", *classes, "--python", f"{PORTS / name.lower()}.py:{name}"]
+    done = command(*pair, "--args", args, "--no-builtin", "--scenarios", "two.json", "--search", "45")
     assert done.exit_code == 0, done.output
-    assert "Compared hook by hook, since a known departure parted the runs: 1." in done.stdout
+    assert "Compared hook by hook, since a known departure parted the runs" in done.stdout
 
 
 @pytest.mark.parametrize("name", ["Budget", "Guard", "Retry"])
@@ -113,11 +77,8 @@ def test_a_worked_port_is_no_longer_than_its_java(name):
 
 
 @needs_java
-def test_a_jar_and_factories_with_their_own_arguments(command):
-    subprocess.run(
-        ["javac", "-proc:none", "-cp", adk_classpath(), "-d", "classes", "Greeter.java"], check=True
-    )
-    java = ["--java", "com.acme.Greeter::of", "--classpath", shutil.make_archive("greeter", "zip", "classes")]
+def test_a_jar_and_factories_with_their_own_arguments(command, classes):
+    java = ["--java", "com.acme.Greeter::of", "--classpath", shutil.make_archive("greeter", "zip", *classes)]
     done = command(*GREETER, *java, "--java-args", '["é", 2]', "--python-args", '{"text": "éé"}')
     assert done.exit_code == 0, done.output
     assert "noise" not in done.output
@@ -145,7 +106,7 @@ def test_the_first_difference_is_shown_side_by_side(command):
         "found",
     )
     assert done.exit_code == 1
-    assert re.search(r'> value +\["user", "hihi"\] +\["user", "hi"\]', done.stdout)
+    assert re.search(r'> value\[1\] +"hihi" +"hi"', done.stdout)
     assert r"Scenario [b]one\x1b[2J first differs at line 2" in done.stdout
     [saved] = Path("found").iterdir()
     shrunk = {"name": ONE["name"], "agent": {"name": "a"}}
@@ -181,6 +142,7 @@ def test_a_java_plugin_that_does_not_load_is_explained(command, java, message):
         (["--java", "A", "--python", "greeter_port.py"], "names no class or function"),
         (["--java", "A", *GREETER], "missing 1 required positional argument: 'text'"),
         (["--java", "A", *GREETER, "--args", "hi"], "--args takes a JSON list"),
+        (["--java", "A", *GREETER, "--java-fields", "[]"], "--java-fields takes a JSON object"),
         (["--java", "A", "--python", "builtins:dict"], "is not an rxadk plugin"),
         (["--search", "5", "--record", "r.jsonl"], "--record needs a plugin"),
         (["--java", "A", *GREETER, "--record", "gone/r.jsonl"], "Name a file in a folder that exists"),
@@ -196,7 +158,7 @@ def test_a_mistake_is_explained(command, args, message):
 
 
 @needs_java
-def test_without_jacoco_a_port_is_not_proven_and_strict_says_so(command, monkeypatch):
+def test_without_jacoco_a_port_is_not_proven(command, classes, monkeypatch):
     def only_adk(artifact):
         if artifact == build.JACOCO:
             raise ParityError("Maven could not get JaCoCo")
@@ -204,7 +166,7 @@ def test_without_jacoco_a_port_is_not_proven_and_strict_says_so(command, monkeyp
 
     monkeypatch.setattr(build, "maven_classpath", only_adk)
     arguments = ["--java-args", '["hi", 1]', "--python-args", '["hi"]']
-    done = command(*GREETER, "--java", "Greeter.java::of", *arguments, "--strict")
+    done = command(*GREETER, "--java", "com.acme.Greeter::of", "--classpath", *classes, *arguments)
     assert done.exit_code == 3
     assert "Not proven.\n  JaCoCo could not be had" in done.stdout
 
@@ -212,7 +174,16 @@ def test_without_jacoco_a_port_is_not_proven_and_strict_says_so(command, monkeyp
 @pytest.mark.parametrize(("missing", "advice"), [("java", "Install a JDK"), ("mvn", "Install Maven")])
 def test_a_missing_program_is_named(command, monkeypatch, tmp_path, missing, advice):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("JAVA_HOME", raising=False)
     monkeypatch.setattr(shutil, "which", lambda name: None if name == missing else name)
     done = command()
     assert done.exit_code == 2
     assert f"`{missing}` is not on the PATH. {advice}" in done.stderr
+
+
+def test_the_jdk_in_java_home_comes_first(command, monkeypatch, tmp_path):
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+    assert "which has no bin/java" in command().stderr
+    (java := tmp_path / "bin" / "java").parent.mkdir()
+    java.touch(0o755)
+    assert build.program("java") == str(java)

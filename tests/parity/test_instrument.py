@@ -4,45 +4,45 @@ from copy import deepcopy
 
 import pytest
 
-from rxadk import Flowable, Maybe, PluginManager, Runner
+from rxadk import Flowable, Maybe, PluginManager
+from rxadk.parity._scenarios.script import HOOKS, NOTIFICATIONS
 from rxadk.parity._traces.normalise import same
+from rxadk.runner._writer import Writer
 from tests.support.parity import SCENARIOS, compared, our_trace, recorded
 
 
-def differing():
-    results = (compared(each, recorded()[name], our_trace(each)) for name, each in SCENARIOS.items())
+def differing(names):
+    results = (compared(SCENARIOS[name], recorded()[name], our_trace(SCENARIOS[name])) for name in names)
     return {result.scenario.name: result.difference for result in results if result.difference}
 
 
 def test_asking_every_plugin_after_an_answer_is_caught(monkeypatch):
     answers = type(Flowable.empty().concat_map_maybe(Maybe.just))
     monkeypatch.setattr(answers, "first_element", Flowable.last_element)
-    caught = differing()
-    assert {name for name in SCENARIOS if name.endswith("_answer")} - {
-        "state_written_with_an_answer",
-        "empty_tool_answer_is_an_answer",
-    } <= set(caught)
+    names = {f"{hook}_answer" for hook in HOOKS if hook not in NOTIFICATIONS}
+    caught = differing(names)
+    assert set(caught) == names
     java, python = caught["before_model_answer"]
     assert (java["at"], python["at"], python["by"]) == ("store", "ask", "q")
 
 
 def test_calling_on_event_before_the_store_is_caught(monkeypatch):
-    store, on_event = Runner._store, PluginManager.on_event_callback
+    commit, on_event = Writer.commit, PluginManager.on_event_callback
 
-    async def on_event_then_store(runner, hold, invocation, event):
+    async def on_event_then_commit(writer, event):
         if event.author != "user":
-            await on_event(runner.plugin_manager, invocation, event)
-        return await store(runner, hold, invocation, event)
+            await on_event(writer._scope.plugins, writer._scope.context, event)
+        return await commit(writer, event)
 
-    monkeypatch.setattr(Runner, "_store", on_event_then_store)
+    monkeypatch.setattr(Writer, "commit", on_event_then_commit)
     monkeypatch.setattr(PluginManager, "on_event_callback", lambda *_: Maybe.empty())
-    java, python = differing()["every_hook_in_order"]
+    java, python = differing(["every_hook_in_order"])["every_hook_in_order"]
     assert (java["at"], python["at"], python["hook"]) == ("store", "ask", "on_event")
 
 
 def test_stopping_at_the_first_failed_close_is_caught(monkeypatch):
     monkeypatch.setattr(Flowable, "concat_map_completable_delay_error", Flowable.concat_map_completable)
-    caught = differing()
+    caught = differing(name for name in SCENARIOS if "close" in name)
     assert set(caught) == {"close_fail", "several_closes_fail", "nested_closes_all_run"}
     assert caught["close_fail"] == (
         {"at": "ask", "by": "q", "hook": "close"},
@@ -59,6 +59,7 @@ def alterations(line):
             yield copy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_no_departure_excuses_a_lost_or_altered_line(name):
     scenario, java = SCENARIOS[name], recorded()[name]

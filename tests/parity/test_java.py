@@ -2,10 +2,10 @@
 
 import json
 import math
+import os
 import re
 import subprocess
 from itertools import product
-from pathlib import Path
 
 import pytest
 from google.genai.types import Content
@@ -69,9 +69,9 @@ def ours(jdk, name, *args):
 
 
 @needs_java
-def test_each_function_gives_what_the_jvm_gives():
-    options = ["-XX:TieredStopAtLevel=1", "-cp", adk_classpath()]
-    command = [program("java"), *options, Path(__file__).with_name("Semantics.java")]
+def test_each_function_gives_what_the_jvm_gives(classes):
+    options = ["-XX:TieredStopAtLevel=1", "-cp", os.pathsep.join([adk_classpath(), *classes])]
+    command = [program("java"), *options, "Semantics"]
     done = subprocess.run(command, input=json.dumps(CALLS).encode(), capture_output=True, check=True)
     jdk, answers = json.loads(done.stdout)
     results = [(call, ours(jdk, *call), answer) for call, answer in zip(CALLS, answers, strict=True)]

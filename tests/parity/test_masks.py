@@ -41,6 +41,12 @@ def test_other_values_still_differ(java, python):
     assert Masks(START).hide(java) != Masks(START).hide(python)
 
 
+def test_a_reading_of_the_scripted_clock_is_compared_in_either_spelling():
+    hide = Masks().hide
+    assert hide("2020-09-13T12:27Z") == hide("2020-09-13 12:27:00.000+00:00") != hide("2020-09-13T12:27:01Z")
+    assert hide("1600000060") != hide("1600060000")
+
+
 def test_a_time_that_is_a_number_stays_one():
     assert json.loads(Masks(START).hide("[1600000000.5, 1600000000500]")) == [1111111111.0, 1111111111111]
 

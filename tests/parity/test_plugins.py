@@ -5,7 +5,6 @@ import logging
 import random
 import re
 import shutil
-import subprocess
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,7 +14,6 @@ from google.genai.types import Content, GoogleSearch, Part, Tool
 
 from rxadk import BasePlugin
 from rxadk.parity import JavaPlugin, ParityError, PythonPlugin, Scenario, assert_parity, check_port
-from rxadk.parity._jvm.build import adk_classpath
 from rxadk.parity._search.scenarios import ScenarioWriter
 from tests.support.parity import needs_java
 
@@ -99,14 +97,6 @@ SCENARIOS = [
 
 
 @pytest.fixture(scope="module")
-def classes(tmp_path_factory):
-    folder, source = tmp_path_factory.mktemp("classes"), Path(__file__).with_name("Desk.java")
-    javac = ["javac", "-J-XX:TieredStopAtLevel=1", "-proc:none"]
-    subprocess.run([*javac, "-cp", adk_classpath(), "-d", folder, source], check=True)
-    return [str(folder)]
-
-
-@pytest.fixture(scope="module")
 def desk(classes, tmp_path_factory):
     """The faithful port's report, and the recording of it."""
     file = tmp_path_factory.mktemp("recorded") / "desk.jsonl"
@@ -118,7 +108,7 @@ def desk(classes, tmp_path_factory):
 
 def test_a_faithful_port_whose_branches_are_all_reached_is_the_same(desk):
     report, _ = desk
-    assert (report.verdict, report.exit_status(strict=True)) == ("same", 0), str(report)
+    assert (report.verdict, report.exit_status()) == ("same", 0), str(report)
     assert "any_instruction_can_grow" in str(report)
     assert "Compared hook by hook, since a known departure parted the runs: 3." in str(report)
     assert "the field luck" in str(report)
@@ -131,7 +121,7 @@ def test_a_call_of_an_undeclared_tool_gets_a_warning(desk):
 
 def test_a_recording_needs_no_java_and_outlives_its_day(desk, monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda name: None)
-    monkeypatch.setattr("rxadk.parity._traces.masks.time.time", lambda real=time.time: real() + 400 * 86_400)
+    monkeypatch.setattr("time.time", lambda real=time.time: real() + 400 * 86_400)
     assert_parity(desk[1], PythonPlugin(Desk, ARGS))
     with pytest.raises(AssertionError, match="late"):
         assert_parity(desk[1], lambda: BasePlugin("empty"))
@@ -157,7 +147,7 @@ def test_a_recording_needs_no_java_and_outlives_its_day(desk, monkeypatch):
     ],
 )
 def test_each_kind_of_change_is_compared(desk, wrong, field):
-    with pytest.raises(AssertionError, match=rf"> {re.escape(field)} "):
+    with pytest.raises(AssertionError, match=rf"> {re.escape(field)}\b"):
         assert_parity(desk[1], PythonPlugin(lambda *args: Desk(*args, **wrong), ARGS))
 
 
@@ -179,8 +169,8 @@ def test_a_ports_exception_shows_its_traceback(desk):
     ("damage", "message"),
     [
         (
-            lambda text: text.replace('"version":1', '"version":2'),
-            "version 2, and this rxadk reads version 1",
+            lambda text: text.replace('"version":2', '"version":3'),
+            "version 3, and this rxadk reads up to version 2",
         ),
         (lambda text: text.rsplit("\n", 2)[0], "has 5 of its 6 scenarios"),
         (lambda text: text[:-20], "is not a whole recording"),
@@ -211,14 +201,15 @@ class Unaware(BasePlugin):
 def test_what_was_not_reached_or_not_looked_at_is_named(classes):
     gate = JavaPlugin("Desk::gate", classpath=classes)
     report = check_port(gate, lambda: Unaware("gate"), scenarios=[scenario("plain")], builtin=False)
-    assert (report.verdict, report.exit_status(), report.exit_status(strict=True)) == ("not proven", 0, 3)
+    assert (report.verdict, report.exit_status()) == ("not proven", 3)
     source = Path(__file__).with_name("Desk.java").read_text().splitlines()
     test = next(number for number, line in enumerate(source, 1) if '.get("plan")' in line)
     assert [gap.split(". ")[0] for gap in report.gaps] == [
-        f"Java lines never reached: Desk.java:{test + 1}-{test + 3}",
-        f"Java lines with a branch never taken: Desk.java:{test}",
         "Java lacks on_run_end_callback",
         "The port lacks before_run_callback",
+        "Not reached: 4 lines",
+        f"""  'Desk.java:{test}' = ""  # a branch was never taken""",
+        *(f"""  'Desk.java:{test + n}' = ""  # never ran""" for n in (1, 2, 3)),
     ]
 
 
@@ -228,7 +219,7 @@ def test_the_search_reaches_a_branch_behind_a_key_a_value_and_a_pattern(classes)
     assert report.verdict == "differs"
     found = report.difference.scenario
     states = [found.state, *(message.state_delta for message in found.messages)]
-    assert [state for state in states if state] == [{"plan": "played"}]
+    assert [state for state in states if state] == [{"plan": "trial"}]
     assert re.fullmatch(r"ACC-\d{4}", found.messages[-1].content["parts"][0]["text"])
     assert json.dumps(found.as_data()) in str(report)
 
@@ -246,6 +237,6 @@ def test_runs_that_differ_though_every_call_agrees_leave_the_port_unproven(class
     flag = JavaPlugin("Desk::flag", classpath=classes)
     report = check_port(flag, lambda: Flag("flag"), builtin=False, search=1)
     assert report.verdict == "not proven"
-    assert report.gaps[0].startswith("The search set aside 1 scenario in which the runs differ, though")
-    shrunk = json.loads(str(report).splitlines()[-1])
+    assert report.gaps[0].startswith("Set aside: 1 scenario in which the runs differ, though")
+    shrunk = json.loads(next(line for line in str(report).splitlines() if line.startswith("{")))
     assert (list(shrunk), list(shrunk["agent"])) == (["name", "agent"], ["name", "instruction"])

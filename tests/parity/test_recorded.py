@@ -14,6 +14,19 @@ from tests.support.parity import SCENARIOS, compared, needs_java, our_trace, rec
 # Every scenario that is not listed must give exactly Java's trace.
 EXPECTED = {
     "on_run_error_pass_late": {"run_error_awaited"},
+    "before_run_answer": {"before_run_answer_stored"},
+    "before_run_answers_for_a_workflow": {"before_run_answer_stored"},
+    "after_tool_fail": {"finished_calls_stored"},
+    "one_call_fails_after_another_finished": {"finished_calls_stored"},
+    "tool_writes_state_and_fails": {"failed_attempt_leaves_nothing"},
+    "slow_branch_wrote_first": {"overtaken_write_dropped"},
+    "step_is_blocked": {"workflow_stops_unless_done"},
+    "step_waits_for_a_long_call": {"workflow_stops_unless_done"},
+    "cut_reply_and_output_key": {"only_done_is_output"},
+    "inner_loop_exits": {"escalation_ends_own_loop"},
+    "sequence_in_a_branch": {"branch_sees_own_steps"},
+    "transfer_to_a_forbidden_parent": {"transfer_wording", "forbidden_transfer_refused"},
+    "function_gets_an_unknown_argument": {"unknown_argument_refused"},
     "close_throws": {"every_close_runs"},
     "unknown_tool": {"unknown_tool_answered"},
     "agent_as_a_tool": {"agent_tool_shares_the_run"},
@@ -78,8 +91,9 @@ def test_the_recordings_show_every_hook_passing_answering_and_failing():
 
 
 def test_every_departure_has_a_recording():
-    # test_departures.py and test_plugins.py ask the jar: one is too long to commit, and one needs a plugin.
+    # Other tests ask the jar for these: one is too long to commit, and the rest need a plugin.
     unrecorded = {"transfers_are_limited", "any_instruction_can_grow"}
+    unrecorded |= {"tools_in_declared_order", "maps_keep_their_order", "clashing_writes_fail"}
     assert set(DEPARTURES) == unrecorded.union(*EXPECTED.values())
 
 

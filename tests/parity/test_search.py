@@ -11,11 +11,12 @@ from rxadk.parity import Scenario, builtin_scenarios
 from rxadk.parity._scenarios.script import HOOKS
 from rxadk.parity._search.constants import Constant, Vocabulary, in_port, in_values
 from rxadk.parity._search.hints import Hints
-from rxadk.parity._search.patterns import parse_pattern
 from rxadk.parity._search.scenarios import ScenarioWriter
-from rxadk.parity._search.shrink import shrink
+from rxadk.parity._search.shrink import smallest_scenario
+from rxadk.parity._search.stand_ins import StandIns
 from rxadk.parity._search.values import Values
 from rxadk.parity._search.variations import Variations
+from rxadk.testing.internal import parse_pattern
 
 PORT = """
 import re
@@ -41,6 +42,14 @@ def test_constants_come_from_code_computed_values_and_arguments():
     assert "A docstring." not in found.words
     assert {40, 0.5} <= found.numbers.keys()
     assert r"k-\d+" in found.patterns
+
+
+def test_constants_come_from_any_depth_of_an_argument():
+    rules = {"limit": 40}
+    for _ in range(20):
+        rules = {"inner": [rules]}
+    rules["again"] = rules
+    assert Constant(40, "argument") in list(in_values(rules, "argument"))
 
 
 @pytest.mark.parametrize(
@@ -70,11 +79,12 @@ def test_texts_try_each_side_of_a_length_and_other_cases():
 
 
 def written(seed):
-    author = ScenarioWriter(values := Values(vocabulary(), Random(seed)), HOOKS, {})
+    stand_ins = StandIns(values := Values(vocabulary(), Random(seed)), {}, {})
+    writer = ScenarioWriter(values, HOOKS, stand_ins, reads_clock=False)
     known = [each.as_data() for each in builtin_scenarios()[::4]]
     return [
-        Variations(values, author).of(each)
-        for each in [*known, *(author.fresh() | {"name": "x"} for _ in range(30))]
+        Variations(values, writer, stand_ins).of(each)
+        for each in [*known, *(writer.fresh() | {"name": "x"} for _ in range(30))]
     ]
 
 
@@ -151,4 +161,4 @@ def test_shrinking_keeps_only_what_matters():
         "turns": [{"calls": [{"name": "pay", "args": {"note": "refund"}}]}],
         "tools": [{"name": "pay"}],
     }
-    assert shrink(large, refunds).as_data() == {"name": "x", "agent": small}
+    assert smallest_scenario(large, refunds).as_data() == {"name": "x", "agent": small}

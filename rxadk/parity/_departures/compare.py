@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 from rxadk.parity._departures.divergence import Divergence, has
 from rxadk.parity._departures.forks import FORKS
+from rxadk.parity._departures.orders import ORDERS
 from rxadk.parity._departures.rewrites import REWRITES
 from rxadk.parity._scenarios.scenario import Scenario
 from rxadk.parity._scenarios.script import SUBJECT
 from rxadk.parity._traces.normalise import Trace, TraceLine, dump, same
 
-DEPARTURES = tuple(recogniser.__name__ for recogniser in (*REWRITES, *FORKS))
+DEPARTURES = tuple(recogniser.__name__ for recogniser in (*REWRITES, *FORKS, *ORDERS))
 _OVER: TraceLine = {"at": "end of trace"}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 from rxadk.parity._scenarios.scenario import AgentScript, Scenario, ToolScript
 from rxadk.parity._scenarios.script import AGENT_HOOKS, Hook, HookScript
@@ -35,6 +36,10 @@ class Divergence:
             if self.java_trace[index]["at"] == "session":
                 return
             yield self.java_trace[index]
+
+    def rest_of_run(self, trace: Trace) -> Iterator[TraceLine]:
+        """One side's lines, from here to the end of the current run."""
+        return takewhile(lambda line: line["at"] != "session", trace[self.index :])
 
     def same_session(self) -> Trace:
         """The lines so far of the current session's runs, in order."""

@@ -15,13 +15,26 @@ from rxadk.parity._departures.divergence import (
     names_of,
     without,
 )
+from rxadk.parity._departures.step_forks import (
+    before_run_answer_stored,
+    branch_sees_own_steps,
+    clashing_writes_fail,
+    escalation_ends_own_loop,
+    failed_attempt_leaves_nothing,
+    finished_calls_stored,
+    only_done_is_output,
+    overtaken_write_dropped,
+    workflow_stops_unless_done,
+)
 from rxadk.parity._departures.tool_forks import (
     agent_tool_shares_the_run,
     agent_tool_without_text,
     bad_transfer_reaches_hooks,
     calls_overlap,
     every_result_is_editable,
+    forbidden_transfer_refused,
     function_tool_error_reaches_hooks,
+    unknown_argument_refused,
     unknown_tool_answered,
 )
 from rxadk.parity._scenarios.script import SUBJECT
@@ -240,4 +253,15 @@ FORKS: tuple[Callable[[Divergence], bool], ...] = (
     turn_starts_at_visible_message,
     nothing_runs_ahead,
     cancelled_work_stops,
+    forbidden_transfer_refused,
+    unknown_argument_refused,
+    before_run_answer_stored,
+    finished_calls_stored,
+    failed_attempt_leaves_nothing,
+    overtaken_write_dropped,
+    clashing_writes_fail,
+    workflow_stops_unless_done,
+    only_done_is_output,
+    escalation_ends_own_loop,
+    branch_sees_own_steps,
 )

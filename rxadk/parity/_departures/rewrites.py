@@ -35,12 +35,16 @@ def run_error_awaited(here: Divergence) -> None:
 
 
 def run_error_names_current_agent(here: Divergence) -> None:
-    """Java's error hook gets the context from before the message, which a trailing tool result misroutes."""
+    """Two of Java's hooks get the context from before the message, which a trailing tool result misroutes."""
     earlier_runs = here.same_session()[: -sum(1 for _ in here.earlier()) or None]
     last_stored = next((line for line in reversed(earlier_runs) if line["at"] == "store"), {})
     caller = last_stored["event"]["author"] if event_parts(last_stored, "result") else None
     if caller and has(here.java, at="ask", hook="on_run_error", agent=caller):
         witness = here.last("ask", hook="before_run") or here.last("ask", hook="on_event")
+        here.java["agent"] = witness.get("agent", here.scenario.agent.name)
+    elif caller and has(here.java, at="ask", hook="on_user_message", agent=caller):
+        later = here.rest_of_run(here.java_trace)
+        witness = next((line for line in later if line.get("hook") in ("before_run", "on_event")), {})
         here.java["agent"] = witness.get("agent", here.scenario.agent.name)
 
 
@@ -67,6 +71,8 @@ def temp_not_stored(here: Divergence) -> None:
             line["events"] = events
             for event in events:
                 _drop(event, "state_delta", _is_temp)
+    elif line["at"] == "emit":
+        _drop(line["event"], "state_delta", _is_temp)
     elif line["at"] == "ask":
         # Only a key that outlived an earlier run may be missing, and only until this run stores it again.
         stored_now = {key for e in here.earlier() for key in e.get("event", {}).get("state_delta", ())}
@@ -90,8 +96,8 @@ def empty_text_not_sent(here: Divergence) -> None:
             part == "" or (isinstance(part, dict) and part.get("thought")) for part in content[1:]
         )
 
-    if "contents" in here.java:
-        here.java["contents"] = [content for content in here.java["contents"] if not says_nothing(content)]
+    if kept := [content for content in here.java.pop("contents", ()) if not says_nothing(content)]:
+        here.java["contents"] = kept
 
 
 def stand_in_result(here: Divergence) -> None:

@@ -20,9 +20,16 @@ _NOTHING_SAID: tuple[TraceLine, ...] = ({}, {"result": ""})
 def unknown_tool_answered(here: Divergence) -> bool:
     java, python = here.java, here.python
     agent = here.agent(python.get("agent") or python.get("event", {}).get("author"))
-    if agent is None or not (request := here.last("model", agent=agent.name)):
+    if agent is None:
         return False
-    unknown = {call.name for turn in agent.turns for call in turn.calls} - set(request.get("tools", ()))
+    # A plugin's answer can hold a call too, and then no model was asked.
+    offered = here.last("model", agent=agent.name) or here.last(
+        "ask", by=SUBJECT, agent=agent.name, hook="before_model"
+    )
+    known = offered["callable"]["names"] if "callable" in offered else offered.get("tools", ())
+    said = (line for line in here.earlier() if has(line.get("event", {}), author=agent.name))
+    unknown = {call["name"] for line in said for call in event_parts(line, "call")} - set(known)
+    unknown -= set() if offered else {"transfer_to_agent", *(tool.name for tool in agent.tools)}
     results = [*event_parts(python, "result"), *parts(python.get("contents", [None])[-1], "result")]
     in_java = {java.get("tool"), *names_of(event_parts(java, "call") + event_parts(java, "result"))}
     return bool(unknown & {python.get("tool"), *names_of(results)}) and not unknown & in_java
@@ -93,6 +100,38 @@ def bad_transfer_reaches_hooks(here: Divergence) -> bool:
     calls = [call for line in here.earlier() for call in event_parts(line, "call")]
     nameless = any(call["name"] == "transfer_to_agent" and "agent_name" not in call["args"] for call in calls)
     return nameless and _INTERNAL_ERROR in results
+
+
+def forbidden_transfer_refused(here: Divergence) -> bool:
+    """Java follows a transfer to any agent of the tree, whatever the agent's settings."""
+    calls = [call for line in here.earlier() for call in event_parts(line, "call")]
+    targets = [call["args"].get("agent_name") for call in calls if call["name"] == "transfer_to_agent"]
+    refusals = tuple(f"You may not transfer to {name}." for name in targets)
+    return (
+        here.java["at"] == here.python["at"]
+        and _gets_error(here.python, refusals)
+        and {} in _results(here.java)
+    )
+
+
+def unknown_argument_refused(here: Divergence) -> bool:
+    """Java's FunctionTool passes over an argument that the function lacks."""
+    functions = {tool.name for tool in here.tools() if tool.kind != "scripted"}
+    calls = (call for line in here.earlier() for call in event_parts(line, "call"))
+    said = [*errors_in(here.python), *(str(each.get("error")) for each in _results(here.python))]
+    is_called = here.java["at"] != "emit" and not functions.isdisjoint(names_of([*calls]))
+    return is_called and any("no such argument" in text for text in said)
+
+
+def _results(line: TraceLine) -> list[TraceLine]:
+    return [
+        *([line["result"]] if "result" in line else []),
+        *(each["response"] for each in event_parts(line, "result")),
+    ]
+
+
+def _gets_error(line: TraceLine, openings: tuple[str, ...]) -> bool:
+    return any(str(result.get("error")).startswith(openings) for result in _results(line))
 
 
 def every_result_is_editable(here: Divergence) -> bool:

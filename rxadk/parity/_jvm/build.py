@@ -8,8 +8,8 @@ import shutil
 import subprocess
 import tempfile
 import zipfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +41,22 @@ class JavaPlugin:
     `target` is a class name or a `.java` file, with `::method` after it to name a static factory.
     `args` go to the constructor or factory. `classpath` holds jars and folders.
     `project` is the folder of a Maven or Gradle project, which is compiled and asked for its classpath.
+    `fields` are set once the plugin is made, as Spring would inject them.
     """
 
     target: str
     args: Sequence[Any] = ()
     classpath: Sequence[str] = ()
     project: str | Path | None = None
+    fields: Mapping[str, Any] = field(default_factory=dict)
+
+
+def source_files(plugin: JavaPlugin) -> list[Path]:
+    """Those under the project's `src` folders, or the current folder's, and the file that was named."""
+    root, target = Path(plugin.project or "."), os.fspath(plugin.target).partition("::")[0]
+    root = root.parent if root.is_file() else root
+    found = [file for files in ("*.java", "src/**/*.java", "*/src/**/*.java") for file in root.glob(files)]
+    return [*found, Path(target)] if target.endswith(".java") else found
 
 
 def adk_classpath(version: str = ADK_JAVA_VERSION) -> str:

@@ -43,7 +43,7 @@ class Jvm:
         try:
             for line in self._process.stdout:
                 if line.startswith(_REPLY):
-                    return dict(json.loads(line.removeprefix(_REPLY)))
+                    return dict(json.loads(line.removeprefix(_REPLY)), size=len(line))
             if watchdog.finished.wait(0.1):
                 raise ParityError(f"Java did not finish {doing} in {_PATIENCE} s. Does the plugin block?")
         finally:
@@ -78,7 +78,12 @@ def start_jvm(plugin: JavaPlugin | None, version: str, *, logs: bool = False) ->
             name, _, factory = os.fspath(plugin.target).partition("::")
             if name.endswith(".java"):
                 name = build.compile_plugin(name, os.pathsep.join(classpath), own, work)
-            subject = {"class": name, "factory": factory, "args": list(plugin.args)}
+            subject = {
+                "class": name,
+                "factory": factory,
+                "args": list(plugin.args),
+                "fields": dict(plugin.fields),
+            }
             options += [f"-javaagent:{harness / 'agent.jar'}={name}"] * with_jacoco
         # The classpath goes in the environment because it is too long for a command line on Windows.
         env = os.environ | {"CLASSPATH": os.pathsep.join(classpath)}

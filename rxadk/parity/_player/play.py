@@ -19,13 +19,19 @@ from rxadk.services import InMemoryArtifactService, InMemorySessionService
 _LONGER_THAN_ANY_SCRIPT = 365 * 24 * 3600.0
 
 
+def _is_traced(event: Event) -> bool:
+    """The runner's own marks reach no hook, caller or model."""
+    return not event.is_mark or bool(event.actions.state_delta)
+
+
 class _Store(InMemorySessionService):
     def __init__(self, writer: TraceWriter) -> None:
         super().__init__()
         self._writer = writer
 
     def append_event(self, session: Session, event: Event) -> Single[Event]:
-        self._writer.add("store", event=event)
+        if _is_traced(event):
+            self._writer.add("store", event=event)
         return super().append_event(session, event)
 
 
@@ -82,7 +88,10 @@ def _converse(scenario: Scenario, runner: Runner, writer: TraceWriter) -> None:
         _finish(writer, "end", events.do_on_next(lambda e: writer.add("emit", event=e)).ignore_elements())
         stored = store.get_session(app_name="app", **names).to_single().blocking_get()
         writer.add(
-            "session", of=f"{message.user}/{message.session}", state=stored.state, events=list(stored.events)
+            "session",
+            of=f"{message.user}/{message.session}",
+            state=stored.state,
+            events=list(filter(_is_traced, stored.events)),
         )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from rxadk.hooks import Plugin
 from rxadk.parity._player.errors import scripted_error
+from rxadk.parity._port.values import PortValues, Shape
 from rxadk.parity._scenarios.turn import StandInScript
 from rxadk.parity._traces.writer import TraceWriter
 from rxadk.rx import Maybe
@@ -39,10 +40,12 @@ def _is_stand_in(arg: object) -> bool:
     return isinstance(arg, dict) and "$stand_in" in arg
 
 
-def make_plugin(port: PythonPlugin, writer: TraceWriter, clock: Callable[[], float]) -> Plugin:
+def make_plugin(
+    port: PythonPlugin, stand_in: Callable[[dict[str, Any]], object], clock: Callable[[], float]
+) -> Plugin:
     def given(arg: Any) -> Any:
         if _is_stand_in(arg):
-            return _StandIn(arg, writer)
+            return stand_in(arg)
         # Copied, so that a plugin that changes its arguments cannot affect the next.
         return clock if isinstance(arg, str) and arg == "$clock" else deepcopy(arg)
 
@@ -51,13 +54,16 @@ def make_plugin(port: PythonPlugin, writer: TraceWriter, clock: Callable[[], flo
     return port.make(*map(given, port.args))
 
 
-class _StandIn:
-    def __init__(self, script: dict[str, Any], writer: TraceWriter) -> None:
+class StandIn:
+    def __init__(
+        self, script: dict[str, Any], writer: TraceWriter, values: PortValues, shapes: Mapping[str, Shape]
+    ) -> None:
         if unknown := script.keys() - {"$stand_in", "returns", "streams"}:
             raise ValueError(f'a stand-in takes "returns" and "streams", not {min(unknown)!r}')
         if unknown := set(script.get("streams", {}).values()) - _STREAMS.keys():
             raise ValueError(f"a stand-in's stream is one of {', '.join(_STREAMS)}, not {min(unknown)!r}")
         self._script, self._writer = script, writer
+        self._values, self._shapes = values, shapes
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         if method.startswith("_"):
@@ -65,13 +71,16 @@ class _StandIn:
 
         def call(*args: Any, **keywords: Any) -> Any:
             name = self._script["$stand_in"]
-            self._writer.add("call", on=name, method=method, args=[*args, *keywords.values()])
+            self._writer.add(
+                "call", on=name, method=method, args=self._values.plain([*args, *keywords.values()])
+            )
             scripted = self._writer.stand_ins.get(name) or StandInScript()
 
             def outcome() -> Any:
                 if scripted.error is not None:
                     raise scripted_error(scripted)
-                return deepcopy((self._script.get("returns", {}) | scripted.returns).get(method))
+                given = (self._script.get("returns", {}) | scripted.returns).get(method)
+                return self._values.typed(given, self._shapes.get(method, {}))
 
             stream = self._script.get("streams", {}).get(method)
             return _STREAMS[stream](Maybe.from_callable(outcome)) if stream else outcome()

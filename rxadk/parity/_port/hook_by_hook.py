@@ -5,7 +5,7 @@ After a departure the two runs ask their plugins different things. This compares
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import Any
 
@@ -32,10 +32,10 @@ _REPLACED_BY_ANSWER = {"message", "response", "result", "event"}
 _ERRORS = {kind.__name__: kind for kind in ERROR_KINDS.values()}
 
 
-def hook_by_hook(scenario: Scenario, java: Trace, port: Port, hooks: Collection[str]) -> tuple[Trace, Trace]:
+def hook_by_hook(scenario: Scenario, java: Trace, port: Port) -> tuple[Trace, Trace]:
     """Both sides' raw lines. For each call: Java's question, what the hook did, its outcome, and its edits."""
     writer = TraceWriter()
-    runs, plugin = _RebuiltRuns(scenario, writer), port.watched(writer, hooks)
+    runs, plugin = _RebuiltRuns(scenario, writer), port.traced(writer)
     writer.stand_ins = scenario.stand_ins
     theirs: Trace = []
     ours: Trace = []

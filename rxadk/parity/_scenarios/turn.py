@@ -5,6 +5,7 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, computed_field, model_validator
+from pydantic.alias_generators import to_camel
 
 from rxadk.parity._scenarios.script import StrictModel, Ticks, ToolName, short_for
 
@@ -75,6 +76,9 @@ class Turn(Failure):
     finish_reason: Literal["STOP", "SAFETY", "MAX_TOKENS", "RECITATION"] | None = None
     no_parts: bool = False
     error_code: Literal["SAFETY", "MAX_TOKENS", "RECITATION"] | None = None
+    error_message: str | None = None
+    model_version: str | None = None
+    turn_complete: bool | None = None
     delay: Ticks = 0
 
     def makes_no_event(self) -> bool:
@@ -92,10 +96,12 @@ class Turn(Failure):
         whole = (_content(parts) if parts or self.no_parts else {}) | _usage(self.tokens)
         if self.usage:
             whole["usageMetadata"] = {f"{kind}TokenCount": count for kind, count in self.usage.items()}
-        if self.finish_reason:
-            whole["finishReason"] = self.finish_reason
-        if self.error_code:
-            whole["errorCode"] = self.error_code
+        as_given = {"finish_reason", "error_code", "error_message", "model_version", "turn_complete"}
+        whole |= {
+            to_camel(name): getattr(self, name)
+            for name in sorted(as_given)
+            if getattr(self, name) is not None
+        }
         return [*chunks, whole] if whole else chunks
 
 

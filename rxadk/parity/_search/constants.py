@@ -4,10 +4,13 @@ import ast
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import is_dataclass
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from rxadk.parity._search.patterns import Pattern, parse_pattern
+from pydantic import BaseModel
+
+from rxadk.testing.internal import Pattern, parse_pattern
 
 _LOOKUPS = {"get", "pop", "setdefault"}
 _LONGEST_WORD = 200
@@ -60,17 +63,27 @@ class Vocabulary:
             self.words.setdefault(token, 0.3)
 
 
-def in_values(value: object, use: str, depth: int = 4) -> Iterator[Constant]:
-    """The constants in an argument, a module's variable or a plugin's field."""
+def in_values(value: object, use: str, seen: set[int] | None = None) -> Iterator[Constant]:
+    """The constants in an argument, a module's variable or a plugin's field, at any depth."""
+    seen = set() if seen is None else seen
     if isinstance(value, re.Pattern) and isinstance(value.pattern, str):
         yield Constant(("(?x)" if value.flags & re.VERBOSE else "") + value.pattern, use)
     elif type(value) in (str, int, float):
         yield Constant(value, use)
-    elif depth and isinstance(value, Mapping | list | tuple | set | frozenset):
-        items = value.items() if isinstance(value, Mapping) else value
-        ordered = sorted(items, key=repr) if isinstance(value, set | frozenset) else list(items)
-        for item in ordered[:200]:
-            yield from in_values(item, use, depth - 1)
+    elif id(value) not in seen:
+        seen.add(id(value))  # A value may hold itself.
+        for item in _members(value)[:400]:
+            yield from in_values(item, use, seen)
+
+
+def _members(value: object) -> list[Any]:
+    if isinstance(value, Mapping):
+        return [each for item in value.items() for each in item]
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    if is_dataclass(type(value)) or isinstance(value, BaseModel):
+        return list(getattr(value, "__dict__", {}).values())
+    return list(value) if isinstance(value, list | tuple) else []
 
 
 def in_port(plugin: object, modules: Mapping[ModuleType, ast.Module]) -> Iterator[Constant]:

@@ -10,15 +10,19 @@ from pydantic import ValidationError
 from rxadk.parity._pair import Pair, Playthrough
 from rxadk.parity._port.arguments import stand_ins_in
 from rxadk.parity._scenarios.scenario import Scenario
-from rxadk.parity._scenarios.script import SUBJECT
+from rxadk.parity._search.bounds import Bounds
 from rxadk.parity._search.constants import Constant, Vocabulary, in_port, in_values
 from rxadk.parity._search.hints import Hints
+from rxadk.parity._search.mutation import MutationTest
 from rxadk.parity._search.scenarios import ScenarioWriter
-from rxadk.parity._search.shrink import shrink
+from rxadk.parity._search.shrink import shrunk
+from rxadk.parity._search.stand_ins import StandIns
 from rxadk.parity._search.values import Values
 from rxadk.parity._search.variations import Variations
 
-UNEXPLAINED = "the runs differ, though the port did as Java's plugin at each of its calls"
+_USUAL_SIZE = 25_000  # Bytes of trace. A longer scenario counts as several, which bounds the search's time.
+_USUAL_STEPS, _MOST_STEPS = 6, 130
+_MEASURED_AT = (0.5, 0.75)  # The shares of the budget after which the surviving mutants become targets.
 
 
 class Search:
@@ -29,81 +33,85 @@ class Search:
         vocabulary = Vocabulary(java, python, in_values([list(java_args), python_args], "argument"))
         self._pair, self._seed, self._random = pair, seed, Random(seed)
         values = Values(vocabulary, self._random)
-        self._writer = ScenarioWriter(values, pair.settings.hooks, stand_ins_in(java_args))
-        self._hints = Hints(values)
-        self._variations = Variations(values, self._writer)
+        stand_ins = StandIns(values, stand_ins_in(java_args), pair.settings.shapes)
+        reads_clock = pair.settings.scripted_clock or "$clock" in java_args
+        self._writer = ScenarioWriter(values, pair.settings.hooks, stand_ins, reads_clock=reads_clock)
+        self._hints, self._bounds = Hints(values), Bounds(values)
+        self._variations = Variations(values, self._writer, stand_ins)
         self._hits: Counter[Hashable] = Counter()
-        # For each probe or arc, the shortest playthrough that reached it.
-        self._smallest: dict[Hashable, Playthrough] = {}
-        self.set_aside: dict[str, list[Playthrough]] = {}
+        self._smallest: dict[Hashable, Playthrough] = {}  # For each thing reached, the shortest that did.
+        self.mutation = MutationTest(pair, pair.port.mutants)
+        self.spent = 0.0
 
     def learn(self, played: Playthrough) -> None:
         self._hints.learn(played.comparison.scenario, played.operands)
-        for step in (*sorted(played.probes), *sorted(played.arcs)):
+        self._bounds.learn(played)
+        self.mutation.learn(played)
+        mutants = (("mutant", number) for number in sorted(played.reach.mattered))
+        for step in (*sorted(played.probes), *sorted(played.reach.arcs), *mutants):
             self._hits[step] += 1
-            if step not in self._smallest or len(played.java) < len(self._smallest[step].java):
+            if step not in self._smallest or played.size < self._smallest[step].size:
                 self._smallest[step] = played
 
     @property
     def kept(self) -> list[Playthrough]:
-        """Playthroughs that together reach all that was reached."""
-        return list({id(played): played for played in self._smallest.values()}.values())
+        """Playthroughs that together reach all that was reached, and catch each mutant that was caught."""
+        every = [*self._smallest.values(), *self.mutation.caught.values()]
+        return list({id(played): played for played in every}.values())
 
     def run(self, budget: int) -> Iterator[Playthrough]:
         """Play up to `budget` scenarios. The first that differs is shrunk, and is the last."""
+        pauses = [share * budget for share in _MEASURED_AT]
         for number in range(budget):
+            if self.spent >= budget:
+                return
+            if pauses and self.spent >= pauses[0]:
+                del pauses[0]
+                self._target_survivors()
             played = self._pair.play(self._next(f"search_{self._seed}_{number}"))
-            if reason := _reason_to_set_aside(self._pair, played):
-                self.set_aside.setdefault(reason, []).append(played)
-            elif played.comparison.difference:
+            self.spent += max(1, played.size / _USUAL_SIZE)
+            if self._pair.sets_aside(played):
+                continue
+            if played.comparison.difference:
                 yield shrunk(self._pair, played)
                 return
-            else:
-                self.learn(played)
-                yield played
+            self.learn(played)
+            yield played
+
+    def _target_survivors(self) -> None:
+        self.mutation.run()
+        for number in self.mutation.surviving:
+            if ("mutant", number) in self._hits:
+                self._hits["mutant", number] = 1
 
     def _next(self, name: str) -> Scenario:
+        at_a_bound = self._bounds and self._random.random() < 0.15
         while True:
-            if self._hints and self._random.random() < 0.3:
-                data = self._hints.follow()
-            elif self._hits and self._random.random() < 0.45:
-                [step] = self._random.choices(list(self._hits), [hits**-1.5 for hits in self._hits.values()])
-                # So that a step that variations keep losing does not take the whole budget.
-                self._hits[step] += 1
-                data = self._variations.of(self._smallest[step].comparison.scenario.as_data())
-            else:
-                data = self._writer.fresh()
+            data = self._bounds.follow() if at_a_bound and self._bounds else self._drawn()
             try:
-                return Scenario.model_validate(data | {"name": name})
+                scenario = Scenario.model_validate(data | {"name": name})
             except ValidationError:
                 continue  # Such as two agents that drew one name.
+            # Each request repeats the history, so one long scenario costs as much as many short ones.
+            steps = _steps(scenario)
+            if steps <= _MOST_STEPS and (at_a_bound or self._random.random() < (_USUAL_STEPS / steps) ** 1.5):
+                return scenario
+
+    def _drawn(self) -> dict[str, Any]:
+        if self._hints and self._random.random() < 0.3:
+            return self._hints.follow()
+        if self._hits and self._random.random() < 0.5:
+            [step] = self._random.choices(list(self._hits), [hits**-1.5 for hits in self._hits.values()])
+            self._hits[step] += (
+                1  # So that a step that variations keep losing does not take the whole budget.
+            )
+            return self._variations.of(self._smallest[step].comparison.scenario.as_data())
+        return self._writer.fresh()
 
 
-def _reason_to_set_aside(pair: Pair, played: Playthrough) -> str | None:
-    """A search tries inputs that nobody wrote the plugin for. These differences show no mistake in the port."""
-    if not (lines := played.comparison.difference):
-        return None
-    if played.accident == "crash":
-        return "the Java plugin crashed on its input"
-    if played.accident == "library" and all(line["at"] == "fail" for line in lines):
-        return "both plugins failed, with the messages of their own libraries"
-    if all(line.get("by") == SUBJECT and line["at"] != "ask" for line in lines):
-        return None  # They were asked the same, and did not do the same.
-    if pair.runtimes_differ(played):
-        return "the two runtimes differ even with no plugin"
-    return UNEXPLAINED if pair.every_call_agrees(played) else None
-
-
-def shrunk(pair: Pair, played: Playthrough) -> Playthrough:
-    """The smallest playthrough found that still differs, and not for a reason of another kind."""
-    smallest, reason = [played], _reason_to_set_aside(pair, played)
-
-    def differs(scenario: Scenario) -> bool:
-        smaller = pair.play(scenario)
-        if not smaller.comparison.difference or _reason_to_set_aside(pair, smaller) not in (None, reason):
-            return False
-        smallest.append(smaller)
-        return True
-
-    shrink(played.comparison.scenario, differs)
-    return smallest[-1]
+def _steps(scenario: Scenario) -> int:
+    """About how many messages, replies and calls it has."""
+    agents = list(scenario.agent.walk())
+    turns = [turn for agent in agents for turn in agent.turns]
+    rounds = sum(agent.max_iterations if agent.kind == "loop" else len(agent.sub_agents) for agent in agents)
+    return len(scenario.messages) * (1 + rounds) + len(turns) + sum(len(turn.calls) for turn in turns)

@@ -1,9 +1,10 @@
 """Writes new scenarios as JSON."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 from rxadk.parity._scenarios.script import AGENT_HOOKS, NAME, TOOL_NAME
+from rxadk.parity._search.stand_ins import StandIns
 from rxadk.parity._search.values import Values
 
 Json = dict[str, Any]
@@ -20,8 +21,11 @@ MOST_REPEATS = 60
 class ScenarioWriter:
     """Spends a scenario's length on the hooks that the plugin has."""
 
-    def __init__(self, values: Values, hooks: Collection[str], stand_ins: Mapping[str, Json]) -> None:
+    def __init__(
+        self, values: Values, hooks: Collection[str], stand_ins: StandIns, *, reads_clock: bool
+    ) -> None:
         self._stand_ins = stand_ins
+        self._delay_chances = [0, 0.4, 0.8] if reads_clock else [0, 0, 0, 0.4]
         self._values, self._random, self._chance = values, values.random, values.chance
         self._call_chance = 0.8 if any("tool" in hook for hook in hooks) else 0.3
         self._tool_error_chances = [0, 0.3, 0.7, 0.9] if "on_tool_error" in hooks else [0, 0, 0, 0.3]
@@ -32,10 +36,10 @@ class ScenarioWriter:
     def fresh(self) -> Json:
         values = self._values
         # Each scenario has its own mix, so that some are dense in what is rare in the rest.
-        self._streaming = self._chance(0.12)
+        self._streaming = self._chance(0.2)
         self._model_error_chance = self._random.choice(self._model_error_chances)
         self._parts_chance = self._random.choice([0, 0.1, 0.1, 0.6])
-        self._delay_chance = self._random.choice([0, 0, 0.4])
+        self._delay_chance = self._random.choice(self._delay_chances)
         runs = max(1, self._count(most=12)) + self._random.choice([0, 0, 1, 2])
         runs += 2 * (self._model_error_chance > 0.4)  # Room to fail, recover and fail again.
         others = 0.4 if self._chance(0.2) else 0
@@ -47,22 +51,11 @@ class ScenarioWriter:
             else {},
         }
         return scenario | {
-            "stand_ins": {name: self._stand_in(name) for name in self._stand_ins if self._chance(0.4)},
+            "stand_ins": self._stand_ins.scripts(),
             "streaming": self._streaming,
             "tools_in_turn": self._chance(0.2),
             "max_llm_calls": 200,
         }
-
-    def _stand_in(self, name: str) -> Json:
-        """It fails, or returns other truth values and whole numbers. Any other value might not fit Java's type."""
-        if self._chance(0.3):
-            return {"error": f"{name} down"}
-        other: dict[type, Callable[[], Any]] = {
-            bool: lambda: self._chance(0.5),
-            int: lambda: self._values.whole_number(2**27),
-        }
-        usual = self._stand_ins[name].items()
-        return {"returns": {method: other[type(value)]() for method, value in usual if type(value) in other}}
 
     def _count(self, most: int) -> int:
         """Mostly few. Now and then as many as a number of the code, rarely if that is large."""
@@ -138,7 +131,7 @@ class ScenarioWriter:
 
     def _message(self, others: float) -> Json:
         values = self._values
-        said = {"parts": self._parts(thoughts=False)} if self._chance(self._parts_chance) else {}
+        said = {"parts": self._parts(thoughts=0)} if self._chance(self._parts_chance) else {}
         if not said or self._chance(0.5):
             said |= {"text": values.text() or "hi"}  # type: ignore[dict-item]
         return said | self._some(
@@ -148,8 +141,8 @@ class ScenarioWriter:
             user=(others / 2 + 0.03, lambda: values.name(TOOL_NAME, ["bob"], 0.3)),
         )
 
-    def _parts(self, *, thoughts: bool) -> list[Json]:
-        kinds = {"text": 3, "file": 1.5, "thought": 2 * thoughts}
+    def _parts(self, *, thoughts: float) -> list[Json]:
+        kinds = {"text": 3, "file": 1.5, "thought": thoughts}
         return [
             {"mime_type": self._values.word() if self._chance(0.2) else "image/png"}
             if kind == "file"
@@ -177,13 +170,16 @@ class ScenarioWriter:
             self._turn()
             | {"text": text}
             | self._some(
-                parts=(self._parts_chance, lambda: self._parts(thoughts=True)),
+                parts=(self._parts_chance, lambda: self._parts(thoughts=2)),
                 chunks=(
                     self._streaming,
                     lambda: [{"text": each, "tokens": values.tokens()} for each in (text[:cut], text[cut:])],
                 ),
                 finish_reason=(0.15, lambda: self._random.choice(["STOP", "MAX_TOKENS", "SAFETY"])),
                 error_code=(0.02, lambda: "SAFETY"),
+                error_message=(0.03, values.text),
+                model_version=(0.15, values.word),
+                turn_complete=(0.1, lambda: self._chance(0.7)),
             )
         )
 

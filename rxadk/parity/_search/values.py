@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from rxadk.parity._scenarios.script import MAX_DELAY
 from rxadk.parity._search.constants import Vocabulary
-from rxadk.parity._search.patterns import Pattern
+from rxadk.testing.internal import Pattern
 
 T = TypeVar("T")
 
@@ -17,10 +17,26 @@ _STOCK = (
     '{"a": 1}', "true", "null", "two\nlines", "Gel\xf6scht \u2713", "\U0001f600", 'a "b" \\1 $1 %s {x}',
 )  # fmt: skip
 # Java and Python disagree about which of these are white space.
-_SPACES = (" ", " ", "  ", "\n", "\t", "\r\n", "\xa0", "\u2003", "\x1f", "\x85")
+_SPACES = (
+    " ",
+    " ",
+    "  ",
+    "\n",
+    "\t",
+    "\r\n",
+    "\xa0",
+    "\u2003",
+    "\x1f",
+    "\x85",
+    "\r",
+    "\u200b",
+    "\u2028",
+    "\x00",
+)
 _NEIGHBOURS = ("x", "X", "7", "_", "-", ".", ":", "#", "\xe9", "\u4e2d", "s")
 _JOINS = (" ", " ", " ", " and ", "\n", "\n", ": ", ", ", "=", "")
 _NUMBERS = (0, 1, -1, 2, 7, 0.5, 2.0, 1e-5, 1e10, 3_000_000_000)
+_CASE_TWINS = str.maketrans("ksiKSI", "\u212a\u017f\u0130" * 2)  # Equal only if case is folded as Unicode.
 _DAY = 86_400
 _NEAR = 5  # How far apart two words of the code may be and still count as neighbours.
 
@@ -155,6 +171,7 @@ class Values:
             lambda: re.sub(
                 "[0-9]", lambda digit: chr(0x660 + int(digit[0])), text, count=choice([0, 1])
             ): 0.7,
+            lambda: choice([text.translate(_CASE_TWINS), f"\xe9t\xe9 {text} \U0001f600"]): 0.7,
             lambda: choice([text.replace("_", " "), text.replace(" ", choice(_SPACES))]): 0.7,
         }
         return self.weighted(twists)()

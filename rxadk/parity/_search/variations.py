@@ -6,6 +6,7 @@ from typing import Any
 
 from rxadk.parity._scenarios.script import NAME
 from rxadk.parity._search.scenarios import MOST_REPEATS, Json, ScenarioWriter
+from rxadk.parity._search.stand_ins import StandIns
 from rxadk.parity._search.values import Values
 
 MAPPINGS = ("args", "result", "state", "state_delta")
@@ -14,8 +15,9 @@ _SEQUENCES = ("messages", "turns", "calls", "outcomes", "parts")
 
 
 class Variations:
-    def __init__(self, values: Values, writer: ScenarioWriter) -> None:
+    def __init__(self, values: Values, writer: ScenarioWriter, stand_ins: StandIns) -> None:
         self._values, self._writer = values, writer
+        self._stand_ins = stand_ins
         self._random, self._chance = values.random, values.chance
 
     def of(self, scenario: Json) -> Json:
@@ -24,6 +26,10 @@ class Variations:
             self._lengthen(scenario)
         if self._chance(0.3):
             self._move_a_message(scenario)
+        if self._chance(0.25):
+            self._move_a_text(scenario)
+        if self._chance(0.3):
+            scenario["stand_ins"] = scenario.get("stand_ins", {}) | self._stand_ins.scripts()
         places = list(_places(scenario))
         for holder, field in self._random.sample(
             places, min(len(places), self._random.choice([1, 2, 4, 8, 16]))
@@ -36,6 +42,25 @@ class Variations:
         message = self._random.choice(scenario.setdefault("messages", [{"text": "hi"}]))
         delay = {"delay": self._values.delay()}
         message.update(self._random.choice([delay, delay, {"session": "other"}, {"user": "bob"}]))
+
+    def _move_a_text(self, scenario: Json) -> None:
+        """Into a thought, a later part, two parts or two chunks, which a plugin may read or pass over."""
+        said = [*scenario.get("messages", ()), *scenario["agent"].get("turns", ())]
+        if not (found := [holder for holder in said if len(holder.get("text", "")) > 1]):
+            return
+        holder = self._random.choice(found)
+        text = holder.pop("text")
+        cut = self._random.randint(1, max(1, len(text) - 1))
+        halves = [{"text": text[:cut]}, {"text": text[cut:]}]
+        ways: list[Json] = [
+            {"parts": [self._random.choice([{"text": "ok"}, {"mime_type": "image/png"}]), {"text": text}]},
+            {"parts": halves},
+        ]
+        if not any(holder is message for message in scenario.get("messages", ())):
+            ways.append({"parts": [{"text": text, "thought": True}, {"text": "ok"}]})
+            ways += [{"text": text, "chunks": halves}, {"text": text, "chunks": [{"text": text}]}]
+        holder.update(self._random.choice(ways))
+        scenario["streaming"] = scenario.get("streaming", False) or "chunks" in holder
 
     def _lengthen(self, scenario: Json) -> None:
         """Go on with another conversation, for what a plugin remembers from one run to the next."""

@@ -1,20 +1,14 @@
 """What is hidden before two traces are compared: random ids, the present time, and fields that the user names."""
 
 import re
-import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
 
-_DAY = 86_400
-# Each pattern starts with a character and looks behind only then, which makes it several times faster.
-_RANDOM_ID = re.compile(
-    r"[0-9a-f](?<![0-9a-f].)(?:[0-9a-f]{31}|[0-9a-f]{7}(?:-[0-9a-f]{4}){4}[0-9a-f]{8})(?![0-9a-f])"
-)
-# Seconds since the epoch, or milli-, micro- or nanoseconds.
-_EPOCH_TIME = re.compile(r"([12](?<![\d.].)\d{9})((?:\d{3}){0,3})(\.\d+)?(?!\d)", re.ASCII)
-_ISO_TIME = re.compile(r"(2\d{3}-\d\d-\d\d)[T ]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[+-]\d\d:\d\d)?", re.ASCII)
+from rxadk.testing.internal import mask
+
 _HARNESS_PACKAGE = re.compile(r"rxadk\.parity\.(_player\.errors\.)?(?=Scripted)")
+# A reading of the scripted clock, which the two languages spell differently.
+_SCRIPTED_TIME = re.compile(r"(202[01]-\d\d-\d\d)[T ](\d\d:\d\d)(:\d\d)?(?:\.0+\b)?(?:Z|\+00:00)?", re.ASCII)
 # The departures are recognised by these, so they are always compared.
 _KEPT = {("at",), ("by",), ("hook",), ("agent",), ("tool",), ("event",), ("value",), ("event", "author")}
 _KEPT_IN_PARTS = {(part, field) for part in ("call", "result") for field in ("id", "name", "response")}
@@ -22,33 +16,15 @@ _KEPT_IN_PARTS = {(part, field) for part in ("call", "result") for field in ("id
 
 @dataclass(frozen=True)
 class Masks:
-    """`start` is when the scripted clock starts. `ignore` holds fields' names, or the ends of dotted paths."""
+    """`played_at` is when Java was traced. `ignore` holds fields' names, or the ends of dotted paths."""
 
-    start: int = 0
+    played_at: int = 0
     ignore: tuple[str, ...] = ()
 
     def hide(self, text: str) -> str:
         """Number the ids in order of first use, and make every present time the same. JSON stays JSON."""
-        numbers: dict[str, str] = {}
-        text = _RANDOM_ID.sub(lambda id_: numbers.setdefault(id_[0], f"<id{len(numbers) + 1}>"), text)
-        text = text.replace("adk-<id", "<id").replace("e-<id", "<id")
-        return _HARNESS_PACKAGE.sub("", _ISO_TIME.sub(self._iso, _EPOCH_TIME.sub(self._epoch, text)))
-
-    def _epoch(self, found: re.Match[str]) -> str:
-        """A number, since the time may be one. It keeps its unit, and whether it is whole."""
-        if not self._is_present(int(found[1])):
-            return found[0]
-        return "1" * (10 + len(found[2])) + (".0" if found[3] else "")
-
-    def _iso(self, found: re.Match[str]) -> str:
-        try:
-            day = datetime.fromisoformat(found[1]).replace(tzinfo=UTC)
-        except ValueError:
-            return found[0]
-        return "<time>" if self._is_present(day.timestamp()) else found[0]
-
-    def _is_present(self, seconds: float) -> bool:
-        return any(-2 * _DAY < seconds - now < 30 * _DAY for now in (self.start, time.time()))
+        text = _HARNESS_PACKAGE.sub("", mask(text, self.played_at))
+        return _SCRIPTED_TIME.sub(lambda time: f"{time[1]}T{time[2]}{time[3] or ':00'}", text)
 
     def without_ignored(self, trace: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [self._pruned(line, ()) for line in trace] if self.ignore else trace

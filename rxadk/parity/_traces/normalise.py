@@ -39,7 +39,27 @@ def normalise(raw: Trace, scenario: Scenario, masks: Masks | None = None) -> Tra
             if not same(events, kept):
                 line["events"] = events
     masks = masks or Masks()
-    return masks.without_ignored(json.loads(masks.hide(dump(trace))))
+    text = masks.hide(dump(trace))
+    return masks.without_ignored(json.loads(text, object_hook=_sorted_set if '"$set"' in text else None))
+
+
+def _sorted_set(value: TraceLine) -> TraceLine:
+    """Only once the ids are numbered do the two sides' members sort alike."""
+    return {"$set": sorted(value["$set"], key=dump)} if isinstance(value.get("$set"), list) else value
+
+
+def _typed_by_java(value: Any) -> Any:
+    """What a plugin keeps or gives to a stand-in. Java's declared types settle whether 2 is 2.0."""
+    match value:
+        case float():
+            return int(value) if value.is_integer() else float(f"{value:.14g}")
+        case list():
+            return [_typed_by_java(item) for item in value]
+        case {"$event": dict(inner)} | {"$response": dict(inner)}:
+            return _event(inner)
+        case dict():
+            return {key: _typed_by_java(item) for key, item in value.items()}
+    return value
 
 
 def same(left: object, right: object) -> bool:
@@ -68,6 +88,8 @@ def _line(raw: TraceLine, runtimes_own: Collection[str]) -> TraceLine:
         if "tool" not in raw["hook"]:
             value = _fields(value) if raw["hook"] == "on_event" or "model" in raw["hook"] else _content(value)
         line["value"] = value
+    if raw["at"] == "call":
+        line["args"] = _typed_by_java(line["args"])
     if line.get("model") == "scripted":
         del line["model"]
     return line
@@ -158,6 +180,7 @@ _SHORTER: dict[str, Any] = {
     "contents": lambda contents: [_content(content) for content in contents],
     "instruction": joined,
     "event": _event,
+    "kept": _typed_by_java,
     "response": _fields,
     "actions": _fields,
     "custom_metadata": metadata,

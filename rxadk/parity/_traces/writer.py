@@ -11,6 +11,8 @@ from pydantic import BaseModel
 from reactivex.scheduler import VirtualTimeScheduler
 from reactivex.testing import TestScheduler
 
+from rxadk.context import Context, InvocationContext
+from rxadk.context.internal import step_of
 from rxadk.data import Event, EventActions, LlmRequest, LlmResponse
 from rxadk.hooks.internal import POINTS
 from rxadk.parity._scenarios.turn import StandInScript
@@ -59,17 +61,25 @@ def named(hook: str, values: Sequence[Any]) -> dict[str, Any]:
     return dict(zip(reversed(POINTS[hook].parameters), reversed(values), strict=False))
 
 
+def _context_of(args: Mapping[str, Any]) -> Context | None:
+    return args.get("callback_context") or args.get("tool_context")
+
+
+def run_of(args: Mapping[str, Any]) -> InvocationContext | None:
+    context = _context_of(args)
+    return context.invocation_context if context else args.get("invocation_context")
+
+
 def describe(hook: str, args: Mapping[str, Any]) -> TraceLine:
     """What a hook is given. Of a request, only the instruction."""
-    context = args.get("callback_context") or args.get("tool_context")
-    run = context.invocation_context if context else args.get("invocation_context")
+    context, run = _context_of(args), run_of(args)
     if run is None:
         return {}
     return {
         "run": run.invocation_id,
         "agent": run.agent.name,
         "branch": run.branch,
-        "state": context.state if context else run.session.state,
+        "state": _state(context, run),
         "event_id": context.event_id if context and "model" in hook else None,
         "message": args.get("user_message"),
         "event": args.get("event"),
@@ -85,10 +95,16 @@ def describe(hook: str, args: Mapping[str, Any]) -> TraceLine:
     }
 
 
+def _state(context: Context | None, run: InvocationContext) -> dict[str, Any]:
+    """Not through `context.state`, where it would count as a read, and make a later write clash."""
+    if context:
+        step_of(context).flush()
+    return run.session.state
+
+
 def describe_fully(hook: str, args: Mapping[str, Any]) -> TraceLine:
     """The same with the whole request, and all else that the hook can change."""
-    context = args.get("callback_context") or args.get("tool_context")
-    run = context.invocation_context if context else args.get("invocation_context")
+    context, run = _context_of(args), run_of(args)
     request = describe_request(args["llm_request"]) if "llm_request" in args else {}
     changeable = {"actions": context and context.actions, "run_ended": run and run.end_invocation}
     return describe(hook, args) | request | changeable

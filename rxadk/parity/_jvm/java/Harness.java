@@ -8,6 +8,7 @@ import com.google.adk.agents.RunConfig;
 import com.google.adk.plugins.Plugin;
 import com.google.adk.runner.Runner;
 import com.google.adk.sessions.Session;
+import com.google.common.collect.Maps;
 import com.google.genai.types.Content;
 import io.reactivex.rxjava3.core.Completable;
 import io.reactivex.rxjava3.exceptions.CompositeException;
@@ -20,6 +21,7 @@ import java.io.PrintStream;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.TimeUnit;
 
@@ -68,9 +70,12 @@ public final class Harness {
           // Read by reflection because the compiler would copy the constant into this class.
           "version", Version.class.getField("JAVA_ADK_VERSION").get(null),
           "hooks", plugin == null ? List.of() : PluginMaker.hooks(plugin.getClass()).stream().map(Hooks::name).toList(),
+          "getters", plugin == null ? Map.of() : Maps.transformValues(Getters.of(plugin.getClass()), m -> m.getParameterCount() > 0),
+          "shapes", StandIn.SHAPES,
           "survey", plugin == null ? null : meter.survey(plugin.getClass()));
     }
-    play(request.get("play"), plugin == null ? null : TracedPlugin.of(plugin, request.get("hooks"), trace), trace);
+    Plugin asked = request.get("idle").asBoolean() ? () -> "idle" : plugin;
+    play(request.get("play"), plugin == null ? null : new TracedPlugin(asked, request, trace).asPlugin(), trace);
     return Trace.object("probes", meter.takeProbes(), "operands", meter.takeOperands()).set("lines", trace.lines);
   }
 

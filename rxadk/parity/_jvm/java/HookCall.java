@@ -71,7 +71,17 @@ record HookCall(String by, String hook, Object... args) {
         "cause", arg(Throwable.class).map(Throwable::getCause).map(Trace::message));
   }
 
-  private Optional<InvocationContext> run() {
+  /** What a getter that takes a string may be asked about. */
+  ObjectNode ids() {
+    return Trace.object(
+        "user_id", run().map(InvocationContext::userId),
+        "session_id", run().map(r -> r.session().id()),
+        "invocation_id", run().map(InvocationContext::invocationId),
+        "agent_name", run().map(r -> r.agent().name()),
+        "tool_name", arg(BaseTool.class).map(BaseTool::name));
+  }
+
+  Optional<InvocationContext> run() {
     return arg(CallbackContext.class).map(CallbackContext::invocationContext).or(() -> arg(InvocationContext.class));
   }
 

@@ -1,36 +1,40 @@
 package rxadk.parity;
 
 import com.fasterxml.jackson.databind.DeserializationFeature;
+import com.fasterxml.jackson.databind.JavaType;
 import com.fasterxml.jackson.databind.JsonNode;
-import com.fasterxml.jackson.databind.ObjectReader;
 import com.google.adk.plugins.Plugin;
+import com.google.common.reflect.TypeToken;
 import java.io.IOException;
 import java.lang.reflect.Constructor;
 import java.lang.reflect.Executable;
+import java.lang.reflect.Field;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
 import java.lang.reflect.Modifier;
+import java.lang.reflect.Type;
 import java.time.Clock;
 import java.time.ZoneOffset;
 import java.util.Arrays;
 import java.util.Comparator;
 import java.util.List;
+import java.util.Map;
+import java.util.Set;
 import java.util.stream.Stream;
 
-/** Makes the plugin under test from {"class": ..., "factory": ..., "args": [...]}. */
+/** Makes the plugin under test from {"class": ..., "factory": ..., "args": [...], "fields": {...}}. */
 final class PluginMaker {
   static Plugin create(JsonNode spec, Trace trace) {
     String name = spec.get("class").asText();
+    Values.ownPackages = name.matches("(?!com\\.google\\.)(\\w+\\.){2}.*") ? name.replaceAll("^((\\w+\\.){2}).*", "$1") : " ";
     try {
       List<Executable> makers = makers(Class.forName(name), spec.get("factory").asText());
       for (Executable maker : makers) {
         Object[] args = convert(spec.get("args"), maker, trace);
         if (args != null) {
           maker.setAccessible(true);
-          return asPlugin(
-              maker instanceof Method factory
-                  ? factory.invoke(null, args)
-                  : ((Constructor<?>) maker).newInstance(args));
+          Object made = maker instanceof Method factory ? factory.invoke(null, args) : ((Constructor<?>) maker).newInstance(args);
+          return inject(asPlugin(made), spec.get("fields"), trace);
         }
       }
       return refuse("The arguments " + spec.get("args") + " fit none of " + makers + ". Pass them with --java-args."
@@ -75,27 +79,52 @@ final class PluginMaker {
     if (given.size() != maker.getParameterCount()) {
       return null;
     }
-    ObjectReader reader = Trace.JSON.reader().without(DeserializationFeature.ACCEPT_FLOAT_AS_INT);
     Object[] args = new Object[given.size()];
     try {
       for (int i = 0; i < args.length; i++) {
-        Class<?> type = maker.getParameterTypes()[i];
-        JsonNode arg = given.get(i);
-        if (arg.asText().equals("$clock") && type.isAssignableFrom(Clock.class)) {
-          args[i] = new ScriptedClock(ZoneOffset.UTC);
-        } else if (arg.has("$stand_in")) {
-          if (!type.isInterface()) {
-            return null;
-          }
-          args[i] = new StandIn(arg, trace).as(type);
-        } else {
-          args[i] = reader.forType(maker.getParameters()[i].getParameterizedType()).readValue(arg);
-        }
+        args[i] = convert(given.get(i), maker.getParameters()[i].getParameterizedType(), trace);
       }
       return args;
     } catch (IOException unfit) {
       return null;
     }
+  }
+
+  private static Object convert(JsonNode given, Type wanted, Trace trace) throws IOException {
+    JavaType type = Trace.JSON.constructType(wanted);
+    if (given.asText().equals("$clock") && type.isTypeOrSuperTypeOf(Clock.class)) {
+      return new ScriptedClock(ZoneOffset.UTC);
+    } else if (!given.has("$stand_in")) {
+      return Trace.JSON.reader().without(DeserializationFeature.ACCEPT_FLOAT_AS_INT).forType(type).readValue(given);
+    } else if (!type.isInterface()) {
+      throw new IOException("A stand-in fits only an interface.");
+    }
+    return new StandIn(given, trace).as(type.getRawClass());
+  }
+
+  /** Sets the fields, and then runs any method marked PostConstruct, as Spring would. */
+  private static Plugin inject(Plugin plugin, JsonNode given, Trace trace) throws ReflectiveOperationException {
+    Set<? extends Class<?>> classes = TypeToken.of(plugin.getClass()).getTypes().classes().rawTypes();
+    for (Map.Entry<String, JsonNode> entry : given.properties()) {
+      List<Field> fields = classes.stream().flatMap(type -> Arrays.stream(type.getDeclaredFields())).toList();
+      Field field = fields.stream().filter(each -> each.getName().equals(entry.getKey())).findFirst().orElse(null);
+      if (field == null) {
+        return refuse("The plugin has no field " + entry.getKey() + ". It has " + fields.stream().map(Field::getName).filter(n -> !n.contains("$")).toList() + ".");
+      }
+      try {
+        field.setAccessible(true);
+        field.set(plugin, convert(entry.getValue(), field.getGenericType(), trace));
+      } catch (IOException unfit) {
+        return refuse(entry.getValue() + " does not fit " + field + ": " + unfit.getMessage());
+      }
+    }
+    for (Method method : classes.stream().flatMap(type -> Arrays.stream(type.getDeclaredMethods())).toList()) {
+      if (Arrays.stream(method.getAnnotations()).anyMatch(mark -> mark.annotationType().getSimpleName().equals("PostConstruct"))) {
+        method.setAccessible(true);
+        method.invoke(plugin);
+      }
+    }
+    return plugin;
   }
 
   private static Plugin asPlugin(Object made) {

@@ -3,18 +3,30 @@ package rxadk.parity;
 import com.fasterxml.jackson.databind.JavaType;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.NullNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import io.reactivex.rxjava3.core.Completable;
 import io.reactivex.rxjava3.core.Maybe;
 import io.reactivex.rxjava3.core.Single;
 import java.lang.reflect.InvocationHandler;
 import java.lang.reflect.Method;
 import java.lang.reflect.Proxy;
+import java.util.Arrays;
+import java.util.Comparator;
 import java.util.Locale;
 import java.util.Optional;
 
 /** A collaborator of the plugin under test, which traces its calls. The Python twin is _port/arguments.py. */
 record StandIn(JsonNode script, Trace trace) implements InvocationHandler {
+  /** For each stand-in, the shape of each of its methods' results. */
+  static final ObjectNode SHAPES = Trace.object();
+
   Object as(Class<?> type) {
+    if (!SHAPES.has(script.get("$stand_in").asText())) {
+      ObjectNode shapes = SHAPES.putObject(script.get("$stand_in").asText());
+      Arrays.stream(type.getMethods())
+          .sorted(Comparator.comparing(Method::toString))
+          .forEach(m -> shapes.set(snakeCase(m.getName()), Values.shape(Trace.JSON.constructType(m.getGenericReturnType()), 0)));
+    }
     return Proxy.newProxyInstance(type.getClassLoader(), new Class<?>[] {type}, this);
   }
 
@@ -24,7 +36,7 @@ record StandIn(JsonNode script, Trace trace) implements InvocationHandler {
       return method.invoke(this, args);
     }
     String name = snakeCase(method.getName());
-    trace.add("call", "on", script.get("$stand_in"), "method", name, "args", args == null ? new Object[0] : args);
+    trace.add("call", "on", script.get("$stand_in"), "method", name, "args", Values.plain(args == null ? new Object[0] : args));
     JsonNode scripted = trace.standIns.path(script.get("$stand_in").asText());
     JsonNode returns = (scripted.path("returns").has(name) ? scripted : script).path("returns");
     JsonNode given = returns.has(name) ? returns.get(name) : NullNode.instance;
@@ -36,11 +48,11 @@ record StandIn(JsonNode script, Trace trace) implements InvocationHandler {
       return Completable.complete();
     }
     if (type.hasRawClass(Maybe.class) || type.hasRawClass(Single.class)) {
-      Object item = Trace.JSON.treeToValue(given, type.containedTypeOrUnknown(0));
+      Object item = Values.read(given, type.containedTypeOrUnknown(0));
       Maybe<?> maybe = Maybe.fromOptional(Optional.ofNullable(item));
       return type.hasRawClass(Single.class) ? maybe.toSingle() : maybe;
     }
-    return type.hasRawClass(void.class) ? null : Trace.JSON.treeToValue(given, type);
+    return type.hasRawClass(void.class) ? null : Values.read(given, type);
   }
 
   private static Object failed(JavaType type, Throwable error) throws Throwable {

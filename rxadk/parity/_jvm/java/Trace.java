@@ -15,7 +15,6 @@ import com.google.adk.models.LlmRequest;
 import com.google.adk.models.LlmResponse;
 import io.reactivex.rxjava3.core.Completable;
 import io.reactivex.rxjava3.schedulers.TestScheduler;
-import java.util.Arrays;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -77,14 +76,9 @@ final class Trace {
     return node;
   }
 
-  private static JsonNode value(Object value) {
+  static JsonNode value(Object value) {
     if (value instanceof Event event) {
       return event(event);
-    }
-    if (value instanceof Object[] items) {
-      ArrayNode array = JSON.createArrayNode();
-      Arrays.stream(items).forEach(item -> array.add(value(item)));
-      return array;
     }
     if (value instanceof Throwable error) {
       return value(message(error));

@@ -4,6 +4,7 @@ import com.fasterxml.jackson.databind.JsonNode;
 import java.io.IOException;
 import java.lang.instrument.ClassFileTransformer;
 import java.lang.instrument.Instrumentation;
+import java.nio.charset.StandardCharsets;
 import java.security.ProtectionDomain;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -66,12 +67,14 @@ public final class Jacoco implements Meter, ClassFileTransformer {
     own.reachable(plugin, Set.of()).forEach(method -> classes.add(method.owner()));
     List<JsonNode> constants = new ArrayList<>();
     boolean readsClock = false;
+    boolean usesRunData = false;
     for (String name : classes) {
       byte[] bytes = OwnCode.bytes(name);
       constants.addAll(Constants.in(OwnCode.parse(bytes)));
       readsClock |= ClockCalls.redirect(bytes) != bytes;
+      usesRunData |= new String(bytes, StandardCharsets.ISO_8859_1).contains("callbackContextData");
     }
-    return Trace.object("constants", constants, "reads_clock", readsClock);
+    return Trace.object("constants", constants, "reads_clock", readsClock, "uses_run_data", usesRunData);
   }
 
   @Override

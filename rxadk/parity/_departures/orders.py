@@ -1,0 +1,33 @@
+"""Departures in the order of what a plugin is given. They read raw traces, since only those keep it.
+
+They matter only if the runs go on to differ. The port is then compared hook by hook, in Java's order.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rxadk.parity._departures.divergence import has
+from rxadk.parity._scenarios.script import SUBJECT
+from rxadk.parity._traces.normalise import Trace
+
+
+def tools_in_declared_order(java: Trace, python: Trace) -> bool:
+    given = _given(java, python, "callable")
+    return any(theirs != ours and sorted(theirs) == sorted(ours) for theirs, ours in given)
+
+
+def maps_keep_their_order(java: Trace, python: Trace) -> bool:
+    given = (pair for field in ("args", "result", "state") for pair in _given(java, python, field))
+    return any(theirs == ours and json.dumps(theirs) != json.dumps(ours) for theirs, ours in given)
+
+
+def _given(java: Trace, python: Trace, field: str) -> Iterator[tuple[Any, Any]]:
+    theirs, ours = (
+        [line[field] for line in trace if has(line, at="ask", by=SUBJECT) and line.get(field)]
+        for trace in (java, python)
+    )
+    return zip(theirs, ours, strict=False)
+
+
+ORDERS: tuple[Callable[[Trace, Trace], bool], ...] = (tools_in_declared_order, maps_keep_their_order)

@@ -1,0 +1,23 @@
+from dataclasses import dataclass, field
+
+from rxadk.parity._port.values import Shape
+from rxadk.parity._traces.masks import Masks
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How the two sides are traced. The JVM gets these with each request, and a recording keeps them."""
+
+    start: int  # Of the scripted clock, in seconds since the epoch.
+    hooks: tuple[str, ...] = ()  # Those that the plugin or its port has.
+    scripted_clock: bool = False
+    logs: bool = False
+    ignore: tuple[str, ...] = ()
+    played_at: int = 0  # By the system's clock. In a recording of version 1, `start` is that time.
+    run_data: bool = False  # Whether Java uses callbackContextData. If not, the port may keep anything there.
+    getters: dict[str, bool] = field(default_factory=dict)  # Whether each takes a string.
+    shapes: dict[str, dict[str, Shape]] = field(default_factory=dict)  # Of each stand-in's results.
+
+    @property
+    def masks(self) -> Masks:
+        return Masks(self.played_at or self.start, self.ignore)

@@ -1,0 +1,109 @@
+"""Where the port compared two numbers, moves something in the scenario so that one lands at or beside the other."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from copy import deepcopy
+from math import isfinite
+from typing import Any
+
+from rxadk.parity._pair import Playthrough
+from rxadk.parity._scenarios.scenario import Scenario
+from rxadk.parity._search.scenarios import MOST_REPEATS, Json
+from rxadk.parity._search.values import Values
+
+_OFFSETS = (0, 1, -1)
+_MOST_TRIES = 24  # For each comparison, until it comes closer. Many compare two settings, which never move.
+_TRIES_ONCE_MET = 6  # The bound may be the same, and the way of counting another.
+_LONGEST_TEXT = 200_000
+_NOT_SIZED = (
+    "name",
+    "kind",
+    "user",
+    "session",
+    "error_kind",
+    "finish_reason",
+    "error_code",
+    "mime_type",
+    "do",
+)
+_NOT_ENTERED = ("plugins", "callbacks", "max_llm_calls", "max_iterations")
+
+
+class Bounds:
+    def __init__(self, values: Values) -> None:
+        self._values, self._random = values, values.random
+        self._closest: dict[int, tuple[Scenario, float, float]] = {}
+        self._met: dict[int, set[float]] = defaultdict(set)
+        self._tries: Counter[int] = Counter()
+
+    def __bool__(self) -> bool:
+        return bool(self._open())
+
+    def _open(self) -> list[int]:
+        def most(place: int) -> int:
+            return _TRIES_ONCE_MET if self._met[place].issuperset(_OFFSETS) else _MOST_TRIES
+
+        return [place for place in self._closest if self._tries[place] < most(place)]
+
+    def learn(self, played: Playthrough) -> None:
+        for place, pairs in sorted(played.reach.compared.items()):
+            for left, right in sorted(pair for pair in pairs if isfinite(pair[0] - pair[1])):
+                self._met[place].add(left - right)
+                known = self._closest.get(place)
+                if known is None or abs(left - right) < abs(known[1] - known[2]):
+                    self._closest[place] = (played.comparison.scenario, left, right)
+                    self._tries[place] //= 2
+
+    def follow(self) -> Json:
+        place = self._random.choice(self._open())
+        self._tries[place] += 1
+        scenario, left, right = self._closest[place]
+        offset = self._random.choice([each for each in _OFFSETS if each not in self._met[place]] or _OFFSETS)
+        data = scenario.as_data()
+        for message in data.setdefault("messages", [{"text": "hi"}]):
+            message.setdefault("delay", 0)
+        # Nothing shows what was counted. What has the size of one side is the best guess, and a sum the next.
+        places = list(_places(data))
+        [(holder, key)] = self._random.choices(
+            places, [_likelihood(each[key], left, right) for each, key in places]
+        )
+        size = _size(holder[key])
+        is_right = size == right != left or (size != left and self._values.chance(0.3))
+        gap = left - right - offset if is_right else right - left + offset
+        if key == "delay":
+            gap /= self._random.choice([1, 1, 1e3, 1e9 if abs(gap) > 1e8 else 1e3])
+        holder[key] = self._resized(holder[key], size + gap)
+        return data
+
+    def _resized(self, value: Any, size: float) -> Any:
+        if isinstance(value, str):
+            wide = self._random.choice(["", "", "", "\U0001f600", "\xe9", " "])
+            length = max(1, min(_LONGEST_TEXT, int(size) - len(wide) * self._random.choice([1, 2])))
+            fitted = value[:length].ljust(length, "x")
+            return self._random.choice([fitted + wide, wide + fitted])
+        if isinstance(value, list):
+            return [deepcopy(value[index % len(value)]) for index in range(min(MOST_REPEATS, int(size)))]
+        return int(size) if isinstance(value, int) and size == int(size) else size
+
+
+def _likelihood(value: Any, left: float, right: float) -> float:
+    if isinstance(value, list) and abs(left - right) > MOST_REPEATS:
+        return 0
+    size = _size(value)
+    is_near = any(abs(size - side) <= 0.25 * abs(side) for side in (left, right))
+    return 15 if size in (left, right) else 6 if is_near else 1
+
+
+def _size(value: Any) -> float:
+    return len(value) if isinstance(value, str | list) else float(value)
+
+
+def _places(node: Any) -> Iterator[tuple[Any, Any]]:
+    """Each number, text and list, with what holds it."""
+    for key, value in node.items() if isinstance(node, dict) else enumerate(node):
+        if key in _NOT_ENTERED:
+            continue
+        if type(value) in (int, float, str, list) and value != [] and key not in _NOT_SIZED:
+            yield node, key
+        if isinstance(value, dict | list):
+            yield from _places(value)
