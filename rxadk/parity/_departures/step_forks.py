@@ -104,7 +104,8 @@ def workflow_stops_unless_done(here: Divergence) -> bool:
     is_between_steps = (
         _starts_step(java) or java["at"] == "end" or java.get("hook") in ("after_agent", "after_run")
     )
-    return waits and is_between_steps and _starts_step(python) and _speaker(java) != _speaker(python)
+    is_other_agent = here.agent(_speaker(python)) is not None and _speaker(java) != _speaker(python)
+    return waits and is_between_steps and _starts_step(python) and is_other_agent
 
 
 def _starts_step(line: TraceLine) -> bool:

@@ -33,6 +33,7 @@ class Bounds:
     def __init__(self, values: Values) -> None:
         self._values, self._random = values, values.random
         self._closest: dict[int, tuple[Scenario, float, float]] = {}
+        self._seen: dict[int, set[tuple[float, float]]] = defaultdict(set)
         self._met: dict[int, set[float]] = defaultdict(set)
         self._tries: Counter[int] = Counter()
 
@@ -48,6 +49,7 @@ class Bounds:
     def learn(self, played: Playthrough) -> None:
         for place, pairs in sorted(played.reach.compared.items()):
             for left, right in sorted(pair for pair in pairs if isfinite(pair[0] - pair[1])):
+                self._seen[place].add((left, right))
                 self._met[place].add(left - right)
                 known = self._closest.get(place)
                 if known is None or abs(left - right) < abs(known[1] - known[2]):
@@ -62,17 +64,16 @@ class Bounds:
         data = scenario.as_data()
         for message in data.setdefault("messages", [{"text": "hi"}]):
             message.setdefault("delay", 0)
-        # Nothing shows what was counted. What has the size of one side is the best guess, and a sum the next.
+        # The side that has had more values is the one that a scenario moves.
+        lefts, rights = (len({pair[side] for pair in self._seen[place]}) for side in (0, 1))
+        moves_left = lefts > rights if lefts != rights else self._values.chance(0.7)
+        moving, gap = (left, right - left + offset) if moves_left else (right, left - right - offset)
         places = list(_places(data))
-        [(holder, key)] = self._random.choices(
-            places, [_likelihood(each[key], left, right) for each, key in places]
-        )
-        size = _size(holder[key])
-        is_right = size == right != left or (size != left and self._values.chance(0.3))
-        gap = left - right - offset if is_right else right - left + offset
+        weights = [_likelihood(holder[key], moving, gap) for holder, key in places]
+        [(holder, key)] = self._random.choices(places, weights)
         if key == "delay":
             gap /= self._random.choice([1, 1, 1e3, 1e9 if abs(gap) > 1e8 else 1e3])
-        holder[key] = self._resized(holder[key], size + gap)
+        holder[key] = self._resized(holder[key], _size(holder[key]) + gap)
         return data
 
     def _resized(self, value: Any, size: float) -> Any:
@@ -86,12 +87,12 @@ class Bounds:
         return int(size) if isinstance(value, int) and size == int(size) else size
 
 
-def _likelihood(value: Any, left: float, right: float) -> float:
-    if isinstance(value, list) and abs(left - right) > MOST_REPEATS:
+def _likelihood(value: Any, moving: float, gap: float) -> float:
+    """Nothing shows what was counted. What has that very size is the best guess, and a part of a sum the next."""
+    if isinstance(value, list) and abs(gap) > MOST_REPEATS:
         return 0
     size = _size(value)
-    is_near = any(abs(size - side) <= 0.25 * abs(side) for side in (left, right))
-    return 15 if size in (left, right) else 6 if is_near else 1
+    return 30 if size == moving else 15 if abs(size - moving) <= abs(moving) / 4 else 1
 
 
 def _size(value: Any) -> float:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from rxadk.parity._pair import Pair, Playthrough
 from rxadk.parity._port.mutants import Mutant, Mutants
 
-_TRIES = 8  # For each mutant, in one round.
+_TRIES = 30  # For each mutant, in one round.
 _REPLAYS = 120  # In one round, besides each mutant's first.
 
 

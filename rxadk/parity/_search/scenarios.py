@@ -164,6 +164,8 @@ class ScenarioWriter:
         values = self._values
         if self._chance(self._model_error_chance):
             return self._failure()
+        if self._chance(0.04):
+            return self._turn() | {"no_parts": self._chance(0.5)}
         text = values.text()
         cut = self._random.randint(0, len(text))
         return (
