@@ -13,6 +13,8 @@ from rxadk.context import (
 from rxadk.data import (
     Event,
     EventActions,
+    LiveRequest,
+    LiveRequestQueue,
     LlmRequest,
     LlmResponse,
     ResumabilityConfig,
@@ -33,6 +35,7 @@ from rxadk.text import Refusal
 from rxadk.tools import AgentTool, BaseTool, BaseToolset, FunctionTool, LongRunningFunctionTool, exit_loop
 
 __version__ = "0.2.0"
+
 
 __all__ = [
     "Agent",
@@ -55,6 +58,8 @@ __all__ = [
     "InMemoryRunner",
     "InMemorySessionService",
     "InvocationContext",
+    "LiveRequest",
+    "LiveRequestQueue",
     "LlmAgent",
     "LlmRequest",
     "LlmResponse",

@@ -96,7 +96,8 @@ class LlmTurn:
             )
             request.contents += [content("model", [text_part(text)])] if text else []
             request.contents.append(content("user", [text_part(correction)]))
-        return None if self._scope.end_invocation else ModelStep(self._scope, model, request)
+        new_step = self._scope.conversation.model_step or ModelStep
+        return None if self._scope.end_invocation else new_step(self._scope, model, request)
 
     def _has_nothing_to_ask_again(self, model_step: ModelStep) -> bool:
         agent = self._agent

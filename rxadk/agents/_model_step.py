@@ -75,10 +75,7 @@ class ModelStep:
                 ) is not None:
                     response = await self._recovered(item) if isinstance(item, Exception) else item
                     if answer is None:
-                        edited = await plugins.after_model_callback(context, response).switch_if_empty(
-                            ask_agent("after_model", step, context, response)
-                        )
-                        response = response if edited is None else replacement(response, clone(edited))
+                        response = await self._after_model(response)
                     if scope.exit.is_guarded and not response.partial:  # Hooks may have changed it since.
                         response = await screened_reply(scope.exit, response)
                     if (event := self._event(response)) is None:
@@ -97,7 +94,7 @@ class ModelStep:
                         self._give_up(event, calls)
                         raise
                     if calls:
-                        async with run_tools(scope, calls).open() as events:
+                        async with self._run_tools(calls).open() as events:
                             async for event in events:
                                 yield event
             if self._is_in_mid_reply and (event := self._event(_CUT_OFF)):
@@ -121,6 +118,16 @@ class ModelStep:
         self._is_from_hook = True
         record_never_asked(ModelRecord, self._model.model, step, request=request)
         return Flowable.just(clone(answer))
+
+    async def _after_model(self, response: LlmResponse) -> LlmResponse:
+        step, context = self._step, self._step.context
+        edited = await self._scope.plugins.after_model_callback(context, response).switch_if_empty(
+            ask_agent("after_model", step, context, response)
+        )
+        return response if edited is None else replacement(response, clone(edited))
+
+    def _run_tools(self, calls: list[ToolCall]) -> Flowable[Event]:
+        return run_tools(self._scope, calls)
 
     async def _read(self, stream: AsyncIterator[LlmResponse]) -> LlmResponse | Exception | None:
         """The next response, the error for the hooks, or None at the end. A limit is not for the hooks."""

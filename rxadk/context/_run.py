@@ -100,6 +100,7 @@ class Conversation:
     histories: dict[tuple[str, str | None], Any] = field(default_factory=dict)  # By agent and branch.
     unsaved: list[Step] = field(default_factory=list)  # Their writes go with the next stored event.
     stranded: list[Event] = field(default_factory=list)  # Finished work whose way to the store was cut.
+    model_step: Callable[..., Any] | None = None  # Stands in for `ModelStep` in a live run.
 
     @property
     def journal(self) -> Journal:

@@ -24,6 +24,7 @@ from rxadk.data._event import (
 )
 from rxadk.data._json import json_safe, jsonable, to_json
 from rxadk.data._limits import MAX_DEPTH, check_message, check_name, excess
+from rxadk.data._live import MAX_QUEUED, OVERHEAD, size_of
 from rxadk.data._response import replacement
 from rxadk.data._state import (
     apply_delta,
@@ -38,7 +39,9 @@ from rxadk.data._value import Value, new_id
 
 __all__ = [
     "MAX_DEPTH",
+    "MAX_QUEUED",
     "OUTCOME_MARK",
+    "OVERHEAD",
     "OWN_CALL_ID_PREFIX",
     "REFUSED_BY",
     "USED_MARK",
@@ -71,6 +74,7 @@ __all__ = [
     "replacement",
     "result_part",
     "same_value",
+    "size_of",
     "split_by_scope",
     "storable",
     "text_of",

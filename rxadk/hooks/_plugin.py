@@ -60,6 +60,12 @@ class Plugin:
     screens_history_once: bool = False
     """Whether a text that `screen_text` has passed will always pass, so that old history need not be shown again."""
 
+    screens_origins: Collection[str] = ("user", "agent", "tool", "instruction")
+    """The origins whose text `screen_text` may change or refuse. A live run holds sound back only for those."""
+
+    not_live_because: str | None = None
+    """Why it cannot apply in a live run, which then fails at its start."""
+
     close_timeout: float = 0.0
     """Seconds that `close` may take, if that is more than the runner allows."""
 

@@ -2,11 +2,27 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, Iterable
+from contextlib import AbstractAsyncContextManager
 
+from google.genai import types
 from reactivex import Observable
 
-from rxadk.data import LlmRequest, LlmResponse
+from rxadk.data import LiveRequest, LlmRequest, LlmResponse, RunConfig
 from rxadk.rx import Completable
+
+LiveMessage = LiveRequest | types.LiveClientContent | types.LiveClientToolResponse
+
+
+class LiveConnection(ABC):
+    """One open connection to a live model. When it is lost, both methods raise `ConnectionError`."""
+
+    @abstractmethod
+    async def send(self, message: LiveMessage) -> int:
+        """Send turns, tool results, or a request with one blob or signal. Gives how many messages that took."""
+
+    @abstractmethod
+    async def receive(self) -> types.LiveServerMessage | None:
+        """The next message, or None once the server has closed. Cancelling it loses none."""
 
 
 class BaseLlm(ABC):
@@ -25,6 +41,12 @@ class BaseLlm(ABC):
 
         Return an observable, or write it as a generator. Disposal must cancel the request.
         """
+
+    def connect(
+        self, llm_request: LlmRequest, run_config: RunConfig, handle: str | None
+    ) -> AbstractAsyncContextManager[LiveConnection]:
+        """For `run_live`: open a connection with the request's config, or resume one. It sends no contents."""
+        raise NotImplementedError(f"{self!r} has no live connection.")
 
     @property
     def supports_schema_with_tools(self) -> bool:

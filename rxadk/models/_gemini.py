@@ -4,15 +4,15 @@ import asyncio
 import os
 from base64 import urlsafe_b64encode
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 
 import httpx2
 from google import genai
 from google.genai import types
 
-from rxadk.data import LlmRequest, LlmResponse
+from rxadk.data import LlmRequest, LlmResponse, RunConfig
 from rxadk.data.internal import parts_of
-from rxadk.models._base import BaseLlm
+from rxadk.models._base import BaseLlm, LiveConnection
 from rxadk.models._clients import DEFAULT_TIMEOUT, Clients, check_settings
 from rxadk.models._gemini_request import sdk_arguments
 from rxadk.models._gemini_rules import acceptable, is_before_gemini_3
@@ -56,20 +56,30 @@ class Gemini(BaseLlm):
         """A cold call: each subscription sends one request, mended so that Gemini accepts it."""
         return Flowable.defer(lambda: self._call(llm_request, stream))
 
+    @asynccontextmanager
+    async def connect(
+        self, llm_request: LlmRequest, run_config: RunConfig, handle: str | None
+    ) -> AsyncIterator[LiveConnection]:
+        """A connection to the Live API."""
+        from rxadk.models._gemini_live import connection
+
+        model = llm_request.model or self.model
+        async with (
+            self._client_for(llm_request, model) as client,
+            connection(client, model, llm_request, run_config, handle) as opened,
+        ):
+            yield opened
+
     def close(self) -> Completable:
         """Close the clients that it built. Calls in flight finish first."""
         return self._clients.close()
 
     async def _call(self, request: LlmRequest, stream: bool) -> AsyncGenerator[LlmResponse, None]:
-        given, model = self._given_client, request.model or self.model
-        if given and model.startswith("projects/") and not given.vertexai:
-            raise ValueError(f"{model} is on Vertex AI. Give it a genai.Client(vertexai=True), or no client.")
-        on_vertex = self._uses_vertex(model)
+        model = request.model or self.model
+        borrowed = self._client_for(request, model)
         reply = _GeminiReply(real_names(request.config), streamed=stream)
-        request = acceptable(request, model, on_vertex=on_vertex)
-        base_url = getattr(request.config.http_options, "base_url", None) or self._base_url
-        own = self._clients.borrow(base_url, on_vertex, *_home_of(model))
-        async with nullcontext(given) if given else own as client:
+        request = acceptable(request, model, on_vertex=self._uses_vertex(model))
+        async with borrowed as client:
             arguments = {"model": model, **sdk_arguments(request, self._timeout, client)}
             if not stream:
                 reply.read(await client.aio.models.generate_content(**arguments))
@@ -83,6 +93,16 @@ class Gemini(BaseLlm):
                             await _hang_up(chunks)
                             raise
         yield reply.whole()
+
+    def _client_for(self, request: LlmRequest, model: str) -> AbstractAsyncContextManager[genai.Client]:
+        if given := self._given_client:
+            if model.startswith("projects/") and not given.vertexai:
+                raise ValueError(
+                    f"{model} is on Vertex AI. Give it a genai.Client(vertexai=True), or no client."
+                )
+            return nullcontext(given)
+        base_url = getattr(request.config.http_options, "base_url", None) or self._base_url
+        return self._clients.borrow(base_url, self._uses_vertex(model), *_home_of(model))
 
     def _uses_vertex(self, model: str) -> bool:
         if self._given_client:

@@ -28,7 +28,7 @@ def sdk_arguments(request: LlmRequest, timeout: float | None, client: genai.Clie
         options,
         timeout=options.timeout or (timeout and max(1, round(timeout * 1000))),
         retry_options=options.retry_options or _ONE_ATTEMPT,
-        api_version=options.api_version or _api_version_for(client),
+        api_version=options.api_version or api_version_for(client),
     )
     # The SDK takes most of a millisecond to convert each content. So it gets one, and then overwrites
     # that with `extra_body`. A request's extra body hides the client's, so ours must carry that along.
@@ -38,7 +38,7 @@ def sdk_arguments(request: LlmRequest, timeout: float | None, client: genai.Clie
         options = replace(options, extra_body=_Uncopied({"contents": dumped} | (extras or {})))
         contents = [GO_ON]
     else:
-        contents = [edit_parts(message, _without_own_id) for message in contents]
+        contents = [edit_parts(message, without_own_id) for message in contents]
     config = replace(
         request.config,
         http_options=options,
@@ -48,7 +48,7 @@ def sdk_arguments(request: LlmRequest, timeout: float | None, client: genai.Clie
     return {"contents": contents, "config": config}
 
 
-def _api_version_for(client: genai.Client) -> str | None:
+def api_version_for(client: genai.Client) -> str | None:
     """The SDK's default, `v1`, lacks the newest models and features. A version that someone chose is kept."""
     is_default = client._api_client.is_default_api_version  # noqa: SLF001 - it has no public reader
     return "v1beta" if is_default and not client.vertexai else None
@@ -61,7 +61,7 @@ class _Uncopied(dict[str, Any]):
         return self
 
 
-def _without_own_id(part: types.Part) -> types.Part:
+def without_own_id(part: types.Part) -> types.Part:
     for name in ("function_call", "function_response"):
         if (call := getattr(part, name)) and _is_own(call.id):
             part = replace(part, **{name: replace(call, id=None)})

@@ -1,5 +1,6 @@
 """What the other packages use of `rxadk.models`. It is outside the compatibility promise."""
 
+from rxadk.models._base import LiveMessage
 from rxadk.models._gemini import DEFAULT_MODEL
 
-__all__ = ["DEFAULT_MODEL"]
+__all__ = ["DEFAULT_MODEL", "LiveMessage"]

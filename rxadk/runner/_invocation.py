@@ -52,8 +52,7 @@ class Invocation:
         try:
             with recorded(RunRecord, run.session.app_name, scope):
                 try:
-                    record_moment("message", scope, (message, state_delta))
-                    refusal = await self._take_message(message, state_delta)
+                    refusal = await self._begin(message, state_delta)
                     answer = await plugins.before_run_callback(context)
                     is_last = False
                     async with self._screened(self._source(answer, refusal)).open() as events:
@@ -102,9 +101,14 @@ class Invocation:
             finally:
                 await plugins.on_run_end_callback(context, self.outcome)
 
-    async def _take_message(self, message: Content, state_delta: Mapping[str, Any] | None) -> Refusal | None:
-        """Stores it. If a guard refuses it, a note is stored in its place."""
-        scope, router, exit, refusal = self._scope, self._router, self._scope.exit, None
+    async def _begin(self, message: Content, state_delta: Mapping[str, Any] | None) -> Refusal | None:
+        record_moment("message", self._scope, (message, state_delta))
+        return await self._take_message(message, state_delta)
+
+    async def _hear(
+        self, message: Content, state_delta: Mapping[str, Any] | None
+    ) -> tuple[Content, Refusal | None]:
+        scope, exit, refusal = self._scope, self._scope.exit, None
         if exit.is_guarded:  # Before any hook sees them.
             message, refusal = await screened_message(exit, message)
             state_delta = await screened_state(exit, state_delta or {}, "user")
@@ -114,6 +118,12 @@ class Invocation:
             message = user_content(answer)
         if exit.is_guarded and not refusal:
             message, refusal = await screened_message(exit, message)
+        return message, refusal
+
+    async def _take_message(self, message: Content, state_delta: Mapping[str, Any] | None) -> Refusal | None:
+        """Stores it. If a guard refuses it, a note is stored in its place."""
+        scope, router = self._scope, self._router
+        message, refusal = await self._hear(message, state_delta)
         route = router.route_answers(message)
         noted: dict[str, Any] = {"custom_metadata": route.metadata} if route and route.metadata else {}
         event = await self._writer.vet(scope.new_event(author="user", content=message, step=None, **noted))

@@ -2,9 +2,9 @@
 
 import copy
 import uuid
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from reactivex import Observable
 
@@ -12,7 +12,7 @@ from rxadk.agents import BaseAgent
 from rxadk.agents.internal import Router
 from rxadk.app import App
 from rxadk.context.internal import ABANDONED, AgentScope, Conversation, Journal, Run, RunState, addresses_of
-from rxadk.data import Event, RunConfig, RunOutcome, Session, StepOutcome
+from rxadk.data import Event, LiveRequest, RunConfig, RunOutcome, Session, StepOutcome
 from rxadk.data.internal import check_name, content, new_id, result_part, storable
 from rxadk.hooks import Plugin, PluginManager
 from rxadk.hooks.internal import registry_of
@@ -36,7 +36,9 @@ from rxadk.services import (
 )
 from rxadk.services.internal import DEFAULT_TIMEOUT, Hold, hold_for_run, read_run
 
-_DEFAULT_CONFIG = RunConfig()
+W = TypeVar("W", bound=Writer)
+
+_DEFAULT_CONFIG = RunConfig.model_construct()  # Validating would build the live settings' schemas.
 _GIVEN_UP = {"error": "The wait for this call was given up. Do not make it again unless you are asked to."}
 
 
@@ -132,6 +134,20 @@ class Runner:
             state_delta=state_delta,
         ).blocking_iterable()
 
+    def run_live(
+        self,
+        *,
+        user_id: str,
+        session_id: str,
+        live_request_queue: AsyncIterable[LiveRequest] | Observable[LiveRequest],
+        run_config: RunConfig | None = None,
+    ) -> Flowable[Event]:
+        """A conversation in sound, video and text over one open connection. It is one run, with many turns.
+
+        The requests are a `LiveRequestQueue`, or any Flowable or async iterable. Disposal closes the connection.
+        """
+        return self._events(user_id, session_id, partial(self._run_live, live_request_queue, run_config))
+
     def start(
         self,
         *,
@@ -226,6 +242,25 @@ class Runner:
             if log is not None:
                 log.is_waiting = invocation.outcome is RunOutcome.WAITING
 
+    async def _run_live(
+        self, requests: object, config: RunConfig | None, user_id: str, session_id: str, hold: Hold
+    ) -> AsyncGenerator[Event, None]:
+        from rxadk.runner._live._invocation import NO_WORDS, LiveInvocation, LiveWriter
+
+        self._closing.refuse_if_begun()
+        hold.timeout = self._session_timeout
+        async with InFlight(self._closing.in_flight, hold):
+            session = await self._session(user_id, session_id)
+            router = self._router(session, f"e-{new_id()}")
+            scope, writer = self._scope(session, router, config, hold, LiveWriter)
+            invocation = LiveInvocation(scope, router, writer, hold, requests)
+            async with (
+                invocation.requests,
+                Flowable(partial(invocation.events, NO_WORDS, None)).open() as events,
+            ):
+                async for event in events:
+                    yield event
+
     async def _abandon(self, user_id: str, session_id: str, hold: Hold) -> AsyncGenerator[Event, None]:
         self._closing.refuse_if_begun()
         hold.timeout = self._session_timeout
@@ -263,8 +298,13 @@ class Runner:
         return Router(self.agent, session.events, run_id, is_resumable, self._app.max_approval_age)
 
     def _scope(
-        self, session: Session, router: Router, config: RunConfig | None, hold: Hold
-    ) -> tuple[AgentScope, Writer]:
+        self,
+        session: Session,
+        router: Router,
+        config: RunConfig | None,
+        hold: Hold,
+        kind: type[W] = Writer,  # type: ignore[assignment]
+    ) -> tuple[AgentScope, W]:
         run = Run(
             router.run_id,
             session,
@@ -283,7 +323,7 @@ class Runner:
         scope = AgentScope(
             run, conversation, router.last_speaker(), plugins, recorder, run.id, is_custom=False
         )
-        writer = Writer(scope, self.session_service, hold)
+        writer = kind(scope, self.session_service, hold)
         run.write_mark = conversation.write_mark = writer.commit
         return scope, writer
 

@@ -11,6 +11,7 @@ from rxadk.rx._engine.callers import (
     thread_actor,
 )
 from rxadk.rx._engine.clock import is_virtual
+from rxadk.rx._engine.demand import Condition, until
 from rxadk.rx._engine.fiber import (
     ExecutionContext,
     Fiber,
@@ -44,6 +45,7 @@ __all__ = [
     "EMPTY",
     "Actor",
     "BlockedThread",
+    "Condition",
     "ExecutionContext",
     "Fiber",
     "Job",
@@ -81,6 +83,7 @@ __all__ = [
     "thread_actor",
     "to_its_end",
     "unless_stray",
+    "until",
     "waiting_for",
     "watch",
     "workers",

@@ -14,7 +14,7 @@ import rxadk
 from rxadk.agents import BaseAgent
 from rxadk.app import App
 from rxadk.runner import Runner
-from rxadk.server import _ag_ui_route, _artifact_routes, _run_routes, _session_routes
+from rxadk.server import _ag_ui_route, _artifact_routes, _live_route, _run_routes, _session_routes
 from rxadk.server._access import Access, Authenticate
 from rxadk.server._dev_ui import add_dev_ui
 from rxadk.server._front import Front
@@ -87,7 +87,7 @@ def create_app(
 
     api = FastAPI(lifespan=lifespan, openapi_url=None)
     api.state.service = Service(runner, runs, limits)
-    for routes in (_run_routes, _ag_ui_route, _session_routes, _artifact_routes):
+    for routes in (_run_routes, _live_route, _ag_ui_route, _session_routes, _artifact_routes):
         api.include_router(routes.router)
     _add_descriptions(api, runner)
     if ui:

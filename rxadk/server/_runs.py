@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from fastapi import HTTPException
 
@@ -25,6 +25,7 @@ class Runs:
     def __init__(self, log: Log, limits: Limits) -> None:
         self._log, self._limits = log, limits
         self._own: dict[str, OwnRun] = {}
+        self._live_users: list[str | None] = []  # One for each live run. Those have no log.
         self._heartbeat: asyncio.Task[None] | None = None
         self._one_start = asyncio.Lock()  # So that the limits count a run from before the log has it.
         self._drain_ends: float | None = None
@@ -47,6 +48,15 @@ class Runs:
         self._keep_beating()
         await asyncio.sleep(0)  # The task starts the run, which can be cancelled from then on.
         return True
+
+    @contextmanager
+    def place_for_live_run(self, user_id: str | None) -> Iterator[None]:
+        self._check_room(user_id)
+        self._live_users.append(user_id)
+        try:
+            yield
+        finally:
+            self._live_users.remove(user_id)
 
     async def read(self, run_id: str, after: int | None = None) -> Page | None:
         page = await self._log.read(run_id, after)
@@ -114,12 +124,13 @@ class Runs:
     def _check_room(self, user_id: str | None) -> None:
         if self._drain_ends is not None:
             raise HTTPException(503, "This worker is shutting down.", RETRY_SOON)
-        if len(self._own) >= self._limits.runs:
+        if len(self._own) + len(self._live_users) >= self._limits.runs:
             raise HTTPException(
                 503, f"This worker has its limit of {self._limits.runs} runs in flight.", RETRY_SOON
             )
         limit = self._limits.runs_per_user
-        if user_id and sum(run.record.user_id == user_id for run in self._own.values()) >= limit:
+        own = sum(run.record.user_id == user_id for run in self._own.values()) if user_id else 0
+        if user_id and own + self._live_users.count(user_id) >= limit:
             raise HTTPException(429, f"You have your limit of {limit} runs in flight.", RETRY_SOON)
 
     async def _see_through(self, run: OwnRun, start: Callable[[], RunHandle], frames: Frames) -> None:

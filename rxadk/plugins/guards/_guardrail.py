@@ -76,6 +76,7 @@ class GuardrailPlugin(BasePlugin):
             for origin, rules in by_origin.items()
             if rules
         }
+        self.screens_origins = tuple(self._text_rules)
 
     def screen_text(
         self, invocation_context: InvocationContext, text: str, origin: Origin

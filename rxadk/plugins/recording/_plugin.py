@@ -32,6 +32,8 @@ class RecordingPlugin(Exporter):
     except those of `temp_keys`.
     """
 
+    not_live_because = "a recording holds one message and its replies, and no sound"
+
     def __init__(
         self,
         folder: str | os.PathLike[str] = "recordings",

@@ -33,6 +33,7 @@ class CachePlugin(BasePlugin):
     answers_in = ("gate_model",)
     in_replay = "recorded"
     acts_as = ("cache",)
+    not_live_because = "it can neither compare sound nor give it back"
 
     def __init__(
         self,

@@ -14,6 +14,7 @@ class HedgePlugin(BasePlugin):
 
     answers_in = ()
     acts_as = ("hedge",)
+    not_live_because = "a live model gives one reply at a time"
 
     def __init__(self, delay: float, *, name: str = "hedge") -> None:
         super().__init__(name)

@@ -13,7 +13,7 @@ from rxadk.testing.harness._differences import ABSENT, RANDOM_ID, Mismatch, diff
 from rxadk.testing.harness._director import Director, ScheduledError
 from rxadk.testing.harness._host import Host, Member
 from rxadk.testing.harness._hosts import host_for
-from rxadk.testing.harness._marks import Mark, gist, known_lanes, narrowings
+from rxadk.testing.harness._marks import Mark, gist, known_lanes, letter_for, narrowings
 from rxadk.testing.harness._patterns import Pattern, parse_pattern
 from rxadk.testing.harness._player import Caller, Player, new_player, quiet_runs
 from rxadk.testing.harness._rxadk_host import RxadkHost
@@ -73,6 +73,7 @@ __all__ = [
     "gist",
     "host_for",
     "known_lanes",
+    "letter_for",
     "mask",
     "micros",
     "narrowings",

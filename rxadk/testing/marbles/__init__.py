@@ -2,6 +2,7 @@
 
 from rxadk.testing.harness import ScheduledError
 from rxadk.testing.marbles._explore import Exploration, explore
+from rxadk.testing.marbles._live import live
 from rxadk.testing.marbles._notation import DiagramError
 from rxadk.testing.marbles._result import MarbleRun
 from rxadk.testing.marbles._run import run, run_together
@@ -23,6 +24,7 @@ __all__ = [
     "expect_subscriptions",
     "explore",
     "hot",
+    "live",
     "model",
     "plugin",
     "replay",

@@ -114,7 +114,7 @@ def _caller(
 ) -> Caller:
     if not (messages := message if isinstance(message, list | tuple) else [message]):
         raise ValueError('The list of messages is empty. Give one for each turn: message=["hi", "more"].')
-    wait, cancels_at = read_wait(after), None if cancel is None else _cancel_time(cancel)
+    wait, cancels_at = read_wait(after), None if cancel is None else cancel_time(cancel)
     return Caller(name, user_id, session_id, messages, state_delta, run_config, wait, wait, cancels_at)
 
 
@@ -136,7 +136,7 @@ def player_for(
     return player
 
 
-def _cancel_time(cancel: str) -> int:
+def cancel_time(cancel: str) -> int:
     marks = list(read_script(cancel))
     if [token.text for _, token in marks] != ["!"]:
         wrong = next((token.at for _, token in marks if token.text != "!"), len(cancel))

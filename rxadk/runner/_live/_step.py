@@ -1,0 +1,96 @@
+"""A model step whose model is the open socket. While its tools run, the model may go on, or cancel them."""
+
+from collections.abc import AsyncGenerator
+from functools import partial
+
+from google.genai.types import FunctionCall
+
+from rxadk.agents.internal import ModelStep, ProgressChannel, ToolCall, uninterruptible_calls
+from rxadk.context.internal import AgentScope
+from rxadk.data import Event, LlmRequest, LlmResponse
+from rxadk.data.internal import clone
+from rxadk.models import BaseLlm
+from rxadk.runner._live._inbox import Kind
+from rxadk.runner._live._line import NO_WORDS, Line
+from rxadk.rx import Flowable, Single
+from rxadk.rx.internal import interleaved, until
+
+_CANCELLED = {"error": "This call was cancelled, because the user interrupted."}
+
+
+class _OnTheLine(BaseLlm):
+    def __init__(self, line: Line, model: BaseLlm, agent: str) -> None:
+        super().__init__(model.model)
+        self._call = partial(line.call, model, agent)
+
+    def generate_content(
+        self, llm_request: LlmRequest, stream: bool = False
+    ) -> AsyncGenerator[LlmResponse, None]:
+        return self._call(llm_request)
+
+
+class LiveStep(ModelStep):
+    def __init__(self, line: Line, scope: AgentScope, model: BaseLlm, request: LlmRequest) -> None:
+        if not (line.turn.has_words or line.turn.has_reached_model):
+            request.contents.append(clone(NO_WORDS))
+        super().__init__(scope, _OnTheLine(line, model, scope.agent.name), request)
+        self._line = line
+
+    def _tool_call(self, call: FunctionCall) -> ToolCall:
+        checked = super()._tool_call(call).call
+        return _CancellableCall(self._line, self._scope, self._request, checked)
+
+    def _run_tools(self, calls: list[ToolCall]) -> Flowable[Event]:
+        return Flowable(partial(self._beside_the_model, calls))
+
+    async def _beside_the_model(self, calls: list[ToolCall]) -> AsyncGenerator[Event, None]:
+        line, inbox, tools = self._line, self._line.socket.inbox, super()._run_tools(calls)
+        are_running = True
+
+        def has_chunk() -> bool:
+            """Words and sound that a guard must judge wait for the rest of their reply."""
+            first = inbox.items[0] if inbox.items else None
+            if first is None or first.kind is not Kind.CHUNK or inbox is not line.socket.inbox:
+                return False
+            return bool(first.response.interrupted) or not line.guards.read_output
+
+        async def results() -> AsyncGenerator[Event, None]:
+            nonlocal are_running
+            async with tools.open() as events:
+                async for event in events:
+                    yield event
+            are_running = False
+            line.changed.notify()
+
+        async def chunks() -> AsyncGenerator[Event, None]:
+            while True:
+                await until(lambda: has_chunk() or not are_running, lambda: [line.changed])
+                if not are_running:
+                    return
+                if event := self._event(await self._after_model(line.take().response)):
+                    yield event
+
+        async with Flowable(lambda: interleaved([Flowable(results), Flowable(chunks)])).open() as events:
+            async for _, event in events:
+                yield event
+        self._is_in_mid_reply = False  # The next model call gives the whole of those chunks.
+        if all(call.call.id in inbox.cancelled_calls for call in calls):
+            self._scope.end_invocation = True
+
+
+class _CancellableCall(ToolCall):
+    def __init__(self, line: Line, scope: AgentScope, request: LlmRequest, call: FunctionCall) -> None:
+        super().__init__(scope, request.tools_dict, call)
+        self._changed, self._cancelled = line.changed, line.socket.inbox.cancelled_calls
+
+    async def run(self, channel: ProgressChannel) -> bool:
+        if self.call.id not in self._cancelled:
+            await Single(partial(super().run, channel)).amb(Single(self._cancellation))
+        if self.result is None:
+            self.result = dict(_CANCELLED)
+        return True
+
+    async def _cancellation(self) -> bool:
+        await until(lambda: self.call.id in self._cancelled, lambda: [self._changed])
+        await uninterruptible_calls(self._scope.run, self.step.place)
+        return True

@@ -1,0 +1,211 @@
+"""Lost connections, slow readers, fast senders and callers who leave."""
+
+import asyncio
+
+import pytest
+from google.genai import types
+
+from rxadk import InMemoryRunner, LiveRequest, LiveRequestQueue, LlmAgent, RunOutcome
+from rxadk.testing import marbles
+from tests.support.live_server import END, INTERRUPTED, calls, handle, says, sound
+
+
+def start(gemini, requests):
+    runner = InMemoryRunner(LlmAgent("clerk", model=gemini), auto_create_session=True)
+    return runner.run_live(user_id="u", session_id="s", live_request_queue=requests)
+
+
+async def test_go_away_lets_the_reply_finish_and_resumes_with_the_handle(server, call):
+    run = call()
+    run.queue.send_content("One")
+    first = await server.accept()
+    await first.answer(says("A"), {"goAway": {"timeLeft": "50s"}}, says("B"), END, handle("h1"))
+    second = await server.accept()
+    run.queue.send_content("Two")
+    await second.answer(says("C"), END)
+    await run.until(lambda event: event.text == "C")
+
+    assert second.setup.session_resumption.handle == "h1"
+    assert (first.texts, second.texts) == (["One"], ["Two"])
+    assert [text for _, text in await run.stored()] == ["One", "AB", "Two", "C"]
+    await first.closed.wait()
+
+
+async def test_a_lost_socket_gets_again_just_what_the_handle_lacks(server, call):
+    run = call()
+    for number in range(5):
+        run.speak(bytes([number]))
+    first = await server.accept()
+    for _ in range(5):
+        await first.next()
+    await first.send(handle("h1", index=3))
+    await first.socket.close(1011)
+    run.speak(b"\5")
+    second = await server.accept()
+    for _ in range(3):
+        await second.next()
+    assert second.sounds == [b"\3", b"\4", b"\5"]
+
+
+async def test_a_handle_that_comes_with_the_set_up_covers_nothing(server, call):
+    run = call()
+    run.queue.send_content("One")
+    first = await server.accept()
+    await first.send(handle("h0"))
+    await first.answer(sound(), says("Hal"))
+    await run.until(lambda event: event.output_transcription)
+    first.drop()
+    second = await server.accept()
+    assert (await second.answer(says("Whole."), END)).client_content.turn_complete
+    await run.until()
+
+    whole = [(event.text, event.interrupted) for event in run.events if event.text]
+    assert (second.texts, whole) == (["One"], [("Hal", True), ("Whole.", None)])
+
+
+async def test_a_call_is_not_made_again_after_a_loss(server, call):
+    started, go_on = asyncio.Event(), asyncio.Event()
+
+    async def pay():
+        started.set()
+        await go_on.wait()
+        return {"paid": 5}
+
+    run = call(tools=[pay])
+    run.queue.send_content("Pay")
+    first = await server.accept()
+    await first.answer(calls("pay"))
+    await started.wait()
+    first.drop()
+    second = await server.accept()
+    assert not (await second.next()).client_content.turn_complete
+    go_on.set()
+    result = (await second.answer(says("Paid."), END)).client_content
+    await run.until()
+    assert result.turn_complete
+    assert '"paid": 5' in result.turns[0].parts[0].text
+
+
+def test_a_server_that_keeps_failing_ends_the_run_once():
+    run = marbles.live(user="A", server="-H" + "#" * 9)
+    assert "lost 7 times running" in str(run.error)
+    assert run.outcome is RunOutcome.FAILED
+
+
+async def test_a_refused_set_up_is_the_runs_error(server, call):
+    server.refusal = (1008, "No such model.")
+    run = call()
+    with pytest.raises(ValueError, match="1008: No such model"):
+        await run.task
+    assert run.outcomes == [RunOutcome.FAILED]
+
+
+async def test_an_interruption_drops_the_sound_that_is_queued(server, gemini):
+    (queue := LiveRequestQueue()).send_content("Talk")
+    async with start(gemini, queue).open() as events:
+        first = asyncio.ensure_future(server.accept())
+        first.add_done_callback(lambda _: asyncio.ensure_future(first.result().answer(*[sound()] * 20)))
+        await anext(events)
+        await first.result().send(INTERRUPTED, END)
+        await (await first.result().socket.ping())
+        rest = [await anext(events), await anext(events)]
+    assert [(event.interrupted, event.turn_complete) for event in rest] == [(True, None), (None, True)]
+
+
+async def test_a_slow_reader_holds_the_server_up_and_can_still_leave(server, gemini, monkeypatch):
+    monkeypatch.setattr("rxadk.runner._live._socket.MAX_QUEUED", 100_000)
+    sent = 0
+
+    async def flood():
+        nonlocal sent
+        line = await server.accept()
+        while True:
+            await line.send(sound(bytes(100_000)))
+            sent += 1
+
+    flooding = asyncio.create_task(flood())
+    (queue := LiveRequestQueue()).send_content("Talk")
+    async with start(gemini, queue).open() as events:
+        await anext(events)
+        before = -1
+        while before != sent and sent < 500:
+            before = sent
+            await asyncio.sleep(0.2)
+        flooding.cancel()
+    assert sent < 500
+    await asyncio.wait_for(server.connections[0].closed.wait(), 5)
+
+
+def test_a_full_queue_refuses_more_and_can_be_closed():
+    queue, blob = LiveRequestQueue(), types.Blob(data=bytes(1_000_000), mime_type="audio/pcm")
+    for _ in range(32):
+        queue.send_realtime(blob)
+    with pytest.raises(BufferError, match="async generator"):
+        queue.send_realtime(blob)
+    queue.close()
+    with pytest.raises(ValueError, match="closed"):
+        queue.send_activity_end()
+
+
+async def test_a_generator_is_read_no_faster_than_it_is_sent(call):
+    read, asked = 0, asyncio.Event()
+
+    async def microphone():
+        nonlocal read
+        while True:
+            read += 1
+            yield LiveRequest(blob=types.Blob(data=b"a", mime_type="audio/pcm"))
+
+    async def never_opens(callback_context):
+        asked.set()
+        await asyncio.Event().wait()
+
+    call(requests=microphone(), before_agent_callback=never_opens)
+    await asked.wait()
+    assert read < 50
+
+
+@pytest.mark.parametrize(
+    ("request_", "error"),
+    [
+        ("hi", "gave a str"),
+        (LiveRequest(blob={"data": b"a"}), "mime_type"),
+        (LiveRequest(content={}), "empty"),
+    ],
+)
+async def test_a_bad_request_fails_the_run(call, request_, error):
+    async def requests():
+        yield request_
+
+    with pytest.raises((TypeError, ValueError), match=error):
+        await call(requests=requests()).task
+
+
+async def test_leaving_closes_the_socket_and_leaves_no_task(server, call):
+    before = asyncio.all_tasks()
+    run = call()
+    run.queue.send_content("Talk")
+    line = await server.accept()
+    await line.answer(sound())
+    await run.until(lambda event: event.content)
+    run.task.cancel()
+    await asyncio.wait([run.task])
+    await line.closed.wait()
+
+    assert run.outcomes == [RunOutcome.CANCELLED]
+    assert not [
+        task for task in asyncio.all_tasks() - before if "rxadk" in task.get_coro().cr_code.co_filename
+    ]
+
+
+async def test_code_with_no_event_loop_can_hold_a_conversation(server, gemini):
+    def converse():
+        (queue := LiveRequestQueue()).send_content("Hello")
+        for event in start(gemini, queue).blocking_iterable():
+            if event.turn_complete:
+                queue.close()
+            yield event.text
+
+    texts = asyncio.create_task(asyncio.to_thread(lambda: "".join(converse())))
+    await (await server.accept()).answer(says("Hi."), END)
+    assert await texts == "Hi."
