@@ -4,7 +4,7 @@ import copy
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
 from functools import partial
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 from reactivex import Observable
 
@@ -35,8 +35,6 @@ from rxadk.services import (
     SessionNotFoundError,
 )
 from rxadk.services.internal import DEFAULT_TIMEOUT, Hold, hold_for_run, read_run
-
-W = TypeVar("W", bound=Writer)
 
 _DEFAULT_CONFIG = RunConfig.model_construct()  # Validating would build the live settings' schemas.
 _GIVEN_UP = {"error": "The wait for this call was given up. Do not make it again unless you are asked to."}
@@ -245,7 +243,8 @@ class Runner:
     async def _run_live(
         self, requests: object, config: RunConfig | None, user_id: str, session_id: str, hold: Hold
     ) -> AsyncGenerator[Event, None]:
-        from rxadk.runner._live._invocation import NO_WORDS, LiveInvocation, LiveWriter
+        from rxadk.runner._live._invocation import LiveInvocation, LiveWriter
+        from rxadk.runner._live._line import NO_WORDS
 
         self._closing.refuse_if_begun()
         hold.timeout = self._session_timeout
@@ -303,8 +302,8 @@ class Runner:
         router: Router,
         config: RunConfig | None,
         hold: Hold,
-        kind: type[W] = Writer,  # type: ignore[assignment]
-    ) -> tuple[AgentScope, W]:
+        kind: type[Writer] = Writer,
+    ) -> tuple[AgentScope, Writer]:
         run = Run(
             router.run_id,
             session,

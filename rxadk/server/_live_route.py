@@ -44,7 +44,7 @@ async def run_live(
     if not service.runner.auto_create_session:
         await service.session(names, with_events=False)
     config = RunConfig(
-        response_modalities=modalities and list(map(Modality, modalities)),
+        response_modalities=list(map(Modality, modalities or ["AUDIO"])),
         proactivity=None if proactive_audio is None else ProactivityConfig(proactive_audio=proactive_audio),
         enable_affective_dialog=enable_affective_dialog,
         explicit_vad_signal=explicit_vad_signal,

@@ -28,6 +28,7 @@ from rxadk.runner._live._outbox import Outbox
 Usage = types.GenerateContentResponseUsageMetadata
 
 _response = maker(LlmResponse())
+_NOTHING_SAID = types.LiveServerContent()
 
 
 class Kind(Enum):
@@ -102,7 +103,7 @@ class Inbox:
             self._read_speech(said.input_transcription)
         if has_output and not self._is_skipping:
             self._expects_stray_end = False
-            self._read_output(self._reply or self._begin_reply(), said)
+            self._read_output(self._reply or self._begin_reply(), said or _NOTHING_SAID)
         if message.usage_metadata:
             self._read_usage(message.usage_metadata)
         if calls and not self._is_skipping:
@@ -177,13 +178,12 @@ class Inbox:
         self.is_owed = self.has_new_sound = False
         return reply
 
-    def _read_output(self, reply: _Reply, said: types.LiveServerContent | None) -> None:
-        parts = parts_of(said and said.model_turn)
-        if words := _text_of(said and said.output_transcription):
+    def _read_output(self, reply: _Reply, said: types.LiveServerContent) -> None:
+        if words := _text_of(said.output_transcription):
             reply.spoken.append(words)
             reply.is_transcribed = False
             self._put_chunk(reply, _response(partial=True, output_transcription=_piece(words)), len(words))
-        for part in parts:
+        for part in parts_of(said.model_turn):
             if not part.inline_data:
                 reply.parts.append(clone(part))  # Hooks may edit the chunk.
             size = len(part.text or (part.inline_data and part.inline_data.data) or "")

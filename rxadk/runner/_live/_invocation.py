@@ -61,11 +61,9 @@ class LiveWriter(Writer):
 class LiveInvocation(Invocation):
     _writer: LiveWriter
 
-    def __init__(
-        self, scope: AgentScope, router: Router, writer: LiveWriter, hold: Hold, source: Any
-    ) -> None:
+    def __init__(self, scope: AgentScope, router: Router, writer: Writer, hold: Hold, source: Any) -> None:
         super().__init__(scope, router, writer, hold)
-        self._line = writer.line = Line(scope.run.config, guards_of(scope))
+        self._line = self._writer.line = Line(scope.run.config, guards_of(scope))
         self.requests = Requests(source, self._line, scope.run.config.save_live_blob)
         scope.conversation.model_step = partial(LiveStep, self._line)
         self._turns = 0

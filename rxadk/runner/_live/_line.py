@@ -51,7 +51,7 @@ class Line:
         self.is_typing = False  # A typed message waits for its turn.
         self.patience: float | None = None  # Seconds of silence to bear, once the input has ended.
         self._config = config
-        self._handle = config.session_resumption and config.session_resumption.handle
+        self._handle = config.session_resumption.handle if config.session_resumption else None
         self._told: LlmRequest | None = None  # The last request, all of which the model has.
         self._replies = 0  # The messages that it has given since.
         self._is_in_call = False

@@ -171,7 +171,8 @@ def _live_letter(event: Event) -> str | None:
         return "A"
     if not event.partial:
         return "T" if event.output_transcription and not event.get_function_calls() else None
-    piece = event.output_transcription or event.input_transcription
-    return piece and letter_for(
+    if (piece := event.output_transcription or event.input_transcription) is None:
+        return None
+    return letter_for(
         content("model" if event.output_transcription else "user", [text_part(piece.text or "")])
     )
