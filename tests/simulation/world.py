@@ -9,6 +9,7 @@ from rxadk import (
     Completable,
     Flowable,
     InMemorySessionService,
+    LlmAgent,
     RunConfig,
     Runner,
     Single,
@@ -17,7 +18,7 @@ from rxadk import (
 )
 from rxadk.services import BaseSessionService
 from rxadk.testing.harness import Caller, Player, RxadkHost, Schedule, new_player, quiet_runs
-from tests.simulation.apps import Builder, Ledger
+from tests.simulation.apps import Builder, Ledger, is_good_reply
 from tests.support.core import plugin
 
 FIRST, NEWS = "Go.", "News?"
@@ -117,7 +118,7 @@ class World(Player):
             session = await self.store.get_session(app_name="app", user_id="user", session_id=caller.name)
             earlier += [message] if is_answer else []
             answers = self._answers(session)
-            if not answers and _is_done(session):
+            if not answers and self._is_done(session):
                 if earlier and habits.get("sends_again_later"):
                     await self._send(caller, earlier[0], 0)
                 return
@@ -157,6 +158,13 @@ class World(Player):
 
         stops = Flowable.from_observable(self.stops).filter(lambda who: who in (name, runner.session_service))
         return Single.amb([stops.map(lambda _: False).first_or_error(), Single(read).on_error_return(note)])
+
+    def _is_done(self, session):
+        """Whether the latest turn that the user's request began is done. Outside a workflow, any turn may finish it."""
+        if all(isinstance(agent, LlmAgent) for agent in self.runner.agent.walk()):
+            return any(is_good_reply(event.text) for event in session.events)
+        turns = [each.step for each in session.events if each.author == "user" and each.text == FIRST]
+        return bool(turns) and step_outcomes(session)[turns[-1]] is StepOutcome.DONE
 
     def note_results(self, session, event):
         for result in event.get_function_responses() if event.author == "user" else ():
@@ -202,12 +210,6 @@ class World(Player):
 
 def _looks_last(event):
     return event.is_final_response() and event.text not in ("Starting.", "noted")
-
-
-def _is_done(session):
-    """Whether the latest turn that the user's request began is done."""
-    turns = [each.step for each in session.events if each.author == "user" and each.text == FIRST]
-    return bool(turns) and step_outcomes(session)[turns[-1]] is StepOutcome.DONE
 
 
 def _response(call, response):

@@ -1,0 +1,92 @@
+"""The laws of a run hold in seeded histories, and the simulation notices when one is broken."""
+
+import logging
+import re
+from itertools import count, islice
+
+import pytest
+
+from rxadk.agents import _running, _tool_step, _workflows
+from rxadk.context import _run_state, _step, _transaction
+from rxadk.data import StepOutcome
+from tests.simulation.cases import case_for
+from tests.simulation.search import failures, report
+
+BATCH = 25
+
+
+@pytest.fixture(autouse=True)
+def no_logs():
+    logging.disable()
+    yield
+    logging.disable(logging.NOTSET)
+
+
+@pytest.mark.parametrize("first", range(0, 200, BATCH))
+def test_the_laws_hold(first):
+    assert next(filter(None, map(report, range(first, first + BATCH))), None) is None
+
+
+def moves_on_from_any_outcome(monkeypatch):
+    end = _running._end
+    monkeypatch.setattr(
+        _running, "_end", lambda scope, parent, outcome: end(scope, parent, outcome and StepOutcome.DONE)
+    )
+
+
+def forgets_finished_steps(monkeypatch):
+    monkeypatch.setattr(_running, "_outcome_already", lambda *_: None)
+
+
+def drops_the_results_of_siblings(monkeypatch):
+    monkeypatch.setattr(_tool_step, "finished_results", lambda *_: [])
+
+
+def keeps_a_failed_attempts_writes(monkeypatch):
+    monkeypatch.setattr(_step.ToolStep, "fail", lambda step, what: step.commit(what))
+
+
+def misses_changes_inside_values(monkeypatch):
+    monkeypatch.setattr(_transaction.Transaction, "_note_change_inside", lambda *_: None)
+
+
+def lets_the_last_writer_win(monkeypatch):
+    prepare = _run_state.RunState.prepare
+    monkeypatch.setattr(_run_state.RunState, "prepare", lambda state, event: prepare(state, event) and None)
+
+
+def lets_an_escalation_pass_its_loop(monkeypatch):
+    monkeypatch.setattr(_workflows, "_reaches", lambda *_: True)
+
+
+# Each with the law that it breaks, and a pattern for the cases that could show it, which saves playing the others.
+FAULTS = {
+    moves_on_from_any_outcome: ("Law 1", "sequence"),
+    forgets_finished_steps: ("Law 2", "sequence"),
+    drops_the_results_of_siblings: ("Law 2", "'pay', 'flaky'"),
+    keeps_a_failed_attempts_writes: ("Law 3", "flaky"),
+    misses_changes_inside_values: ("Law 3", "count"),
+    lets_the_last_writer_win: ("Law 3", r"'users': \[\{[^}]*\}, "),
+    lets_an_escalation_pass_its_loop: (
+        "Law 1",
+        r"^\{'app': \{'kind': '(parallel|loop)'.*'exits': True\}[],]",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.__name__)
+def test_a_planted_fault_is_caught(fault, monkeypatch):
+    fault(monkeypatch)
+    law, pattern = FAULTS[fault]
+    cases = islice((case for case in map(case_for, count()) if re.search(pattern, repr(case))), 40)
+    assert any(each.startswith(law) for case in cases for each in failures(case))
+
+
+def test_a_failure_is_shrunk_to_a_test_that_fails(monkeypatch):
+    misses_changes_inside_values(monkeypatch)
+    text = next(filter(None, map(report, range(400))))
+    names = {"failures": failures}
+    exec(text.partition("\n\n")[2], names)
+    with pytest.raises(AssertionError):
+        names["test_it"]()
+    assert text.count("'name'") == 1
