@@ -11,7 +11,7 @@ import rxadk
 from rxadk.cli._errors import exit_on_error
 from rxadk.cli._text import prepare_streams
 
-__all__ = ["main"]
+__all__ = ["load_app", "main"]
 
 # Each is the function of that name in the module `_NAME`, which is imported only when it is needed.
 _COMMANDS = (
@@ -33,6 +33,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with exit_on_error():
         needed = [first] if first in _COMMANDS else [] if first == "--version" else _COMMANDS
         _command_line(needed)(arguments, prog_name="rxadk")
+
+
+def load_app(target: str) -> "rxadk.App":
+    """The app in a file, folder or module, found as the commands find it. It is for tests, such as a replay's."""
+    from rxadk.cli import _load
+
+    return _load.load_app(target)
 
 
 def _command_line(names: Iterable[str] = _COMMANDS) -> typer.Typer:

@@ -10,7 +10,7 @@ import typer
 
 from rxadk.app import App
 from rxadk.cli._errors import CommandError
-from rxadk.cli._load import _candidates, _only_candidate, load_app, load_module
+from rxadk.cli._load import load_app
 from rxadk.cli._model_option import using_model
 from rxadk.cli._tracing import TraceSvg, check_picture_path, draw
 from rxadk.tracing.internal import inert
@@ -35,7 +35,9 @@ def replay(
     files = recordings_at(recordings)
     if as_test:
         ignored = [*(ignore or ()), *(["request.model"] if model else ())]
-        print(pytest_text(recordings, *_importable(target), ignored), end="")
+        with redirect_stdout(sys.stderr):  # What the app prints must not get into the test.
+            load_app(target)
+        print(pytest_text(recordings, target, ignored), end="")
         return
     if trace_svg and len(files) > 1:
         raise CommandError(
@@ -71,23 +73,14 @@ def _replay_one(
     differences = result.differences
     notes.update(dict.fromkeys(result.notes))
     runs = f"{result.run_count} run{'s' * (result.run_count != 1)}"
+    if result.damaged_lines:
+        runs += f", and {len(result.damaged_lines)} damaged and left out"
     _say(f"DIFFERS  {file} ({len(differences)} of {runs})" if differences else f"same     {file} ({runs})")
     if differences:
         _say(f"{differences[0]}\n")
     if trace or svg:
         draw(result.trace, _say if trace else None, svg)
     return not differences
-
-
-def _importable(target: str) -> tuple[str, str]:
-    """The app's module, and its name there."""
-    with redirect_stdout(sys.stderr):  # What the app prints must not get into the test.
-        load_app(target)
-        module, name = load_module(target)
-    if name is None:
-        found = _only_candidate(module, target)
-        name = next(each for each, value in _candidates(module).items() if value is found)
-    return module.__name__.removeprefix("_rxadk_"), name
 
 
 def _say(*lines: str) -> None:

@@ -99,7 +99,7 @@ class RunRecord(Record):
     """One invocation. Only the records of its `on_run_end` hooks follow."""
 
 
-Moment = Literal["message", "toolset", "request", "tool_call", "progress", "delivery"]
+Moment = Literal["message", "toolset", "request", "tool_call", "progress", "delivery", "mark", "leaving"]
 
 
 @dataclass(frozen=True, kw_only=True)

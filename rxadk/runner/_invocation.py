@@ -71,6 +71,7 @@ class Invocation:
                                         raise
                                     # As ADK's tutorials do. The run still ends as it would have.
                                     run.is_left = True
+                                    record_moment("leaving", scope, None)
                     for shown in await last_door.flush() if last_door and not run.is_left else ():
                         yield self._for_the_caller(shown)
                     if run.was_cut_short:

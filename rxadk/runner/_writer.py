@@ -7,7 +7,7 @@ from rxadk.context.internal import AgentScope, addresses_of
 from rxadk.data import Event, Session, StateConflictError
 from rxadk.data.internal import peek_back, replace, same_value
 from rxadk.records import EventRecord
-from rxadk.records.internal import recorded
+from rxadk.records.internal import record_moment, recorded
 from rxadk.rx import Completable, Limiter
 from rxadk.rx.internal import as_one_shot
 from rxadk.services import BaseSessionService, GetSessionConfig, storable_event, update_session
@@ -56,6 +56,7 @@ class Writer:
             if self._is_closed:
                 raise RuntimeError("This run has ended, but a wrap hook is still subscribed to its source.")
             if event.is_mark:
+                record_moment("mark", scope, event)
                 await self._append(event)
             else:
                 with recorded(EventRecord, event.author, scope, event=event):

@@ -24,6 +24,7 @@ class Trace:
                 f"Trace takes a Runner, not a {type(runner).__name__}: Trace(InMemoryRunner(app=app))."
             )
         self._runner = runner
+        self._plugins: list[str] = []
         self._steps: list[Step] = []
         self._dropped = 0
         self._subscription: DisposableBase | None = None
@@ -31,6 +32,7 @@ class Trace:
     def __enter__(self) -> Self:
         if self._subscription is not None:
             raise RuntimeError("This Trace is already recording. Make another: Trace(runner).")
+        self._plugins = list(_plugin_names(self._runner.plugin_manager))
         self._subscription = self._runner.dispatch_records.subscribe(self._keep)
         return self
 
@@ -63,8 +65,7 @@ class Trace:
         by_run: defaultdict[str, list[Step]] = defaultdict(list)
         for step in sorted(self._steps, key=lambda step: step.start_order):
             by_run[step.invocation_id].append(step)
-        plugins = list(_plugin_names(self._runner.plugin_manager))
-        stories = [Story(number, steps, plugins) for number, steps in enumerate(by_run.values(), 1)]
+        stories = [Story(number, steps, self._plugins) for number, steps in enumerate(by_run.values(), 1)]
         if lanes is not None and stories:
             chosen = _known_lanes([lanes] if isinstance(lanes, str) else list(lanes), stories)
             for story in stories:
@@ -75,6 +76,15 @@ class Trace:
         if self._dropped:
             return f"Only the first {MAX_STEPS:,} steps are drawn; {self._dropped:,} more followed."
         return "" if self._steps else "Nothing was recorded. Run inside `with Trace(runner) as trace:`."
+
+
+class PastTrace(Trace):
+    """Of records that were kept, on any runtime. `plugins` are in the order in which they were asked."""
+
+    def __init__(self, records: Iterable[Record], plugins: list[str]) -> None:
+        self._plugins, self._steps, self._dropped = plugins, [], 0
+        for record in records:
+            self._keep(record)
 
 
 def _plugin_names(manager: PluginManager) -> Iterator[str]:

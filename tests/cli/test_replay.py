@@ -59,8 +59,11 @@ def test_it_draws_the_run(rxadk, file):
     assert ElementTree.parse("run.svg").getroot().tag.endswith("svg")
 
 
+@pytest.mark.slow
 def test_the_printed_tests_pass_and_fail_as_the_command_does(rxadk, file):
-    Path("test_same.py").write_text(rxadk("replay", "recordings", "shop.py", "--pytest").out)
+    Path("my agents/a-b").mkdir(parents=True)
+    write("my agents/a-b/agent.py", APP)
+    Path("test_same.py").write_text(rxadk("replay", "recordings", "my agents/a-b", "--pytest").out)
     Path("test_changed.py").write_text(rxadk("replay", file, "shop.py:changed", "--pytest").out)
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload"], capture_output=True, text=True

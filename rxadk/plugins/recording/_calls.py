@@ -1,14 +1,15 @@
 """One attempt at a model or tool call, as a line of a recording."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from google.genai.types import Part
 
 from rxadk import AgentTool, BaseTool, Context, InvocationContext
-from rxadk.plugins.recording._values import Json, Values
-from rxadk.records import ChunkRecord, MomentRecord, Outcome
+from rxadk.plugins.recording._format import Json
+from rxadk.plugins.recording._values import Values
+from rxadk.records import ChunkRecord, MomentRecord, Outcome, ToolRecord
 
 
 class Call:
@@ -63,29 +64,38 @@ class ToolCall(Call):
         if is_agent_call(tool):  # Nothing comes from outside but what its agent's own calls bring.
             self.line["runs_agent"] = True
         self._time = start.start
-        self._actions = {name: _shallow(value) for name, value in vars(self.context.actions).items()}
 
     def add_progress(self, moment: MomentRecord) -> None:
         event = self._values.response(moment.value, is_chunk=not moment.value.turn_complete)
         self.line.setdefault("progress", []).append({"wait": self._wait_until(moment.start), "event": event})
 
     def end(self, record: Any) -> None:
-        if "runs_agent" in self.line:
-            self.line.pop("cancelled", None)
+        if record.outcome is Outcome.CANCELLED and "runs_agent" not in self.line:
             return
-        # Also those of a failed attempt, which are stored if a retry or an error hook rescues the step.
-        if actions := self._values.actions(self._own_actions()):
-            self.line["actions"] = actions
-        if record.outcome is Outcome.CANCELLED:
-            return
-        self.line.pop("cancelled", None)
-        self.ended, self.line["wait"] = record.end_order, self._wait_until(record.end)
+        if "runs_agent" not in self.line:
+            self.line.update(self._ending(record), wait=self._wait_until(record.end))
+            self.ended = record.end_order
+        del self.line["cancelled"]
+
+    def _ending(self, record: ToolRecord) -> Json:
         if record.error:
-            self.line["error"] = self._values.error(record.error)
-        elif _holds_parts(only := record.result.get("result")):
-            self.line["parts"] = self._values.any(only, "tool")
+            return {"error": self._values.error(record.error)}
+        result = record.result or {}
+        if _holds_parts(only := result.get("result")):
+            ending = {"parts": self._values.any(only, "tool")}
         else:
-            self.line["result"] = self._values.any(record.result, "tool")
+            ending = {"result": self._values.any(result, "tool")}
+        if record.is_bare:
+            ending["is_bare"] = True
+        actions = self._values.actions(vars(self.context.actions))
+        return ending | {"actions": actions} if actions else ending
+
+    def note_stored(self, delta: Json, written_by_hooks: Collection[str]) -> None:
+        """What `state.modify` comes to is known only as it is stored, and a replay does not have its function."""
+        own = self.line.get("actions", {}).get("state_delta", {})
+        if keys := [key for key in own if key in delta and key not in written_by_hooks]:
+            own.update({key: delta[key] for key in keys})
+            self.line["as_stored"] = keys
 
     def finish(self) -> None:
         events = [each["event"] for each in self.line.get("progress", ())]
@@ -97,23 +107,10 @@ class ToolCall(Call):
         waited, self._time = time - self._time, time
         return round(max(0.0, waited), 3)
 
-    def _own_actions(self) -> Json:
-        """Hooks write to the same actions, and a replay runs those hooks again."""
-        own: Json = {}
-        for name, value in vars(self.context.actions).items():
-            before = self._actions[name]
-            if isinstance(value, dict):
-                own[name] = {
-                    key: item for key, item in list(value.items()) if before.get(key, own) is not item
-                }
-            elif value != before:
-                own[name] = value
-        return own
-
 
 def is_agent_call(tool: BaseTool) -> bool:
     """Whether the tool only runs an agent under the app's plugins. A replay runs that agent too."""
-    return (
+    return getattr(tool, "runs_agent", False) or (
         isinstance(tool, AgentTool) and tool.include_plugins and type(tool).run_async is AgentTool.run_async
     )
 
@@ -142,10 +139,6 @@ def enclosing_calls(context: Context | InvocationContext | None) -> Iterator[Con
     while context is not None:
         if isinstance(context := context.invocation_context.parent, Context):
             yield context
-
-
-def _shallow(value: Any) -> Any:
-    return dict(value) if isinstance(value, dict) else value
 
 
 def _holds_parts(value: object) -> bool:

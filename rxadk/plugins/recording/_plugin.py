@@ -1,9 +1,7 @@
 """`RecordingPlugin`."""
 
 import hashlib
-import logging
 import os
-from collections import deque
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -13,15 +11,12 @@ from reactivex import Observable
 from rxadk import InvocationContext
 from rxadk.plugins import _options
 from rxadk.plugins.recording._capture import Capture
-from rxadk.plugins.recording._files import LARGEST_FILE, SessionFiles
+from rxadk.plugins.recording._files import SessionFiles
+from rxadk.plugins.recording._format import LARGEST_FILE
 from rxadk.plugins.telemetry._delivery import Delivery, PartialWriteError, Row
 from rxadk.plugins.telemetry._exporter import Exporter
 from rxadk.plugins.telemetry._outbox import Outbox
 from rxadk.records import MomentRecord, Outcome, Record, RunRecord, detailed
-
-logger = logging.getLogger("rxadk.plugins")
-
-_MOST_RECORDS = 1_000_000  # Of one run. It is held in memory until it ends.
 
 
 class RecordingPlugin(Exporter):
@@ -73,32 +68,10 @@ class RecordingPlugin(Exporter):
         return self._sample == 1 or _lot_of(_session_of(run)) < self._sample
 
     def _export(self, record: Record) -> None:
-        """A record that waits for an `async` guard holds up those after it."""
-        if record.context is None or not (exit := record.context.invocation_context.exit).is_guarded:
-            return self._take(record)
-        waiting = record.context.invocation_context.callback_context_data.setdefault(
-            f"{self.name}:waiting", deque()
-        )
-        waiting.append(record)
-
-        def take_all() -> None:
-            while waiting:
-                self._take(waiting[0])
-                waiting.popleft()
-
-        return exit.when_judged(take_all) if len(waiting) == 1 else None
-
-    def _take(self, record: Record) -> None:
-        try:
-            if run := self._runs.get(record.invocation_id):
-                self._add(run, record)
-            elif type(record) is MomentRecord and self._starts_sampled_run(record):
-                self._runs[record.invocation_id] = Capture(record, self._temp_keys)
-        except Exception as error:  # Not its text, which may quote a value that redaction failed on.
-            self._runs.pop(record.invocation_id, None)
-            logger.warning(
-                "[%s] Run %s is not recorded: %s.", self.name, record.invocation_id, type(error).__name__
-            )
+        if run := self._runs.get(record.invocation_id):
+            run.add(record)
+        elif type(record) is MomentRecord and self._starts_sampled_run(record):
+            self._runs[record.invocation_id] = Capture(record, self._on_end, self._temp_keys)
 
     def _starts_sampled_run(self, moment: MomentRecord) -> bool:
         context = moment.context
@@ -106,21 +79,20 @@ class RecordingPlugin(Exporter):
             moment.name == "message" and context is not None and self._is_sampled(context.invocation_context)
         )
 
-    def _add(self, run: Capture, record: Record) -> None:
-        run.add(record)
-        if type(record) is RunRecord and record.context:
-            del self._runs[record.invocation_id]
-            if record.outcome is Outcome.FAILED or not self._only_failed:
-                self._outbox.put({"session": _session_of(record.context.invocation_context), "run": run})
-        elif run.size > _MOST_RECORDS:
-            raise MemoryError
+    def _on_end(self, run: Capture, record: RunRecord) -> None:
+        del self._runs[record.invocation_id]
+        if record.context and (record.outcome is Outcome.FAILED or not self._only_failed):
+            self._outbox.put({"session": _session_of(record.context.invocation_context), "run": run})
 
     def _append(self, rows: list[Row]) -> None:
         failures = []
         for row in rows:
             try:
-                self._files.append(row["session"], row["run"])
-            except Exception as error:
+                if (failure := row["run"].error) is not None:
+                    failures.append(type(failure).__name__)
+                else:
+                    self._files.append(row["session"], row["run"])
+            except Exception as error:  # The text of others may quote a value that a guard failed on.
                 failures.append(str(error) if isinstance(error, OSError) else type(error).__name__)
         if failures:
             raise PartialWriteError(failures[0], rejected=len(failures), unwritten=[])

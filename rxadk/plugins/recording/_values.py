@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -15,10 +15,9 @@ from pydantic_core import to_jsonable_python
 from rxadk import Event, LlmRequest, LlmResponse
 from rxadk.data import State
 from rxadk.models import is_transient, retry_after
-from rxadk.plugins.telemetry._masking import REDACTED, masked_text, without_secret_values
+from rxadk.plugins.recording._format import Json
+from rxadk.plugins.telemetry._masking import REDACTED, is_secret_key, masked_text, without_secret_values
 from rxadk.text import Exit, Origin, Refusal, cleaned, in_pieces
-
-Json = dict[str, Any]
 
 NOT_RECORDED = "[NOT RECORDED]"
 REFUSED = re.compile(r"\[Refused by (.*?): (.*?)\]$", re.DOTALL | re.MULTILINE)
@@ -73,22 +72,30 @@ class Values:
             self._clean[key] = self._keyed(dumped) if isinstance(value, BaseModel) else dumped
         return self._clean[key]
 
-    def _keyed(self, data: Any) -> Any:
-        clean = without_secret_values(data) if self._is_masked else data
+    def _keyed(self, data: Any, is_secret: bool = False) -> Any:
+        clean = without_secret_values(data, is_secret) if self._is_masked else data
         self.was_redacted |= clean != data
         return clean
 
+    def under(self, path: str, value: Any, origin: Origin = "agent") -> Any:
+        """A value that lies under keys, one of which may say that it is a secret."""
+        keys = re.split(r"[.\[]", path.removeprefix(State.TEMP_PREFIX))
+        clean = self.any(value, origin)
+        return (
+            self._keyed(clean, True)
+            if value is not State.REMOVED and any(map(is_secret_key, keys))
+            else clean
+        )
+
     def state(self, state: Mapping[str, Any], origin: Origin = "agent") -> Json:
         """`temp:` state is how a caller hands a credential to a tool, so only its keys are kept."""
-        hidden = {key for key, value in state.items() if self.is_hidden(key) and value is not State.REMOVED}
-        self.left_out |= hidden
         shown = {}
         for key, value in state.items():
-            clean = NOT_RECORDED if key in hidden else self.any(value, origin)
-            if value is not State.REMOVED and key not in hidden:
-                if (kept := self._keyed({key.removeprefix(State.TEMP_PREFIX): clean}).popitem()[1]) != clean:
-                    self._secret_state.add(str(clean))
-                clean = kept
+            if self.is_hidden(key) and value is not State.REMOVED:
+                self.left_out.add(key)
+                clean = NOT_RECORDED
+            elif (clean := self.under(key, value, origin)) == REDACTED:
+                self._secret_state.add(str(value))
             shown[self.redacted(key)] = clean
         return shown
 
@@ -182,12 +189,6 @@ class Values:
             "retry_after": retry_after(error) or None,
         }
         return {name: value for name, value in fields.items() if value is not None}
-
-
-def shared_start(one: Sequence[Any], other: Sequence[Any]) -> int:
-    """How many items or characters the two have in common at their start."""
-    differing = (index for index, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
-    return next(differing, min(len(one), len(other)))
 
 
 def _origin_of(value: Content | Part, otherwise: Origin) -> Origin:

@@ -1,11 +1,14 @@
 """Whose doing a difference is: the plugin that acted otherwise than it did in the recording, on that value."""
 
-from typing import NamedTuple
+from contextlib import suppress
+from typing import NamedTuple, get_args
 
 from rxadk.hooks.internal import POINTS
 from rxadk.plugins.internal import Json
 from rxadk.testing.replay._comparing import Divergence
 from rxadk.testing.replay._player import PlayedRun
+from rxadk.testing.replay._sameness import Sameness
+from rxadk.text import Origin
 
 _HOOK_ORDER = {name: place for place, name in enumerate(POINTS)}
 _INPUTS = {"llm_request": "request", "tool_args": "args"}
@@ -38,24 +41,41 @@ def roster_change(run: PlayedRun) -> Roster:
     return Roster([name for name in new if name not in old], [name for name in old if name not in new], moved)
 
 
-def suspects(run: PlayedRun, divergence: Divergence) -> list[Suspect]:
+def suspects(run: PlayedRun, sameness: Sameness, divergence: Divergence) -> list[Suspect]:
     """The effects that could explain the divergence, likeliest first."""
     roster = roster_change(run)
     changed = {*roster.added, *roster.removed, *roster.moved}
-    gone = _effects(run.recorded.lines[: divergence.recorded_at], is_new=False)
+    gone = _effects(run.recorded.lines, divergence.recorded_at, is_new=False)
     found = []
-    for new in _effects(run.lines[: divergence.replayed_at], is_new=True):
-        twin = next((old for old in gone if run.sameness.is_same("", old.effect, new.effect)), None)
-        if twin is None:
-            found.append(new)
-        else:
+    for new in _effects(run.lines, divergence.replayed_at, is_new=True):
+        twin = next(
+            (old for old in gone if sameness.is_same(old.effect, _as_then(new.effect, old.effect))), None
+        )
+        if twin is not None:
             gone.remove(twin)
-            found += [new._replace(is_unchanged=True)] * (new.effect.get("plugin") in roster.moved)
+        is_a_guards = new.effect["hook"] == "screen_text" and _is_cleaned_now(run, divergence)
+        if twin is None or is_a_guards or new.effect.get("plugin") in roster.moved:
+            found.append(new._replace(is_unchanged=twin is not None))
+    found += gone
+
+    def place_of(effect: Json, is_new: bool) -> int:
+        plugins = (run.lines if is_new else run.recorded.lines)[0]["plugins"]
+        return int(plugins.index(effect["plugin"]) if effect.get("plugin") in plugins else len(plugins))
+
+    def hides(one: Suspect, other: Suspect) -> bool:
+        """Whether `one` kept the hook of `other` from being asked, on the side that lacks `other`."""
+        return (
+            one.effect["did"] in ("answered", "failed")
+            and one.is_new != other.is_new
+            and one.is_recent == other.is_recent
+            and one.effect["hook"] == other.effect["hook"]
+            and place_of(one.effect, one.is_new) < place_of(other.effect, one.is_new)
+            and other.effect.get("plugin") not in changed
+        )
 
     def rank(suspect: Suspect) -> tuple[int, ...]:
         effect = suspect.effect
-        plugins = (run.lines if suspect.is_new else run.recorded.lines)[0]["plugins"]
-        place = plugins.index(effect["plugin"]) if effect.get("plugin") in plugins else len(plugins)
+        place = place_of(effect, suspect.is_new)
         # What a wrap hook passes on, it does after the hooks inside it.
         is_outward = (
             effect["hook"].startswith(("wrap_", "gate_"))
@@ -73,14 +93,35 @@ def suspects(run: PlayedRun, divergence: Divergence) -> list[Suspect]:
             not suspect.is_new,
         )
 
-    return sorted((each for each in found + gone if _bearing(each.effect, divergence)), key=rank)
+    ranked = sorted((each for each in found if _bearing(each.effect, divergence)), key=rank)
+    hiders = [each for each in found if ranked and not each.is_unchanged and hides(each, ranked[0])]
+    return sorted(hiders, key=lambda each: place_of(each.effect, each.is_new))[:1] + ranked
 
 
-def _effects(lines: list[Json], is_new: bool) -> list[Suspect]:
-    last_sent = max((index for index, line in enumerate(lines) if line["type"] == "sent"), default=0)
-    return [
-        Suspect(line, is_new, index > last_sent) for index, line in enumerate(lines) if line["type"] == "hook"
-    ]
+def _effects(lines: list[Json], end: int, is_new: bool) -> list[Suspect]:
+    """Those before line `end`. A `streamed` line stands at its first chunk, and is the work of later hooks too."""
+    last_sent = max((index for index, line in enumerate(lines[:end]) if line["type"] == "sent"), default=0)
+    if end < len(lines) and lines[end]["type"] == "streamed":
+        end = next((at for at in range(end, len(lines)) if lines[at]["type"] == "sent"), len(lines))
+    hooks = ((index, line) for index, line in enumerate(lines[:end]) if line["type"] == "hook")
+    return [Suspect(line, is_new, index > last_sent) for index, line in hooks]
+
+
+def _is_cleaned_now(run: PlayedRun, divergence: Divergence) -> bool:
+    """Whether the value is what the present guards make of the recorded one. Their effects tell no text."""
+    mismatch, capture = divergence.mismatch, run.script.capture
+    if not (mismatch and capture and isinstance(mismatch.expected, str)):
+        return False
+    with suppress(LookupError):  # A guard that must be waited for cannot be asked after its run.
+        return any(
+            capture.values.redacted(mismatch.expected, each) == mismatch.actual for each in get_args(Origin)
+        )
+    return False
+
+
+def _as_then(effect: Json, recorded: Json) -> Json:
+    """Format 1 has no checksums."""
+    return {name: value for name, value in effect.items() if name != "checksum" or name in recorded}
 
 
 def _is_input(effect: Json) -> bool:
@@ -103,11 +144,11 @@ def _bearing(effect: Json, divergence: Divergence) -> int:
         )
     if _is_input(effect):
         return int(not path and edited.startswith("request.tools_dict"))
-    if effect["did"] != "edited":
-        return 2 if path.startswith("state.") else 3
     is_about_chunks = (divergence.recorded or divergence.replayed or {}).get("type") == "streamed"
     if edited == "chunks":
-        return 3 * is_about_chunks
+        return 3 if is_about_chunks else 0
+    if effect["did"] != "edited":
+        return 2 if path.startswith("state.") or (path and is_about_chunks) else 3
     return 1 if is_about_chunks else 2
 
 

@@ -3,13 +3,15 @@
 import json
 from collections import deque
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from rxadk.data.internal import OWN_CALL_ID_PREFIX
 from rxadk.plugins.internal import Json
-from rxadk.testing.harness import Mismatch
+from rxadk.testing.harness import RANDOM_ID, Mismatch
+from rxadk.testing.replay import _format_1
 from rxadk.testing.replay._player import PlayedRun
-from rxadk.testing.replay._sameness import IDS
+from rxadk.testing.replay._sameness import Sameness
 from rxadk.testing.replay._script import ASKED, is_partial
 from rxadk.testing.replay._turns import are_in_line, branch_of
 
@@ -29,14 +31,16 @@ class Divergence(NamedTuple):
     mismatch: Mismatch | None = None
 
 
-def first_divergence(run: PlayedRun) -> Divergence | None:
-    recorded, replayed = run.recorded.lines, run.lines
+def first_divergence(run: PlayedRun, sameness: Sameness) -> Divergence | None:
+    recorded, replayed = run.recorded.lines, run.lines[: run.reach]
     partners = _partners(run)
     found: list[tuple[tuple[int, int], Divergence]] = []
     at, paired = 0, {0: 0}
     for index, line in _steps(replayed):
         partner, due = partners.get(index), _next_step(recorded, at)
-        mismatch = None if partner is None else _mismatch(recorded[partner], line, run)
+        if partner is not None and partner >= run.script.reach and line["type"] == "stored":
+            continue
+        mismatch = None if partner is None else _mismatch(recorded[partner], line, run, sameness)
         if partner is None or (mismatch and _is_early(line, partner, due, recorded)):
             if mismatch or _is_required(line, run, is_recorded=False):
                 found.append(((at, 2), Divergence(None, line, due, index)))
@@ -45,11 +49,11 @@ def first_divergence(run: PlayedRun) -> Divergence | None:
         at = max(at, partner)
         if mismatch:
             found.append(((partner, 1), Divergence(recorded[partner], line, partner, index, mismatch)))
-    at = 0
-    for index, line in _steps(recorded):
+    at, later = 0, set(partners.values())
+    for index, line in _steps(recorded[: run.script.reach if run.reach == len(run.lines) else max(paired)]):
         if index in paired:
             at = max(at, paired[index])
-        elif _is_required(line, run, is_recorded=True):
+        elif index not in later and _is_required(line, run, is_recorded=True):
             found.append(((index, 1), Divergence(line, None, index, _next_step(replayed, at))))
     return min(found, key=lambda each: each[0])[1] if found else None
 
@@ -80,10 +84,21 @@ def _partners(run: PlayedRun) -> dict[int, int]:
     for index, lane in _lanes(run.recorded.lines):
         waiting.setdefault(lane, deque()).append(index)
     partners = {index: waiting[lane].popleft() for index, lane in _lanes(run.lines) if waiting.get(lane)}
-    for index, line in enumerate(run.lines):
-        if id(line) in run.script.pairs:
-            partners[index] = places[id(run.script.pairs[id(line)])]
-    return partners
+    calls = run.script.capture.call_lines if run.script.capture else {}
+    pairs = {id(calls[order]): id(line) for order, line in run.script.pairs.items() if order in calls}
+    return partners | {
+        index: places[pairs[id(line)]] for index, line in enumerate(run.lines) if id(line) in pairs
+    }
+
+
+def steps_in_both(run: PlayedRun, again: PlayedRun) -> Iterator[tuple[Json, Json]]:
+    """What is compared of each step and each hook's effect, in two plays of one recorded run."""
+    others = {recorded: again.lines[index] for index, recorded in _partners(again).items()}
+    for index, recorded in _partners(run).items():
+        if recorded in others:
+            yield _compared(run.lines[index], run), _compared(others[recorded], run)
+    effects = [[line for line in each.lines if line["type"] == "hook"] for each in (run, again)]
+    yield from zip(*effects, strict=False)
 
 
 def _lanes(lines: list[Json]) -> Iterator[tuple[int, Any]]:
@@ -92,7 +107,7 @@ def _lanes(lines: list[Json]) -> Iterator[tuple[int, Any]]:
     counts: dict[str, int] = {}
 
     def numbered(text: str) -> str:
-        return IDS.sub(lambda found: numbers.get(found[0], ""), text)
+        return RANDOM_ID.sub(lambda found: numbers.get(found[0], ""), text)
 
     for index, line in _steps(lines):
         kind, event, branch = line["type"], line.get("event", {}), branch_of(line)
@@ -115,11 +130,13 @@ def _is_required(line: Json, run: PlayedRun, is_recorded: bool) -> bool:
         return False
     if not is_recorded and branch_of(line) in run.script.cut_off:
         return False
+    if not is_recorded and run.is_format_1 and _format_1.is_new_since_format_1(line):
+        return False
     # The recorded caller left at some moment after its last step, and a replay may get a little further.
     return is_recorded or not run.script.was_cancelled or bool(run.script.unanswered)
 
 
-def _mismatch(recorded: Json, replayed: Json, run: PlayedRun) -> Mismatch | None:
+def _mismatch(recorded: Json, replayed: Json, run: PlayedRun, sameness: Sameness) -> Mismatch | None:
     if recorded["type"] == "streamed" and run.has_broken_stream:
         return None
     if recorded["type"] == "end":
@@ -127,14 +144,32 @@ def _mismatch(recorded: Json, replayed: Json, run: PlayedRun) -> Mismatch | None
             return Mismatch("outcome", recorded["outcome"], "never ends")
         if run.script.was_cancelled:
             return None
-    old, new = _compared(recorded), _compared(replayed)
-    found = (
-        each for name in old | new for each in run.sameness.mismatches(name, old.get(name), new.get(name))
-    )
+    old, new = _compared(recorded, run), _compared(replayed, run)
+    for key in old.get("state", {}).keys() ^ new.get("state", {}).keys():
+        if _may_lack(
+            key, replayed if key in old["state"] else recorded, run, is_replayed=key in old["state"]
+        ):
+            old["state"].pop(key, None)
+            new["state"].pop(key, None)
+    found = (each for name in old | new for each in sameness.mismatches(name, old.get(name), new.get(name)))
     return next(found, None)
 
 
-def _compared(line: Json) -> Json:
+def _may_lack(key: str, line: Json, run: PlayedRun, is_replayed: bool) -> bool:
+    """A write is dropped if another branch has stored a later one first. Which is later is a matter of timing."""
+    if is_replayed and run.is_format_1 and _format_1.was_written_in_format_1(key, line):
+        return True
+    lines = run.lines if is_replayed else run.recorded.lines
+    earlier = takewhile(lambda each: each is not line, lines)
+    others = (
+        each
+        for each in earlier
+        if each["type"] == "stored" and not are_in_line(branch_of(each), branch_of(line))
+    )
+    return any(key in each["event"].get("actions", {}).get("state_delta", {}) for each in others)
+
+
+def _compared(line: Json, run: PlayedRun) -> Json:
     """The rest of a line came from outside, or is a wait or an id."""
     match line["type"]:
         case "stored" | "sent":
@@ -143,7 +178,8 @@ def _compared(line: Json) -> Json:
             if pending := event.get("long_running_tool_ids"):  # A set, whose order is that of its new ids.
                 calls = json.dumps(event.get("content"))
                 event["long_running_tool_ids"] = sorted(pending, key=calls.find)
-            state = actions.pop("state_delta", {})
+            state = dict(actions.pop("state_delta", {}))
+            event = _format_1.event_in_format_1(event) if run.is_format_1 else event
             return {"event": event | {"actions": actions}, "state": state}
         case "streamed":
             return {f"chunks.{name}": line.get(name, "") for name in ("thought", "text")}

@@ -1,15 +1,19 @@
-"""The lines of format 1. Reading checks each against these, so that a replay never meets a bad value."""
+"""The lines of formats 1 and 2. Reading checks each against these, so that a replay never meets a bad value."""
 
 from typing import Annotated, Any
 
 from google.genai.types import Content, FunctionDeclaration, Part
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rxadk.data import Event, EventActions, LlmResponse, RunConfig, RunOutcome
+from rxadk.hooks.internal import POINTS
+from rxadk.plugins.internal import Json
 
 _YEAR = 365 * 24 * 3600
 
-Wait = Annotated[float, Field(ge=0, le=_YEAR)]
+Wait = Annotated[float, Field(ge=0, le=_YEAR, strict=True)]
+Time = Annotated[float, Field(ge=0, le=200 * _YEAR, strict=True)]
+Count = Annotated[int, Field(ge=0, strict=True)]
 Name = Annotated[str, Field(min_length=1)]
 
 
@@ -41,13 +45,15 @@ class Header(Line):
 
 class Run(Line):
     id: str
-    time: Annotated[float, Field(ge=0, le=300 * _YEAR)]
+    time: Time
+    wall_time: Time = 0
+    zone: tuple[str, Annotated[int, Field(gt=-86_400, lt=86_400, strict=True)]] | None = None
     message: Content
     state_delta: dict[str, Any]
     config: RunConfig
     plugins: list[str]
     state: dict[str, Any]
-    history: Annotated[int, Field(ge=0, strict=True)]
+    history: Count
     temp_keys: list[str] = []
     masked: bool = False
 
@@ -65,13 +71,14 @@ class Hook(Line):
     path: str = ""
     value: Any = None
     removed: int = 0
+    checksum: int = 0
 
 
 class Answer(Line):
     plugin: str
     hook: str
     agent: str
-    asked: int
+    asked: Count
     answer: dict[str, Any] | None = None
     error: Error | None = None
     request: Request | None = None
@@ -92,8 +99,8 @@ class Toolset(Line):
 class Call(Line):
     agent: str
     branch: str = ""
-    turn: int = 0
-    overlaps: int = 0
+    turn: Count = 0
+    overlaps: Count = 0
     cancelled: bool = False
     wait: Wait = 0
     error: Error | None = None
@@ -118,6 +125,8 @@ class Tool(Call):
     name: str
     args: dict[str, Any]
     runs_agent: bool = False
+    is_bare: bool = False
+    as_stored: list[str] = []
     progress: list[Progress] = []
     actions: EventActions | None = None
     result: dict[str, Any] | None = None
@@ -129,10 +138,6 @@ class Stored(Line):
     error: Error | None = None
 
 
-class Sent(Line):
-    event: Event
-
-
 class Streamed(Line):
     author: str
     branch: str | None
@@ -142,14 +147,31 @@ class Streamed(Line):
 
 class End(Line):
     outcome: RunOutcome
-    seconds: float
+    seconds: Wait
     error: Error | None = None
+    left: bool = False
     redacted: bool = False
     left_out: list[str] = []
 
 
-LINES: dict[str, type[Line]] = {
+_LINES: dict[str, type[Line]] = {
     "recording": Header,
+    "mark": Stored,
+    "sent": History,
     **{kind.__name__.lower(): kind for kind in (Run, History, Hook, Answer, Toolset, Model, Tool)},
-    **{kind.__name__.lower(): kind for kind in (Stored, Sent, Streamed, End)},
+    **{kind.__name__.lower(): kind for kind in (Stored, Streamed, End)},
 }
+
+
+def check_line(line: Json) -> None:
+    if line["type"] not in _LINES:
+        raise ValueError(f"its type is not one of {', '.join(_LINES)}")
+    fields = {name: value for name, value in line.items() if name != "type"}
+    try:
+        _LINES[line["type"]].model_validate(fields)
+        answer_type: Any = POINTS[line["hook"]].answer if "hook" in line else None
+        if "answer" in line and answer_type is not dict:
+            answer_type.model_validate(line["answer"])
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None

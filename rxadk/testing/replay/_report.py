@@ -8,7 +8,9 @@ from rxadk.plugins.internal import Json, shared_start
 from rxadk.testing.harness import ABSENT
 from rxadk.testing.replay._blame import Suspect, roster_change, suspects
 from rxadk.testing.replay._comparing import Divergence
+from rxadk.testing.replay._format_1 import HINT
 from rxadk.testing.replay._player import PlayedRun
+from rxadk.testing.replay._sameness import Sameness
 from rxadk.tracing.internal import inert
 
 _WIDTH = 160
@@ -30,7 +32,9 @@ class Difference:
         return self.report
 
 
-def difference(file: str, number: int, run: PlayedRun, divergence: Divergence) -> Difference:
+def difference(
+    file: str, number: int, run: PlayedRun, sameness: Sameness, divergence: Divergence
+) -> Difference:
     old, new, recorded_at, replayed_at, mismatch = divergence
     if mismatch and old:
         what = f"In {_step(old)}, {mismatch.path} differs:"
@@ -43,7 +47,7 @@ def difference(file: str, number: int, run: PlayedRun, divergence: Divergence) -
             what = f"The recording cannot answer {run.script.unanswered[0]}:"
         elif run.is_stuck and instead[1]["type"] == "end":
             shown = (shown[0], "the run never ends: it waits for an answer that the recording does not have")
-    plugin, cause = _cause(run, divergence)
+    plugin, cause = _cause(run, sameness, divergence)
     line = run.recorded.line_numbers[min(recorded_at, len(run.recorded.lines) - 1)]
     lines = [f"Run {number} differs from its recording ({file}, line {line}).", what]
     lines += [f"  - recorded: {shown[0]}", f"  + replayed: {shown[1]}", *cause, *_hints(run)]
@@ -57,10 +61,10 @@ def unrecorded_call(file: str, number: int, what: str) -> Difference:
     return Difference(number, "", None, None, None, inert(report))
 
 
-def _cause(run: PlayedRun, divergence: Divergence) -> tuple[str | None, list[str]]:
-    roster, found = roster_change(run), suspects(run, divergence)
+def _cause(run: PlayedRun, sameness: Sameness, divergence: Divergence) -> tuple[str | None, list[str]]:
+    roster, found = roster_change(run), suspects(run, sameness, divergence)
     changes = [f"{', '.join(map(repr, names))} {how}" for how, names in roster._asdict().items() if names]
-    since = [f"Plugins since the recording: {'; '.join(changes)}."] * bool(changes)
+    since = [f"Plugins since the recording: {'; '.join(changes)}."] if changes else []
     if found:
         who = found[0].effect
         name, kind = (
@@ -94,9 +98,13 @@ def _effect(suspect: Suspect | None) -> str:
     if suspect is None:
         return "did not"
     effect = suspect.effect
-    if suspect.is_unchanged:
+    if suspect.is_unchanged and effect["hook"] != "screen_text":
         return f"{_effect(suspect._replace(is_unchanged=False))}, at another place in the order"
+    if effect["hook"] == "screen_text":
+        return "cleaned some text" if effect["did"] == "edited" else "refused some text"
     match effect["did"]:
+        case "edited" | "answered" if "value" not in effect:
+            return "edited the chunks" if effect["did"] == "edited" else "answered for the chunks"
         case "edited" if effect.get("value") in (None, "", []):
             removed = f", removing {effect['removed']}" if "removed" in effect else ""
             return f"edited {effect.get('path')}{removed}"
@@ -117,7 +125,7 @@ def _hints(run: PlayedRun) -> list[str]:
         )
     if last.get("redacted"):
         hints.append("This run was redacted, so a plugin that acted on a secret no longer sees it.")
-    return hints
+    return [*hints, HINT] if run.is_format_1 else hints
 
 
 def _line_at(lines: list[Json], index: int) -> Json:

@@ -3,41 +3,58 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
 
-from rxadk.agents import BaseAgent
-from rxadk.app import App
-from rxadk.hooks import PluginManager
-from rxadk.plugins.internal import plugins_in
-from rxadk.runner import Runner
+from rxadk.hooks import Plugin, PluginManager
+from rxadk.testing.harness import quiet_runs
 from rxadk.testing.marbles._notation import Failure, Values
 from rxadk.testing.marbles._result import MarbleRun
-from rxadk.testing.replay._comparing import first_divergence
+from rxadk.testing.replay._comparing import Divergence, first_divergence, steps_in_both
 from rxadk.testing.replay._errors import Errors
 from rxadk.testing.replay._player import PlayedRun, ReplayPlayer
 from rxadk.testing.replay._reading import Recording, read_recording
 from rxadk.testing.replay._report import Difference, difference, unrecorded_call
 from rxadk.testing.replay._sameness import Sameness, ignored_paths
-from rxadk.testing.replay._stand_ins import app_of
+from rxadk.testing.replay._stand_ins import has_refusal
 from rxadk.tracing import Trace
-from rxadk.tracing.internal import inert
+from rxadk.tracing.internal import PastTrace, inert
 
 _NOT_COMPARED = (
     "Not compared: ids, clock readings, the length of waits, and where one chunk ends and the next begins."
 )
-_CHUNKS_NOT_COMPARED = "Chunks and progress are not compared in a run in which a stream broke off."
+# More plays of a run that differs. The first two show whether anything in it varies.
+_FEWEST_PLAYS, _MOST_PLAYS = 2, 10
+_CLOCK_STEP = 3.17  # Seconds. Each play's clock is this much further off, so that no two read alike.
 
 
 class Replay(MarbleRun):
     """A recording that has been played again. It is a marble run of all its runs, one after another."""
 
-    def __init__(
-        self, player: ReplayPlayer, recording: Recording, runs: list[PlayedRun], notes: list[str]
-    ) -> None:
+    def __init__(self, recording: Recording, app: object, errors: Errors, ignore: list[str]) -> None:
+        self._file, self._ignored = str(recording.path), ignored_paths(ignore)
+        self._new_player = partial(ReplayPlayer, app, errors)
+        player = self._new_player(recording.runs, 0)
+        self._played = [player.play_run(run) for run in recording.runs]
+        self._sameness = [Sameness(run.recorded, run.lines) for run in self._played]
         super().__init__(player)
-        self.run_count = len(runs)
-        self.notes = notes  # What the replay did not look at.
-        self._recording, self._played = recording, runs
-        self._ignored = runs[0].sameness.ignored
+        self.run_count = len(self._played)
+        self.damaged_lines = [each.line for each in recording.damage]
+        notes = [
+            *_plugin_notes(player.plugins, recording),
+            *_recording_notes(recording, errors),
+            _NOT_COMPARED,
+        ]
+        if any(run.has_broken_stream for run in self._played):
+            notes.append("Chunks and progress are not compared in a run in which a stream broke off.")
+        if short := [number for number, run in enumerate(self._played, 1) if run.reach < len(run.lines)]:
+            notes.append(
+                f"Runs {short} of {recording.path} are compared only up to a refused or failed step, which "
+                "rxadk 0.1 went past. Record them again."
+            )
+        if ignore:
+            notes.append(f"Ignored: {', '.join(ignore)}.")
+        self.notes = list(map(inert, notes))  # What the replay did not look at.
 
     @property
     def differences(self) -> list[Difference]:
@@ -47,10 +64,7 @@ class Replay(MarbleRun):
     @property
     def trace(self) -> Trace:
         """A picture of the replay, for `to_text` or `to_svg`."""
-        trace = Trace(self.runner)
-        for record in self.records:
-            trace._keep(record)
-        return trace
+        return PastTrace(self.records, [member.name for member in self._player.host.members()])
 
     def expect_same(self, ignore: Iterable[str] = ()) -> None:
         """Assert that every request, tool call, event and state write is as recorded, apart from `ignore`."""
@@ -64,30 +78,43 @@ class Replay(MarbleRun):
         """As a marble run's. It also fails if the app made a call that the recording cannot answer."""
         __tracebackhide__ = True
         for number, run in enumerate(self._played, 1):
-            if run.script.unanswered:
-                raise AssertionError(
-                    str(unrecorded_call(str(self._recording.path), number, run.script.unanswered[0]))
-                )
+            if run.unanswered:
+                raise AssertionError(str(unrecorded_call(self._file, number, run.unanswered)))
         super().expect(diagram, values, error, times=times)
 
     def _differences(self, ignore: Iterable[str]) -> Iterator[Difference]:
-        file, ignored = str(self._recording.path), self._ignored + ignored_paths(ignore)
-        for number, run in enumerate(self._played, 1):
-            run.sameness.ignored = ignored
-            if divergence := first_divergence(run):
-                yield difference(file, number, run, divergence)
-            elif run.script.unanswered:
-                yield unrecorded_call(file, number, run.script.unanswered[0])
+        ignored = self._ignored + ignored_paths(ignore)
+        for number, (run, sameness) in enumerate(zip(self._played, self._sameness, strict=True), 1):
+            sameness.ignored = ignored
+            if divergence := self._divergence(run, sameness):
+                yield difference(self._file, number, run, sameness, divergence)
+            elif run.unanswered:
+                yield unrecorded_call(self._file, number, run.unanswered)
+
+    def _divergence(self, run: PlayedRun, sameness: Sameness) -> Divergence | None:
+        """A value that differs may be a time or a random id. Playing the run again, earlier and later, shows that."""
+        chance = sameness.chance
+        while (found := first_divergence(run, sameness)) and found.mismatch:
+            if chance.plays >= (_MOST_PLAYS if chance.has_varied else _FEWEST_PLAYS):
+                break
+            off_by = run.recorded.lines[-1]["seconds"] + _CLOCK_STEP * (chance.plays + 2)
+            player = self._new_player([run.recorded], -off_by if chance.plays % 2 else off_by)
+            player.draws = False
+            with quiet_runs():
+                again = player.play_run(run.recorded)
+            sameness.note_ids(again.lines)
+            chance.learn(steps_in_both(run, again))
+        return found
 
 
 def replay(
     file: str | os.PathLike[str],
-    app: App | Runner | BaseAgent,
+    app: object,
     *,
     ignore: Iterable[str] = (),
     errors: Iterable[type[Exception]] = (),
 ) -> Replay:
-    """Play a `RecordingPlugin`'s file through `app` in virtual time. No model and no tool is called.
+    """Play a `RecordingPlugin`'s file through an app, a runner or an agent. No model and no tool is called.
 
     `ignore` names fields whose values may differ, such as `"state.elapsed"`. `errors` are exception classes of
     your own, for recorded errors of the same names to be rebuilt as.
@@ -97,18 +124,11 @@ def replay(
             f"replay takes the recording's path first: replay(file, app), not a {type(file).__name__}."
         )
     ignore = [ignore] if isinstance(ignore, str) else list(ignore)
-    ignored, rebuilder, recording = ignored_paths(ignore), Errors(errors), read_recording(file)
-    app = app_of(app, recording.header["app"])
-    player = ReplayPlayer(recording, app, rebuilder)
-    runs = [player.play_run(run, Sameness(run.lines, run.history, ignored)) for run in recording.runs]
-    notes = [*_plugin_notes(app, recording), *_recording_notes(recording, rebuilder), _NOT_COMPARED]
-    notes += [_CHUNKS_NOT_COMPARED] * any(run.has_broken_stream for run in runs)
-    notes += [f"Ignored: {', '.join(ignore)}."] * bool(ignore)
-    return Replay(player, recording, runs, [inert(note) for note in notes])
+    return Replay(read_recording(Path(file)), app, Errors(errors), ignore)
 
 
-def _plugin_notes(app: App, recording: Recording) -> Iterator[str]:
-    plugins = list(plugins_in(PluginManager(app.plugins)))
+def _plugin_notes(outermost: list[Plugin], recording: Recording) -> Iterator[str]:
+    plugins = list(PluginManager(outermost).walk())
     lines = (line for run in recording.runs for line in run.lines if line["type"] == "answer")
     answers = Counter(line["plugin"] for line in lines if "answer" in line or "error" in line)
     for name in (plugin.get_name() for plugin in plugins if plugin.in_replay == "recorded"):
@@ -126,11 +146,13 @@ def _recording_notes(recording: Recording, errors: Errors) -> Iterator[str]:
     ends = [run.lines[-1] for run in recording.runs]
     if any(end.get("redacted") for end in ends):
         yield "The recording is redacted, so it cannot show that redaction has weakened."
+    if any(map(has_refusal, recording.runs)):
+        yield "Refused text is not recorded, so the replay cannot show that a rule has weakened."
     if left_out := sorted({key for end in ends for key in end.get("left_out", ())}):
         yield f"Not recorded: the values of {', '.join(left_out)}."
     if any(end["outcome"] == "cancelled" for end in ends):
         yield "A cancelled run is compared only as far as it got."
     for name, base in errors.unknown.items():
         yield f"{name} was rebuilt as a subclass of {base}. For the real class, pass errors=[{name}]."
-    for line in recording.cut_at:
-        yield f"The run at line {line} was cut short, and is left out."
+    for line, reason in recording.damage:
+        yield f"Line {line} of {recording.path} is damaged, so its run is left out: {reason}."

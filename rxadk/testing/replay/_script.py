@@ -1,25 +1,29 @@
 """One recorded run, in the place of the models, the tools and the servers of toolsets."""
 
+import json
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import Any
 
 from rxadk.context import Context, ReadonlyContext
 from rxadk.context.internal import Outside, ToolStep, send_progress, step_of
-from rxadk.data import LlmRequest, LlmResponse
+from rxadk.data import Event, LlmRequest, LlmResponse, Session
 from rxadk.data.internal import clone
 from rxadk.models import BaseLlm
-from rxadk.plugins.internal import Capture, Json, is_agent_call
+from rxadk.plugins.internal import Capture, Json, Values, is_agent_call
+from rxadk.records import EventRecord, MomentRecord, Record
 from rxadk.rx import Completable, Flowable, Maybe
+from rxadk.testing.harness import mask
 from rxadk.testing.replay import _tools
 from rxadk.testing.replay._errors import Errors
-from rxadk.testing.replay._sameness import Sameness
 from rxadk.testing.replay._turns import Turns
+from rxadk.text.internal import UNGUARDED
 from rxadk.tools import BaseTool, BaseToolset
 from rxadk.tools.internal import tool_result
 
 # What a call asks, as opposed to what it gets.
 ASKED = {"model": "request", "tool": "args"}
+_MOST_CANDIDATES = 50  # Of recorded calls, for one of the replay's.
 
 
 def is_partial(line: Json) -> bool:
@@ -28,18 +32,20 @@ def is_partial(line: Json) -> bool:
 
 
 class Script(Outside):
-    """Answers each call with its recorded line. `stop` ends the run, as a caller does who leaves."""
+    """Answers each call with its recorded line. `cancel` ends the run, as a caller does who gives up."""
 
-    def __init__(
-        self, lines: list[Json], errors: Errors, sameness: Sameness, stop: Callable[[], None]
-    ) -> None:
+    def __init__(self, lines: list[Json], errors: Errors, cancel: Callable[[], None]) -> None:
         self.lines, self.errors, self.turns = lines, errors, Turns(lines)
         self.capture: Capture | None = None
-        self.pairs: dict[int, Json] = {}  # From the id of a replayed call's line to its recorded one.
+        self.pairs: dict[
+            int | None, Json
+        ] = {}  # From a replayed attempt's `start_order` to its recorded line.
         self.unanswered: list[str] = []
         self.cut_off: set[str] = set()  # Branches that went on past the point where they were stopped then.
         self.was_cancelled = lines[-1]["outcome"] == "cancelled"
-        self._sameness, self._stop = sameness, stop
+        self.is_leaving = False  # The caller takes no event after this one.
+        self._cancel = cancel
+        self._begun: MomentRecord | None = None
         self._unused: dict[tuple[str, str, str | None], list[Json]] = {}
         for line in lines:
             if line["type"] in (*ASKED, "toolset"):
@@ -50,14 +56,40 @@ class Script(Outside):
             if line["type"] == "answer"
         }
         self._asked: Counter[tuple[str, str, str]] = Counter()
-        self._to_come = sum(
-            line["type"] in (*ASKED, "stored", "sent") and not is_partial(line) for line in lines
-        )
+        # What a cancelled run stores after its last step depends on the very moment, which is not recorded.
+        self.reach = _reach_of(lines) if self.was_cancelled else len(lines)
+        self._to_come = Counter(line["type"] for line in lines[: self.reach] if _is_step(line))
 
-    def count_step(self) -> bool:
-        """Note a call that has played, or a whole event stored or sent. True if the recorded caller left after it."""
-        self._to_come -= 1
-        return self.was_cancelled and self._to_come == 0
+    def follow(self, record: Record) -> None:
+        """Takes the run's dispatch record."""
+        if self.capture:
+            self.capture.add(record)
+        match record:
+            case EventRecord():
+                self._count("stored")
+            case MomentRecord(name="delivery") if not record.value.partial:
+                self._count("sent")
+            case MomentRecord(name="message") if self.capture is None:
+                first = self.lines[0]
+                self.capture = Capture(record, lambda *_: None, first.get("temp_keys", ()), "masked" in first)
+            case MomentRecord(name="request" | "tool_call", context=Context() as context):
+                self._begun = record
+                is_run_by_host = record.name == "tool_call" and getattr(record.value[0], "runs_agent", False)
+                if is_run_by_host and (line := self._claim(context, "tool")):
+                    self.turns.end(line)
+                    self._count("tool")
+
+    def _count(self, kind: str) -> None:
+        """The caller leaves where the recorded one did."""
+        self._to_come[kind] -= 1
+        if "left" in self.lines[-1]:
+            self.is_leaving |= self._to_come["sent"] <= 0
+        elif self.was_cancelled and not +self._to_come:
+            self._stop()
+
+    def _stop(self) -> None:
+        self.is_leaving = True
+        self._cancel()
 
     def answer_of(self, plugin: str, hook: str, agent: str) -> Json:
         """What a plugin that is not run did when it was asked this time. Empty if it passed."""
@@ -90,18 +122,28 @@ class Script(Outside):
             )
         return [_tools.ListedTool(each) for each in listings.pop(0)["tools"]]
 
+    def append_event(
+        self, store: Any, session: Session, event: Event, expected: Mapping[str, Any] | None
+    ) -> Any:
+        if failure := self.turns.next_stored(event.branch, event.is_mark).get("error"):
+            raise self.errors.rebuilt(failure)
+        return super().append_event(store, session, event, expected)
+
     def _claim(self, context: Context, kind: str) -> Json | None:
         """The recorded call that asked the same, or else the next of its agent. Parallel calls need the first."""
-        begun = next(reversed(self.capture.calls.values()), None) if self.capture else None
+        begun = self._begun
         if begun is None or begun.context is not context:  # It is made in a runner that was not recorded.
             return None
-        asked, field = begun.line, ASKED[kind]
-        if not (unused := self._unused.get((kind, asked["agent"], asked.get("name")))):
+        name = begun.value[0].name if kind == "tool" else None
+        if not (unused := self._unused.get((kind, begun.agent_name, name))):
             return None
-        fitting = (
-            at for at, line in enumerate(unused) if self._sameness.is_same(field, line[field], asked[field])
-        )
-        line = self.pairs[id(asked)] = unused.pop(next(fitting, 0) if len(unused) > 1 else 0)
+        at = 0
+        if len(unused) > 1:
+            values = Values(UNGUARDED, (), "masked" in self.lines[0])
+            asked = values.any(begun.value[1]) if name else values.request(begun.value)
+            candidates = enumerate(line[ASKED[kind]] for line in unused[:_MOST_CANDIDATES])
+            at = next((at for at, each in candidates if each == asked or _masked(each) == _masked(asked)), 0)
+        line = self.pairs[begun.attempt_order] = unused.pop(at)
         self.turns.begin(line)
         return line
 
@@ -109,9 +151,7 @@ class Script(Outside):
         if context and context.branch and self.turns.is_cut_off(context.branch):
             self.cut_off.add(context.branch)
             return Flowable.never()
-        if not (
-            self.was_cancelled and self._to_come <= 0
-        ):  # Else it is past the point where the caller left.
+        if not self.was_cancelled or +self._to_come:  # Else it is past the point where the caller left.
             self.unanswered.append(what)
         self._stop()
         return Flowable.never()
@@ -119,7 +159,7 @@ class Script(Outside):
     async def _responses(self, line: Json) -> AsyncGenerator[LlmResponse, None]:
         responses = line["responses"]
         if not responses:
-            self._played()
+            self._count("model")
         for each in responses:
             await self.turns.pause(line, each["wait"])
             if each is responses[0]:
@@ -127,7 +167,7 @@ class Script(Outside):
             if each is responses[-1]:
                 if "error" not in line:
                     await self._take_turn(line)
-                self._played()
+                self._count("model")
             yield LlmResponse.model_validate(clone(each["response"]))
         await self._ending(line)
 
@@ -135,10 +175,10 @@ class Script(Outside):
         if line.get("runs_agent", False) != is_agent_call(tool):
             await self._no_answer(f"{what}, which was another kind of tool then").ignore_elements()
         if _tools.runs_again(tool):
-            self._played()
+            self._count("tool")
             return await tool_result(tool.start_call(args, context))
         if (instead := await _tools.checked(tool, args, context)) is not _tools.GOES_AHEAD:
-            self._played()
+            self._count("tool")
             return instead
         if _tools.lacked_confirmation(line, tool):
             await self._no_answer(
@@ -149,11 +189,9 @@ class Script(Outside):
             step = step_of(context)
             assert isinstance(step, ToolStep)
             await send_progress(step, _tools.progress_event(each["event"], context))
-        self._played()
-        try:
-            await self._ending(line)
-        finally:
-            _tools.take_actions(line, context)
+        self._count("tool")
+        await self._ending(line)
+        _tools.take_actions(line, context)
         return _tools.result_of(line)
 
     async def _ending(self, line: Json) -> None:
@@ -169,6 +207,16 @@ class Script(Outside):
         await self.turns.wait_for_calls(line)
         self.turns.end(line)
 
-    def _played(self) -> None:
-        if self.count_step():
-            self._stop()
+
+def _is_step(line: Json) -> bool:
+    return line["type"] in (*ASKED, "stored", "sent") and not is_partial(line)
+
+
+def _reach_of(lines: list[Json]) -> int:
+    """How many lines lead up to the last call, the last event that the caller got, or else the message."""
+    steps = [at for at, line in enumerate(lines) if _is_step(line)]
+    return 1 + max((at for at in steps if lines[at]["type"] != "stored" or at == steps[0]), default=0)
+
+
+def _masked(value: object) -> str:
+    return mask(json.dumps(value))

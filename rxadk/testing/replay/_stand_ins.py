@@ -5,44 +5,34 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from rxadk.agents import BaseAgent
-from rxadk.app import App
 from rxadk.context import Context
-from rxadk.context.internal import outside
-from rxadk.data import Event, LlmResponse, Session
+from rxadk.data import LlmResponse
 from rxadk.data.internal import clone
 from rxadk.hooks import BasePlugin, Plugin, PluginManager
 from rxadk.hooks.internal import POINTS, HookPoint
-from rxadk.plugins.internal import REFUSED, Json, enclosing_calls, plugins_in
-from rxadk.runner import Runner
-from rxadk.rx import Flowable, Maybe, Single
-from rxadk.services import InMemorySessionService
+from rxadk.plugins.internal import REFUSED, Json, RecordedRun, enclosing_calls
+from rxadk.rx import Flowable, Maybe
 from rxadk.testing.replay._script import Script
 from rxadk.text import Refusal
 
 _WAYS = ("run", "recorded", "skipped")
 
 
-def app_of(target: object, name: str) -> App:
-    if isinstance(target, BaseAgent):
-        return App(name=name, root_agent=target)
-    if isinstance(target, Runner):
-        return target.app
-    if not isinstance(target, App):
-        raise TypeError(
-            f"replay takes a file and then an App, a Runner or an agent, not a {type(target).__name__}."
-        )
-    return target
-
-
-def for_replay(app: App, lines: list[Json]) -> App:
+def for_replay(plugins: list[Plugin], runs: list[RecordedRun], script: Callable[[], Script]) -> list[Plugin]:
+    """`script` gives the run that is being played."""
+    lines = [line for run in runs for line in run.lines]
     answered = {(line["plugin"], line["hook"]) for line in lines if line["type"] == "answer"}
-    replayed = copy.copy(app)
-    has_branches = any(line["type"] == "stored" and line["event"].get("branch") for line in lines)
-    replayed.plugins = [EventOrder(EventOrder.name)] * has_branches + _replayed(app.plugins, answered)
-    if any("[Refused by " in str(line) for line in lines):
-        replayed.plugins.insert(0, Refusals(Refusals.name))
-    return replayed
+    helpers: list[Plugin] = []
+    if any(map(has_refusal, runs)):
+        helpers.append(Refusals(Refusals.name))
+    if any(line["type"] == "stored" and line["event"].get("branch") for line in lines):
+        helpers.append(EventOrder(script))
+    return helpers + _replayed(plugins, answered, script)
+
+
+def has_refusal(run: RecordedRun) -> bool:
+    said = (value for line in run.lines for name, value in line.items() if name != "request")
+    return "redacted" in run.lines[-1] and any("[Refused by " in str(each) for each in said)
 
 
 class Refusals(BasePlugin):
@@ -70,75 +60,74 @@ class EventOrder(BasePlugin):
     answers_in = ()
     in_replay = "skipped"
 
+    def __init__(self, script: Callable[[], Script]) -> None:
+        super().__init__(self.name)
+        self._script = script
+
     def after_model_callback(self, callback_context: Context, llm_response: LlmResponse) -> Maybe[Any]:
-        return Maybe.empty() if llm_response.partial else _in_turn(callback_context, is_failing=False)
+        return Maybe.empty() if llm_response.partial else self._in_turn(callback_context, is_failing=False)
 
     def on_model_error_callback(
         self, callback_context: Context, llm_request: Any, error: Exception
     ) -> Maybe[Any]:
-        return _in_turn(callback_context, is_failing=True)
+        return self._in_turn(callback_context, is_failing=True)
 
     def after_tool_callback(
         self, tool: Any, tool_args: Json, tool_context: Context, result: Json
     ) -> Maybe[Any]:
-        return _in_turn(tool_context, is_failing=False)
+        return self._in_turn(tool_context, is_failing=False)
 
     def on_tool_error_callback(
         self, tool: Any, tool_args: Json, tool_context: Context, error: Exception
     ) -> Maybe[Any]:
-        return _in_turn(tool_context, is_failing=True)
+        return self._in_turn(tool_context, is_failing=True)
+
+    def _in_turn(self, context: Context, is_failing: bool) -> Maybe[Any]:
+        if not context.branch or any(enclosing_calls(context)):
+            return Maybe.empty()
+        return Maybe(partial(self._script().turns.wait_for_events, context.branch, is_failing))
 
 
-def _in_turn(context: Context, is_failing: bool) -> Maybe[Any]:
-    if not context.branch or any(enclosing_calls(context)):
-        return Maybe.empty()
-    return Maybe(partial(_script().turns.wait_for_events, context.branch, is_failing))
-
-
-def _script() -> Script:
-    script = outside.get()
-    assert isinstance(script, Script)
-    return script
-
-
-def _replayed(plugins: list[Plugin], answered: set[tuple[str, str]]) -> list[Plugin]:
+def _replayed(
+    plugins: list[Plugin], answered: set[tuple[str, str]], script: Callable[[], Script]
+) -> list[Plugin]:
     kept = []
     for plugin in plugins:
         if plugin.in_replay not in _WAYS:
             raise ValueError(
                 f'Plugin {plugin.get_name()!r}: in_replay is "run", "recorded" or "skipped", not {plugin.in_replay!r}.'
             )
-        if isinstance(plugin, PluginManager) and any(each.in_replay != "run" for each in plugins_in(plugin)):
+        if isinstance(plugin, PluginManager) and any(each.in_replay != "run" for each in plugin.walk()):
             bundle = copy.copy(plugin)  # A subclass keeps its own methods.
-            members = _replayed(plugin.plugins, answered)
+            members = _replayed(plugin.plugins, answered, script)
             PluginManager.__init__(
                 bundle, members, name=plugin.get_name(), close_timeout=plugin.close_timeout
             )
             plugin = bundle
         if plugin.in_replay == "recorded":
-            kept.append(_recorded(plugin.get_name(), answered))
+            kept.append(_recorded(plugin, answered, script))
         elif plugin.in_replay == "run":
             kept.append(plugin)
     return kept
 
 
-def _recorded(name: str, answered: set[tuple[str, str]]) -> Plugin:
-    stand_in = BasePlugin(name)
+def _recorded(plugin: Plugin, answered: set[tuple[str, str]], script: Callable[[], Script]) -> Plugin:
+    stand_in = BasePlugin(plugin.get_name())
     stand_in.in_replay = "recorded"
-    for point in POINTS.values():
-        if (name, point.name) in answered:
-            setattr(stand_in, point.method, _recorded_hook(name, point))
+    stand_in.is_guard = plugin.is_guard
+    for point in POINTS.values():  # Those that it had then.
+        if (stand_in.name, point.name) in answered:
+            setattr(stand_in, point.method, _recorded_hook(stand_in.name, point, script))
     return stand_in
 
 
-def _recorded_hook(name: str, point: HookPoint) -> Callable[..., Any]:
+def _recorded_hook(name: str, point: HookPoint, script: Callable[[], Script]) -> Callable[..., Any]:
     def hook(*arguments: Any) -> Any:
         context = next(each for each in arguments if hasattr(each, "invocation_context"))
-        script = _script()
-        line = script.answer_of(name, point.name, context.agent_name)
+        line = script().answer_of(name, point.name, context.agent_name)
         context.state.update(clone(line.get("state", {})))
         if "error" in line:
-            return Flowable.error(script.errors.rebuilt(line["error"]))
+            return Flowable.error(script().errors.rebuilt(line["error"]))
         if "answer" not in line:
             return arguments[-1] if point.source else Maybe.empty()
         kind: Any = point.answer
@@ -147,27 +136,3 @@ def _recorded_hook(name: str, point: HookPoint) -> Callable[..., Any]:
         )
 
     return hook
-
-
-class ReplayStore(InMemorySessionService):
-    """Holds one session. `before_append` may fail a write, as the recorded store did."""
-
-    before_append: Callable[[Event], Exception | None] = staticmethod(lambda event: None)
-
-    def reset(self, key: dict[str, str], state: Json, events: list[Event]) -> Single[Session]:
-        """Each run starts from its own recorded session, so that one difference does not cause the next."""
-
-        async def fill() -> Session:
-            InMemorySessionService.__init__(self)
-            session: Session = await self.create_session(**key, state=state)
-            # Not appended, since their writes are in the state already.
-            self._sessions[session.app_name, session.user_id, session.id].events.extend(events)
-            return session
-
-        return Single(fill)
-
-    def append_event(self, session: Session, event: Event) -> Single[Event]:
-        append = super().append_event
-        return Single.defer(
-            lambda: Single.error(error) if (error := self.before_append(event)) else append(session, event)
-        )

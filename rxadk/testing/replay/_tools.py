@@ -1,6 +1,7 @@
 """The parts of a tool call that a replay runs again, and the recorded parts that it puts in their place."""
 
 import copy
+from functools import partial
 from typing import Any
 
 from google.genai.types import FunctionDeclaration, Part
@@ -74,14 +75,19 @@ def take_actions(line: Json, context: Context) -> None:
         return
     actions = EventActions.model_validate(clone(line["actions"]))
     for key, value in actions.state_delta.items():
-        if value == State.REMOVED and key in context.state:
-            del context.state[key]
+        value = State.REMOVED if value == State.REMOVED else value
+        if key in line.get("as_stored", ()) and value is not State.REMOVED:  # Whoever writes it meanwhile.
+            context.state.modify(key, partial(_instead, value))
         else:
             context.state[key] = value
     for asked in actions.requested_tool_confirmations.values():  # The call has a new id.
         context.request_confirmation(asked.hint, asked.payload)
     actions.state_delta, actions.requested_tool_confirmations = {}, {}
     context.actions.merge(actions)
+
+
+def _instead(value: Any, stored: Any) -> Any:
+    return value
 
 
 def progress_event(recorded: Json, context: Context) -> Event:
@@ -97,4 +103,7 @@ def progress_event(recorded: Json, context: Context) -> Event:
 def result_of(line: Json) -> Any:
     if isinstance(parts := line.get("parts"), list):
         return [Part.model_validate(clone(each)) for each in parts]
-    return clone(line.get("result")) if parts is None else Part.model_validate(clone(parts))
+    if parts is not None:
+        return Part.model_validate(clone(parts))
+    result = clone(line.get("result") or {})
+    return result.get("result") if line.get("is_bare") else result

@@ -24,6 +24,7 @@ class Turns:
         self._calls = [line for line in lines if line["type"] in ("model", "tool")]
         self._as_ended = sorted(filter(_has_ended, self._calls), key=lambda line: line.get("turn", 0))
         self._unstored = [line for line in lines if line["type"] == "stored"]
+        self._marks = [line for line in lines if line["type"] == "mark"]
         # Each by the id of a line.
         self._begun: defaultdict[int, Signal] = defaultdict(Signal)
         self._ended: defaultdict[int, Signal] = defaultdict(Signal)
@@ -35,10 +36,11 @@ class Turns:
     def end(self, call: Json) -> None:
         self._ended[id(call)].set()
 
-    def next_stored(self, branch: str | None) -> Json:
+    def next_stored(self, branch: str | None, is_mark: bool) -> Json:
         """The line of the event that is due on `branch`, which is hereby stored. Empty if none is due."""
-        at = next((at for at, line in enumerate(self._unstored) if branch_of(line) == (branch or "")), None)
-        self.end(line := {} if at is None else self._unstored.pop(at))
+        due = self._marks if is_mark else self._unstored
+        at = next((at for at, line in enumerate(due) if branch_of(line) == (branch or "")), None)
+        self.end(line := {} if at is None else due.pop(at))
         return line
 
     def is_cut_off(self, branch: str) -> bool:

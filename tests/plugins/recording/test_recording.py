@@ -1,4 +1,5 @@
 import logging
+import re
 import stat
 import threading
 
@@ -6,7 +7,7 @@ import pytest
 
 from rxadk import App, BasePlugin, BaseToolset, FunctionTool, LlmAgent, plugins
 from rxadk.plugins import RecordingPlugin
-from rxadk.plugins.recording._files import SessionFiles
+from rxadk.plugins.recording import _files
 from rxadk.testing import ScriptedLlm, marbles
 from tests.testing.replay.support import STREAMING, lines_of, record, recording_runner, say
 
@@ -109,10 +110,39 @@ def test_a_failed_run_is_kept_with_the_history_before_it(tmp_path):
     marbles.replay(file, app).expect_same()
 
 
-def test_a_long_conversation_is_not_repeated_in_each_run(tmp_path):
-    file = record(app_of(), tmp_path, *["hi"] * 12)
-    lengths = [len(line) for line in file.read_text().splitlines()]
-    assert max(lengths) < 500 and lines_of(file, "history") == []
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_file_grows_in_step_with_its_session(tmp_path, monkeypatch, workers):
+    monkeypatch.setattr(_files, "_REMEMBERED_FILES", workers - 1)  # None, as among many live sessions.
+    first = recording_runner(app_of(), tmp_path)
+    second = recording_runner(app_of(), tmp_path, {"session_service": first.session_service})
+    sizes = []
+    with first, second:
+        for runner in [first, second][:workers] * (12 // workers):
+            say(runner, "hi")
+            runner.plugin_manager.get_plugin("recording").flush().blocking_await()
+            sizes.append(next(tmp_path.iterdir()).stat().st_size)
+    assert sizes[-1] - sizes[-2] < 1.02 * (sizes[3] - sizes[2])
+    result = marbles.replay(next(tmp_path.iterdir()), app_of())
+    result.expect_same()
+    assert (result.run_count, len(result.session.events)) == (12, 24)
+
+
+def test_a_password_is_masked_wherever_it_goes_and_the_recording_still_replays(tmp_path):
+    def log_in(password: str, tool_context):
+        """Log in."""
+        tool_context.state["api_key"] = "fake-key-1"
+        return {"session": {"token": "fake-token-2"}}
+
+    class Adds(BasePlugin):
+        def before_tool_callback(self, tool, tool_args, tool_context):
+            tool_args["password"] = "fake-own-3"
+            tool_context.state["db_password"] = "fake-state-4"
+
+    turns = [ScriptedLlm.call("log_in", {"password": "fake-hunter2"}), "Ok."]
+    app = app_of(turns, Adds("adds"), tools=[log_in], instruction="Use {api_key?}.")
+    file = record(app, tmp_path, "one", "two")
+    assert re.findall(r"fake-[\w-]+", file.read_text()) == []
+    marbles.replay(file, app).expect_same()
 
 
 def test_a_file_stays_under_its_limit_and_the_loss_is_counted(tmp_path, caplog):
@@ -130,7 +160,7 @@ def test_a_run_neither_waits_for_the_disk_nor_fails_with_it(tmp_path, monkeypatc
         raise OSError("disk full")
 
     ran = threading.Event()
-    monkeypatch.setattr(SessionFiles, "append", append)
+    monkeypatch.setattr(_files.SessionFiles, "append", append)
     with recording_runner(app_of(), tmp_path) as runner:
         assert [event.text for event in say(runner, "hi")] == ["a"]
         ran.set()
@@ -150,18 +180,7 @@ def test_a_run_is_dropped_if_redaction_fails_on_it(tmp_path, caplog):
     ):
         assert say(runner, "hi", run_config=config)[-1].text == "a"
     assert list(tmp_path.iterdir()) == [] and "guard failed (ValueError)" in caplog.text
-
-
-def test_two_processes_can_take_turns_at_one_session(tmp_path):
-    first = recording_runner(app_of(), tmp_path)
-    second = recording_runner(app_of(), tmp_path, {"session_service": first.session_service})
-    with first, second:
-        for runner in (first, second, first):
-            say(runner, "hi")
-            runner.plugin_manager.get_plugin("recording").flush().blocking_await()
-    result = marbles.replay(next(tmp_path.iterdir()), app_of())
-    result.expect_same()
-    assert (result.run_count, len(result.session.events)) == (3, 6)
+    assert runner.plugin_manager.get_plugin("recording").get_drop_stats() == {"rejected": 1}
 
 
 @pytest.mark.parametrize(

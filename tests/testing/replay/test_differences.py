@@ -2,9 +2,9 @@
 
 import pytest
 
-from rxadk import App, BasePlugin, LlmAgent, LlmResponse, plugins
+from rxadk import App, BasePlugin, FunctionTool, LlmAgent, LlmResponse, plugins
 from rxadk.testing import ScriptedLlm, make_request, marbles
-from tests.testing.replay.support import STREAMING, recording_runner
+from tests.testing.replay.support import STREAMING, record, recording_runner
 
 SPARE = ScriptedLlm(["spare"], model="spare", repeat=True)
 
@@ -129,12 +129,56 @@ CHANGES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "plugin", "path"), CHANGES)
 def test_a_change_is_caught_and_blamed(file, name, plugin, path):
     noise = hook("noise", before_agent_callback=lambda agent, context: None)
     difference = marbles.replay(file, build({name: plugin, "noise": noise})).differences[0]
     assert difference.plugin == name, difference
     assert difference.path.startswith(path) and bool(difference.path) == bool(path), difference
+
+
+def answers(tool, args, context, result):
+    return result
+
+
+def loud(word, only_whole=False):
+    def edit(context, response):
+        for part in response.content.parts if not (only_whole and response.partial) else ():
+            part.text = part.text and part.text.replace("left", word)
+
+    return {"after_model_callback": edit}
+
+
+def only_chunks(word):
+    edit = loud(word)["after_model_callback"]
+    return {
+        "after_model_callback": lambda context, response: (
+            edit(context, response) if response.partial else None
+        )
+    }
+
+
+@pytest.mark.parametrize(
+    ("then", "now"),
+    [
+        ({}, {"after_tool_callback": answers}),
+        ({"after_tool_callback": answers}, {}),
+        (loud("LEFT"), loud("LEFT", only_whole=True)),
+        (only_chunks("LEFT"), only_chunks("Left")),
+        ({}, only_chunks("LEFT")),
+    ],
+)
+def test_the_plugin_that_hides_another_or_edits_chunks_is_blamed(tmp_path, then, now):
+    def app(methods):
+        model = ScriptedLlm([ScriptedLlm.call("stock"), ["Three ", "are left."]])
+        agent = LlmAgent(
+            "clerk", model=model, tools=[FunctionTool(lambda: 3, name="stock", description="Count.")]
+        )
+        return App(name="shop", root_agent=agent, plugins=[hook("changed", **methods), stack()["tally"]])
+
+    file = record(app(then), tmp_path, run_config=STREAMING)
+    assert marbles.replay(file, app(now)).differences[0].plugin == "changed"
 
 
 def test_plugins_that_swap_places_are_named(file):

@@ -10,8 +10,7 @@ from rxadk import App, LlmAgent, plugins
 from rxadk.testing import ScriptedLlm, marbles
 from tests.testing.replay.support import record
 
-# Written when format 1 was new. It must go on replaying, so never record it again.
-FORMAT_1 = Path(__file__).with_name("format_1.jsonl")
+FORMAT_1 = Path(__file__).with_name("format_1") / "retry.jsonl"
 
 
 def look_up(key: str, tool_context):
@@ -41,7 +40,6 @@ def text():
         lambda text: text.encode(),
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.replace("\n", "\r").encode(),
-        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: ("\n" + text.replace("\n", " \n\n")).rstrip().encode(),
     ],
 )
@@ -62,12 +60,25 @@ def test_a_file_cut_short_replays_up_to_its_last_whole_run(tmp_path, text):
     ):
         result = replayed(tmp_path, data[:length])
         result.expect_same()
-        assert result.run_count == 1 and any("cut short" in note for note in result.notes)
+        assert result.run_count == 1 and any("left out" in note for note in result.notes)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda line: line[:30], lambda line: line.replace(b'": ', b'": [1], "x": ', 2)]
+)
+def test_a_damaged_line_loses_only_its_own_run(tmp_path, damage):
+    file = record(app_of([*"abcd"]), tmp_path / "r", *"1234")
+    lines = file.read_bytes().splitlines()
+    starts = [at for at, line in enumerate(lines) if b'"type": "run"' in line]
+    for at in range(starts[1], starts[2] - 1):
+        result = replayed(tmp_path, b"\n".join([*lines[:at], damage(lines[at]), *lines[at + 1 :]]))
+        result.expect_same()
+        assert ([event.text for event in result.events], result.damaged_lines) == (["a", "c", "d"], [at + 1])
 
 
 def test_recording_goes_on_after_a_crash(tmp_path):
     file = record(app_of(["a", "b"]), tmp_path, "one", "two")
-    file.write_bytes(file.read_bytes()[:-40])
+    file.write_bytes(file.read_bytes()[:-40] + b'\n{"type": "recor')
     result = marbles.replay(record(app_of(["c"]), tmp_path, "three"), app_of())
     result.expect_same()
     assert [event.text for event in result.events] == ["a", "c"]
@@ -91,7 +102,7 @@ def without_line(text, kind):
         (lambda text: "", "no whole run"),
         (lambda text: "a,b\n1,2\n", "is not a recording"),
         (lambda text: '{"v": 1}\n', "is not a recording"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "format 2.*Upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "format 3.*Upgrade"),
         (lambda text: text.replace('"outcome"', "outcome", 1), r"Line \d+ .* not one whole JSON object"),
         (lambda text: text.replace('"type": "tool"', '"type": "toll"'), "its type is not one of"),
         (lambda text: text.replace('"wait": 0', '"wait": -1', 1), "wait: Input should be greater"),
@@ -105,10 +116,10 @@ def without_line(text, kind):
         (lambda text: text.encode("cp1252"), "not UTF-8"),
         (lambda text: without_line(text, "end"), "the run before it has no end"),
         (lambda text: without_line(text, "run"), "it is in no run"),
-        (lambda text: text + "<<<<<<< HEAD\n", "not a JSON object"),
+        (lambda text: text.encode("utf-16"), "those are UTF-8"),
     ],
 )
-def test_a_damaged_file_gets_a_clear_error(tmp_path, text, damage, message):
+def test_a_file_with_no_whole_run_gets_a_clear_error(tmp_path, text, damage, message):
     with pytest.raises(marbles.RecordingError, match=message):
         replayed(tmp_path, damage(text))
 

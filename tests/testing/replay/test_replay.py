@@ -4,9 +4,7 @@ import asyncio
 import json
 import random
 import time
-import uuid
 from collections import Counter
-from datetime import UTC, datetime
 
 import pytest
 from google.genai.errors import ClientError
@@ -16,6 +14,7 @@ from reactivex.testing import TestScheduler
 from rxadk import (
     AgentTool,
     App,
+    BaseAgent,
     BasePlugin,
     BaseToolset,
     Completable,
@@ -30,7 +29,6 @@ from rxadk import (
     plugins,
 )
 from rxadk.models import is_transient, retry_after
-from rxadk.rx import now
 from rxadk.testing import ScriptedLlm, make_request, marbles
 from tests.testing.replay import generated
 from tests.testing.replay.support import STREAMING, approval, lines_of, record, recording_runner, say
@@ -79,7 +77,8 @@ def test_the_result_is_a_marble_run_with_the_recorded_timing(tmp_path):
     )
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(24))
 def test_generated_conversations_raise_no_alarm(seed, tmp_path, monkeypatch):
     """Recorded in virtual time here, so that a busy machine cannot change them."""
     monkeypatch.setattr(random, "uniform", random.Random(seed).uniform)  # A retry's wait.
@@ -208,6 +207,65 @@ def test_a_caller_who_left_leaves_again(tmp_path):
     assert (result.outcome, len(result.events)) == ("cancelled", 1)
 
 
+def test_a_caller_who_left_at_the_last_reply_leaves_again(tmp_path):
+    def build():
+        return app_of(["a"], after_agent_callback=lambda callback_context: callback_context.state.update(n=1))
+
+    with recording_runner(build(), tmp_path) as runner:
+        events = runner.run(user_id="u", session_id="s", new_message="hi")
+        next(events)
+        events.close()
+    result = marbles.replay(next(tmp_path.iterdir()), build())
+    result.expect_same()
+    assert (len(result.events), result.session.state) == (1, {"n": 1})
+
+
+def test_a_workflow_resumes_past_a_step_that_only_a_mark_ended(tmp_path):
+    class Silent(BaseAgent):
+        async def run_async_impl(self, ctx):
+            runs.append(ctx.invocation_id)
+            return
+            yield
+
+    def build(turns=()):
+        payer = app_of(turns, tools=[FunctionTool(look_up, require_confirmation=True)]).root_agent
+        steps = [Silent("silent"), payer, LlmAgent("last", model=ScriptedLlm(["Done."]))]
+        return App(name="shop", root_agent=SequentialAgent("steps", sub_agents=steps))
+
+    runs = []
+    file = record(build([CALL, "a"]), tmp_path, "go", approval(True))
+    result = marbles.replay(file, build())
+    result.expect_same()
+    assert (len(runs), result.events[-1].text) == (2, "Done.") and lines_of(file, "mark")
+
+
+def test_what_parallel_tools_modify_adds_up_again(tmp_path):
+    async def add(seconds: float, tool_context):
+        """Count."""
+        tool_context.state.modify("n", lambda n: n + 1, 0)
+        await asyncio.sleep(seconds)
+
+    calls = [Part.from_function_call(name="add", args={"seconds": each}) for each in (0.01, 0)]
+    file = record(
+        app_of([LlmResponse(content={"role": "model", "parts": calls}), "a"], tools=[add]), tmp_path
+    )
+    result = marbles.replay(file, app_of(tools=[add]))
+    result.expect_same()
+    assert result.session.state == {"n": 2}
+
+
+def test_a_guard_that_must_be_waited_for_cleans_the_recording(tmp_path):
+    class Moderates(BasePlugin):
+        async def screen_text(self, invocation_context, text, origin):
+            await asyncio.sleep(0)
+            return text.replace("rude", "****")
+
+    file = record(app_of([CALL, "So rude.", "b"], Moderates("moderates")), tmp_path, "rude", "two")
+    result = marbles.replay(file, app_of((), Moderates("moderates")))
+    result.expect_same()
+    assert result.run_count == 2 and "rude" not in file.read_text()
+
+
 def test_a_store_that_failed_fails_again(tmp_path):
     store = marbles.store("|", "#", error=OSError("disk full"))
     with recording_runner(app_of(["a"]), tmp_path, {"session_service": store}) as runner:
@@ -230,7 +288,7 @@ def test_what_others_wrote_between_runs_is_there(tmp_path):
         runner.session_service.append_event(session, note).blocking_get()
         say(runner, "two")
     [file] = tmp_path.iterdir()
-    assert [line["event"]["author"] for line in lines_of(file, "history")] == ["desk"]
+    assert [line["event"]["author"] for line in lines_of(file, "history")] == ["user", "clerk", "desk"]
     marbles.replay(file, build()).expect_same()
 
 
@@ -291,56 +349,6 @@ def test_a_runner_of_the_apps_own_calls_no_model(tmp_path):
     with pytest.raises(AssertionError, match="cannot answer a call to model 'judge'"):
         result.expect_same()
     assert len(judge.requests) == 1
-
-
-class Writes(BasePlugin):
-    def __init__(self, value):
-        super().__init__("writes")
-        self.value = value
-
-    def before_model_callback(self, callback_context, llm_request):
-        callback_context.state["note"] = self.value(callback_context)
-
-
-@pytest.mark.parametrize(
-    "value",
-    [
-        lambda _: time.time(),
-        lambda _: int(now() * 1000),
-        lambda _: f"at {datetime.now(UTC).isoformat()}",
-        lambda _: {str(uuid.uuid4()): [str(datetime.now())]},
-        lambda context: f"{context.invocation_id}/{context.event_id}",
-    ],
-)
-def test_ids_and_clock_readings_are_no_difference(tmp_path, value):
-    marbles.replay(record(app_of(["a"], Writes(value)), tmp_path), app_of((), Writes(value))).expect_same()
-
-
-@pytest.mark.parametrize(
-    ("then", "later"),
-    [
-        (1, True),
-        (1_500_000_000, 1_500_000_001),
-        ("2020-01-01", "2020-01-02"),
-        (None, {}),
-        ("a" * 32, "b" * 32),
-    ],
-)
-def test_values_that_only_look_alike_differ(tmp_path, then, later):
-    file = record(app_of(["a"], Writes(lambda _: then)), tmp_path, f"My order is {'a' * 32}.")
-    [difference] = marbles.replay(file, app_of((), Writes(lambda _: later))).differences
-    assert (difference.path, difference.plugin) == ("state.note", "writes")
-
-
-@pytest.mark.parametrize("name", ["state.note.took", "took", "note", "state.*"])
-def test_a_named_field_is_ignored(tmp_path, name):
-    file = record(app_of(["a"], Writes(lambda _: {"took": 1})), tmp_path)
-    app = app_of((), Writes(lambda _: {"took": 2}))
-    marbles.replay(file, app, ignore=[name]).expect_same()
-    result = marbles.replay(file, app)
-    result.expect_same(ignore=[name])
-    with pytest.raises(AssertionError, match=r"state\.note\.took differs"):
-        result.expect_same(ignore=["ook"])
 
 
 class OrderError(KeyError):

@@ -1,0 +1,76 @@
+"""The files in format_1/ were written by rxadk 0.1. They must go on replaying, so never record them again."""
+
+from pathlib import Path
+
+import pytest
+
+import rxadk
+from rxadk import App, FunctionTool, LlmAgent, plugins
+from rxadk.testing import ScriptedLlm, marbles
+
+FOLDER = Path(__file__).with_name("format_1")
+
+
+def pay(euros: int, tool_context):
+    """Pay."""
+    tool_context.state["temp:paid"] = euros
+    return "paid"
+
+
+def agent(name, *turns, **options):
+    return LlmAgent(name, model=ScriptedLlm(turns, repeat=True), output_key=f"{name}_said", **options)
+
+
+def payer():
+    tool = FunctionTool(pay, require_confirmation=True)
+    return agent("payer", ScriptedLlm.call("pay", {"euros": 5}), "Paid.", tools=[tool])
+
+
+def steps(*agents):
+    return rxadk.SequentialAgent("steps", sub_agents=agents)
+
+
+def front():
+    transfer = ScriptedLlm.call("transfer_to_agent", {"agent_name": "expert"})
+    return agent("front", transfer, sub_agents=[agent("expert", ["Card 41111111", "11111111 is ", "fine."])])
+
+
+def loop():
+    checker = agent("checker", "No.", ScriptedLlm.call("exit_loop"), tools=[rxadk.exit_loop])
+    fan = rxadk.ParallelAgent("fan", sub_agents=[agent("a", "A."), agent("b", "B.")])
+    return steps(
+        fan, rxadk.LoopAgent("loop", sub_agents=[agent("writer", "Draft."), checker], max_iterations=3)
+    )
+
+
+APPS = {
+    "transfer": lambda: (front(), plugins.RedactionPlugin(r"\d{16}", longest=20)),
+    "workflow": lambda: (loop(),),
+    "approval": lambda: (steps(agent("first", "One."), payer(), agent("last", "Three.")),),
+    "refusals": lambda: (
+        agent("clerk", "Hello.", "A bomb."),
+        plugins.RateLimitPlugin("4/hour"),
+        plugins.GuardrailPlugin(deny_input="hack", deny_output="bomb"),
+    ),
+    "refused_step": lambda: (
+        steps(agent("first", "A bomb."), agent("last", "Two.")),
+        plugins.GuardrailPlugin(deny_output="bomb"),
+    ),
+    "cache": lambda: (agent("clerk", "Hello."), plugins.CachePlugin()),
+}
+
+
+def build(name, *more):
+    root, *stack = APPS[name]()
+    return App(name="shop", root_agent=root, plugins=[*stack, *more])
+
+
+@pytest.mark.parametrize("name", APPS)
+def test_an_unchanged_app_is_the_same_and_a_changed_one_is_not(name):
+    file = FOLDER / f"{name}.jsonl"
+    result = marbles.replay(file, build(name))
+    result.expect_same()
+    assert any("only up to a refused" in note for note in result.notes) == (name == "refused_step")
+    changed = marbles.replay(file, build(name, plugins.GlobalInstructionPlugin("Be brief.")))
+    with pytest.raises(AssertionError, match="Caused by plugin 'global_instruction'"):
+        changed.expect_same()
