@@ -62,7 +62,7 @@ def lets_an_escalation_pass_its_loop(monkeypatch):
 # Each with the law that it breaks, and a pattern for the cases that could show it, which saves playing the others.
 FAULTS = {
     moves_on_from_any_outcome: ("Law 1", "sequence"),
-    forgets_finished_steps: ("Law 2", "sequence"),
+    forgets_finished_steps: ("Law 2", "sequence.*retry_run"),
     drops_the_results_of_siblings: ("Law 2", "'pay', 'flaky'"),
     keeps_a_failed_attempts_writes: ("Law 3", "flaky"),
     misses_changes_inside_values: ("Law 3", "count"),
@@ -74,6 +74,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.__name__)
 def test_a_planted_fault_is_caught(fault, monkeypatch):
     fault(monkeypatch)
