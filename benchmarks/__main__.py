@@ -78,7 +78,11 @@ def tables(base_url):
     yield (
         "| Growth of rxadk | Base | Ten times | Cost ratio |",
         {
-            "Growth in history, from 1,000": (
+            "Growth in history, from 1,000, with a hook that reads the last message": (
+                Job("rxadk", "next_turn"),
+                Job("rxadk", "next_turn", {"length": 10_000}),
+            ),
+            "Growth in history, from 1,000, for the first turn that reads it": (
                 Job("rxadk", "history"),
                 Job("rxadk", "history", {"length": 10_000}),
             ),

@@ -1,6 +1,15 @@
 """ADK Java's plugin contract in Python, on RxPY, with an agent runtime under it."""
 
-from rxadk.agents import Agent, BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
+from rxadk.agents import (
+    Agent,
+    BaseAgent,
+    EventsCompactionConfig,
+    LlmAgent,
+    LlmEventSummarizer,
+    LoopAgent,
+    ParallelAgent,
+    SequentialAgent,
+)
 from rxadk.app import App
 from rxadk.context import (
     CallbackContext,
@@ -52,6 +61,7 @@ __all__ = [
     "DatabaseSessionService",
     "Event",
     "EventActions",
+    "EventsCompactionConfig",
     "Flowable",
     "FunctionTool",
     "Gemini",
@@ -61,6 +71,7 @@ __all__ = [
     "LiveRequest",
     "LiveRequestQueue",
     "LlmAgent",
+    "LlmEventSummarizer",
     "LlmRequest",
     "LlmResponse",
     "LongRunningFunctionTool",

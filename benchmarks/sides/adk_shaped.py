@@ -108,6 +108,17 @@ class Rows:
     async def history(self, length=1000, reads_all=False):
         return await self.with_history(self.runner(self.model(reads_all=reads_all)), length, 3)
 
+    async def next_turn(self, length=1000, times=20):
+        """Later turns of one long session, with a hook that reads the last message. The first is not timed."""
+
+        def read_last(callback_context, llm_request):
+            tally["parts read"] += len(llm_request.contents[-1].parts)
+
+        runner = self.runner(before_model_callback=read_last)
+        session = await self.long_session(runner, length)
+        await self.ask(runner, session)
+        return await repeated(lambda: self.ask(runner, session), times)
+
     async def chunk(self, chunks=2000):
         runner = self.runner(self.model(chunks=chunks))
         with Measure(chunks) as measure:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 
+from rxadk.agents._messages import Messages
 from rxadk.context.internal import CONFIRMATION, AgentScope, are_apart
-from rxadk.data import Event
+from rxadk.data import Event, EventCompaction
 from rxadk.data.internal import (
+    SUMMARY_MARK,
     USED_MARK,
     CopyOnRead,
     content,
@@ -18,6 +22,7 @@ from rxadk.data.internal import (
     peek,
     peek_back,
     result_part,
+    text_of,
     text_part,
 )
 
@@ -26,34 +31,90 @@ if TYPE_CHECKING:
 
 _INTERRUPTED = {"error": "This call was interrupted, and whether it took effect is not known."}
 _PENDING = {"status": "This call is still running. Its result will come later."}
+_KEPT_PER_SESSION = 16  # Histories. Each holds its own retelling of the other agents' messages.
 
 _CallKey = tuple[str | None, int]
 
 
 def contents_for(scope: AgentScope, whole: bool) -> list[Content]:
     """The whole conversation, or only the current turn."""
+    return history_of(scope, whole).contents()
+
+
+def history_of(scope: AgentScope, whole: bool) -> History:
     histories, key = scope.conversation.histories, (scope.agent.name, scope.branch)
-    if (history := histories.get(key)) is None:
-        history = histories[key] = History(scope.agent, scope.branch)
     events = scope.conversation.session.events
+    if (history := histories.get(key)) is None:
+        history = histories[key] = (
+            _stored_history(scope.agent, scope.branch, events)
+            if whole
+            else History(scope.agent, scope.branch, 0)
+        )
     if not whole and (start := history.new_turn_in(events)) is not None:
         history = histories[key] = History(scope.agent, scope.branch, start)
-    return history.up_to_date(events)
+    history.catch_up(events)
+    return history
+
+
+def _stored_history(agent: BaseAgent, branch: str | None, events: list[Event]) -> History:
+    """A copy of the one that is kept with the store's events, so that a turn reads only what is new."""
+    start = events.unedited_start() if isinstance(events, CopyOnRead) else None
+    if start is None or not start[1]:
+        return History(agent, branch)
+    stored, count = start
+    kept = stored.derived.pop((agent.name, branch), None)  # No other thread has it while it is extended.
+    if kept is None or not kept.suits(agent, count):
+        kept = History(agent, branch)
+    kept.catch_up(stored, count)
+    own: History = kept.copy()
+    stored.derived[agent.name, branch] = kept
+    for oldest in list(stored.derived)[:-_KEPT_PER_SESSION]:
+        stored.derived.pop(oldest, None)
+    return own
+
+
+def summary_message(text: str) -> Content:
+    return content("user", [text_part(EventCompaction.PREFACE + text)])
 
 
 class History:
     """Reads each event once. Every call is followed by its result, however late that came, or by a stand-in."""
 
-    def __init__(self, agent: BaseAgent, branch: str | None, start: int = 0) -> None:
+    def __init__(self, agent: BaseAgent, branch: str | None, turn_start: int | None = None) -> None:
+        self.summary: Event | None = None
+        self.retained: list[Event] = []  # Those before the summary that it does not cover.
+        self._only_for = None if turn_start is None else agent.name
         self._agent_name, self._branch, self._root = agent.name, branch, agent.root_agent
         self._apart: dict[str | None, bool] = {}  # By another event's branch.
-        self._asked_about: dict[str | None, FunctionCall] = {}  # By the id of the question.
         self._speakers = () if branch else ("user", agent.name)  # Those whose every message this agent hears.
-        self._events_read = start
-        self._contents: list[Content] = []
+        self._first = self._since = self._events_read = turn_start or 0  # `_since` follows the summary.
+        self._covered_calls: tuple[Container[_CallKey], ...] = ()
+        self._start_again()
+
+    def _start_again(self) -> None:
+        self._asked_about: dict[str | None, FunctionCall] = {}  # By the id of the question.
+        self._contents = Messages()
         self._calls: dict[_CallKey, tuple[int, int]] = {}  # To the index of its results, and its place there.
         self._unanswered: dict[int, Event] = {}
         self._late_result: int | None = None
+
+    def copy(self) -> History:
+        self._add_stand_ins()
+        twin = copy.copy(self)
+        vars(twin).update(
+            _apart=dict(self._apart),
+            _asked_about=dict(self._asked_about),
+            _calls=dict(self._calls),
+            _contents=self._contents.copy(),
+            _unanswered={},
+        )
+        return twin
+
+    def suits(self, agent: BaseAgent, count: int) -> bool:
+        """Whether it has read at most `count` events, as `agent` would. Another app's agent may have its name."""
+        self._root = agent.root_agent
+        verdicts = (are_apart(self._branch, other, self._root) == was for other, was in self._apart.items())
+        return self._events_read <= count and all(verdicts)
 
     def new_turn_in(self, events: list[Event]) -> int | None:
         """The index of the last unread message from another speaker, or of the one before a late result's call."""
@@ -75,16 +136,62 @@ class History:
                 latest = index
         return latest
 
-    def up_to_date(self, events: list[Event]) -> list[Content]:
-        for event in peek(events, self._events_read):
-            self._add(event)
-        self._events_read = len(events)
+    @property
+    def summary_text(self) -> str:
+        compaction = self.summary and self.summary.actions.compaction
+        return text_of(compaction.compacted_content) if compaction else ""
+
+    def uncovered(self, events: list[Event]) -> list[Event]:
+        """Of the events read so far, those that this agent hears and that no summary covers."""
+        since = peek(events, self._since, self._events_read)
+        return [*self.retained, *filter(self._is_heard, since)]
+
+    def covered_last_first(self, events: list[Event]) -> Iterator[Event]:
+        retained = {event.id for event in self.retained}
+        earlier = islice(peek_back(events), len(events) - self._since, len(events) - self._first)
+        return (event for event in earlier if self._is_heard(event) and event.id not in retained)
+
+    def catch_up(self, events: list[Event], end: int | None = None) -> None:
+        for event in peek(events, self._events_read, end):
+            self._events_read += 1
+            if event.__dict__["content"] is None and event.id.endswith(SUMMARY_MARK):
+                self._take_summary(event, events)
+            else:
+                self._add(event)
+        self._events_read = min(self._events_read, len(events))
+
+    def contents(self) -> list[Content]:
+        self._add_stand_ins()
+        # The model answers what came last, so a late result ends the request where its call was made.
+        return self._contents.for_request(
+            len(self._contents) if self._late_result is None else self._late_result + 1
+        )
+
+    def _add_stand_ins(self) -> None:
         for index in list(self._unanswered):
             self._results_at(index)
-        # The model answers what came last, so a late result ends the request where its call was made.
-        return CopyOnRead.unopened(
-            self._contents if self._late_result is None else self._contents[: self._late_result + 1]
-        )
+
+    def _take_summary(self, event: Event, events: list[Event]) -> None:
+        """Only one that was made from what this agent hears, and from the summary that it has."""
+        made = event.actions.compaction
+        wanted = (1, self._branch, self._only_for, self.summary and self.summary.id)
+        if made is None or (made.version, event.branch, made.only_for, made.builds_on) != wanted:
+            return
+        heard, covered = self.uncovered(events), set(made.event_ids)
+        self.summary, self._since = event, self._events_read
+        self.retained = [each for each in heard if each.id not in covered]
+        self._covered_calls += (self._calls,)
+        self._start_again()
+        # A summary of the work on a message follows that message, or the model would do the work again.
+        leads = int(bool(heard) and heard[0].id not in covered and not heard[0].get_function_calls())
+        for each in self.retained[:leads]:
+            self._add(each)
+        self._append(summary_message(self.summary_text))
+        for each in self.retained[leads:]:
+            self._add(each)
+
+    def _is_heard(self, event: Event) -> bool:
+        return bool(event.content or event.id.endswith(USED_MARK)) and self._is_on_branch(event)
 
     def _is_on_branch(self, event: Event) -> bool:
         if event.branch not in self._apart:
@@ -150,13 +257,16 @@ class History:
 
     def _expect_results(self, event: Event, calls: list[FunctionCall]) -> None:
         index = len(self._contents)
-        self._contents.append(self._contents[-1])  # Holds the place until results or stand-ins fill it.
+        self._contents.append(
+            self._contents[index - 1]
+        )  # Holds the place until results or stand-ins fill it.
         self._unanswered[index] = event
         for position, key in enumerate(_keys(calls)):
             self._calls[key] = (index, position)
 
     def _add_results(self, message: Content, results: list[Part], is_news: bool = True) -> None:
-        places = [self._calls.get(key) for key in _keys([part.function_response for part in results])]  # type: ignore[misc]
+        keys = list(_keys([part.function_response for part in results]))  # type: ignore[misc]
+        places = [self._calls.get(key) for key in keys]
         last = len(self._contents) - 1
         calling = self._unanswered.get(last)
         if calling and places == [(last, position) for position in range(len(calling.get_function_calls()))]:
@@ -164,9 +274,11 @@ class History:
             self._contents[last] = message
             self._late_result = None
             return
-        placed = {}
-        for part, place in zip(results, places, strict=True):
-            if place is not None:  # A result with no call would make the request invalid.
+        placed, summarized = {}, []
+        for part, key, place in zip(results, keys, places, strict=True):
+            if place is None:  # A result with no call would make the request invalid.
+                summarized += [part] if any(key in calls for calls in self._covered_calls) else []
+            else:
                 index, position = place
                 parts = self._results_at(index)
                 if parts[position] != part:  # Else it was sent again.
@@ -174,13 +286,15 @@ class History:
                     self._contents[index] = content("user", parts)
         if placed:
             self._note_late_results(max(placed)[0], list(placed.values()) if is_news else [])
+        self._append(_retold(self._agent_name, summarized))
         if rest := [part for part in message.parts or () if not part.function_response]:
             self._append(content(message.role or "user", rest))
 
     def _note_late_results(self, index: int, results: list[Part]) -> None:
         """Ending the request at `index` must not hide calls made since, or the model would make them again."""
         self._late_result = index
-        if any(part.function_call for message in self._contents[index + 1 :] for part in parts_of(message)):
+        since = (self._contents[at] for at in range(index + 1, len(self._contents)))
+        if any(part.function_call for message in since for part in parts_of(message)):
             self._late_result = None
             self._append(_retold(self._agent_name, results))
 

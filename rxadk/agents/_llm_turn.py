@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import AsyncGenerator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
+from rxadk.agents._compaction import Compactor
 from rxadk.agents._confirmation import asking_event, unasked_questions
 from rxadk.agents._model_step import ModelStep
 from rxadk.agents._output import conclude, conclude_with_child
@@ -42,6 +44,7 @@ class LlmTurn:
             set(journal.holding(scope.address)) if scope.run.listener == scope.address else set()
         )
         self._misfits: list[tuple[str, ValidationError]] = []
+        self._compactor = Compactor(agent, scope)
 
     async def events(self) -> AsyncGenerator[Event, None]:
         scope, is_over = self._scope, False
@@ -74,7 +77,7 @@ class LlmTurn:
             if delegate is not None and scope.outcome is not StepOutcome.DONE:
                 return
             if model_step and not model_step.has_replied:
-                is_over = self._has_nothing_to_ask_again(model_step)
+                is_over = not model_step.was_too_long and self._has_nothing_to_ask_again(model_step)
             step = None
             await take_turns(count)
 
@@ -88,6 +91,7 @@ class LlmTurn:
         return run_tools(scope, [ToolCall(scope, tools, each.call, each) for each in answers])
 
     async def _model_step(self) -> ModelStep | None:
+        await self._compactor.before_request()
         model = self._agent.canonical_model
         request = await build_request(self._agent, model, self._scope)
         for text, error in self._misfits[-1:]:
@@ -96,7 +100,7 @@ class LlmTurn:
             )
             request.contents += [content("model", [text_part(text)])] if text else []
             request.contents.append(content("user", [text_part(correction)]))
-        new_step = self._scope.conversation.model_step or ModelStep
+        new_step = self._scope.conversation.model_step or partial(ModelStep, compactor=self._compactor)
         return None if self._scope.end_invocation else new_step(self._scope, model, request)
 
     def _has_nothing_to_ask_again(self, model_step: ModelStep) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from google.genai.types import Content, FunctionCall, Part
 from pydantic import ValidationError
 
+from rxadk.agents._compaction import Compactor
 from rxadk.agents._output import conclude
 from rxadk.agents._tool_call import ToolCall
 from rxadk.agents._tool_step import finished_results, run_tools
@@ -26,7 +27,7 @@ from rxadk.data.internal import (
     with_role,
 )
 from rxadk.hooks.internal import ask_agent
-from rxadk.models import BaseLlm
+from rxadk.models import BaseLlm, is_too_long
 from rxadk.records import ModelRecord
 from rxadk.records.internal import record_never_asked
 from rxadk.rx import Flowable, Maybe, Single
@@ -47,11 +48,15 @@ _RESPONSE_FIELDS = frozenset(LlmResponse.model_fields)
 
 
 class ModelStep:
-    def __init__(self, scope: AgentScope, model: BaseLlm, request: LlmRequest) -> None:
+    def __init__(
+        self, scope: AgentScope, model: BaseLlm, request: LlmRequest, compactor: Compactor | None = None
+    ) -> None:
         self.misfit: tuple[str, ValidationError] | None = (
             None  # A reply that broke the schema, and made no event.
         )
         self.has_replied = False
+        self.was_too_long = False  # It made no event, and the agent asks again with a summary.
+        self._compactor = compactor
         self._scope, self._model, self._request = scope, model, request
         self._step = Step(scope)
         self._read_ahead: list[LlmResponse | Exception] = []  # The next is last.
@@ -137,7 +142,7 @@ class ModelStep:
         except Exception as error:
             item = error
         self._scope.run.raise_if_fatal()
-        return item
+        return None if item and is_too_long(item) and await self._gives_way(item) else item
 
     async def _finish_model_call(self, stream: AsyncIterator[LlmResponse]) -> None:
         """Tools must not run while the call still holds its connection, or its place under a cap."""
@@ -145,6 +150,24 @@ class ModelStep:
         while (item := await self._read(stream)) is not None:
             rest.append(item)
         self._read_ahead[:0] = reversed(rest)
+
+    async def _gives_way(self, refusal: LlmResponse | Exception) -> bool:
+        """The hooks hear how this call ended, but a summary and another try come before any answer of theirs."""
+        step, has_spoken = self._step, self.has_replied or self._is_in_mid_reply or self._is_from_hook
+        self.was_too_long = bool(not has_spoken and self._compactor and self._compactor.takes_up(refusal))
+        if self.was_too_long:
+            if isinstance(refusal, Exception):
+                await (
+                    self._recovered(refusal)
+                    .ignore_element()
+                    .on_error_complete(lambda error: error is refusal)
+                )
+            else:
+                await self._scope.plugins.after_model_callback(step.context, refusal).switch_if_empty(
+                    ask_agent("after_model", step, step.context, refusal)
+                )
+            step.discard()
+        return self.was_too_long
 
     def _give_up(self, event: Event, calls: list[ToolCall]) -> None:
         """Long-running calls that were stored and never started must not be waited for."""

@@ -256,6 +256,11 @@ class Context(ReadonlyContext, StoreAccess):
         return self._step.call_id if isinstance(self._step, _step.ToolStep) else None
 
     @property
+    def is_compaction(self) -> bool:
+        """Whether this step is the model call that summarizes old events, and not one of the agent's own."""
+        return self._step.on_summary is not None
+
+    @property
     def tool_confirmation(self) -> ToolConfirmation | None:
         """The person's answer, when a call that asked for one is made again."""
         return self._step.confirmation if isinstance(self._step, _step.ToolStep) else None

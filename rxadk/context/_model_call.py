@@ -59,6 +59,8 @@ async def _attempt(step: Step, model: BaseLlm, request: LlmRequest) -> AsyncGene
                         )
                     if record:
                         _record_chunk(step, record, response, now() - asked)
+                    if step.on_summary is not None:
+                        step.on_summary(request, response)
                     yield response
                     asked = now() if record else 0.0
         except Exception as error:

@@ -10,7 +10,7 @@ from rxadk.context import _context
 from rxadk.context._activity import Activity
 from rxadk.context._run_state import Change
 from rxadk.context._transaction import Transaction
-from rxadk.data import Event, EventActions, StepOutcome, ToolConfirmation
+from rxadk.data import Event, EventActions, LlmRequest, LlmResponse, StepOutcome, ToolConfirmation
 from rxadk.data.internal import copy_actions, new_id, replace
 from rxadk.records.internal import Recorder
 from rxadk.rx import Completable
@@ -30,6 +30,7 @@ class Step:
     refused_by: str | None = None  # The guard whose answer stands in for this step.
     is_counted = False  # Its first model call has been counted, and not yet made.
     is_private = False
+    on_summary: Callable[[LlmRequest, LlmResponse], None] | None = None  # Is told what a model really said.
     ended: str | None = None
 
     def __init__(self, scope: AgentScope, event_id: str | None = None) -> None:

@@ -2,7 +2,14 @@
 
 from rxadk.data._config import ResumabilityConfig, RunConfig, RunOutcome, StreamingMode, ToolExecutionMode
 from rxadk.data._conflict import StateConflictError
-from rxadk.data._event import Event, EventActions, StepOutcome, ToolConfirmation, ToolProgress
+from rxadk.data._event import (
+    Event,
+    EventActions,
+    EventCompaction,
+    StepOutcome,
+    ToolConfirmation,
+    ToolProgress,
+)
 from rxadk.data._live import LiveRequest, LiveRequestQueue
 from rxadk.data._request import LlmRequest
 from rxadk.data._response import LlmResponse
@@ -12,6 +19,7 @@ from rxadk.data._state import State
 __all__ = [
     "Event",
     "EventActions",
+    "EventCompaction",
     "LiveRequest",
     "LiveRequestQueue",
     "LlmRequest",

@@ -2,22 +2,67 @@
 
 from __future__ import annotations
 
-from abc import ABCMeta
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, SupportsIndex, TypeVar
 
 from pydantic import BaseModel
 
-from rxadk.data._copying import _CLONERS, _new, _set_extra, _set_fields_set, _set_private, _set_values, clone
-from rxadk.rx.internal import fork_safe_lock
+from rxadk.data._copying import clone
+from rxadk.data._placeholders import (
+    REAL_CLASS,
+    Loan,
+    all_unread,
+    filled,
+    give_back,
+    is_lent,
+    lock,
+    original_of,
+    placeholder,
+    placeholders,
+    unread,
+)
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
-_set_class = object.__dict__["__class__"].__set__
+_WORTH_A_LOAN = 16  # Fewer placeholders are quicker to make than to lend.
 
-# Until it is filled, a placeholder keeps its original in the slot for private attributes.
-_original, _set_original = BaseModel.__dict__["__pydantic_private__"].__get__, _set_private
+
+class Shared(list[M]):
+    """Models that no one edits, in a list that only grows. What is worked out from them is kept with it."""
+
+    def __init__(self, items: Iterable[M] = ()) -> None:
+        super().__init__(items)
+        self.derived: dict[object, Any] = {}
+        self._loan: Loan | None = None
+        self._placeholders: list[M] = []
+
+    def lend(self, borrower: CopyOnRead[M], count: int) -> None:
+        """Extend `borrower` by placeholders for the first `count` items. Each is made once."""
+        if count < _WORTH_A_LOAN:
+            borrower.extend(placeholders(self[:count]))
+            return
+        with lock:
+            borrower.extend(self._first_placeholders(count))
+            self._loan.borrowers[id(borrower)] = borrower  # type: ignore[union-attr]
+
+    def is_start_of(self, items: list[M], count: int) -> bool:
+        """Whether `items` begins with what equals the first `count` of these."""
+        with lock:
+            start = self[:count] if count < _WORTH_A_LOAN else self._first_placeholders(count)
+            try:
+                return list.__ge__(items, start)  # Unlike a slice and `==`, it copies nothing.
+            except TypeError:  # Two items differ, and models have no order.
+                return False
+
+    def _first_placeholders(self, count: int) -> list[M]:
+        if self._loan is None or self._loan.is_over:
+            self._loan, self._placeholders = Loan(), []
+        self._placeholders += placeholders(self[len(self._placeholders) : count], self._loan)
+        return _first(self._placeholders, count)
+
+
+Start = tuple[Shared[M], int]  # The first so many of its items.
 
 
 class CopyOnRead(list[M]):
@@ -28,40 +73,74 @@ class CopyOnRead(list[M]):
     """
 
     is_open = True
+    starts: Sequence[Start[M]] = ()  # What it was made of.
 
     def __init__(self, shared: Iterable[M] = ()) -> None:
-        super().__init__(_placeholders(shared if type(shared) is list else list(shared)))
+        if shared:
+            super().__init__(placeholders(list(shared)))
 
     @classmethod
-    def unopened(cls, shared: list[M]) -> CopyOnRead[M]:
+    def of(cls, shared: Shared[M], count: int) -> CopyOnRead[M]:
+        """The first `count` of `shared`."""
+        items = cls()
+        items.starts = [(shared, count)]
+        shared.lend(items, count)
+        return items
+
+    @classmethod
+    def unopened(cls, starts: Sequence[Start[M]]) -> CopyOnRead[M]:
         """For an `OpenedOnRead` field alone. It holds the shared items until someone asks for the field."""
         items = cls()
-        items.extend(shared)
-        items.is_open = False
+        for shared, count in starts:
+            items.extend(_first(shared, count))
+        items.starts, items.is_open = starts, False
         return items
 
     def open(self) -> None:
-        with _filling:
+        with lock:
             if not self.is_open:
-                self[:] = _placeholders(list.copy(self))
+                self.clear()
+                for shared, count in self.starts:
+                    shared.lend(self, count)
                 self.is_open = True
 
+    def unedited_start(self) -> Start[M] | None:
+        """What it was made of, unless one of those items has been edited, moved or removed."""
+        is_unedited = len(self.starts) == 1 and self.starts[0][0].is_start_of(self, self.starts[0][1])
+        return self.starts[0] if is_unedited else None
+
     def append_shared(self, item: M) -> None:
-        self.append(_placeholder(item))
+        self.append(placeholder(item))
 
     def __getitem__(self, index: Any) -> Any:
-        found = list.__getitem__(self, index)
-        return list(map(_filled, found)) if isinstance(index, slice) else _filled(found)
+        if isinstance(index, slice):
+            return list(map(self.__getitem__, range(len(self))[index]))
+        if type(item := list.__getitem__(self, index)) not in REAL_CLASS:
+            return item
+        with lock:
+            if is_lent(item := list.__getitem__(self, index)):
+                item = self[index] = clone(original_of(item))
+            return filled(item)
 
     def __iter__(self) -> Iterator[M]:
         self.open()  # `dict(model)` and `deepcopy` get a field without asking for it.
-        return map(_filled, list.__iter__(self))
+        return (self[at] for at, _ in enumerate(list.__iter__(self)))
 
     def __reversed__(self) -> Iterator[M]:
-        return map(_filled, list.__reversed__(self))
+        return (self[at] for at in reversed(range(len(self))) if at < len(self))
 
     def pop(self, index: SupportsIndex = -1) -> M:
-        return _filled(list.pop(self, index))
+        return filled(placeholder(original_of(item)) if is_lent(item := list.pop(self, index)) else item)
+
+    def __add__(self, other: list[Any]) -> list[Any]:
+        for each in (self, other):  # So that an edit to an item of the sum shows in both.
+            if isinstance(each, CopyOnRead):
+                give_back(each)
+        return list.__add__(self, other)
+
+    def __radd__(self, other: list[Any]) -> list[Any]:
+        give_back(self)
+        return NotImplemented  # The plain `+` or `+=` goes ahead.
 
     def copy(self) -> list[M]:
         return list(self)
@@ -75,14 +154,12 @@ class CopyOnRead(list[M]):
 
     def _clone(self) -> CopyOnRead[M]:
         if not self.is_open:
-            return CopyOnRead.unopened(list.copy(self))
+            return CopyOnRead.unopened(self.starts)
         copy: CopyOnRead[M] = CopyOnRead()
-        for item in list.__iter__(self):
-            if (kind := type(item)) in _REAL_CLASS:
-                _set_original(twin := _new(kind), _original(item))
-                copy.append(twin)
-            else:
-                copy.append(clone(item))
+        copy.extend(
+            placeholder(original_of(item)) if type(item) in REAL_CLASS else clone(item)
+            for item in list.__iter__(self)
+        )
         return copy
 
 
@@ -103,74 +180,21 @@ class OpenedOnRead:
         model.__dict__[self._name] = items
 
 
-class _Placeholders(dict[type, type]):
-    """For each model class, a subclass whose instance becomes a copy of its original when anything touches it."""
-
-    def __missing__(self, kind: type) -> type:
-        members = {
-            "__slots__": (),
-            "__getattribute__": lambda self, name: getattr(_filled(self), name),
-            "__setattr__": lambda self, name, value: setattr(_filled(self), name, value),
-            "__copy__": lambda self: _filled(self).__copy__(),
-            "_cloner": lambda cloners: lambda self: cloners[kind](_unread(self)),
-        }
-        # Not through Pydantic's metaclass, which would build a schema that nothing uses.
-        placeholder = ABCMeta.__new__(type(kind), kind.__name__, (kind,), members)
-        _REAL_CLASS[placeholder] = kind
-        return self.setdefault(kind, placeholder)
+def _first(items: list[T], count: int) -> list[T]:
+    return items if count == len(items) else items[:count]
 
 
-def _placeholders(originals: list[M]) -> list[M]:
-    """`map(_placeholder, originals)`, with no Python call for each."""
-    placeholders: list[M] = list(map(_new, map(_PLACEHOLDERS.__getitem__, map(type, originals))))
-    any(map(_set_original, placeholders, originals))
-    return placeholders
-
-
-def _placeholder(original: M) -> M:
-    placeholder: M = _new(_PLACEHOLDERS[type(original)])
-    _set_original(placeholder, original)
-    return placeholder
-
-
-def _filled(item: T) -> T:
-    """`item`, which is from now on a private copy if it was a placeholder."""
-    if type(item) in _REAL_CLASS:
-        with _filling:
-            if (kind := _REAL_CLASS.get(type(item))) is not None:
-                copy = _CLONERS[kind](_original(item))
-                _set_values(item, copy.__dict__)
-                _set_fields_set(item, copy.__pydantic_fields_set__)
-                _set_extra(item, copy.__pydantic_extra__)
-                _set_private(item, copy.__pydantic_private__)
-                _set_class(item, kind)
-    return item
-
-
-def _unread(item: T) -> T:
-    """The original behind a placeholder, or else the item itself."""
-    original: T = _original(item) if type(item) in _REAL_CLASS else item
-    return original
-
-
-def peek(items: list[T], start: int = 0) -> list[T]:
+def peek(items: list[T], start: int = 0, end: int | None = None) -> list[T]:
     """The items from `start` on, uncopied. For code that promises not to change them."""
-    found = list.__getitem__(items, slice(start, None))
-    if type(items) is CopyOnRead and not items.is_open:
-        return found
-    return [_original(item) if type(item) in _REAL_CLASS else item for item in found]
+    found = list.__getitem__(items, slice(start, end))
+    return found if type(items) is CopyOnRead and not items.is_open else all_unread(found)
 
 
 def peek_back(items: list[T]) -> Iterator[T]:
     """The same, last first."""
-    return map(_unread, list.__reversed__(items))
+    return map(unread, list.__reversed__(items))
 
 
 def unshared(items: Any) -> Any:
     """For a field of ours that may be given a `CopyOnRead`: Pydantic would keep its placeholders as they are."""
     return list(items) if isinstance(items, CopyOnRead) else items
-
-
-_REAL_CLASS: dict[type, type] = {}
-_PLACEHOLDERS = _Placeholders()
-_filling = fork_safe_lock()

@@ -2,9 +2,9 @@
 
 import time
 from enum import StrEnum
-from typing import Any
+from typing import Any, ClassVar
 
-from google.genai.types import FinishReason
+from google.genai.types import Content, FinishReason
 from pydantic import Field
 
 from rxadk.data._content import parts_of
@@ -16,6 +16,7 @@ from rxadk.data._value import Value, new_id
 REFUSED_BY = "refused_by"  # In `custom_metadata`, names the guard whose refusal this reply is.
 USED_MARK = "-used"  # After a question's id, makes the id of the event which says that its tool started.
 OUTCOME_MARK = "-outcome"  # Ends the id of an event that only says how steps ended.
+SUMMARY_MARK = "-summary"  # Ends the id of an event that holds a summary of earlier ones.
 
 _WHOLE = (None, FinishReason.STOP, FinishReason.FINISH_REASON_UNSPECIFIED)
 _BLOCKED = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "JAILBREAK")
@@ -46,6 +47,21 @@ class ToolProgress(Value):
     value: Any = None
 
 
+class EventCompaction(Value):
+    """A summary. In requests it stands for the events in `event_ids`, and for the summary that it `builds_on`."""
+
+    start_timestamp: float
+    end_timestamp: float
+    compacted_content: Content
+    event_ids: list[str]
+    builds_on: str | None = None  # The id of that summary's event.
+    only_for: str | None = None  # An agent that sees one turn alone. Else it serves all agents of its branch.
+    version: int = 1
+
+    PREFACE: ClassVar[str] = "For context, this is a summary of earlier messages and of work already done:\n"
+    """How the message begins that carries a summary in a request."""
+
+
 class EventActions(Value):
     """What an event does, besides saying something."""
 
@@ -56,6 +72,7 @@ class EventActions(Value):
     escalate: bool | None = None
     skip_summarization: bool | None = None
     end_invocation: bool | None = None  # On a step's last event, keeps the agent from asking its model again.
+    compaction: EventCompaction | None = None  # Only the runner sets it.
 
     def merge(self, later: "EventActions") -> None:
         """Take on `later`'s actions. For one state key `later` wins, and for one artifact the newer version."""
@@ -87,7 +104,7 @@ class Event(LlmResponse):
     @property
     def is_mark(self) -> bool:
         """Whether this is only the runner's own note, which is stored and which no hook or caller gets."""
-        return self.id.endswith((USED_MARK, OUTCOME_MARK))
+        return self.id.endswith((USED_MARK, OUTCOME_MARK, SUMMARY_MARK))
 
     def is_final_response(self) -> bool:
         """Whether this is an agent's last word for the turn. An event that only carries state is not."""

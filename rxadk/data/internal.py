@@ -9,12 +9,13 @@ from rxadk.data._content import (
     text_part,
     with_role,
 )
-from rxadk.data._copy_on_read import CopyOnRead, peek, peek_back
+from rxadk.data._copy_on_read import CopyOnRead, Shared, Start, peek, peek_back
 from rxadk.data._copying import clone, clone_to_keep, maker, replace
 from rxadk.data._equality import same_value
 from rxadk.data._event import (
     OUTCOME_MARK,
     REFUSED_BY,
+    SUMMARY_MARK,
     USED_MARK,
     copy_actions,
     copy_event,
@@ -44,8 +45,11 @@ __all__ = [
     "OVERHEAD",
     "OWN_CALL_ID_PREFIX",
     "REFUSED_BY",
+    "SUMMARY_MARK",
     "USED_MARK",
     "CopyOnRead",
+    "Shared",
+    "Start",
     "Value",
     "apply_delta",
     "check_message",

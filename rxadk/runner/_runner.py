@@ -85,7 +85,10 @@ class Runner:
         self._session_timeout = session_timeout
         self._started = StartedRuns(keep_runs_for, keep_run_bytes)
         parts = [self.agent, self.plugin_manager] if close_plugins else [self.agent]
-        self._closing = Closing(parts, self.plugin_manager, self._started)
+        summarizer = app.events_compaction_config and app.events_compaction_config.summarizer
+        self._closing = Closing(
+            [summarizer, *parts] if summarizer else parts, self.plugin_manager, self._started
+        )
         self.plugin_manager.observe_dispatch(self.dispatch_records)
 
     @property

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rxadk.data import Event, Session
-from rxadk.data.internal import CopyOnRead, apply_delta, clone, replace, split_by_scope
+from rxadk.data.internal import CopyOnRead, Shared, apply_delta, clone, replace, split_by_scope
 from rxadk.rx import Completable, Maybe, Single
 from rxadk.rx.internal import fork_safe_lock
 from rxadk.services._errors import SessionExistsError, SessionKey, SessionNotFoundError
@@ -29,7 +29,7 @@ _lock = fork_safe_lock()
 class _Stored:
     updated: float
     state: dict[str, Any] = field(default_factory=dict)
-    events: list[Event] = field(default_factory=list)
+    events: Shared[Event] = field(default_factory=Shared)
 
 
 class InMemorySessionService(BaseSessionService):
@@ -130,7 +130,9 @@ class InMemorySessionService(BaseSessionService):
             user_id=key[1],
             id=key[2],
             state=clone(shared.get(key[:1], {}) | shared.get(key[:2], {}) | stored.state),
-            events=CopyOnRead(events),
+            events=CopyOnRead.of(stored.events, len(events))
+            if events is stored.events
+            else CopyOnRead(events),
             last_update_time=stored.updated,
         )
 

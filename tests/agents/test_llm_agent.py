@@ -168,11 +168,15 @@ def test_max_llm_calls():
 
 
 def test_five_thousand_synchronous_steps():
-    chat = Chat(
-        agent(*[call("work")] * 5000, "done", tools=[work]),
-        plugin(before_model=lambda _, request: setattr(request, "contents", [])),
-    )
+    roles = []
+
+    def read_last(_, request):
+        roles.append(request.contents[-1].role)
+        chat.requests.clear()  # The scripted model would keep every one.
+
+    chat = Chat(agent(*[call("work")] * 5000, "done", tools=[work]), plugin(before_model=read_last))
     assert chat.run(run_config=RunConfig(max_llm_calls=0)).blocking_last().text == "done"
+    assert (roles, len(chat.requests[0].contents)) == (["user"] * 5001, 10_001)
 
 
 @pytest.mark.parametrize("hook", ["after_model", "on_event"])

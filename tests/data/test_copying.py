@@ -7,7 +7,7 @@ import pytest
 from google.genai import types
 
 from rxadk import Event, InMemorySessionService, LlmRequest
-from rxadk.data.internal import CopyOnRead, clone, clone_to_keep, peek, replace
+from rxadk.data.internal import CopyOnRead, Shared, clone, clone_to_keep, peek, replace
 
 
 def message():
@@ -72,13 +72,27 @@ def validated(items: list[types.Content]):
         *(tuple, reversed, copy.copy, copy.deepcopy, clone, extended),
     ],
 )
-def test_no_way_of_reading_reaches_a_shared_item(read):
-    shared = [message(), message()]
-    taken = list(read(CopyOnRead(shared)))
+@pytest.mark.parametrize("length", [2, 20])
+def test_no_way_of_reading_reaches_a_shared_item(read, length):
+    shared = Shared(message() for _ in range(length))
+    other = CopyOnRead.of(shared, length)
+    taken = list(read(CopyOnRead.of(shared, length)))
     for content in taken:
         spoil(content)
     assert taken
-    assert shared == [message(), message()]
+    clean = [message()] * length
+    assert shared == list.copy(other) == list(other) == list(CopyOnRead.of(shared, length)) == clean
+
+
+@pytest.mark.parametrize(
+    "read",
+    [iter, reversed, lambda items: items[:], lambda items: items + [], lambda items: [] + items],  # noqa: RUF005
+)
+def test_an_edit_to_an_item_of_a_long_list_shows_in_that_list(read):
+    items = CopyOnRead.of(Shared(message() for _ in range(20)), 20)
+    for content in read(items):
+        spoil(content)
+    assert message() not in items
 
 
 @pytest.mark.filterwarnings("error")
@@ -151,7 +165,7 @@ class Subclass(LlmRequest):
 )
 def test_no_way_of_reading_a_request_reaches_the_history(read):
     shared = [message()]
-    request = replace(LlmRequest(), contents=CopyOnRead.unopened(shared))
+    request = replace(LlmRequest(), contents=CopyOnRead.unopened([(Shared(shared), 1)]))
     assert request.model_dump() == LlmRequest(contents=shared).model_dump()
     assert request.peek_contents()[0] is request.clone().peek_contents()[0] is shared[0]
     spoil(Holder(items=read(request)).items[0])

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from google.genai.types import Content
 
 from rxadk import BasePlugin, Context, LlmRequest, LlmResponse, Maybe
+from rxadk.data import EventCompaction
 from rxadk.plugins import _options
 
 
@@ -43,10 +44,15 @@ class ContextFilterPlugin(BasePlugin):
         self._starts = _invocation_starts if unit == "invocation" else _model_turns
 
     def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
-        """Trims the request's history in place."""
-        cut = self._cut(llm_request.peek_contents())
+        """Trims the request's history in place. A summary stays, and the request for one is left whole."""
+        if callback_context.is_compaction:
+            return Maybe.empty()
+        history = llm_request.peek_contents()
+        cut = self._cut(history)
+        # A summary comes first, or after the message whose work it tells of.
+        summary = [llm_request.contents[at] for at in range(min(cut, 2)) if _is_summary(history[at])]
         if (custom_filter := self._filter) is None:
-            del llm_request.contents[:cut]
+            llm_request.contents[:cut] = summary
             return Maybe.empty()
 
         def apply(contents: Any) -> None:
@@ -54,7 +60,7 @@ class ContextFilterPlugin(BasePlugin):
                 raise TypeError("custom_filter must return a list of Content.")
             llm_request.contents = contents
 
-        contents: Maybe[object] = Maybe.defer(lambda: custom_filter(llm_request.contents[cut:]))
+        contents: Maybe[object] = Maybe.defer(lambda: custom_filter(summary + llm_request.contents[cut:]))
         return contents.default_if_empty(False).do_on_success(apply).ignore_element().to_maybe()
 
     def _cut(self, contents: list[Content]) -> int:
@@ -73,6 +79,10 @@ class ContextFilterPlugin(BasePlugin):
         while cut and _is_human(contents[cut - 1]):
             cut -= 1
         return cut
+
+
+def _is_summary(message: Content) -> bool:
+    return any((part.text or "").startswith(EventCompaction.PREFACE) for part in message.parts or ())
 
 
 def _is_human(message: Content) -> bool:

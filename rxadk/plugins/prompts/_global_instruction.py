@@ -32,6 +32,8 @@ class GlobalInstructionPlugin(BasePlugin):
 
     def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
         """Puts the instruction ahead of the agent's own."""
+        if callback_context.is_compaction:
+            return Maybe.empty()
 
         def prepend(text: object) -> None:
             if not isinstance(text, str):

@@ -50,7 +50,7 @@ class MultimodalToolResultsPlugin(BasePlugin):
 
     def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
         """Attaches the parts that tools have returned."""
-        if not llm_request.contents:
+        if callback_context.is_compaction or not llm_request.contents:
             return Maybe.empty()
         fresh = self._take(callback_context)
         stored = callback_context.state.get(self._state_key, ()) if self._retains else ()

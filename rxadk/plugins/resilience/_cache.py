@@ -57,6 +57,8 @@ class CachePlugin(BasePlugin):
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
     ) -> Flowable[LlmResponse]:
         """Here the request is the one that would be sent, and every rule has had its say."""
+        if callback_context.is_compaction:  # Only a model's own reply counts as a summary.
+            return source
         key = self._key(callback_context, llm_request)
         if (known := self._get(key)) is not None:
             return Flowable.from_iterable(known).map(_replay)

@@ -8,6 +8,7 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 from rxadk.data import Event
+from rxadk.data.internal import Shared
 from rxadk.rx.internal import fork_safe_lock
 
 MAX_SESSIONS = 256
@@ -17,7 +18,8 @@ _lock = fork_safe_lock()
 
 
 class History(NamedTuple):
-    events: list[Event]  # Shared, so they are only read or cloned.
+    events: Shared[Event]  # A later history of the session may have added to them.
+    length: int
     last_number: int
     stamp: str  # Each row's stamp, in order, with a line end between them.
     size: int  # Roughly, in bytes.
@@ -27,11 +29,15 @@ class History(NamedTuple):
         self, events: list[Event], last_number: int, stamps: list[str], characters: int
     ) -> "History":
         size = self.size + characters + sum(map(len, stamps)) + _BYTES_PER_EVENT * len(events)
-        stamp = "\n".join([self.stamp, *stamps] if self.events else stamps)
-        return History(self.events + events, last_number, stamp, size, self.version)
+        stamp = "\n".join([self.stamp, *stamps] if self.length else stamps)
+        with _lock:
+            is_latest = 0 < self.length == len(self.events)
+            shared = self.events if is_latest else Shared(self.events[: self.length])
+            shared += events
+        return History(shared, self.length + len(events), last_number, stamp, size, self.version)
 
 
-EMPTY = History([], 0, "", 0)
+EMPTY = History(Shared(), 0, 0, "", 0)
 
 
 class Histories:

@@ -99,8 +99,8 @@ class Store:
                 characters = sum(len(row.event) for row in rows)
                 known = known.extended(events, rows[-1].number, [row.stamp for row in rows], characters)
             self._histories.put(owners["id"], known)
-            events = known.events
-        return _session(key, updated, read_state(self.database.name, key, state), CopyOnRead(events))
+        copies = CopyOnRead.of(known.events, known.length) if known and known.length else CopyOnRead(events)
+        return _session(key, updated, read_state(self.database.name, key, state), copies)
 
     def sessions(self, app_name: str, user_id: str | None) -> list[Session]:
         owner = (app_name,) if user_id is None else (app_name, user_id)
@@ -187,7 +187,7 @@ class Store:
     def _still_true(self, connection: Connection, id_: str) -> History:
         """What is remembered of a session, unless one of those rows has since been changed or deleted."""
         known, version = self._histories.get(id_), self.database.outside_version(connection)
-        if known.events and (version is None or version != known.version):
+        if known.length and (version is None or version != known.version):
             wanted = {"id": id_, "known": known.last_number, "between": "\n"}
             if connection.scalar(self._stamp_up_to, wanted) != known.stamp:
                 known = EMPTY

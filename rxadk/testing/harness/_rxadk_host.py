@@ -48,6 +48,9 @@ class RxadkHost(Host):
             lanes.update(f"tool.{tool.name}" for tool in tools if isinstance(tool, BaseTool))
             if model := getattr(agent, "model", None):
                 lanes.add(f"model.{model.model if isinstance(model, BaseLlm) else model}")
+        config = self.runner.app.events_compaction_config
+        if config and config.summarizer and config.summarizer.llm:
+            lanes.add(f"model.{config.summarizer.llm.model}")
         return lanes
 
     def session(
