@@ -12,7 +12,7 @@ from typing import Any
 from reactivex import Observable
 
 from rxadk.rx.internal import settled
-from rxadk.text._escapes import cleaned_text, open_from, readings
+from rxadk.text._escapes import cleaned_text, readings
 from rxadk.text._screens import NO_SCREENS, WITHHELD, Origin, Refusal, Screen, Screens
 from rxadk.text._walk import mapped, texts_in
 
@@ -113,17 +113,6 @@ class Exit:
             for observe in observers:
                 self._attempt(observe)
             self._drop_questions()
-
-    def open_from(self, text: str, origin: Origin) -> int | None:
-        """Where the end begins that more text could make part of a secret. None if a guard needs the whole."""
-
-        def held(reading: str) -> int:
-            counts = [screen.hold_back(reading, origin) for screen in self.screens.all]
-            return max(counts)  # type: ignore[type-var,return-value]
-
-        if any(screen.hold_back("", origin) is None for screen in self.screens.all):
-            return None
-        return open_from(text, held)
 
     def _attempt(self, observe: Callable[[], object]) -> list[Question]:
         token = _may_wait.set(self._observers is not None)

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from itertools import accumulate
 
 from rxadk.text._edits import Edit, edited, edits_between
+from rxadk.text._escapes import open_from
 from rxadk.text._exit import Exit
 from rxadk.text._screens import WITHHELD, Origin, Refusal
 
@@ -20,7 +21,7 @@ class Holdback:
     def __init__(self, exit: Exit, origin: Origin, *, keeps_pieces: bool = False) -> None:
         self._exit, self._keeps_pieces = exit, keeps_pieces
         self._origin: Origin = origin
-        self._needs_whole = exit.open_from("", origin) is None
+        self._needs_whole = any(each.hold_back("", origin) is None for each in exit.screens.all)
         self._passed = ""
         self._held: list[str] = []
         self._wait = 0  # Characters. Reading a very long secret again for each piece would be quadratic.
@@ -33,12 +34,16 @@ class Holdback:
         text = self._passed + "".join(self._held)
         # A percent sign with nothing after it gives nothing away, and ends many a report of progress.
         read = text.removesuffix("%") if self._keeps_pieces else text
-        cut = self._exit.open_from(read, self._origin) or 0
+        cut = open_from(read, self._hold_back)
         return await self._release(text, len(text) if cut == len(read) else cut)
 
     async def flush(self) -> list[str]:
         text = self._passed + "".join(self._held)
         return await self._release(text, len(text)) if self._held else []
+
+    def _hold_back(self, text: str) -> int:
+        counts = [each.hold_back(text, self._origin) for each in self._exit.screens.all]
+        return max([len(text) if count is None else count for count in counts])
 
     async def _release(self, text: str, cut: int) -> list[str]:
         start = len(self._passed)
