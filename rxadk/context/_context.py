@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from google.genai.types import Content
 
 from rxadk.context import _model_call, _run, _step
 from rxadk.context._journal import Journal
 from rxadk.context._run_state import RunState
-from rxadk.context._stores import StoreAccess
+from rxadk.context._stores import ScreenedArtifacts, StoreAccess
 from rxadk.context._transaction import Transaction
 from rxadk.data import (
     Event,
@@ -178,7 +178,10 @@ class InvocationContext(ScopeView, StoreAccess):
     @property
     def artifact_service(self) -> BaseArtifactService | None:
         """The runner's artifact store, if it has one."""
-        return self._scope.run.artifact_service
+        store, exit = self._scope.run.artifact_service, self._scope.exit
+        return (
+            cast(BaseArtifactService, ScreenedArtifacts(store, exit)) if store and exit.is_guarded else store
+        )
 
     @property
     def memory_service(self) -> BaseMemoryService | None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from google.genai.types import Part
 
 from rxadk.data import EventActions
 from rxadk.rx import Completable, Maybe, Single
 from rxadk.services import BaseArtifactService, BaseMemoryService, SearchMemoryResponse
+from rxadk.text import Exit
 
 if TYPE_CHECKING:
     from rxadk.context._context import InvocationContext
@@ -30,8 +31,8 @@ class StoreAccess:
 
     def save_artifact(self, filename: str, artifact: Part) -> Single[int]:
         """Gives the new version, and records it in the event's `artifact_delta`."""
-        saved: Single[int] = Single(lambda: self._scope.exit.screen(artifact, "agent")).flat_map(
-            lambda clean: self._artifacts().save_artifact(**self._owner(), filename=filename, artifact=clean)
+        saved: Single[int] = Single.defer(
+            lambda: self._artifacts().save_artifact(**self._owner(), filename=filename, artifact=artifact)
         )
 
         def note(version: int) -> None:
@@ -72,6 +73,20 @@ class StoreAccess:
 
     def _memory(self) -> BaseMemoryService:
         return _required(self.invocation_context.memory_service, "memory_service=InMemoryMemoryService()")
+
+
+class ScreenedArtifacts:
+    """The artifact store as a guarded run has it: what is saved passes the exit."""
+
+    def __init__(self, store: BaseArtifactService, exit: Exit) -> None:
+        self._store, self._exit = store, exit
+
+    def save_artifact(self, *, artifact: Part, **where: Any) -> Single[int]:
+        clean: Single[Part] = Single(lambda: self._exit.screen(artifact, "agent"))
+        return clean.flat_map(lambda part: self._store.save_artifact(artifact=part, **where))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._store, name)
 
 
 def _required(service: T | None, argument: str) -> T:

@@ -66,4 +66,4 @@ class Hook:
         note_origin(error, str(self))
         context = next((each for each in args if isinstance(each, ScopeView)), None)
         message = f"[{self.name}] Error during callback '{self.point.method}'"
-        log_error(context and context.invocation_context.exit, message, error)
+        log_error(context.invocation_context.exit if context else None, message, error)

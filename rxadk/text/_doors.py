@@ -93,7 +93,7 @@ async def screen_request(exit: Exit, request: LlmRequest) -> None:
     have_passed = None if exit.screens.forgetful else exit.screens.have_passed
     for at, message in enumerate(request.peek_contents()):
         origin: Origin = "agent" if message.role == "model" else "user"
-        parts = message.parts or ()
+        parts = message.parts or []
         is_only_text = len(parts) == 1 and parts[0].model_fields_set == _ONLY_TEXT
         if is_only_text and have_passed and have_passed((origin, parts[0].text or "")):
             continue  # Most of a long history, at a tenth of the cost.
@@ -126,10 +126,13 @@ async def screened_error(exit: Exit, error: Exception) -> Exception:
     if not exit.is_guarded or await _printed(exit, error) is None:
         return error
     for each in _chain(error):
-        each.args = tuple([await _clean_or_withheld(exit, arg) for arg in each.args])
+        BaseException.__setattr__(
+            each, "args", tuple([await _clean_or_withheld(exit, arg) for arg in each.args])
+        )
         for name in ("filename", "strerror", *vars(each)):
             if isinstance(value := getattr(each, name, None), str | dict | list):
-                setattr(each, name, await _clean_or_withheld(exit, value))
+                with suppress(AttributeError):  # It is frozen.
+                    setattr(each, name, await _clean_or_withheld(exit, value))
     if (text := await _printed(exit, error)) is None:
         return error
     return RuntimeError(text if text != WITHHELD else f"{type(error).__name__}: {text}")

@@ -13,7 +13,7 @@ from reactivex import Observable
 
 from rxadk.rx.internal import settled
 from rxadk.text._escapes import cleaned_text, readings
-from rxadk.text._screens import NO_SCREENS, WITHHELD, Origin, Refusal, Screen, Screens
+from rxadk.text._screens import NO_SCREENS, WITHHELD, Origin, Passage, Refusal, Screen, Screens
 from rxadk.text._walk import mapped, texts_in
 
 Tell = Callable[[str, Refusal | None], None]
@@ -49,7 +49,7 @@ class Exit:
         self._context = context
         self.tell = tell
         self._cleaners: set[str] = set()  # Those that changed the value that was screened last.
-        self._passed: set[tuple[Origin, str]] = set()
+        self._passed: set[Passage] = set()
         self._answers: dict[Question, str | Refusal] = {}
         self._unanswered: dict[Question, Any] = {}
         self._observers: list[Callable[[], object]] | None = []  # None once the run is over.
@@ -58,7 +58,7 @@ class Exit:
         """Text, a message, a response or data, cleaned. If nothing changed it is `value`. Raises `Refusal`."""
         while True:
             try:
-                self._cleaners = cleaners = set()
+                cleaners = self._cleaners = set[str]()
                 clean = self._screened(value, origin, is_history)
             except _Undecided as undecided:
                 await self._wait_for(undecided.questions)
@@ -135,13 +135,13 @@ class Exit:
         if not self.is_guarded:
             return value
         texts = [text for text in texts_in(value) if text != WITHHELD]
-        passage = (origin, "\n".join(texts))
+        passage = (origin, *texts)
         if not texts or passage in self._passed:
             return value
         is_known = is_history and self.screens.have_passed(passage)
         screens = self.screens.forgetful if is_known else self.screens.all
         for screen in screens:
-            for reading in () if screen.may_clean else readings(passage[1]):
+            for reading in () if screen.may_clean else readings("\n".join(texts)):
                 self._ask(screen, origin, reading)
         cleaners = [screen for screen in screens if screen.may_clean]
         if (clean := self._cleaned(value, texts, cleaners, origin)) is value:

@@ -10,6 +10,9 @@ Origin = Literal["user", "agent", "tool", "instruction"]
 WITHHELD = "[Withheld by policy.]"
 """Stands in the place of refused text."""
 
+Passage = tuple[str, ...]
+"""A value's origin, and then its texts."""
+
 _REMEMBERED = 4_000_000  # Characters in each of two generations.
 _ENTRY = 100  # What remembering a text costs besides its characters.
 
@@ -40,24 +43,24 @@ class Screens:
     def __init__(self, screens: Iterable[Screen]) -> None:
         self.all = tuple(screens)
         self.forgetful = tuple(each for each in self.all if not each.is_remembered)
-        self._young: set[tuple[Origin, str]] = set()
-        self._old: set[tuple[Origin, str]] = set()
+        self._young: set[Passage] = set()
+        self._old: set[Passage] = set()
         self._size = 0
 
-    def have_passed(self, passage: tuple[Origin, str]) -> bool:
+    def have_passed(self, passage: Passage) -> bool:
         if passage in self._young:
             return True
         if is_known := passage in self._old:
             self.remember(passage)
         return is_known
 
-    def remember(self, passage: tuple[Origin, str]) -> None:
+    def remember(self, passage: Passage) -> None:
         if len(self.forgetful) == len(self.all):
             return
         if self._size > _REMEMBERED:
             self._old, self._young, self._size = self._young, set(), 0
         self._young.add(passage)
-        self._size += len(passage[1]) + _ENTRY
+        self._size += sum(map(len, passage)) + _ENTRY
 
 
 NO_SCREENS = Screens(())

@@ -13,6 +13,7 @@ from rxadk.text import Origin, cleaned
 Rule = str | Pattern | Callable[[str], str]
 Json = dict[str, Any]
 
+_LIKE_A_STAND_IN = re.compile(r"\[redacted[\]:]|redacted:[a-z]{16}", re.IGNORECASE)
 _NOT_RESTORED = (
     "An argument holds a [REDACTED] stand-in that is not from this conversation, or was not copied exactly. "
     "Copy the whole stand-in with its brackets, or ask the user for the value again."
@@ -90,7 +91,9 @@ class RedactionPlugin(BasePlugin):
             return source
 
         def real(stand_in: re.Match[str]) -> str:
-            return stand_ins.value_of(tool_context.invocation_context, stand_in) or stand_in[0]
+            if value := stand_ins.value_of(tool_context.invocation_context, stand_in):
+                self._restored(tool_context.invocation_context).add(value)
+            return value or stand_in[0]
 
         def swap(args: Json) -> None:
             tool_args.clear()
@@ -104,12 +107,20 @@ class RedactionPlugin(BasePlugin):
         self, tool: BaseTool, tool_args: Json, tool_context: Context, source: Single[Json]
     ) -> Single[Json]:
         """A named tool never gets a stand-in in the place of a value."""
-        if tool.name in self._restore_for and "REDACTED" in str(tool_args).upper():
+        if tool.name in self._restore_for and _LIKE_A_STAND_IN.search(str(tool_args)):
             raise Refusal(_NOT_RESTORED)
         return source
 
+    def _restored(self, run: InvocationContext) -> set[str]:
+        """The values that this run's tools have had. A pattern that needs a label would not know them again."""
+        values: set[str] = run.callback_context_data.setdefault(f"{self.name}:restored", set())
+        return values
+
     def _redacted(self, text: str, run: InvocationContext | None) -> str:
-        if spans := self._patterns.spans(text):
+        spans = self._patterns.spans(text)
+        for value in tuple(self._restored(run)) if run and self._stand_ins else ():
+            spans += [each.span() for each in re.finditer(rf"(?<!\w){re.escape(value)}(?!\w)", text)]
+        if spans:
             text = self._replaced(text, spans, run)
         for function in self._functions:
             if not isinstance(text := function(text), str):

@@ -22,6 +22,7 @@ from rxadk.plugins.guards._storage import MemoryCounters, Storage, counter_name
 
 _PERIODS = {"minute": 60, "hour": 3600, "day": 86_400}
 _FIRST_REPLY = 2000  # Tokens reserved for a reply until one has been seen.
+_CHARACTERS = 4  # In a token, roughly.
 _SLOT = 300  # Seconds. A reservation lapses after two at most, in case its process has died.
 _ASK_AGAIN = 0.25  # Seconds, since another process cannot say when its call ends.
 
@@ -79,16 +80,17 @@ class TokenBudgetPlugin(BasePlugin):
         account = self._account(callback_context)
 
         async def metered() -> AsyncGenerator[LlmResponse, None]:
-            reserved = account.likely_cost(llm_request)
-            slot = await self._room(callback_context, account, reserved)
-            reported = charged = 0
+            prompt = _prompt_tokens(llm_request)
+            guess = prompt + (llm_request.config.max_output_tokens or _FIRST_REPLY)
+            slot, reserved = await self._room(callback_context, account, prompt, guess)
+            reported = charged = streamed = 0
 
-            async def settle() -> None:
+            async def settle(tokens: int) -> None:
                 nonlocal reserved, charged
-                entry = (slot, reserved, reported - charged)
-                reserved, charged = 0, reported
-                if any(entry[1:]):
-                    await self._storage.call(lambda: account.settle(*entry))
+                if reserved or tokens > charged:
+                    entry = partial(account.settle, slot, reserved, tokens - charged)
+                    reserved, charged = 0, tokens
+                    await self._storage.call(entry)
                     account.wake()
 
             try:
@@ -97,12 +99,14 @@ class TokenBudgetPlugin(BasePlugin):
                         account.answering.add(callback_context)
                         if response.usage_metadata:  # Each chunk reports the call's running total.
                             reported = max(reported, _tokens(response))
+                        streamed = streamed + len(response.text) if response.partial else 0
                         if not response.partial:
-                            await settle()
+                            await settle(reported)
                         yield response
             finally:
                 account.answering.discard(callback_context)
-                await settle()
+                # A stream that is left before it reports its usage has been paid for all the same.
+                await settle(reported or (streamed and prompt + streamed // _CHARACTERS))
 
         return Flowable.defer(metered)
 
@@ -110,13 +114,16 @@ class TokenBudgetPlugin(BasePlugin):
         """Closes the connection to Redis, if this plugin opened one."""
         return self._storage.close()
 
-    async def _room(self, context: Context, account: "_Account", tokens: int) -> str:
+    async def _room(self, context: Context, account: "_Account", prompt: int, guess: int) -> tuple[str, int]:
+        """Where the call's reservation is kept, and its size. A call that ends meanwhile shows what such calls cost."""
+        first_signal = account.changed
         while True:
             changed = account.changed
+            tokens = max(account.dearest, guess if changed is first_signal or not account.dearest else prompt)
             # A call that a hook makes about a chunk must not wait for the call that the chunk is from.
             room = (math.inf, None) if context in account.answering else (self.limit, self._max_parallel)
             if slot := await self._storage.call(partial(account.reserve, tokens, self.limit, *room)):
-                return slot
+                return slot, tokens
             if await self._storage.call(lambda: account.spent() >= self.limit):
                 raise Refusal(self._message)
             await Completable.from_future(changed).timeout(_ASK_AGAIN, Completable.complete())
@@ -141,20 +148,10 @@ class _Account:
         self.answering: set[Context] = set()  # The steps whose replies are under way.
         self._counters, self._name, self._period = counters, name, period
         self._in_flight = MemoryCounters()
-        self._dearest = 0
+        self.dearest = 0
 
     def spent(self) -> int:
         return int(self._counters.get(self._spent_key()))
-
-    def likely_cost(self, request: LlmRequest) -> int:
-        parts = [part for message in request.peek_contents() for part in message.parts or ()]
-        said = sum(len(part.text or str(part.function_response or "")) for part in parts)
-        prompt = (said + len(request.instruction_text)) // 4
-        return (
-            max(prompt, self._dearest)
-            if self._dearest
-            else prompt + (request.config.max_output_tokens or _FIRST_REPLY)
-        )
 
     def reserve(self, tokens: int, limit: int, with_reserved: float, max_parallel: int | None) -> str | None:
         """Gives where the reservation is kept, or None if there is no room."""
@@ -172,7 +169,7 @@ class _Account:
     def settle(self, slot: str, reserved: int, tokens: int) -> None:
         if tokens:  # First, so that the call is never counted in neither place.
             self._counters.incr(self._spent_key(), self._period or _SLOT, tokens)
-            self._dearest = max(self._dearest, tokens)
+            self.dearest = max(self.dearest, tokens)
         if reserved:
             self._in_flight.incr("", _SLOT, -1)
             self._add(slot, -reserved)
@@ -192,6 +189,15 @@ def _signal() -> Future[None]:
     future: Future[None] = Future()
     future.set_running_or_notify_cancel()  # So that disposing of one wait for it does not cancel it.
     return future
+
+
+def _prompt_tokens(request: LlmRequest) -> int:
+    parts = [part for message in request.peek_contents() for part in message.parts or ()]
+    said = sum(
+        len(part.text or str(part.function_response.response if part.function_response else ""))
+        for part in parts
+    )
+    return (said + len(request.instruction_text)) // _CHARACTERS
 
 
 def _tokens(response: LlmResponse) -> int:

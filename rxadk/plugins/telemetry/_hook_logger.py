@@ -139,7 +139,8 @@ class HookLogger(BasePlugin, ABC):
 
 def _screened(context: AnyContext, values: Json) -> Json:
     """Events and chunks come to a hook through the exit. The rest may come from a hook before it."""
-    masker, clean = masker_for(context, None), {}
+    masker = masker_for(context, None)
+    clean: Json = {}
     for name, value in values.items():
         if isinstance(value, Exception):
             clean |= {"error_type": type(value).__name__, "error_message": masker.screened(str(value))}

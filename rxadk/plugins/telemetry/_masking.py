@@ -45,8 +45,9 @@ _SHORTEST_KEY = 19
 _NAME_HINT = re.compile("pass|secret|cred|key|token|auth|cookie|verifier|sig|pwd|jwt|accessid")
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]{3,64}+)(["']?)[ \t]{0,8}[:=][ \t]{0,8}""")
 _ASSIGNED = re.compile(
-    r"""(["'])(?:(?!\1)[^\\]|\\.)*+\1?|(?![{[\\]|(?:null|true|false)\b)(?i:(?:basic|bearer) )?[^\s,;&}"'\\]+"""
+    r"""(["'])(?:(?!\1)[^\\]|\\.)*+\1?|(?i:(?:basic|bearer) )?(?:[^\s,;&}"'\\]|\\(?![nrt"\\]))+"""
 )
+_NO_SCALAR = ("{", "[", "null", "true", "false")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -79,11 +80,12 @@ def _without_secrets(text: str) -> str:
     pieces, done = [], 0
     for name in _ASSIGNMENT.finditer(text):
         if name.start() >= done and is_secret_key(name[1]) and (value := _ASSIGNED.match(text, name.end())):
-            quote = value[1] or name[2]  # JSON stays valid, and its numbers stay numbers.
-            pieces += [
-                text[done : name.end()],
-                "0" if name[2] and value[0].isdigit() else quote + REDACTED + quote,
-            ]
+            if name[2] and not value[1]:  # JSON stays valid, and its numbers stay numbers.
+                mark = "0" if value[0].isdigit() else name[2] + REDACTED + name[2]
+                mark = value[0] if value[0].startswith(_NO_SCALAR) else mark
+            else:
+                mark = REDACTED.join([value[1] or ""] * 2)
+            pieces += [text[done : name.end()], mark]
             done = value.end()
     return "".join(pieces) + text[done:]
 

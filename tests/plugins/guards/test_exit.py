@@ -56,6 +56,12 @@ def save(tool_context):
     return saved.on_error_return_item(0)
 
 
+def save_directly(tool_context):
+    where = {"app_name": "app", "user_id": "u", "session_id": "s", "filename": "a"}
+    file = types.Part.from_bytes(data=BAD.encode(), mime_type="text/csv")
+    return tool_context.invocation_context.artifact_service.save_artifact(**where, artifact=file)
+
+
 def blocks():
     yield from ("it is blu", "ebi", "rd")
 
@@ -101,6 +107,7 @@ SOURCES = {
     "result": lambda: using(read),
     "tool's error": lambda: using(FunctionTool(lambda: fail(), name="fail")),
     "artifact": lambda: using(save),
+    "artifact, by its store": lambda: using(save_directly),
     "streaming tool": lambda: using(FunctionTool(blocks, streaming=True)),
     "progress": lambda: using(pieces),
     "state": lambda: using(write),

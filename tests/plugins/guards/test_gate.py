@@ -5,7 +5,7 @@ from itertools import permutations
 import pytest
 from google.genai import types
 
-from rxadk import AgentTool, BasePlugin, Flowable, LlmAgent, Refusal
+from rxadk import AgentTool, BasePlugin, BaseTool, Flowable, LlmAgent, Refusal
 from rxadk.plugins import (
     CachePlugin,
     FallbackPlugin,
@@ -48,6 +48,22 @@ def test_a_rule_gets_what_a_wrap_hook_made_of_the_arguments(close, order):
     plugins = [GuardrailPlugin(deny_tools={"close": lambda args: args["account"] == 1}), edit][order]
     Chat([call("close", {"account": 2}), "ok"], *plugins, tools=[close]).events()
     assert close.calls == []
+
+
+@pytest.mark.parametrize("args", [{"order": {"ids": ["1"]}}, {"order": '{"ids": [1]}'}])
+def test_a_tool_that_validates_elsewhere_is_judged_by_its_schema(args):
+    class Remote(BaseTool):
+        def declaration(self):
+            ids = {"anyOf": [{"type": "array", "items": {"type": "integer"}}, {"type": "null"}]}
+            order = {"type": "object", "properties": {"ids": ids}}
+            schema = {"properties": {"order": {"$ref": "#/$defs/Order"}}, "$defs": {"Order": order}}
+            return types.FunctionDeclaration(name=self.name, parameters_json_schema=schema)
+
+        def run_async(self, args, tool_context):
+            return "ran"
+
+    rule = GuardrailPlugin(deny_tools={"remote": lambda args: 1 in args["order"]["ids"]})
+    assert "error" in results(Chat([call("remote", args), "ok"], rule, tools=[Remote("remote")]).events())[0]
 
 
 def test_an_agent_tool_without_plugins_is_no_way_round(close):

@@ -103,11 +103,14 @@ def redis_server(tmp_path):
 WORKER = """
 import asyncio, sys
 from rxadk import InMemoryRunner, LlmAgent
-from rxadk.plugins import RateLimitPlugin
+from rxadk.plugins import RateLimitPlugin, TokenBudgetPlugin
 from rxadk.testing import ScriptedLlm
 
 async def main():
-    model, plugin = ScriptedLlm(["ok"], repeat=True), RateLimitPlugin("30/hour", storage=sys.argv[1])
+    model = ScriptedLlm([ScriptedLlm.say("ok", tokens=1000)], repeat=True)
+    plugin = RateLimitPlugin("30/hour", storage=sys.argv[1])
+    if sys.argv[2] == "budget":
+        plugin = TokenBudgetPlugin(30_000, per="day", storage=sys.argv[1])
     async with InMemoryRunner(LlmAgent(name="a", model=model), plugins=[plugin], auto_create_session=True) as runner:
         print("ready", flush=True)
         input()
@@ -119,8 +122,10 @@ asyncio.run(main())
 """
 
 
-def test_two_processes_share_one_limit_through_redis(redis_server):
-    command = [sys.executable, "-c", WORKER, redis_server.url]
+@pytest.mark.slow
+@pytest.mark.parametrize("limit", ["rate", "budget"])
+def test_two_processes_share_one_limit_through_redis(redis_server, limit):
+    command = [sys.executable, "-c", WORKER, redis_server.url, limit]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes) as one, subprocess.Popen(command, **pipes) as two:
         assert [one.stdout.readline(), two.stdout.readline()] == ["ready\n"] * 2

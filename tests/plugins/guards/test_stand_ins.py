@@ -3,7 +3,7 @@ import re
 import pytest
 
 from rxadk import InMemorySessionService
-from rxadk.plugins import GuardrailPlugin, RecordingPlugin, RedactionPlugin
+from rxadk.plugins import AuditLogPlugin, GuardrailPlugin, RecordingPlugin, RedactionPlugin
 from rxadk.testing import ScriptedLlm, marbles
 from tests.support.guards import Chat, chunks, dump, results
 
@@ -78,6 +78,15 @@ def test_with_a_key_it_outlasts_a_restart(tools, key, got):
         chat.runner.session_service = store
         chat.events(message)
     assert tools.got == got
+
+
+def test_a_value_that_only_its_label_marks_stays_hidden_when_the_tool_gives_it_back(tools, tmp_path):
+    plugins = RedactionPlugin(r"(?<=name: )\w+", restore_for="find"), AuditLogPlugin(tmp_path / "audit.jsonl")
+    chat = Chat([asking(), "ok"], *plugins, tools=tools)
+    events = chat.events("name: Bluebird")
+    chat.runner.close().blocking_await()
+    assert tools.got == [("Bluebird", 0)]
+    assert "Bluebird" not in dump(*events) + (tmp_path / "audit.jsonl").read_text()
 
 
 def test_a_stream_has_the_same_stand_in_as_the_whole_reply():

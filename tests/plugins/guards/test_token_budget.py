@@ -201,3 +201,17 @@ def test_plugins_with_one_storage_share_a_tenants_budget():
 def test_bad_periods_and_storages_are_refused(options):
     with pytest.raises(ValueError, match="TokenBudgetPlugin's"):
         TokenBudgetPlugin(10, **options)
+
+
+def test_a_cheap_first_call_does_not_open_the_way_for_thirty_dear_ones():
+    model = ScriptedLlm([Flowable.just(say("found", tokens=1000)).delay_subscription(1)], repeat=True)
+    tool = AgentTool(LlmAgent(name="child", model=model))
+    calls = [call("child", {"request": "go"}, tokens=5)] * 30
+    Chat([calls], TokenBudgetPlugin(2000), tools=[tool]).say()
+    assert len(model.requests) == 2
+
+
+def test_a_stream_that_is_left_is_counted_by_its_length():
+    spent = Spent(budget := TokenBudgetPlugin(10_000))
+    Chat([["word" * 500, ConnectionError()]], budget, spent).run(stream=True)
+    assert 500 < spent.totals[0] < 550

@@ -58,6 +58,7 @@ def test_token_counts_and_look_alikes_are_kept(key):
         ("a -----BEGIN RSA PRIVATE KEY-----\nabc\n-----END RSA PRIVATE KEY----- b", "a [REDACTED] b"),
         ("a -----BEGIN PRIVATE KEY-----\nabc", "a [REDACTED]"),
         ("use sk-" + "a" * 30, "use [REDACTED]"),
+        ("pwd=[a\\q1 x", "pwd=[REDACTED] x"),
         ("login gh" + "p_" + "a" * 36, "login [REDACTED]"),
         ("%3Fkey%3DAIza" + "a" * 35 + "%26", "%3Fkey%3D[REDACTED]%26"),
         ('{"pwd": 1234, "token": null}', '{"pwd": 0, "token": null}'),

@@ -155,6 +155,15 @@ def test_an_openai_style_call_is_a_chat_also_as_a_fallback(otel):
     assert json.loads(attributes["gen_ai.output.messages"])[0]["finish_reason"] == "length"
 
 
+@pytest.mark.parametrize(("mode", "said"), [("sse", True), (None, None)])
+def test_a_streamed_call_says_so(otel, mode, said):
+    marbles.run(
+        plugins=[otel.plugin()], model="a|", run_config=RunConfig(streaming_mode=mode or StreamingMode.NONE)
+    )
+    (span,) = otel.spans("generate_content")
+    assert span.attributes.get("gen_ai.request.stream") is said
+
+
 def test_behind_a_plugin_that_answers_it_still_has_the_span_with_its_true_times(otel):
     cache = marbles.plugin("cache", before_agent="--|", before_model="-a|")
     run = marbles.run(plugins=[cache, otel.plugin()], model="b|")
