@@ -66,8 +66,8 @@ class Recorder:
             for when in self.detailed.values():
                 if when(context.invocation_context):
                     return True
-        except Exception:
-            logger.exception(_SUBSCRIBER_FAILED)
+        except Exception as error:
+            log_error(context.invocation_context.exit, _SUBSCRIBER_FAILED, error)
         return False
 
     def publish(self, record: Record) -> None:

@@ -1,10 +1,12 @@
 """ADK Java's own GlobalInstructionPlugin and ContextFilterPlugin beside ours, on the real jar."""
 
+import pytest
+
 from rxadk.parity import JavaPlugin, Scenario, compare
 from rxadk.plugins import ContextFilterPlugin, GlobalInstructionPlugin
 from tests.support.parity import needs_java
 
-pytestmark = needs_java
+pytestmark = [needs_java, pytest.mark.slow]
 
 ONE, TWO = {"calls": ["lookup"]}, {"calls": ["lookup", "lookup"]}
 CONVERSATIONS = [

@@ -20,6 +20,7 @@ SOURCE = "\n".join(path.read_text(encoding="utf-8") for path in MODULES)
 OWN = {"_asdict", *re.findall(r"^    (?:(?:async )?def )?(_\w+)(?:\(| =|:)", SOURCE, re.MULTILINE)}
 
 
+@pytest.mark.slow
 def test_importing_the_package_loads_no_optional_dependency():
     # What google-genai chooses to load is not ours to prevent.
     code = "import sys, google.genai; old = set(sys.modules); import rxadk.plugins; print(*set(sys.modules) - old)"

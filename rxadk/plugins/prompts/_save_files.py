@@ -41,8 +41,9 @@ class SaveFilesAsArtifactsPlugin(BasePlugin):
         if not any(part.inline_data for part in parts):
             return Maybe.empty()
         if invocation_context.artifact_service is None:
-            logger.warning("[%s] Files stay in the message: the runner has no artifact_service.", self.name)
-            return Maybe.empty()
+            raise ValueError(
+                f"Plugin {self.name!r} has nowhere to save files. Build the runner with artifact_service=..."
+            )
 
         def stand_ins(index: int) -> Flowable[Part]:
             if (blob := parts[index].inline_data) is None:

@@ -70,10 +70,10 @@ def test_a_failed_save_keeps_that_part_only(caplog):
     assert "'bad' stays in the message" in caplog.text
 
 
-def test_with_no_artifact_service_the_file_stays(caplog):
-    run = marbles.run(runner_with(Runner, SaveFilesAsArtifactsPlugin()), message=user(file("a")))
-    assert run.session.events[0].content == user(file("a"))
-    assert "no artifact_service" in caplog.text
+def test_with_no_artifact_service_an_upload_is_an_error():
+    with runner_with(Runner, SaveFilesAsArtifactsPlugin(), auto_create_session=True) as runner:
+        run = runner.run_async(user_id="u", session_id="s", new_message=user(file("a"))).test()
+    assert "artifact_service" in str(run.assert_error(ValueError).error)
 
 
 @pytest.mark.parametrize("attach", [True, False])

@@ -213,6 +213,7 @@ def test_concurrent_runners_can_share_a_file(path):
     assert len({(line["user"], line["order"]) for line in lines(path)}) == len(lines(path)) == 4 * 10 * 9
 
 
+@pytest.mark.slow
 def test_a_process_that_never_closes_and_its_forks_each_write_their_lines_once(path):
     script = f"""
 import multiprocessing, os

@@ -51,6 +51,7 @@ def buyer():
 
 
 @pytest.mark.skipif(not find_spec("google.adk"), reason="Needs the adk extra.")
+@pytest.mark.slow
 def test_the_spans_are_adk_pythons_but_for_how_an_error_is_shown(otel):
     command = [sys.executable, "-m", "tests.support.adk_auto_tracing"]
     theirs = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)

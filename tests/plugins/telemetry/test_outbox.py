@@ -180,6 +180,7 @@ def test_rows_from_many_threads_reach_an_async_sink_on_one_thread_that_then_ends
     assert (sorted(seen), thread.name, thread.is_alive()) == (list(range(200)), "analytics", False)
 
 
+@pytest.mark.slow
 def test_a_sink_that_hangs_does_not_keep_the_process_alive():
     script = """
 import threading
