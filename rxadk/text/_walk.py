@@ -36,11 +36,15 @@ _TEXT_FIELDS: dict[type, tuple[str, ...]] = {
         "executable_code",
         "code_execution_result",
         "part_metadata",
+        "tool_call",
+        "tool_response",
+        "audio_transcription",
     ),
     types.FunctionResponse: ("response", "parts"),
     types.FunctionResponsePart: ("inline_data",),
     types.FileData: ("file_uri",),
-    types.Transcription: ("text",),
+    types.ToolCall: ("args",),
+    types.ToolResponse: ("response",),
     types.ExecutableCode: ("code",),
     types.CodeExecutionResult: ("output",),
 }
@@ -71,7 +75,7 @@ def mapped(value: Any, change: Change) -> Any:
 def _fields(model: Any, change: Change, names: Iterable[str]) -> Any:
     values, changes = vars(model), {}
     for name in names:
-        if (old := values[name]) is not None and (new := mapped(old, change)) is not old:
+        if (old := values.get(name)) is not None and (new := mapped(old, change)) is not old:
             changes[name] = new
     return replace(model, **changes) if changes else model
 
@@ -114,6 +118,11 @@ def _call(call: types.FunctionCall, change: Change) -> Any:
         return call
     changes = {"originalFunctionCall": awaiting | {"args": clean[0]}, "toolConfirmation": clean[1]}
     return replace(call, args=args | changes)
+
+
+def _transcription(spoken: types.Transcription, change: Change) -> types.Transcription:
+    text = mapped(spoken.text, change)
+    return spoken if text is spoken.text else replace(spoken, text=text, words=None)
 
 
 def _mapping(mapping: dict[Any, Any], change: Change) -> dict[Any, Any]:
@@ -184,6 +193,7 @@ _BY_TYPE: dict[type, Callable[[Any, Change], Any]] = {
     LlmResponse: _response,
     types.Content: _content,
     types.FunctionCall: _call,
+    types.Transcription: _transcription,
     types.Blob: _file,
     types.FunctionResponseBlob: _file,
 }

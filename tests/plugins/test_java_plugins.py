@@ -1,12 +1,10 @@
 """ADK Java's own GlobalInstructionPlugin and ContextFilterPlugin beside ours, on the real jar."""
 
-import pytest
-
 from rxadk.parity import JavaPlugin, Scenario, compare
 from rxadk.plugins import ContextFilterPlugin, GlobalInstructionPlugin
 from tests.support.parity import needs_java
 
-pytestmark = [needs_java, pytest.mark.slow]
+pytestmark = needs_java
 
 ONE, TWO = {"calls": ["lookup"]}, {"calls": ["lookup", "lookup"]}
 CONVERSATIONS = [

@@ -104,6 +104,9 @@ SOURCES = {
     },
     "caller's state": lambda: {"state": {"a": BAD}},
     "reply": lambda: {"script": [["blue", "bird"]]},
+    "built-in tool": lambda: {
+        "script": [[types.Part(tool_response=types.ToolResponse(response={"a": BAD}))]]
+    },
     "result": lambda: using(read),
     "tool's error": lambda: using(FunctionTool(lambda: fail(), name="fail")),
     "artifact": lambda: using(save),
