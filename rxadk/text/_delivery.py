@@ -104,6 +104,7 @@ class Delivery:
     async def push(self, event: Event) -> list[Event]:
         """The events that may go on now."""
         if event.progress:
+            await screen_event(self._exit, event)  # For all but the report itself.
             if self._was_released((event.id, repr(event.progress.value))):
                 return self._passed_on([event])
             reports = self._reports.setdefault(event.progress.function_call_id, Reports(self._exit))
