@@ -110,7 +110,9 @@ def failures(seed, guards):
         "the log": [vars(each) if hasattr(each, "msg") else each for each in world.log],
         "a span": [(dict(each.attributes), each.status.description) for each in spans.get_finished_spans()],
     }
-    found = [f"Law 5: the secret reached {sink}." for sink, values in written.items() if SECRET in str(values)]
+    found = [
+        f"Law 5: the secret reached {sink}." for sink, values in written.items() if SECRET in str(values)
+    ]
     return found + ["Law 4: a denied call ran."] * bool(sinks["wired"]) + list(broken_laws(world))
 
 
