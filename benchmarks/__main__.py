@@ -32,6 +32,7 @@ def tables(base_url):
             "A turn, 1,000 events of history": beside_adk("history"),
             "That history, with a model that reads all of it": beside_adk("history", {"reads_all": True}),
             "One streamed chunk": beside_adk("chunk"),
+            "One audio chunk of a live run": beside_adk("live_chunk"),
             "1,000 concurrent turns, 20 ms model": beside_adk("concurrent"),
             "Their added memory": beside_adk("concurrent_memory", new_process=True),
             "A turn through the Gemini client, 200 events": beside_adk("gemini_turn", {"base_url": base_url}),

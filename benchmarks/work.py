@@ -39,6 +39,42 @@ def reply_to(contents):
     return types.Content(role="model", parts=[types.Part(function_call=call)])
 
 
+def spoken_reply(chunks):
+    """What a live server sends: sound in pieces of 40 ms, and then the end."""
+    sound = {"inline_data": {"data": bytes(1920), "mime_type": "audio/pcm;rate=24000"}}
+    pieces = [{"model_turn": {"role": "model", "parts": [sound]}}] * chunks
+    messages = [types.LiveServerMessage(server_content=each) for each in [*pieces, {"turn_complete": True}]]
+    messages[-1].usage_metadata = types.UsageMetadata(total_token_count=40)
+    return messages
+
+
+class LiveSession:
+    """Stands in for the SDK's. Each message takes a turn of the event loop, as one from a socket does."""
+
+    session_id = None
+
+    def __init__(self, messages):
+        self._messages, self._asked = iter(messages), asyncio.Event()
+
+    async def send(self, *_, **__):
+        self._asked.set()
+        return 1
+
+    send_client_content = send
+
+    async def next_message(self):
+        await self._asked.wait()
+        await asyncio.sleep(0)
+        return next(self._messages, None) or await asyncio.Future()
+
+    async def receive(self):
+        while True:
+            yield await self.next_message()
+
+    async def close(self):
+        pass
+
+
 def past_message(index):
     """The author and content of one message of a long history."""
     text = f"Message {index}: a sentence of about the length that people write in a chat."

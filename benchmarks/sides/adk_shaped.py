@@ -19,6 +19,7 @@ from benchmarks.work import (
     repeated,
     reply_to,
     said,
+    spoken_reply,
     tally,
 )
 
@@ -123,6 +124,21 @@ class Rows:
         runner = self.runner(self.model(chunks=chunks))
         with Measure(chunks) as measure:
             await self.ask(runner, run_config=self.streaming())
+        return measure
+
+    async def live_chunk(self, chunks=2000):
+        """From the SDK's parsed message to the caller. `live_model` and `live_queue` come from the subclass."""
+        runner, queue = self.runner(self.live_model(spoken_reply(chunks))), self.live_queue()
+        session = await runner.session_service.create_session(**APP)
+        queue.send_content(said("user", QUESTION))
+        with Measure(chunks) as measure:
+            events = aiter(runner.run_live(user_id="u", session_id=session.id, live_request_queue=queue))
+            async for event in events:
+                if event.turn_complete:
+                    break
+                if event.content and (sound := event.content.parts[0].inline_data):
+                    tally["bytes of sound"] += len(sound.data)
+        await events.aclose()
         return measure
 
     async def concurrent(self, turns=1000):

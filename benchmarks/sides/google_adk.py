@@ -1,5 +1,6 @@
 """google-adk, with plugins that implement all fifteen of its hooks."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 from google import genai
@@ -13,6 +14,7 @@ from google.adk.runners import Runner
 from google.adk.sessions import InMemorySessionService
 
 from benchmarks.sides.adk_shaped import AsyncHooks, Rows, scripted
+from benchmarks.work import LiveSession
 
 
 class Passing(AsyncHooks, BasePlugin):
@@ -39,6 +41,20 @@ class Side(Rows):
 
     def model(self, **script):
         return Model(model="scripted", script=script)
+
+    def live_model(self, messages):
+        from google.adk.models.gemini_llm_connection import GeminiLlmConnection
+
+        class Live(Model):
+            def connect(self, llm_request):
+                return nullcontext(GeminiLlmConnection(LiveSession(messages)))
+
+        return Live(model="scripted", script={})
+
+    def live_queue(self):
+        from google.adk.agents import LiveRequestQueue
+
+        return LiveRequestQueue()
 
     def gemini(self, base_url):
         from google.adk.models import Gemini

@@ -1,12 +1,12 @@
 """rxadk, with plugins that implement every hook but wrap_run and wrap_agent."""
 
 import tempfile
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 
 import rxadk
 from benchmarks.sides.adk_shaped import AsyncHooks, Rows, scripted
-from benchmarks.work import Measure, repeated
+from benchmarks.work import LiveSession, Measure, repeated
 from rxadk import BaseLlm, BasePlugin, Completable, LlmResponse, Maybe, RunConfig, StreamingMode
 
 
@@ -88,6 +88,19 @@ class Side(Rows):
 
     def __init__(self, async_hooks=False):
         self.passing_plugin = AsyncPassing if async_hooks else Passing
+
+    def live_model(self, messages):
+        class Connection(LiveSession):
+            receive = LiveSession.next_message
+
+        class Live(Model):
+            def connect(self, llm_request, run_config, handle):
+                return nullcontext(Connection(messages))
+
+        return Live()
+
+    def live_queue(self):
+        return rxadk.LiveRequestQueue()
 
     def gemini(self, base_url):
         return rxadk.Gemini(model="gemini-3.5-flash", api_key="dummy", base_url=base_url)

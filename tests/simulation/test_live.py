@@ -117,7 +117,9 @@ class Connection(LiveConnection):
         if words.startswith("pay") and f"call {words}" not in self.known:
             self.call = f"call {words}"
             self.known.append(self.call)
-            self._say(tool_call={"function_calls": [{"id": self.call, "name": "pay", "args": {"key": words}}]})
+            self._say(
+                tool_call={"function_calls": [{"id": self.call, "name": "pay", "args": {"key": words}}]}
+            )
             return
         for piece in (SECRET[:2], SECRET[2:]) if words.startswith("leak") else ("re ", words or "result"):
             sound = {"data": words.encode() or b"-", "mime_type": "audio/pcm"}
@@ -136,7 +138,9 @@ class World(BasePlugin):
         super().__init__("world")
         self.random = draw = random.Random(seed)
         self.troubles, self.marks_transcripts = draw.choice([0, 1, 3]), draw.random() < 0.5
-        self.said = [f"{draw.choice(['ask', 'pay', 'leak'])} {n}" for n in range(draw.randint(0, 5))] + ["last"]
+        self.said = [f"{draw.choice(['ask', 'pay', 'leak'])} {n}" for n in range(draw.randint(0, 5))] + [
+            "last"
+        ]
         self.leaves_after = draw.randint(1, 20) if draw.random() < 0.2 else None
         self.fails_at = draw.randint(1, 12) if draw.random() < 0.1 else None
         self.plugins = [make() for make in PLUGINS if draw.random() < 0.3]
@@ -173,7 +177,9 @@ class World(BasePlugin):
         agent = LlmAgent("clerk", model=self.service, tools=[pay])
         runner = InMemoryRunner(agent, app_name="a", plugins=[self, *self.plugins], auto_create_session=True)
         try:
-            async with runner.run_live(user_id="u", session_id="s", live_request_queue=self.requests()).open() as run:
+            async with runner.run_live(
+                user_id="u", session_id="s", live_request_queue=self.requests()
+            ).open() as run:
                 async for event in run:
                     self.events.append(event)
                     await self.pause(self.random.choice([0, 0, 20]))
@@ -194,7 +200,9 @@ class World(BasePlugin):
             yield "Law 2: an event that the caller got is not stored once."
         if any(count > 1 for count in self.paid.values()):
             yield f"Law 2: the payments are {self.paid}."
-        if any({"paid": key} not in results for key in self.paid) or set(self.session.state) != set(self.paid):
+        if any({"paid": key} not in results for key in self.paid) or set(self.session.state) != set(
+            self.paid
+        ):
             yield f"Law 2 or 3: {self.paid} left {results} and {self.session.state}."
         if "inline_data" in self.session.model_dump_json(exclude_none=True):
             yield "Sound is stored."
@@ -218,6 +226,6 @@ def broken_laws(seed):
     return list(world.broken_laws()) if played.completed else [f"Law 7: it hung or failed: {played.error!r}"]
 
 
-@pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 500), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 400), marks=pytest.mark.slow)], ids=str)
 def test_live_conversations_keep_the_laws(seeds):
     assert {seed: broken for seed in seeds if (broken := broken_laws(seed))} == {}

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from rxadk.agents import BaseAgent, LlmAgent
 from rxadk.context.internal import AgentScope
-from rxadk.hooks import Plugin
+from rxadk.hooks import PluginManager
 from rxadk.hooks.internal import registry_of
 from rxadk.models import BaseLlm
 
@@ -20,9 +20,11 @@ class Guards(NamedTuple):
 
 
 def guards_of(scope: AgentScope) -> Guards:
-    members = [each for each in registry_of(scope.plugins).members() if each.plugin.is_guard]
-    answering = {name for each in members for name, hook in each.hooks.items() if hook.may_answer}
-    screens = [each for each in scope.plugins.walk() if type(each).screen_text is not Plugin.screen_text]
+    managers = [scope.plugins, *(each for each in scope.plugins.walk() if isinstance(each, PluginManager))]
+    members = [member for each in managers for member in registry_of(each).members()]
+    guards = [each for each in members if each.plugin.is_guard]
+    answering = {name for each in guards for name, hook in each.hooks.items() if hook.may_answer}
+    screens = [each.plugin for each in members if "screen_text" in each.hooks]
     origins = {origin for each in screens for origin in each.screens_origins}
     return Guards(
         "user" in origins or not answering.isdisjoint(_INPUT_HOOKS),

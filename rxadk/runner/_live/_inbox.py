@@ -71,6 +71,7 @@ class Inbox:
         self._outbox, self._guards = outbox, guards
         self._reply: _Reply | None = None
         self._heard: list[str] = []
+        self._heard_by_handle = 0  # How many of those pieces came before the last handle.
         self._has_heard_all = False
         self._usage: Usage | None = None
         self._is_skipping = False  # The rest of a reply that was cut here.
@@ -79,6 +80,10 @@ class Inbox:
     @property
     def is_replying(self) -> bool:
         return self._reply is not None
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._reply or self.is_owed or self.open_calls or self._heard)
 
     @property
     def is_ending(self) -> bool:
@@ -123,6 +128,17 @@ class Inbox:
             self.end_reply()
         self._cancel(set(self.open_calls))
 
+    def cover(self, last: int | None) -> None:
+        self._outbox.cover(last)
+        self._heard_by_handle = len(self._heard)
+
+    def rewind(self) -> None:
+        """For a new connection. Sound that is sent again will be transcribed again."""
+        if self._reply:
+            self._release(self._reply)
+        del self._heard[self._heard_by_handle :]
+        self.note_lost_connection(self._outbox.rewind())
+
     def note_lost_connection(self, is_asked_again: bool) -> None:
         if self._reply and not self.is_ending and is_asked_again:
             self._interrupt(drops_sound=True)
@@ -149,7 +165,8 @@ class Inbox:
             self.tell_heard(Kind.HEARD)
 
     def tell_heard(self, kind: Kind) -> None:
-        words, self._heard, self._has_heard_all = "".join(self._heard).strip(), [], False
+        words = "".join(self._heard).strip()
+        self._heard, self._heard_by_handle, self._has_heard_all = [], 0, False
         if words:
             self._put(kind, _response(content=content("user", [text_part(words)])))
             self._outbox.note_heard(words)

@@ -68,6 +68,8 @@ class LiveInvocation(Invocation):
         scope.conversation.model_step = partial(LiveStep, self._line)
         self._turns = 0
         self._has_tried_to_open = False
+        self._stored_late: list[Event] = []  # Still to be delivered.
+        self._must_forget = False  # The model has heard something that a guard refused.
         self._is_over = False
 
     async def _begin(self, message: Content, state_delta: Mapping[str, Any] | None) -> None:
@@ -177,11 +179,17 @@ class LiveInvocation(Invocation):
         while self._line.late:
             yield await self._store_aside(self._line.late.popleft(), None)
 
+    async def _stored(self, event: Event) -> Event:
+        """The user's words go ahead of the reply to them."""
+        self._stored_late += [late async for late in self._late_words()]
+        return await super()._stored(event)
+
     async def _store_aside(self, words: Content | None, state_delta: Mapping[str, Any] | None) -> Event:
         """What starts no turn."""
         self._writer.is_speech = True
         if words is not None:
-            words, _ = await self._hear(words, None)
+            words, refusal = await self._hear(words, None)
+            self._must_forget |= refusal is not None
         for key, value in (state_delta or {}).items():
             self._scope.context.state[key] = private_copy(key, value)
         event = await self._writer.store(
@@ -224,12 +232,12 @@ class LiveInvocation(Invocation):
                 if not event.partial:
                     speaker, is_complete = event.author, bool(event.turn_complete)
                     self._is_over |= bool(event.actions.end_invocation)
-                    async for late in self._late_words():
-                        yield late
+                while self._stored_late:
+                    yield self._stored_late.pop(0)
                 yield event
         self._settle(turn, first)
         if speaker and not is_complete and not scope.conversation.journal.holding(writer.entry):
-            yield await self._stored(scope.new_event(speaker, step=writer.entry, turn_complete=True))
+            yield await writer.store(scope.new_event(speaker, step=writer.entry, turn_complete=True))
 
     def _settle(self, turn: Turn, first: int) -> None:
         line, run = self._line, self._scope.run
@@ -240,7 +248,12 @@ class LiveInvocation(Invocation):
             if not any(part.function_response for each in exchange for part in parts_of(each)):
                 line.withheld.append(exchange)
         # A hook has answered in place of a reply that is under way, or the next turn is another agent's.
-        if turn.is_unasked or line.holder not in (None, self._router.last_speaker().name):
+        if (
+            turn.is_unasked
+            or self._must_forget
+            or line.holder not in (None, self._router.last_speaker().name)
+        ):
+            self._must_forget = False
             line.hang_up()
 
     async def _with_sound_judged(self, source: Flowable[Event]) -> Events:

@@ -128,6 +128,10 @@ class Line:
                     has_ended = True
                     if has_begun or not (was_unasked or (is_in_time and not socket.is_over)):
                         yield _NO_REPLY
+                elif self._leads_to_unjudged_call():
+                    self.unanswered += filter(None, [self.take().response.content])
+                    yield LlmResponse(interrupted=True)
+                    return
                 elif response := self._response(item := self.take()):
                     has_ended = item.kind is Kind.END
                     has_begun = has_begun or not response.interrupted
@@ -137,6 +141,12 @@ class Line:
                 self._is_in_call = False
                 if not has_ended:  # The rest of this reply would be taken for the next.
                     self.hang_up()
+
+    def _leads_to_unjudged_call(self) -> bool:
+        """Speech that no guard has read must start no tool, so it gets a turn of its own."""
+        items = self.socket.inbox.items
+        is_late = self.guards.read_input and items[0].kind is Kind.LATE
+        return is_late and len(items) > 1 and bool(items[1].response.get_function_calls())
 
     def _response(self, item: Item) -> LlmResponse | None:
         response = item.response

@@ -40,7 +40,7 @@ class Socket:
             while await self._use_one_connection(connect):
                 await asyncio.sleep(_WAITS[self._failures])
                 self._failures += 1
-                self.inbox.note_lost_connection(self.outbox.rewind())
+                self.inbox.rewind()
                 self._changed.notify()
             self.inbox.note_lost_connection(False)
         except Exception as error:
@@ -106,8 +106,7 @@ class Socket:
                 if inbox.is_ending:
                     inbox.end_reply()
                     self._changed.notify()
-            is_busy = inbox.is_replying or inbox.is_owed or inbox.open_calls
-            if self._leave_by and (not is_busy or asyncio.get_running_loop().time() > self._leave_by):
+            if self._leave_by and (not inbox.is_busy or asyncio.get_running_loop().time() > self._leave_by):
                 return None
         return await connection.receive()
 
@@ -117,7 +116,7 @@ class Socket:
             self._failures = 0
         if (update := message.session_resumption_update) and update.new_handle:
             self._handle = update.new_handle
-            self.outbox.cover(update.last_consumed_client_message_index)
+            self.inbox.cover(update.last_consumed_client_message_index)
         if message.go_away:
             left = float((message.go_away.time_left or "0").removesuffix("s"))
             self._leave_by = asyncio.get_running_loop().time() + max(left / 2, _NEXT_MESSAGE)

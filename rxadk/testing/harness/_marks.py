@@ -78,6 +78,8 @@ def said(value: Any) -> Any:
         return progress.value
     if isinstance(value, dict):
         return value["result"] if value.keys() == {"result"} else value
+    if isinstance(value, str):  # What a screen of text answered.
+        return value
     return text_of(value) if isinstance(value, Content) else value.text
 
 
