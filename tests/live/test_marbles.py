@@ -1,8 +1,9 @@
 """Live diagrams, and the timing that they pin."""
 
 import pytest
+from google.genai import types
 
-from rxadk import RunOutcome
+from rxadk import BasePlugin, LiveRequest, LongRunningFunctionTool, RunOutcome
 from rxadk.plugins import GuardrailPlugin
 from rxadk.testing import marbles
 
@@ -80,3 +81,27 @@ def test_speech_that_no_guard_has_read_starts_no_tool():
 def test_an_unknown_capital_is_a_mistake():
     with pytest.raises(marbles.DiagramError, match="'Z' means nothing"):
         marbles.live(user="q", server="Z")
+
+
+@pytest.mark.parametrize(
+    ("user", "outcome"), [("q---r---|", RunOutcome.COMPLETED), ("q---|", RunOutcome.WAITING)]
+)
+def test_a_long_running_call_stays_open_for_its_result(user, outcome):
+    def ask_manager():
+        """The result comes later."""
+
+    class Ends(BasePlugin):
+        def on_run_end_callback(self, invocation_context, outcome):
+            ends.append(outcome)
+
+    ends = []
+    result = types.FunctionResponse(id="call-1", name="ask_manager", response={"ok": True})
+    run = marbles.live(
+        user=user,
+        server="-C---aE",
+        values={"r": LiveRequest(content=types.UserContent(types.Part(function_response=result)))},
+        tools=[LongRunningFunctionTool(ask_manager)],
+        plugins=[Ends("ends")],
+    )
+    run.expect("sent  ^qR!" if "r" in user else "sent  ^q!", times=False)
+    assert ends == [outcome]

@@ -237,3 +237,19 @@ def test_a_guard_needs_its_transcript():
     config = RunConfig(output_audio_transcription=None)
     run = marbles.live(user="q", server="", plugins=[GuardrailPlugin(deny_output="x")], run_config=config)
     assert "Leave output_audio_transcription on" in str(run.error)
+
+
+@pytest.mark.parametrize("hook", ["wrap_run", "wrap_agent", "wrap_model", "gate_model"])
+def test_wrap_hooks_see_the_sound(hook):
+    seen = []
+
+    def round_a_run(self, context, source):
+        return source.do_on_next(seen.append)
+
+    def round_a_step(self, first, second, source):
+        return source.do_on_next(seen.append)
+
+    Watch = type("Watch", (BasePlugin,), {hook: round_a_run if hook == "wrap_run" else round_a_step})
+    run = marbles.live(user="q-----A-----|", server="-AaE---UAbE", plugins=[Watch("watch")])
+    assert sum(bool(each.content and each.content.parts[0].inline_data) for each in seen) == 2
+    assert [event.text for event in run.session.events if event.text] == ["q", "a", "Hello.", "b"]
