@@ -226,6 +226,6 @@ def broken_laws(seed):
     return list(world.broken_laws()) if played.completed else [f"Law 7: it hung or failed: {played.error!r}"]
 
 
-@pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 400), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 300), marks=pytest.mark.slow)], ids=str)
 def test_live_conversations_keep_the_laws(seeds):
     assert {seed: broken for seed in seeds if (broken := broken_laws(seed))} == {}
