@@ -14,6 +14,7 @@ from rxadk.text._screens import WITHHELD, Origin, Refusal
 from rxadk.text._walk import RESPONSE_FIELDS
 
 _ONLY_TEXT = {"text"}
+_RETOLD = "For context:"  # Begins what another agent said, which a history gives the role of the user.
 
 
 def refused_reply(refusal: Refusal, reply: LlmResponse | None = None) -> LlmResponse:
@@ -92,8 +93,9 @@ async def screen_request(exit: Exit, request: LlmRequest) -> None:
     """Edits it in place. A file that cannot be read is withheld, since the history must not block its session."""
     have_passed = None if exit.screens.forgetful else exit.screens.have_passed
     for at, message in enumerate(request.peek_contents()):
-        origin: Origin = "agent" if message.role == "model" else "user"
         parts = message.parts or []
+        is_retold = len(parts) > 1 and parts[0].text == _RETOLD
+        origin: Origin = "agent" if message.role == "model" or is_retold else "user"
         is_only_text = len(parts) == 1 and parts[0].model_fields_set == _ONLY_TEXT
         if is_only_text and have_passed and have_passed((origin, parts[0].text or "")):
             continue  # Most of a long history, at a tenth of the cost.

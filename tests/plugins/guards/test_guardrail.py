@@ -6,7 +6,17 @@ from google.genai import types
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rxadk import AgentTool, BaseAgent, BasePlugin, Event, LlmAgent, LlmResponse, Maybe, Single
+from rxadk import (
+    AgentTool,
+    BaseAgent,
+    BasePlugin,
+    Event,
+    LlmAgent,
+    LlmResponse,
+    Maybe,
+    SequentialAgent,
+    Single,
+)
 from rxadk.plugins import GuardrailPlugin
 from rxadk.testing import ScriptedLlm
 from tests.support.guards import Chat, chunks, dump, results
@@ -235,6 +245,12 @@ def test_it_holds_inside_other_agents(refund, nesting):
         chat = Chat([call("child", {"request": "go"}), "done"], plugin, tools=[AgentTool(child)])
     assert BAD not in everything(chat, chat.events(stream=True)) + dump(*inner.requests)
     assert (refund.paid, len(inner.requests)) == ([], 4)
+
+
+def test_what_an_earlier_agent_said_is_not_input():
+    steps = [LlmAgent("a", model=ScriptedLlm([BAD])), LlmAgent("b", model=(model := ScriptedLlm(["ok"])))]
+    Chat(SequentialAgent("both", sub_agents=steps), guard(deny_input=BAD)).events()
+    assert BAD in dump(*model.requests)
 
 
 def test_the_request_of_an_agent_tool_is_input():
