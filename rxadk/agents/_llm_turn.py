@@ -129,11 +129,11 @@ class LlmTurn:
     def _must_wait(self) -> bool:
         """A question stops the model. So does a long-running call, where nothing should be said until its result."""
         scope = self._scope
-        is_silent = scope.run.is_resumable
-        return any(
-            id not in self._spoken_over and wait.address == scope.address and (wait.question or is_silent)
-            for id, wait in scope.conversation.journal.holding(scope.address).items()
-        )
+        for id, wait in scope.conversation.journal.holding(scope.address).items():
+            is_own = wait.address == scope.address and id not in self._spoken_over
+            if is_own and (wait.question or scope.run.is_resumable):
+                return True
+        return False
 
     def _transfer_target(self, name: str) -> BaseAgent:
         if (target := self._agent.root_agent.find_agent(name)) is None:

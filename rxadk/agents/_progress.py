@@ -21,7 +21,8 @@ class ProgressChannel:
 
     def __init__(self) -> None:
         self._waiting: deque[tuple[Event | None, Signal]] = deque()
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed: threading.Condition | None = None  # Made when a thread first has to wait.
         self._ending: BaseException | None = None
         self._arrival = Signal()
         self._is_closed = False
@@ -31,7 +32,7 @@ class ProgressChannel:
     def send(self, event: Event) -> Completable:
         """Queue `event`. A thread that can afford to waits until it is delivered; others may await that."""
         delivered = Signal()
-        with self._changed:
+        with self._lock:
             if self._is_closed:
                 return Completable.complete()
             if len(self._waiting) >= MAX_WAITING:
@@ -47,7 +48,8 @@ class ProgressChannel:
         return Completable(lambda: _wait_for(delivered))
 
     def _block_until(self, delivered: Signal) -> None:
-        with self._changed:
+        with self._lock:
+            self._changed = self._changed or threading.Condition(self._lock)
             while not delivered.is_set and self._reader_thread not in (None, threading.get_ident()):
                 if not self._changed.wait(_PICK_UP_SECONDS) and not self._is_delivering:
                     # The reader is idle and yet does not come, so the tool holds its thread and may be
@@ -56,7 +58,7 @@ class ProgressChannel:
 
     async def delivered(self) -> None:
         """Until the caller has all that was sent so far."""
-        with self._changed:
+        with self._lock:
             if self._is_closed or not self._waiting:
                 return
             self._waiting.append((None, delivered := Signal()))
@@ -128,7 +130,7 @@ class ProgressChannel:
 
     def _next(self) -> tuple[Event | None, Signal] | Signal | None:
         """What was sent first, or else what to wait for, or None once the work is over."""
-        with self._changed:
+        with self._lock:
             self._reader_thread = threading.get_ident()
             self._is_delivering = bool(self._waiting)
             if self._waiting:
@@ -139,19 +141,21 @@ class ProgressChannel:
     def _take(self, delivered: Signal) -> None:
         self._waiting.popleft()
         delivered.set()
-        with self._changed:
-            self._changed.notify_all()
+        with self._lock:
+            if self._changed is not None:
+                self._changed.notify_all()
 
     def _close(self) -> None:
         """The calls are over. What a thread that they left behind sends from now on is dropped."""
-        with self._changed:
+        with self._lock:
             self._is_closed, arrival = True, self._arrival
         arrival.set()
 
     def _release_threads(self) -> None:
-        with self._changed:
+        with self._lock:
             self._is_closed, self._reader_thread = True, None
-            self._changed.notify_all()
+            if self._changed is not None:
+                self._changed.notify_all()
 
 
 async def _wait_for(delivered: Signal) -> None:

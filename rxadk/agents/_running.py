@@ -53,7 +53,8 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
                                 yield own(event, scope)
                         if scope.run.was_cut_short:
                             return
-                        await wound_down(scope.running)
+                        if scope.running:
+                            await wound_down(scope.running)
                         for event in conversation.take_stranded(scope.address):
                             yield event
                         outcome = await _stored_outcome(scope)

@@ -91,6 +91,8 @@ class Journal:
 
     def holding(self, address: str) -> dict[str, Wait]:
         """What the step, or a step inside it, is waiting for."""
+        if not self.waits:
+            return {}
         return {
             id: wait
             for id, wait in self.waits.items()
@@ -112,10 +114,9 @@ class Journal:
             self._read_agents_event(event, step)
         if event.outcomes:
             self.outcomes.update(event.outcomes)
-            for address in [
-                each for each, outcome in event.outcomes.items() if outcome == StepOutcome.WAITING
-            ]:
-                del self.outcomes[address]  # The open waits say so, for as long as it is true.
+            for address, outcome in event.outcomes.items():
+                if outcome == StepOutcome.WAITING:
+                    del self.outcomes[address]  # The open waits say so, for as long as it is true.
 
     def _read_message(self, event: Event) -> None:
         if not self.waits:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from google.genai.types import Content
@@ -15,7 +15,7 @@ from rxadk.context._activity import Activity
 from rxadk.context._journal import Journal, agent_name_in, is_inside
 from rxadk.context._outside import Outside, outside
 from rxadk.context._run_state import RunState
-from rxadk.context._step import Step, ToolStep
+from rxadk.context._step import Step, ToolStep, made_once
 from rxadk.data import Event, EventActions, RunConfig, Session, StepOutcome
 from rxadk.data.internal import OUTCOME_MARK, maker, new_id
 from rxadk.records.internal import Recorder, record_screening
@@ -146,7 +146,7 @@ class AgentScope:
     is_custom: bool = True  # Its own code decides what runs next.
     is_halted: bool = False  # It is, and one of its steps waits.
 
-    @cached_property
+    @made_once
     def context(self) -> _context.InvocationContext:
         return _context.view_of_scope(self)
 
@@ -160,7 +160,7 @@ class AgentScope:
             )
         return self.run.exit
 
-    @cached_property
+    @made_once
     def own_step(self) -> Step:
         """Takes the writes that are made through the `InvocationContext`."""
         step = Step(self)
@@ -174,6 +174,11 @@ class AgentScope:
             if has_failed:
                 step.discard()
             step.end(f"agent {self.agent.name!r}")
+        self.drop_view()
+
+    def drop_view(self) -> None:
+        """The two refer to each other, which would keep the session until a collection. A later use makes another."""
+        vars(self).pop("context", None)
 
     def child(self, agent: BaseAgent) -> AgentScope:
         return AgentScope(

@@ -128,9 +128,11 @@ class RunState:
 
     def prepare(self, event: Event) -> dict[str, Any] | None:
         """Bring the event's delta up to date. If it writes shared keys, give the values that it counts on."""
+        if event.id not in self._sealed:
+            return None
         expected: dict[str, Any] | None = None
         with self.lock:
-            for key, sealed in self._sealed.get(event.id, {}).items():
+            for key, sealed in self._sealed[event.id].items():
                 if not (
                     chain := self._to_store(event.id, key)
                 ):  # A later write has been stored, or it clashed.
@@ -162,9 +164,10 @@ class RunState:
         self.conflict = self.conflict or error
         self.withdraw(each for chain in self._pending.values() for each in chain if each.owner is owner)
 
+    def is_sealed(self, event: Event) -> bool:
+        return event.id in self._sealed
+
     def committed(self, event: Event) -> None:
-        if event.id not in self._sealed:
-            return
         with self.lock:
             for key in self._sealed.pop(event.id):
                 stored = self._to_store(event.id, key)

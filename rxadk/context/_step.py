@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from rxadk.context import _context
 from rxadk.context._activity import Activity
@@ -12,13 +11,29 @@ from rxadk.context._run_state import Change
 from rxadk.context._transaction import Transaction
 from rxadk.data import Event, EventActions, LlmRequest, LlmResponse, StepOutcome, ToolConfirmation
 from rxadk.data.internal import copy_actions, new_id, replace
-from rxadk.records.internal import Recorder
 from rxadk.rx import Completable
 
 if TYPE_CHECKING:
     from rxadk.context._run import AgentScope, Conversation
 
+T = TypeVar("T")
+
 _NO_ACTIONS = vars(EventActions())
+
+
+class made_once(Generic[T]):
+    """`functools.cached_property`, which before Python 3.12 takes one lock for all instances."""
+
+    def __init__(self, make: Callable[[Any], T]) -> None:
+        self._make = make
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        value = instance.__dict__[self._make.__name__] = self._make(instance)
+        return value
+
+    if TYPE_CHECKING:
+
+        def __set__(self, instance: Any, value: T) -> None: ...
 
 
 class Step:
@@ -37,14 +52,11 @@ class Step:
         self.scope = scope
         self.event_id = event_id or new_id()
         self.place = scope.address
+        self.recorder = scope.recorder
 
-    @cached_property
+    @made_once
     def context(self) -> _context.Context:
         return _context.view_of_step(self)
-
-    @property
-    def recorder(self) -> Recorder:
-        return self.scope.recorder
 
     @property
     def is_over(self) -> bool:
@@ -68,9 +80,10 @@ class Step:
 
     @property
     def has_writes(self) -> bool:
-        self.flush()
-        changes = self.transaction and self.transaction.changes
-        return bool(changes or (self.given_actions and self.given_actions.artifact_delta))
+        if self.transaction is None and self.given_actions is None:
+            return False
+        self.state.flush()
+        return bool(self.state.changes or self.actions.artifact_delta)
 
     def flush(self) -> None:
         """After hooks have run: let the other steps see what they changed inside values."""
@@ -78,8 +91,7 @@ class Step:
             self.state.flush()
 
     def take_changes(self) -> list[Change]:
-        self.flush()
-        return [] if self.transaction is None else self.transaction.take()
+        return [] if self.transaction is None and self.given_actions is None else self.state.take()
 
     def other_actions(self) -> EventActions | None:
         """A copy of all but its writes to state, which reach an event through `take_changes`."""
@@ -119,10 +131,11 @@ class Step:
 
     def end(self, what: str) -> None:
         """From now on a write raises."""
-        self.flush()
+        if self.transaction is not None or self.given_actions is not None:
+            self.state.flush()
+            self.state.ended = what
         self.ended = what
-        if self.transaction is not None:
-            self.transaction.ended = what
+        self.__dict__.pop("context", None)  # As in `AgentScope.drop_view`.
 
     def finish(self, what: str) -> None:
         """It succeeded, so the next stored event carries any write that none of its own did."""
@@ -156,24 +169,29 @@ class ToolStep(Step):
         call_id: str | None,
         confirmation: ToolConfirmation | None = None,
         tool_name: str = "",
+        call: ToolStep | None = None,
     ) -> None:
         super().__init__(scope)
         self.call_id = call_id
         self.confirmation = confirmation
         self.tool_name = tool_name
         self.place = f"{scope.address}/{self.event_id}"
-        self.call = self
+        self._call = call
         self.agents: list[Activity] = []  # The work of each attempt at an `AgentTool`.
         self.cancelled: list[ToolStep] = []
         self.unfinished_agents: dict[
             object, Conversation
         ] = {}  # A retry of an `AgentTool` goes on from these.
 
+    @property
+    def call(self) -> ToolStep:
+        """The call that this is an attempt at, or itself."""
+        return self._call or self
+
     def new_attempt(self) -> ToolStep:
-        attempt = ToolStep(self.scope, self.call_id, self.confirmation, self.tool_name)
+        attempt = ToolStep(self.scope, self.call_id, self.confirmation, self.tool_name, self)
         attempt.place = f"{self.place}/{attempt.event_id}"
         attempt.event_id = self.event_id
-        attempt.call = self
         attempt.send_progress = self.send_progress
         attempt.is_private = True
         return attempt

@@ -1,6 +1,13 @@
 """What the other packages use of `rxadk.context`. It is outside the compatibility promise."""
 
-from rxadk.context._activity import AFTER_A_CANCELLATION, AFTER_A_FAILURE, Activity, all_ended, wound_down
+from rxadk.context._activity import (
+    AFTER_A_CANCELLATION,
+    AFTER_A_FAILURE,
+    Activity,
+    OneAtATime,
+    all_ended,
+    wound_down,
+)
 from rxadk.context._branches import are_apart
 from rxadk.context._context import Defaults, ScopeView, scope_of, send_progress, step_of
 from rxadk.context._journal import (
@@ -28,6 +35,7 @@ __all__ = [
     "Conversation",
     "Defaults",
     "Journal",
+    "OneAtATime",
     "Outside",
     "Run",
     "RunState",

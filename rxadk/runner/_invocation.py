@@ -101,6 +101,7 @@ class Invocation:
                 await scope.exit.close(may_wait=self.outcome is not RunOutcome.CANCELLED)
             finally:
                 await plugins.on_run_end_callback(context, self.outcome)
+                scope.drop_view()
 
     async def _begin(self, message: Content, state_delta: Mapping[str, Any] | None) -> Refusal | None:
         record_moment("message", self._scope, (message, state_delta))

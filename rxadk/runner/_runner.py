@@ -13,7 +13,7 @@ from rxadk.agents.internal import Router
 from rxadk.app import App
 from rxadk.context.internal import ABANDONED, AgentScope, Conversation, Journal, Run, RunState, addresses_of
 from rxadk.data import Event, LiveRequest, RunConfig, RunOutcome, Session, StepOutcome
-from rxadk.data.internal import check_name, content, new_id, result_part, storable
+from rxadk.data.internal import content, new_id, result_part, storable
 from rxadk.hooks import Plugin, PluginManager
 from rxadk.hooks.internal import registry_of
 from rxadk.records import Record
@@ -285,8 +285,6 @@ class Runner:
 
     async def _session(self, user_id: str, session_id: str) -> Session:
         key: dict[str, Any] = {"app_name": self.app_name, "user_id": user_id, "session_id": session_id}
-        for what, name in key.items():
-            check_name(what, name)
         session: Session | None = await as_one_shot(self.session_service.get_session(**key))
         if session is None and self.auto_create_session:
             session = await as_one_shot(self.session_service.create_session(**key))

@@ -3,24 +3,22 @@
 from functools import partial
 
 from rxadk.agents.internal import reconsider
-from rxadk.context.internal import AgentScope, addresses_of
-from rxadk.data import Event, Session, StateConflictError
-from rxadk.data.internal import peek_back, replace, same_value
+from rxadk.context.internal import AgentScope, OneAtATime, addresses_of
+from rxadk.data import Event, Session, StateConflictError, StepOutcome
+from rxadk.data.internal import outcome_of, peek_back, replace, same_value
 from rxadk.records import EventRecord
 from rxadk.records.internal import record_moment, recorded
-from rxadk.rx import Completable, Limiter
+from rxadk.rx import Completable
 from rxadk.rx.internal import as_one_shot
 from rxadk.services import BaseSessionService, GetSessionConfig, storable_event, update_session
 from rxadk.services.internal import Hold, holding_keys
 from rxadk.text.internal import screen_event, screened_state
 
-_ONE_AT_A_TIME = Limiter(1)
-
 
 class Writer:
     def __init__(self, scope: AgentScope, store: BaseSessionService, hold: Hold) -> None:
         self._scope, self._store, self._hold = scope, store, hold
-        self._one_write = _ONE_AT_A_TIME.for_key(id(self))
+        self._one_write = OneAtATime()
         self._is_closed = False
         self._doubt: Exception | None = None  # Why it is not known whether the last write was stored.
         self.entry = ""  # The address of the agent that the runner started.
@@ -41,7 +39,7 @@ class Writer:
             event = replace(answer, id=event.id, step=event.step, outcomes=event.outcomes)
         if scope.exit.is_guarded:
             await screen_event(scope.exit, event)
-        if event.outcomes:
+        if event.outcomes and outcome_of(event) is not StepOutcome.DONE:
             author = scope.agent.root_agent.find_agent(event.author)
             reconsider(event, getattr(author, "output_key", None))
         return event
@@ -66,6 +64,8 @@ class Writer:
     async def store_what_is_left(self) -> None:
         """Results that were cut off on their way here, and writes made after the last event. None is delivered."""
         scope = self._scope
+        if not self.has_something_left:
+            return
         failure = None
         for store in (
             *(partial(self._store_stranded, each) for each in scope.conversation.take_stranded()),
@@ -113,6 +113,7 @@ class Writer:
 
     def close(self) -> None:
         self._is_closed = True
+        self._scope.run.write_mark = self._scope.conversation.write_mark = None
 
     async def _append(self, event: Event) -> None:
         self._hold.require_held()
@@ -126,7 +127,7 @@ class Writer:
                 raise
         finally:  # A store finishes a write that it has begun, even if the run is cancelled.
             run.session.__dict__["state"] = run.state.values  # It may have put another dict there.
-            if _ends_with(run.session, event):
+            if run.state.is_sealed(event) and _ends_with(run.session, event):
                 run.state.committed(event)
 
     async def _append_on_stored_values(self, event: Event) -> None:
@@ -148,7 +149,7 @@ class Writer:
     async def _try_to_append(self, event: Event) -> None:
         run = self._scope.run
         expected = run.state.prepare(event)
-        if await self._screening_changes(event):
+        if event.actions.state_delta and await self._screening_changes(event):
             run.state.adopt(event, event.step or self._scope.address)
             expected = run.state.prepare(event)
         await as_one_shot(run.outside.append_event(self._store, run.session, event, expected))
@@ -156,7 +157,7 @@ class Writer:
     async def _screening_changes(self, event: Event) -> bool:
         """`modify` gives its value only now, from the one that is stored."""
         exit, delta = self._scope.exit, event.actions.state_delta
-        if not (delta and exit.is_guarded):
+        if not exit.is_guarded:
             return False
         event.actions.state_delta = await screened_state(
             exit, delta, "user" if event.author == "user" else "agent"

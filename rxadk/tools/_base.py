@@ -65,8 +65,10 @@ class BaseTool(ABC):
 
     def start_call(self, args: dict[str, Any], tool_context: Context) -> Any:
         """Call `run_async` as the runner does: by position or keyword, and off the event loop if it may block."""
+        if hasattr(self.run_async, "is_cold"):
+            return self.run_async(args, tool_context)
         run = positional(self.run_async, _RUN, f"Tool {self.name!r}", is_method=True)
-        if inspect.iscoroutinefunction(self.run_async) or hasattr(self.run_async, "is_cold"):
+        if inspect.iscoroutinefunction(self.run_async):
             return run(args, tool_context)
         return Maybe(lambda: _result_of_blocking(partial(run, args, tool_context), tool_context))
 

@@ -51,6 +51,7 @@ class Parameters:
             ) from None
         self.schema.pop("title", None)
         self._takes_any = takes_any
+        self._known = frozenset(self._names.values())
         self._optional = {each.name for each in asked} - set(self.schema.get("required", ()))
 
     def validate(self, args: dict[str, Any], sent_by_model: Collection[str]) -> dict[str, Any]:
@@ -58,8 +59,8 @@ class Parameters:
 
         A hook may add an argument to every call, so one that the function does not take is left out.
         """
-        if not self._takes_any:
-            refuse_unknown({name: args[name] for name in sent_by_model if name in args}, self._names.values())
+        if not (self._takes_any or self._known.issuperset(sent_by_model)):
+            refuse_unknown({name: args[name] for name in sent_by_model if name in args}, self._known)
         model = validated(self._model.__pydantic_validator__, args, self._optional)
         return {self._names[key]: value for key, value in model.__dict__.items()} | (model.model_extra or {})
 
