@@ -8,18 +8,16 @@ from typing import TYPE_CHECKING, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from rxadk.agents._coverage import coverable, size, starts_turn, turn_starts
-from rxadk.agents._history import History, history_of, summary_message
-from rxadk.agents._summarizer import LlmEventSummarizer, NoSummaryError, summarize
+from rxadk.agents._history import History, history_of
+from rxadk.agents._summarizer import LlmEventSummarizer, summarize
 from rxadk.context.internal import AgentScope
 from rxadk.data import Event, EventActions, EventCompaction, LlmResponse
 from rxadk.data.internal import (
     SUMMARY_MARK,
     content,
     new_id,
-    text_of,
     text_part,
 )
-from rxadk.text import Refusal
 from rxadk.text.internal import log_error
 
 if TYPE_CHECKING:
@@ -169,7 +167,7 @@ class Compactor:
         summarizer = config.summarizer or _OWN_MODEL
         try:
             text = await summarize(summarizer, scope, history.summary_text, [*reread, *old])
-            text = await self._screened(text)
+            text = await scope.exit.screen(text, "agent")  # A hook may have changed it since the reply was.
         except Exception as error:
             scope.run.raise_if_fatal()
             self._steps_to_skip = 2**self._failures
@@ -188,15 +186,6 @@ class Compactor:
             only_for=None if self._is_whole else self._agent.name,
         )
         await write(scope.new_event(_AUTHOR, new_id() + SUMMARY_MARK, EventActions(compaction=compaction)))
-
-    async def _screened(self, text: str) -> str:
-        """Later requests have it on the user's side, where a guard that refused it would withhold it for good."""
-        try:
-            text = str(await self._scope.exit.screen(text, "agent"))
-            await self._scope.exit.screen(text_of(summary_message(text)), "user")
-        except Refusal:
-            raise NoSummaryError("a guard refused it") from None
-        return text
 
 
 def _advise(refusal: Exception | LlmResponse, advice: str) -> None:

@@ -29,7 +29,7 @@ from rxadk.data.internal import (
 if TYPE_CHECKING:
     from rxadk.agents._base import BaseAgent
 
-_INTERRUPTED = {"error": "This call was interrupted, and whether it took effect is not known."}
+INTERRUPTED = {"error": "This call was interrupted, and whether it took effect is not known."}
 _PENDING = {"status": "This call is still running. Its result will come later."}
 _KEPT_PER_SESSION = 16  # Histories. Each holds its own retelling of the other agents' messages.
 
@@ -71,10 +71,6 @@ def _stored_history(agent: BaseAgent, branch: str | None, events: list[Event]) -
     for oldest in list(stored.derived)[:-_KEPT_PER_SESSION]:
         stored.derived.pop(oldest, None)
     return own
-
-
-def summary_message(text: str) -> Content:
-    return content("user", [text_part(EventCompaction.PREFACE + text)])
 
 
 class History:
@@ -186,7 +182,7 @@ class History:
         leads = int(bool(heard) and heard[0].id not in covered and not heard[0].get_function_calls())
         for each in self.retained[:leads]:
             self._add(each)
-        self._append(summary_message(self.summary_text))
+        self._append(content("user", [text_part(EventCompaction.PREFACE + self.summary_text)]))
         for each in self.retained[leads:]:
             self._add(each)
 
@@ -247,7 +243,7 @@ class History:
     def _note_approved_start(self, mark: Event) -> None:
         """The call no longer awaits a person. Its real result, if it gets one, replaces this one."""
         if call := self._asked_about.pop(mark.id.removesuffix(USED_MARK), None):
-            started = [result_part(call, _INTERRUPTED)]
+            started = [result_part(call, INTERRUPTED)]
             self._add_results(content("user", started), started, is_news=False)
 
     def _append(self, message: Content | None) -> None:
@@ -302,7 +298,7 @@ class History:
         if event := self._unanswered.pop(index, None):
             pending = event.long_running_tool_ids or ()
             stand_ins = [
-                result_part(call, _PENDING if call.id in pending else _INTERRUPTED)
+                result_part(call, _PENDING if call.id in pending else INTERRUPTED)
                 for call in event.get_function_calls()
             ]
             self._contents[index] = content("user", stand_ins)

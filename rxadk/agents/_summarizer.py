@@ -1,14 +1,14 @@
 """Asking a model for a summary, through the same hooks, gate and exit as an agent's own call."""
 
-import itertools
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, cast
 
 from google.genai.types import Content, GenerateContentConfig
 
-from rxadk.context.internal import CONFIRMATION, AgentScope, Step, model_source
+from rxadk.agents._transcript import transcript
+from rxadk.context.internal import AgentScope, Step, model_source
 from rxadk.data import Event, LlmRequest, LlmResponse, StepOutcome
-from rxadk.data.internal import clone, content, outcome_of, parts_of, replacement, text_of, text_part, to_json
+from rxadk.data.internal import clone, content, outcome_of, replacement, text_of, text_part
 from rxadk.models import BaseLlm, is_too_long, resolve_model
 from rxadk.records import ModelRecord
 from rxadk.records.internal import record_never_asked
@@ -74,7 +74,7 @@ async def summarize(
     summarizer: LlmEventSummarizer, scope: AgentScope, earlier: str | None, events: list[Event]
 ) -> str:
     """One summary of both. Text that the model cannot take at once is folded in, piece by piece."""
-    lines = [await _allowed(scope, line) for line in _lines(events)]
+    lines = [await _allowed(scope, line) for line in transcript(events)]
     text = "\n".join([_SO_FAR + earlier, *lines] if earlier else lines)
     room, was_cut_off = len(text), False
     while True:
@@ -105,30 +105,6 @@ async def _allowed(scope: AgentScope, line: str) -> str:
         return str(await scope.exit.screen(line, "user", is_history=True))
     except Refusal:
         return "(One message is withheld.)"
-
-
-def _lines(events: list[Event]) -> Iterator[str]:
-    """Calls are numbered, since a result may come long after its call."""
-    count = itertools.count(1)
-    numbers: dict[str | None, int] = {}
-    for author, part in ((event.author, part) for event in events for part in parts_of(event.content)):
-        call, result = part.function_call, part.function_response
-        if part.thought or getattr(call or result, "name", None) == CONFIRMATION:
-            continue
-        if call:
-            number = numbers[call.id or call.name] = next(count)
-            yield f"{author} called {call.name} #{number}: {to_json(call.args or {})}"
-        elif result:
-            number = numbers.get(result.id or result.name) or next(count)
-            yield f"{result.name} #{number} returned: {to_json(result.response or {})}"
-        elif file := part.inline_data or part.file_data:
-            name = " ".join(
-                filter(None, (file.display_name, getattr(file, "file_uri", None), file.mime_type))
-            )
-            yield f"{author} attached a file: {to_json(name)}"
-        elif said := part.text or part.executable_code or part.code_execution_result:
-            # Indented, so that no text can pass for another speaker's line.
-            yield f"{author}: " + "\n  ".join((said if isinstance(said, str) else to_json(said)).splitlines())
 
 
 class _Call:

@@ -7,7 +7,7 @@ from typing import Any
 
 from google.genai.types import Content, Part
 
-from rxadk.data import Event, EventActions, LlmRequest, LlmResponse, State, ToolConfirmation
+from rxadk.data import Event, EventActions, EventCompaction, LlmRequest, LlmResponse, State, ToolConfirmation
 from rxadk.data.internal import REFUSED_BY, clone, content, parts_of, replace, text_part
 from rxadk.text._exit import Exit, logger
 from rxadk.text._screens import WITHHELD, Origin, Refusal
@@ -95,7 +95,8 @@ async def screen_request(exit: Exit, request: LlmRequest) -> None:
     for at, message in enumerate(request.peek_contents()):
         parts = message.parts or []
         is_retold = len(parts) > 1 and parts[0].text == _RETOLD
-        origin: Origin = "agent" if message.role == "model" or is_retold else "user"
+        is_summary = len(parts) == 1 and (parts[0].text or "").startswith(EventCompaction.PREFACE)
+        origin: Origin = "agent" if message.role == "model" or is_retold or is_summary else "user"
         is_only_text = len(parts) == 1 and parts[0].model_fields_set == _ONLY_TEXT
         if is_only_text and have_passed and have_passed((origin, parts[0].text or "")):
             continue  # Most of a long history, at a tenth of the cost.

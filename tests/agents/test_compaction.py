@@ -206,6 +206,7 @@ def test_neither_an_interrupted_call_nor_a_reused_id_holds_summaries_up():
     chat = Compacting(agent(same_id, *[same_id, "ok"] * 3, tools=[work]), EVERY_TURN)
     chat.finish("F1").dispose()
     chat.talk("F2", "F3", "F4")
+    assert 'work #1 returned: {"error": "This call was interrupted' in prompt_of(chat.writer.requests[0])
     assert chat.seen() == [
         "user: SUMMARY Noted F1 F2 F3",
         "user: F4",
@@ -282,11 +283,13 @@ def test_it_is_redacted_retried_and_paid_for():
     assert "ann@" not in chat.session.model_dump_json()
 
 
-@pytest.mark.parametrize("rule", ["deny_input", "deny_output"])
-def test_a_summary_that_a_guard_refuses_covers_nothing(rule):
+@pytest.mark.parametrize(
+    ("rule", "first"), [("deny_input", "user: SUMMARY Noted F1"), ("deny_output", "user: F1")]
+)
+def test_a_summary_is_judged_as_an_agents_words(rule, first):
     chat = Compacting(talker(), EVERY_TURN, GuardrailPlugin(**{rule: ["Noted"]}))
     chat.talk("F1", "F2")
-    assert (chat.summaries, chat.seen()[0]) == ([], "user: F1")
+    assert chat.seen()[0] == first
 
 
 @pytest.mark.parametrize("rule", ["password", lambda text: len(text) > 1200])
