@@ -25,7 +25,7 @@ class ProgressChannel:
         self._changed: threading.Condition | None = None  # Made when a thread first has to wait.
         self._ending: BaseException | None = None
         self._arrival = Signal()
-        self._is_closed = False
+        self.is_closed = False
         self._reader_thread: int | None = None  # None while there is no reader that a sender could wait for.
         self._is_delivering = False
 
@@ -33,7 +33,7 @@ class ProgressChannel:
         """Queue `event`. A thread that can afford to waits until it is delivered; others may await that."""
         delivered = Signal()
         with self._lock:
-            if self._is_closed:
+            if self.is_closed:
                 return Completable.complete()
             if len(self._waiting) >= MAX_WAITING:
                 raise RuntimeError(
@@ -59,7 +59,7 @@ class ProgressChannel:
     async def delivered(self) -> None:
         """Until the caller has all that was sent so far."""
         with self._lock:
-            if self._is_closed or not self._waiting:
+            if self.is_closed or not self._waiting:
                 return
             self._waiting.append((None, delivered := Signal()))
             arrival = self._arrival
@@ -136,7 +136,7 @@ class ProgressChannel:
             if self._waiting:
                 return self._waiting[0]
             self._arrival = Signal()
-            return None if self._is_closed else self._arrival
+            return None if self.is_closed else self._arrival
 
     def _take(self, delivered: Signal) -> None:
         self._waiting.popleft()
@@ -148,12 +148,12 @@ class ProgressChannel:
     def _close(self) -> None:
         """The calls are over. What a thread that they left behind sends from now on is dropped."""
         with self._lock:
-            self._is_closed, arrival = True, self._arrival
+            self.is_closed, arrival = True, self._arrival
         arrival.set()
 
     def _release_threads(self) -> None:
         with self._lock:
-            self._is_closed, self._reader_thread = True, None
+            self.is_closed, self._reader_thread = True, None
             if self._changed is not None:
                 self._changed.notify_all()
 

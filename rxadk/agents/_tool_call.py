@@ -13,7 +13,7 @@ from rxadk.data.internal import clone, json_safe
 from rxadk.hooks.internal import ask_agent, refused_result
 from rxadk.records import Outcome, ToolRecord
 from rxadk.records.internal import note_origin, record_moment, record_never_asked, recorded
-from rxadk.rx import Maybe, Single
+from rxadk.rx import Completable, Maybe, Single
 from rxadk.rx.internal import stop_if_disposed
 from rxadk.text import Refusal
 from rxadk.text.internal import screen_questions, screened_result
@@ -157,6 +157,8 @@ class ToolCall:
         """Every real call of a tool is made here."""
         if not self.tool.uses_context:  # It may run on the reader's thread, so earlier reports go first.
             await self._channel.delivered()
+        if self._channel.is_closed:  # The step is cancelled, and only waits for what cannot be interrupted.
+            await Completable.never()
         stop_if_disposed()
         if self._answer and not self._has_started:
             await use_up(self._answer, self._scope)

@@ -8,7 +8,7 @@ from rxadk.rx.internal import Fiber, Signal, current_actor
 
 # In seconds. Each is a limit, so that work which never ends cannot keep a run from ending.
 AFTER_A_FAILURE = 60.0
-AFTER_A_CANCELLATION = 5.0
+AFTER_A_CANCELLATION = 3.0
 
 
 class Activity:

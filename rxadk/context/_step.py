@@ -188,6 +188,11 @@ class ToolStep(Step):
         """The call that this is an attempt at, or itself."""
         return self._call or self
 
+    @property
+    def must_finish(self) -> bool:
+        """Whether it will take effect whatever we do, so that its result is worth a wait."""
+        return self.is_blocking or self.has_result
+
     def new_attempt(self) -> ToolStep:
         attempt = ToolStep(self.scope, self.call_id, self.confirmation, self.tool_name, self)
         attempt.place = f"{self.place}/{attempt.event_id}"

@@ -19,6 +19,7 @@ from rxadk import (
     LongRunningFunctionTool,
     Maybe,
     ParallelAgent,
+    RunConfig,
     SequentialAgent,
 )
 from rxadk.testing import ScriptedLlm
@@ -81,6 +82,24 @@ def test_a_finished_call_is_stored_when_the_caller_leaves():
     chat.finish().dispose()
     chat.clock.advance_by(1)
     assert (results(chat.session.events), chat.session.state) == ([RECEIPT], {"paid": True})
+
+
+async def test_a_cancellation_waits_for_a_call_on_a_thread_and_starts_no_other():
+    has_begun, is_cancelled, paid = threading.Event(), threading.Event(), []
+
+    def slow_pay():
+        has_begun.set()
+        is_cancelled.wait(20)
+        time.sleep(0.02)
+        return RECEIPT
+
+    chat = Chat(agent([call("slow_pay"), call("pay")], tools=[slow_pay, payment(paid)]))
+    run = asyncio.ensure_future(chat.run(run_config=RunConfig(tool_execution_mode="sequential")).to_list())
+    await asyncio.to_thread(has_begun.wait)
+    run.cancel()
+    is_cancelled.set()
+    await asyncio.wait([run])
+    assert (results(chat.session.events), paid) == ([RECEIPT], [])
 
 
 def test_a_result_passes_its_hooks_before_a_cancellation_takes_effect():
