@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.certificates import one_certificate, one_certificate_file  # noqa: F401
 from tests.support.modules import forget_modules_in
 
 settings.register_profile(

@@ -49,7 +49,13 @@ def run_console(block):
         assert (done.returncode != 0) == line.endswith("# fails"), f"{line}\n{done.stdout}\n{done.stderr}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def marked(page):
+    """Each command is a new process, which takes seconds to start."""
+    has_commands = "```console" in page.read_text(encoding="utf-8")
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] if has_commands else [])
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES])
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

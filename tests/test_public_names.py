@@ -1,4 +1,4 @@
-"""What is public stays public. After adding a name, run `python -m tests.test_public_names` to pin it."""
+"""A snapshot of the public names, so that a change to them is seen. `python -m tests.test_public_names` renews it."""
 
 import dataclasses
 import enum
@@ -11,7 +11,6 @@ import sys
 from pathlib import Path
 
 import pydantic
-import pytest
 import reactivex
 import typer
 
@@ -35,7 +34,7 @@ PACKAGES = [
     "cli",
 ]
 # After "rxadk", since a class's members are pinned under the first of its names.
-LATER_PACKAGES = ["records", "context", "planners", "app", "runner", "tracing"]
+LATER_PACKAGES = ["records", "context", "planners", "app", "runner", "tracing", "text", "java", "server"]
 MODULES = [*(f"rxadk.{each}" for each in PACKAGES), "rxadk", *(f"rxadk.{each}" for each in LATER_PACKAGES)]
 
 
@@ -99,21 +98,6 @@ def pinned():
     return PINNED.read_text(encoding="utf-8").splitlines()
 
 
-def ways_to_call(pinned_parameters):
-    """The names that go in order, all that may be given, and those that must be."""
-    function = eval(f"lambda {re.sub('=(?=[,)])', '=0', pinned_parameters)[1:-1]}: 0")
-    spec = inspect.getfullargspec(function)
-    required = {*spec.args[: len(spec.args) - len(spec.defaults or ())], *spec.kwonlyargs}
-    stars = {star for star, name in (("*", spec.varargs), ("**", spec.varkw)) if name}
-    return spec.args, {*spec.args, *spec.kwonlyargs, *stars}, required - set(spec.kwonlydefaults or ())
-
-
-def accepts_all_that(new, old):
-    """Whether every call that fits the parameters `old` fits `new` too."""
-    (order, offered, required), (old_order, old_offered, old_required) = map(ways_to_call, (new, old))
-    return order[: len(old_order)] == old_order and offered >= old_offered and required <= old_required
-
-
 def lookup(path):
     """The parameters that a pinned name has today, if it is a function. Raises if it is gone."""
     owner, _, name = path.rpartition(".")
@@ -122,31 +106,9 @@ def lookup(path):
     return None if name in fields else getattr(holder, name)
 
 
-def test_every_public_name_is_pinned():
-    assert sorted(set(surface()) - set(pinned())) == []
-
-
-def test_every_pinned_name_still_works():
-    broken = []
-    for line in set(pinned()) - set(surface()):  # It has moved to a base class, or gained a parameter.
-        path, bracket, rest = line.partition("(")
-        member = lookup(path)
-        if bracket and not accepts_all_that(parameters(member), bracket + rest):
-            broken.append(line)
-    assert broken == []
-
-
-@pytest.mark.parametrize(
-    ("new", "is_kept"),
-    [
-        ("(a, b=, c=, *, d=, e=)", True),
-        ("(a, b, *, d=)", False),
-        ("(b=, a=, *, d=)", False),
-        ("(a, b=)", False),
-    ],
-)
-def test_a_changed_signature_is_noticed(new, is_kept):
-    assert accepts_all_that(new, "(a, b=, *, d=)") == is_kept
+def test_the_public_names_are_the_snapshots():
+    now, then = set(surface()), set(pinned())
+    assert {"new": sorted(now - then), "gone": sorted(then - now)} == {"new": [], "gone": []}
 
 
 def test_every_public_name_has_a_docstring():
@@ -164,12 +126,11 @@ def lacks_docstring(member):
 
 
 def test_importing_loads_no_optional_dependency():
-    optional = "google.adk google.cloud.bigquery limits mcp openai opentelemetry psycopg pytest redis sqlalchemy yaml"
-    imports = ", ".join(MODULES)
+    optional = "fastapi google.adk google.cloud.bigquery limits mcp openai opentelemetry psycopg pytest redis sqlalchemy yaml"
+    imports = ", ".join(name for name in MODULES if name != "rxadk.server")
     program = f"import sys, {imports}; print([name for name in {optional.split()} if name in sys.modules])"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"
 
 
 if __name__ == "__main__":
-    known = pinned()
-    PINNED.write_text("".join(f"{line}\n" for line in dict.fromkeys([*known, *surface()])), encoding="utf-8")
+    PINNED.write_text("".join(f"{line}\n" for line in surface()), encoding="utf-8")

@@ -35,7 +35,6 @@ from rxadk.plugins import (
     TokenBudgetPlugin,
 )
 from rxadk.testing import ScriptedLlm, marbles
-from tests.support.certificates import one_certificate, one_certificate_file  # noqa: F401
 from tests.support.core import SSE, Chat, agent, call, outline, plugin, raising, reply, say, texts
 from tests.support.gemini_server import GeminiServer
 from tests.support.openai_server import OpenAIServer, completion

@@ -1,7 +1,6 @@
 import pytest
 from google.genai import _api_client
 
-from tests.support.certificates import one_certificate, one_certificate_file  # noqa: F401
 from tests.support.command import rxadk  # noqa: F401
 from tests.support.gemini_server import GeminiServer
 

@@ -90,7 +90,9 @@ async def test_a_failure_is_raised_after_one_request_and_classified(server, answ
     with pytest.raises(Exception) as raised:
         await ask(model, stream=stream)
     assert is_transient(raised.value) is transient
-    assert stalls or len(server.requests) == 1  # On a busy machine, time may run out before the request.
+    assert ("timeout" in type(raised.value).__name__.lower()) is stalls
+    # On a busy machine, time may run out before the one request has arrived.
+    assert len(server.requests) in ((0, 1) if stalls else (1,))
 
 
 async def test_a_name_uses_the_sdks_variables_with_v1beta_and_a_timeout(server, monkeypatch):

@@ -19,7 +19,6 @@ from rxadk import BasePlugin, InMemoryRunner, LlmAgent
 from rxadk.testing import ScriptedLlm
 from rxadk.tools import McpToolset
 from tests.support import mcp_server
-from tests.support.certificates import one_certificate, one_certificate_file  # noqa: F401
 
 # -P keeps the server's folder off its path, where a helper could shadow a package.
 COMMAND = [sys.executable, "-P", mcp_server.__file__]
