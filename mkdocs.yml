@@ -23,7 +23,7 @@ nav:
   - index.md
   - Write a plugin: [contract.md, hooks.md, recipes.md, rx.md]
   - Test one: [marbles.md, checks.md, replay.md, dispatch-record.md]
-  - Port one from Java: [porting.md, parity.md, scenarios.md, departures.md]
+  - Port one from Java: [porting.md, parity.md, departures.md]
   - Shipped plugins: [plugins.md, guards.md, observability.md]
   - Build an app: [agents.md, tools.md, mcp.md, models.md, cli.md]
   - Run it in production: [services.md, sessions.md, reliability.md, performance.md]

@@ -11,21 +11,16 @@ from tests.support.parity import SURFACE, methods_from_the_jar, needs_java
 METHODS = json.loads(SURFACE.read_text())
 RENAMED = {"getPlugins": "plugins", "setActions": "actions", "setEndInvocation": "end_invocation"}
 ABSENT = {
-    "runOnUserMessageCallback": "An alias of onUserMessageCallback.",
-    "runBeforeRunCallback": "An alias of beforeRunCallback.",
-    "runOnRunErrorCallback": "An alias of onRunErrorCallback.",
-    "builder": "Constructors take keywords.",
-    "toBuilder": "The runtime makes the contexts, and their fields can be assigned.",
-    "newInvocationContextId": "The constructor makes the id.",
-    "incrementLlmCallsCount": "Context.call_model counts a plugin's own model calls.",
-    "activeStreamingTools": "There are no live sessions.",
-    "liveRequestQueue": "There are no live sessions.",
-    "eventsCompactionConfig": "There is no event compaction; ContextFilterPlugin trims requests.",
-    "contextCacheConfig": "There is no context caching.",
-    "isResumable": "There is no such mode; a run that paused for a confirmation always resumes.",
-    "equals": "Contexts compare by identity.",
-    "hashCode": "Contexts compare by identity.",
-    "toString": "Python has repr.",
+    *("runOnUserMessageCallback", "runBeforeRunCallback", "runOnRunErrorCallback"),
+    *("builder", "toBuilder", "newInvocationContextId", "incrementLlmCallsCount"),
+    *(
+        "activeStreamingTools",
+        "liveRequestQueue",
+        "eventsCompactionConfig",
+        "contextCacheConfig",
+        "isResumable",
+    ),
+    *("equals", "hashCode", "toString"),
 }
 
 
@@ -51,7 +46,7 @@ def test_exactly_the_methods_with_a_reason_are_absent():
     ours = instances()
     assert all(isinstance(ours[name], getattr(rxadk, name)) for name in METHODS)
     absent = {m for name, methods in METHODS.items() for m in methods if not hasattr(ours[name], our_name(m))}
-    assert absent == set(ABSENT)
+    assert absent == ABSENT
 
 
 def test_the_porting_guide_names_each_renamed_or_absent_method():

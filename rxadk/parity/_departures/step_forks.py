@@ -95,11 +95,7 @@ def workflow_stops_unless_done(here: Divergence) -> bool:
     if not waits and not any(_is_not_whole(line) for line in here.earlier()):
         return False
     java, python = here.java, here.python
-    if (
-        _starts_step(java)
-        and python["at"] != "store"
-        and (not is_agent_work(python) or python.get("hook") == "after_agent")
-    ):
+    if _starts_step(java) and (python["at"] == "end" or python.get("hook") in ("after_agent", "after_run")):
         return True
     is_between_steps = (
         _starts_step(java) or java["at"] == "end" or java.get("hook") in ("after_agent", "after_run")

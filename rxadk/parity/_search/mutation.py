@@ -49,9 +49,11 @@ class MutationTest:
 
 
 def _likeliest(playthroughs: list[Playthrough]) -> list[Playthrough]:
-    """The shortest, which is cheap and mostly enough. Then those that reach the most, and then repeats of them."""
+    """The shortest, which is cheap and mostly enough. Then those that reach the most, and then long ones."""
     shortest, *rest = sorted(playthroughs, key=lambda played: played.size)
     distinct = {played.reach.mattered: played for played in reversed(rest)}.values()
     richest = sorted(distinct, key=lambda played: -len(played.reach.mattered) / played.size**0.1)
-    chosen = {id(played): played for played in [shortest, *richest, *rest[len(rest) // 2 :]]}
+    longer = rest[len(rest) // 2 : len(rest) * 19 // 20 + 1]
+    spread = longer[:: -max(1, len(longer) // _TRIES)]
+    chosen = {id(played): played for played in [shortest, *richest[: _TRIES // 3], *spread]}
     return list(chosen.values())

@@ -36,7 +36,7 @@ class StandIns:
                 given = given if isinstance(given, dict) else {}
                 return {name: self._value(of, given.get(name)) for name, of in shape["fields"].items()}
             case "list":
-                count = values.whole_number(100 if values.chance(0.15) else 4)
+                count = values.whole_number(100 if values.chance(0.3) else 4)
                 return [self._value(shape["of"], values.random.choice(given or [None])) for _ in range(count)]
             case "bool":
                 return values.chance(0.5)
