@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import traceback
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -116,8 +117,9 @@ def parity(
                 adk_version=version,
                 progress=lambda done, total: bar.update(task, completed=done, total=total),
             )
-    except (api.ParityError, OSError) as error:
-        for line in f"rxadk parity: {error}".splitlines():
+    except Exception as error:  # Left alone, it would end with the status that means "differs".
+        said = error if isinstance(error, api.ParityError | OSError) else traceback.format_exc()
+        for line in f"rxadk parity: {said}".splitlines():
             status.print(plain(line), soft_wrap=True)
         raise typer.Exit(2) from None
     Console().print(report, crop=False)

@@ -181,6 +181,17 @@ def test_a_missing_program_is_named(command, monkeypatch, tmp_path, missing, adv
     assert f"`{missing}` is not on the PATH. {advice}" in done.stderr
 
 
+def test_a_fault_of_the_instrument_is_not_taken_for_a_difference(command, monkeypatch):
+    monkeypatch.setattr("rxadk.parity.check_port", lambda *args, **options: 1 / 0)
+    done = command()
+    assert (done.exit_code, "ZeroDivisionError" in done.stderr) == (2, True)
+
+
+def test_an_id_that_no_store_takes_is_refused_with_its_file(command):
+    Path("long.json").write_text(json.dumps(ONE | {"messages": [{"text": "hi", "user": "u" * 257}]}))
+    assert "messages[0].user" in command("--scenarios", "long.json").stderr
+
+
 def test_the_jdk_in_java_home_comes_first(command, monkeypatch, tmp_path):
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
     assert "which has no bin/java" in command().stderr

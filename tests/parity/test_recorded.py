@@ -1,15 +1,24 @@
 """The named scenarios, against traces recorded from the jar."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
 
-from rxadk.parity import builtin_scenarios
+from rxadk.parity import assert_parity, builtin_scenarios
 from rxadk.parity._departures.compare import DEPARTURES
 from rxadk.parity._scenarios.script import HOOKS, NOTIFICATIONS
 from rxadk.parity._traces.normalise import dump
-from tests.support.parity import SCENARIOS, compared, needs_java, our_trace, recorded, traces_from_the_jar
+from tests.support.parity import (
+    RECORDED,
+    SCENARIOS,
+    compared,
+    needs_java,
+    our_trace,
+    recorded,
+    traces_from_the_jar,
+)
 
 # Every scenario that is not listed must give exactly Java's trace.
 EXPECTED = {
@@ -78,6 +87,13 @@ def test_the_jar_still_gives_the_recorded_traces():
     fresh = traces_from_the_jar()
     assert fresh.keys() == recorded().keys()
     assert [name for name in fresh if dump(fresh[name]) != dump(recorded()[name])] == []
+
+
+def test_a_recording_of_version_1_still_checks_a_port():
+    guard = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "ports" / "guard.py"))["Guard"]
+    assert_parity(RECORDED / "guard-version-1.jsonl", lambda: guard(["delete_order"]))
+    with pytest.raises(AssertionError, match="delete_order is blocked"):
+        assert_parity(RECORDED / "guard-version-1.jsonl", lambda: guard([]))
 
 
 def test_names_are_unique():

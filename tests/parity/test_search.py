@@ -7,8 +7,11 @@ from types import ModuleType
 
 import pytest
 
-from rxadk.parity import Scenario, builtin_scenarios
+from rxadk.parity import Comparison, Scenario, builtin_scenarios
+from rxadk.parity._pair import Playthrough
+from rxadk.parity._port.port import Reach
 from rxadk.parity._scenarios.script import HOOKS
+from rxadk.parity._search.bounds import Bounds
 from rxadk.parity._search.constants import Constant, Vocabulary, in_port, in_values
 from rxadk.parity._search.hints import Hints
 from rxadk.parity._search.scenarios import ScenarioWriter
@@ -133,6 +136,14 @@ def test_a_text_is_replaced_by_what_suits_its_use(wanted, form):
 
 def test_a_comparison_of_texts_that_are_not_the_scenarios_gives_no_hint():
     assert followed(["gold", "silver"], ["lookup", "an id"]) == []
+
+
+def test_a_text_is_brought_to_each_side_of_the_length_that_it_was_compared_with():
+    bounds = Bounds(Values(vocabulary(), Random(0)))
+    for text in ("hi", "hello"):
+        scenario = Scenario.model_validate({"name": "x", "agent": {"name": "a"}, "messages": [text]})
+        bounds.learn(Playthrough(Comparison(scenario, []), [], Reach(compared={0: {(len(text), 777)}})))
+    assert {776, 777, 778} <= {len(bounds.follow()["messages"][0]["text"]) for _ in range(20)}
 
 
 def test_a_scenario_survives_being_printed():

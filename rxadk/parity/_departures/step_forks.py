@@ -8,7 +8,6 @@ from rxadk.parity._departures.divergence import (
     errors_in,
     event_parts,
     has,
-    is_agent_work,
     without,
 )
 from rxadk.parity._scenarios.scenario import AgentScript
@@ -38,12 +37,14 @@ def failed_attempt_leaves_nothing(here: Divergence) -> bool:
     has_failed = bool(errors_in(here.java)) or any(
         errors_in(line) or (line["at"] == "tool" and line["tool"] in failing) for line in here.earlier()
     )
-    if here.java["at"] == "ask" and here.differs_only_in("state"):
+    if here.java["at"] == "ask" and same(
+        *(without(line, "state", "actions") for line in (here.java, here.python))
+    ):
         java, python = here.java.get("state", {}), here.python.get("state", {})
     elif here.java["at"] == "store" and here.events_differ_only_in("state_delta"):
         java, python = delta(here.java), delta(here.python)
     else:
-        steering = ("escalate", "skip_summarization")
+        steering = ("escalate", "skip_summarization", "confirmations")
         is_results = has(here.java, at="store") and bool(event_parts(here.java, "result"))
         is_unsteered = same(
             without(here.java.get("event", {}), *steering, "final", "state_delta"),

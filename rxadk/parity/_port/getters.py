@@ -32,7 +32,8 @@ def read_getters(
     def read(getter: str, *args: str) -> Any:
         try:
             found = getattr(plugin, counterpart(plugin, getter) or getter)
-            return values.plain(found(*args) if args or inspect.ismethod(found) else found)
+            is_method = inspect.ismethod(found) and found.__self__ is plugin
+            return values.plain(found(*args) if args or is_method else found)
         except Exception:
             return "<raises>"
 

@@ -24,6 +24,8 @@ from rxadk.parity._scenarios.script import (
 )
 from rxadk.parity._scenarios.turn import Outcome, ShortPart, StandInScript, Turn
 
+_LONGEST_ID = 256  # That a session store takes.
+
 
 class ToolScript(Outcome):
     """A tool. Its first calls end as `outcomes` says, and the rest with its own result or error."""
@@ -116,8 +118,8 @@ class Message(StrictModel):
     parts: list[ShortPart] = []
     state_delta: State = {}
     delay: Annotated[int, Field(ge=0, le=1_000_000)] = 0
-    user: ToolName = "user"
-    session: ToolName = "session"
+    user: Annotated[ToolName, Field(max_length=_LONGEST_ID)] = "user"
+    session: Annotated[ToolName, Field(max_length=_LONGEST_ID)] = "session"
 
     @model_validator(mode="after")
     def _check(self) -> Self:

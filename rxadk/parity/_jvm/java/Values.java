@@ -24,6 +24,7 @@ import io.reactivex.rxjava3.core.Maybe;
 import io.reactivex.rxjava3.core.Single;
 import java.lang.reflect.Field;
 import java.lang.reflect.Modifier;
+import java.lang.reflect.Proxy;
 import java.security.CodeSource;
 import java.time.Duration;
 import java.time.temporal.Temporal;
@@ -116,7 +117,7 @@ final class Values {
     CodeSource source = type.getProtectionDomain().getCodeSource();
     boolean inFolder = source != null && String.valueOf(source.getLocation()).endsWith("/");
     boolean isOwn = (inFolder || type.getName().startsWith(ownPackages)) && !type.getName().startsWith("rxadk.parity.");
-    return type.isRecord() || isOwn && !type.isSynthetic() && !Modifier.isAbstract(type.getModifiers());
+    return type.isRecord() || isOwn && !type.isSynthetic() && !Proxy.isProxyClass(type) && !Modifier.isAbstract(type.getModifiers());
   }
 
   private static List<Field> fields(Class<?> type) {
