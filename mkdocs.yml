@@ -27,6 +27,6 @@ nav:
   - Shipped plugins: [plugins.md, guards.md, observability.md]
   - Build an app: [agents.md, tools.md, mcp.md, models.md, cli.md]
   - Run it in production: [services.md, sessions.md, reliability.md, performance.md]
-  - ADK Python: [to-adk.md, from-adk.md]
+  - ADK Python: adk.md
   - reference.md
   - architecture.md

@@ -28,6 +28,13 @@ _REWRITES = [name for name in _STEERING if not POINTS[name].replaces]
 # For an answer ahead of a call, the hooks that still see it.
 _SEES_THE_ANSWER = {"model": {"before_persist"}, "tool": {"after_tool", "before_persist"}}
 _REDACTS = re.compile("redact|scrub|saniti[sz]|censor|anonymi[sz]|mask|pii", re.IGNORECASE)
+# ADK has no wrap hooks, no Rx types and no way to declare a role.
+_ADK_FIXES = {
+    "ahead-of-guard": "Register {name!r} after the guard, or have it edit in place and return None.",
+    "skips-guard": "Have {name!r} apply the guard's rule to what it answers with.",
+    "hides-callback": "Have {name!r} edit in place and return None, or move the callback into a plugin ahead of it.",
+    "not-judged": "Put plugins that enforce rules first. If the order is right, pass --ignore not-judged:{name}.",
+}
 
 
 class Finding(NamedTuple):
@@ -54,7 +61,14 @@ def findings(roles: list[Role], callbacks: dict[str, list[str]]) -> list[Finding
             found += harms if hook in role.answers else [_unsure(role, hook, each) for each in harms]
             found += _no_guard(role, hook, later)
         found += [*_late_redaction(role), *_logs_content(role), *_bad_order(role, later), *_faults(role)]
+    adks = {role.name for role in roles if role.is_adks}
+    found = [_for_adk(each) if each.plugin in adks else each for each in found]
     return sorted(found, key=lambda each: not each.is_error)
+
+
+def _for_adk(finding: Finding) -> Finding:
+    fix = _ADK_FIXES.get(finding.rule)
+    return finding._replace(fix=fix.format(name=finding.plugin)) if fix else finding
 
 
 def _unsure(role: Role, hook: str, harm: Finding) -> Finding:
@@ -167,6 +181,8 @@ def _hides_callback(role: Role, hook: str, agents: list[str]) -> Iterator[Findin
 
 
 def _late_redaction(role: Role) -> Iterator[Finding]:
+    if role.is_adks:  # ADK asks on_event_callback before it stores the event.
+        return
     if "on_event" not in role.hooks or role.hooks & {
         "before_persist",
         "wrap_model",

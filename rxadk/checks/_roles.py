@@ -49,6 +49,11 @@ class Role:
     observed: Observed
 
     @property
+    def is_adks(self) -> bool:
+        """Whether it was written for google-adk."""
+        return hasattr(self.plugin, "stays_on_adk")
+
+    @property
     def wraps(self) -> frozenset[str]:
         """Its wrap and gate hooks."""
         return self.hooks & WRAPS

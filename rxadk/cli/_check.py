@@ -22,7 +22,7 @@ _SAFE_TO_SHARE = (type(threading.Lock()), type(threading.RLock()), threading.Sem
 
 def check(
     target: Annotated[
-        str, typer.Argument(metavar="FILE_OR_MODULE[:NAME]", help="Where the App or Runner is.")
+        str, typer.Argument(metavar="FILE_OR_MODULE[:NAME]", help="Where the App, Runner or agent is.")
     ],
     ignore: Annotated[
         list[str] | None,
@@ -50,9 +50,14 @@ def _observe(plugin: Any) -> Observed:
     """The shipped plugins declare where they answer, and the project's tests check them."""
     if type(plugin).__module__.startswith("rxadk.plugins"):
         return Observed()
+    written = getattr(plugin, "original", plugin)
+    if type(written).__module__.startswith("google.adk."):
+        return Observed(notes=["It is one of ADK's own, and was not run."])
+    has_close = overrides(plugin, POINTS["close"].method)
+    plugin = written if getattr(plugin, "stays_on_adk", False) else plugin
     shared: list[str] = []
     _copy(plugin, shared)
-    if shared and overrides(plugin, POINTS["close"].method):
+    if shared and has_close:
         note = f"It was not run, since its close() would close {shared[0]}, which cannot be copied. Use check_plugin."
         return Observed(notes=[note])
     try:

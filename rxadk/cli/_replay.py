@@ -13,6 +13,7 @@ from rxadk.cli._errors import CommandError
 from rxadk.cli._load import load_app
 from rxadk.cli._model_option import using_model
 from rxadk.cli._tracing import TraceSvg, check_picture_path, draw
+from rxadk.interop.internal import is_adks
 from rxadk.tracing.internal import inert
 
 
@@ -45,13 +46,18 @@ def replay(
         )
     check_picture_path(trace_svg)
     app = load_app(target)
-    logging.getLogger("rxadk").addHandler(quiet := logging.NullHandler())  # Recorded failures are no news.
+    if model and is_adks(app):
+        raise CommandError("--model is for recordings of rxadk run. A google-adk app keeps its own models.")
+    quiet, loggers = logging.NullHandler(), [logging.getLogger(name) for name in ("rxadk", "google_adk")]
+    for logger in loggers:  # Recorded failures are no news.
+        logger.addHandler(quiet)
     try:
         with using_model(app.root_agent, model, None):
             notes: dict[str, None] = {}
             same = [_replay_one(file, app, ignore or [], notes, trace, trace_svg) for file in files]
     finally:
-        logging.getLogger("rxadk").removeHandler(quiet)
+        for logger in loggers:
+            logger.removeHandler(quiet)
     _say(
         "",
         *notes,

@@ -25,8 +25,7 @@ from rxadk.data import Event, RunConfig, Session
 from rxadk.data.internal import clone, copy_event
 from rxadk.hooks import BasePlugin, PluginManager
 from rxadk.hooks.internal import POINTS, registry_of
-from rxadk.interop._convert import from_adk
-from rxadk.interop._from_plugin import overrides
+from rxadk.interop._from_plugin import PluginFromAdk, overrides
 from rxadk.interop._services import SessionsInAdk
 from rxadk.interop._stand_ins import their_agent, their_plugin
 from rxadk.interop._to_agents import CALLBACK_HOOKS, callback_names, watch
@@ -52,14 +51,17 @@ class AppFromAdk(App):
         if isinstance(target, AdkRunner):
             target = target.app.model_copy(update={"plugins": list(target.plugin_manager.plugins)})
         elif isinstance(target, AdkNode):
-            target = AdkApp(name="app", root_agent=target)
+            target = AdkApp.model_construct(name=target.name, root_agent=target)
         if not isinstance(target, AdkApp):
             raise TypeError(
                 f"Expected an app, an agent or a runner, not google-adk's {type(target).__name__}."
             )
         self.original, self.name = target, target.name
         self.root_agent = AgentFromAdk(target.root_agent)  # type: ignore[assignment]
-        self.plugins = [from_adk(each) for each in target.plugins]
+        self.plugins = [
+            each.original if isinstance(each, PluginInAdk) else PluginFromAdk(each, stays_on_adk=True)
+            for each in target.plugins
+        ]
 
 
 def _in_folder(folder: Path) -> Any:
@@ -109,6 +111,9 @@ class WatchedRunner:
         if isinstance(plugin, PluginInAdk):
             return plugin.converted
         return frozenset(hook for hook in (*ADK_HOOKS, "close") if overrides(plugin, POINTS[hook].method))
+
+    def idle_plugin(self) -> AdkPlugin:
+        return AdkPlugin("no_plugin")
 
     def agent_lanes(self) -> set[str]:
         lanes = set()

@@ -1,5 +1,7 @@
 """An ADK plugin on rxadk's runner."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from google.adk.agents._callback_metadata import _callback_scope
@@ -9,12 +11,13 @@ from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
 from google.adk.plugins.plugin_manager import _CALLBACK_TYPE_BY_NAME
 from google.genai.types import Content, Part
 
-from rxadk.agents import BaseAgent
+from rxadk.agents import BaseAgent, LlmAgent
 from rxadk.context import Context, InvocationContext
 from rxadk.data import Event, LlmRequest, LlmResponse, RunOutcome
-from rxadk.data.internal import replace
+from rxadk.data.internal import peek, replace
 from rxadk.hooks import Plugin
 from rxadk.hooks.internal import POINTS, logger
+from rxadk.interop._hosted import HostedInvocation
 from rxadk.interop._mirrors import their_context, their_invocation, their_request, their_tool, update_request
 from rxadk.interop._values import (
     our_response,
@@ -28,46 +31,55 @@ from rxadk.tools import BaseTool
 
 Args = dict[str, Any]
 
-# Each of our hooks serves ADK's hook of the same name, if there is one. These serve others.
-_SERVED = {
+# Each of our hooks serves ADK's hook of the same name, if there is one. These serve others too.
+_ALSO_SERVED = {
     "before_persist": ["on_event_callback"],
+    "on_agent_error": ["on_event_callback"],
     "on_run_end": ["after_run_callback", "on_run_error_callback"],
 }
 _ROLES = ("acts_as", "answers_in", "in_replay", "is_guard")  # An ADK plugin may declare these as ours do.
-# Those of ADK's own plugins that write files or reach a service.
-_IN_REPLAY: dict[str, Any] = {
-    "BigQueryAgentAnalyticsPlugin": "skipped",
-    "DebugLoggingPlugin": "skipped",
-    "GroundingPlugin": "recorded",
-    "LoggingPlugin": "skipped",
-    "ModelArmorPlugin": "recorded",
+_OBSERVER = {"answers_in": (), "in_replay": "skipped"}
+_ADKS_OWN: dict[str, dict[str, Any]] = {
+    "AutoTracingPlugin": _OBSERVER,
+    "BigQueryAgentAnalyticsPlugin": _OBSERVER,
+    "ContextFilterPlugin": {"answers_in": ()},
+    "DebugLoggingPlugin": _OBSERVER,
+    "GlobalInstructionPlugin": {"answers_in": ()},
+    "GroundingPlugin": {"in_replay": "recorded"},
+    "LoggingPlugin": _OBSERVER,
+    "ModelArmorPlugin": {"in_replay": "recorded", "is_guard": True},
 }
 
 
 class PluginFromAdk(Plugin):
-    """It has only the hooks that the original needs, so that marbles and checks show no others."""
+    """It has only the hooks that the original needs, so that marbles and checks show no others.
 
-    def __init__(self, original: AdkPlugin) -> None:
+    One that `stays_on_adk` is for an instrument to read, and has exactly the original's hooks.
+    """
+
+    def __init__(self, original: AdkPlugin, stays_on_adk: bool = False) -> None:
         if not getattr(original, "name", None):
             raise ValueError(
                 f"The plugin {type(original).__name__} has no name. In its __init__, write "
                 'super().__init__("my_plugin").'
             )
-        self.name, self.original = original.name, original
-        self.in_replay = _IN_REPLAY.get(type(original).__name__, "run")
-        for role in _ROLES:
-            if hasattr(original, role):
-                setattr(self, role, getattr(original, role))
+        self.name, self.original, self.stays_on_adk = original.name, original, stays_on_adk
         self._told = f"{__name__}:told:{id(self)}"
+        if type(original).__module__.startswith("google.adk."):
+            vars(self).update(_ADKS_OWN.get(type(original).__name__, {}))
+        vars(self).update({role: getattr(original, role) for role in _ROLES if hasattr(original, role)})
+        if "on_event" in (self.answers_in or ()) and not stays_on_adk:
+            self.answers_in = (*(self.answers_in or ()), "before_persist")
         for point in POINTS.values():
-            if any(overrides(original, theirs) for theirs in _SERVED.get(point.name, [point.method])):
+            served = [point.method, *(() if stays_on_adk else _ALSO_SERVED.get(point.name, ()))]
+            if any(overrides(original, method) for method in served):
                 setattr(self, point.method, getattr(self, f"_{point.name}"))
 
     def __repr__(self) -> str:
         return f"from_adk({type(self.original).__name__}(name={self.name!r}))"
 
     async def _ask_run(self, hook: str, invocation: InvocationContext, **arguments: Any) -> Any:
-        with their_invocation(invocation) as theirs:
+        with _before_the_callers_delta(invocation), their_invocation(invocation) as theirs:
             return await getattr(self.original, hook)(invocation_context=theirs, **arguments)
 
     async def _ask_step(self, hook: str, context: Context, **arguments: Any) -> Any:
@@ -125,7 +137,21 @@ class PluginFromAdk(Plugin):
         return await self._ask_step("after_agent_callback", context)
 
     async def _on_agent_error(self, agent: BaseAgent, context: Context, error: Exception) -> None:
-        await self._ask_step("on_agent_error_callback", context, error=error)
+        try:
+            await self._ask_step("on_agent_error_callback", context, error=error)
+        finally:
+            await self._tell_with_an_event(context, error)
+
+    async def _tell_with_an_event(self, context: Context, error: Exception) -> None:
+        """As ADK does of a failure under a root that is an `LlmAgent`."""
+        scope = context._scope
+        told = scope.run.hook_data.setdefault(f"{self._told}:errors", set())
+        is_under_a_tool = context.session is not scope.run.session
+        if isinstance(scope.agent.root_agent, LlmAgent) and not is_under_a_tool and id(error) not in told:
+            told.add(id(error))
+            status = getattr(error, "status", None)
+            code = status if isinstance(status, str) else type(error).__name__
+            await self._ask_event(scope.context, scope.new_event(error_code=code, error_message=str(error)))
 
     async def _before_model(self, context: Context, request: LlmRequest) -> Any:
         return await self._ask_model("before_model_callback", context, request)
@@ -156,6 +182,8 @@ class PluginFromAdk(Plugin):
             raise
 
     async def _after_tool(self, tool: BaseTool, args: Args, context: Context, result: Args) -> Args | None:
+        if _is_made_up(tool):
+            return None
         return await self._ask_tool("after_tool_callback", tool, args, context, result=_parts_or_all(result))
 
     async def _on_tool_error(
@@ -164,6 +192,8 @@ class PluginFromAdk(Plugin):
         # In ADK a failing hook fails the run, so no plugin written for it expects to recover from one.
         if vars(context).get("_adk_hook_error") is error:
             return None
+        if _is_made_up(tool):
+            error = vars(error).setdefault("_adk", ValueError(str(error)))  # The type that ADK raises.
         return await self._ask_tool("on_tool_error_callback", tool, args, context, error=error)
 
     async def _ask_tool(
@@ -176,9 +206,28 @@ class PluginFromAdk(Plugin):
         await self.original.close()
 
 
+@contextmanager
+def _before_the_callers_delta(invocation: InvocationContext) -> Iterator[None]:
+    """ADK applies it only as it stores the message."""
+    state, last = invocation._scope.run.state, peek(invocation.session.events, -1)
+    is_stored = last and last[0].invocation_id == invocation.invocation_id
+    keys = () if is_stored or isinstance(invocation, HostedInvocation) else invocation.actions.state_delta
+    written = {key: state.values.pop(key) for key in keys if key in state.values}
+    state.values.update({key: state._stored[key] for key in written if key in state._stored})
+    try:
+        yield
+    finally:
+        state.values.update(written)
+
+
 def overrides(original: AdkPlugin, method: str) -> bool:
     default = getattr(AdkPlugin, method, None)
     return default is not None and getattr(getattr(original, method), "__func__", None) is not default
+
+
+def _is_made_up(tool: BaseTool) -> bool:
+    """Whether it stands for a name that the model made up."""
+    return type(tool).__module__.startswith("rxadk.agents.")
 
 
 def _parts_or_all(result: Args) -> Any:

@@ -15,6 +15,7 @@ from google.adk.events.event_actions import EventActions as AdkActions
 from google.adk.models.base_llm import BaseLlm as AdkLlm
 from google.adk.models.llm_request import LlmRequest as AdkRequest
 from google.adk.models.llm_response import LlmResponse as AdkResponse
+from google.adk.sessions.state import State as AdkState
 from google.adk.tools.base_tool import BaseTool as AdkTool
 from google.genai.types import FunctionDeclaration
 
@@ -83,7 +84,28 @@ def _new_context(ours: Context, invocation: AdkInvocation) -> AdkContext:
         tool_confirmation=their_confirmation(ours.tool_confirmation) if ours.tool_confirmation else None,
     )
     vars(ours)["_adk"], vars(theirs)["_rxadk"] = theirs, ours
+    theirs._state = _StateInAdk(ours)
     return theirs
+
+
+class _StateInAdk(AdkState):
+    """Our transaction, which sees each read and so can tell a lost update."""
+
+    def __init__(self, ours: Context) -> None:
+        super().__init__({}, {})
+        self._value = ours.state  # type: ignore[assignment]
+
+    def __getitem__(self, key: str) -> Any:
+        return self._value[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._value[key] = value
+
+    def update(self, delta: dict[str, Any]) -> None:
+        self._value.update(delta)
+
+    def has_delta(self) -> bool:
+        return bool(self._value.has_delta())  # type: ignore[attr-defined]
 
 
 class _RunMirrors:

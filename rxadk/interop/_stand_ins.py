@@ -16,6 +16,7 @@ from rxadk.interop._mirrors import ModelInAdk, their_tool
 from rxadk.interop._to_agents import occasion_in
 from rxadk.interop._to_plugin import ADK_HOOKS
 from rxadk.interop._views import AGENT_KINDS
+from rxadk.rx.internal import as_one_shot
 from rxadk.tools import AgentTool, BaseTool
 
 _SAME = (
@@ -35,7 +36,7 @@ _SAME = (
 def their_plugin(ours: Plugin) -> AdkPlugin:
     """A plugin with no class of its own is a stand-in for one of ADK's, and is asked exactly as those are."""
     hooks = hooks_of(ours)
-    if type(ours) is not BasePlugin or hooks.keys() - set(ADK_HOOKS):
+    if type(ours) is not BasePlugin or hooks.keys() - {*ADK_HOOKS, "close"}:
         return to_adk(ours)
     theirs = AdkPlugin(ours.get_name())
     vars(theirs)["in_replay"] = ours.in_replay
@@ -46,6 +47,8 @@ def their_plugin(ours: Plugin) -> AdkPlugin:
 
 def _their_hook(name: str, hook: Hook) -> Callable[..., Any]:
     async def call(**theirs: object) -> Any:
+        if name == "close":
+            return await as_one_shot(hook.call())
         occasion = occasion_in(theirs.values(), name)
         return occasion and await occasion.ask_stand_in(hook)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from google.adk.agents.invocation_context import InvocationContext as AdkInvocation
 from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
+from google.adk.plugins.plugin_manager import PluginManager as AdkPluginManager
 
 from rxadk.hooks import BasePlugin, Plugin, PluginManager
 from rxadk.hooks.internal import POINTS, logger, name_of, registry_of
@@ -21,6 +22,7 @@ from rxadk.interop._to_agents import watch
 from rxadk.interop._to_dispatch import Converted, Dispatch
 from rxadk.interop._to_occasion import Occasion
 from rxadk.interop._to_run import Run, run_of
+from rxadk.interop._to_summaries import watch_summaries
 from rxadk.interop._views import AgentFromAdk
 from rxadk.rx import fork_safe_lock
 from rxadk.rx.internal import Signal
@@ -100,6 +102,11 @@ def take_over(manager: Any, first: PluginInAdk) -> None:
 async def _dispatch(first: PluginInAdk, hook: str, plugins: Sequence[Any] | None, /, **theirs: Any) -> Any:
     invocation = _invocation_in(theirs)
     everyone = invocation.plugin_manager.plugins
+    if (
+        hook == "on_run_error" and run_of(invocation) is None
+    ):  # It was refused, and ADK's plugins must hear so.
+        others = [each for each in plugins or everyone if not isinstance(each, PluginInAdk)]
+        return await AdkPluginManager(others).run_on_run_error_callback(**theirs)
     run = run_of(invocation) or group_of(first, everyone).begin(invocation, hook == "on_user_message")
     dispatch = Dispatch(run, hook, theirs, everyone if plugins is None else plugins)
     method: Callable[[], Any] = getattr(dispatch, hook, dispatch.ask)
@@ -144,6 +151,8 @@ class Group:
         self._runs[run] = Signal()
         if run.scope.recorder.observers:
             watch([each.original for each in AgentFromAdk(theirs.agent).root_agent.walk()], run.borrowed)
+        if run.scope.recorder.observers or run.scope.exit.is_guarded:
+            watch_summaries(run)
         if not (is_at_message or run.is_nested):
             self._refuse_unseen_message(theirs)
         return run
@@ -157,7 +166,7 @@ class Group:
         guards = [each for each in registry_of(self.plugins).gate.model_hooks if each.is_guard]
         if guards and theirs.events_compaction_config:
             raise NotImplementedError(
-                f"ADK compacts a history with model calls that the {guards[0]} would never see. Leave out "
+                f"ADK compacts after its run, with a model call that the {guards[0]} would never see. Leave out "
                 "events_compaction_config, or use rxadk's runner."
             )
 

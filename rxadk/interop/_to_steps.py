@@ -209,9 +209,9 @@ def _guards_at(gate: Gate) -> list[str]:
     return [each.name for each in (*gate.screens.all, *rules)]
 
 
-def _refuse_way_round(tool: object, gate: Gate) -> None:
+def _refuse_way_round(tool: Any, gate: Gate) -> None:
     if not getattr(tool, "include_plugins", True) and (guards := _guards_at(gate)):
         raise NotImplementedError(
-            f"ADK would run {tool!r} out of the sight of guard {guards[0]!r}. "
+            f"ADK would run AgentTool {tool.name!r} out of the sight of guard {guards[0]!r}. "
             "Leave out include_plugins=False, or use rxadk's runner."
         )

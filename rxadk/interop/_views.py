@@ -57,9 +57,10 @@ class AgentFromAdk:
         agents = [self]
         for agent in agents:
             as_tools = [each.agent for each in agent.tools if isinstance(each, AgentTool) and into_tools]
-            for each in (*agent.sub_agents, *as_tools):
+            under: list[Any] = [*agent.sub_agents, *as_tools]
+            for each in under:
                 if not any(each.original is known.original for known in agents):
-                    agents.append(each)  # type: ignore[arg-type]
+                    agents.append(each)
         return agents
 
     def __getattr__(self, name: str) -> Any:

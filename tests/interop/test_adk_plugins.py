@@ -187,7 +187,7 @@ for host in on_rxadk, OnAdk:
     assert ours == theirs == [[["quote", {}], {"quote": {"result": 3}}, "done"], 1]
 
 
-def test_the_table_has_every_plugin_that_adk_exports():
-    page = (ROOT / "docs/from-adk.md").read_text()
+def test_the_manual_names_every_plugin_that_adk_exports():
+    page = (ROOT / "docs/adk.md").read_text()
     exported = {name for name in adk.__all__ if name.endswith("Plugin")} - {"BasePlugin"}
-    assert exported <= set(re.findall(r"^\| `(\w+)`", page, re.MULTILINE))
+    assert exported <= set(re.findall(r"`(\w+)`", page))

@@ -8,7 +8,9 @@ from contextlib import closing
 import pytest
 import yaml
 from google.adk.agents import BaseAgent as AdkAgent
+from google.adk.apps.app import EventsCompactionConfig
 from google.adk.events import Event as AdkEvent
+from google.adk.plugins import BasePlugin as AdkPlugin
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from google.adk.workflow import Workflow
 from google.genai import types
@@ -282,3 +284,32 @@ async def test_reflect_and_retry_gives_advice(host):
         [plugins.ReflectAndRetryToolPlugin()], [ScriptedLlm.call("broken")] * 2 + ["sorry"], tools=[broken]
     )
     assert said(await app.ask())[3]["broken"]["retry_count"] == 2
+
+
+async def test_the_exit_holds_against_adks_own_plugins_wherever_they_stand():
+    class Careless(AdkPlugin):
+        async def on_user_message_callback(self, *, invocation_context, user_message):
+            heard.append(user_message.parts[0].text)
+
+        async def after_tool_callback(self, *, tool, tool_args, tool_context, result):
+            tool_context.state["key"] = "sk-state"
+            key = {**app.key, "filename": "note", "artifact": types.Part(text="sk-file")}
+            await tool_context._invocation_context.artifact_service.save_artifact(**key)
+            return {"key": "sk-result"}
+
+    heard, turns = [], ["Hi.", ScriptedLlm.call("lookup", {"order": "7"}), ConnectionError("sk-error")]
+    app = on_adk([Careless("careless"), plugins.RedactionPlugin(r"sk-\w+")], turns, tools=[lookup])
+    await app.ask()
+    with pytest.raises(ConnectionError) as failure:
+        await app.ask("sk-message")
+    note = await app.runner.artifact_service.load_artifact(**app.key, filename="note")
+    assert (note.text, heard[1], str(failure.value)) == ("[REDACTED]",) * 3
+    assert "sk-" not in repr([await app.session(), [each.contents for each in app.requests]])
+
+
+async def test_a_budget_refuses_an_app_whose_compaction_it_would_not_count():
+    app = on_adk([plugins.TokenBudgetPlugin(100)], ["Hi."])
+    app.runner.app.events_compaction_config = EventsCompactionConfig(compaction_interval=1, overlap_size=0)
+    with pytest.raises(RuntimeError, match=r"'token_budget'.*events_compaction_config"):
+        await app.ask()
+    assert app.requests == []

@@ -102,7 +102,7 @@ class Check:
         """Build one plugin to learn its hooks, its code and what it declares."""
         subject = self._subject
         host = host_for(StandIns(scenarios.PLAIN).agent(), [plugin := subject.factory()])
-        members = host.members()
+        members, subject.no_plugins = host.members(), host.without_plugins()
         self.name, self.runtime = getattr(plugin, "name", self.name), host.runtime
         subject.hooks = frozenset(hook for member in members for hook in member.hooks)
         subject.code.add([member.plugin for member in members])

@@ -66,6 +66,7 @@ class Subject:
     shared: SharedState = field(default_factory=SharedState)
     gauges: Gauges = field(default_factory=Gauges)
     keeps_real_time: bool = False
+    no_plugins: list[Any] = field(default_factory=list)  # For a bare trial on the same runtime.
 
     @contextmanager
     def trial(self, scenario: Scenario, *, draws: bool = False, is_bare: bool = False) -> Iterator["Trial"]:
@@ -94,7 +95,7 @@ class Trial(ScenarioPlayer):
         self._waited: list[tuple[str, str, list[Point]]] = []  # Each run and hook, with the points inside it.
         self._ended_on_purpose: set[str | None] = set()
         with subject.tracer.tracing(None):
-            plugins = [] if is_bare else [self._marker(), subject.factory()]
+            plugins = subject.no_plugins if is_bare else [self._marker(), subject.factory()]
             scenario = replace(scenario, state={**scenario.state, **subject.state})
             super().__init__(scenario, plugins, host_for, subject.clock)
         self.draws = draws

@@ -34,8 +34,8 @@ TERMS = {
     "google-adk": {
         "run_data": 'state, under a key that starts with "temp:"',
         "call_id": "tool_context.function_call_id",
-        "release": "with try/finally, or in both after_run_callback and on_run_error_callback. An after-hook does "
-        "not run after a failure, a cancellation or another plugin's answer",
+        "release": "with try/finally in the hook that takes it. ADK calls no after-hook after a failure or "
+        "another plugin's answer, and not even after_run_callback when the caller's task is cancelled",
         "carry_on": "None",
         "off_thread": "await asyncio.to_thread(...)",
         "time_limit": "asyncio.timeout(...)",

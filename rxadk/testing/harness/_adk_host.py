@@ -23,8 +23,11 @@ class AdkHost(RxadkHost):
         self.runner = watched.runner
         self.records, self.order = watched.recorder.records, watched.recorder.order
 
+    def without_plugins(self) -> list[Any]:
+        return [self._watched.idle_plugin()]
+
     def members(self) -> list[Member]:
-        members = []
+        members: list[Member] = []
         for plugin in self._watched.plugins:
             hooks = self._watched.hooks_of(plugin)
             members += (

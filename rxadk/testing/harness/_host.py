@@ -31,6 +31,10 @@ class Host(ABC):
     records: Observable[Record]  # Who was asked, and what was sent to models and tools and stored.
     order: Iterator[int]  # What numbers the starts and ends of those records.
 
+    def without_plugins(self) -> list[Any]:
+        """What to give `host_for` as the plugins, to get this runtime with no hooks."""
+        return []
+
     @abstractmethod
     def members(self) -> list[Member]:
         """The plugins in the order in which they are asked, each bundle followed by what is in it."""
