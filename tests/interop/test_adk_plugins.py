@@ -164,6 +164,7 @@ async def test_model_consult_observability_plugin():
     assert usage[0]["scripted"].total_tokens == 13
 
 
+@pytest.mark.slow
 def test_auto_tracing_plugin(tmp_path):
     """In a process of its own, since it rewrites modules for good."""
     (tmp_path / "shop.py").write_text("def price(): return 3\ndef quote() -> int: return price()\n")

@@ -263,6 +263,7 @@ def test_marbles_show_an_adk_plugin_in_virtual_time():
     """)
 
 
+@pytest.mark.slow
 def test_check_plugin_passes_a_sound_adk_plugin_and_catches_a_leak():
     class Leaky(AdkPlugin):
         def __init__(self):
@@ -336,6 +337,7 @@ def test_the_wrong_thing_is_refused_with_advice(convert, given, advice):
         convert(given)
 
 
+@pytest.mark.slow
 def test_the_extras_load_only_on_use_and_are_named_when_missing():
     script = """
 import sys, rxadk, rxadk.interop, rxadk.tools
