@@ -118,7 +118,8 @@ class DetailedDispatch(RecordedDispatch):
         if self._span is None:  # Not sooner, since the innermost of a chain of wrap hooks asks no one.
             context = self._common["context"]
             step = step_of(context) if isinstance(context, Context) else None
-            self._watch = EditWatch(self._common["arguments"], scope_of(context), step)
+            is_at_gate = hook.point.combine is Combine.GATE  # It refuses an edit to the call.
+            self._watch = EditWatch({} if is_at_gate else self._common["arguments"], scope_of(context), step)
         else:
             self._note_edits(self._span)
         return super().ask(hook)

@@ -35,7 +35,9 @@ class Call:
 
 class ModelCall(Call):
     def __init__(self, start: MomentRecord, values: Values) -> None:
-        super().__init__("model", start, values, request=values.request(start.value), responses=[])
+        super().__init__(
+            "model", start, values, request=values.request(start.value, has_passed=True), responses=[]
+        )
         self._last_order = start.start_order
 
     def add(self, chunk: ChunkRecord) -> None:

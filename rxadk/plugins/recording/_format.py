@@ -86,7 +86,8 @@ class Transcript:
     def _take(self, number: int, line: Json) -> RecordedRun | None:
         kind = line["type"]
         if kind == "recording":
-            return self._begin(line)
+            self._begin(line)
+            return None
         if not self._header or (self._run is None and kind != "run"):
             raise ValueError("it is in no run")
         self._check(line := self._in_full(line))

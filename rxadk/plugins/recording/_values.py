@@ -31,6 +31,10 @@ _NOT_TEXT = frozenset(
 # These point into the text by position or spell it token by token, so redaction drops them whole.
 _ABOUT_TEXT = frozenset({"grounding_metadata", "citation_metadata", "logprobs_result"})
 
+# Each request repeats its session's messages. These are the ones in which the masker found nothing.
+_HARMLESS: set[str] = set()
+_MOST_HARMLESS, _LONGEST_HARMLESS = 4000, 4000
+
 
 class Values:
     """Writes down one run's values. `was_redacted` says whether any of them held a secret.
@@ -47,7 +51,7 @@ class Values:
 
     def redacted(self, value: Any, origin: Origin = "instruction") -> Any:
         """Text, JSON or a message, through the exit and the masker."""
-        clean = self._exit.screen_now(value, origin, partial(_note_of_refusal, value))
+        clean = self._screened(value, origin)
         if self._is_masked:
             clean = _masked(clean)
         self.was_redacted |= clean is not value
@@ -58,19 +62,35 @@ class Values:
             case LlmResponse():
                 return self.response(value)
             case Content() | Part():
-                return self._once(_dump(value), value, _origin_of(value, origin))
+                return self._once(value, _origin_of(value, origin))
             case list() if value and isinstance(value[0], Content | Part):
                 return [self.any(item, origin) for item in value]
         return self._keyed(self.redacted(_plain(value), origin))
 
-    def _once(self, dumped: Json, value: Any, origin: Origin) -> Json:
-        """`value` redacted, as JSON. A run shows each message several times, so the results are shared."""
-        if (key := repr(dumped)) not in self._clean:
-            if (clean := self.redacted(value, origin)) is not value:
-                dumped = _dump(clean) if isinstance(clean, BaseModel) else clean
+    def _once(self, model: BaseModel, origin: Origin | None, exclude: set[str] | None = None) -> Json:
+        """A message or a config. A run shows each several times, so the results are shared, and never edited.
+
+        `origin` is None for one that has just passed the exit.
+        """
+        dumped = _dump(model, exclude)
+        if (known := self._clean.get(text := repr(dumped))) is not None:
+            return known
+        value = model if isinstance(model, Content | Part) else dumped
+        clean = value if origin is None else self._screened(value, origin)
+        if self._is_masked and not (clean is value and text in _HARMLESS):
+            clean = _masked(clean)
             # A schema's property may be named "password", and has no value.
-            self._clean[key] = self._keyed(dumped) if isinstance(value, BaseModel) else dumped
-        return self._clean[key]
+            if value is model and (shown := self._keyed(data := _plain(clean))) != data:
+                clean = shown
+            if clean is value and len(text) <= _LONGEST_HARMLESS:
+                if len(_HARMLESS) >= _MOST_HARMLESS:
+                    _HARMLESS.clear()
+                _HARMLESS.add(text)
+        self.was_redacted |= clean is not value
+        return self._clean.setdefault(text, dumped if clean is value else _plain(clean))
+
+    def _screened(self, value: Any, origin: Origin) -> Any:
+        return self._exit.screen_now(value, origin, partial(_note_of_refusal, value))
 
     def _keyed(self, data: Any, is_secret: bool = False) -> Any:
         clean = without_secret_values(data, is_secret) if self._is_masked else data
@@ -156,9 +176,10 @@ class Values:
         for report in [chunk["progress"] for chunk in chunks if "progress" in chunk]:
             report["value"] = self.any(report["value"], "tool")
 
-    def request(self, request: LlmRequest) -> Json:
-        dumped = _dump(request.config, exclude={"http_options", "system_instruction"})  # Headers hold keys.
-        config = dict(self._once(dumped, dumped, "instruction"))
+    def request(self, request: LlmRequest, has_passed: bool = False) -> Json:
+        """`has_passed` says that its messages have just passed the exit."""
+        left_out = {"http_options", "system_instruction"}  # Headers hold keys.
+        config = dict(self._once(request.config, "instruction", left_out))
         if (instruction := request.config.system_instruction) is not None:
             for secret in sorted(self._secret_state, key=len, reverse=True):  # As a replay will fill it in.
                 instruction = cleaned(
@@ -168,7 +189,9 @@ class Values:
         return {
             "model": request.model,
             "config": config,
-            "contents": [self.any(each) for each in request.peek_contents()],
+            "contents": [
+                self._once(each, None) if has_passed else self.any(each) for each in request.peek_contents()
+            ],
         }
 
     def error(self, error: Exception) -> Json:
@@ -235,6 +258,8 @@ def _dump(model: BaseModel, exclude: set[str] | None = None) -> Json:
 
 
 def _plain(value: object) -> Any:
+    if isinstance(value, Content | Part):
+        return _dump(value)
     if type(value) is str:
         return value
     return to_jsonable_python(

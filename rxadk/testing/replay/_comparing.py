@@ -11,7 +11,7 @@ from rxadk.plugins.internal import Json
 from rxadk.testing.harness import RANDOM_ID, Mismatch
 from rxadk.testing.replay import _format_1
 from rxadk.testing.replay._player import PlayedRun
-from rxadk.testing.replay._sameness import Sameness
+from rxadk.testing.replay._sameness import Sameness, calls_in
 from rxadk.testing.replay._script import ASKED, is_partial
 from rxadk.testing.replay._turns import are_in_line, branch_of
 
@@ -69,7 +69,9 @@ def _is_early(line: Json, partner: int, due: int, recorded: list[Json]) -> bool:
 
 
 def _steps(lines: list[Json]) -> Iterator[tuple[int, Json]]:
-    return ((index, line) for index, line in enumerate(lines) if line["type"] in _STEPS)
+    for index, line in enumerate(lines):
+        if line["type"] in _STEPS and (line["type"] != "streamed" or "text" in line or "thought" in line):
+            yield index, line
 
 
 def _next_step(lines: list[Json], after: int) -> int:
@@ -111,13 +113,13 @@ def _lanes(lines: list[Json]) -> Iterator[tuple[int, Any]]:
 
     for index, line in _steps(lines):
         kind, event, branch = line["type"], line.get("event", {}), branch_of(line)
-        for part in event.get("content", {}).get("parts", ()):  # An `AgentTool`'s are sent, and never stored.
-            _, is_own, call_id = part.get("function_call", {}).get("id", "").partition(OWN_CALL_ID_PREFIX)
+        for call in calls_in(event):  # An `AgentTool`'s are sent, and never stored.
+            _, is_own, call_id = (call.get("id") or "").partition(OWN_CALL_ID_PREFIX)
             if is_own and call_id not in numbers:
                 counts[branch] = counts.get(branch, 0) + 1
                 numbers[call_id] = f"{numbered(branch)}#{counts[branch]}"
         if kind not in ASKED:
-            where = f"{branch} {event.get('progress', {}).get('function_call_id')}"
+            where = f"{branch} {(event.get('progress') or {}).get('function_call_id')}"
             who = line.get("plugin"), line.get("agent"), line.get("author")
             yield index, (kind, numbered(where), who)
 
@@ -130,6 +132,8 @@ def _is_required(line: Json, run: PlayedRun, is_recorded: bool) -> bool:
         return False
     if not is_recorded and branch_of(line) in run.script.cut_off:
         return False
+    if not is_recorded and branch_of(line) and "event" in line and run.has_failed_both_times:
+        return False  # It finished just before another branch failed, and just after it then.
     if not is_recorded and run.is_format_1 and _format_1.is_new_since_format_1(line):
         return False
     # The recorded caller left at some moment after its last step, and a replay may get a little further.

@@ -128,7 +128,7 @@ class Tool(Call):
     is_bare: bool = False
     as_stored: list[str] = []
     progress: list[Progress] = []
-    actions: EventActions | None = None
+    actions: EventActions = EventActions()
     result: dict[str, Any] | None = None
     parts: Part | list[Part] | None = None
 

@@ -37,6 +37,10 @@ class PlayedRun:
         return comparable_lines(self.lines, self.recorded.lines) if self.is_format_1 else len(self.lines)
 
     @property
+    def has_failed_both_times(self) -> bool:
+        return all(lines[-1]["outcome"] == "failed" for lines in (self.recorded.lines, self.lines))
+
+    @property
     def unanswered(self) -> str | None:
         """The first call that the recording cannot answer."""
         return next(iter(self.script.unanswered), None) if self.reach == len(self.lines) else None
@@ -99,7 +103,7 @@ class ReplayPlayer(Player):
         return PlayedRun(run, script, script.capture.lines if script.capture else [], is_stuck)
 
     def _start_of(self, run: RecordedRun) -> int:
-        return round((run.lines[0]["time"] + self._late_by) * 1000) * 1000
+        return round((float(run.lines[0]["time"]) + self._late_by) * 1000) * 1000
 
     def _wait_until(self, time: int) -> None:
         if (pause := time - self.clock.micros) > 0:

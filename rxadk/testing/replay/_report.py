@@ -156,7 +156,7 @@ def _summary(line: Json) -> str:
             f"the run {line['outcome']}" + (f" with {error['kinds'][0]}: {error['message']}" if error else "")
         )
     event = line.get("event", {})
-    said = event.get("content", {}).get("parts") or event.get("progress") or event.get("actions")
+    said = (event.get("content") or {}).get("parts") or event.get("progress") or event.get("actions")
     detail = said or line.get("args") or line.get("text")
     return _step(line) + (f": {_cut(_json(detail))}" if detail else "")
 

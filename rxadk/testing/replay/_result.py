@@ -94,7 +94,7 @@ class Replay(MarbleRun):
     def _divergence(self, run: PlayedRun, sameness: Sameness) -> Divergence | None:
         """A value that differs may be a time or a random id. Playing the run again, earlier and later, shows that."""
         chance = sameness.chance
-        while (found := first_divergence(run, sameness)) and found.mismatch:
+        while (found := first_divergence(run, sameness)) and not run.is_stuck:
             if chance.plays >= (_MOST_PLAYS if chance.has_varied else _FEWEST_PLAYS):
                 break
             off_by = run.recorded.lines[-1]["seconds"] + _CLOCK_STEP * (chance.plays + 2)

@@ -49,9 +49,13 @@ class Sameness:
         return _IDS.sub(lambda found: "id" if found[0] in self._own_ids else found[0], str(value))
 
 
+def calls_in(event: Json) -> list[Json]:
+    parts = (event.get("content") or {}).get("parts") or ()
+    return [part["function_call"] for part in parts if part.get("function_call")]
+
+
 def _own_ids(lines: list[Json]) -> set[str]:
     """Those that the runtime gave to the run, its events and its calls."""
     events = [line["event"] for line in lines if "event" in line]
-    parts = [part for event in events for part in (event.get("content") or {}).get("parts") or ()]
-    calls = [part["function_call"] for part in parts if part.get("function_call")]
+    calls = [call for event in events for call in calls_in(event)]
     return set(_IDS.findall(json.dumps([each.get("id") for each in (*lines[:1], *events, *calls)])))
