@@ -45,7 +45,10 @@ class Capture:
         assert start.context is not None
         run = start.context.invocation_context
         self.values = Values(run.exit, temp_keys, is_masked)
-        self.history: list[Event] = list.copy(run.session.events)  # Unread, and so not yet copied.
+        self.events, self.history_length = (
+            run.session.events,
+            len(run.session.events),
+        )  # Reading one copies it.
         self.header: Json = {}
         self.lines: list[Json] = []
         self.call_lines: dict[int | None, Json] = {}  # By their attempts' `start_order`.
@@ -194,7 +197,7 @@ class Capture:
 
     def _on_delivery(self, record: Record, event: Event) -> None:
         speaker = (event.branch, event.author)
-        if not is_text_chunk(event):
+        if not _is_text_chunk(event):
             self._write(record, "sent", event=self.values.response(event))
             self._streams.pop(speaker, None)
         elif event.content and event.content.parts:
@@ -223,19 +226,19 @@ class Capture:
         if self.values.was_redacted:
             last["redacted"] = True
         between = [line for _, line in sorted(self._lines, key=lambda each: each[0])]
-        assert record.context is not None
-        _note_lost_marks(between, record.context.invocation_context.session.events[len(self.history) :], last)
+        _note_lost_marks(between, self.events, last)
         self.lines = [self._first, *between, last]
 
 
-def _note_lost_marks(lines: list[Json], stored: list[Event], last: Json) -> None:
+def _note_lost_marks(lines: list[Json], events: list[Event], last: Json) -> None:
     """A mark has no record of its write, so the session tells whether that succeeded."""
-    for line in [each for each in lines if each["type"] == "mark"]:
-        if not any(event.id == line["event"]["id"] for event in stored):
+    if last["outcome"] != "completed" and (marks := [each for each in lines if each["type"] == "mark"]):
+        stored = {event.id for event in events[-len(lines) - 1 :]}
+        for line in [each for each in marks if each["event"]["id"] not in stored]:
             line["error"] = last.get("error")
 
 
-def is_text_chunk(event: Event) -> bool:
+def _is_text_chunk(event: Event) -> bool:
     if not event.partial or event.progress or event.turn_complete or event.error_code:
         return False
     return all(part.text is not None for part in (event.content or Content()).parts or ())

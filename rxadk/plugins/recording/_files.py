@@ -90,8 +90,8 @@ def _file_name(session: tuple[str, str, str], shown: str) -> str:
 
 
 def _lines_of(run: Capture, transcript: Transcript) -> list[Json]:
-    held_twice, held_once = transcript.holds([event.id for event in run.history])
-    unwritten = run.history[held_twice + len(held_once) :]
+    held_twice, held_once = transcript.holds(run.history_length, lambda at: run.events[at].id)
+    unwritten = run.events[held_twice + len(held_once) : run.history_length]
     history = [
         {"type": "history", "event": each} for each in (*held_once, *map(run.values.response, unwritten))
     ]

@@ -5,6 +5,7 @@ A run refers only to what two earlier runs both hold, so one damaged run takes n
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -144,9 +145,15 @@ class Transcript:
             raise ValueError(f"the file repeats more than {_MOST_REPEATS:,} messages, which is the limit")
         return items[:count]
 
-    def holds(self, event_ids: list[str]) -> tuple[int, list[Json]]:
+    def holds(self, length: int, id_at: Callable[[int], str]) -> tuple[int, list[Json]]:
         """How many of a session's first events need not be written, and the next ones, which are here only once."""
-        counts = [shared_start(event_ids, [event["id"] for event in each]) for each in self._sessions]
+
+        def shared(events: list[Json]) -> int:
+            return bisect_left(
+                range(min(length, len(events))), True, key=lambda at: id_at(at) != events[at]["id"]
+            )
+
+        counts = list(map(shared, self._sessions))
         return min(counts), self._sessions[1][min(counts) : counts[1]]
 
     def shortened(self, lines: list[Json]) -> Iterator[Json]:

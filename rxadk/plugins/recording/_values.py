@@ -129,6 +129,8 @@ class Values:
                 written[name] = self.state(value)
             elif name == "requested_tool_confirmations":
                 written[name] = {call_id: self.any(asked) for call_id, asked in value.items()}
+            elif name == "compaction":
+                written[name] = _dump(value) | {"compacted_content": self.any(value.compacted_content)}
             else:
                 written[name] = self.any(value) if name == "artifact_delta" else value
         return written

@@ -54,17 +54,26 @@ class Chance:
             replayed, str
         ):
             return False
-        others = [play.get(_key(path, replayed), [replayed])[0] for play in self._plays]
-        texts = list(map(self._as_text, (recorded, replayed, *others)))
-        return any(self._are_alike(*map(words.split, texts)) for words in _WORDS)
+        texts = self._texts_for(path, recorded, replayed)
+        return any(self._first_change(*map(words.split, texts)) is None for words in _WORDS)
 
-    def _are_alike(self, old: list[str], new: list[str], *others: list[str]) -> bool:
+    def words_before_change(self, path: str, recorded: str, replayed: str) -> tuple[str, str]:
+        """How each of two texts begins, up to the first word that differs by more than chance."""
+        count = self._first_change(*map(_WORDS[0].split, self._texts_for(path, recorded, replayed)))
+        old, new = ("".join(_WORDS[0].split(each)[:count]) for each in (recorded, replayed))
+        return old, new
+
+    def _texts_for(self, path: str, recorded: Any, replayed: Any) -> list[str]:
+        others = [play.get(_key(path, replayed), [replayed])[0] for play in self._plays]
+        return list(map(self._as_text, (recorded, replayed, *others)))
+
+    def _first_change(self, old: list[str], new: list[str], *others: list[str]) -> int | None:
+        """Words are at the odd places."""
         alike = [each for each in others if each[::2] == new[::2]]
-        return old[::2] == new[::2] and all(
-            self._is_renewed(old[at], new[at], [each[at] for each in alike])
-            for at in range(1, len(new), 2)
-            if old[at] != new[at]
-        )
+        for at, (one, other) in enumerate(zip(old, new, strict=False)):
+            if one != other and not (at % 2 and self._is_renewed(one, other, [each[at] for each in alike])):
+                return at
+        return None if len(old) == len(new) else min(len(old), len(new))
 
     def _is_renewed(self, old: str, new: str, others: list[str]) -> bool:
         are_numbers = all(map(_NUMBER.fullmatch, (old, new, *others)))
@@ -80,11 +89,11 @@ class Chance:
 
     def _came_from_outside(self, word: str) -> bool:
         """An id from the user, a model or a tool is data, unless it only echoes one that the app made."""
-        sources = (is_input for is_input, text in self._texts if word in text)
+        sources = (is_input for is_input, text in self._fields if word in text)
         return len(word) >= _SHORTEST_ID and next(sources, False)
 
     @cached_property
-    def _texts(self) -> list[tuple[bool, str]]:
+    def _fields(self) -> list[tuple[bool, str]]:
         fields = (each for line in self._recorded.lines for each in line.items())
         return [(name in _INPUTS, json.dumps(value)) for name, value in fields]
 

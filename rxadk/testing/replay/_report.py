@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rxadk.plugins.internal import Json, shared_start
-from rxadk.testing.harness import ABSENT
+from rxadk.testing.harness import ABSENT, Mismatch
 from rxadk.testing.replay._blame import Suspect, roster_change, suspects
 from rxadk.testing.replay._comparing import Divergence
 from rxadk.testing.replay._format_1 import HINT
@@ -38,7 +38,7 @@ def difference(
     old, new, recorded_at, replayed_at, mismatch = divergence
     if mismatch and old:
         what = f"In {_step(old)}, {mismatch.path} differs:"
-        shown = _excerpts(mismatch.expected, mismatch.actual)
+        shown = _excerpts(mismatch, sameness)
     else:
         instead = (_line_at(run.recorded.lines, recorded_at), _line_at(run.lines, replayed_at))
         shown = (_summary(old or instead[0]), _summary(new or instead[1]))
@@ -161,11 +161,15 @@ def _summary(line: Json) -> str:
     return _step(line) + (f": {_cut(_json(detail))}" if detail else "")
 
 
-def _excerpts(recorded: Any, replayed: Any) -> tuple[str, str]:
-    old, new = _json(recorded), _json(replayed)
-    if (start := shared_start(old, new) - _LEAD) > 0 and max(len(old), len(new)) > _WIDTH:
-        old, new = f"...{old[start:]}", f"...{new[start:]}"
-    return _cut(old), _cut(new)
+def _excerpts(mismatch: Mismatch, sameness: Sameness) -> tuple[str, str]:
+    """Long values are shown from just before the first real change."""
+    texts = _json(mismatch.expected), _json(mismatch.actual)
+    starts = [shared_start(*texts)] * 2
+    if isinstance(mismatch.expected, str) and isinstance(mismatch.actual, str):
+        starts = [max(starts[0], len(_json(each))) for each in sameness.chance.words_before_change(*mismatch)]
+    if min(starts) > _LEAD and max(map(len, texts)) > _WIDTH:
+        texts = f"...{texts[0][starts[0] - _LEAD :]}", f"...{texts[1][starts[1] - _LEAD :]}"
+    return _cut(texts[0]), _cut(texts[1])
 
 
 def _json(value: Any) -> str:

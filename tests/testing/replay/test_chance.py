@@ -88,6 +88,16 @@ def test_a_plugin_that_writes_ids_is_not_blamed_for_another(tmp_path):
     assert marbles.replay(file, app_of(stamp, Writes(lambda _: "two"))).differences[0].plugin == "writes"
 
 
+def test_a_report_shows_the_change_and_not_the_time_before_it(tmp_path):
+    def notes(end):
+        return Writes(lambda _: f"{time.time()} {'word ' * 100}{end}")
+
+    [difference] = marbles.replay(
+        recorded_last_year(tmp_path, notes("one")), app_of(notes("two"))
+    ).differences
+    assert [line[-10:] for line in str(difference).splitlines()[2:4]] == ['word one."', 'word two."']
+
+
 @pytest.mark.parametrize("name", ["state.note.took", "took", "state.*"])
 def test_a_named_field_is_ignored(tmp_path, name):
     def takes(seconds):

@@ -19,9 +19,11 @@ from rxadk import (
     BaseToolset,
     Completable,
     Event,
+    EventsCompactionConfig,
     FunctionTool,
     InMemoryRunner,
     LlmAgent,
+    LlmEventSummarizer,
     LlmResponse,
     ParallelAgent,
     PluginManager,
@@ -237,6 +239,18 @@ def test_a_workflow_resumes_past_a_step_that_only_a_mark_ended(tmp_path):
     result = marbles.replay(file, build())
     result.expect_same()
     assert (len(runs), result.events[-1].text) == (2, "Done.") and lines_of(file, "mark")
+
+
+def test_a_summary_is_masked_and_stands_for_its_events_again(tmp_path):
+    def build(turns=(), summaries=()):
+        summarizer = LlmEventSummarizer(llm=ScriptedLlm(summaries, model="writer", repeat=bool(summaries)))
+        config = EventsCompactionConfig(compaction_interval=1, overlap_size=0, summarizer=summarizer)
+        return App(name="shop", root_agent=app_of(turns).root_agent, events_compaction_config=config)
+
+    file = record(build([*"abc"], ["Has password=fake-1."]), tmp_path, *["word " * 50] * 3)
+    result = marbles.replay(file, build())
+    result.expect_same()
+    assert result.run_count == 3 and "fake-1" not in file.read_text() and lines_of(file, "mark")
 
 
 def test_what_parallel_tools_modify_adds_up_again(tmp_path):
