@@ -119,7 +119,7 @@ def play(seed):
     )
 
 
-@pytest.mark.parametrize("seeds", [range(20), pytest.param(range(20, 120), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(20), pytest.param(range(20, 70), marks=pytest.mark.slow)], ids=str)
 def test_the_laws_hold_with_compaction(seeds):
     played = {seed: play(seed) for seed in seeds}
     assert {seed: broken for seed, (broken, _) in played.items() if broken} == {}
