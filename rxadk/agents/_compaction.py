@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from rxadk.agents._coverage import coverable, size, starts_turn, turn_starts
-from rxadk.agents._history import History, history_of
+from rxadk.agents._histories import history_of
+from rxadk.agents._history import History
 from rxadk.agents._summarizer import LlmEventSummarizer, summarize
 from rxadk.context.internal import AgentScope
 from rxadk.data import Event, EventActions, EventCompaction, LlmResponse

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import json
 from collections.abc import Container, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -11,12 +10,12 @@ from typing import TYPE_CHECKING
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 
 from rxadk.agents._messages import Messages
-from rxadk.context.internal import CONFIRMATION, AgentScope, are_apart
+from rxadk.agents._retelling import is_shown, retold
+from rxadk.context.internal import CONFIRMATION, are_apart
 from rxadk.data import Event, EventCompaction
 from rxadk.data.internal import (
     SUMMARY_MARK,
     USED_MARK,
-    CopyOnRead,
     content,
     parts_of,
     peek,
@@ -31,46 +30,8 @@ if TYPE_CHECKING:
 
 INTERRUPTED = {"error": "This call was interrupted, and whether it took effect is not known."}
 _PENDING = {"status": "This call is still running. Its result will come later."}
-_KEPT_PER_SESSION = 16  # Histories. Each holds its own retelling of the other agents' messages.
 
 _CallKey = tuple[str | None, int]
-
-
-def contents_for(scope: AgentScope, whole: bool) -> list[Content]:
-    """The whole conversation, or only the current turn."""
-    return history_of(scope, whole).contents()
-
-
-def history_of(scope: AgentScope, whole: bool) -> History:
-    histories, key = scope.conversation.histories, (scope.agent.name, scope.branch)
-    events = scope.conversation.session.events
-    if (history := histories.get(key)) is None:
-        history = histories[key] = (
-            _stored_history(scope.agent, scope.branch, events)
-            if whole
-            else History(scope.agent, scope.branch, 0)
-        )
-    if not whole and (start := history.new_turn_in(events)) is not None:
-        history = histories[key] = History(scope.agent, scope.branch, start)
-    history.catch_up(events)
-    return history
-
-
-def _stored_history(agent: BaseAgent, branch: str | None, events: list[Event]) -> History:
-    """A copy of the one that is kept with the store's events, so that a turn reads only what is new."""
-    start = events.unedited_start() if isinstance(events, CopyOnRead) else None
-    if start is None or not start[1]:
-        return History(agent, branch)
-    stored, count = start
-    kept = stored.derived.pop((agent.name, branch), None)  # No other thread has it while it is extended.
-    if kept is None or not kept.suits(agent, count):
-        kept = History(agent, branch)
-    kept.catch_up(stored, count)
-    own: History = kept.copy()
-    stored.derived[agent.name, branch] = kept
-    for oldest in list(stored.derived)[:-_KEPT_PER_SESSION]:
-        stored.derived.pop(oldest, None)
-    return own
 
 
 class History:
@@ -222,12 +183,12 @@ class History:
             elif part.function_response:
                 results.append(part)
             elif not is_visible:
-                is_visible = _is_visible(part)
+                is_visible = is_shown(part)
         if calls and calls[0].name == CONFIRMATION and event.long_running_tool_ids:
             self._note_questions(event, calls)
             return
         if event.author != self._agent_name and event.author != "user":
-            self._append(_retold(event.author, message.parts))
+            self._append(retold(event.author, message.parts))
         elif results:
             self._add_results(message, results)
         elif calls or is_visible:
@@ -282,7 +243,7 @@ class History:
                     self._contents[index] = content("user", parts)
         if placed:
             self._note_late_results(max(placed)[0], list(placed.values()) if is_news else [])
-        self._append(_retold(self._agent_name, summarized))
+        self._append(retold(self._agent_name, summarized))
         if rest := [part for part in message.parts or () if not part.function_response]:
             self._append(content(message.role or "user", rest))
 
@@ -292,7 +253,7 @@ class History:
         since = (self._contents[at] for at in range(index + 1, len(self._contents)))
         if any(part.function_call for message in since for part in parts_of(message)):
             self._late_result = None
-            self._append(_retold(self._agent_name, results))
+            self._append(retold(self._agent_name, results))
 
     def _results_at(self, index: int) -> list[Part]:
         if event := self._unanswered.pop(index, None):
@@ -312,38 +273,3 @@ def _keys(calls: Sequence[FunctionCall | FunctionResponse]) -> Iterator[_CallKey
         name = call.id or call.name
         seen[name] = seen.get(name, 0) + 1
         yield name, seen[name]
-
-
-def _is_visible(part: Part) -> bool:
-    if part.thought_signature or part.tool_call or part.tool_response:
-        return True
-    return not part.thought and bool(part.text or _is_attachment(part))
-
-
-def _is_attachment(part: Part) -> bool:
-    return bool(part.inline_data or part.file_data or part.executable_code or part.code_execution_result)
-
-
-def _retold(author: str, parts: list[Part]) -> Content | None:
-    """Another agent's message, as context from the user's side."""
-    told = []
-    for part in parts:
-        if part.thought:
-            continue
-        if part.text and part.text.strip():
-            told.append(text_part(f"[{author}] said: {part.text}"))
-        elif call := part.function_call:
-            told.append(
-                text_part(f"[{author}] called tool `{call.name}` with parameters: {_json(call.args)}")
-            )
-        elif result := part.function_response:
-            told.append(
-                text_part(f"[{author}] `{result.name}` tool returned result: {_json(result.response)}")
-            )
-        elif _is_attachment(part):
-            told.append(part)
-    return content("user", [text_part("For context:"), *told]) if told else None
-
-
-def _json(value: object) -> str:
-    return json.dumps(value or {}, ensure_ascii=False, separators=(",", ":"), default=str)

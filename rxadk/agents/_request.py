@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from google.genai import types
 
-from rxadk.agents._history import contents_for
+from rxadk.agents._histories import contents_for
 from rxadk.context import ReadonlyContext, inject_session_state
 from rxadk.context.internal import AgentScope, Step
 from rxadk.data import LlmRequest
