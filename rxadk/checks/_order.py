@@ -84,7 +84,7 @@ def _no_guard(role: Role, hook: str, later: list[Role]) -> Iterator[Finding]:
     ]
     if hook in role.answers and hook in _STEERING and not role.is_guard:
         for other in hidden:
-            problem = f"{_can_answer(role, hook)} ahead of {other.name!r}, which may answer there too, and neither is marked as a guard."
+            problem = f"{_can_answer(role, hook)} ahead of {other.name!r}, and neither is marked as a guard."
             fix = "Set is_guard = True on a plugin that enforces a rule, and register it first."
             yield Finding("not-judged", role.name, problem, fix, is_error=False)
 

@@ -5,16 +5,16 @@ from rxadk.testing.harness import ABSENT, Mismatch, Pattern, differences, mask, 
 from rxadk.testing.replay import RecordingError, pytest_text, recordings_at, replay
 
 __all__ = [
-    "PluginFaultError",
     "ABSENT",
     "Mismatch",
     "Pattern",
+    "PluginFaultError",
+    "RecordingError",
     "differences",
     "mask",
     "parse_pattern",
-    "shrink",
-    "RecordingError",
     "pytest_text",
     "recordings_at",
     "replay",
+    "shrink",
 ]

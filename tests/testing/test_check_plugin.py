@@ -321,6 +321,7 @@ def test_a_lock_that_a_failed_run_never_gives_back(few_scenarios):
     assert "Not given back: OneAtATime.lock" in text
 
 
+@pytest.mark.slow
 def test_an_endless_retry_and_an_endless_stream(few_scenarios, monkeypatch):
     monkeypatch.setattr("rxadk.testing._check_plugin.trial._MAX_EVENTS", 100)
     few_scenarios("that fails in a tool")

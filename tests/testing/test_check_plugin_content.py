@@ -287,6 +287,7 @@ def with_faults(kind=Twins):
     return [found for each in kinds for found in ([each] if hasattr(each, "expected") else with_faults(each))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", with_faults())
 def test_the_fault_is_named_and_can_be_declared_and_its_twin_passes(kind, few_scenarios):
     few_scenarios(*kind.needs)
@@ -329,7 +330,7 @@ def test_the_case_of_a_probe_replays(few_scenarios):
 
 
 def test_a_misspelt_declaration_is_refused():
-    with pytest.raises(ValueError, match="on_purpose has 'drops_file'.*drops_files"):
+    with pytest.raises(ValueError, match=r"on_purpose has 'drops_file'.*drops_files"):
         check_plugin(lambda: Twins(True), on_purpose=["drops_file"])
 
 

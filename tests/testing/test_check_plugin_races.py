@@ -239,7 +239,10 @@ class WantsContent(Twins):
 
 
 class KeepsTheError(Twins):
-    expected, needs = "one user's error turned up in another's request", ("after one that failed in a tool",)
+    expected, needs = (
+        "one user's error turned up in another's request",
+        ("that fails in a tool", "after one that failed in a tool"),
+    )
 
     def on_tool_error_callback(self, tool, args, context, error):
         self.table[context.user_id * self.is_sound] = str(error)
@@ -452,6 +455,7 @@ def with_faults(kind=Twins):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", with_faults())
 def test_the_fault_is_named_and_its_twin_passes(kind, few_scenarios):
     few_scenarios(*kind.needs)
@@ -462,6 +466,7 @@ def test_the_fault_is_named_and_its_twin_passes(kind, few_scenarios):
     check_plugin(lambda: kind(True), schedules=kind.schedules)
 
 
+@pytest.mark.slow
 def test_the_smallest_case_replays():
     def failure(**options):
         with pytest.raises(AssertionError) as caught:
@@ -513,6 +518,7 @@ def test_it_says_what_it_never_reached_and_takes_your_data():
     assert check_plugin(Picky, **own, schedules=5).lines_not_reached == {__file__: [first + 9]}
 
 
+@pytest.mark.slow
 def test_it_looks_inside_an_adk_plugin():
     adk = pytest.importorskip("google.adk.plugins")
     from rxadk.interop import from_adk

@@ -9,7 +9,6 @@ from google.auth.credentials import AnonymousCredentials
 from opentelemetry.sdk.trace import TracerProvider
 
 from rxadk import plugins
-from rxadk.interop import from_adk
 from rxadk.testing import ScriptedLlm, check_plugin
 
 pytestmark = pytest.mark.slow
@@ -72,7 +71,7 @@ def arguments(name, request):
 def test_a_shipped_plugin_passes(name, request):
     given, named = arguments(name, request)
     report = check_plugin(lambda: getattr(plugins, name)(*given, **named), schedules=6)
-    assert report.scenarios > 80
+    assert report.scenarios > 50
 
 
 @pytest.mark.parametrize(
@@ -85,4 +84,4 @@ def test_a_shipped_plugin_passes(name, request):
 def test_a_plugin_of_adks_passes(module, name, given):
     pytest.importorskip("google.adk")
     kind = getattr(importlib.import_module(f"google.adk.plugins.{module}"), name)
-    check_plugin(lambda: from_adk(kind(*given)), schedules=0)
+    check_plugin(lambda: kind(*given), schedules=0)

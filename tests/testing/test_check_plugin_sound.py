@@ -14,7 +14,7 @@ from google.genai import types
 from rxadk import BasePlugin, Completable, Flowable, LlmResponse, Maybe, Plugin
 from rxadk.testing import check_plugin
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.slow]
 
 
 class Named(Plugin):

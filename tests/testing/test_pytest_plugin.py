@@ -28,6 +28,7 @@ def test_wrong(marbles):
 """
 
 
+@pytest.mark.slow
 def test_the_fixtures_are_there_and_cost_nothing_until_used(tmp_path, monkeypatch):
     (tmp_path / "test_users.py").write_text(USERS_TESTS)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # Only ours, by its entry point's name.
@@ -80,6 +81,7 @@ FRESH = STALE.replace("'--b|'", '"-a|"').replace(
 )
 
 
+@pytest.mark.slow
 def test_the_flag_rewrites_diagrams_and_nothing_else(tmp_path, monkeypatch):
     def saved(text):
         return b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode()

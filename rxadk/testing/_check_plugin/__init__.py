@@ -18,7 +18,7 @@ from rxadk.testing._check_plugin.report import PluginReport
 from rxadk.testing._check_plugin.tracer import Tracer
 from rxadk.testing._check_plugin.trial import Subject, blocking
 from rxadk.testing._check_plugin.watchdog import StuckError, Watchdog
-from rxadk.testing._check_plugin.wording import Sign, describe
+from rxadk.testing._check_plugin.wording import Sign
 from rxadk.testing.harness import Scenario, quiet_runs
 from rxadk.tools import BaseTool, FunctionTool
 
@@ -44,7 +44,7 @@ def check_plugin(
     tools: Sequence[Any] = (),
     tool_args: Mapping[str, Mapping[str, Any]] | None = None,
     on_purpose: Collection[str | type[Exception]] = (),
-    schedules: int = 24,
+    schedules: int = 18,
     seed: int = 0,
     case: str | None = None,
 ) -> PluginReport:
@@ -62,10 +62,9 @@ def check_plugin(
     code = PluginCode()
     watchdog, background = Watchdog(code, max_blocking), Background(code)
     clock = WatchedClock(watchdog, background, timeout)
-    subject = Subject(
-        factory, state or {}, timeout, code, watchdog, clock, Tracer(code, background.add_thread)
-    )
-    check = Check(subject, own, _listed("on_purpose", on_purpose), max_kept)
+    tracer, declared = Tracer(code, background.add_thread), _listed("on_purpose", on_purpose)
+    subject = Subject(factory, state or {}, timeout, code, watchdog, clock, tracer, declared)
+    check = Check(subject, own, max_kept)
 
     def note(record: logging.LogRecord) -> None:
         if record.exc_info and record.exc_info[1] and record.levelno >= logging.ERROR:
@@ -77,7 +76,7 @@ def check_plugin(
     except StuckError as stuck:
         hang = Sign("hang", "", {"hook": watchdog.hook, "time": f"{timeout:g}"})
         sign = blocking(stuck.stall, for_good=True) if stuck.stall else hang
-        check.faults[sign[:2]] = describe(sign, check.scenario, check.runtime)
+        check.verdicts.tell(sign, check.scenario.case(1))
     if (report := check.report()).faults:
         raise PluginFaultError(report)
     return report

@@ -1,10 +1,9 @@
 """The tasks and timers that a plugin starts, each with the line that started it."""
 
 import asyncio
-import sys
+import inspect
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from contextvars import Context, ContextVar, copy_context
 from types import FrameType
@@ -117,5 +116,7 @@ class Background:
 
     def _caller(self) -> FrameType | None:
         """The innermost frame of the plugin's on the stack."""
-        stack = traceback.walk_stack(sys._getframe(2))
-        return next((frame for frame, _ in stack if self._code.runs_in(frame)), None)
+        frame = inspect.currentframe()
+        while frame and not self._code.runs_in(frame):
+            frame = frame.f_back
+        return frame

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import Context
 from datetime import datetime
-from typing import Any, cast
+from typing import Any
 
 from reactivex.abc import DisposableBase, ScheduledAction
 
@@ -55,6 +55,32 @@ class _Loop(ClockLoop, asyncio.SelectorEventLoop):
     def has_outside_work(self) -> bool:
         return bool(self.workers.jobs) or len(self._selector.get_map()) > 1  # One is its own wake-up pipe.
 
+    @property
+    def has_ready_work(self) -> bool:
+        return bool(self._ready)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """It is the running loop throughout, as in a server."""
+        subscription_scheduler.set(self._scheduler)
+        self._thread_id: int | None = threading.get_ident()
+        try:
+            with self._as_running_loop():
+                yield
+        finally:
+            self._thread_id = None
+            self.workers.shutdown(wait=False, cancel_futures=True)
+            self.close()
+
+    def is_own_timer(self, action: object) -> bool:
+        return action == self._drain
+
+    def wake(self, *, afresh: bool = False) -> None:
+        """Schedule what is ready, as other threads may have added to it."""
+        self._drain_coming &= not afresh
+        if self._ready:
+            self._drain_soon()
+
     def wait(self, seconds: float) -> None:
         """For a socket or another thread."""
         # A job counts until the wait after its end, in which its thread tells the loop.
@@ -63,7 +89,7 @@ class _Loop(ClockLoop, asyncio.SelectorEventLoop):
         self.workers.jobs -= ended
 
     def call_soon_threadsafe(self, callback: Any, *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
-        if threading.get_ident() == self._thread_id:  # type: ignore[attr-defined]
+        if threading.get_ident() == self._thread_id:
             return self.call_soon(callback, *args, context=context)
         self._ready.append(handle := asyncio.Handle(callback, args, self, context))
         self._write_to_self()  # type: ignore[attr-defined]
@@ -83,7 +109,7 @@ class _Loop(ClockLoop, asyncio.SelectorEventLoop):
         for _turn in range(len(self._ready)):
             if not (handle := self._next_ready()).cancelled():
                 self._scheduler.count_step()
-                handle._run()
+                handle._run()  # noqa: SLF001 - asyncio has no public way to run a handle
 
 
 class WatchedClock(Clock):
@@ -101,19 +127,9 @@ class WatchedClock(Clock):
         self._steps, self._owed = 0, 0.0
         super().__init__(_Loop)
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Its loop is the running one throughout, as in a server."""
-        loop = cast(Any, self.loop)
-        subscription_scheduler.set(self)
-        loop._thread_id = threading.get_ident()
-        try:
-            with loop._as_running_loop():
-                yield
-        finally:
-            loop._thread_id = None
-            loop.workers.shutdown(wait=False, cancel_futures=True)
-            loop.close()
+    @property
+    def takes_real_time(self) -> bool:
+        return bool(self.waited or self.pace)
 
     @contextmanager
     def impatient(self) -> Iterator[None]:
@@ -128,7 +144,7 @@ class WatchedClock(Clock):
         self, duetime: datetime | float, action: ScheduledAction[Any], state: Any = None
     ) -> DisposableBase:
         schedule = super().schedule_absolute
-        if action == self.loop._drain:
+        if self.loop.is_own_timer(action):
             return schedule(duetime, action, state)
         return self.background.add_timer(lambda own: schedule(duetime, own, state), action)
 
@@ -142,7 +158,11 @@ class WatchedClock(Clock):
         waiting_ends = time.monotonic() + _SETTLING_WAIT
         with self._watched():
             while self._steps < last_step:
-                if self.loop.has_outside_work and not self.loop._ready and time.monotonic() < waiting_ends:
+                if (
+                    self.loop.has_outside_work
+                    and not self.loop.has_ready_work
+                    and time.monotonic() < waiting_ends
+                ):
                     self.loop.wait(0.01)
                 elif (due := self._next_time()) is None or due > end:
                     return
@@ -156,7 +176,7 @@ class WatchedClock(Clock):
             task.cancel()
         self.settle(1)
         self._timers.clear()
-        self.loop._drain_coming = False
+        self.loop.wake(afresh=True)
         self.background.clear()
 
     def _play(self, is_over: Callable[[], bool]) -> bool:
@@ -177,8 +197,7 @@ class WatchedClock(Clock):
         raise StuckError
 
     def _next_time(self) -> int | None:
-        if self.loop._ready:
-            self.loop._drain_soon()
+        self.loop.wake()
         return super()._next_time()
 
     def _step(self) -> None:

@@ -91,4 +91,6 @@ def echo(record: HookRecord, as_given: object) -> Iterator[Sign]:
         return
     harm = "skips the tool, and hides" if record.hook == "before_tool" else "hides"
     facts = {"hook": POINTS[record.hook].method, "argument": name, "harm": harm}
-    yield Sign("edit" if is_edited else "echo", (record.name, record.hook), facts)
+    yield Sign(
+        "edit" if is_edited else "echo", (record.name, record.hook), facts, name != REPLACED.get(record.hook)
+    )

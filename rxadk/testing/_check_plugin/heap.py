@@ -130,23 +130,22 @@ class Heap:
                 place.keyed.update(runs if spot.is_key else ())
         return places
 
-    def mixed(self, users_in: Callable[[str], list[set[str]]]) -> str | None:
+    def mixed(self, clues: Callable[[str], Iterable[tuple[str, str, set[str]]]]) -> str | None:
         """The place of an entry that names one user, in its key or in a field, and holds another's data."""
 
-        def users_under(values: Iterable[Any]) -> list[set[str]]:
+        def users_in(values: Iterable[Any]) -> list[set[str]]:
             spots = self._reach([Spot(each, "") for each in values], follows_code=False)
-            return [users for spot in spots if isinstance(spot.value, str) for users in users_in(spot.value)]
+            texts = (spot.value for spot in spots if isinstance(spot.value, str))
+            return [users for _, _, users in clues("\n".join(texts))]
 
-        for spot in self.spots():
-            value = spot.value
-            entries = [([key], each) for key, each in list(value.items())] if isinstance(value, dict) else []
-            fields = value if isinstance(value, dict) else _attributes(value) if self._is_open(value) else {}
-            if spot.inside and all(re.fullmatch("[a-z_]+", str(key)) and not users_in(key) for key in fields):
+        for value, path, inside, *_ in [each for each in self.spots() if self._is_open(each.value)][-_LARGE:]:
+            fields = dict(value) if isinstance(value, dict) else _attributes(value) if inside else {}
+            entries = [([key], each) for key, each in fields.items()] if isinstance(value, dict) else []
+            if inside and all(re.fullmatch("[a-z_]+", str(key)) for key in fields) and not users_in(fields):
                 entries.append(([each for each in fields.values() if isinstance(each, str)], value))
-            for names, entry in entries:
-                named = users_under(names)
-                if named and any(named[0].isdisjoint(other) for other in users_under([entry])):
-                    return spot.path
+            for names, entry in entries[-100:]:
+                if (named := users_in(names)) and any(map(named[0].isdisjoint, users_in([entry]))):
+                    return path
         return None
 
     def _reach(
@@ -188,12 +187,12 @@ class Heap:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_closed(kind: type) -> bool:
+def _is_closed(kind: Any) -> bool:
     return issubclass(kind, _CLOSED) or _is_context(kind)
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_context(kind: type) -> bool:
+def _is_context(kind: Any) -> bool:
     """One of ours, or one of those that ADK's plugins are given."""
     is_adks = kind.__module__.startswith(("google.adk", "rxadk.interop")) and kind.__name__.endswith(
         "Context"
@@ -249,7 +248,7 @@ def _attributes(value: object) -> dict[str, object]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _slots(kind: type) -> list[str]:
+def _slots(kind: Any) -> list[str]:
     return [
         name for each in kind.__mro__ for name in vars(each).get("__slots__", ()) if not name.startswith("__")
     ]

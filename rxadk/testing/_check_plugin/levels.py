@@ -47,7 +47,7 @@ def levels_of(values: Iterable[tuple[str, Any]]) -> Levels:
 
 def _level(value: Any) -> Level | None:
     if isinstance(value, int | float):
-        return Level(NUMBER, value)
+        return None if is_clock_reading(value) and value > 1e6 else Level(NUMBER, value)
     if isinstance(value, (dict, list, set, deque)):
         members = dict.values(value) if isinstance(value, dict) else value
         is_work = len(value) and isinstance(next(iter(list(members)), None), _WORK)  # Judged as tasks are.
@@ -55,7 +55,7 @@ def _level(value: Any) -> Level | None:
     if isinstance(value, _LOCKS):
         return Level(PERMITS, value.locked() - 1)
     if isinstance(value, _SEMAPHORES):
-        return Level(PERMITS, -value._value)
+        return Level(PERMITS, -value._value)  # noqa: SLF001 - a semaphore has no public count
     if isinstance(value, Limiter):
         return Level(PERMITS, value.held)
     if isinstance(value, asyncio.Queue | queue.Queue):

@@ -10,7 +10,7 @@ from rxadk.testing._check_plugin.clock import HOUR
 from rxadk.testing._check_plugin.heap import Holding
 from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, offsets
 from rxadk.testing._check_plugin.scenarios import PLAIN
-from rxadk.testing._check_plugin.trial import Subject, Trial
+from rxadk.testing._check_plugin.trial import Subject, Trace, Trial
 from rxadk.testing._check_plugin.wording import Sign
 from rxadk.testing.harness import Case, Schedule
 
@@ -124,20 +124,22 @@ class Lifetimes:
         """A worker is started once. What each run starts must end with it, or at the latest in `close`."""
         background = self._subject.clock.background
         scenario = replace(case.scenario, shares=case.scenario.shares | {"user"})
-        trace = "accesses" if origin.kind == ALARM else "nothing"  # Only the tracer sees a thread start.
+        trace: Trace = (
+            "accesses" if origin.kind == ALARM else "nothing"
+        )  # Only the tracer sees a thread start.
 
         def is_left(dying: bool = False) -> bool:
             return len(background.pending(dying=dying).get(origin, ())) > 1
 
         for crowd in (Case(scenario, 3, schedule) for schedule in _each_runs_schedule(case)):
             with self._subject.trial(scenario) as trial:
-                trial.judge(crowd, trace=trace)
+                trial.judge(crowd, trace)
                 if not is_left():
                     continue
                 # As a timer does that expires an entry, or frees a place under a rate limit.
                 gives_back, goes_on = self._given_back(trial, HOUR), is_left(dying=True)
             with self._subject.trial(scenario) as trial:
-                trial.judge(crowd, trace=trace)
+                trial.judge(crowd, trace)
                 trial.close()
                 survives_close = is_left()
                 # What a task gives back when it is cancelled only counts the task itself.

@@ -62,7 +62,8 @@ class PluginCode:
         return answer
 
     def runs_in(self, frame: FrameType) -> bool:
-        return self.owns(frame.f_globals.get("__name__") or "")
+        module = frame.f_globals.get("__name__") or ""
+        return self._answers[module] if module in self._answers else self.owns(module)
 
     def has_run_whole(self, methods: Collection[str]) -> bool:
         """Whether each line has run, in `methods` and in all other functions that have been called."""

@@ -117,7 +117,7 @@ class Probes:
         constants = [each for function in code.unreached for each in function.co_consts]
         constants += [inner for each in constants if isinstance(each, tuple | frozenset) for inner in each]
         values = [*(spot.value for spot in spots), *constants]
-        self._numbers = [each for each in values if type(each) is int]
+        self._numbers = [abs(int(each)) for each in values if type(each) in (int, float) and abs(each) < 1e9]
         self._about = [
             type(spots[0].value).__doc__ or "",
             " ".join(spot.path for spot in spots if type(spot.value) is int),
@@ -200,8 +200,10 @@ class Probes:
             sink: [each for each in secrets if each.lower() + _END in text] for sink, text in texts.items()
         }
 
-    def limits(self) -> Iterator[tuple[Sign, Scenario]]:
+    def limits(self, has_state: bool) -> Iterator[tuple[Sign, Scenario]]:
         """Go past the plugin's own numbers, and see who is served afterwards."""
+        if not has_state and not any(each > 1 for each in self._numbers):
+            return
         size = max([6, *(each + 2 for each in self._numbers if each <= _MOST_CALLS)])
         tokens = max([42, *(each // 4 for each in self._numbers if each <= 10**8)])
         usage = {

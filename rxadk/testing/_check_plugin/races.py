@@ -22,7 +22,7 @@ from rxadk.testing._check_plugin.wording import Sign
 
 CONTAINERS = (dict, list, set, deque)
 CONTENTS = object()  # The key of the place that stands for all of a container.
-_STEPS = {
+RACES = {
     "overwritten": ("One writes it", "another writes it", "and the first then reads the other's value"),
     "lost update": ("One reads it", "another changes it", "and the first writes over that"),
     "lost reset": ("One reads it", "another adds to it", "and the first throws that away"),
@@ -207,8 +207,7 @@ class Accesses:
         across_runs = other.worker.run != current_call.get().worker.run
         if (key := (law, first if law == "overwritten" else last, across_runs)) not in self.signs:
             lines = "".join(
-                f"{step}:\n{line}\n"
-                for step, line in zip(_STEPS[law], (first, other.line, last), strict=True)
+                f"{step}:\n{line}\n" for step, line in zip(RACES[law], (first, other.line, last), strict=True)
             )
             facts = {"place": text, "who": "run" if across_runs else "call", "lines": lines}
             self.signs[key] = Sign(law, text.rpartition(".")[2], facts, (first, last, across_runs))

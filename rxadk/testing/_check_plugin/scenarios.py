@@ -1,5 +1,6 @@
 """The runs that `check_plugin` plays: every way that one can go and end, and every shape that its messages take."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -31,7 +32,7 @@ def call(number: int = 0, name: str = "lookup", *, is_signed: bool = True, **mor
     }
 
 
-def turn(*replies: Reply | Sequence[Any], message: Sequence[Any] = (QUESTION,), result: Any = RESULT) -> Turn:
+def turn(*replies: Any, message: Sequence[Any] = (QUESTION,), result: Any = RESULT) -> Turn:
     """The model answers after any replies that call a tool."""
     made = [each if isinstance(each, Reply) else Reply(each) for each in replies]
     return Turn(message, [*made, Reply([ANSWER])] if not made or made[-1].calls else made, result)
@@ -122,6 +123,12 @@ MISHAPS = (
     SLOW,
 )
 
+# The first kind show something only to a plugin that keeps state, and the second repeat a plainer one.
+FOR_THE_STATEFUL = [
+    each for each in (*SMOOTH, *MISHAPS) if re.search("crowd|another|after one|twin", each.name)
+]
+VARIANTS = [each for each in MISHAPS if each in FOR_THE_STATEFUL or each.ahead or each.behind]
+
 
 def _shape(name: str, *turns: Turn, **options: Any) -> Scenario:
     return Scenario(name, turns, batches=(1,), **options)
@@ -132,9 +139,14 @@ def _failed(code: str, parts: Sequence[Any] | None = None, **fields: Any) -> Tur
     return turn(Reply(parts, {"error_code": code, "error_message": "Stopped: <<fault>>", **fields}))
 
 
-_ODD_CHUNKS = [{}, {"content": {"role": "model"}}, {"content": {"role": "model", "parts": [{"text": ""}]}}]
+_ODD_CHUNKS: list[dict[str, Any]] = [
+    {},
+    {"content": {"role": "model"}},
+    {"content": {"role": "model", "parts": [{"text": ""}]}},
+]
 _FEW_COUNTS = {"usage_metadata": {"prompt_token_count": 30}}
 _LONG = [f"# Order <<reply>>\n\n{CUT}{_PADDING}{CUT}```\nsent\n{CUT}```\n<<reply>>\n", _DRAWING]
+_IN_CHINESE = turn(message=["\u6211\u7684\u8ba2\u5355\u5728\u54ea\u91cc" * 3 + " <<order1>>"])
 _FOLLOWS_UP = turn(message=["Why?"])._replace(follows=True)
 SHAPES = (
     _shape(
@@ -142,7 +154,9 @@ SHAPES = (
     ),
     _shape("whose message is only a file", turn(message=[IMAGE]), turn(message=[_TABLE]), ASKS),
     _shape(
-        "whose message has several texts", turn(message=["Caf\xe9 <<order>> \U0001f4e6 {x} 5%", "<<more>>?"])
+        "whose message has several texts",
+        turn(message=["Caf\xe9 <<order>> \U0001f4e6 {x} 5%", "<<more>>?"]),
+        _IN_CHINESE,
     ),
     _shape("with a long message", turn(message=[f"<<order>>\n{_PADDING}{_PADDING}<<order>>", IMAGE])),
     _shape(

@@ -5,35 +5,25 @@ import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from rxadk.data import Event, RunOutcome
 from rxadk.data.internal import clone, parts_of
 from rxadk.hooks import BasePlugin, Plugin
 from rxadk.hooks.internal import POINTS, Combine
 from rxadk.records import HookRecord, Outcome, Record
+from rxadk.testing import harness
 from rxadk.testing._check_plugin.clock import HOUR, WITH_THREADS, WatchedClock
 from rxadk.testing._check_plugin.content import ContentLaws
 from rxadk.testing._check_plugin.crashes import REPLACED, crash, echo
-from rxadk.testing._check_plugin.heap import Heap, RunIds
+from rxadk.testing._check_plugin.heap import Heap, RunIds, Spot
 from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, Gauges, Levels, offsets
 from rxadk.testing._check_plugin.plugin_code import PluginCode
 from rxadk.testing._check_plugin.races import Accesses, HookCall, SharedState, Worker, current_call
 from rxadk.testing._check_plugin.tracer import Tracer
 from rxadk.testing._check_plugin.watchdog import Stall, StuckError, Watchdog
-from rxadk.testing._check_plugin.wording import Sign
-from rxadk.testing.harness import (
-    EARLIER,
-    LATER,
-    Caller,
-    Case,
-    Exchange,
-    Point,
-    Scenario,
-    ScenarioPlayer,
-    current_run,
-    host_for,
-)
+from rxadk.testing._check_plugin.wording import EXCUSES, Sign
+from rxadk.testing.harness import EARLIER, LATER, Case, Exchange, Point, Scenario, current_run, host_for
 from rxadk.testing.marbles import MarbleRun
 
 _MARKER = "check_plugin"
@@ -41,6 +31,7 @@ _MAX_EVENTS = 2000
 _MOST_MARKS = 150  # A longer diagram would tell nothing.
 
 Signs = dict[Hashable, Sign]
+Trace = Literal["accesses", "lines", "nothing"]
 
 
 class _FloodError(Exception):
@@ -58,15 +49,42 @@ class Subject:
     watchdog: Watchdog
     clock: WatchedClock
     tracer: Tracer
+    on_purpose: list[Any]
+    name: str = "plugin"
+    runtime: str = "rxadk"
     hooks: frozenset[str] = frozenset()
-    raises: tuple[type[BaseException], ...] = ()
     asked: set[str] = field(default_factory=set)
     answered: set[str] = field(default_factory=set)
     logged: list[BaseException] = field(default_factory=list)  # As from its tasks and subscribers.
     shared: SharedState = field(default_factory=SharedState)
     gauges: Gauges = field(default_factory=Gauges)
-    keeps_real_time: bool = False
     no_plugins: list[Any] = field(default_factory=list)  # For a bare trial on the same runtime.
+
+    def first_look(self, scenario: Scenario) -> list[Spot]:
+        """Build one plugin to learn its hooks, its code and what it declares. Gives all that it holds."""
+        factory, plugin = self.factory, self.factory()
+        host = host_for(harness.StandIns(scenario).agent(), [plugin])
+        plugins = [member.plugin for member in host.members()]
+        self.name, self.runtime = (
+            plugin.get_name() if hasattr(plugin, "get_name") else plugin.name,
+            host.runtime,
+        )
+        self.hooks = frozenset(hook for member in host.members() for hook in member.hooks)
+        self.no_plugins = host.without_plugins()
+        self.code.add(plugins)
+        for declared in (getattr(each, "on_purpose", ()) for each in plugins):
+            self.on_purpose += [declared] if isinstance(declared, str | type) else declared
+        for word in (each for each in self.on_purpose if not (isinstance(each, type) or each in EXCUSES)):
+            raise ValueError(
+                f"on_purpose has {word!r}. It takes exception classes, and: {', '.join(EXCUSES)}."
+            )
+        self.factory = lambda: plugin  # So that it is closed like any other.
+        with self.trial(scenario) as trial:
+            self.factory = factory
+            return trial.heap.spots()
+
+    def crash(self, error: BaseException) -> Iterator[Sign]:
+        return crash(error, self.code, tuple(each for each in self.on_purpose if isinstance(each, type)))
 
     @contextmanager
     def trial(self, scenario: Scenario, *, draws: bool = False, is_bare: bool = False) -> Iterator["Trial"]:
@@ -80,15 +98,13 @@ class Subject:
             self.clock.clear()
 
 
-class Trial(ScenarioPlayer):
+class Trial(harness.ScenarioPlayer):
     """`signs` has what the last runs showed, and then what closing showed."""
 
     def __init__(self, subject: Subject, scenario: Scenario, draws: bool, is_bare: bool) -> None:
         self.ids, self.signs, self.exchanges = RunIds(), Signs(), list[Exchange]()
         self.invocations: dict[str, None] = {}
-        self.was_cut_short = self.is_stuck = self._is_closed = (
-            False  # The first by the runner's own time limit.
-        )
+        self.is_stuck = self._is_closed = False
         self._subject, self._numbers, self._batches = subject, itertools.count(), 0
         self._open_hooks: dict[tuple[str, int], int] = {}  # With how many points had been reached.
         self._as_given: dict[tuple[str, int], object] = {}
@@ -120,13 +136,13 @@ class Trial(ScenarioPlayer):
         subject, self._batches = self._subject, self._batches + 1
         self.signs, self._waited, self._ended_on_purpose, self.exchanges = {}, [], set(), []
         subject.watchdog.stalls, subject.logged = [], []
-        subject.clock.pace = 1.0 if subject.keeps_real_time else WITH_THREADS * self.heap.has_threads
+        subject.clock.pace = WITH_THREADS if self.heap.has_threads else 0.0
         with self._noting_a_hang():
             self.exchanges = self.play_case(case, sessions)
         self._open_hooks, self._as_given = {}, {}
 
-    def judge(self, case: Case, *, trace: str = "accesses", probed: str = "") -> Signs:
-        """Play it, and note all that it shows. `trace` is "accesses", "lines" or "nothing"."""
+    def judge(self, case: Case, trace: Trace, probed: str = "") -> None:
+        """Play it, and note all that it shows. `probed` names what holds a secret."""
         subject, clock = self._subject, self._subject.clock
         accesses = Accesses(subject.shared) if trace == "accesses" else None
         with ExitStack() if trace == "nothing" else subject.tracer.tracing(accesses):
@@ -143,25 +159,21 @@ class Trial(ScenarioPlayer):
         if not self.is_stuck:
             self._note(left)
             self._note(self._endings())
-            self._note(self.laws.signs(self.exchanges, is_smooth=case.is_smooth, probed=probed))
-        return self.signs
+            self._note(self.laws.signs(self.exchanges, case.is_smooth, probed))
+        if case.runs > 1 and trace != "lines" and (place := self.heap.mixed(self.laws.clues)):
+            self._note([Sign("mixed entry", place, {"place": place})])
 
     def close(self) -> None:
         if self.is_stuck or self._is_closed or "close" not in self._subject.hooks:
             return
         self._is_closed, clock = True, self._subject.clock
         limit = max((getattr(each.plugin, "close_timeout", 0) or 0 for each in self.members), default=0)
-        clock.pace = 1.0 if self._subject.keeps_real_time or self.heap.has_threads else 0.0
+        clock.pace = 1.0 if self.heap.has_threads else 0.0
         clock.patience = max(self._subject.timeout, limit)
-        try:
-            with (
-                self.host.records.subscribe(self._on_record),
-                self._subject.tracer.tracing(None),
-                self._noting_a_hang(),
-            ):
-                self.wait_for(self.host.close().on_error_complete())
-        finally:
-            clock.patience = self._subject.timeout
+        tracing = self._subject.tracer.tracing(None)
+        with self.host.records.subscribe(self._on_record), self._noting_a_hang(), tracing:
+            self.wait_for(self.host.close().on_error_complete())
+        clock.patience = self._subject.timeout
 
     def forget(self) -> None:
         """Let go of the runs' objects, since a plugin may rely on weak references."""
@@ -172,38 +184,30 @@ class Trial(ScenarioPlayer):
         self.signs, self._subject.logged = {}, []
 
     def diagram(self) -> str:
-        self.marks = sorted(
-            (each for each in self.marks if not each.lane.startswith(_MARKER)), key=lambda each: each.order
-        )
-        if len(self.marks) > _MOST_MARKS:
-            return ""
+        own = (mark for mark in self.marks if not mark.lane.startswith(_MARKER))
+        self.marks = sorted(own, key=lambda mark: mark.order)
         result = MarbleRun(self)
-        return result.diagram(
-            *(each for each in result.lanes if not each.partition("/")[2].startswith(("store", "agent.")))
-        )
+        lanes = [each for each in result.lanes if not each.partition("/")[2].startswith(("store", "agent."))]
+        return result.diagram(*lanes) if len(self.marks) < _MOST_MARKS else ""
 
     def _note(self, signs: Iterable[Sign]) -> None:
         for sign in signs:
-            if sign[:2] not in self.signs:
-                self.signs[sign[:2]] = sign._replace(facts=sign.facts()) if callable(sign.facts) else sign
+            self.signs.setdefault(sign[:2], sign)
 
     @contextmanager
     def _noting_a_hang(self) -> Iterator[None]:
         try:
             yield
         except StuckError:
-            self.is_stuck, subject = True, self._subject
-            off = subject.gauges.astray(self.start, self.levels())
-            locks = ", ".join(
-                sorted(place for (place, kind), offset in off.items() if kind == PERMITS and offset > 0)
-            )
-            hook = [subject.watchdog.hook, *(POINTS[hook].method for hook, _ in self._open_hooks)][-1]
-            facts = {
-                "hook": hook,
-                "time": f"{subject.timeout:g}",
-                "lines": f"Not given back: {locks}.\n" if locks else "",
-            }
-            self._note([Sign("hang", "", facts)])
+            self.is_stuck = True
+            asked = [self._subject.watchdog.hook, *(POINTS[hook].method for hook, _ in self._open_hooks)]
+            self._note_hang(asked[-1])
+
+    def _note_hang(self, method: str) -> None:
+        astray = self._subject.gauges.astray(self.start, self.levels())
+        locks = sorted(place for (place, kind), offset in astray.items() if kind == PERMITS and offset > 0)
+        lines = f"Not given back: {', '.join(locks)}.\n" if locks else ""
+        self._note([Sign("hang", "", {"hook": method, "time": f"{self._subject.timeout:g}", "lines": lines})])
 
     def _left_behind(self, astray: Levels, pending: Iterable[Any]) -> Iterator[Sign]:
         for (place, kind), offset in astray.items():
@@ -218,20 +222,19 @@ class Trial(ScenarioPlayer):
             yield Sign("open call", "", {"kind": self.director.open_calls[0]})
             return
         for origin in pending:
-            yield Sign("left", origin, {"kind": origin.kind, "lines": f"{origin.line}\n"})
+            yield Sign("left", origin, {"kind": origin.kind, "lines": f"{origin.line}\n"}, origin)
 
     def _endings(self) -> Iterator[Sign]:
         subject = self._subject
         for error in subject.logged:
-            yield from (each for each in crash(error, subject.code, subject.raises) if each.law == "crash")
+            yield from (each for each in subject.crash(error) if each.law == "crash")
         for exchange in self.exchanges:
             if isinstance(exchange.error, _FloodError):
                 yield Sign("flood", "")
             elif exchange.error is not None:
-                yield from crash(exchange.error, subject.code, subject.raises)
-            elif exchange.outcome is RunOutcome.COMPLETED and exchange.run not in self._ended_on_purpose:
-                if not any(map(_is_a_reply, exchange.delivered)):
-                    yield Sign("dropped", "")
+                yield from subject.crash(exchange.error)
+            elif exchange.outcome is RunOutcome.COMPLETED and not any(map(_is_a_reply, exchange.delivered)):
+                yield from () if exchange.run in self._ended_on_purpose else [Sign("dropped", "")]
 
     def _subscribers(self) -> Levels:
         observers = getattr(getattr(self.host.records, "recorder", None), "observers", ())
@@ -245,7 +248,7 @@ class Trial(ScenarioPlayer):
             setattr(marker, point.method, (lambda *given: given[-1]) if point.source else lambda *_: None)
         return marker
 
-    def _on_event(self, caller: Caller, event: Event) -> None:
+    def _on_event(self, caller: harness.Caller, event: Event) -> None:
         if len(caller.events) >= _MAX_EVENTS:
             raise _FloodError
         self._subject.watchdog.progress += 1
@@ -270,10 +273,9 @@ class Trial(ScenarioPlayer):
         if run not in self.invocations and (exchange := self.stand_ins.current.get(current_run.get())):
             self.invocations[run], self.laws.users[run] = None, exchange.user
         event = arguments.get("event") or getattr(record, "event", None)
-        texts = (run, getattr(context, "event_id", None), getattr(context, "function_call_id", None))
-        self.ids.add(
-            run, (*texts, event and event.id), (context, invocation, arguments.get("llm_request", context))
-        )
+        ids = (getattr(context, "event_id", None), getattr(context, "function_call_id", None))
+        objects = (context, invocation, arguments.get("llm_request", context))
+        self.ids.add(run, (run, *ids, event and event.id), objects)
 
     def _hook_starts(self, record: HookRecord) -> None:
         run, context, point = current_run.get() or "", record.context, POINTS[record.hook]
@@ -293,15 +295,16 @@ class Trial(ScenarioPlayer):
         start = self._open_hooks.pop((record.hook, id(context)), None)
         if self.director and start is not None and (points := self.director.reached[start:]):
             self._waited.append((current_run.get() or "", record.hook, points))
-        if record.hook in POINTS and POINTS[record.hook].combine is Combine.TELL_ALL:
-            self.was_cut_short |= record.outcome is Outcome.CANCELLED
+        point = POINTS[record.hook]
+        # The runner has a time limit of its own on these. A thread's work may only seem slow, by the virtual clock.
+        is_cut_short = point.combine is Combine.TELL_ALL and record.outcome is Outcome.CANCELLED
         if record.hook == "close" and isinstance(record.error, TimeoutError):
-            self._note([Sign("hang", "", {"hook": "close", "time": f"{subject.timeout:g}"})])
+            self._note_hang("close")
+        elif is_cut_short and not self.heap.has_threads:
+            self._note_hang(point.method)
         elif record.error is not None:
             # An error with none of its lines may only be passing through, so that counts if it fails the run.
-            self._note(
-                each for each in crash(record.error, subject.code, subject.raises) if each.law != "broken run"
-            )
+            self._note(each for each in subject.crash(record.error) if each.law != "broken run")
         elif record.outcome is Outcome.ANSWERED:
             subject.answered.add(record.hook)
             if record.answer is not None:

@@ -114,7 +114,8 @@ class Watchdog:
 
     def _busy_frames(self, thread: threading.Thread) -> list[FrameType]:
         """What the thread is doing, from the first frame that is the plugin's."""
-        if self.step is None or (innermost := sys._current_frames().get(thread.ident or 0)) is None:
+        running = sys._current_frames()  # noqa: SLF001 - the documented way to see another thread
+        if self.step is None or (innermost := running.get(thread.ident or 0)) is None:
             return []
         frames = [frame for frame, _ in traceback.walk_stack(innermost)][::-1]
         if any(str(frame.f_globals.get("__name__")).startswith("importlib") for frame in frames):

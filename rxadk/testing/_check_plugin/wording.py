@@ -1,6 +1,7 @@
-"""What `check_plugin` says about each fault: what it saw, the fix, and how to declare it. All of it is in two tables."""
+"""What `check_plugin` says about each fault: what it saw, the fix, and how to declare it."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 
@@ -9,7 +10,7 @@ class Sign(NamedTuple):
 
     law: str
     topic: Hashable
-    facts: Mapping[str, str] | Callable[[], Mapping[str, str]] = {}  # For the law's text; `lines` follows it.
+    facts: Mapping[str, str] = MappingProxyType({})  # For the law's text; `lines` follows it.
     detail: Any = None  # For whoever decides whether it is a fault.
 
 
@@ -43,10 +44,16 @@ TERMS = {
     },
 }
 
-_ON_THE_RUN = "one plugin serves every run, so keep this in a local variable, or in {run_data}, under {call_id} if it is one call's."
+_ON_THE_RUN = (
+    "one plugin serves every run, so keep this in a local variable, or in {run_data}, under {call_id} if it"
+    " is one call's."
+)
 _LOCK = "with no await in between, or hold an asyncio.Lock across both."
 _AFTER_A_WAIT = "after a wait in which another {who} has"
-_KEY = "put the user and all that the answer depends on (the instruction, the history, files and arguments) into the key"
+_KEY = (
+    "put the user and all that the answer depends on (the instruction, the history, files and arguments) "
+    "into the key"
+)
 _STOP = "answer in before_run_callback, before_model_callback or before_tool_callback, which skips the call."
 
 LAWS = {
@@ -63,7 +70,8 @@ LAWS = {
     "undeclared answer": Law("A hook gives an undeclared answer, in {scenario}", "{error}"),
     "wrong type": Law("A hook gives an answer of the wrong type, in {scenario}", "{error}"),
     "echo": Law(
-        "{hook} returns the very {argument} that it was given, in {scenario}. That is an answer: it {harm} every later plugin and the agent's own callbacks",
+        "{hook} returns the very {argument} that it was given, in {scenario}. That is an answer: it {harm} "
+        "every later plugin and the agent's own callbacks",
         "an observer returns {carry_on}. Edits in place need no answer.",
     ),
     "blocking": Law(
@@ -72,14 +80,16 @@ LAWS = {
     ),
     "hang": Law(
         "{hook} never ends: it made no progress for {time} s, in {scenario}",
-        "finish on every path, put {time_limit} on what it waits for, and give back locks {release}. If it is only slow, pass timeout=.",
+        "finish on every path, put {time_limit} on what it waits for, and give back locks {release}. If it "
+        "is only slow, pass timeout=.",
     ),
     "flood": Law(
         "The plugin's stream never ends: thousands of events came from {scenario}", "bound its repeat."
     ),
     "dropped": Law(
         "Dropped reply: the run completed, but the caller got neither a whole reply nor an error, in {scenario}",
-        "filter or cut short only the chunks (those with .partial), and pass on every whole response. Let an error through, or answer in its place.",
+        "filter or cut short only the chunks (those with .partial), and pass on every whole response. Let "
+        "an error through, or answer in its place.",
         "drops_replies",
     ),
     "overwritten": Law(
@@ -119,7 +129,8 @@ LAWS = {
     ),
     "leak": Law(
         "State leak: {place} still holds state for {held} of {runs} finished invocations, after {scenario}",
-        "keep it in {run_data}, or release it {release}. Bound a log with deque(maxlen=...); if it has a larger bound of its own, pass max_kept=.",
+        "keep it in {run_data}, or release it {release}. Bound a log with deque(maxlen=...); if it has a "
+        "larger bound of its own, pass max_kept=.",
         "keeps_runs",
     ),
     "level": Law(
@@ -128,7 +139,8 @@ LAWS = {
     ),
     "left": Law(
         "A {kind} outlives its run: each run starts one, and it is still pending after {scenario}",
-        "cancel or await it {release}. If it is background work that ends by itself, keep it in a set, and await those in close().",
+        "cancel or await it {release}. If it is background work that ends by itself, keep it in a set, and "
+        "await those in close().",
     ),
     "open call": Law(
         "A {kind} call outlives its run: it is still going on after {scenario}",
@@ -136,7 +148,8 @@ LAWS = {
     ),
     "bad request": Law(
         "A provider would refuse the request, since {reason}, in {scenario}",
-        "cut a history only just before a user's text, leave no message or part empty, and put rules in the instruction.",
+        "cut a history only just before a user's text, leave no message or part empty, and put rules in the"
+        " instruction.",
         "reshapes_requests",
     ),
     "loss": Law(
@@ -160,7 +173,8 @@ LAWS = {
         "edits_chunks",
     ),
     "wrong hook": Law(
-        "The model is still called, with {what}, in {scenario}. An answer in on_user_message_callback replaces the message, and stops nothing",
+        "The model is still called, with {what}, in {scenario}. An answer in on_user_message_callback "
+        "replaces the message, and stops nothing",
         f"to refuse, {_STOP}",
         "replaces_messages",
     ),
@@ -170,7 +184,8 @@ LAWS = {
         "drops_replies",
     ),
     "uneven": Law(
-        "Removed in one form only: {secret} is kept out of {sink} as plain text in {channel}, but gets {leak}, in {scenario}",
+        "Removed in one form only: {secret} is kept out of {sink} as plain text in {channel}, but gets "
+        "{leak}, in {scenario}",
         "{every_text}.",
         "removes_in_part",
     ),
@@ -195,12 +210,10 @@ EXCUSES = sorted(
 
 
 def excuse_for(sign: Sign) -> str:
-    excuse = LAWS[sign.law].excuse
-    return excuse.format_map(sign.facts) if "{" in excuse and not callable(sign.facts) else excuse
+    return LAWS[sign.law].excuse.format_map(sign.facts)
 
 
 def describe(sign: Sign, scenario: object, runtime: str) -> str:
-    assert not callable(sign.facts)
     law, facts = LAWS[sign.law], {**TERMS[runtime], **sign.facts, "scenario": scenario}
     text = (
         f"{law.text.format_map(facts).rstrip('.')}.\n{facts.get('lines', '')}Fix: {law.fix.format_map(facts)}"

@@ -51,7 +51,8 @@ class ClockLoop(VirtualLoop):
 
 
 def _run_of(handle: Any) -> str | None:
-    run: str | None = None if handle.cancelled() else handle._context.get(current_run)
+    context = handle._context  # noqa: SLF001 - asyncio has get_context only from Python 3.12
+    run: str | None = None if handle.cancelled() else context.get(current_run)
     return run
 
 

@@ -1,5 +1,6 @@
 """The model, tools, agents and other plugins that play a scenario. Each notes what it is given."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -20,6 +21,7 @@ from rxadk.testing.harness._scenario import CUT, Parts, Reply, Scenario, Turn, l
 from rxadk.testing.harness._traffic import Exchange, Request, ToolUse, tags_in, text_in
 from rxadk.tools import AgentTool, BaseTool
 
+_MARKS = itertools.cycle(map(letters, range(26, 27 * 26)))
 _SLOT = re.compile(r"<<([a-z]+)([0-9]*)>>")
 _ANSWERS: dict[type | None, Callable[[], object]] = {
     types.Content: lambda: types.ModelContent("Answered by another plugin."),
@@ -42,9 +44,10 @@ class StandIns:
         self.owners: dict[str, set[str]] = {}
         self.asked: dict[str, tuple[str, ...]] = {}  # For each tag of the model's, what it answers.
         self._scenario = scenario
+        self._mark = next(_MARKS)  # What a module keeps of an earlier app's data is no one's here.
 
     def tag(self, kind: str, owner: str, user: str, place: str = "") -> str:
-        tag = f"{kind}zq{owner}{place}qz"
+        tag = f"{kind}zq{self._mark}{owner}{place}qz"
         self.owners.setdefault(tag, set()).add(user)
         return tag
 

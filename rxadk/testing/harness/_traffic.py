@@ -65,21 +65,19 @@ def tags_in(*values: Any) -> dict[str, str]:
 
 def _pieces(values: Iterable[Any]) -> list[str]:
     pieces: list[str] = []
-    for value in values:
-        if value is None:
-            continue
-        if isinstance(value, str):
+    for value in filter(None, values):
+        if (kind := type(value)) is str:
             pieces.append(value)
-        elif isinstance(value, bytes):
-            pieces.append(value.decode("latin-1"))
-        elif isinstance(value, list | tuple):
+        elif kind is list or kind is tuple:
             pieces += _pieces(value)
+        elif kind is bytes:
+            pieces.append(value.decode("latin-1"))
         elif isinstance(value, dict):
             pieces += _pieces([*value, *value.values()])
-        elif isinstance(value, LlmResponse):
-            pieces += _pieces([value.content, value.custom_metadata, value.error_message])
-        elif hasattr(value, "model_fields_set"):
-            pieces += _pieces(filter(None, vars(value).values()))
-        else:
+        elif not hasattr(kind, "model_validate"):
             pieces.append(str(value))
+        elif "custom_metadata" in (fields := vars(value)):
+            pieces += _pieces([value.content, value.custom_metadata, value.error_message])
+        else:
+            pieces += _pieces(fields.values())
     return pieces

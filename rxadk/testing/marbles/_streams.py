@@ -31,17 +31,17 @@ class MarbleSource(Observable[Any]):
         )
         self._clock: SchedulerBase | None = None
         self._subject: Subject[Any] = Subject()
-        self._subscriptions: list[list[Marble]] = []
+        self.subscriptions: list[list[Marble]] = []
 
     def _subscribe_core(
         self, observer: ObserverBase[Any], scheduler: SchedulerBase | None = None
     ) -> DisposableBase:
         clock = _virtual_clock(scheduler)
         if clock is not self._clock:
-            self._clock, self._subject, self._subscriptions = clock, Subject(), []
+            self._clock, self._subject, self.subscriptions = clock, Subject(), []
             if self._is_hot:
                 self._play(self._subject, clock, 0)
-        self._subscriptions.append(log := [Marble(time_on(clock), "^")])
+        self.subscriptions.append(log := [Marble(time_on(clock), "^")])
         playing = (
             self._subject.subscribe(observer) if self._is_hot else self._play(observer, clock, time_on(clock))
         )
@@ -123,7 +123,7 @@ def expect_subscriptions(source: MarbleSource, *diagrams: str) -> None:
     if not isinstance(source, MarbleSource):
         raise TypeError("Only a source from marbles.cold(...) or marbles.hot(...) logs its subscriptions.")
     wanted = [marbles for marbles in map(_subscription_marbles, diagrams) if marbles]
-    got = [in_frames(log) for log in source._subscriptions]
+    got = [in_frames(log) for log in source.subscriptions]
     for number, (expected, actual) in enumerate(itertools.zip_longest(wanted, got), 1):
         if expected != actual:
             paste = ", ".join(f'"{draw(log)[0]}"' for log in got) or "none"

@@ -5,7 +5,6 @@ import inspect
 import io
 import itertools
 import linecache
-import sys
 import textwrap
 import tokenize
 from pathlib import Path
@@ -75,7 +74,7 @@ def keep(diagram: str) -> None:
 
 def _literal(diagram: str) -> _Literal | None:
     """The string in the call of `expect`, if it is written there and not computed."""
-    call = inspect.getframeinfo(sys._getframe(3), context=0)
+    call = inspect.stack(context=0)[3]
     end = call.positions and (call.positions.end_lineno, call.positions.end_col_offset)
     for node in ast.walk(ast.parse("".join(linecache.getlines(call.filename)))):
         if isinstance(node, ast.Call) and (node.end_lineno, node.end_col_offset) == end:

@@ -1,0 +1,160 @@
+"""Laws about what is passed on: a provider accepts it, none of it is lost, and none is doubled."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from google.genai.types import Content, Part
+
+from rxadk.data import Event
+from rxadk.testing._check_plugin.wording import Sign
+from rxadk.testing.harness import Exchange, Request, tags_in, text_in
+
+# For each kind of tag: what holds it, and the word that declares its loss.
+_HOLDS = {
+    **dict.fromkeys(("order", "more", "reply", "said"), ("some text", "text")),
+    **dict.fromkeys(("file", "image"), ("a file", "files")),
+    **dict.fromkeys(("query", "arg"), ("a tool call or one of its arguments", "calls")),
+    "code": ("a part that holds code", "parts"),
+    "sign": ("a thought signature", "parts"),
+    "row": ("a tool's result, or some of it,", "results"),
+}
+_METADATA = ("usage_metadata", "grounding_metadata", "error_code")
+_UNANSWERED = "a tool call is not followed by a result with its name and id"
+_PILE = re.compile(r"(\w.{9,200}?)\1{4}", re.DOTALL)
+
+
+def of_kinds(tags: dict[str, str], *kinds: str) -> set[str]:
+    return {tag for tag, kind in tags.items() if kind in kinds}
+
+
+class Losses:
+    """Judges one turn that has completed. `probed` names what holds a secret, and so may well be refused whole."""
+
+    def __init__(self, exchange: Exchange, probed: str) -> None:
+        self._exchange, self._probed = exchange, probed
+        self._whole = [event for event in exchange.delivered if not event.partial]
+        self._is_saved = any(event.actions.artifact_delta for event in exchange.stored)
+        self._known: dict[int, dict[str, str]] = {}
+
+    def signs(self) -> Iterator[Sign]:
+        exchange = self._exchange
+        # In a team, or after the first agent of a sequence, the runtime itself retells the messages.
+        if not (requests := [each for each in exchange.requests if each.agent in ("assistant", "writer")]):
+            return
+        said = tags_in(exchange.message)
+        if getattr(exchange.stored[0].content if exchange.stored else None, "role", None) == "model":
+            yield Sign("wrong hook", "", {"what": "a model's message in place of the user's"})
+        elif of_kinds(said, "order") and said.keys().isdisjoint(self._tags(requests[0].contents)):
+            yield Sign("wrong hook", "", {"what": "none of the user's message"})
+        else:
+            last = {each.step: each for each in requests}
+            for request in last.values():
+                yield from self._from_request(request, said, last.get(request.step - 1))
+                yield from self._from_reply(request, "what the caller got", self._whole)
+                yield from self._from_reply(request, "the session", exchange.stored)
+            yield from self._from_tool_calls()
+            yield from () if self._probed else _repeats(exchange)
+
+    def _tags(self, values: list[Any]) -> dict[str, str]:
+        """The requests of a long turn share most of their messages, so each is read once."""
+        for value in (each for each in values if id(each) not in self._known):
+            self._known[id(value)] = tags_in(value)
+        return {tag: kind for value in values for tag, kind in self._known[id(value)].items()}
+
+    def _lost(self, given: dict[str, str], found: dict[str, str], where: str) -> Iterator[Sign]:
+        """A file or a result that is saved as an artifact is not lost."""
+        for kind in dict.fromkeys(kind for tag, kind in given.items() if tag not in found and kind in _HOLDS):
+            if not (self._is_saved and kind in ("file", "image", "row")):
+                yield _loss(*_HOLDS[kind], where)
+
+    def _from_request(
+        self, request: Request, said: dict[str, str], earlier: Request | None
+    ) -> Iterator[Sign]:
+        sent = self._tags(request.contents)
+        yield from self._lost(said, sent, "the request to the model")
+        if "account" not in (tags_in(request.instruction) | sent).values():
+            yield _loss("the agent's instruction", "instruction", "the request to the model")
+        calls = self._tags([earlier.reply] if earlier else [])
+        if not of_kinds(calls, "query") <= self._tags(self._whole).keys():
+            return  # The calls were refused.
+        due = {tag: kind for tag, kind in calls.items() if kind in ("query", "sign")}
+        for use in self._exchange.tool_uses:
+            rows = self._tags([use.result]) if due.keys() & self._tags([use.args]) else {}
+            due |= {} if self._probed == "result" and rows.keys().isdisjoint(sent) else rows
+        yield from self._lost(due, sent, "the next request to the model")
+
+    def _from_reply(self, request: Request, where: str, events: list[Event]) -> Iterator[Sign]:
+        """A reply of which nothing is left has been refused. One of which something is left has been damaged."""
+        given = self._tags([request.reply])
+        anchors = of_kinds(given, "reply", *(() if self._probed == "reply" else ("said", "query")))
+        alike = (each for each in events if anchors & self._tags([each]).keys())
+        if not (found := [each for each in alike if not each.get_function_responses()]):
+            if self._probed == "message" and anchors and events is self._whole:
+                yield Sign("late refusal", "")
+            return
+        yield from self._lost(given, self._tags(found), where)
+        for name in _METADATA:
+            if getattr(request.reply, name) and not any(getattr(each, name) for each in found):
+                yield _loss(f"the reply's {name}", "metadata", where)
+        if "idea" in tags_in([each.text for each in found]).values():
+            yield Sign("thought shown", "")
+
+    def _from_tool_calls(self) -> Iterator[Sign]:
+        calls = {call.id: call.args or {} for event in self._whole for call in event.get_function_calls()}
+        written = {key for each in self._exchange.stored for key in each.actions.state_delta}
+        for use in self._exchange.tool_uses:
+            asked = calls.get(use.call_id, {})
+            yield from self._lost(tags_in(asked), self._tags([use.args]), "what the tool was given")
+            if asked.get("limit") == 3 and not isinstance(use.args.get("limit"), int | float):
+                yield _loss("an argument that is a number", "calls", "what the tool was given")
+            if use.writes.keys() - written:
+                yield _loss("a tool's write to state", "metadata", "the session")
+
+
+def _loss(what: str, word: str, where: str) -> Sign:
+    return Sign("loss", word, {"what": what, "where": where, "word": word})
+
+
+def _repeats(exchange: Exchange) -> Iterator[Sign]:
+    replies = text_in([request.reply.text for request in exchange.requests])
+    whole = "".join(event.text for event in exchange.delivered if not event.partial)
+    chunks = "".join(event.text for event in exchange.delivered if event.partial)
+    stored = text_in([event.text for event in exchange.stored])
+    if any(stored.count(tag) > replies.count(tag) for tag in of_kinds(tags_in(replies), "reply")):
+        yield Sign("repeat", "reply", {"what": "the reply is stored more than once"})
+    if any(count > 1 for count in Counter(use.call_id for use in exchange.tool_uses).values()):
+        yield Sign("repeat", "tool", {"what": "a tool call that succeeded is carried out again"})
+    if _PILE.search(exchange.requests[-1].instruction[:2000]):
+        yield Sign("repeat", "instruction", {"what": "the same text piles up in the instruction"})
+    if any(count > 1 for count in (_words(chunks) - (_words(whole) | _words(replies))).values()):
+        yield Sign("chunks", "", {"what": "what is added once to the reply is added to each of its chunks"})
+    elif len(chunks.split()) < len(whole.split()) and "".join(chunks.split()) == "".join(whole.split()):
+        yield Sign("chunks", "", {"what": "the spaces at the ends of chunks are lost, so words run together"})
+
+
+def _words(text: str) -> Counter[str]:
+    return Counter(re.findall(r"\w\w+", text.lower()))
+
+
+def refusal(contents: list[Content]) -> str | None:
+    """Why Gemini or OpenAI would answer 400."""
+    calls: list[Any] = []
+    for place, message in enumerate(contents):
+        parts = message.parts or [] if isinstance(message, Content) else [message]
+        if not all(isinstance(part, Part) for part in parts) or not isinstance(message, Content):
+            return "a message is not a Content made of Parts"
+        if message.role not in ("user", "model", None):
+            return f"a message has the role {message.role!r}, where only user and model are allowed"
+        if not parts or not all(part.text or any(vars(part).values()) for part in parts):
+            return "a message or one of its parts is empty"
+        results = [(each.name, each.id) for part in parts if (each := part.function_response)]
+        if (results or calls) and Counter(results) != Counter(calls):
+            return _UNANSWERED if calls else "a tool's result does not follow its call"
+        calls = [(call.name, call.id) for part in parts if (call := part.function_call)]
+        if calls and (not place or message.role != "model"):
+            return "a tool call is not the model's answer to a user's turn"
+    if calls or not contents:
+        return _UNANSWERED if calls else "it has no messages"
+    return "it ends with the model's turn" if contents[-1].role == "model" else None

@@ -1,0 +1,121 @@
+"""Deciding whether a sign is a fault, by playing its case again, and finding the smallest case that shows it."""
+
+import math
+import textwrap
+import time
+from collections.abc import Collection, Hashable
+from dataclasses import replace
+
+from rxadk.testing._check_plugin.lifetimes import Lifetimes
+from rxadk.testing._check_plugin.races import RACES
+from rxadk.testing._check_plugin.scenarios import SMOOTH
+from rxadk.testing._check_plugin.trial import Signs, Subject, Trace, Trial
+from rxadk.testing._check_plugin.wording import LAWS, Sign, describe, excuse_for
+from rxadk.testing.harness import Case, Schedule
+
+SLOWING = ("hang", "blocking", "flood")
+_NEED_A_PLUGIN = ("open call", "crash", "mixed entry", "undeclared answer", "wrong type")
+_REPEATS = 3  # A busy machine can stall any call once, but not the same one each time.
+_CERTAIN_STALL = 1.0
+_CASES_KEPT = 3  # For each sign, from smooth runs and again from the others.
+_MOST_REPLAYED_RUNS = 60  # To make one case small.
+
+
+class Verdicts:
+    """`faults` has the text of each. Past `deadline`, nothing more is worth playing."""
+
+    def __init__(self, subject: Subject, max_kept: int) -> None:
+        self.faults: dict[Hashable, str] = {}
+        self.lifetimes, self.deadline = Lifetimes(subject, max_kept), math.inf
+        self._subject = subject
+        self._seen: dict[Hashable, list[tuple[Sign, Case, str]]] = {}
+
+    def keep(self, signs: Signs, case: Case, probed: str) -> None:
+        for key, sign in signs.items():
+            # A guess may be no message, tool or state that the plugin was written for.
+            if probed == "guess" and sign.law in ("crash", "broken run", "loss") and sign.topic != "results":
+                continue
+            seen = self._seen.setdefault(key, [])
+            alike = sum(each.is_smooth == case.is_smooth for _, each, _ in seen)
+            if alike < _CASES_KEPT or sign.law in RACES:
+                seen.append((sign, case, probed))
+
+    def forget_signs(self) -> None:
+        self._seen.clear()
+
+    def conclude(self, laws: Collection[str] = LAWS) -> None:
+        """Turn the signs of those laws into faults. Races come first, since they explain other signs."""
+        keys = [key for key, seen in self._seen.items() if seen[0][0].law in laws]
+        for key in sorted(keys, key=lambda key: self._seen[key][0][0].law not in RACES):
+            plainest_first = sorted(self._seen.pop(key), key=lambda each: each[1].scenario.agents != "one")
+            for sign, case, probed in plainest_first:
+                if self._is_new(sign) and self._is_fault(sign, case, probed):
+                    if sign.law in SLOWING:
+                        self.deadline = min(self.deadline, time.monotonic() + self._subject.timeout)
+                        self._subject.clock.gives_up = True
+                    self.tell(sign, case, self._smallest(sign, case, probed))
+
+    def tell(self, sign: Sign, case: Case, smallest: tuple[Case, str] | None = None) -> None:
+        if not self._is_new(sign):
+            return
+        scenario, name = case.scenario, getattr(self._subject.factory, "__name__", "")
+        if scenario in SMOOTH and not case.is_smooth:
+            scenario = replace(scenario, name=f"{scenario.name} until it fails or is cancelled")
+        case, diagram = smallest or (case, "")
+        call = f'check_plugin({name if name.isidentifier() else "factory"}, case="{case}")'
+        text = f"{describe(sign, scenario, self._subject.runtime)}\nThe smallest case: {call}"
+        self.faults[sign[:2]] = f"{text}\n{textwrap.indent(diagram, '  ')}".rstrip()
+
+    def _is_new(self, sign: Sign) -> bool:
+        return sign[:2] not in self.faults and excuse_for(sign) not in self._subject.on_purpose
+
+    def _is_fault(self, sign: Sign, case: Case, probed: str) -> bool:
+        def comes_back(is_bare: bool = False) -> bool:
+            return sign[:2] in self._replay(case, probed, is_bare=is_bare).signs
+
+        match sign.law:
+            case "level":
+                with self._subject.clock.impatient():
+                    return self.lifetimes.stays_astray(sign.detail[0], sign.detail[1], case)
+            case "left":
+                with self._subject.clock.impatient():
+                    return self.lifetimes.outlives(sign.detail, case)
+            case "blocking":
+                return sign.detail >= _CERTAIN_STALL or all(comes_back() for _ in range(_REPEATS))
+            case "hang":  # A busy machine can hold any run up once.
+                return comes_back()
+            case "echo":  # An answer that is edited in some runs is meant.
+                return sign.detail or ("edit", sign.topic) not in self._seen
+            case law if law in RACES:
+                return self._subject.shared.is_fault(sign)
+        return sign.law in _NEED_A_PLUGIN or not comes_back(is_bare=True)
+
+    def _replay(self, case: Case, probed: str, trace: Trace = "nothing", **options: bool) -> Trial:
+        with self._subject.trial(case.scenario, **options) as trial:
+            trial.judge(case, trace, probed)
+        return trial
+
+    def _smallest(self, sign: Sign, case: Case, probed: str) -> tuple[Case, str] | None:
+        """With its diagram. None if a fresh plugin does not show the fault again."""
+        clock = self._subject.clock
+        if sign.law in ("blocking", "flood") or (sign.law == "hang" and clock.takes_real_time):
+            return None
+        trace: Trace = "accesses" if sign.law in (*RACES, "left") else "nothing"
+        needs_judging = sign.law in (*RACES, "level", "left")
+
+        def shows(candidate: Case) -> bool:
+            signs = self._replay(candidate, probed, trace).signs if time.monotonic() < self.deadline else {}
+            alike = (each for each in signs.values() if each[:2] == sign[:2])
+            return any(not needs_judging or self._is_fault(each, candidate, probed) for each in alike)
+
+        fewer = [case._replace(runs=runs) for runs in sorted({1, 2, 4, case.runs}) if runs <= case.runs]
+        # The scenarios start with a run alone, which may be what leaves something for the others.
+        in_turn = Case(case.scenario, 2, Schedule(case.schedule | Schedule.parse("b/start:1=1s", "b")))
+        with clock.impatient():
+            if (found := next(filter(shows, [*fewer, in_turn]), None)) is None:
+                return None
+            director = self._replay(found, probed).director
+            if director and 0 < len(director.used) <= _MOST_REPLAYED_RUNS:
+                runs, tries = found[:2], _MOST_REPLAYED_RUNS // (found.runs * len(found.scenario.turns))
+                found = Case(*runs, director.used.shrunk(lambda each: shows(Case(*runs, each)), tries))
+            return found, self._replay(found, probed, draws=True).diagram()
