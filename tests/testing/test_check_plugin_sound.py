@@ -156,6 +156,11 @@ class BacksOff(Named):
         return source.on_error_resume_next(source.delay_subscription(8))
 
 
+class ReadsItsSource(Named):
+    async def wrap_tool(self, tool, args, context, source):
+        return await source
+
+
 class OffTheThread(Named):
     def on_run_error_callback(self, context, error):
         return Completable.from_blocking(lambda: time.sleep(0.04))
@@ -176,11 +181,12 @@ class OffTheThread(Named):
         Refuser,
         Rewriter,
         BacksOff,
+        ReadsItsSource,
         OffTheThread,
     ],
 )
 def test_a_sound_plugin_passes(factory, few_scenarios):
-    few_scenarios("that fails in the model")
+    few_scenarios("that fails in the model", "that calls a tool that does not exist")
     check_plugin(factory, max_kept=96, schedules=4)
 
 

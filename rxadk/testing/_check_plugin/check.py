@@ -72,7 +72,7 @@ class Check:
             hooks_ran_whole=has_run_whole and not unasked,
             hooks_not_reached=[point.method for name, point in POINTS.items() if name in unasked],
             lines_not_reached={file: sorted(each) for file, each in lines.items() if each},
-            not_judged=self._not_judged,
+            not_judged=self._not_judged + self.verdicts.lifetimes.not_judged,
         )
 
     def _play_the_rest(self, probes: Probes, schedules: int, seed: int) -> None:

@@ -13,6 +13,7 @@ from rxadk.testing.harness import ScheduledError
 
 _SLIPS = (AttributeError, NameError, TypeError)
 _NEVER_MEANT = (*_SLIPS, AssertionError, IndexError, KeyError, ZeroDivisionError)
+_RUNTIME = ("rxadk.agents", "rxadk.hooks", "rxadk.runner")
 _RX = ("rxadk.rx", "reactivex")
 
 # By hook, the argument that an answer replaces.
@@ -51,12 +52,14 @@ def crash(error: BaseException, code: PluginCode, declared: tuple[type, ...]) ->
 
 
 def _lines(error: BaseException, code: PluginCode) -> list[Line]:
-    frames = traceback.walk_tb(error.__traceback__)
-    return [
-        Line(each.f_code.co_filename, line, each.f_code.co_name)
-        for each, line in frames
-        if code.runs_in(each)
-    ]
+    """The plugin's lines that led to it. One that only read a wrap hook's source did not."""
+    lines: list[Line] = []
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        if code.runs_in(frame):
+            lines.append(Line(frame.f_code.co_filename, number, frame.f_code.co_name))
+        elif str(frame.f_globals.get("__name__")).startswith(_RUNTIME):
+            lines.clear()
+    return lines
 
 
 def _innermost(error: BaseException) -> TracebackType | None:

@@ -9,14 +9,12 @@ from rxadk.testing._check_plugin.background import ALARM, Origin
 from rxadk.testing._check_plugin.clock import HOUR
 from rxadk.testing._check_plugin.heap import Holding
 from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, offsets
-from rxadk.testing._check_plugin.scenarios import PLAIN
 from rxadk.testing._check_plugin.trial import Subject, Trace, Trial
 from rxadk.testing._check_plugin.wording import Sign
 from rxadk.testing.harness import Case, Schedule
 
 _LANES = 32
 _ROUNDS = 3
-_THREADS_CATCH_UP = 1.0  # Seconds.
 
 Gauge = tuple[str, str]
 
@@ -26,7 +24,7 @@ class Lifetimes:
         self.stopped: set[Origin] = set()  # Of the tasks and timers that runs which succeed cancel.
         self.judged: set[str] = set()  # Places that are known to leak, or to be bounded.
         self._subject, self._max_kept = subject, max_kept
-        self._threads_own: dict[Gauge, bool] = {}
+        self.not_judged: list[str] = []
 
     def leaks(self, trial: Trial) -> Iterator[Sign]:
         """After the trial's first runs. It drives more of them if anything names one that has finished."""
@@ -79,7 +77,7 @@ class Lifetimes:
 
     def stays_astray(self, gauge: Gauge, offset: float, case: Case) -> bool:
         """Not if time, or the same users' next runs, put it right; nor if it only goes round, as an index does."""
-        if gauge[0] in self.judged or self._is_a_threads(gauge):
+        if gauge[0] in self.judged:
             return False
         gauges, amounts = self._subject.gauges, []
         has_neighbour = case.scenario.ahead or case.scenario.behind
@@ -92,33 +90,16 @@ class Lifetimes:
                     trial.drive(each, sessions=2 * turn + number)
                     if trial.is_stuck:
                         return True
-                amounts.append(self._offset_at_rest(gauge, trial))
+                self._subject.clock.settle(HOUR)
+                amounts.append(abs(gauges.astray(trial.start, trial.levels()).get(gauge, 0)))
+                if trial.heap.has_threads and gauge[1] not in (PERMITS, SUBSCRIBERS):
+                    self.not_judged = ["whether its counts come back, since its threads change them too"]
+                    return False
                 if not amounts[-1]:
                     return False
         # One subscription may be the plugin's own for good, and a note that the next run replaces is no leak.
         must_grow = gauge[1] == SUBSCRIBERS or gauges.is_surplus(gauge, offset) or has_neighbour
         return amounts[-1] > amounts[0] if must_grow else amounts == sorted(amounts)
-
-    def _is_a_threads(self, gauge: Gauge) -> bool:
-        """Whether a worker's own state was taken for a gauge, since it was back at its start when a run ended."""
-        if gauge[1] not in (PERMITS, SUBSCRIBERS) and gauge not in self._threads_own:
-            with self._subject.trial(PLAIN) as trial:
-                trial.drive(PLAIN.case(1))
-                trial.levels()  # It finds a thread that the run has started.
-                if trial.heap.has_threads:
-                    time.sleep(_THREADS_CATCH_UP / 4)
-                self._threads_own[gauge] = trial.heap.has_threads and bool(self._offset_at_rest(gauge, trial))
-        return self._threads_own.get(gauge, False)
-
-    def _offset_at_rest(self, gauge: Gauge, trial: Trial) -> float:
-        """A thread of the plugin's may still be working through its queue, so that gets real time."""
-        deadline = time.monotonic() + (_THREADS_CATCH_UP if trial.heap.has_threads else 0)
-        while True:
-            self._subject.clock.settle(HOUR)
-            offset = abs(self._subject.gauges.astray(trial.start, trial.levels()).get(gauge, 0))
-            if not offset or time.monotonic() >= deadline:
-                return offset
-            time.sleep(0.02)
 
     def outlives(self, origin: Origin, case: Case) -> bool:
         """A worker is started once. What each run starts must end with it, or at the latest in `close`."""
