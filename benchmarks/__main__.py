@@ -108,9 +108,10 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("words", nargs="*", help="run only the rows whose titles contain one of these")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--cpu", action="store_true", help="count CPU time, for a machine that is shared")
     arguments = parser.parse_args()
     print(f"{os.cpu_count()} cores, Python {platform.python_version()}, google-adk {version('google-adk')}")
-    with gemini_stand_in() as server, Bench(arguments.rounds, server) as bench:
+    with gemini_stand_in() as server, Bench(arguments.rounds, server, arguments.cpu) as bench:
         bench.compare(*beside_adk("hooks_reached"))
         for header, rows in tables(server.url):
             print(f"\n{header}\n|---|---|---|---|")

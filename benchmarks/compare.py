@@ -36,9 +36,9 @@ def worker(side):
 
 
 class Bench(ExitStack):
-    def __init__(self, rounds, server):
+    def __init__(self, rounds, server, cpu=False):
         super().__init__()
-        self._rounds, self._server, self._workers = rounds, server, {}
+        self._rounds, self._server, self._cpu, self._workers = rounds, server, cpu, {}
 
     def compare(self, ours, theirs, same_work=True):
         """Each round's pair of values. The first round only warms up, and the sides take turns to go first."""
@@ -55,7 +55,8 @@ class Bench(ExitStack):
         if job.new_process:
             start = time.perf_counter()
             with worker(job.side) as process:
-                return self._ask(process, job) or {"value": time.perf_counter() - start, "work": {}}
+                result = self._ask(process, job)
+                return result | {"value": time.perf_counter() - start} if result["value"] is None else result
         if job.side not in self._workers:
             self._workers[job.side] = self.enter_context(worker(job.side))
         return self._ask(self._workers[job.side], job)
@@ -63,14 +64,14 @@ class Bench(ExitStack):
     def _ask(self, process, job):
         self._server.received.clear()
         print(
-            json.dumps({"row": job.row, "options": job.options, "side": job.side_options}),
+            json.dumps({"row": job.row, "options": job.options, "side": job.side_options, "cpu": self._cpu}),
             file=process.stdin,
             flush=True,
         )
         if not (line := process.stdout.readline()):
             raise SystemExit(f'{job} failed; its error is above. For the peers: pip install ".[bench]"')
-        if result := json.loads(line):
-            result["work"]["on the wire"] = dict(self._server.received)
+        result = json.loads(line)
+        result["work"]["on the wire"] = dict(self._server.received)
         return result
 
 

@@ -89,13 +89,15 @@ class Measure:
     seconds: float = 0.0
     work: dict = field(default_factory=dict)
 
+    clock = time.perf_counter  # The worker sets it.
+
     def __enter__(self):
         tally.clear()
-        self._start = time.perf_counter()
+        self._start = self.clock()
         return self
 
     def __exit__(self, *_):
-        self.seconds += (time.perf_counter() - self._start) / self.units
+        self.seconds += (self.clock() - self._start) / self.units
         for name, count in tally.items():
             self.work[name] = self.work.get(name, 0) + count / self.units
 

@@ -5,13 +5,19 @@ import importlib
 import json
 import logging
 import sys
+import time
+
+from benchmarks.work import Measure
 
 
 async def serve(module):
     for line in sys.stdin:
         request = json.loads(line)
+        Measure.clock = time.process_time if request["cpu"] else time.perf_counter
         measure = await getattr(module.Side(**request["side"]), request["row"])(**request["options"])
-        print(json.dumps(measure and {"value": measure.seconds, "work": measure.work}), flush=True)
+        # A row with no measure of its own is timed from the start of the process.
+        value = measure.seconds if measure else time.process_time() if request["cpu"] else None
+        print(json.dumps({"value": value, "work": measure.work if measure else {}}), flush=True)
 
 
 if __name__ == "__main__":
