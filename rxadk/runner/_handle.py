@@ -5,7 +5,6 @@ import sys
 import threading
 import traceback
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from itertools import chain
 
 from pydantic import BaseModel
 from reactivex.disposable import SingleAssignmentDisposable
@@ -16,6 +15,11 @@ from rxadk.rx import Completable, Flowable
 from rxadk.rx.internal import Signal, enter_loop, flowable_with_demand, take_turns
 
 logger = logging.getLogger("rxadk")
+
+# In bytes. Most of an event is text and models, and `sys.getsizeof` would take longer than the rest of the walk.
+_EMPTY_TEXT = sys.getsizeof("")
+_MODEL = 90
+_FIELD = 30
 
 
 class EventsExpiredError(LookupError):
@@ -152,16 +156,21 @@ class RunLog:
 
 def _size_of(value: object) -> int:
     """Roughly the memory of a tree of models, containers and plain values."""
-    size, waiting = 0, [value]
-    while waiting:
-        size += sys.getsizeof(each := waiting.pop())
-        if isinstance(each, BaseModel):
-            size += sys.getsizeof(vars(each))
-            waiting += filter(None, vars(each).values())
-        elif isinstance(each, dict):
-            waiting += chain(each, each.values())
-        elif isinstance(each, list | tuple | set):
-            waiting += each
+    size, level = 0, [value]
+    while level:
+        below: list[object] = []
+        for each in level:
+            if type(each) is str:
+                size += _EMPTY_TEXT + len(each) if each.isascii() else sys.getsizeof(each)
+            elif isinstance(each, BaseModel):
+                size += _MODEL + _FIELD * len(fields := each.__dict__)
+                below += filter(None, fields.values())
+            else:
+                size += sys.getsizeof(each)
+                if isinstance(each, (dict, list, tuple, set)):
+                    below += each
+                    below += each.values() if isinstance(each, dict) else ()
+        level = below
     return size
 
 
