@@ -9,7 +9,7 @@ from rxadk.data import LlmRequest, LlmResponse, StreamingMode
 from rxadk.models import BaseLlm
 from rxadk.records import ChunkRecord, ModelRecord, Outcome
 from rxadk.records.internal import note_origin, record_moment, recorded
-from rxadk.rx import Completable, Flowable, now
+from rxadk.rx import Flowable, now
 from rxadk.rx.internal import opened, stop_if_disposed
 from rxadk.text.internal import screen_request
 
@@ -19,20 +19,21 @@ if TYPE_CHECKING:
 
 def model_source(step: Step, model: BaseLlm, request: LlmRequest) -> Flowable[LlmResponse]:
     gate = step.scope.run.gate
-    source = Flowable(lambda: _attempt(step, model, request))
+    source = call = Flowable(lambda: _attempt(step, model, request))
     if gate.model_hooks or gate.screens.all:
-        call = source
-        source = Flowable.defer(lambda: _gated(step, request, call))
+        source = Flowable(lambda: _gated(step, request, call))
     source._with_input = lambda copy: model_source(step, model, copy)  # noqa: SLF001 - rx keeps it for wrap hooks.
     return source
 
 
-def _gated(step: Step, request: LlmRequest, call: Flowable[LlmResponse]) -> Flowable[LlmResponse]:
-    gate, exit = step.scope.run.gate, step.scope.exit
-    if not exit.is_guarded:
-        return gate.model(step.context, request, call)
-    gated: Flowable[LlmResponse] = Flowable.defer(lambda: gate.model(step.context, request, call))
-    return Completable(lambda: screen_request(exit, request)).and_then(gated)
+async def _gated(
+    step: Step, request: LlmRequest, call: Flowable[LlmResponse]
+) -> AsyncGenerator[LlmResponse, None]:
+    if (exit := step.scope.exit).is_guarded:
+        await screen_request(exit, request)
+    async with step.scope.run.gate.model(step.context, request, call).open() as responses:
+        async for response in responses:
+            yield response
 
 
 async def _attempt(step: Step, model: BaseLlm, request: LlmRequest) -> AsyncGenerator[LlmResponse, None]:

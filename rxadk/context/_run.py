@@ -150,7 +150,7 @@ class AgentScope:
     def context(self) -> _context.InvocationContext:
         return _context.view_of_scope(self)
 
-    @property
+    @made_once
     def exit(self) -> Exit:
         """The run's. The outermost scope is the first to ask for it, so the guards get that one's context."""
         if self.run.exit is None:

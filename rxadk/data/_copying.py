@@ -77,9 +77,9 @@ def _is_scalar(hint: Any) -> bool:
 class _Cloners(dict[type, Callable[[Any], Any]]):
     """For each type, a function that copies it; made when the type is first met."""
 
-    def __init__(self, copy_fields_set: Callable[[set[str]], set[str]]) -> None:
+    def __init__(self, *, shares_names: bool) -> None:
         super().__init__({dict: self._dict, list: self._list})
-        self._copy_fields_set = copy_fields_set
+        self._shares_names = shares_names
 
     def __missing__(self, kind: type) -> Callable[[Any], Any]:
         if own := vars(kind).get("_cloner"):  # The types in `_copy_on_read` bring their own.
@@ -107,7 +107,7 @@ class _Cloners(dict[type, Callable[[Any], Any]]):
         """A genai model has dozens of fields and sets one or two, so only those that can nest are looked at."""
         nesting = {name for name, field in kind.model_fields.items() if not _is_scalar(field.annotation)}
         by_default = {name for name in nesting if kind.model_fields[name].default is not None}
-        has_private, copy_fields_set = bool(kind.__private_attributes__), self._copy_fields_set
+        has_private, shares_names = bool(kind.__private_attributes__), self._shares_names
 
         def clone_model(model: M) -> M:
             values, fields_set = model.__dict__.copy(), model.__pydantic_fields_set__
@@ -116,7 +116,7 @@ class _Cloners(dict[type, Callable[[Any], Any]]):
                     values[name] = self[type(value)](value)
             copy = _new(kind)
             _set_values(copy, values)
-            _set_fields_set(copy, copy_fields_set(fields_set))
+            _set_fields_set(copy, _one_set_for(frozenset(fields_set)) if shares_names else fields_set.copy())
             _set_extra(copy, None)
             _set_private(copy, clone(model.__pydantic_private__) if has_private else None)
             return copy
@@ -125,5 +125,5 @@ class _Cloners(dict[type, Callable[[Any], Any]]):
 
 
 _one_set_for: Callable[[frozenset[str]], set[str]] = functools.lru_cache(maxsize=1024)(set)
-_CLONERS = _Cloners(set.copy)
-_FOR_KEEPING = _Cloners(lambda names: _one_set_for(frozenset(names)))
+_CLONERS = _Cloners(shares_names=False)
+_FOR_KEEPING = _Cloners(shares_names=True)

@@ -1,5 +1,7 @@
 """The ways in which the hooks at one point are combined."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Sequence
 from functools import partial
@@ -94,7 +96,7 @@ def _mark_refused(dispatch: Dispatch) -> None:
 def _tell(dispatch: Dispatch, hook: Hook) -> Completable | None:
     """Call `hook`, and give what there is to wait for, if anything."""
     try:
-        returned = _without_items(dispatch.ask(hook))
+        returned = dispatch.ask(hook)
     except BaseException as ending:
         dispatch.fail(ending)
     if returned is COMPLETE or returned is None:
@@ -106,7 +108,8 @@ def _tell(dispatch: Dispatch, hook: Hook) -> Completable | None:
         raise TimeoutError(f"The {hook} did not finish within {TELL_TIMEOUT:g} s.")
 
     # With a time limit, since disposal cannot end it.
-    limited = Maybe.from_observable(returned).timeout(TELL_TIMEOUT, Maybe.from_action(give_up))
+    told = Maybe.from_observable(_without_items(returned))
+    limited = told.timeout(TELL_TIMEOUT, Maybe.from_action(give_up))
     return Completable(lambda: _checked(dispatch, limited))
 
 

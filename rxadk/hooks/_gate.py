@@ -1,5 +1,7 @@
 """The gate: the hooks that stand, innermost, round every real model call and tool call."""
 
+from __future__ import annotations
+
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
 from types import CoroutineType

@@ -48,19 +48,20 @@ class Hook:
         return answer
 
     def check_type(self, answer: Any) -> Any:
-        expected, got = self.point.answer, type(answer).__name__
+        expected = self.point.answer
+        if expected is not None and isinstance(answer, expected):
+            return answer
+        got = type(answer).__name__
         if expected is None:
             raise TypeError(
                 f"The {self} gave a {got}, but that hook has no answer. Write:\n    return Completable.complete()"
             )
-        if not isinstance(answer, expected):
-            carry_on = "source" if self.point.source else "Maybe.empty()"
-            article = "an" if expected.__name__[0] in "AEIOU" else "a"
-            raise TypeError(
-                f"The {self} gave a {got}, where an answer must be {article} {expected.__name__}. Write:\n"
-                f"    return Maybe.just({_EXAMPLES.get(expected, '...')})\nor, to carry on:\n    return {carry_on}"
-            )
-        return answer
+        carry_on = "source" if self.point.source else "Maybe.empty()"
+        article = "an" if expected.__name__[0] in "AEIOU" else "a"
+        raise TypeError(
+            f"The {self} gave a {got}, where an answer must be {article} {expected.__name__}. Write:\n"
+            f"    return Maybe.just({_EXAMPLES.get(expected, '...')})\nor, to carry on:\n    return {carry_on}"
+        )
 
     def report(self, error: Exception, args: tuple[Any, ...]) -> None:
         note_origin(error, str(self))

@@ -1,5 +1,7 @@
 """Combining wrap hooks: each gets the hooks after it as a cold source."""
 
+from __future__ import annotations
+
 from collections.abc import AsyncGenerator, Coroutine, Sequence
 from dataclasses import dataclass, field
 from types import CoroutineType
@@ -109,7 +111,7 @@ class Wrapping:
     def _run(self) -> Run:
         return next(scope_of(each).run for each in self.args if isinstance(each, ScopeView))
 
-    def _for_one_subscription(self) -> "Wrapping":
+    def _for_one_subscription(self) -> Wrapping:
         """A hook may subscribe again, so what is inside it gets a copy, and edits do not add up."""
         args, source, point = self.args, self.source, self.hooks[0].point
         with_input = source._with_input  # noqa: SLF001 - rx keeps it for wrap hooks.

@@ -1,5 +1,7 @@
 """Mapping items to one-shot sources, and waiting for each in turn."""
 
+from __future__ import annotations
+
 import asyncio
 import itertools
 from collections.abc import Callable, Iterable, Iterator

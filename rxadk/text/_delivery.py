@@ -72,8 +72,8 @@ async def screened_replies(
     async with source.open() as responses:
         async for response in responses:
             if response.partial:
-                texts = await chunks.push(_texts_of(response))
-                if chunk := await _chunk(exit, response, texts):
+                texts = await chunks.push(own := _texts_of(response))
+                if chunk := await _chunk(exit, response, own, texts):
                     exit.released[author, texts] += 1
                     yield chunk
                 continue
@@ -127,7 +127,8 @@ class Delivery:
         )
 
     async def _push_chunk(self, event: Event) -> list[Event]:
-        speaker, texts = (event.branch, event.author), _texts_of(event)
+        speaker = (event.branch, event.author)
+        texts = own = _texts_of(event)
         is_new = not self._was_released((event.author, texts))
         if texts and (is_new or speaker in self._chunks):
             if speaker not in self._chunks:
@@ -135,7 +136,7 @@ class Delivery:
             texts = await self._chunks[speaker][0].push(texts)
         if event.actions.state_delta or event.actions.requested_tool_confirmations:
             await screen_actions(self._exit, event.actions)
-        chunk = await _chunk(self._exit, event, texts)
+        chunk = await _chunk(self._exit, event, own, texts)
         return [chunk] if chunk else []
 
     async def _rest_of(self, speaker: tuple[str | None, str]) -> list[Event]:
@@ -167,11 +168,11 @@ def _texts_of(chunk: LlmResponse) -> Texts:
     return tuple(texts)
 
 
-async def _chunk(exit: Exit, chunk: R, texts: Texts) -> R | None:
-    """`chunk` with `texts` for its own, and all else screened. None if that leaves nothing."""
+async def _chunk(exit: Exit, chunk: R, own: Texts, texts: Texts) -> R | None:
+    """`chunk` with `texts` for its `own`, and all else screened. None if that leaves nothing."""
     others = [part for part in parts_of(chunk.content) if part.text is None]
     if not others and not any(map(vars(chunk).get, _BESIDE_THE_TEXT)):
-        if texts == _texts_of(chunk):
+        if texts == own:
             return chunk
         is_worth_sending = texts or chunk.usage_metadata or chunk.turn_complete or chunk.interrupted
         return _with_texts(chunk, texts) if is_worth_sending or chunk.error_code else None

@@ -1,5 +1,7 @@
 """Asking a run's screens about a value. Each is asked about each text once."""
 
+from __future__ import annotations
+
 import copy
 import logging
 from collections import Counter
@@ -58,7 +60,7 @@ class Exit:
         """Text, a message, a response or data, cleaned. If nothing changed it is `value`. Raises `Refusal`."""
         while True:
             try:
-                cleaners = self._cleaners = set[str]()
+                cleaners = self._cleaners = set()
                 clean = self._screened(value, origin, is_history)
             except _Undecided as undecided:
                 await self._wait_for(undecided.questions)

@@ -1,5 +1,7 @@
 """Where text stands in messages and data. Each function gives back the very object if nothing in it changed."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -74,8 +76,8 @@ def mapped(value: Any, change: Change) -> Any:
 
 def _fields(model: Any, change: Change, names: Iterable[str]) -> Any:
     values, changes = vars(model), {}
-    for name in names:
-        if (old := values.get(name)) is not None and (new := mapped(old, change)) is not old:
+    for name in filter(values.get, names):
+        if (new := mapped(values[name], change)) is not values[name]:
             changes[name] = new
     return replace(model, **changes) if changes else model
 

@@ -1,5 +1,7 @@
 """`GuardrailPlugin`."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase

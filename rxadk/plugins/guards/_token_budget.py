@@ -1,5 +1,7 @@
 """`TokenBudgetPlugin`."""
 
+from __future__ import annotations
+
 import math
 import time
 from collections.abc import AsyncGenerator, Callable
@@ -114,7 +116,7 @@ class TokenBudgetPlugin(BasePlugin):
         """Closes the connection to Redis, if this plugin opened one."""
         return self._storage.close()
 
-    async def _room(self, context: Context, account: "_Account", prompt: int, guess: int) -> tuple[str, int]:
+    async def _room(self, context: Context, account: _Account, prompt: int, guess: int) -> tuple[str, int]:
         """Where the call's reservation is kept, and its size. A call that ends meanwhile shows what such calls cost."""
         first_signal = account.changed
         while True:
@@ -128,7 +130,7 @@ class TokenBudgetPlugin(BasePlugin):
                 raise Refusal(self._message)
             await Completable.from_future(changed).timeout(_ASK_AGAIN, Completable.complete())
 
-    def _account(self, context: Context | InvocationContext) -> "_Account":
+    def _account(self, context: Context | InvocationContext) -> _Account:
         run = context.invocation_context
         data, entry = run.callback_context_data, f"{self.name}:account"
         if entry not in data:

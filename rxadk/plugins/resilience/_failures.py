@@ -1,5 +1,7 @@
 """What retry, hedge and fallback share: a second try is safe only while nothing of the first has been passed on."""
 
+from __future__ import annotations
+
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
@@ -18,25 +20,24 @@ def on_early_failure(
 ) -> Flowable[Any]:
     """If the first signal of `source` is a failure, follow `instead(failure)`, unless that is None."""
 
-    def attempt() -> Flowable[Any]:
+    async def attempt() -> AsyncGenerator[Any, None]:
         following: Flowable[Any] | None = None
-
-        async def first_try() -> AsyncGenerator[Any, None]:
-            nonlocal following
-            started = False
-            try:
-                async with source.open() as items:
-                    async for item in items:
-                        is_failure = not started and isinstance(item, LlmResponse) and item.error_code
-                        if is_failure and (following := instead(item)) is not None:
-                            return
-                        started = True
-                        yield item
-            except Exception as error:
-                if started or (following := instead(error)) is None:
-                    raise
-
-        return Flowable.defer(first_try).concat_with(Flowable.defer(lambda: following or Flowable.empty()))
+        started = False
+        try:
+            async with source.open() as items:
+                async for item in items:
+                    is_failure = not started and isinstance(item, LlmResponse) and item.error_code
+                    if is_failure and (following := instead(item)) is not None:
+                        break
+                    started = True
+                    yield item
+        except Exception as error:
+            if started or (following := instead(error)) is None:
+                raise
+        if following is not None:
+            async with following.open() as items:
+                async for item in items:
+                    yield item
 
     return Flowable.defer(attempt)
 

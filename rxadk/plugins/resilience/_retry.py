@@ -1,5 +1,7 @@
 """`RetryPlugin`."""
 
+from __future__ import annotations
+
 import logging
 import random
 from collections.abc import Callable, Iterable

@@ -1,5 +1,7 @@
 """Time and scheduling for a subscription: its scheduler if it has one, else its event loop."""
 
+from __future__ import annotations
+
 import asyncio
 import time
 from collections.abc import Callable

@@ -23,7 +23,7 @@ class Opened(Generic[T_co]):
         return self._items  # type: ignore[no-any-return]
 
     async def __aexit__(self, kind: object, *_: object) -> None:
-        if not self._items.ag_running:
+        if self._items.ag_frame is not None and not self._items.ag_running:  # Most have ended already.
             try:
                 await self._items.aclose()
             except asyncio.CancelledError:

@@ -187,8 +187,8 @@ def as_flowable(source: object) -> Flowable[Any]:
     """Any observable, publisher, generator or list as a Flowable. An awaitable gives one of those, an item or None."""
     if type(source) is Flowable:
         return source
-    if isinstance(source, Stream):
-        return source if isinstance(source, Flowable) else source.to_flowable()
+    if Stream in type(source).__mro__:  # isinstance is slow on an abstract class.
+        return source.to_flowable()  # type: ignore[attr-defined, no-any-return]
     if isinstance(source, AsyncIterable):
         return Flowable.from_async_iterable(source)
     if isinstance(source, ObservableBase):
