@@ -132,8 +132,11 @@ def _is_required(line: Json, run: PlayedRun, is_recorded: bool) -> bool:
         return False
     if not is_recorded and branch_of(line) in run.script.cut_off:
         return False
-    if not is_recorded and branch_of(line) and "event" in line and run.has_failed_both_times:
-        return False  # It finished just before another branch failed, and just after it then.
+    if not is_recorded and "event" in line and run.has_failed_both_times:
+        if branch_of(line):  # It finished just before another branch failed, and just after it then.
+            return False
+        if run.is_format_1 and _format_1.holds_results(line):
+            return False
     if not is_recorded and run.is_format_1 and _format_1.is_new_since_format_1(line):
         return False
     # The recorded caller left at some moment after its last step, and a replay may get a little further.

@@ -35,6 +35,11 @@ def is_new_since_format_1(line: Json) -> bool:
     return bool(line["type"] == "stored" and line["event"]["author"] == "model")
 
 
+def holds_results(line: Json) -> bool:
+    """A run that failed did not store the results of the calls that had finished."""
+    return any("function_response" in part for part in line["event"].get("content", {}).get("parts", ()))
+
+
 def _is_not_done(event: Json) -> bool:
     return event["author"] != "model" and bool(
         {"refused", "failed"} & {*(event.get("outcomes") or {}).values()}

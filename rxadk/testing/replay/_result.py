@@ -49,7 +49,7 @@ class Replay(MarbleRun):
             notes.append("Chunks and progress are not compared in a run in which a stream broke off.")
         if short := [number for number, run in enumerate(self._played, 1) if run.reach < len(run.lines)]:
             notes.append(
-                f"Runs {short} of {recording.path} are compared only up to a refused or failed step, which "
+                f"Runs {short} of {recording.path} are compared only up to a refused or failed step or call, which "
                 "rxadk 0.1 went past. Record them again."
             )
         if ignore:

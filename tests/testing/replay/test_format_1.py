@@ -1,5 +1,6 @@
 """The files in format_1/ were written by rxadk 0.1. They must go on replaying, so never record them again."""
 
+import asyncio
 from pathlib import Path
 
 import pytest
@@ -9,12 +10,23 @@ from rxadk import App, FunctionTool, LlmAgent, plugins
 from rxadk.testing import ScriptedLlm, marbles
 
 FOLDER = Path(__file__).with_name("format_1")
+CALLS = [
+    {"function_call": {"name": "pay", "args": {"euros": 5}}},
+    {"function_call": {"name": "fail", "args": {}}},
+]
+BOTH = rxadk.LlmResponse(content={"role": "model", "parts": CALLS})
 
 
 def pay(euros: int, tool_context):
     """Pay."""
     tool_context.state["temp:paid"] = euros
     return "paid"
+
+
+async def fail():
+    """Fail."""
+    await asyncio.sleep(0.05)
+    raise ValueError("No.")
 
 
 def agent(name, *turns, **options):
@@ -56,6 +68,10 @@ APPS = {
         steps(agent("first", "A bomb."), agent("last", "Two.")),
         plugins.GuardrailPlugin(deny_output="bomb"),
     ),
+    "refused_call": lambda: (
+        agent("clerk", ScriptedLlm.call("pay", {"euros": 5, "tip": 1}), "Paid.", tools=[pay]),
+    ),
+    "failed_sibling": lambda: (agent("clerk", BOTH, tools=[pay, fail]),),
     "cache": lambda: (agent("clerk", "Hello."), plugins.CachePlugin()),
 }
 
@@ -70,7 +86,7 @@ def test_an_unchanged_app_is_the_same_and_a_changed_one_is_not(name):
     file = FOLDER / f"{name}.jsonl"
     result = marbles.replay(file, build(name))
     result.expect_same()
-    assert any("only up to a refused" in note for note in result.notes) == (name == "refused_step")
+    assert any("only up to a refused" in note for note in result.notes) == name.startswith("refused_")
     changed = marbles.replay(file, build(name, plugins.GlobalInstructionPlugin("Be brief.")))
     with pytest.raises(AssertionError, match="Caused by plugin 'global_instruction'"):
         changed.expect_same()
