@@ -1,7 +1,5 @@
 """An ADK plugin on rxadk's runner."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from google.adk.agents._callback_metadata import _callback_scope
@@ -14,10 +12,10 @@ from google.genai.types import Content, Part
 from rxadk.agents import BaseAgent, LlmAgent
 from rxadk.context import Context, InvocationContext
 from rxadk.data import Event, LlmRequest, LlmResponse, RunOutcome
-from rxadk.data.internal import peek, replace
+from rxadk.data.internal import replace
 from rxadk.hooks import Plugin
 from rxadk.hooks.internal import POINTS, logger
-from rxadk.interop._hosted import HostedInvocation
+from rxadk.interop._from_run import as_on_adk, drop_spans_left, stored_as_whole, was_made_whole
 from rxadk.interop._mirrors import their_context, their_invocation, their_request, their_tool, update_request
 from rxadk.interop._values import (
     our_response,
@@ -31,10 +29,13 @@ from rxadk.tools import BaseTool
 
 Args = dict[str, Any]
 
+_OPEN_SPANS = ["on_user_message_callback", "before_run_callback", "before_agent_callback"]
 # Each of our hooks serves ADK's hook of the same name, if there is one. These serve others too.
 _ALSO_SERVED = {
     "before_persist": ["on_event_callback"],
     "on_agent_error": ["on_event_callback"],
+    "after_run": _OPEN_SPANS,
+    "on_run_error": _OPEN_SPANS,
     "on_run_end": ["after_run_callback", "on_run_error_callback"],
 }
 _ROLES = ("acts_as", "answers_in", "in_replay", "is_guard")  # An ADK plugin may declare these as ours do.
@@ -79,11 +80,15 @@ class PluginFromAdk(Plugin):
         return f"from_adk({type(self.original).__name__}(name={self.name!r}))"
 
     async def _ask_run(self, hook: str, invocation: InvocationContext, **arguments: Any) -> Any:
-        with _before_the_callers_delta(invocation), their_invocation(invocation) as theirs:
+        with as_on_adk(invocation), their_invocation(invocation) as theirs:
             return await getattr(self.original, hook)(invocation_context=theirs, **arguments)
 
     async def _ask_step(self, hook: str, context: Context, **arguments: Any) -> Any:
-        with their_context(context) as theirs, _callback_scope(_CALLBACK_TYPE_BY_NAME[hook], theirs):
+        with (
+            as_on_adk(context.invocation_context),
+            their_context(context) as theirs,
+            _callback_scope(_CALLBACK_TYPE_BY_NAME[hook], theirs),
+        ):
             arguments["tool_context" if "tool" in hook else "callback_context"] = theirs
             if "agent" in hook:
                 arguments["agent"] = theirs._invocation_context.agent
@@ -97,10 +102,17 @@ class PluginFromAdk(Plugin):
         return answer if isinstance(answer, Content) else None
 
     async def _before_persist(self, invocation: InvocationContext, event: Event) -> Any:
-        return None if event.author == "user" else await self._ask_event(invocation, event)
+        if event.author == "user" or was_made_whole(invocation, event):
+            return None
+        return await self._ask_event(invocation, event)
 
     async def _on_event(self, invocation: InvocationContext, event: Event) -> Any:
-        return await self._ask_event(invocation, event) if event.partial else None
+        if not event.partial:
+            return None
+        answer = await self._ask_event(invocation, event)
+        if isinstance(whole := answer or event, Event) and not whole.partial:
+            return await stored_as_whole(invocation, whole)
+        return answer
 
     async def _ask_event(self, invocation: InvocationContext, event: Event) -> Any:
         theirs = their_event(event)
@@ -114,6 +126,13 @@ class PluginFromAdk(Plugin):
 
     async def _after_run(self, invocation: InvocationContext) -> None:
         await self._ask_run("after_run_callback", invocation)
+        self._drop_spans_if_last("after_run_callback", invocation)
+
+    def _drop_spans_if_last(self, method: str, invocation: InvocationContext) -> None:
+        """Not in on_run_end, which has its own context variables."""
+        adks = [each for each in invocation.plugin_manager.walk() if isinstance(each, PluginFromAdk)]
+        if [each for each in adks if method in vars(each)][-1:] == [self]:
+            drop_spans_left(invocation)
 
     async def _on_run_end(self, invocation: InvocationContext, outcome: RunOutcome) -> None:
         # ADK calls after_run when a caller leaves early, and its plugins release their state there.
@@ -129,6 +148,7 @@ class PluginFromAdk(Plugin):
             await self._ask_run("on_run_error_callback", invocation, error=error)
         except Exception:  # In ADK this must not keep the news from later plugins.
             logger.exception("[%s] Error during callback 'on_run_error_callback'", self.name)
+        self._drop_spans_if_last("on_run_error_callback", invocation)
 
     async def _before_agent(self, agent: BaseAgent, context: Context) -> Any:
         return await self._ask_step("before_agent_callback", context)
@@ -176,13 +196,15 @@ class PluginFromAdk(Plugin):
 
     async def _before_tool(self, tool: BaseTool, args: Args, context: Context) -> Args | None:
         try:
-            return await self._ask_tool("before_tool_callback", tool, args, context)
+            answer = await self._ask_tool("before_tool_callback", tool, args, context)
         except Exception as error:
             vars(context)["_adk_hook_error"] = error
             raise
+        vars(context)["_adk_answered"] = answer is not None
+        return answer
 
     async def _after_tool(self, tool: BaseTool, args: Args, context: Context, result: Args) -> Args | None:
-        if _is_made_up(tool):
+        if _is_made_up(tool) and not vars(context).get("_adk_answered"):
             return None
         return await self._ask_tool("after_tool_callback", tool, args, context, result=_parts_or_all(result))
 
@@ -204,20 +226,6 @@ class PluginFromAdk(Plugin):
 
     async def _close(self) -> None:
         await self.original.close()
-
-
-@contextmanager
-def _before_the_callers_delta(invocation: InvocationContext) -> Iterator[None]:
-    """ADK applies it only as it stores the message."""
-    state, last = invocation._scope.run.state, peek(invocation.session.events, -1)
-    is_stored = last and last[0].invocation_id == invocation.invocation_id
-    keys = () if is_stored or isinstance(invocation, HostedInvocation) else invocation.actions.state_delta
-    written = {key: state.values.pop(key) for key in keys if key in state.values}
-    state.values.update({key: state._stored[key] for key in written if key in state._stored})
-    try:
-        yield
-    finally:
-        state.values.update(written)
 
 
 def overrides(original: AdkPlugin, method: str) -> bool:

@@ -457,7 +457,7 @@ def test_concurrent_runs_share_adks_objects_and_leave_no_trace_on_them():
 async def test_what_only_adk_has_survives_a_wrap_but_not_the_log_probabilities_of_replaced_text():
     class Rich(AdkScripted):
         async def generate_content_async(self, llm_request, stream=False):
-            assert llm_request._session_id == "s"
+            assert llm_request.cacheable_contents_token_count == 7
             async for response in super().generate_content_async(llm_request, stream):
                 yield response.model_copy(
                     update={"interaction_id": "i", "logprobs_result": types.LogprobsResult()}
@@ -468,6 +468,9 @@ async def test_what_only_adk_has_survives_a_wrap_but_not_the_log_probabilities_o
 
     app = on_adk([plugin(wrap_model=rewrite)], ["plain", "secret"])
     app.runner.agent.model = Rich(script=app.script)
+    app.runner.agent.before_model_callback = lambda callback_context, llm_request: setattr(
+        llm_request, "cacheable_contents_token_count", 7
+    )
     (plain,), (replaced,) = await app.ask(), await app.ask()
     assert (plain.interaction_id, plain.logprobs_result) == ("i", types.LogprobsResult())
     assert (replaced.interaction_id, replaced.logprobs_result) == ("i", None)

@@ -1,0 +1,1 @@
+from tests.support.command import rxadk  # noqa: F401
