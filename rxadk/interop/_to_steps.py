@@ -206,7 +206,7 @@ async def _raise_screened(exit: Exit, error: Exception) -> None:
 
 def _guards_at(gate: Gate) -> list[str]:
     rules = [each for each in (*gate.model_hooks, *gate.tool_hooks) if each.is_guard]
-    return [each.name for each in (*gate.screens.all, *rules)]
+    return [each.name for each in gate.screens.all] + [each.name for each in rules]
 
 
 def _refuse_way_round(tool: Any, gate: Gate) -> None:
