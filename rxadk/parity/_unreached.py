@@ -22,7 +22,7 @@ def accepted_in(path: Path) -> dict[str, str]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ParityError(f"{path} is not valid TOML: {error}") from None
     if (version := entries.pop("version", _VERSION)) != _VERSION:
-        raise ParityError(f"{path} is of version {version}, and this rxadk reads version {_VERSION}.")
+        raise ParityError(f"{path} is of version {version!r}, and this rxadk reads version {_VERSION}.")
     for line, reason in entries.items():
         if not isinstance(reason, str) or not re.match(r"[^:]+:\d+", line):
             raise ParityError(f"{path}: write {line!r} as the report does: 'File.java:12: its code' = 'why'")

@@ -148,7 +148,8 @@ class Evidence:
         if survey and survey["reads_clock"] and not settings.scripted_clock:
             yield "what depends on the system's clock"
         yield from (f"the field {name}" for name in settings.ignore)
-        yield from ("calls to anything but stand-ins", "races", "other arguments than those given")
+        yield from ("calls to anything but stand-ins", "races", "messages that carry a tool's result")
+        yield "other arguments than those given"
 
 
 def _keeps_data(line: dict[str, dict[str, object]]) -> bool:

@@ -7,8 +7,8 @@ from google.genai import types
 from reactivex.testing import TestScheduler
 
 from rxadk import BaseLlm, BasePlugin, Completable, Flowable, InMemoryRunner, LlmAgent, LlmResponse
-from rxadk.parity import Scenario, compare
-from tests.support.parity import SCENARIOS, needs_java, our_trace, recorded
+from rxadk.parity import Scenario
+from tests.support.parity import SCENARIOS, our_trace, recorded
 
 
 def lines(name, at):
@@ -80,17 +80,6 @@ def test_an_instruction_prints_state_as_python_does():
         {"name": "x", "agent": agent, "state": {"on": True, "limits": {"a": 1}}}
     )
     assert our_trace(scenario)[1]["instruction"].startswith("True {'a': 1}\n")
-
-
-@needs_java
-def test_java_goes_on_transferring_where_we_stop():
-    def hands_to(other):
-        call = {"calls": [{"name": "transfer_to_agent", "args": {"agent_name": other}}]}
-        return {"include_contents": "none", "turns": [call] * 52}
-
-    agent = {"name": "a", **hands_to("b"), "sub_agents": [{"name": "b", **hands_to("a")}]}
-    [result] = compare([Scenario.model_validate({"name": "ping_pong", "agent": agent, "max_llm_calls": 200})])
-    assert result.cut_short_by == "transfers_are_limited"
 
 
 class Says(BaseLlm):

@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from rxadk.parity import compare, generate_scenario
+from rxadk.parity import Scenario, compare, generate_scenario
 from tests.support.parity import needs_java
 
 
@@ -16,16 +16,20 @@ def no_logging():
     logging.disable(logging.NOTSET)
 
 
+def hands_to(other):
+    call = {"calls": [{"name": "transfer_to_agent", "args": {"agent_name": other}}]}
+    return {"include_contents": "none", "turns": [call] * 52}
+
+
 @needs_java
-def test_a_hundred_scenarios_differ_only_by_named_departures(no_logging):
-    differences, cut_short = {}, 0
-    for result in compare([generate_scenario(seed) for seed in range(100)]):
-        cut_short += result.cut_short_by is not None
-        if result.difference:
-            differences[result.scenario.name] = result.difference
-    assert differences == {}
+def test_generated_scenarios_and_endless_transfers_differ_only_by_named_departures(no_logging):
+    agent = {"name": "a", **hands_to("b"), "sub_agents": [{"name": "b", **hands_to("a")}]}
+    endless = Scenario.model_validate({"name": "ping_pong", "agent": agent, "max_llm_calls": 200})
+    *generated, last = compare([*map(generate_scenario, range(100)), endless])
+    assert {each.scenario.name: each.difference for each in generated if each.difference} == {}
     # A recogniser that grew wide would end comparisons early, and so hide differences.
-    assert cut_short < 42
+    assert sum(each.cut_short_by is not None for each in generated) < 42
+    assert last.cut_short_by == "transfers_are_limited"
 
 
 def test_a_seed_gives_one_scenario():
