@@ -126,7 +126,8 @@ class ToolCall:
         final: Result = self._as_json(result if answer is None else answer)
         if exit.is_guarded:  # Now, since an output and a question are made from them before they are stored.
             final = await screened_result(exit, final)
-            await screen_questions(exit, step.actions)
+            if step.given_actions is not None:
+                await screen_questions(exit, step.given_actions)
         return final
 
     def _held_back(self) -> Result | None:

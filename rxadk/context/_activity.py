@@ -1,6 +1,5 @@
 """Waiting for work to end, so that what it finished can be stored."""
 
-from collections import deque
 from collections.abc import Iterable
 
 from rxadk.rx import Completable
@@ -57,7 +56,7 @@ class OneAtATime:
     """A lock for one run's own steps, which is nearly always free. It costs a tenth of a `Limiter`."""
 
     def __init__(self) -> None:
-        self._queue: deque[Signal] = deque()  # The holder is first.
+        self._queue: list[Signal] = []  # The holder is first.
 
     async def __aenter__(self) -> None:
         self._queue.append(turn := Signal())

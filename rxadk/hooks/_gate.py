@@ -57,12 +57,14 @@ def refused_result(refusal: Refusal) -> Json:
 class _Source:
     """What a hook is given: the hooks after it round the call, which exist only once all have been asked."""
 
-    def __init__(self, kind: type[Flowable[Any] | Single[Any]]) -> None:
-        self.inside: Flowable[Any] | None = None
-        self.dispatch: Dispatch | None = None
-        self.is_subscribed = False
+    inside: Flowable[Any] | None = None
+    dispatch: Dispatch | None = None
+    is_subscribed = False
+
+    def stream(self, kind: type[Flowable[Any] | Single[Any]]) -> Flowable[Any] | Single[Any]:
+        """Not kept here, since that cycle would be left for the collector after every call."""
         items = Flowable(self._items)
-        self.stream = items if kind is Flowable else items.last_or_error()
+        return items if kind is Flowable else items.last_or_error()
 
     def _items(self) -> AsyncGenerator[Any, None]:
         if self.inside is None or self.dispatch is None:
@@ -88,12 +90,12 @@ class _Passage:
     async def items(self, call: Flowable[Any], is_unchanged: Callable[[], bool]) -> AsyncGenerator[Any, None]:
         layers: list[tuple[_Source, Dispatch, Flowable[Any]]] = []
         try:
-            source = _Source(self.kind)
+            recorder = scope_of(self.context).recorder
             for hook in self.hooks:
-                dispatch = new_dispatch((*self.args, source.stream), scope_of(self.context).recorder, (hook,))
-                if (wrapped := await self._ask(dispatch, hook, source)) is not None:
+                source = _Source()
+                dispatch = new_dispatch((*self.args, source.stream(self.kind)), recorder, (hook,))
+                if (wrapped := await self._ask(dispatch, hook)) is not None:
                     layers.append((source, dispatch, wrapped))
-                    source = _Source(self.kind)
             if not is_unchanged():
                 raise _changed(self.hooks)
             for depth, (source, dispatch, wrapped) in enumerate(reversed(layers), 1):
@@ -110,13 +112,13 @@ class _Passage:
                 dispatch.end(went_on=True)
                 source.inside = source.dispatch = None
 
-    async def _ask(self, dispatch: Dispatch, hook: Hook, source: _Source) -> Flowable[Any] | None:
+    async def _ask(self, dispatch: Dispatch, hook: Hook) -> Flowable[Any] | None:
         """The hook's stream, or None if it lets the call through as it is."""
         try:
             returned = dispatch.ask(hook)
             if type(returned) is CoroutineType:
                 (returned,) = await settled(_boxed(returned))
-            if returned is not None and returned is not source.stream and returned is not EMPTY:
+            if returned is not None and returned is not dispatch.args[-1] and returned is not EMPTY:
                 return as_flowable(returned)
         except Refusal as refusal:
             self._refuse(dispatch, refusal)
