@@ -2,7 +2,6 @@
 
 import ast
 import dis
-import re
 import sys
 import threading
 from collections import Counter
@@ -33,6 +32,7 @@ _READS = ("use", "limit", "match", "look")
 
 
 class _Plan(NamedTuple):
+    code: CodeType  # Kept alive, so that its address does not come round again.
     statements: dict[int, Statement]  # By the offset of each instruction.
     ends: list[tuple[int | None, int | None]]  # Where in the source each instruction ends.
 
@@ -47,52 +47,58 @@ class Tracer:
         self.code, self._on_thread = code, on_thread
         self._starts_threads = False
         self._others: set[str] = set()  # Files.
-        self._plans: dict[CodeType, _Plan] = {}
+        self._plans: dict[int, _Plan] = {}
 
     @contextmanager
     def tracing(self, accesses: Accesses | None) -> Iterator[None]:
         """Without `accesses` it notes only the lines, and costs nothing once all have been reached."""
-        others, unreached, before = self._others, self.code.unreached, sys.gettrace()
+        others, before, calls = self._others, sys.gettrace(), Counter[int]()
+        # By address, since hashing a code object reads all of it.
+        unreached = {id(code): lines for code, lines in self.code.unreached.items() if lines}
 
-        def on_call(frame: FrameType, event: str, _: Any) -> Any:
-            if frame.f_code.co_filename in others:  # Every call of the run comes by here.
-                return None
-            if not self.code.runs_in(frame):
-                if frame.f_code is _START:
-                    self._starts_threads = True
-                    self._on_thread(frame.f_locals["self"])
-                others.update({frame.f_code.co_filename} - {"<string>", _START.co_filename})
-                return None
-            self.has_run = True
-            self._calls[frame.f_code] += 1
-            if accesses is None or self._calls[frame.f_code] > _MOST_CALLS:
-                return on_line if unreached.get(frame.f_code) else None
-            return frame.f_trace if isinstance(frame.f_trace, _Call) else self._follow(frame)
+        def for_lines(frame: FrameType, event: str, _: Any) -> Any:
+            if frame.f_code is _START:
+                self._starts_threads = True
+                self._on_thread(frame.f_locals["self"])
+            return on_line if id(frame.f_code) in unreached else None
 
         def on_line(frame: FrameType, event: str, _: Any) -> Any:
-            unreached[frame.f_code].discard(frame.f_lineno)
+            unreached[id(frame.f_code)].discard(frame.f_lineno)
             return on_line
 
-        self.accesses, self._calls = accesses, Counter[CodeType]()
-        sys.settrace(on_call if accesses or self._starts_threads or any(unreached.values()) else before)
+        def for_accesses(frame: FrameType, event: str, _: Any) -> Any:
+            if (code := frame.f_code).co_filename in others:  # Every call of the run comes by here.
+                return None
+            if not self.code.runs_in(frame):
+                others.update({code.co_filename} - {"<string>", _START.co_filename})
+                return for_lines(frame, event, None)
+            self.has_run = True
+            calls[id(code)] += 1
+            if calls[id(code)] > _MOST_CALLS:
+                return for_lines(frame, event, None)
+            if isinstance(frame.f_trace, _Call):  # A coroutine that resumes.
+                return frame.f_trace
+            return _Call(self, unreached.get(id(code), set()), self._plan(code))
+
+        self.accesses = accesses
+        sys.settrace(for_accesses if accesses else for_lines if unreached or self._starts_threads else before)
         try:
             yield
         finally:
             sys.settrace(before)
             self.accesses = None
 
-    def _follow(self, frame: FrameType) -> "_Call":
-        if (code := frame.f_code) not in self._plans:
+    def _plan(self, code: CodeType) -> _Plan:
+        if id(code) not in self._plans:
             is_inline = code.co_name.startswith("<") and code.co_name != "<lambda>"
             statements = {} if is_inline else statements_of(code)
-            self._plans[code] = _Plan(
-                statements, [(line, column) for _, line, _, column in code.co_positions()]
-            )
-            if not statements and re.match("[^<_]|_[^_]", code.co_name):
+            ends = [(line, column) for _, line, _, column in code.co_positions()]
+            self._plans[id(code)] = _Plan(code, statements, ends)
+            if not statements and not code.co_name.startswith(("<", "__")):
                 self.without_source.add(code.co_name)
         if code.co_cellvars and current_run.get():
             self.own_cells.update((code.co_filename, name) for name in code.co_cellvars)
-        return _Call(self, self.code.unreached.get(code, set()), self._plans[code])
+        return self._plans[id(code)]
 
 
 class _Call:

@@ -88,6 +88,8 @@ class Verdicts:
                 return sign.detail or ("edit", sign.topic) not in self._seen
             case law if law in RACES:
                 return self._subject.shared.is_fault(sign)
+            case "misfit" if len(case.scenario.batches) == 1 and not comes_back():
+                return False  # A fresh plugin does not show it.
         return sign.law in _NEED_A_PLUGIN or not comes_back(is_bare=True)
 
     def _replay(self, case: Case, probed: str, trace: Trace = "nothing", **options: bool) -> Trial:
