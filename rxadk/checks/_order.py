@@ -104,7 +104,7 @@ def _ahead_of_guard(role: Role, hook: str, later: list[Role]) -> Iterator[Findin
         "ahead-of-guard",
         role.name,
         f"{_can_answer(role, hook)} ahead of {_the('guard', guards)}, which would never be asked.",
-        (_edit_instead(role) if role.is_guard else move) + _or_declare(role, hook),
+        (_edit_instead(role) if role.is_guard else move),
     )
 
 
@@ -129,7 +129,7 @@ def _skips_guard(role: Role, hook: str, earlier: list[Role], later: list[Role]) 
             False,
         )
     problem = f"{_can_answer(role, hook)}, which skips {lost} of {_the('guard', names)}."
-    yield Finding("skips-guard", role.name, problem, fix + _or_declare(role, hook), is_error)
+    yield Finding("skips-guard", role.name, problem, fix, is_error)
 
 
 def _skipped_by(hook: str) -> list[str]:
@@ -177,7 +177,7 @@ def _hides_callback(role: Role, hook: str, agents: list[str]) -> Iterator[Findin
     else:
         fix = f"Move the callback into a plugin registered ahead of {role.name!r}."
     problem = f"{_can_answer(role, hook)}, which hides {hook}_callback of {_the('agent', agents)}."
-    yield Finding("hides-callback", role.name, problem, fix + _or_declare(role, hook))
+    yield Finding("hides-callback", role.name, problem, fix)
 
 
 def _late_redaction(role: Role) -> Iterator[Finding]:
@@ -225,7 +225,3 @@ def _the(noun: str, names: list[str]) -> str:
 
 def _edit_instead(role: Role) -> str:
     return f"Have {role.name!r} edit in place and return Maybe.empty(), which hides no one."
-
-
-def _or_declare(role: Role, hook: str) -> str:
-    return "" if role.is_declared else f" If it never answers there, declare an answers_in without {hook!r}."

@@ -174,7 +174,6 @@ def test_the_order_alone_runs_no_hook_and_gives_no_clean_bill(check):
     assert check("policy").out.endswith("No faults in what was looked at.\n")
 
 
-
 def test_two_plugins_that_answer_cannot_be_ordered_without_a_guard(check):
     result = check("cache, plugin('auth', 'before_model')")
     assert (found(result), "neither is marked as a guard" in result.out) == ([UNSURE], True)

@@ -75,6 +75,24 @@ class TrimsHistory(Twins):
         request.contents = request.contents[start:]
 
 
+class ElidesResults(Twins):
+    expected, needs = "a result with its name and id", ("that repeats its question",)
+
+    def before_model_callback(self, context, request):
+        for part in (part for each in request.contents[:-4] for part in each.parts):
+            if old := part.function_response:
+                call_id = old.id if self.is_sound else None
+                part.function_response = types.FunctionResponse(id=call_id, name=old.name, response={})
+
+
+class RemembersBySessionId(Twins):
+    expected, needs = "one user's message turned up", ("after another user's with the same session id",)
+
+    def before_model_callback(self, context, request):
+        key = (context.user_id if self.is_sound else "", context.session_id)
+        request.append_instructions(self.table.setdefault(key, context.user_content.parts[0].text))
+
+
 class LabelsTheMessage(Twins):
     expected, needs, excuse = (
         "a file is missing from the request",

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from rxadk.context import InvocationContext, ReadonlyContext
 from rxadk.testing._check_plugin.levels import LOCKS, Levels, levels_of
@@ -45,6 +45,13 @@ _CLOSED = (
     *(weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet, weakref.ref),
 )
 _DATA = ("rxadk.data", "rxadk.records", "google.adk.events")
+
+
+T = TypeVar("T")
+
+
+def _once_per_type(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    return functools.lru_cache(maxsize=1024)(function)
 
 
 class RunIds:
@@ -186,12 +193,12 @@ class Heap:
         )
 
 
-@functools.lru_cache(maxsize=1024)
+@_once_per_type
 def _is_closed(kind: Any) -> bool:
     return issubclass(kind, _CLOSED) or _is_context(kind)
 
 
-@functools.lru_cache(maxsize=1024)
+@_once_per_type
 def _is_context(kind: Any) -> bool:
     """One of ours, or one of those that ADK's plugins are given."""
     is_adks = kind.__module__.startswith(("google.adk", "rxadk.interop")) and kind.__name__.endswith(
@@ -203,7 +210,7 @@ def _is_context(kind: Any) -> bool:
 def _is_bounded(value: Any) -> bool:
     if isinstance(value, queue.Queue | asyncio.Queue):
         return value.maxsize > 0
-    if isinstance(value, type(_is_context)):
+    if isinstance(value, type(_names)):
         return value.cache_info().maxsize is not None
     return isinstance(value, deque) and value.maxlen is not None
 
@@ -247,7 +254,7 @@ def _attributes(value: object) -> dict[str, object]:
     )
 
 
-@functools.lru_cache(maxsize=1024)
+@_once_per_type
 def _slots(kind: Any) -> list[str]:
     return [
         name for each in kind.__mro__ for name in vars(each).get("__slots__", ()) if not name.startswith("__")
