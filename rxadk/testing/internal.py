@@ -2,7 +2,8 @@
 
 from rxadk.testing._check_plugin import PluginFaultError
 from rxadk.testing.harness import ABSENT, Mismatch, Pattern, differences, mask, parse_pattern, shrink
-from rxadk.testing.replay import RecordingError, pytest_text, recordings_at, replay
+from rxadk.testing.marbles import replay
+from rxadk.testing.replay import RecordingError, pytest_text, recordings_at
 
 __all__ = [
     "ABSENT",

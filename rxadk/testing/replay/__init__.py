@@ -3,6 +3,5 @@
 from rxadk.testing.replay._pytest_text import pytest_text
 from rxadk.testing.replay._reading import RecordingError, recordings_at
 from rxadk.testing.replay._report import Difference
-from rxadk.testing.replay._result import Replay, replay
 
-__all__ = ["Difference", "RecordingError", "Replay", "pytest_text", "recordings_at", "replay"]
+__all__ = ["Difference", "RecordingError", "pytest_text", "recordings_at"]
