@@ -71,8 +71,10 @@ class ReplayPlayer(Player):
         clock = RecordedClock()
         clock.move_to(self._start_of(runs[0]))
 
+        self.plugins: list[Plugin] = []  # The app's own.
+
         def swap(plugins: list[Plugin]) -> list[Plugin]:
-            self.plugins = plugins  # The app's own.
+            self.plugins = plugins
             return for_replay(plugins, runs, lambda: self._script)
 
         super().__init__(clock.call(partial(host_for, app, app_name=runs[0].header["app"], swap=swap)), clock)
