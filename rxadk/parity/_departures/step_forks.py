@@ -119,6 +119,9 @@ def _is_not_whole(line: TraceLine) -> bool:
 
 
 def only_done_is_output(here: Divergence) -> bool:
+    if has(here.python, at="store") and has(here.python["event"], error_code="EMPTY_RESPONSE"):
+        silent = here.agent(_speaker(here.python))
+        return bool(silent and silent.output_key and any(turn.makes_no_event() for turn in silent.turns))
     author = here.agent(_speaker(here.java))
     if not (author and author.output_key and has(here.java, at="store")):
         return False
