@@ -21,12 +21,13 @@ plugins:
             show_source: false
 nav:
   - index.md
-  - Write a plugin: [contract.md, hooks.md, recipes.md, rx.md]
+  - adk.md
+  - Write a plugin: [contract.md, recipes.md, rx.md]
   - Test one: [marbles.md, checks.md, replay.md, dispatch-record.md]
   - Port one from Java: [porting.md, parity.md, departures.md]
   - Shipped plugins: [plugins.md, guards.md, observability.md]
-  - Build an app: [agents.md, tools.md, mcp.md, models.md, cli.md]
-  - Run it in production: [services.md, sessions.md, reliability.md, performance.md]
-  - ADK Python: adk.md
+  - Build an app: [agents.md, tools.md, mcp.md, models.md, compaction.md, live.md, cli.md]
+  - Run it in production: [services.md, sessions.md, laws.md]
+  - Judge it: [evidence.md, performance.md]
   - reference.md
   - architecture.md
