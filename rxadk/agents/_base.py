@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 from rxadk.agents._running import run_agent
 from rxadk.context import InvocationContext
@@ -17,8 +17,16 @@ from rxadk.rx.internal import on_own_stack
 from rxadk.tools import AgentTool
 from rxadk.tools.internal import Schema
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 _AGENTS_PER_STACK = 4
 _VALID_NAME = re.compile(r"\w[\w-]*")
+
+
+def built_in(run_async_impl: F) -> F:
+    """Marks the work of our own agents, which go on from their stored outcomes by themselves."""
+    vars(run_async_impl)["is_built_in"] = True
+    return run_async_impl
 
 
 class BaseAgent:
@@ -91,6 +99,11 @@ class BaseAgent:
                 seen.add(id(agent))
                 yield agent
                 waiting += reversed(_agents_of(agent) if into_tools else agent.sub_agents)
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether code of your own decides what it does, and not one of rxadk's agents."""
+        return not hasattr(self.run_async_impl, "is_built_in")
 
     @property
     def canonical_input_schema(self) -> Schema | None:

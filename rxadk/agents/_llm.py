@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from google.genai.types import GenerateContentConfig
 
-from rxadk.agents._base import BaseAgent
+from rxadk.agents._base import BaseAgent, built_in
 from rxadk.agents._llm_turn import LlmTurn
 from rxadk.agents._request import duplicate_tool
 from rxadk.context import InvocationContext, ReadonlyContext
@@ -133,10 +133,10 @@ class LlmAgent(BaseAgent):
     def output_schema(self, schema: Any) -> None:
         self._given_output_schema, self._output_schema = schema, None if schema is None else Schema(schema)
 
+    @built_in
     def run_async_impl(self, ctx: InvocationContext) -> Flowable[Event]:
         """Model calls, tool calls and transfers, until the turn ends or pauses."""
         scope = scope_of(ctx)
-        scope.is_custom = False
         return Flowable(lambda: LlmTurn(self, scope).events())
 
     @property

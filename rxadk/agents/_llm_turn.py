@@ -77,7 +77,9 @@ class LlmTurn:
             if delegate is not None and scope.outcome is not StepOutcome.DONE:
                 return
             if model_step and not model_step.has_replied:
-                is_over = not model_step.was_too_long and self._has_nothing_to_ask_again(model_step)
+                is_over = not (model_step.was_too_long or self._asks_again(model_step))
+                if is_over and self._owes_output():
+                    yield self._no_output()
             step = None
             await take_turns(count)
 
@@ -103,15 +105,24 @@ class LlmTurn:
         new_step = self._scope.conversation.model_step or partial(ModelStep, compactor=self._compactor)
         return None if self._scope.end_invocation else new_step(self._scope, model, request)
 
-    def _has_nothing_to_ask_again(self, model_step: ModelStep) -> bool:
+    def _owes_output(self) -> bool:
+        has_output = self._agent.output_key or self._agent.canonical_output_schema
+        return bool(has_output) and not self._scope.conversation.journal.holding(self._scope.address)
+
+    def _no_output(self) -> Event:
+        message = f"The model of agent {self._agent.name!r} gave no reply, so there is no output."
+        conclude(
+            event := self._scope.new_event(error_code="EMPTY_RESPONSE", error_message=message), self._scope
+        )
+        return event
+
+    def _asks_again(self, model_step: ModelStep) -> bool:
         agent = self._agent
         if model_step.misfit is None:
-            if agent.output_key:
-                self._scope.run.missing_outputs[agent.output_key] = agent.name
-            return True
+            return False
         self._misfits.append(model_step.misfit)
         if len(self._misfits) < MAX_SCHEMA_TRIES:
-            return False
+            return True
         raise ValueError(
             f"The model of agent {agent.name!r} broke its output_schema {MAX_SCHEMA_TRIES} times, last with: "
             f"{faults_in(model_step.misfit[1])}. Say in the instruction what the reply must hold, or loosen the schema."

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator
 
-from google.genai.types import Content, FunctionCall, Part
+from google.genai.types import Content, FunctionCall
 from pydantic import ValidationError
 
 from rxadk.agents._compaction import Compactor
@@ -184,13 +184,15 @@ class ModelStep:
 
     def _event(self, response: LlmResponse) -> Event | None:
         step = self._step
+        if response.error_code or response.finish_reason:
+            response = _without_unsound_calls(response)
         has_parts = bool(parts_of(response.content))
         if not (has_parts or self._is_worth_an_event(response)):
             return None
         values = response.__dict__
         fields = {name: values[name] for name in response.__pydantic_fields_set__ & _RESPONSE_FIELDS}
         if response.content and has_parts:
-            fields["content"] = _with_call_ids(with_role(response.content, "model"))
+            fields["content"] = _with_call_ids(with_role(response.content, "model"), self._scope)
         if response.partial:
             self._is_in_mid_reply = self._is_in_mid_reply or has_parts
             return self._scope.new_event(
@@ -205,11 +207,9 @@ class ModelStep:
             return None
         event = step.new_event(id=self._unused_id, **fields)
         self._unused_id = None
-        self.has_replied = True
-        is_bare_ending = (
-            not has_parts and outcome_of(event) is StepOutcome.DONE
-        )  # As after a reply's last word.
-        if ends_turn(event) and not (is_bare_ending or (event.get_function_calls() and not ids)):
+        self.has_replied = self.has_replied or _is_a_reply(event)
+        is_a_plain_call = event.get_function_calls() and not event.long_running_tool_ids
+        if ends_turn(event) and _is_a_reply(event) and not is_a_plain_call:
             conclude(event, self._scope)
         return event
 
@@ -252,14 +252,30 @@ class ModelStep:
         return ToolCall(self._scope, self._request.tools_dict, clone(call))
 
 
-def _with_call_ids(message: Content) -> Content:
-    for part in message.parts or ():
-        if part.function_call and not part.function_call.id:
-            return content(message.role or "model", [_with_call_id(each) for each in message.parts or ()])
-    return message
+def _is_a_reply(event: Event) -> bool:
+    """Thoughts alone are none, and nor is a closing response that only says that the turn is complete."""
+    return (
+        not all(part.thought for part in parts_of(event.content)) or outcome_of(event) is not StepOutcome.DONE
+    )
 
 
-def _with_call_id(part: Part) -> Part:
-    if part.function_call is None or part.function_call.id:
-        return part
-    return replace(part, function_call=replace(part.function_call, id=OWN_CALL_ID_PREFIX + new_id()))
+def _without_unsound_calls(response: LlmResponse) -> LlmResponse:
+    """No tool runs on the word of a reply that was blocked or cut."""
+    if outcome_of(response) is StepOutcome.DONE or not response.get_function_calls():
+        return response
+    parts = [part for part in parts_of(response.content) if not part.function_call]
+    return replace(response, content=content("model", parts) if parts else None)
+
+
+def _with_call_ids(message: Content, scope: AgentScope) -> Content:
+    """Each call gets an id of ours if it has none, or one that a call which is still waited for has."""
+    if not any(part.function_call for part in message.parts or ()):
+        return message
+    unfit = {None, "", *(wait.call.id for wait in scope.conversation.journal.waits.values() if wait.is_open)}
+    parts = [
+        replace(part, function_call=replace(part.function_call, id=OWN_CALL_ID_PREFIX + new_id()))
+        if part.function_call and part.function_call.id in unfit
+        else part
+        for part in message.parts or ()
+    ]
+    return content(message.role or "model", parts)

@@ -1,16 +1,41 @@
-"""An agent's last event: the outcome that it carries, and the output that it saves."""
+"""What an agent's events carry: their step, the outcome that they decide, and the output that they save."""
+
+from __future__ import annotations
 
 import json
 from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from rxadk.context.internal import AgentScope, ToolStep
+from rxadk.context.internal import AgentScope, ToolStep, is_inside
 from rxadk.data import Event, LlmResponse, StepOutcome
-from rxadk.data.internal import REFUSED_BY, clone, outcome_of, parts_of
+from rxadk.data.internal import REFUSED_BY, clone, is_temp, outcome_of, parts_of, peek, replace, with_role
+
+if TYPE_CHECKING:
+    from rxadk.agents._base import BaseAgent
 
 _BREAKS_SCHEMA = "OUTPUT_SCHEMA"
+
+
+def own(event: object, scope: AgentScope) -> Event:
+    """Fill in what a custom agent or a wrap hook left out."""
+    if type(event) is not Event and not isinstance(event, Event):
+        raise TypeError(
+            f"Agent {scope.agent.name!r} gave a {type(event).__name__}. Write Event.from_text(text, author=self.name)."
+        )
+    if event.step and (event.content is None or event.content.role):
+        return event
+    event = replace(
+        event,
+        invocation_id=event.invocation_id or scope.run.id,
+        branch=event.branch or scope.branch,
+        step=event.step or scope.address,
+        content=event.content and with_role(event.content, "model"),
+    )
+    if not event.partial:
+        scope.adopt(event)
+    return event
 
 
 def conclude(
@@ -34,11 +59,27 @@ def conclude(
         event.error_message = f"This reply does not fit the output_schema of agent {scope.agent.name!r}."
 
 
-def conclude_with_child(event: Event, scope: AgentScope, is_last_child: bool) -> None:
-    """If `event` ends a child and the agent with it, have it say so. That saves storing a mark."""
-    for address, outcome in list(event.outcomes.items()) if event.outcomes else ():
-        if address.rpartition("/")[0] == scope.address and (is_last_child or outcome is not StepOutcome.DONE):
-            event.outcomes = {**(event.outcomes or {}), scope.address: outcome}
+def conclude_with_child(
+    event: Event, scope: AgentScope, is_last_child: bool, is_certain: bool = True
+) -> None:
+    """If `event` ends a child and the agent with it, have it say so. That saves storing a mark.
+
+    If that is not certain, the run only notes it, for a caller who leaves at this event.
+    """
+    if not event.outcomes:
+        return
+    run, own_child = scope.run, lambda address: address.rpartition("/")[0] == scope.address
+    for address, outcome in list(event.outcomes.items()):
+        if own_child(address) and not is_certain:
+            run.perhaps_last = (event.id, scope.address)
+        elif own_child(address) and (is_last_child or outcome is not StepOutcome.DONE):
+            event.outcomes = {**event.outcomes, scope.address: outcome}
+    if (
+        run.perhaps_last[0] == event.id
+        and own_child(run.perhaps_last[1])
+        and (is_last_child or not is_certain)
+    ):
+        run.perhaps_last = (event.id, scope.address)
 
 
 def save_reply(event: Event, scope: AgentScope) -> StepOutcome:
@@ -56,13 +97,11 @@ def _save_result(event: Event, scope: AgentScope, call: ToolStep) -> StepOutcome
     if call.refused_by:
         event.custom_metadata = {REFUSED_BY: call.refused_by}
     result = next((each.response for each in event.get_function_responses() if each.id == call.call_id), None)
-    if call.outcome is not StepOutcome.DONE or not result or call.output_in is None:
+    if call.outcome is not StepOutcome.DONE:
         return call.outcome
-    return (
-        StepOutcome.FAILED
-        if list(result) == ["error"]
-        else _save(event, scope, clone(call.output_in(result)))
-    )
+    if (outcome := ending_of(event)) is not StepOutcome.DONE or not result or call.output_in is None:
+        return outcome
+    return _save(event, scope, clone(call.output_in(result)))
 
 
 def _save(event: Event, scope: AgentScope, output: Any) -> StepOutcome:
@@ -77,10 +116,33 @@ def _save(event: Event, scope: AgentScope, output: Any) -> StepOutcome:
     return StepOutcome.DONE
 
 
+def ending_of(event: Event) -> StepOutcome:
+    """`outcome_of`, also for results that end a turn: nothing but errors is a failure."""
+    if (outcome := outcome_of(event)) is StepOutcome.DONE and event.actions.skip_summarization:
+        results = [each.response or {} for each in event.get_function_responses()]
+        if results and all(list(result) == ["error"] for result in results):
+            return StepOutcome.FAILED
+    return outcome
+
+
 def reconsider(event: Event, output_key: str | None) -> None:
     """A hook or a guard has had `event`. If it is now a refusal or a failure, no step ends well with it."""
-    if event.outcomes and (outcome := outcome_of(event)) is not StepOutcome.DONE:
+    if event.outcomes and (outcome := ending_of(event)) is not StepOutcome.DONE:
         event.outcomes = {
             address: outcome if was == StepOutcome.DONE else was for address, was in event.outcomes.items()
         }
         event.actions.state_delta.pop(output_key or "", None)
+
+
+def restore_temp_outputs(scope: AgentScope, root: BaseAgent, turn: str) -> None:
+    """A `temp:` output ended with its run, but a turn that goes on can have it again from the stored reply."""
+    agents = {each.name: each for each in root.walk() if is_temp(getattr(each, "output_key", None) or "")}
+    for event in peek(scope.conversation.session.events) if agents else ():
+        is_done = (
+            is_inside(event.step, turn) and (event.outcomes or {}).get(event.step or "") is StepOutcome.DONE
+        )
+        if is_done and (agent := agents.get(event.author)) and has_text(event):
+            schema = agent.canonical_output_schema
+            scope.context.state[vars(agent)["output_key"]] = (
+                schema.parse(event.text) if schema else event.text
+            )

@@ -1,5 +1,6 @@
 """Where a message goes: to a new turn, or to the steps of an earlier one that are not done."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
@@ -12,7 +13,7 @@ from rxadk.agents._llm import LlmAgent
 from rxadk.agents._unstamped import read_all
 from rxadk.context.internal import CONFIRMATION, Journal, Wait, addresses_of, agent_name_in, is_inside
 from rxadk.data import Event, StepOutcome
-from rxadk.data.internal import parts_of, peek, peek_back, same_value
+from rxadk.data.internal import is_temp, parts_of, peek, peek_back, same_value
 
 
 @dataclass
@@ -63,16 +64,17 @@ class Router:
         route.entries = entries or [self._new_turn(self._caller_of(responses) or self.last_speaker())]
         return route
 
-    def route_text(self, message: Content | None) -> Route:
+    def route_text(self, message: Event, given_keys: Iterable[str]) -> Route:
+        """`given_keys` are those of the state that the caller sent with it."""
         last = next((event for event in peek_back(self.events) if event.author != "user"), None)
         if (
             last and last.step and last.actions.requested_tool_confirmations
         ):  # A crash kept its question back.
             return Route(self.whole_journal(), [self._workflow_round(last.step) or last.step])
-        if self.root.sub_agents and any(map(_is_workflow, self.root.walk())):
+        if any(map(_is_workflow, self.root.walk())):
             recent = [*takewhile(lambda event: not _starts_turn(event), peek_back(self.events))][::-1]
             first = peek(self.events, max(0, len(self.events) - len(recent) - 1))[:1]
-            is_sent_again = any(_starts_turn(each) and each.content == message for each in first)
+            is_sent_again = any(_starts_turn(each) and _is_same(each, message, given_keys) for each in first)
             if is_sent_again or any(event.long_running_tool_ids for event in recent):
                 journal = self.whole_journal()
                 if route := self._to_waiting_step(journal):
@@ -84,7 +86,11 @@ class Router:
     def _to_waiting_step(self, journal: Journal) -> Route | None:
         """A workflow that waits would start again on a new turn, so the agent that it waits for answers."""
         for wait in reversed(journal.waits.values()):
-            if wait.is_open and wait.is_holding and (entry := self._workflow_round(wait.address)):
+            if (
+                (wait.is_open or wait.is_unread)
+                and wait.is_holding
+                and (entry := self._workflow_round(wait.address))
+            ):
                 return Route(journal, [entry], addressed={wait.address}, listener=wait.address)
         return None
 
@@ -144,13 +150,16 @@ class Router:
 
     def _go_on(self, route: Route, wait: Wait, is_news: bool) -> str:
         """Add the way to the step that made `wait`, and give that step's address."""
-        if (agent := self.root.find_agent(wait.event.author)) is None:
+        agent = self.root.find_agent(wait.event.author)
+        if agent is None and self._workflow_round(wait.address) is None:
             raise ValueError(
                 f"The call to {wait.call.name!r} was made by agent {wait.event.author!r}, which this app does not "
                 "have. Put that agent back, or give up the wait with runner.abandon(...)."
             )
         address, entry = wait.address, self._entry(wait)
-        if is_news and route.journal.outcome(address) is StepOutcome.DONE:  # Only that agent hears it.
+        if (
+            agent and is_news and route.journal.outcome(address) is StepOutcome.DONE
+        ):  # Only that agent hears it.
             address = entry = self._new_turn(agent)
         route.entries.append(entry)
         if is_news:
@@ -164,7 +173,7 @@ class Router:
         """The outermost workflow at or round a step, so that the steps after it still run."""
         agents = {each: self.root.find_agent(agent_name_in(each)) for each in addresses_of(address)}
         workflows = [each for each, agent in agents.items() if agent and _is_workflow(agent)]
-        return workflows[-1] if workflows and all(agents.values()) else None
+        return workflows[-1] if workflows else None
 
     def _new_turn(self, agent: BaseAgent) -> str:
         return f"{self.run_id}/{agent.name}"
@@ -178,7 +187,13 @@ class Router:
 
 
 def _is_workflow(agent: BaseAgent) -> bool:
-    return bool(agent.sub_agents) and not isinstance(agent, LlmAgent)
+    return not isinstance(agent, LlmAgent)
+
+
+def _is_same(first: Event, message: Event, given_keys: Iterable[str]) -> bool:
+    then, now = first.actions.state_delta, message.actions.state_delta
+    keys = [key for key in given_keys if not is_temp(key)]
+    return first.content == message.content and all(same_value(then.get(key), now.get(key)) for key in keys)
 
 
 def _starts_turn(event: Event) -> bool:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from google.genai.types import Content
 
-from rxadk.agents._output import conclude
-from rxadk.agents._work import halt_event, own, work_of
+from rxadk.agents._custom import halt_event, may_start, stored_events, work_of
+from rxadk.agents._output import conclude, own
 from rxadk.agents._wrapped import wrapped_work
 from rxadk.context.internal import Activity, AgentScope, Step, is_inside, wound_down
 from rxadk.data import Event, StepOutcome
-from rxadk.data.internal import REFUSED_BY, clone, with_role
+from rxadk.data.internal import REFUSED_BY, clone, peek_back, refused_by, with_role
 from rxadk.hooks.internal import ask_agent, registry_of
 from rxadk.records import AgentRecord, Outcome
 from rxadk.records.internal import recorded
@@ -32,10 +33,13 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
     try:
         for event in conversation.take_stranded(scope.address):
             yield event
-        if (outcome := _outcome_already(scope, parent)) is None:
+        if (outcome := _outcome_already(scope, parent)) is not None:
+            for event in stored_events(scope) if outcome is StepOutcome.DONE and parent.first_message else ():
+                yield event
+        else:
             with recorded(AgentRecord, agent.name, scope) as record:
                 try:
-                    step = Step(scope)
+                    step = _first_step(scope)
                     answer = await _asked(
                         "before_agent", step, plugins.before_agent_callback(agent, step.context)
                     )
@@ -66,8 +70,11 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
                             yield last
                 except Exception as error:
                     outcome = None
-                    await _tell_of(error, scope)
+                    await _fail(scope, error)
                     raise
+    except GeneratorExit:  # A custom agent may stop reading at a step's last event.
+        outcome = conversation.journal.outcome(scope.address)
+        raise
     finally:
         _end(scope, parent, outcome)
         parent.running.discard(activity)
@@ -79,14 +86,15 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
 def _outcome_already(scope: AgentScope, parent: AgentScope) -> StepOutcome | None:
     """The outcome of a step that must not run: it is done, or it waits and the message is not for it."""
     run, address, journal = scope.run, scope.address, scope.conversation.journal
+    if parent.is_custom and not may_start(address, parent):
+        return StepOutcome.FAILED
     if (outcome := journal.outcome(address)) is StepOutcome.DONE:
         return outcome
     if run.is_left:
         run.was_cut_short = True
         return StepOutcome.FAILED
-    is_held = parent.is_halted or (
-        outcome and any(wait.address == address for wait in journal.holding(address).values())
-    )
+    holder = parent.address if parent.is_custom else address
+    is_held = any(parent.is_custom or wait.address == address for wait in journal.holding(holder).values())
     if is_held and not any(is_inside(step, address) for step in run.addressed):
         return StepOutcome.WAITING
     journal.outcomes.pop(address, None)
@@ -102,6 +110,10 @@ async def _stored_outcome(scope: AgentScope) -> StepOutcome:
     if (stored := journal.outcome(scope.address)) is not None:
         return stored
     outcome = StepOutcome.FAILED if scope.outcome is StepOutcome.WAITING else scope.outcome
+    events = peek_back(scope.conversation.session.events)
+    last = next((each for each in events if each.content and is_inside(each.step, scope.address)), None)
+    if outcome is StepOutcome.DONE and last and last.step == scope.address and refused_by(last):
+        outcome = StepOutcome.REFUSED
     await scope.mark({scope.address: outcome})
     return outcome
 
@@ -113,8 +125,18 @@ def _end(scope: AgentScope, parent: AgentScope, outcome: StepOutcome | None) -> 
         parent.take_back_address(scope.address)
     if outcome is StepOutcome.WAITING:
         parent.is_halted = parent.is_custom
-    elif outcome is not StepOutcome.DONE and (key := getattr(scope.agent, "output_key", None)):
+    elif (scope.end_invocation or outcome is not StepOutcome.DONE) and (
+        key := getattr(scope.agent, "output_key", None)
+    ):
         scope.run.missing_outputs[key] = scope.agent.name
+
+
+def _first_step(scope: AgentScope) -> Step:
+    """The hooks are asked again for a workflow that goes on, but must not undo what its finished steps wrote."""
+    step, outcomes = Step(scope), scope.conversation.journal.outcomes
+    if outcomes and any(address.startswith(f"{scope.address}/") for address in outcomes):
+        step.state.writes_only_temp = True
+    return step
 
 
 async def _asked(hook: str, step: Step, from_plugins: Maybe[Content]) -> Content | None:
@@ -136,9 +158,14 @@ def _hook_event(step: Step, answer: Content | None) -> Event | None:
     )
 
 
-async def _tell_of(error: Exception, scope: AgentScope) -> None:
+async def _fail(scope: AgentScope, error: Exception) -> None:
     step = Step(scope)
     try:
+        if (
+            scope.conversation.journal.outcome(scope.address) is StepOutcome.DONE
+        ):  # As when `after_agent` objects.
+            with suppress(Exception):  # The first error is the one to report.
+                await scope.mark({scope.address: StepOutcome.FAILED})
         await scope.plugins.on_agent_error_callback(scope.agent, step.context, error)
     finally:
         step.finish("the on_agent_error hooks")

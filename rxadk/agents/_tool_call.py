@@ -109,6 +109,8 @@ class ToolCall:
         except Exception as error:
             self._scope.run.raise_if_fatal()  # A limit is not for the hooks.
             result = await self._recovered(error)
+            if self.tool.is_long_running and not self._has_succeeded and not result.get("error"):
+                result["error"] = "This call failed, and no result will come."  # So it is not waited for.
         finally:
             if step.agents:
                 await wound_down(step.agents)

@@ -110,7 +110,7 @@ def _conclude_with_results(event: Event, scope: AgentScope, calls: list[ToolCall
 
 
 def _is_waiting(calls: list[ToolCall]) -> bool:
-    return any(call.tool.is_long_running and "error" not in (call.result or {}) for call in calls)
+    return any(call.tool.is_long_running and not (call.result or {}).get("error") for call in calls)
 
 
 def _final_answer(call: ToolCall) -> object:

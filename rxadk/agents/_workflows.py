@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Iterable
 from functools import partial
 from typing import Any
 
-from rxadk.agents._base import BaseAgent
+from rxadk.agents._base import BaseAgent, built_in
 from rxadk.agents._output import conclude_with_child
 from rxadk.agents._tool_step import uninterruptible_calls
 from rxadk.context import InvocationContext
@@ -27,7 +27,6 @@ class _InOrder(BaseAgent):
 
     def _in_turn(self, ctx: InvocationContext, turns: int | None) -> Flowable[Event]:
         scope = scope_of(ctx)
-        scope.is_custom = False
         return Flowable(
             lambda: self._events(scope, itertools.islice(itertools.cycle(self.sub_agents), turns), turns)
         )
@@ -35,7 +34,8 @@ class _InOrder(BaseAgent):
     async def _events(
         self, scope: AgentScope, agents: Iterable[BaseAgent], turns: int | None
     ) -> AsyncGenerator[Event, None]:
-        is_loop = isinstance(self, LoopAgent)
+        if is_loop := isinstance(self, LoopAgent):
+            scope.run.loops.add(scope.address)
         for turn, agent in enumerate(agents, 1):
             async with agent.run_async(scope.context).open() as events:
                 async for event in events:
@@ -53,6 +53,7 @@ class _InOrder(BaseAgent):
 class SequentialAgent(_InOrder):
     """Runs its sub-agents one after another."""
 
+    @built_in
     def run_async_impl(self, ctx: InvocationContext) -> Flowable[Event]:
         """The events of each step in turn. A step that is done already is passed over."""
         return self._in_turn(ctx, len(self.sub_agents))
@@ -67,6 +68,7 @@ class LoopAgent(_InOrder):
         super().__init__(name, **options)
         self.max_iterations = max_iterations
 
+    @built_in
     def run_async_impl(self, ctx: InvocationContext) -> Flowable[Event]:
         """The events of each round in turn. A step that is done already is passed over, and counts."""
         return self._in_turn(
@@ -93,14 +95,16 @@ class ParallelAgent(BaseAgent):
             )
         return first
 
+    @built_in
     def run_async_impl(self, ctx: InvocationContext) -> Flowable[Event]:
         """The events of all branches as they come. A branch that is done already is passed over."""
         scope = scope_of(ctx)
-        scope.is_custom = False
         return Flowable(lambda: self._side_by_side(scope))
 
     async def _side_by_side(self, scope: AgentScope) -> AsyncGenerator[Event, None]:
-        fork = dataclasses.replace(scope, branch=f"{scope.branch}.{self.name}" if scope.branch else self.name)
+        fork = dataclasses.replace(
+            scope, branch=f"{scope.branch}.{self.name}" if scope.branch else self.name, is_custom=False
+        )
         addresses = {f"{scope.address}/{agent.name}" for agent in self.sub_agents}
         ended: dict[str, StepOutcome] = {}
 
@@ -168,5 +172,8 @@ def _reaches(step: str, scope: AgentScope) -> bool:
     """An escalation ends the nearest loop round the step that made it, and goes no further."""
     between = [each for each in addresses_of(step) if each != step and each.startswith(f"{scope.address}/")]
     root = scope.agent.root_agent
-    is_caught = any(isinstance(root.find_agent(agent_name_in(each)), LoopAgent) for each in between)
+    is_caught = any(
+        each in scope.run.loops or isinstance(root.find_agent(agent_name_in(each)), LoopAgent)
+        for each in between
+    )
     return is_inside(step, scope.address) and not is_caught

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import AsyncGenerator
 
-from rxadk.agents._output import has_text, reconsider, save_reply
-from rxadk.agents._work import own, work_of
+from rxadk.agents._custom import work_of
+from rxadk.agents._output import has_text, own, reconsider, save_reply
 from rxadk.context.internal import Activity, AgentScope, Conversation, Step, wound_down
 from rxadk.data import Event, StepOutcome
 from rxadk.data.internal import clone, copy_event, new_id, outcome_of, replace
@@ -152,7 +152,7 @@ class _Attempt:
         self._outer, self._let_out = outer.conversation, let_out
         self._view = dataclasses.replace(self._outer, write_mark=self._write_mark, histories={}, stranded=[])
         self.scope = dataclasses.replace(
-            outer, conversation=self._view, address=address, started={}, running=set()
+            outer, conversation=self._view, address=address, started={}, running=set(), steps_to_pass=set()
         )
         self._held: list[Event] = []  # As they were made, from the first that an operator held back.
 

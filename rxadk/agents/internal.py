@@ -2,12 +2,11 @@
 
 from rxadk.agents._base import check_tree
 from rxadk.agents._model_step import ModelStep
-from rxadk.agents._output import reconsider
+from rxadk.agents._output import ending_of, own, reconsider, restore_temp_outputs
 from rxadk.agents._progress import ProgressChannel
 from rxadk.agents._routing import Route, Router
 from rxadk.agents._tool_call import AWAITING, ToolCall
 from rxadk.agents._tool_step import uninterruptible_calls
-from rxadk.agents._work import own
 from rxadk.context.internal import CONFIRMATION
 
 __all__ = [
@@ -19,7 +18,9 @@ __all__ = [
     "Router",
     "ToolCall",
     "check_tree",
+    "ending_of",
     "own",
     "reconsider",
+    "restore_temp_outputs",
     "uninterruptible_calls",
 ]

@@ -92,7 +92,7 @@ class ScopeView:
     @property
     def user_content(self) -> Content | None:
         """The message that started the run, or an `AgentTool`'s request."""
-        return self._scope.user_content
+        return self._scope.first_message or self._scope.user_content
 
     @property
     def branch(self) -> str | None:
@@ -156,7 +156,7 @@ class InvocationContext(ScopeView, StoreAccess):
         )
         conversation = _run.Conversation(session, Journal(len(session.events)))
         self._scope = _run.AgentScope(
-            run, conversation, agent, plugins, recorder, run.id, user_content, branch, is_custom=False
+            run, conversation, agent, plugins, recorder, run.id, user_content, branch
         )
         self._scope.context = self
 

@@ -11,7 +11,7 @@ from typing import Any
 from google.genai.types import FunctionCall, FunctionResponse
 
 from rxadk.data import Event, Session, StepOutcome
-from rxadk.data.internal import USED_MARK, parts_of, peek
+from rxadk.data.internal import USED_MARK, parts_of, peek, refused_by
 
 CONFIRMATION = "adk_request_confirmation"
 ABANDONED = "rxadk_abandoned"  # In the `custom_metadata` of the event that gives up a wait.
@@ -43,6 +43,7 @@ class Wait:
     is_open: bool = True
     is_holding: bool = True
     is_abandoned: bool = False
+    is_unread: bool = False  # Its result has come, and its step has done nothing since.
     is_from_earlier_message: bool = False
     first_asked_as: str = (
         ""  # The same question, asked again after the user has spoken, is still one question.
@@ -114,6 +115,8 @@ class Journal:
             self._read_agents_event(event, step)
         if event.outcomes:
             self.outcomes.update(event.outcomes)
+            for wait in self.waits.values():
+                wait.is_unread = wait.is_unread and event.outcomes.get(wait.address) is not StepOutcome.DONE
             for address, outcome in event.outcomes.items():
                 if outcome == StepOutcome.WAITING:
                     del self.outcomes[address]  # The open waits say so, for as long as it is true.
@@ -125,12 +128,15 @@ class Journal:
         for response in responses:
             if (wait := self.waits.get(response.id or "")) and wait.question is None:
                 wait.result = response.response
+                wait.is_unread = wait.is_unread or wait.is_open
                 wait.is_open = wait.is_open and bool(response.will_continue)
         for wait in () if responses else self.waits.values():
             wait.is_from_earlier_message = True
 
     def _read_agents_event(self, event: Event, step: str) -> None:
         self.event_counts[step] += 1
+        for wait in self.waits.values() if event.content and not refused_by(event) else ():
+            wait.is_unread = wait.is_unread and (wait.address, wait.event.author) != (step, event.author)
         if target := event.actions.transfer_to_agent:
             self.transfers[step] = (*self.transfers.get(step, ()), target)
         if event.actions.requested_tool_confirmations:
@@ -181,14 +187,14 @@ class Journal:
 
     def _read_result(self, result: FunctionResponse, event: Event) -> None:
         for wait in self.waits.values():
-            if (wait.call.id, wait.event.author) != (result.id, event.author):
+            if (wait.call.id, wait.call.name, wait.event.author) != (result.id, result.name, event.author):
                 continue
             if wait.question is not None:
                 wait.result = result.response
             if ABANDONED in (event.custom_metadata or {}):
                 wait.is_abandoned = True
             # An interim result leaves a long-running call open, unless it says that the call failed.
-            if wait.is_open and (wait.question is not None or "error" in (result.response or {})):
+            if wait.is_open and (wait.question is not None or (result.response or {}).get("error")):
                 self._close(wait)
 
 

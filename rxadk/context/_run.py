@@ -17,7 +17,7 @@ from rxadk.context._outside import Outside, outside
 from rxadk.context._run_state import RunState
 from rxadk.context._step import Step, ToolStep, made_once
 from rxadk.data import Event, EventActions, RunConfig, Session, StepOutcome
-from rxadk.data.internal import OUTCOME_MARK, maker, new_id
+from rxadk.data.internal import OUTCOME_MARK, maker, new_id, replace
 from rxadk.records.internal import Recorder, record_screening
 from rxadk.services import BaseArtifactService, BaseMemoryService, BaseSessionService
 from rxadk.text import Exit
@@ -63,6 +63,11 @@ class Run:
     missing_outputs: dict[str, str] = field(default_factory=dict)  # By key, the agent that did not give it.
     fatal: Exception | None = None  # A limit was passed. Sources then end empty, so that no retry can spin.
     error: Exception | None = None  # What the run failed with, for hooks that run after that.
+    perhaps_last: tuple[str, str] = ("", "")  # An event's id, and a step that may end with it.
+    loops: set[str] = field(default_factory=set)  # The addresses of those that have run.
+    unfinished_agents: dict[object, tuple[Conversation, str]] = field(
+        default_factory=dict
+    )  # Of failed `AgentTool` calls.
     is_left: bool = False  # The caller left at the last reply, so no new work starts.
     was_cut_short: bool = False  # That reply was not the last after all.
     is_over: bool = False
@@ -143,8 +148,10 @@ class AgentScope:
     running: set[Activity] = field(
         default_factory=set
     )  # Its agents, or the attempts at its work, that run now.
-    is_custom: bool = True  # Its own code decides what runs next.
-    is_halted: bool = False  # It is, and one of its steps waits.
+    is_custom: bool = False  # Its own code decides what runs next.
+    is_halted: bool = False  # It is, and must not go on.
+    first_message: Content | None = None  # Set if that code runs again, for a turn that goes on.
+    steps_to_pass: set[str] = field(default_factory=set)  # Those that it ran before, until it is past them.
 
     @made_once
     def context(self) -> _context.InvocationContext:
@@ -176,6 +183,14 @@ class AgentScope:
             step.end(f"agent {self.agent.name!r}")
         self.drop_view()
 
+    def adopt(self, event: Event) -> None:
+        """Take the delta of an event that the agent's own code made. A key that it has read may clash."""
+        if event.actions.state_delta and (step := vars(self).get("own_step")) is not None:
+            step.state.update(event.actions.state_delta)
+            event.actions = replace(event.actions, state_delta={})
+            self.run.state.seal(event, step.take_changes())
+        self.run.state.adopt(event, self.address)
+
     def drop_view(self) -> None:
         """The two refer to each other, which would keep the session until a collection. A later use makes another."""
         vars(self).pop("context", None)
@@ -193,6 +208,7 @@ class AgentScope:
             self,
             (*self.path, agent.name),
             self.end_invocation,
+            is_custom=agent.is_custom,
         )
 
     def next_address(self, agent_name: str) -> str:

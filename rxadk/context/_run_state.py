@@ -177,9 +177,8 @@ class RunState:
                 self._show(key)
 
     def raise_conflict(self) -> None:
-        if (conflict := self.conflict) is not None:
-            self.conflict = None
-            raise conflict
+        if self.conflict is not None:
+            raise self.conflict
 
     def _carried(self, event_id: str, key: str) -> list[Change]:
         return [change for change in self._pending.get(key, ()) if change.event_id == event_id]

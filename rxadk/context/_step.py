@@ -14,7 +14,7 @@ from rxadk.data.internal import copy_actions, new_id, replace
 from rxadk.rx import Completable
 
 if TYPE_CHECKING:
-    from rxadk.context._run import AgentScope, Conversation
+    from rxadk.context._run import AgentScope
 
 T = TypeVar("T")
 
@@ -179,9 +179,6 @@ class ToolStep(Step):
         self._call = call
         self.agents: list[Activity] = []  # The work of each attempt at an `AgentTool`.
         self.cancelled: list[ToolStep] = []
-        self.unfinished_agents: dict[
-            object, Conversation
-        ] = {}  # A retry of an `AgentTool` goes on from these.
 
     @property
     def call(self) -> ToolStep:

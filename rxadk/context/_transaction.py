@@ -28,6 +28,9 @@ class Transaction(State):
         super().__init__(shared.values, delta)
         self.changes: list[Change] = []  # Published, and not yet given to an event.
         self.ended: str | None = None  # What has ended, once writes are refused.
+        self.writes_only_temp = (
+            False  # Its code is running a second time, and the first time's writes are stored.
+        )
         self._shared, self._place, self._is_private = shared, place, is_private
         self._unpublished: list[Change] = []
         self._own: dict[str, Any] = {}  # What the unpublished changes come to.
@@ -48,7 +51,7 @@ class Transaction(State):
                 return value
             if self.ended:
                 return _frozen(value, lambda: self._refuse(key))
-            if key not in self._loans or self._loans[key].original is not value:
+            if key not in self._loans or not same_value(self._loans[key].original, value):
                 self._loans[key] = _Loan(value, clone(value))
             return self._loans[key].copy
 
@@ -59,7 +62,7 @@ class Transaction(State):
     def __setitem__(self, key: str, value: Any) -> None:
         with self._shared.lock:
             kept = private_copy(key, value)
-            self._write(Change(key, kept, self, follows_read=key in self._reads))
+            self._write(Change(key, kept, self, follows_read=key in self._reads), value)
             if kept is not value:
                 self._loans[key] = _Loan(kept, value)
 
@@ -134,13 +137,17 @@ class Transaction(State):
 
     def _note_change_inside(self, key: str) -> None:
         loan = self._loans.get(key)
-        if loan is not None and not self.ended and not same_value(loan.original, loan.copy):
+        if loan is not None and not self.ended and not same_value(loan.original, loan.copy, in_order=True):
             self[key] = loan.copy
 
-    def _write(self, change: Change) -> None:
+    def _write(self, change: Change, given: object = None) -> None:
         if self.ended:
             self._refuse(change.key)
-        self._loans.pop(change.key, None)
+        loan = self._loans.pop(change.key, None)
+        if self.writes_only_temp and not is_temp(change.key):
+            return
+        if loan and loan.copy is given and not same_value(loan.original, self._current(change.key)):
+            self._clash([change.key])  # It was changed in place, after a step inside this one had written it.
         self._unpublished.append(change)
         self._own[change.key] = self._delta()[change.key] = self._shown[change.key] = change.value
         if not self._is_private:
@@ -151,9 +158,7 @@ class Transaction(State):
         if lost := [
             change.key for change in changes if change.follows_read and self._was_overtaken(change.key)
         ]:
-            self.is_void = True
-            self._shared.drop(self, StateConflictError({key: self._current(key) for key in lost}))
-            self.discard()
+            self._clash(lost)
         if self.is_void:
             return
         for change in changes:
@@ -161,6 +166,11 @@ class Transaction(State):
             self.changes.append(change)
             if change.key in self._reads and not change.function:
                 self._reads[change.key] = self._shared.last_writes[change.key]
+
+    def _clash(self, keys: list[str]) -> None:
+        self.is_void = True
+        self._shared.drop(self, StateConflictError({key: self._current(key) for key in keys}))
+        self.discard()
 
     def _was_overtaken(self, key: str) -> bool:
         """Whether a step that runs beside this one has written `key` since this one read it."""

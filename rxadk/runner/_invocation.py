@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from google.genai.types import Content
 
-from rxadk.agents.internal import Route, Router, own, uninterruptible_calls
+from rxadk.agents.internal import Route, Router, own, restore_temp_outputs, uninterruptible_calls
 from rxadk.context.internal import AgentScope, agent_name_in, wound_down
 from rxadk.data import Event, RunOutcome, StepOutcome
 from rxadk.data.internal import (
@@ -129,12 +129,14 @@ class Invocation:
         route = router.route_answers(message)
         noted: dict[str, Any] = {"custom_metadata": route.metadata} if route and route.metadata else {}
         event = await self._writer.vet(scope.new_event(author="user", content=message, step=None, **noted))
-        route = route or router.route_text(event.content)  # As it is stored, to compare it with a stored one.
+        route = route or router.route_text(event, state_delta or ())  # As it is stored, to compare it.
         event.step = route.entries[0]
         self._follow(route)
         await self._writer.commit(event)
         scope.user_content, self._entries = event.content, route.entries
         self._start_at(route.entries[0])
+        if route.journal.outcomes:
+            restore_temp_outputs(scope, router.root, route.entries[0].partition("/")[0])
         return refusal
 
     def _follow(self, route: Route) -> None:
@@ -201,6 +203,7 @@ class Invocation:
                         yield await self._stored(event)
                         if state.conflict is not None:
                             await uninterruptible_calls(scope.run, entry)
+                            scope.run.fatal = state.conflict  # No retry could bring the dropped writes back.
                             state.raise_conflict()
 
     async def _stored(self, event: Event) -> Event:
@@ -234,11 +237,8 @@ class Invocation:
         if not event.outcomes:
             return follows_the_last and ends_turn(event)
         entry = self._entries[-1]
-        if entry in event.outcomes:
-            return True
-        # Only a custom agent's own code knows whether more follows its step. If more does, the run is cancelled.
-        is_custom = type(self._scope.agent).run_async_impl.__module__ not in _OUR_AGENTS
-        return is_custom and any(address.rpartition("/")[0] == entry for address in event.outcomes)
+        # If more follows a step of a custom agent after all, the run is cancelled then.
+        return entry in event.outcomes or self._scope.run.perhaps_last == (event.id, entry)
 
     def _for_the_caller(self, event: Event) -> Event:
         """Every event that is delivered passes here."""
@@ -269,6 +269,3 @@ def _raise_in_place_of(error: Exception, clean: Exception) -> NoReturn:
     finally:
         if clean is not error:  # Or a traceback would print the secret after all.
             clean.__context__ = None
-
-
-_OUR_AGENTS = ("rxadk.agents._llm", "rxadk.agents._workflows")

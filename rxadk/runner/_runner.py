@@ -270,7 +270,9 @@ class Runner:
             session = await self._session(user_id, session_id)
             router = self._router(session, f"e-{new_id()}")
             scope, writer = self._scope(session, router, None, hold)
-            for wait in [each for each in router.whole_journal().waits.values() if each.is_open]:
+            for wait in [
+                each for each in router.whole_journal().waits.values() if each.is_open or each.is_unread
+            ]:
                 event = scope.new_event(
                     author=wait.event.author,
                     content=content("user", [result_part(wait.call, dict(_GIVEN_UP))]),
@@ -320,9 +322,7 @@ class Runner:
         conversation = Conversation(session, Journal(len(session.events)))
         plugins = self.plugin_manager
         recorder = registry_of(plugins).recorder
-        scope = AgentScope(
-            run, conversation, router.last_speaker(), plugins, recorder, run.id, is_custom=False
-        )
+        scope = AgentScope(run, conversation, router.last_speaker(), plugins, recorder, run.id)
         writer = kind(scope, self.session_service, hold)
         run.write_mark = conversation.write_mark = writer.commit
         return scope, writer

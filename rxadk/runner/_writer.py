@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from rxadk.agents.internal import reconsider
+from rxadk.agents.internal import ending_of, reconsider
 from rxadk.context.internal import AgentScope, OneAtATime, addresses_of
 from rxadk.data import Event, Session, StateConflictError, StepOutcome
-from rxadk.data.internal import outcome_of, peek_back, replace, same_value
+from rxadk.data.internal import peek_back, replace, same_value
 from rxadk.records import EventRecord
 from rxadk.records.internal import record_moment, recorded
 from rxadk.rx import Completable
@@ -39,7 +39,7 @@ class Writer:
             event = replace(answer, id=event.id, step=event.step, outcomes=event.outcomes)
         if scope.exit.is_guarded:
             await screen_event(scope.exit, event)
-        if event.outcomes and outcome_of(event) is not StepOutcome.DONE:
+        if event.outcomes and ending_of(event) is not StepOutcome.DONE:
             author = scope.agent.root_agent.find_agent(event.author)
             reconsider(event, getattr(author, "output_key", None))
         return event

@@ -95,7 +95,10 @@ class AgentTool(SchemaTool):
                     if self.stream_events and (event.content or event.error_code or event.progress):
                         await send_progress(attempt, _for_the_caller(event, attempt))
         except BaseException:
-            attempt.call.unfinished_agents[self, said] = conversation
+            attempt.scope.run.unfinished_agents[attempt.scope.address, self, said] = (
+                conversation,
+                child.address,
+            )
             raise
         finally:
             for event in (*conversation.take_stranded(), child.new_event()):  # The last takes unsaved writes.
@@ -122,8 +125,10 @@ class AgentTool(SchemaTool):
 
     def _child(self, request: str, attempt: ToolStep) -> AgentScope:
         parent, message = attempt.scope, content("user", [text_part(request)])
-        # A retry goes on from the steps that an earlier attempt finished.
-        if (conversation := attempt.call.unfinished_agents.pop((self, request), None)) is None:
+        # The same request, after a failure, goes on from the steps that were finished.
+        unfinished = parent.run.unfinished_agents.pop((parent.address, self, request), None)
+        conversation, address = unfinished or (None, attempt.call.place)
+        if conversation is None:
             first = Event(author="user", invocation_id=parent.run.id, content=message)
             session = replace(parent.conversation.session, events=[first])
             conversation = Conversation(session, Journal())
@@ -134,7 +139,6 @@ class AgentTool(SchemaTool):
             conversation.write_mark = write_mark
         plugins = parent.plugins if self.include_plugins else PluginManager()
         recorder = registry_of(plugins).recorder
-        address = attempt.call.place
         return AgentScope(
             parent.run,
             conversation,
@@ -146,7 +150,6 @@ class AgentTool(SchemaTool):
             None,
             attempt,
             parent.path,
-            is_custom=False,
         )
 
     def _refuse_waits(self, child: AgentScope) -> None:
