@@ -51,7 +51,7 @@ def run_console(block):
 
 def marked(page):
     """Each command is a new process, which takes seconds to start."""
-    has_commands = "```console" in page.read_text(encoding="utf-8")
+    has_commands = "```console" in page.read_text(encoding="utf-8") or page.name == "adk.md"
     return pytest.param(page, id=page.name, marks=[pytest.mark.slow] if has_commands else [])
 
 

@@ -68,7 +68,11 @@ def conclude_with_child(
     """
     if not event.outcomes:
         return
-    run, own_child = scope.run, lambda address: address.rpartition("/")[0] == scope.address
+    run = scope.run
+
+    def own_child(address: str) -> bool:
+        return address.rpartition("/")[0] == scope.address
+
     for address, outcome in list(event.outcomes.items()):
         if own_child(address) and not is_certain:
             run.perhaps_last = (event.id, scope.address)

@@ -70,6 +70,7 @@ class ToolCall:
         self._scope.run.tool_calls[step] = Activity()
         try:
             self.result = await self._through_hooks()
+            step.is_answered = True
         except BaseException:
             if self._has_succeeded:  # The hooks that might clean its result did not finish.
                 self.result = dict(_WITHHELD)

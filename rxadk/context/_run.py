@@ -38,6 +38,15 @@ class LlmCallsLimitExceededError(RuntimeError):
     """A run reached `RunConfig.max_llm_calls`."""
 
 
+@dataclass(frozen=True)
+class Unfinished:
+    """Where a failed `AgentTool` call had got to."""
+
+    call: ToolStep
+    conversation: Conversation
+    address: str
+
+
 @dataclass(eq=False)
 class Run:
     """What all the agents of one run share."""
@@ -65,9 +74,7 @@ class Run:
     error: Exception | None = None  # What the run failed with, for hooks that run after that.
     perhaps_last: tuple[str, str] = ("", "")  # An event's id, and a step that may end with it.
     loops: set[str] = field(default_factory=set)  # The addresses of those that have run.
-    unfinished_agents: dict[object, tuple[Conversation, str]] = field(
-        default_factory=dict
-    )  # Of failed `AgentTool` calls.
+    unfinished_agents: dict[object, Unfinished] = field(default_factory=dict)
     is_left: bool = False  # The caller left at the last reply, so no new work starts.
     was_cut_short: bool = False  # That reply was not the last after all.
     is_over: bool = False

@@ -162,6 +162,7 @@ class ToolStep(Step):
     argument_names: Collection[str] = ()  # As the model sent them.
     is_blocking = False  # Its function is on a thread, where nothing can interrupt it.
     has_result = False  # Its tool has finished, and the hooks after it may not have.
+    is_answered = False  # The model gets a result for it, even if that tells of a failure.
 
     def __init__(
         self,

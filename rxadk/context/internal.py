@@ -21,7 +21,7 @@ from rxadk.context._journal import (
 )
 from rxadk.context._model_call import model_source
 from rxadk.context._outside import Outside, outside
-from rxadk.context._run import AgentScope, Conversation, Run
+from rxadk.context._run import AgentScope, Conversation, Run, Unfinished
 from rxadk.context._run_state import RunState
 from rxadk.context._step import Step, ToolStep
 
@@ -42,6 +42,7 @@ __all__ = [
     "ScopeView",
     "Step",
     "ToolStep",
+    "Unfinished",
     "Wait",
     "addresses_of",
     "agent_name_in",

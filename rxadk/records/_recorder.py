@@ -76,9 +76,8 @@ class Recorder:
                 try:
                     observer.on_next(record)
                 except Exception as error:
-                    log_error(
-                        record.context and record.context.invocation_context.exit, _SUBSCRIBER_FAILED, error
-                    )
+                    exit = record.context.invocation_context.exit if record.context else None
+                    log_error(exit, _SUBSCRIBER_FAILED, error)
 
     def complete(self) -> None:
         self._completed = True

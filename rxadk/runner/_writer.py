@@ -67,10 +67,8 @@ class Writer:
         if not self.has_something_left:
             return
         failure = None
-        for store in (
-            *(partial(self._store_stranded, each) for each in scope.conversation.take_stranded()),
-            self._store_unsaved,
-        ):
+        stores = [partial(self._store_stranded, each) for each in scope.conversation.take_stranded()]
+        for store in (*stores, partial(self._store_unsaved)):
             try:
                 await Completable(store).retry(1)
             except Exception as error:  # The others are finished work too.

@@ -15,6 +15,7 @@ from rxadk.context.internal import (
     Conversation,
     Journal,
     ToolStep,
+    Unfinished,
     are_apart,
     send_progress,
     step_of,
@@ -95,10 +96,8 @@ class AgentTool(SchemaTool):
                     if self.stream_events and (event.content or event.error_code or event.progress):
                         await send_progress(attempt, _for_the_caller(event, attempt))
         except BaseException:
-            attempt.scope.run.unfinished_agents[attempt.scope.address, self, said] = (
-                conversation,
-                child.address,
-            )
+            left = Unfinished(attempt.call, conversation, child.address)
+            attempt.scope.run.unfinished_agents[attempt.scope.address, self, said] = left
             raise
         finally:
             for event in (*conversation.take_stranded(), child.new_event()):  # The last takes unsaved writes.
@@ -126,9 +125,11 @@ class AgentTool(SchemaTool):
     def _child(self, request: str, attempt: ToolStep) -> AgentScope:
         parent, message = attempt.scope, content("user", [text_part(request)])
         # The same request, after a failure, goes on from the steps that were finished.
-        unfinished = parent.run.unfinished_agents.pop((parent.address, self, request), None)
-        conversation, address = unfinished or (None, attempt.call.place)
-        if conversation is None:
+        left = parent.run.unfinished_agents.pop((parent.address, self, request), None)
+        if left and not left.call.is_answered:  # A model that was told of the failure asks afresh.
+            conversation, address = left.conversation, left.address
+        else:
+            address = attempt.call.place
             first = Event(author="user", invocation_id=parent.run.id, content=message)
             session = replace(parent.conversation.session, events=[first])
             conversation = Conversation(session, Journal())

@@ -112,15 +112,13 @@ def test_a_bad_reply_is_no_output_and_stops_its_workflow(bad, outcome):
     assert (chat.session.state, outcomes(chat)["post/draft"]) == ({"mail": "Dear Ann"}, outcome)
 
 
-@pytest.mark.parametrize(
-    ("kind", "bad"), [(InTurn, LlmResponse(error_code="SAFETY")), (SequentialAgent, Flowable.empty())]
-)
-def test_last_turns_output_does_not_fill_an_instruction(kind, bad):
+@pytest.mark.parametrize("bad", [LlmResponse(error_code="SAFETY"), Flowable.empty()])
+def test_last_turns_output_does_not_fill_an_instruction(bad):
     steps = [
         agent("Dear Ann", bad, name="draft", output_key="mail"),
         agent("sent", name="send", instruction="{mail}"),
     ]
-    chat = Chat(kind("post", sub_agents=steps))
+    chat = Chat(InTurn("post", sub_agents=steps))
     chat.ask("Ann")
     assert "agent 'draft' gave no output in this turn" in str(chat.finish("Bo").error)
 

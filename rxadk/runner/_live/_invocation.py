@@ -199,7 +199,7 @@ class LiveInvocation(Invocation):
         return event
 
     def _start_without_message(self) -> None:
-        route = self._router.route_text(None)
+        route = self._router.route_text(self._scope.new_event("user"), ())
         self._follow(route)
         self._scope.user_content, self._entries = clone(NO_WORDS), route.entries
         self._start_at(route.entries[0])
