@@ -126,7 +126,8 @@ def lacks_docstring(member):
 
 
 def test_importing_loads_no_optional_dependency():
-    optional = "fastapi google.adk google.cloud.bigquery limits mcp openai opentelemetry psycopg pytest redis sqlalchemy yaml"
+    optional = "fastapi google.adk google.cloud.bigquery limits mcp openai opentelemetry psycopg pytest"
+    optional += " redis sqlalchemy yaml"
     imports = ", ".join(name for name in MODULES if name != "rxadk.server")
     program = f"import sys, {imports}; print([name for name in {optional.split()} if name in sys.modules])"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"

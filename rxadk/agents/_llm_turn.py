@@ -69,10 +69,7 @@ class LlmTurn:
                 async for event in events:
                     # Decided first, since hooks and the caller may edit the event.
                     is_over = bool(event.partial or event.actions.end_invocation or ends_turn(event))
-                    if delegate is not None:
-                        conclude_with_child(event, scope, is_last_child=is_over and not self._transfers)
-                    elif not event.partial and (target := event.actions.transfer_to_agent):
-                        self._transfers = deque([target])
+                    self._take_note(event, is_delegated=delegate is not None, is_over=is_over)
                     yield event
             if delegate is not None and scope.outcome is not StepOutcome.DONE:
                 return
@@ -82,6 +79,12 @@ class LlmTurn:
                     yield self._no_output()
             step = None
             await take_turns(count)
+
+    def _take_note(self, event: Event, is_delegated: bool, is_over: bool) -> None:
+        if is_delegated:
+            conclude_with_child(event, self._scope, is_last_child=is_over and not self._transfers)
+        elif not event.partial and (target := event.actions.transfer_to_agent):
+            self._transfers = deque([target])
 
     async def _answered_calls(self) -> Flowable[Event] | None:
         """The first step, if the message answers questions of this step that are still open."""

@@ -139,7 +139,8 @@ class Router:
             is_news or self._is_latest(wait) or route.journal.outcome(self._entry(wait)) is StepOutcome.DONE
         ):
             raise ValueError(
-                f"Call {response.id!r} to {wait.call.name!r} has had this result already, and a new turn has begun since."
+                f"Call {response.id!r} to {wait.call.name!r} has had this result already, "
+                "and a new turn has begun since."
             )
         self._go_on(route, wait, is_news)
 

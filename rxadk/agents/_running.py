@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from rxadk.agents._base import BaseAgent
 
 
-async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Event, None]:
+# One function, since each generator between an agent and the caller costs every event a step.
+async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Event, None]:  # noqa: C901
     if parent.running and not parent.agent.keeps_branches_apart:
         await wound_down(parent.running)
     scope, outcome, activity = parent.child(agent), None, Activity()

@@ -53,13 +53,18 @@ class _WrappedWork:
             raise
         finally:
             step.end("the wrap_agent hooks")
-            await self._wound_down()
-            for attempt in self._attempts:
-                # What a hook drops from work that ended well, it means to drop.
-                if not (has_ended_well and attempt.is_complete):
-                    scope.conversation.stranded += attempt.take_finished_work(is_judged=has_failed)
-                attempt.withdraw_the_rest()
+            try:
+                await self._wound_down()
+            finally:
+                self._leave_finished_work(has_ended_well, has_failed)
         await self._conclude()
+
+    def _leave_finished_work(self, has_ended_well: bool, has_failed: bool) -> None:
+        for attempt in self._attempts:
+            # What a hook drops from work that ended well, it means to drop.
+            if not (has_ended_well and attempt.is_complete):
+                self._scope.conversation.stranded += attempt.take_finished_work(is_judged=has_failed)
+            attempt.withdraw_the_rest()
 
     async def _attempt(self) -> AsyncGenerator[Event, None]:
         scope = self._scope

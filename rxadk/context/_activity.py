@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from rxadk.rx import Completable
-from rxadk.rx.internal import Fiber, Signal, current_actor
+from rxadk.rx.internal import Fiber, Signal, current_actor, shielded
 
 # In seconds. Each is a limit, so that work which never ends cannot keep a run from ending.
 AFTER_A_FAILURE = 60.0
@@ -48,8 +48,12 @@ async def all_ended(activities: Iterable[Activity], limit: float) -> None:
 
 
 async def wound_down(activities: Iterable[Activity]) -> None:
-    """Until those that were given up have ended, and have left their finished work to be found."""
-    await all_ended([each for each in list(activities) if each.is_disposed], AFTER_A_CANCELLATION + 1)
+    """Until those that were given up have ended, and have left their finished work to be found.
+
+    A cancellation does not cut the wait short, or that work would be left where nobody looks any more.
+    """
+    if ending := [each for each in list(activities) if each.is_disposed and not each.has_ended]:
+        await shielded(all_ended(ending, AFTER_A_CANCELLATION + 1))
 
 
 class OneAtATime:

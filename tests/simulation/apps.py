@@ -210,9 +210,8 @@ class Builder:
 
     async def flaky(self, key: str, tool_context):
         if self.begin(key, tool_context) == 1:
-            await asyncio.sleep(
-                0.004 * key.endswith("1-flaky")
-            )  # Some fail before their siblings finish, and some after.
+            # Some fail before their siblings finish, and some after.
+            await asyncio.sleep(0.004 * key.endswith("1-flaky"))
             raise ConnectionError("Lost, as simulated.")
         return self.take_effect(key, tool_context)
 

@@ -83,6 +83,13 @@ def test_a_planted_fault_is_caught(fault, monkeypatch):
     assert any(each.startswith(law) for case in cases for each in failures(case))
 
 
+def test_finished_work_survives_two_timeouts_at_one_moment():
+    app = {"kind": "sequence", "name": "n0", "steps": [{"name": "n1", "calls": [["slow", "export"]]}]}
+    assert (
+        failures({"app": app, "plugins": ["timeout_agent"], "users": [{"leaves_at_the_reply": True}]}) == []
+    )
+
+
 def test_a_failure_is_shrunk_to_a_test_that_fails(monkeypatch):
     misses_changes_inside_values(monkeypatch)
     text = next(filter(None, map(report, range(400))))
