@@ -14,7 +14,7 @@ from rxadk.context import Context, InvocationContext
 from rxadk.data import Event, LlmRequest, LlmResponse, RunOutcome
 from rxadk.data.internal import replace
 from rxadk.hooks import Plugin
-from rxadk.hooks.internal import POINTS, logger
+from rxadk.hooks.internal import POINTS
 from rxadk.interop._from_run import as_on_adk, drop_spans_left, stored_as_whole, was_made_whole
 from rxadk.interop._mirrors import their_context, their_invocation, their_request, their_tool, update_request
 from rxadk.interop._values import (
@@ -25,6 +25,7 @@ from rxadk.interop._values import (
     update_event,
     update_response,
 )
+from rxadk.text.internal import log_error
 from rxadk.tools import BaseTool
 
 Args = dict[str, Any]
@@ -146,8 +147,10 @@ class PluginFromAdk(Plugin):
         invocation.callback_context_data[self._told] = True
         try:
             await self._ask_run("on_run_error_callback", invocation, error=error)
-        except Exception:  # In ADK this must not keep the news from later plugins.
-            logger.exception("[%s] Error during callback 'on_run_error_callback'", self.name)
+        except Exception as failure:  # In ADK this must not keep the news from later plugins.
+            log_error(
+                invocation.exit, f"[{self.name}] Error during callback 'on_run_error_callback'", failure
+            )
         self._drop_spans_if_last("on_run_error_callback", invocation)
 
     async def _before_agent(self, agent: BaseAgent, context: Context) -> Any:

@@ -163,8 +163,16 @@ def _file(file: File, change: Change) -> File:
     return replace(file, data=(whole.removesuffix(text) + clean).encode(charset))
 
 
+def _bytes(data: bytes, change: Change) -> bytes:
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:  # Not text, as an image is not.
+        return data
+    return data if (clean := mapped(text, change)) is text else clean.encode()
+
+
 def _other(value: Any, change: Change) -> Any:
-    if value is None or value is State.REMOVED or isinstance(value, bool | bytes):
+    if value is None or value is State.REMOVED or isinstance(value, bool):
         return value
     for kind in (types.Content, LlmResponse, dict, list):
         if isinstance(value, kind):
@@ -191,6 +199,7 @@ _BY_TYPE: dict[type, Callable[[Any, Change], Any]] = {
     tuple: _items,
     int: _number,
     float: _number,
+    bytes: _bytes,
     Event: _response,
     LlmResponse: _response,
     types.Content: _content,
