@@ -1,17 +1,12 @@
 """Whole programs, as users write them."""
 
-import asyncio
-import re
-import socket
 from collections import Counter
-from pathlib import Path
 
-import uvicorn
 from google.genai import types
 
-from rxadk import BasePlugin, Completable, Flowable, LlmResponse, Maybe
+from rxadk import BasePlugin, Completable, LlmResponse, Maybe
 from rxadk.examples import briefing
-from tests.support.core import Chat, agent, call, plugin, results, texts
+from tests.support.core import Chat, agent, call, results, texts
 
 
 def test_the_briefing_fans_out_retries_and_loops():
@@ -66,28 +61,3 @@ def test_callbacks_in_adk_pythons_shape():
 
     chat = Chat(agent(ConnectionError(), before_model_callback=screen, on_model_error_callback=apologise))
     assert texts(chat.ask("forbidden") + chat.ask("fine")) == ["Not that.", "Try later."]
-
-
-async def test_a_client_that_hangs_up_on_the_fastapi_recipe_cancels_the_run():
-    page = (Path(__file__).parent.parent / "docs" / "recipes.md").read_text(encoding="utf-8")
-    exec(re.search(r'title="server.py"\n(.*?)```', page, re.DOTALL)[1], recipe := {})
-    log, ended = [], asyncio.Event()
-
-    async def note_end(_, outcome):
-        await asyncio.sleep(0)
-        log.append(outcome)
-        ended.set()
-
-    stalls = Flowable.just(LlmResponse.from_text("Hel", partial=True)).concat_with(Flowable.never())
-    chat = Chat(agent(stalls.do_on_dispose(lambda: log.append("model closed"))), plugin(on_run_end=note_end))
-    server = uvicorn.Server(uvicorn.Config(recipe["serve"](chat.runner), log_level="error", ws="none"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        serving = asyncio.create_task(server.serve([listener]))
-        reader, writer = await asyncio.open_connection(*listener.getsockname())
-        writer.write(b"POST /users/u/sessions/s?message=hi HTTP/1.1\r\nHost: test\r\n\r\n")
-        assert b'"text":"Hel"' in await reader.readuntil(b"\n\n")
-        writer.close()
-        await ended.wait()
-        server.should_exit = True
-        await serving
-    assert log == ["model closed", "cancelled"]

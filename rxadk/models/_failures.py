@@ -3,6 +3,7 @@
 import math
 import re
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
@@ -87,7 +88,8 @@ def is_too_long(error: BaseException | LlmResponse) -> bool:
         return _TOO_LONG.search(f"{error.error_code} {error.error_message}") is not None
     if isinstance(error, BaseExceptionGroup):
         return all(map(is_too_long, error.exceptions))
-    words = f"{error} {getattr(error, 'body', '')}"  # A gateway nests the provider's words in its body.
+    said = traceback.format_exception_only(error)[0]  # Unlike `str`, it cannot fail.
+    words = f"{said} {getattr(error, 'body', '')}"  # A gateway nests the provider's words in its body.
     status = _status_of(error)
     if status == 413:
         return _PER_MINUTE.search(words) is None
