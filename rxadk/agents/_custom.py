@@ -53,6 +53,8 @@ def may_start(address: str, parent: AgentScope) -> bool:
 
 def _begin_again(scope: AgentScope) -> None:
     journal = scope.conversation.journal
+    if scope.address not in journal.event_counts:
+        return
     steps = {each for each in journal.event_counts if each.rpartition("/")[0] == scope.address}
     has_own_wait = any(wait.address == scope.address for wait in journal.waits.values())
     if not steps or has_own_wait:  # The answer to its own call is for its code to read.

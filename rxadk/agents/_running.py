@@ -111,12 +111,23 @@ async def _stored_outcome(scope: AgentScope) -> StepOutcome:
     if (stored := journal.outcome(scope.address)) is not None:
         return stored
     outcome = StepOutcome.FAILED if scope.outcome is StepOutcome.WAITING else scope.outcome
-    events = peek_back(scope.conversation.session.events)
-    last = next((each for each in events if each.content and is_inside(each.step, scope.address)), None)
-    if outcome is StepOutcome.DONE and last and last.step == scope.address and refused_by(last):
+    if outcome is StepOutcome.DONE and _ends_in_refusal(scope):
         outcome = StepOutcome.REFUSED
     await scope.mark({scope.address: outcome})
     return outcome
+
+
+def _ends_in_refusal(scope: AgentScope) -> bool:
+    """Reads back only as far as the step's own first event, so a long loop stays linear."""
+    address = scope.address
+    unread = scope.conversation.journal.event_counts.get(address, 0)
+    for event in peek_back(scope.conversation.session.events):
+        if not unread:
+            break
+        if event.content and is_inside(event.step, address):
+            return event.step == address and bool(refused_by(event))
+        unread -= event.step == address and event.author != "user" and not event.is_mark
+    return False
 
 
 def _end(scope: AgentScope, parent: AgentScope, outcome: StepOutcome | None) -> None:
@@ -134,8 +145,9 @@ def _end(scope: AgentScope, parent: AgentScope, outcome: StepOutcome | None) -> 
 
 def _first_step(scope: AgentScope) -> Step:
     """The hooks are asked again for a workflow that goes on, but must not undo what its finished steps wrote."""
-    step, outcomes = Step(scope), scope.conversation.journal.outcomes
-    if outcomes and any(address.startswith(f"{scope.address}/") for address in outcomes):
+    step, journal = Step(scope), scope.conversation.journal
+    has_begun = scope.address in journal.event_counts
+    if has_begun and any(address.startswith(f"{scope.address}/") for address in journal.outcomes):
         step.state.writes_only_temp = True
     return step
 

@@ -83,7 +83,6 @@ def test_a_loop_ends_at_exit_loop_or_its_limit():
     assert texts(Chat(LoopAgent("l", sub_agents=[agent(*"123")], max_iterations=2)).ask()) == ["1", "2"]
 
 
-@pytest.mark.slow
 def test_a_loop_of_five_thousand_rounds():
     class Tick(BaseAgent):
         def run_async_impl(self, ctx):

@@ -322,5 +322,7 @@ def blocking(stall: Stall, *, for_good: bool = False) -> Sign:
 
 
 def _is_a_reply(event: Event) -> bool:
+    if event.error_code == "EMPTY_RESPONSE":  # The runtime's word that the reply never came.
+        return False
     said = (part for part in parts_of(event.content) if not part.thought)
     return event.is_final_response() and (bool(event.error_code) or any(part.text != "" for part in said))
