@@ -20,6 +20,7 @@ from rxadk.agents._tool_step import run_tools
 from rxadk.context.internal import AgentScope
 from rxadk.data import Event, StepOutcome
 from rxadk.data.internal import content, ends_turn, text_part
+from rxadk.models.internal import EMPTY_RESPONSE
 from rxadk.rx import Flowable
 from rxadk.rx.internal import take_turns
 from rxadk.tools.internal import faults_in, unknown_agent
@@ -115,7 +116,7 @@ class LlmTurn:
     def _no_output(self) -> Event:
         message = f"The model of agent {self._agent.name!r} gave no reply, so there is no output."
         conclude(
-            event := self._scope.new_event(error_code="EMPTY_RESPONSE", error_message=message), self._scope
+            event := self._scope.new_event(error_code=EMPTY_RESPONSE, error_message=message), self._scope
         )
         return event
 

@@ -28,13 +28,14 @@ from rxadk.data.internal import (
 )
 from rxadk.hooks.internal import ask_agent
 from rxadk.models import BaseLlm, is_too_long
+from rxadk.models.internal import INCOMPLETE_RESPONSE
 from rxadk.records import ModelRecord
 from rxadk.records.internal import record_never_asked
 from rxadk.rx import Flowable, Maybe, Single
 from rxadk.text.internal import screened_replies, screened_reply
 
 _CUT_OFF = LlmResponse(
-    error_code="INCOMPLETE_RESPONSE", error_message="The reply ended on a chunk, and never came whole."
+    error_code=INCOMPLETE_RESPONSE, error_message="The reply ended on a chunk, and never came whole."
 )
 _WORTH_AN_EVENT = (
     "error_code",

@@ -13,7 +13,7 @@ from google.genai.types import FinishReason
 
 from rxadk.data import LlmResponse
 
-# The error codes that our adapters add to Gemini's finish reasons.
+# The error codes that rxadk adds to Gemini's finish reasons.
 INCOMPLETE_RESPONSE = "INCOMPLETE_RESPONSE"
 EMPTY_RESPONSE = "EMPTY_RESPONSE"
 CONTEXT_WINDOW_EXCEEDED = "CONTEXT_WINDOW_EXCEEDED"

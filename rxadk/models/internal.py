@@ -1,6 +1,7 @@
 """What the other packages use of `rxadk.models`. It is outside the compatibility promise."""
 
 from rxadk.models._base import LiveMessage
+from rxadk.models._failures import EMPTY_RESPONSE, INCOMPLETE_RESPONSE
 from rxadk.models._gemini import DEFAULT_MODEL
 
-__all__ = ["DEFAULT_MODEL", "LiveMessage"]
+__all__ = ["DEFAULT_MODEL", "EMPTY_RESPONSE", "INCOMPLETE_RESPONSE", "LiveMessage"]

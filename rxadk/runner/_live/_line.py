@@ -12,7 +12,7 @@ from google.genai.types import Content, LiveClientContent, LiveClientToolRespons
 from rxadk.data import LlmRequest, LlmResponse, RunConfig
 from rxadk.data.internal import clone, content, parts_of, replace, text_part
 from rxadk.models import BaseLlm
-from rxadk.models.internal import LiveMessage
+from rxadk.models.internal import INCOMPLETE_RESPONSE, LiveMessage
 from rxadk.runner._live._guards import Guards
 from rxadk.runner._live._inbox import Item, Kind
 from rxadk.runner._live._socket import Socket
@@ -23,7 +23,7 @@ NO_WORDS = content("user", [text_part("[live input]")])
 """Stands for the user's message, for hooks, in a turn that has none. It is neither stored nor sent."""
 
 _NO_REPLY = LlmResponse(
-    error_code="INCOMPLETE_RESPONSE", error_message="The run ended before the model replied."
+    error_code=INCOMPLETE_RESPONSE, error_message="The run ended before the model replied."
 )
 
 

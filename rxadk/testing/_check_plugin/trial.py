@@ -11,6 +11,7 @@ from rxadk.data import Event, RunOutcome
 from rxadk.data.internal import clone, parts_of
 from rxadk.hooks import BasePlugin, Plugin
 from rxadk.hooks.internal import POINTS, Combine
+from rxadk.models.internal import EMPTY_RESPONSE
 from rxadk.records import HookRecord, Outcome, Record
 from rxadk.testing import harness
 from rxadk.testing._check_plugin.clock import HOUR, WITH_THREADS, WatchedClock
@@ -322,7 +323,7 @@ def blocking(stall: Stall, *, for_good: bool = False) -> Sign:
 
 
 def _is_a_reply(event: Event) -> bool:
-    if event.error_code == "EMPTY_RESPONSE":  # The runtime's word that the reply never came.
+    if event.error_code == EMPTY_RESPONSE:  # The runtime's word that the reply never came.
         return False
     said = (part for part in parts_of(event.content) if not part.thought)
     return event.is_final_response() and (bool(event.error_code) or any(part.text != "" for part in said))
