@@ -1,5 +1,6 @@
 """`python -m tests.simulation.search FIRST COUNT` plays those seeds, and prints each kind of failure, shrunk."""
 
+import gc
 import logging
 import pprint
 import sys
@@ -49,6 +50,7 @@ def _kind(failure):
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:3])
     logging.disable()
+    gc.freeze()  # Walking the imported modules at each collection would take a quarter of the time.
     began, kinds, failed = time.process_time(), set(), []
     for seed in range(first, first + count):
         if found := failures(case_for(seed)):
