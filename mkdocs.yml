@@ -23,10 +23,10 @@ nav:
   - index.md
   - adk.md
   - Write a plugin: [contract.md, recipes.md, rx.md]
-  - Test one: [marbles.md, checks.md, replay.md, dispatch-record.md]
+  - Test one: [marbles.md, checks.md, replay.md]
   - Port one from Java: [porting.md, parity.md, departures.md]
   - Shipped plugins: [plugins.md, guards.md, observability.md]
-  - Build an app: [agents.md, tools.md, mcp.md, models.md, compaction.md, live.md, cli.md]
+  - Build an app: [agents.md, tools.md, models.md, live.md, cli.md]
   - Run it in production: [services.md, sessions.md, laws.md]
   - Judge it: [evidence.md, performance.md]
   - reference.md
