@@ -168,10 +168,8 @@ class AgentScope:
     def exit(self) -> Exit:
         """The run's. The outermost scope is the first to ask for it, so the guards get that one's context."""
         if self.run.exit is None:
-            screens = self.run.gate.screens
-            self.run.exit = (
-                Exit(screens, self.context, partial(record_screening, self)) if screens.all else UNGUARDED
-            )
+            screens, tell = self.run.gate.screens, partial(record_screening, self)
+            self.run.exit = Exit(screens, self.context, tell, self.run.is_over) if screens.all else UNGUARDED
         return self.run.exit
 
     @made_once
@@ -201,6 +199,9 @@ class AgentScope:
     def drop_view(self) -> None:
         """The two refer to each other, which would keep the session until a collection. A later use makes another."""
         vars(self).pop("context", None)
+        if self.parent is None and self.run.is_over:  # The exit has the view too.
+            self.run.exit = None
+            vars(self).pop("exit", None)
 
     def child(self, agent: BaseAgent) -> AgentScope:
         return AgentScope(

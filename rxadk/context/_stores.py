@@ -10,6 +10,7 @@ from rxadk.data import EventActions
 from rxadk.rx import Completable, Maybe, Single
 from rxadk.services import BaseArtifactService, BaseMemoryService, SearchMemoryResponse
 from rxadk.text import Exit
+from rxadk.text.internal import screened_artifact
 
 if TYPE_CHECKING:
     from rxadk.context._context import InvocationContext
@@ -81,9 +82,11 @@ class ScreenedArtifacts:
     def __init__(self, store: BaseArtifactService, exit: Exit) -> None:
         self._store, self._exit = store, exit
 
-    def save_artifact(self, *, artifact: Part, **where: Any) -> Single[int]:
-        clean: Single[Part] = Single(lambda: self._exit.screen(artifact, "agent"))
-        return clean.flat_map(lambda part: self._store.save_artifact(artifact=part, **where))
+    def save_artifact(self, *, filename: str, artifact: Part, **where: Any) -> Single[int]:
+        clean: Single[Part] = Single(lambda: screened_artifact(self._exit, filename, artifact))
+        return clean.flat_map(
+            lambda part: self._store.save_artifact(filename=filename, artifact=part, **where)
+        )
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._store, name)

@@ -25,6 +25,7 @@ from rxadk.services import (
     SearchMemoryResponse,
 )
 from rxadk.text import Exit
+from rxadk.text.internal import screened_artifact
 
 
 class ArtifactsFromAdk(BaseArtifactService):
@@ -155,9 +156,9 @@ class ScreenedArtifacts:
     def __init__(self, theirs: adk_artifacts.BaseArtifactService, exit: Exit) -> None:
         self._theirs, self._exit = theirs, exit
 
-    async def save_artifact(self, *, artifact: Any, **keywords: Any) -> int:
-        clean = await self._exit.screen(adk_artifacts.ensure_part(artifact), "agent")
-        return await self._theirs.save_artifact(artifact=clean, **keywords)
+    async def save_artifact(self, *, filename: str, artifact: Any, **keywords: Any) -> int:
+        clean = await screened_artifact(self._exit, filename, adk_artifacts.ensure_part(artifact))
+        return await self._theirs.save_artifact(filename=filename, artifact=clean, **keywords)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._theirs, name)

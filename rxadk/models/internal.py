@@ -3,5 +3,3 @@
 from rxadk.models._base import LiveMessage
 from rxadk.models._failures import EMPTY_RESPONSE, INCOMPLETE_RESPONSE
 from rxadk.models._gemini import DEFAULT_MODEL
-
-__all__ = ["DEFAULT_MODEL", "EMPTY_RESPONSE", "INCOMPLETE_RESPONSE", "LiveMessage"]

@@ -5,5 +5,3 @@ from rxadk.services._holding.hold import DEFAULT_TIMEOUT, Hold
 from rxadk.services._holding.reading import read_run
 from rxadk.services._sessions import hold_for_run
 from rxadk.services._shared_keys import holding_keys
-
-__all__ = ["DEFAULT_TIMEOUT", "Hold", "encode_model", "hold_for_run", "holding_keys", "read_run"]

@@ -52,11 +52,12 @@ class _Chunks:
 
     async def flush(self) -> Texts:
         try:
-            return tuple(
-                [(stream, each) for stream, held in self._held.items() for each in await held.flush() if each]
-            )
+            rest = [
+                (stream, each) for stream, held in self._held.items() for each in await held.flush() if each
+            ]
         except Refusal:
             return ()
+        return tuple(rest)
 
 
 async def screened_replies(
@@ -122,9 +123,8 @@ class Delivery:
     async def flush(self) -> list[Event]:
         """What is still held when the run completes."""
         rest = [event for speaker in list(self._chunks) for event in await self._rest_of(speaker)]
-        return self._passed_on(
-            rest + [event for each in self._reports.values() for event in await each.flush()]
-        )
+        rest += [event for each in self._reports.values() for event in await each.flush()]
+        return self._passed_on(rest)
 
     async def _push_chunk(self, event: Event) -> list[Event]:
         speaker = (event.branch, event.author)
@@ -134,8 +134,7 @@ class Delivery:
             if speaker not in self._chunks:
                 self._chunks[speaker] = (_Chunks(self._exit), event)
             texts = await self._chunks[speaker][0].push(texts)
-        if event.actions.state_delta or event.actions.requested_tool_confirmations:
-            await screen_actions(self._exit, event.actions)
+        await screen_actions(self._exit, event.actions)
         chunk = await _chunk(self._exit, event, own, texts)
         return [chunk] if chunk else []
 

@@ -1,5 +1,6 @@
 """What takes the place of refused text in a request, a reply, a result, an event and an error."""
 
+import operator
 import traceback
 from collections.abc import Mapping
 from contextlib import suppress
@@ -56,10 +57,28 @@ async def screened_state(exit: Exit, delta: Mapping[str, Any], origin: Origin) -
     return allowed
 
 
+async def screened_artifact(exit: Exit, filename: str, artifact: Part) -> Any:
+    """A name is never cleaned, since two files could then get the same one."""
+    if not await _is_clean_name(exit, filename):
+        raise ValueError(
+            "The artifact was not saved, since its name holds text that a guard takes out or refuses. "
+            "Keep that text out of the name, as in 'receipt-1.pdf'."
+        )
+    return await exit.screen(artifact, "agent")
+
+
+async def _is_clean_name(exit: Exit, filename: str) -> bool:
+    words = str(filename).replace(exit.context.invocation_id, "")  # An id may look like a secret.
+    return await _or_else(exit, words, "agent", None) is words
+
+
 async def screen_actions(exit: Exit, actions: EventActions, origin: Origin = "agent") -> None:
     if actions.state_delta:
         actions.state_delta = await screened_state(exit, actions.state_delta, origin)
-    await screen_questions(exit, actions)
+    if saved := actions.artifact_delta:
+        actions.artifact_delta = {name: saved[name] for name in saved if await _is_clean_name(exit, name)}
+    if actions.requested_tool_confirmations:
+        await screen_questions(exit, actions)
 
 
 async def screen_questions(exit: Exit, actions: EventActions) -> None:
@@ -108,9 +127,8 @@ async def screen_request(exit: Exit, request: LlmRequest) -> None:
     for tool in config.tools or ():
         declared = getattr(tool, "function_declarations", None) or []
         for at, each in enumerate(declared):
-            if (
-                text := await _or_else(exit, each.description, "instruction", WITHHELD, True)
-            ) is not each.description:
+            text = await _or_else(exit, each.description, "instruction", WITHHELD, True)
+            if text is not each.description:
                 declared[at] = replace(each, description=text)
 
 
@@ -129,9 +147,8 @@ async def screened_error(exit: Exit, error: Exception) -> Exception:
     if not exit.is_guarded or await _printed(exit, error) is None:
         return error
     for each in _chain(error):
-        BaseException.__setattr__(
-            each, "args", tuple([await _clean_or_withheld(exit, arg) for arg in each.args])
-        )
+        args = [await _clean_or_withheld(exit, arg) for arg in each.args]
+        BaseException.__setattr__(each, "args", tuple(args))
         for name in ("filename", "strerror", *vars(each)):
             if isinstance(value := getattr(each, name, None), str | dict | list):
                 with suppress(AttributeError):  # It is frozen.
@@ -174,11 +191,7 @@ async def _in_history(exit: Exit, message: Content, origin: Origin, is_history: 
     for part in parts:
         screened = await _or_else(exit, part, "tool" if part.function_response else origin, None, is_history)
         results.append(screened or _emptied(part) or text_part(WITHHELD))
-    return (
-        message
-        if all(new is old for new, old in zip(results, parts, strict=True))
-        else replace(message, parts=results)
-    )
+    return message if all(map(operator.is_, results, parts)) else replace(message, parts=results)
 
 
 def _withheld(message: Content | None, text: str) -> Content:

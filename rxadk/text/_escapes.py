@@ -117,9 +117,7 @@ class _Escapes:
         for edit in edits:
             first, last = self.in_decoded(edit.start), self.in_decoded(edit.end - 1)
             start = self.in_text(first)
-            if (
-                start < edit.start and self.in_text(first + 1) in starts
-            ):  # The n of a line end before a secret.
+            if start < edit.start and self.in_text(first + 1) in starts:  # The n of a \n before a secret.
                 yield Edit(self.in_text(first + 1), self.in_text(last + 1), edit.text)
             elif start == edit.start or first != last:
                 yield Edit(start, self.in_text(last + 1), edit.text)

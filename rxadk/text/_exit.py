@@ -42,19 +42,21 @@ class Exit:
     Every guard judges the text as it came, so their order does not matter.
     """
 
-    def __init__(self, screens: Screens, context: Any, tell: Tell = lambda name, refusal: None) -> None:
+    def __init__(
+        self, screens: Screens, context: Any, tell: Tell = lambda name, refusal: None, is_over: bool = False
+    ) -> None:
         self.is_guarded = bool(screens.all)
         """Whether any plugin has `screen_text`."""
         self.screens = screens
         self.released: Counter[Hashable] = Counter()  # Pieces that one door has let out, for the next door.
         self.failures: list[Exception] = []  # The screens' own.
-        self._context = context
+        self.context = context
         self.tell = tell
         self._cleaners: set[str] = set()  # Those that changed the value that was screened last.
         self._passed: set[Passage] = set()
         self._answers: dict[Question, str | Refusal] = {}
         self._unanswered: dict[Question, Any] = {}
-        self._observers: list[Callable[[], object]] | None = []  # None once the run is over.
+        self._observers: list[Callable[[], object]] | None = None if is_over else []
 
     async def screen(self, value: Any, origin: Origin, *, is_history: bool = False) -> Any:
         """Text, a message, a response or data, cleaned. If nothing changed it is `value`. Raises `Refusal`."""
@@ -136,7 +138,8 @@ class Exit:
     def _screened(self, value: Any, origin: Origin, is_history: bool) -> Any:
         if not self.is_guarded:
             return value
-        texts = [text for text in texts_in(value) if text != WITHHELD]
+        texts = [value] if type(value) is str else texts_in(value)
+        texts = [text for text in texts if text and text != WITHHELD]
         passage = (origin, *texts)
         if not texts or passage in self._passed:
             return value
@@ -185,7 +188,7 @@ class Exit:
         question = (screen, origin, text)
         if question not in self._answers and question not in self._unanswered:
             try:
-                self._note(question, screen.ask(self._context, text, origin))
+                self._note(question, screen.ask(self.context, text, origin))
             except Exception as error:
                 self._note_error(question, error)
         if (answer := self._answers.get(question)) is None:
@@ -225,7 +228,7 @@ class Exit:
             error.add_note(f"rxadk: raised by plugin {screen.name!r} in screen_text")
             self.failures.append(error)
             raise error
-        run_id = self._context.invocation_id
+        run_id = self.context.invocation_id
         logger.warning("[%s] Refused some %s text in run %s.", screen.name, origin, run_id)
         refusal = self._answers[question] = Refusal(error.message)
         refusal.by = error.by or screen.name

@@ -58,27 +58,29 @@ class Holdback:
             withheld, self._held = [WITHHELD] * len(self._held), []
             self._passed = ""
             return withheld
-        # An edit that begins in what has gone out shows its mark in the first new piece.
-        found = edits_between(text, clean) if clean is not text else []
-        edits = [Edit(max(start, each.start), each.end, each.text) for each in found if each.end > start]
-        ends = list(accumulate(map(len, self._held), initial=start))
-        cut = self._clear_of(edits, ends, max(cut, start))
-        count = bisect_right(ends, cut) - 1
-        kept = ends[1 : count + 1] if self._keeps_pieces else [cut]
-        pieces = edited(text, [Edit(0, start, ""), *(each for each in edits if each.end <= cut)], kept)
+        cut = max(cut, start)
+        if clean is text and not self._keeps_pieces:  # Nearly every chunk.
+            pieces = [text[start:cut]]
+        else:
+            pieces, cut = self._edited(text, clean, cut)
         passed = (self._passed + "".join(pieces))[-2 * _CONTEXT :]
-        self._passed = passed[
-            max(0, passed.rfind(" ", 0, -_CONTEXT)) :
-        ]  # Half a word could pass for a secret.
-        self._held = self._held[count:] if self._keeps_pieces else [text[cut:]] if text[cut:] else []
+        word_start = max(0, passed.rfind(" ", 0, -_CONTEXT))  # Half a word could pass for a secret.
+        self._passed = passed[word_start:]
+        self._held = self._held[len(pieces) :] if self._keeps_pieces else [text[cut:]] if text[cut:] else []
         self._wait = len(text) - cut - 2 * _CONTEXT
         return pieces
 
-    def _clear_of(self, edits: list[Edit], ends: list[int], cut: int) -> int:
-        """The last place up to `cut` that is in no secret, and in no piece that must be kept."""
+    def _edited(self, text: str, clean: str, cut: int) -> tuple[list[str], int]:
+        """The pieces up to the last place before `cut` that is in no secret and in no piece to keep; and that place."""
+        start = len(self._passed)
+        # An edit that begins in what has gone out shows its mark in the first new piece.
+        found = [] if clean is text else edits_between(text, clean)
+        edits = [Edit(max(start, each.start), each.end, each.text) for each in found if each.end > start]
+        ends = list(accumulate(map(len, self._held), initial=start))
         for edit in [*reversed(edits), Edit(0, 0, "")]:
             if self._keeps_pieces:
                 cut = ends[bisect_right(ends, cut) - 1]
             if edit.start < cut < edit.end:
                 cut = edit.start
-        return cut
+        kept = ends[1 : bisect_right(ends, cut)] if self._keeps_pieces else [cut]
+        return edited(text, [Edit(0, start, ""), *(each for each in edits if each.end <= cut)], kept), cut

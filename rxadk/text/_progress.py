@@ -19,9 +19,7 @@ class Reports:
     def __init__(self, exit: Exit) -> None:
         self._exit = exit
         self._waiting: deque[tuple[Event, Counter[Place]]] = deque()
-        self._held: dict[Place, Holdback] = defaultdict(
-            lambda: Holdback(self._exit, "tool", keeps_pieces=True)
-        )
+        self._held: dict[Place, Holdback] = defaultdict(lambda: Holdback(exit, "tool", keeps_pieces=True))
         self._clean: dict[Place, deque[str]] = defaultdict(deque)
 
     async def push(self, event: Event) -> list[Event]:
@@ -39,9 +37,7 @@ class Reports:
 
     async def _ready(self) -> list[Event]:
         ready = []
-        while self._waiting and all(
-            len(self._clean[place]) >= count for place, count in self._waiting[0][1].items()
-        ):
+        while self._waiting and self._has_strings(self._waiting[0][1]):
             event, _ = self._waiting.popleft()
             value = _with_strings(_value_of(event), lambda place, _: self._clean[place].popleft())
             try:  # For its keys and numbers.
@@ -49,6 +45,9 @@ class Reports:
             except Refusal:
                 ready.append(_with_value(event, WITHHELD))
         return ready
+
+    def _has_strings(self, needed: Counter[Place]) -> bool:
+        return all(len(self._clean[place]) >= count for place, count in needed.items())
 
 
 async def last_of(exit: Exit, items: Iterable[Any]) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
+from itertools import repeat
 from typing import Any
 
 from google.genai import types
@@ -43,8 +44,7 @@ _TEXT_FIELDS: dict[type, tuple[str, ...]] = {
         "audio_transcription",
     ),
     types.FunctionResponse: ("response", "parts"),
-    types.FunctionResponsePart: ("inline_data",),
-    types.FileData: ("file_uri",),
+    types.FunctionResponsePart: ("inline_data", "file_data"),
     types.ToolCall: ("args",),
     types.ToolResponse: ("response",),
     types.ExecutableCode: ("code",),
@@ -83,9 +83,9 @@ def _fields(model: Any, change: Change, names: Iterable[str]) -> Any:
 
 
 def _response(response: LlmResponse, change: Change) -> LlmResponse:
-    metadata, names = response.custom_metadata, RESPONSE_FIELDS
-    if metadata and metadata.keys() == {REFUSED_BY}:  # The runtime's own mark is no one's words.
-        names = tuple(name for name in names if name != "custom_metadata")  # type: ignore[assignment]
+    names: Iterable[str] = RESPONSE_FIELDS
+    if (metadata := response.custom_metadata) and metadata.keys() == {REFUSED_BY}:
+        names = [name for name in names if name != "custom_metadata"]  # The runtime's mark is no one's words.
     clean: LlmResponse = _fields(response, change, names)
     if clean.content is not response.content:
         clean.logprobs_result = None  # Its tokens spell the secret, in pieces that no guard knows.
@@ -93,20 +93,22 @@ def _response(response: LlmResponse, change: Change) -> LlmResponse:
 
 
 def _content(message: types.Content, change: Change) -> types.Content:
-    parts = list(message.parts or ())
-    for is_thought in (False, True) if len(parts) > 1 else ():
-        _across(parts, is_thought, change)
-    parts = [mapped(part, change) for part in parts]
-    return message if _same(parts, message.parts or ()) else replace(message, parts=parts)
+    parts = given = message.parts or []
+    if len(parts) > 1:
+        for is_thought in (False, True):
+            parts = _across(parts, is_thought, change)
+    parts = _items(parts, change)
+    return message if parts is given else replace(message, parts=parts)
 
 
-def _across(parts: list[types.Part], is_thought: bool, change: Change) -> None:
+def _across(parts: list[types.Part], is_thought: bool, change: Change) -> list[types.Part]:
     """Readers join a message's texts, so a secret may lie across two parts."""
     run = {at: part.text for at, part in enumerate(parts) if part.text and bool(part.thought) is is_thought}
     if len(run) > 1 and (clean := change(whole := "".join(run.values()))) != whole:
-        pieces = in_pieces(clean, list(run.values()))
-        for at, piece in zip(run, pieces, strict=True):
+        parts = list(parts)
+        for at, piece in zip(run, in_pieces(clean, list(run.values())), strict=True):
             parts[at] = replace(parts[at], text=piece or " ")  # Models refuse an empty part.
+    return parts
 
 
 def _call(call: types.FunctionCall, change: Change) -> Any:
@@ -129,23 +131,23 @@ def _transcription(spoken: types.Transcription, change: Change) -> types.Transcr
 
 def _mapping(mapping: dict[Any, Any], change: Change) -> dict[Any, Any]:
     result: dict[Any, Any] = {}
+    is_changed = False
     for key, item in mapping.items():
-        name = mapped(key, change) if isinstance(key, str | int) else key
-        result[f"{name} {len(result)}" if name in result else name] = mapped(item, change)
-    return mapping if _same(result, mapping) and _same(result.values(), mapping.values()) else result
+        name = mapped(key, change) if isinstance(key, (str, int)) else key
+        clean = result[f"{name} {len(result)}" if name in result else name] = mapped(item, change)
+        is_changed = is_changed or name is not key or clean is not item
+    return result if is_changed else mapping
 
 
 def _items(items: list[Any] | tuple[Any, ...], change: Change) -> Any:
-    result = [mapped(item, change) for item in items]
-    return items if _same(result, items) else result
+    result = list(map(mapped, items, repeat(change)))
+    return items if all(map(operator.is_, result, items)) else result
 
 
 def _number(number: float, change: Change) -> Any:
     """A card is often given as a number. A fraction is changed only by a rule to which its point matters."""
     if not isinstance(number, float) or number.is_integer():
-        digits = str(
-            int(number) if abs(number) >= 1e16 else number
-        )  # From there on, a float has an exponent.
+        digits = str(int(number) if abs(number) >= 1e16 else number)  # Such a float prints an exponent.
         return number if (clean := change(digits)) == digits else clean
     digits = f"{number:.12g}"  # The rest is the noise of arithmetic.
     if (clean := change(digits)) == digits:
@@ -155,8 +157,19 @@ def _number(number: float, change: Change) -> Any:
     return clean if clean_apart == apart or ("." not in clean and clean != clean_apart) else number
 
 
+def _named(file: Any, change: Change) -> Any:
+    """A name with a secret in it is dropped. Cleaned, it could be the name of another file."""
+    name = file.display_name
+    return file if mapped(name, change) is name else replace(file, display_name=None)
+
+
+def _linked_file(file: types.FileData | types.FunctionResponseFileData, change: Change) -> Any:
+    return _fields(_named(file, change), change, ["file_uri"])
+
+
 def _file(file: File, change: Change) -> File:
     whole, charset = read_file(file)
+    file = _named(file, change)
     text = whole.removeprefix("\ufeff")
     if (clean := mapped(text, change)) is text:
         return file
@@ -179,18 +192,13 @@ def _other(value: Any, change: Change) -> Any:
             return _BY_TYPE[kind](value, change)
     if isinstance(value, types.Part):
         return _fields(value, change, _TEXT_FIELDS[types.Part])
-    data = (
-        str.__str__(value)
-        if isinstance(value, str)
-        else to_jsonable_python(value, bytes_mode="base64", fallback=str)
-    )
+    if isinstance(value, str):
+        data = str.__str__(value)
+    else:
+        data = to_jsonable_python(value, bytes_mode="base64", fallback=str)
     if (clean := mapped(data, change)) is data:
         return value
     return None if isinstance(value, _TIED_TO_THE_TEXT) else clean
-
-
-def _same(new: Iterable[Any], old: Iterable[Any]) -> bool:
-    return all(map(operator.is_, new, old))
 
 
 _BY_TYPE: dict[type, Callable[[Any, Change], Any]] = {
@@ -207,4 +215,6 @@ _BY_TYPE: dict[type, Callable[[Any, Change], Any]] = {
     types.Transcription: _transcription,
     types.Blob: _file,
     types.FunctionResponseBlob: _file,
+    types.FileData: _linked_file,
+    types.FunctionResponseFileData: _linked_file,
 }

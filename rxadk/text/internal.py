@@ -4,10 +4,10 @@ from rxadk.text._delivery import Delivery, screened_replies
 from rxadk.text._doors import (
     log_error,
     refused_reply,
-    screen_actions,
     screen_event,
     screen_questions,
     screen_request,
+    screened_artifact,
     screened_error,
     screened_message,
     screened_reply,
@@ -18,25 +18,3 @@ from rxadk.text._exit import UNGUARDED
 from rxadk.text._holdback import Holdback
 from rxadk.text._progress import last_of
 from rxadk.text._screens import NO_SCREENS, Screen, Screens
-
-__all__ = [
-    "NO_SCREENS",
-    "UNGUARDED",
-    "Delivery",
-    "Holdback",
-    "Screen",
-    "Screens",
-    "last_of",
-    "log_error",
-    "refused_reply",
-    "screen_actions",
-    "screen_event",
-    "screen_questions",
-    "screen_request",
-    "screened_error",
-    "screened_message",
-    "screened_replies",
-    "screened_reply",
-    "screened_result",
-    "screened_state",
-]

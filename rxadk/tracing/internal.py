@@ -3,5 +3,3 @@
 from rxadk.tracing._lanes import group_of, lane_names, tool_of
 from rxadk.tracing._terminal import inert, printable
 from rxadk.tracing._trace import PastTrace
-
-__all__ = ["PastTrace", "group_of", "inert", "lane_names", "printable", "tool_of"]

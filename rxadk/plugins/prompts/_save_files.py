@@ -92,9 +92,8 @@ class SaveFilesAsArtifactsPlugin(BasePlugin):
             return Flowable.just(Part(text=f'[Uploaded Artifact: "{filename}"]')).concat_with(reference)
 
         def keep_part(error: Exception) -> list[Part]:
-            logger.error(
-                "[%s] %r stays in the message, unsaved: %s.", self.name, filename, type(error).__name__
-            )
+            name = run.exit.screen_now(filename, "agent")
+            logger.error("[%s] %r stays in the message, unsaved: %s.", self.name, name, type(error).__name__)
             return [part]
 
         # Through a context of its own, so that the delta waits for `_announce`.

@@ -1,8 +1,10 @@
 """A secret from each source is searched for in every sink, for the shipped guards and for a user's own."""
 
 import asyncio
+import gc
 import json
 import logging
+import weakref
 
 import pytest
 from google.genai import types
@@ -268,3 +270,19 @@ def test_a_wrong_answer_fails_the_run_and_says_why(answer, declared, fix):
     error = chat.run().assert_error(TypeError).error
     assert fix in str(error) and "'own'" in error.__notes__[0]
     assert chat.session().events == []
+
+
+def test_a_guarded_run_is_freed_without_the_cycle_collector():
+    sessions = []
+
+    def report(tool_context):
+        sessions.append(weakref.ref(tool_context.invocation_context.session))
+        tool_context.report_progress(BAD)
+
+    chat = Chat([call("report"), "ok"], RedactionPlugin(BAD), tools=[report])
+    gc.disable()
+    try:
+        assert chat.say(stream=True) == "ok"
+        assert sessions[0]() is None
+    finally:
+        gc.enable()
