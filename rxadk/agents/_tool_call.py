@@ -62,6 +62,7 @@ class ToolCall:
         self._has_started = False
         self._has_succeeded = False
         self._tool_asked = False
+        self._store_failure: Exception | None = None
 
     async def run(self, channel: ProgressChannel) -> bool:
         step, what = self.step, f"the call to tool {self.tool.name!r}"
@@ -109,6 +110,8 @@ class ToolCall:
                 result = clone(answer) if isinstance(answer, dict) else self._as_result(answer)
         except Exception as error:
             self._scope.run.raise_if_fatal()  # A limit is not for the hooks.
+            if error is self._store_failure:  # Nor is this, since their answer would use up the approval.
+                raise
             result = await self._recovered(error)
             if self.tool.is_long_running and not self._has_succeeded and not result.get("error"):
                 result["error"] = "This call failed, and no result will come."  # So it is not waited for.
@@ -165,7 +168,11 @@ class ToolCall:
             await Completable.never()
         stop_if_disposed()
         if self._answer and not self._has_started:
-            await use_up(self._answer, self._scope)
+            try:
+                await use_up(self._answer, self._scope)
+            except Exception as error:
+                self._store_failure = error
+                raise
         self._has_started = True
         self.step.flush()
         attempt, what = self.step.new_attempt(), f"an attempt of tool {self.tool.name!r}"

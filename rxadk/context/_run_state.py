@@ -51,7 +51,8 @@ class RunState:
         self.conflict: Exception | None = None  # Raised once the results of its step are stored.
         self._stored = values.copy()
         self._pending: dict[str, list[Change]] = {}
-        self._sealed: dict[str, dict[str, Any]] = {}  # By event id, the delta that the event was given.
+        # By event id and key, each value that we gave the event. A hook may hold a copy with an earlier one.
+        self._sealed: dict[str, dict[str, list[Any]]] = {}
 
     def publish(self, change: Change, place: str) -> None:
         with self.lock:
@@ -73,9 +74,9 @@ class RunState:
         sealed = self._sealed.setdefault(event.id, {})
         for change in changes:
             change.event_id = event.id
-            sealed[change.key] = change.value
+            sealed[change.key] = [change.value]
         for key in dict.fromkeys(change.key for change in changes):
-            event.actions.state_delta[key] = private_copy(key, sealed[key])
+            event.actions.state_delta[key] = private_copy(key, sealed[key][0])
 
     def put_in_order(self, changes: list[Change]) -> list[Change]:
         """`changes`, as they take effect: blind writes to one key in this order, and others as they happened."""
@@ -101,9 +102,9 @@ class RunState:
                 del sealed[key]
                 self.withdraw(self._carried(event.id, key))
             for key, value in delta.items():
-                if key not in sealed or not same_value(sealed[key], value):
-                    sealed[key] = private_copy(key, value)
-                    self._overwrite(Change(key, sealed[key], event.id, event_id=event.id), place)
+                if not any(same_value(given, value) for given in sealed.get(key, ())):
+                    sealed[key] = [private_copy(key, value)]
+                    self._overwrite(Change(key, sealed[key][0], event.id, event_id=event.id), place)
 
     def take(self, event_id: str) -> list[Change]:
         """The changes of an event that will never reach the store. They stay published."""
@@ -132,14 +133,14 @@ class RunState:
             return None
         expected: dict[str, Any] | None = None
         with self.lock:
-            for key, sealed in self._sealed[event.id].items():
-                if not (
-                    chain := self._to_store(event.id, key)
-                ):  # A later write has been stored, or it clashed.
+            for key, given in self._sealed[event.id].items():
+                chain = self._to_store(event.id, key)
+                if not chain:  # A later write has been stored, or it clashed.
                     event.actions.state_delta.pop(key, None)
                     continue
-                if (value := self._result(key, chain)) is not sealed:
-                    self._sealed[event.id][key] = value
+                if (value := self._result(key, chain)) is not given[-1]:
+                    given.append(value)
+                if len(given) > 1:
                     event.actions.state_delta[key] = private_copy(key, value)
                 if key.startswith(_SHARED):
                     expected = expected or {}

@@ -83,11 +83,40 @@ def test_a_planted_fault_is_caught(fault, monkeypatch):
     assert any(each.startswith(law) for case in cases for each in failures(case))
 
 
-def test_finished_work_survives_two_timeouts_at_one_moment():
-    app = {"kind": "sequence", "name": "n0", "steps": [{"name": "n1", "calls": [["slow", "export"]]}]}
-    assert (
-        failures({"app": app, "plugins": ["timeout_agent"], "users": [{"leaves_at_the_reply": True}]}) == []
-    )
+def workflow(kind, *steps):
+    """Each step is an agent, or the tools that one calls at once."""
+    agents = [
+        step if isinstance(step, dict) else {"name": f"{kind}{index}", "calls": [step]}
+        for index, step in enumerate(steps)
+    ]
+    return {"kind": kind, "name": kind, "steps": agents}
+
+
+# Histories that too few seeds have for the quick sweep to meet them.
+RARE = {
+    "two timeouts at one moment": {
+        "app": workflow("sequence", ["slow", "export"]),
+        "plugins": ["timeout_agent"],
+        "users": [{"leaves_at_the_reply": True}],
+    },
+    "a held copy of an event whose modify was worked out again": {
+        "app": workflow("transfer", ["count"]),
+        "plugins": ["hold_back"],
+        "users": [{}, {}],
+        "faults": ["b/store:6=#"],
+    },
+    "the store fails as an approval is used": {
+        "app": workflow("parallel", ["ask"], ["approve"]),
+        "plugins": ["reflect"],
+        "users": [{"asks_for_news": True}],
+        "faults": ["a/store:10=#"],
+    },
+}
+
+
+@pytest.mark.parametrize("name", RARE)
+def test_the_laws_hold_in_a_rare_history(name):
+    assert failures(RARE[name]) == []
 
 
 def test_a_failure_is_shrunk_to_a_test_that_fails(monkeypatch):
