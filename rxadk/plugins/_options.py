@@ -17,6 +17,11 @@ def whole_number(option: str, value: object, *, least: int = 1) -> int:
     return value
 
 
+def limit(option: str, value: object, *, least: int = 1) -> int | None:
+    """A whole number, or None for no limit."""
+    return None if value is None else whole_number(option, value, least=least)
+
+
 def seconds(option: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
         raise ValueError(f"{option} is in seconds and must be a number above 0, not {value!r}.")

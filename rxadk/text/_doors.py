@@ -75,8 +75,10 @@ async def _is_clean_name(exit: Exit, filename: str) -> bool:
 async def screen_actions(exit: Exit, actions: EventActions, origin: Origin = "agent") -> None:
     if actions.state_delta:
         actions.state_delta = await screened_state(exit, actions.state_delta, origin)
-    if saved := actions.artifact_delta:
-        actions.artifact_delta = {name: saved[name] for name in saved if await _is_clean_name(exit, name)}
+    for name in list(actions.artifact_delta):  # A hook may list a name that it never saved.
+        if not await _is_clean_name(exit, name):
+            version = actions.artifact_delta.pop(name)
+            actions.artifact_delta[await _or_else(exit, name, "agent", WITHHELD)] = version
     if actions.requested_tool_confirmations:
         await screen_questions(exit, actions)
 

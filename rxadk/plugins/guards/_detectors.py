@@ -53,10 +53,9 @@ def _end_of_card(text: str, begin: int) -> int | None:
     """Of the longest card number that begins there."""
     if int(text[begin]) in (0, 1, 7, 9):  # No issuer's, and most numbers in a text.
         return None
+    # The layout would rule this out too, but a long row of small numbers must be quick to read.
     if (short := _SHORT_GROUP.match(text, begin)) and _follows_a_number(text, begin, short[1]):
-        return (
-            None  # The layout would rule it out too, but a long row of small numbers must be quick to read.
-        )
+        return None
     groups: list[re.Match[str]] = []
     digits, end, found = "", begin, None
     while (

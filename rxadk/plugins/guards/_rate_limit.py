@@ -61,7 +61,7 @@ class RateLimitPlugin(BasePlugin):
     def before_run_callback(self, invocation_context: InvocationContext) -> Maybe[Content]:
         """Counts the run, or answers with `message` if there is no room for it."""
         counter = counter_name(invocation_context.app_name, self.name, self._key(invocation_context))
-        return self._storage.call(lambda: self._refusal(counter))
+        return Maybe.defer(lambda: self._storage.call(lambda: self._refusal(counter)))
 
     def _refusal(self, counter: str) -> Content | None:
         for hit in self._windows:

@@ -54,9 +54,7 @@ class RedactionPlugin(BasePlugin):
         self._patterns = Patterns(rule for rule in rules if not callable(rule))
         self._replacement = _options.text("RedactionPlugin's replacement", replacement)
         self._mark = re.compile(re.escape(replacement))
-        self._longest = (
-            None if longest is None else _options.whole_number("RedactionPlugin's longest", longest)
-        )
+        self._longest = _options.limit("RedactionPlugin's longest", longest)
         self._restore_for = _options.tool_names("RedactionPlugin's restore_for", restore_for)
         self._stand_ins = StandIns(key) if self._restore_for else None
         self.screens_history_once = not self._functions  # A function may learn of a new secret.

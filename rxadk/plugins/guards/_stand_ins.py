@@ -8,10 +8,8 @@ import re
 from rxadk import InvocationContext
 
 STAND_IN = re.compile(r"\[REDACTED:([A-Fa-z]+)\]")
-_AS_LETTERS = (
-    "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567",
-    "abcdefghijklmnopqrstuvwxyzABCDEF",
-)  # No digits for a rule to find.
+# Base32 in letters alone, so that there are no digits for a rule to find.
+_AS_LETTERS = ("ABCDEFGHIJKLMNOPQRSTUVWXYZ234567", "abcdefghijklmnopqrstuvwxyzABCDEF")
 _TO_LETTERS, _FROM_LETTERS = str.maketrans(*_AS_LETTERS), str.maketrans(*_AS_LETTERS[::-1])
 _SHORTEST_KEY = 32
 
@@ -35,9 +33,7 @@ class StandIns:
 
     def hide(self, run: InvocationContext, value: str) -> str:
         plain = value.encode()
-        padded = plain + b"\xff" * (
-            -len(plain) % 8
-        )  # So that its length says little. UTF-8 has no such byte.
+        padded = plain + b"\xff" * (-len(plain) % 8)  # To blur its length. UTF-8 has no such byte.
         code = base64.b32encode(self._cipher.encrypt(padded, _session_of(run))).decode()
         return f"[REDACTED:{code.rstrip('=').translate(_TO_LETTERS)}]"
 

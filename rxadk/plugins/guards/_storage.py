@@ -43,8 +43,8 @@ class Storage:
         self._is_remote = not isinstance(given, storage.MemoryStorage)
 
     def call(self, function: Callable[[], T | None]) -> Maybe[T]:
-        """Off the event loop, if the storage is across a network."""
-        return Maybe.from_blocking(function) if self._is_remote else Maybe.from_callable(function)
+        """Off the event loop, if the storage is across a network. Otherwise it is called now."""
+        return Maybe.from_blocking(function) if self._is_remote else Maybe.from_optional(function())
 
     def close(self) -> Completable:
         return Completable.from_action(self._redis.close) if self._redis else Completable.complete()

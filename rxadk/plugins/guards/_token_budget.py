@@ -20,6 +20,7 @@ from rxadk import (
     Refusal,
 )
 from rxadk.plugins import _options
+from rxadk.plugins._locks import MEMORY_LOCK
 from rxadk.plugins.guards._storage import MemoryCounters, Storage, counter_name
 
 _PERIODS = {"minute": 60, "hour": 3600, "day": 86_400}
@@ -61,9 +62,7 @@ class TokenBudgetPlugin(BasePlugin):
             raise ValueError(
                 'TokenBudgetPlugin\'s key and storage are for a budget that spans runs. Add per="day".'
             )
-        if max_parallel is not None:
-            _options.whole_number("TokenBudgetPlugin's max_parallel", max_parallel)
-        self._max_parallel = max_parallel
+        self._max_parallel = _options.limit("TokenBudgetPlugin's max_parallel", max_parallel)
         self._key = _options.plain_function("TokenBudgetPlugin's key", key or (lambda run: run.user_id))
         self._period = _PERIODS.get(per)
         self._storage = Storage("TokenBudgetPlugin", storage)
@@ -118,26 +117,25 @@ class TokenBudgetPlugin(BasePlugin):
 
     async def _room(self, context: Context, account: _Account, prompt: int, guess: int) -> tuple[str, int]:
         """Where the call's reservation is kept, and its size. A call that ends meanwhile shows what such calls cost."""
-        first_signal = account.changed
+        ended_before = account.calls_ended
         while True:
-            changed = account.changed
-            tokens = max(account.dearest, guess if changed is first_signal or not account.dearest else prompt)
+            ended = account.calls_ended
+            tokens = max(account.dearest, guess if ended == ended_before or not account.dearest else prompt)
             # A call that a hook makes about a chunk must not wait for the call that the chunk is from.
             room = (math.inf, None) if context in account.answering else (self.limit, self._max_parallel)
             if slot := await self._storage.call(partial(account.reserve, tokens, self.limit, *room)):
                 return slot, tokens
             if await self._storage.call(lambda: account.spent() >= self.limit):
                 raise Refusal(self._message)
-            await Completable.from_future(changed).timeout(_ASK_AGAIN, Completable.complete())
+            await account.next_end(ended).timeout(_ASK_AGAIN, Completable.complete())
 
     def _account(self, context: Context | InvocationContext) -> _Account:
         run = context.invocation_context
         data, entry = run.callback_context_data, f"{self.name}:account"
         if entry not in data:
             name = counter_name(run.app_name, self.name, self._key(run)) if self._period else ""
-            data.setdefault(
-                entry, _Account(self._counters if self._period else MemoryCounters(), name, self._period)
-            )
+            counters = self._counters if self._period else MemoryCounters()
+            data.setdefault(entry, _Account(counters, name, self._period))
         account: _Account = data[entry]
         return account
 
@@ -146,11 +144,12 @@ class _Account:
     """One run's use of a budget."""
 
     def __init__(self, counters: Any, name: str, period: int | None) -> None:
-        self.changed = _signal()
+        self.calls_ended = 0
+        self.dearest = 0
         self.answering: set[Context] = set()  # The steps whose replies are under way.
         self._counters, self._name, self._period = counters, name, period
-        self._in_flight = MemoryCounters()
-        self.dearest = 0
+        self._in_flight = 0
+        self._next_end: Future[None] | None = None  # Made only if a call has to wait.
 
     def spent(self) -> int:
         return int(self._counters.get(self._spent_key()))
@@ -161,7 +160,8 @@ class _Account:
         slot, earlier = (f"tokens/{self._name}/reserved/{each}" for each in (number, number - 1))
         # Added first and taken back, so that two processes cannot both take the last of the room.
         others = self._add(slot, tokens) - tokens + max(0, self._counters.get(earlier))
-        calls = self._in_flight.incr("", _SLOT, 1) - 1
+        with MEMORY_LOCK:
+            calls, self._in_flight = self._in_flight, self._in_flight + 1
         spent = self.spent()
         if spent < limit and spent + max(0, others) < with_reserved and calls < (max_parallel or math.inf):
             return slot
@@ -173,24 +173,30 @@ class _Account:
             self._counters.incr(self._spent_key(), self._period or _SLOT, tokens)
             self.dearest = max(self.dearest, tokens)
         if reserved:
-            self._in_flight.incr("", _SLOT, -1)
+            with MEMORY_LOCK:
+                self._in_flight -= 1
             self._add(slot, -reserved)
 
+    def next_end(self, calls_ended: int) -> Completable:
+        """Completes once more calls than that have ended."""
+        with MEMORY_LOCK:
+            if self.calls_ended > calls_ended:
+                return Completable.complete()
+            self._next_end = self._next_end or Future()
+            return Completable.from_completion_stage(self._next_end)
+
     def wake(self) -> None:
-        changed, self.changed = self.changed, _signal()
-        changed.set_result(None)
+        with MEMORY_LOCK:
+            self.calls_ended += 1
+            waited_for, self._next_end = self._next_end, None
+        if waited_for:
+            waited_for.set_result(None)
 
     def _add(self, slot: str, tokens: int) -> int:
         return int(self._counters.incr(slot, 2 * _SLOT, tokens))
 
     def _spent_key(self) -> str:
         return f"tokens/{self._name}/{self._period}/{self._period and int(time.time() // self._period)}"
-
-
-def _signal() -> Future[None]:
-    future: Future[None] = Future()
-    future.set_running_or_notify_cancel()  # So that disposing of one wait for it does not cancel it.
-    return future
 
 
 def _prompt_tokens(request: LlmRequest) -> int:

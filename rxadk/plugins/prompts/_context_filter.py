@@ -35,11 +35,10 @@ class ContextFilterPlugin(BasePlugin):
         super().__init__(name)
         if unit not in ("invocation", "model_turn"):
             raise ValueError(f"ContextFilterPlugin's unit is 'invocation' or 'model_turn', not {unit!r}.")
-        if num_invocations_to_keep is not None:
-            _options.whole_number("ContextFilterPlugin's num_invocations_to_keep", num_invocations_to_keep)
+        self._keep = _options.limit("ContextFilterPlugin's num_invocations_to_keep", num_invocations_to_keep)
         if custom_filter is not None:
             _options.function("ContextFilterPlugin's custom_filter", custom_filter)
-        self._keep, self._filter = num_invocations_to_keep, custom_filter
+        self._filter = custom_filter
         self._step = _options.whole_number("ContextFilterPlugin's remove_amount", remove_amount)
         self._starts = _invocation_starts if unit == "invocation" else _model_turns
 

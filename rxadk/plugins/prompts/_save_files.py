@@ -49,18 +49,10 @@ class SaveFilesAsArtifactsPlugin(BasePlugin):
             if (blob := parts[index].inline_data) is None:
                 return Flowable.just(parts[index])
             filename = blob.display_name or f"artifact_{invocation_context.invocation_id}_{index}"
-            return (
-                self._saved(invocation_context, filename, parts[index], blob)
-                .to_flowable()
-                .concat_map(Flowable.from_iterable)
-            )
+            return self._saved(invocation_context, filename, parts[index], blob).flatten_as_flowable(iter)
 
         replaced = Flowable.range(0, len(parts)).concat_map(stand_ins).to_list()
-        return (
-            replaced.do_on_success(lambda new: setattr(user_message, "parts", new))
-            .ignore_element()
-            .to_maybe()
-        )
+        return replaced.map_optional(lambda new: setattr(user_message, "parts", new))
 
     def before_agent_callback(self, agent: BaseAgent, callback_context: Context) -> Maybe[Content]:
         """The user's own event is not emitted, so the caller learns of the files here."""
@@ -98,5 +90,5 @@ class SaveFilesAsArtifactsPlugin(BasePlugin):
 
         # Through a context of its own, so that the delta waits for `_announce`.
         version: Single[int] = Context(run).save_artifact(filename, part)
-        stand_ins = version.to_flowable().concat_map(placeholder).to_list()
+        stand_ins = version.flat_map_publisher(placeholder).to_list()
         return stand_ins.on_error_return(keep_part)

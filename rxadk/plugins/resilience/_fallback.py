@@ -32,7 +32,7 @@ class FallbackPlugin(BasePlugin):
             )
         self._when = _options.plain_function("FallbackPlugin's when", when)
         self._models = [resolve_model(model) for model in models]
-        self._own = [model for model, given in zip(self._models, models, strict=True) if model is not given]
+        self._built = [model for model, given in zip(self._models, models, strict=True) if model is not given]
 
     def wrap_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
@@ -53,6 +53,6 @@ class FallbackPlugin(BasePlugin):
 
     def close(self) -> Completable:
         """Closes the models that were given by name."""
-        return Flowable.from_iterable(self._own).concat_map_completable_delay_error(
+        return Flowable.from_iterable(self._built).concat_map_completable_delay_error(
             lambda model: model.close()
         )

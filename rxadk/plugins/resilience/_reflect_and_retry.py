@@ -1,7 +1,6 @@
 """`ReflectAndRetryToolPlugin`."""
 
 import json
-import threading
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any
 
 from rxadk import BasePlugin, BaseTool, Context, Maybe
 from rxadk.plugins import _options
+from rxadk.plugins._locks import MEMORY_LOCK
 
 RESPONSE_TYPE = "ERROR_HANDLED_BY_REFLECT_AND_RETRY_PLUGIN"
 
@@ -77,7 +77,6 @@ class ReflectAndRetryToolPlugin(BasePlugin):
         self.reflection_guidance, self.retry_exceeded_guidance = reflection_guidance, retry_exceeded_guidance
         self._extract = extract_error_from_result
         self._global_failures: Counter[str] = Counter()
-        self._lock = threading.Lock()
         is_overridden = (
             type(self).extract_error_from_result is not ReflectAndRetryToolPlugin.extract_error_from_result
         )
@@ -108,7 +107,7 @@ class ReflectAndRetryToolPlugin(BasePlugin):
             return Maybe.empty()
 
         def succeeded() -> None:
-            with self._lock:
+            with MEMORY_LOCK:
                 self._failures(tool_context).pop(tool.name, None)
 
         reported: Maybe[object] = Maybe.defer(
@@ -127,21 +126,18 @@ class ReflectAndRetryToolPlugin(BasePlugin):
         return failures
 
     def _advice(self, tool: BaseTool, tool_args: Json, context: Context, error: object) -> Maybe[Json]:
-        with self._lock:
+        with MEMORY_LOCK:
             (failures := self._failures(context))[tool.name] += 1
             count = failures[tool.name]
         is_raised, is_exceeded = isinstance(error, Exception), count > self.max_retries
         if is_exceeded and self.throw_exception_if_retry_exceeded:
-            raise (
-                error if isinstance(error, Exception) else RuntimeError(f"Tool {tool.name!r} failed: {error}")
-            )
-        count, details = (
-            min(count, self.max_retries),
-            f"{type(error).__name__}: {error}" if is_raised else str(error),
-        )
-        default = _guidance(
-            tool.name, tool_args, details, None if is_exceeded else f"{count} of {self.max_retries}"
-        )
+            if isinstance(error, Exception):
+                raise error
+            raise RuntimeError(f"Tool {tool.name!r} failed: {error}")
+        count = min(count, self.max_retries)
+        details = f"{type(error).__name__}: {error}" if is_raised else str(error)
+        retry = None if is_exceeded else f"{count} of {self.max_retries}"
+        default = _guidance(tool.name, tool_args, details, retry)
         given = self.retry_exceeded_guidance if is_exceeded else self.reflection_guidance
         failure = ToolReflectionContext(
             tool.name, tool_args, error, details, count, self.max_retries, context, default

@@ -99,9 +99,9 @@ class AnalyticsPlugin(Exporter):
 
     def _export(self, record: Record) -> None:
         context = record.context
-        if context is None or (isinstance(record, HookRecord) and not is_stand_in(record)):
+        if context is None or not self._options.enabled:
             return
-        if not self._options.enabled:
+        if isinstance(record, HookRecord) and not is_stand_in(record):
             return
         data = context.invocation_context.callback_context_data
         run: RunEvents = data.get(self._key) or data.setdefault(self._key, RunEvents())

@@ -54,9 +54,7 @@ class Entry:
     """A row to be. `said` and its attributes are still the run's own objects, unmasked."""
 
     event_type: str
-    said: Any = (
-        None  # Its content. For what has not passed the exit, a function that screens it and gives that.
-    )
+    said: Any = None  # Its content; or, if that has not passed the exit, a function that screens it.
     attributes: dict[str, Any] = field(default_factory=dict)
     is_start: bool = False
     latency_ms: dict[str, int] | None = None
@@ -116,11 +114,9 @@ class RunEvents:
 
 def is_stand_in(record: HookRecord) -> bool:
     """Whether a hook answered in place of a run, an agent, a model or a tool."""
-    is_ahead = record.hook.startswith(("before_", "wrap_", "gate_")) and record.hook not in (
-        "before_agent",
-        "before_persist",
-    )
-    return record.outcome is Outcome.ANSWERED and is_ahead
+    if record.outcome is not Outcome.ANSWERED or record.hook in ("before_agent", "before_persist"):
+        return False
+    return record.hook.startswith(("before_", "wrap_", "gate_"))
 
 
 def step_answered_by(record: HookRecord) -> Hashable:

@@ -33,9 +33,8 @@ COLUMNS = {
     "is_truncated": "BOOLEAN",
 }
 
-_CONNECTED = (
-    fork_safe_lock()
-)  # A child that inherited an open connection would find the file locked for good.
+# A child that inherited an open connection would find the file locked for good.
+_CONNECTED = fork_safe_lock()
 _ROWS_PER_STATEMENT = 1000  # SQLite takes 32,766 values.
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS agent_events (

@@ -17,7 +17,7 @@ from rxadk.plugins.telemetry._exporter import (
     private,
     timestamp,
 )
-from rxadk.plugins.telemetry._masking import Masker
+from rxadk.plugins.telemetry._masking import Masker, masked_text
 from rxadk.plugins.telemetry._nesting import AnyContext
 from rxadk.plugins.telemetry._outbox import CATCH_UP_ROWS, Outbox
 from rxadk.records import (
@@ -34,6 +34,8 @@ from rxadk.records import (
 FORMAT_VERSION = 1
 
 _PASSED = Outcome.PASSED  # Most records are of a hook that passed, and looking up an enum's member is slow.
+# ASCII only, so that no one's text can end a line or steer a terminal.
+_encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
 _TYPES: dict[type[Record], str] = {
     RunRecord: "run",
     AgentRecord: "agent",
@@ -100,25 +102,7 @@ class AuditLogPlugin(Exporter):
         }
         if self._include_content:
             line["content"] = masker.mask(_said_in(record, masker))
-        return line | self._details(record, masker)
-
-    def _details(self, record: Record, masker: Masker) -> Row:
-        details: Row = {}
-        if isinstance(record, ToolRecord):
-            details = {"args": masker.out(record.args)}
-            confirmation = getattr(record.context, "tool_confirmation", None)
-            details["confirmed"] = confirmation and confirmation.confirmed
-        elif isinstance(record, ModelRecord) and record.response:
-            usage = record.response.usage_metadata
-            details = {"tokens": usage and usage.total_token_count, "error_code": record.response.error_code}
-        elif isinstance(record, EventRecord):
-            details = _effects(record.event)
-        elif isinstance(record, HookRecord):
-            details = {"hook": record.hook}
-            details["tool"] = getattr(record.arguments.get("tool"), "name", None)
-            if record.outcome is Outcome.ANSWERED:
-                details["outcome"] = "answered"
-        return details
+        return line | _details(record, masker)
 
     def _append(self, lines: list[Row]) -> None:
         text = "".join(map(_as_json, lines))
@@ -145,9 +129,7 @@ def _one_writer(descriptor: int) -> Iterator[None]:
     try:
         yield
     finally:
-        fcntl.flock(
-            descriptor, fcntl.LOCK_UN
-        )  # Closing would not do it, if a fork has copied the descriptor.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing would not, if a fork has copied the descriptor.
 
 
 def _decided(record: HookRecord) -> bool:
@@ -157,6 +139,23 @@ def _decided(record: HookRecord) -> bool:
         return not (subject and subject.partial)
     # A wrap hook also ends as failed when the call's own error only passes through it.
     return record.outcome is Outcome.FAILED and not record.hook.startswith(("wrap_", "gate_"))
+
+
+def _details(record: Record, masker: Masker) -> Row:
+    match record:
+        case ToolRecord():
+            confirmation = getattr(record.context, "tool_confirmation", None)
+            return {"args": masker.out(record.args), "confirmed": confirmation and confirmation.confirmed}
+        case ModelRecord(response=response) if response:
+            usage = response.usage_metadata
+            return {"tokens": usage and usage.total_token_count, "error_code": response.error_code}
+        case EventRecord():
+            return _effects(record.event)
+        case HookRecord():
+            outcome = "answered" if record.outcome is Outcome.ANSWERED else "failed"
+            tool = getattr(record.arguments.get("tool"), "name", None)
+            return {"hook": record.hook, "tool": tool, "outcome": outcome}
+    return {}
 
 
 def _said_in(record: Record, masker: Masker) -> object:
@@ -176,14 +175,15 @@ def _effects(event: Event) -> Row:
     actions = event.actions
     return {
         "event_id": event.id,
-        "state_keys": [key for key in actions.state_delta if not key.startswith("temp:")] or None,
-        "artifacts": dict(actions.artifact_delta) or None,
+        "state_keys": [masked_text(key) for key in actions.state_delta if not key.startswith("temp:")]
+        or None,
+        "artifacts": {masked_text(name): version for name, version in actions.artifact_delta.items()} or None,
         "transfer_to": actions.transfer_to_agent,
         "confirmations_asked": list(actions.requested_tool_confirmations) or None,
     }
 
 
 def _as_json(line: Row) -> str:
-    # ASCII only, so that no one's text can end a line or steer a terminal.
     present = {key: value for key, value in line.items() if value is not None}
-    return json.dumps(present | {"time": timestamp(line["time"])}, separators=(",", ":"), default=str) + "\n"
+    present["time"] = timestamp(line["time"])
+    return _encode(present) + "\n"

@@ -110,9 +110,9 @@ class AutoTracingPlugin(BasePlugin):
         """One for each function, also where `from module import function` gave it a second name."""
         if function.__module__ not in self._modules or self._tracing.is_wrapper(function):
             return None
-        return self._wrappers.get(function) or self._wrappers.setdefault(
-            function, self._tracing.wrap(function)
-        )
+        if function not in self._wrappers:
+            self._wrappers[function] = self._tracing.wrap(function)
+        return self._wrappers[function]
 
     def _undo(self) -> None:
         with self._lock:

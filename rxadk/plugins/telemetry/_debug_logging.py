@@ -67,28 +67,19 @@ class DebugLoggingPlugin(HookLogger):
         """Appends the run's document to the file."""
         run, memory = invocation_context, self._memory(invocation_context)
         if self._with_state:
-            self._add(
-                "session_state_snapshot",
-                run,
-                {"state": masker_for(run, None).state(run.session.state), "event_count": len(run.events)},
-            )
+            state = masker_for(run, None).state(run.session.state)
+            self._add("session_state_snapshot", run, {"state": state, "event_count": len(run.events)})
         self._add(_ENDINGS[outcome], run, memory.get("error", {}))
         ids = {name: getattr(run, name) for name in ("invocation_id", "session_id", "app_name", "user_id")}
-        document = masked(ids) | {
-            "start_time": memory["entries"][0]["timestamp"],
-            "entries": memory["entries"],
-        }
+        entries = memory["entries"]
+        document = masked(ids) | {"start_time": entries[0]["timestamp"], "entries": entries}
         # The run waits, so that the file is whole when it returns; the event loop does not.
         return Completable.from_blocking(lambda: self._append(document))
 
     def _log_hook(self, hook: str, context: Context | InvocationContext, values: Json) -> None:
         memory = self._memory(context)
-        data = {
-            key: each
-            for item in values.items()
-            for key, each in self._data(*item).items()
-            if each is not None
-        }
+        fields = (field for item in values.items() for field in self._data(*item).items())
+        data = {key: each for key, each in fields if each is not None}
         if hook == "on_run_error":
             memory["error"] = data
         elif hook != "after_tool" or data["function_call_id"] not in memory["failed_calls"]:
@@ -113,11 +104,9 @@ class DebugLoggingPlugin(HookLogger):
     def _data(self, name: str, value: Any) -> Json:
         match value:
             case LlmRequest():
-                hidden = {
-                    "tools",
-                    "http_options",
-                    *([] if self._with_instruction else ["system_instruction"]),
-                }
+                hidden = {"tools", "http_options"}
+                if not self._with_instruction:
+                    hidden.add("system_instruction")
                 config = {key: each for key, each in value.config if each is not None and key not in hidden}
                 return {
                     "model": value.model,

@@ -53,10 +53,8 @@ _SAID: dict[str, Origin] = {
 
 def logged(declared: F) -> F:
     """A hook like `declared`, which hands its arguments to `HookLogger.log`."""
-    hook, names = (
-        declared.__name__.removesuffix("_callback"),
-        list(inspect.signature(declared).parameters)[1:],
-    )
+    hook = declared.__name__.removesuffix("_callback")
+    names = list(inspect.signature(declared).parameters)[1:]
 
     @functools.wraps(declared)
     def log(self: "HookLogger", *args: Any, **named: Any) -> Any:

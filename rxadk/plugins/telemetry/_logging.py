@@ -43,13 +43,8 @@ class LoggingPlugin(HookLogger):
     ) -> None:
         super().__init__(name, tool_result_classifier)
         self.include_content = _options.switch("LoggingPlugin's include_content", include_content)
-        for option, limit in (
-            ("max_content_length", max_content_length),
-            ("max_args_length", max_args_length),
-        ):
-            if limit is not None:
-                _options.whole_number(f"LoggingPlugin's {option}", limit, least=0)
-        self._max_text, self._max_json = max_content_length, max_args_length
+        self._max_text = _options.limit("LoggingPlugin's max_content_length", max_content_length, least=0)
+        self._max_json = _options.limit("LoggingPlugin's max_args_length", max_args_length, least=0)
 
     def close(self) -> Completable:
         """Logs that the runner is closing."""
@@ -82,11 +77,9 @@ class LoggingPlugin(HookLogger):
 def _fields(name: str, value: Any) -> _Fields:
     match value:
         case LlmRequest():
-            yield from {
-                "model": value.model,
-                "messages": len(value.peek_contents()),
-                "tools": list(value.tools_dict),
-            }.items()
+            yield "model", value.model
+            yield "messages", len(value.peek_contents())
+            yield "tools", list(value.tools_dict)
             yield "instruction", value.instruction_text
         case LlmResponse():
             yield from _response_fields(value)
@@ -103,11 +96,9 @@ def _fields(name: str, value: Any) -> _Fields:
 
 def _response_fields(response: LlmResponse) -> _Fields:
     if isinstance(response, Event):
-        yield from {
-            "event_id": response.id,
-            "author": response.author,
-            "final": response.is_final_response(),
-        }.items()
+        yield "event_id", response.id
+        yield "author", response.author
+        yield "final", response.is_final_response()
     elif usage := response.usage_metadata:
         yield "input_tokens", usage.prompt_token_count
         yield "output_tokens", usage.candidates_token_count

@@ -20,8 +20,6 @@ def enclosing(context: AnyContext) -> AnyContext | None:
         return context.invocation_context
     parent = context.parent
     # Between an AgentTool's call and its agent stands a context that is only the child's conversation.
-    return (
-        parent.parent
-        if isinstance(parent, InvocationContext) and isinstance(parent.parent, Context)
-        else parent
-    )
+    if isinstance(parent, InvocationContext) and isinstance(parent.parent, Context):
+        return parent.parent
+    return parent

@@ -123,7 +123,6 @@ class OpenTelemetryPlugin(BasePlugin):
         self, context: Context, kind: type[Record], name: str, source: Flowable[Any]
     ) -> Flowable[Any]:
         """So that the spans of HTTP clients and of the tool's own code nest under the call's."""
-
         if not context.invocation_context.plugin_manager.plugins:  # No record would end the span.
             return source
 
@@ -147,22 +146,16 @@ class OpenTelemetryPlugin(BasePlugin):
         if (context := record.context) is None:
             return
         if type(record) is HookRecord:
-            if record.hook in _FIRST_HOOKS or (
-                record.hook in _STAND_INS and record.outcome is Outcome.ANSWERED
-            ):
-                self._note_hook(record, context.invocation_context)
+            if record.hook in _FIRST_HOOKS:  # Plugins ahead of this one take time too.
+                self._spans(context).of(context.invocation_context, record.start)
+            elif record.hook in _STAND_INS and record.outcome is Outcome.ANSWERED:
+                span = self._spans(context).of(context.invocation_context, record.start)
+                span.set_attribute("rxadk.answered_by", record.name)
         elif type(record) is ChunkRecord:
             if record.response.partial:
                 self._spans(context).first_chunks.setdefault(record.attempt_order, record.end)
         elif type(record) in _STEPS:
             self._end(record, context)
-
-    def _note_hook(self, record: HookRecord, invocation: InvocationContext) -> None:
-        span = self._spans(invocation).of(
-            invocation, record.start
-        )  # Plugins ahead of this one take time too.
-        if record.hook in _STAND_INS:
-            span.set_attribute("rxadk.answered_by", record.name)
 
     def _end(self, record: Record, context: Context | InvocationContext) -> None:
         spans = self._spans(context)

@@ -8,12 +8,15 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from contextvars import Context
+from functools import partial
+from itertools import chain
 from typing import Any
 
 from rxadk.plugins.telemetry._delivery import Delivery, PartialWriteError, Row, delays_of
 from rxadk.plugins.telemetry._masking import masked
-from rxadk.rx import Completable, Flowable, Single
+from rxadk.rx import Completable
 
 logger = logging.getLogger("rxadk.plugins")
 
@@ -47,8 +50,7 @@ class Outbox:
         self._flushes: list[tuple[int, Future[None]]] = []
         self._waiting: tuple[int, Future[None]] | None = None  # The writer, for that many rows.
         self._started = False
-        self._cancel_at_exit: Callable[[], None] = lambda: None
-        self._finished, self._given_up = _signal(), _signal()
+        self._finished, self._given_up = Future[None](), Future[None]()
 
     @property
     def dropped(self) -> dict[str, int]:
@@ -75,7 +77,7 @@ class Outbox:
             with self._lock:
                 if self._settled == self._accepted:
                     return Completable.complete()
-                self._flushes.append((self._accepted, done := _signal()))
+                self._flushes.append((self._accepted, done := Future[None]()))
             self._wake()
             return self._within_limit(done)
 
@@ -94,64 +96,56 @@ class Outbox:
 
     # The writer. It pulls, so a slow sink leaves the rows in the queue, where they are bounded.
 
-    def _writing(self) -> Completable:
-        # Not `concat_map` over the batches, which would take the next one while this one is being written.
-        one_batch: Single[list[Row]] = Single.defer(self._next_batch).flat_map(
-            lambda batch: self._delivered(batch).to_single_default(batch) if batch else Single.just(batch)
-        )
-        batches = one_batch.to_flowable().repeat().take_while(bool)
-        written = batches.ignore_elements().amb(Completable.from_future(self._given_up))
-        released = Completable.defer(self._release).do_on_error(self._report).on_error_complete()
-        return written.and_then(released).do_finally(lambda: self._finished.set_result(None))
+    async def _work(self) -> None:
+        try:
+            await Completable.from_async(self._write_all).amb(_when_done(self._given_up))
+            await Completable.defer(self._release)
+        except Exception as error:
+            logger.warning("[%s] The sink failed to close: %r", self._name, masked(error, 500))
+        finally:
+            self._finished.set_result(None)
 
-    def _next_batch(self) -> Single[list[Row]]:
-        """Empty once the outbox is closed and drained."""
+    async def _write_all(self) -> None:
         options = self._options
-        filled = self._holding(min(options.batch_size, options.queue_max_size))
-        due = filled.timeout(options.batch_flush_interval, Completable.complete())
-        return self._holding(1).and_then(due).and_then(Single.from_callable(self._take))
+        while not self._closing or self._rows:
+            await self._until_it_has(1)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(options.batch_flush_interval):
+                    await self._until_it_has(min(options.batch_size, options.queue_max_size))
+            with self._lock:
+                count = min(len(self._rows), max(options.batch_size, CATCH_UP_ROWS))
+                batch = [self._rows.popleft() for _ in range(count)]
+            if batch:
+                await self._deliver(batch)
+                self._settle(count)
 
-    def _delivered(self, batch: list[Row]) -> Completable:
-        delays = delays_of(self._options.retry_config)
-        unwritten = batch
-
-        def pause(error: Exception) -> Flowable[int]:
-            nonlocal unwritten
-            if isinstance(error, PartialWriteError):
-                self._count("rejected", error.rejected, error)
-                unwritten = error.unwritten
-            delay = next(delays, None) if unwritten else None
-            return Flowable.error(error) if delay is None else Flowable.timer(delay)
-
-        def lose(error: Exception) -> None:
-            if not self._given_up.done():
-                self._count("write_failed", len(unwritten), error)
-
-        attempts = Completable.defer(lambda: self._write(list(unwritten))).retry_when(
-            lambda errors: errors.concat_map(pause)
-        )
-        return attempts.do_on_error(lose).on_error_complete().do_on_complete(lambda: self._settle(len(batch)))
+    async def _deliver(self, rows: list[Row]) -> None:
+        for delay in chain(delays_of(self._options.retry_config), [None]):
+            try:
+                await Completable.defer(partial(self._write, list(rows)))
+                return
+            except Exception as error:
+                if isinstance(error, PartialWriteError):
+                    self._count("rejected", error.rejected, error)
+                    rows = error.unwritten
+                if not rows or self._given_up.done():
+                    return
+                if delay is None:
+                    self._count("write_failed", len(rows), error)
+                else:
+                    await Completable.timer(delay)
 
     # The queue.
 
-    def _holding(self, count: int) -> Completable:
-        def enough() -> Completable:
-            with self._lock:
-                if self._has(count):
-                    return Completable.complete()
-                self._waiting = (count, woken := _signal())
-            return Completable.from_future(woken)
-
-        return Completable.defer(enough)
+    async def _until_it_has(self, count: int) -> None:
+        with self._lock:
+            if self._has(count):
+                return
+            self._waiting = (count, woken := Future[None]())
+        await _when_done(woken)
 
     def _has(self, count: int) -> bool:
         return self._closing or len(self._rows) >= (1 if self._flushes else count)
-
-    def _take(self) -> list[Row]:
-        with self._lock:
-            self._waiting = None
-            count = min(len(self._rows), max(self._options.batch_size, CATCH_UP_ROWS))
-            return [self._rows.popleft() for _ in range(count)]
 
     def _wake(self) -> None:
         with self._lock:
@@ -182,29 +176,28 @@ class Outbox:
             cause = f" {masked(error, 500)!r}" if error else ""
             logger.warning("[%s] Rows lost so far: %d (%s).%s", self._name, total, reason, cause)
 
-    def _report(self, error: Exception) -> None:
-        logger.warning("[%s] The sink failed to close: %r", self._name, masked(error, 500))
-
     # Its life.
 
     def _start(self) -> None:
-        async def work() -> None:
-            await self._writing()
-
         if self._options.scheduler:
-            Completable.from_async(work).subscribe(scheduler=self._options.scheduler)
-        else:
-            # A daemon with its own loop: a sink that hangs holds up neither the runs nor the process's exit.
-            threading.Thread(target=lambda: asyncio.run(work()), name=self._name, daemon=True).start()
-            self._cancel_at_exit = _at_exit(self._close_at_exit)
+            Completable.from_async(self._work).subscribe(scheduler=self._options.scheduler)
+            return
+        # A child of `multiprocessing` leaves without running `atexit` functions, but it does run these.
+        from multiprocessing.util import Finalize
+
+        finalizer = Finalize(None, self._close_at_exit, exitpriority=0)
+        atexit.register(finalizer)  # It runs once, and only in the process that made it.
+        self._given_up.add_done_callback(lambda _: finalizer.cancel())
+        self._given_up.add_done_callback(lambda _: atexit.unregister(finalizer))
+        # A daemon with its own loop: a sink that hangs holds up neither the runs nor the process's exit.
+        threading.Thread(target=lambda: asyncio.run(self._work()), name=self._name, daemon=True).start()
 
     def _close_at_exit(self) -> None:
-        self._leave_parents_rows()
-        if self._started:  # Not `close`, which waits on a new thread: Python starts none as it exits.
-            self._closing = True
-            self._wake()
-            wait([self._finished], self._options.shutdown_timeout)
-            self._give_up()
+        """Not `close`, which waits on a new thread: Python starts none as it exits."""
+        self._closing = True
+        self._wake()
+        wait([self._finished], self._options.shutdown_timeout)
+        self._give_up()
 
     def _within_limit(self, done: Future[None]) -> Completable:
         limit = self._options.shutdown_timeout
@@ -212,7 +205,7 @@ class Outbox:
             f"{self._name!r} did not write its rows within {limit:g} s (shutdown_timeout)."
         )
         if self._options.scheduler:
-            return Completable.from_future(done).timeout(limit, Completable.error(too_slow))
+            return _when_done(done).timeout(limit, Completable.error(too_slow))
 
         def wait_for_thread() -> None:
             if wait([done], limit).not_done:
@@ -222,7 +215,6 @@ class Outbox:
         return Completable.from_blocking(wait_for_thread)
 
     def _give_up(self) -> None:
-        self._cancel_at_exit()
         with self._lock:
             if self._given_up.done():
                 return
@@ -238,22 +230,4 @@ class Outbox:
             self._reset()
 
 
-def _at_exit(action: Callable[[], None]) -> Callable[[], None]:
-    """Run `action` as this process exits. Gives the function that calls it off."""
-    # A child of `multiprocessing` leaves without running `atexit` functions, but it does run these.
-    from multiprocessing.util import Finalize
-
-    finalizer = Finalize(None, action, exitpriority=0)
-    atexit.register(action)
-
-    def cancel() -> None:
-        finalizer.cancel()
-        atexit.unregister(action)
-
-    return cancel
-
-
-def _signal() -> Future[None]:
-    future: Future[None] = Future()
-    future.set_running_or_notify_cancel()  # So that disposing of a wait for it does not cancel it.
-    return future
+_when_done = Completable.from_completion_stage  # Unlike `from_future`, a disposal does not cancel the future.

@@ -86,16 +86,17 @@ class RunSpans:
 
     def _take(self, record: Record, context: AnyContext) -> _Open:
         """The span that `record` ends. A call that a hook answered gets it now."""
-        opened = self._open.setdefault(step_key(context), [])
+        opened = self._open.setdefault(key := step_key(context), [])
         any_name = record.outcome is Outcome.NEVER_ASKED
         matches = [each for each in opened if any_name or each.name in (record.name, "")]
         if not matches:
             self._begin(context, type(record), record.name, record.start)
         # Of overlapping attempts, the one that is ending is the one whose span is current.
-        taken = next((each for each in matches if each.span is get_current_span()), (matches or opened)[-1])
+        current = [each for each in matches[:-1] if each.span is get_current_span()]
+        taken = (current or matches or opened)[-1]
         opened.remove(taken)
         if not opened:
-            del self._open[step_key(context)]
+            del self._open[key]
         return taken
 
     def _begin(self, context: AnyContext, kind: type[Record], name: str, start: float) -> Span:
@@ -107,10 +108,8 @@ class RunSpans:
         if isinstance(context, Context):
             attributes["gen_ai.agent.name"] = context.agent_name
             if context.function_call_id:
-                attributes |= {
-                    "gen_ai.tool.call.id": context.function_call_id,
-                    "gen_ai.tool.type": "function",
-                }
+                attributes["gen_ai.tool.call.id"] = context.function_call_id
+                attributes["gen_ai.tool.type"] = "function"
         span = self._tracer.start_span(
             f"{_OPERATIONS[kind][0]} {name}",
             set_span_in_context(self.of(parent, start)) if parent else None,  # None: the caller's span.

@@ -22,9 +22,7 @@ class Tracing:
     def __init__(self, tracer: Tracer, max_repr_len: int, max_yields: int) -> None:
         self.tracer, self.max_repr_len, self.max_yields = tracer, max_repr_len, max_yields
         self.is_on = True
-        self.exits: dict[
-            object, Exit
-        ] = {}  # The latest of each runner that uses the plugin: a call names no run.
+        self.exits: dict[object, Exit] = {}  # Each runner's latest, since a call names no run.
 
     @staticmethod
     def is_wrapper(function: Function) -> bool:

@@ -49,13 +49,14 @@ def test_a_name_is_not_refused_for_the_runs_own_id():
     assert stored_names(chat) == [f"artifact_{event.invocation_id}_0"]
 
 
-def test_a_name_that_a_hook_announces_is_left_out():
+def test_a_name_that_a_hook_announces_is_cleaned():
     class Announcer(BasePlugin):
         def before_agent_callback(self, agent, callback_context):
             callback_context.actions.artifact_delta.update({f"{BAD}.txt": 0, "plain.txt": 0})
 
     chat = Chat(["ok"], RedactionPlugin(BAD), Announcer("announcer"))
-    assert [name for event in chat.events() for name in event.actions.artifact_delta] == ["plain.txt"]
+    names = {name for event in chat.events() for name in event.actions.artifact_delta}
+    assert names == {"[REDACTED].txt", "plain.txt"}
     assert BAD not in dump(chat.session())
 
 
