@@ -39,7 +39,7 @@ def history_of(scope: AgentScope, whole: bool) -> History:
 
 def _stored_history(agent: BaseAgent, branch: str | None, events: list[Event]) -> History:
     """A copy of the one that is kept with the store's events, so that a turn reads only what is new."""
-    start = events.unedited_start() if isinstance(events, CopyOnRead) else None
+    start = events.unedited_start() if isinstance(events, CopyOnRead) and len(events) > 1 else None
     if start is None or not start[1]:
         return History(agent, branch)
     stored, count = start

@@ -50,6 +50,7 @@ class History:
 
     def _start_again(self) -> None:
         self._asked_about: dict[str | None, FunctionCall] = {}  # By the id of the question.
+        self._long_running: set[str] = set()  # The ids of such calls.
         self._contents = Messages()
         self._calls: dict[_CallKey, tuple[int, int]] = {}  # To the index of its results, and its place there.
         self._unanswered: dict[int, Event] = {}
@@ -61,6 +62,7 @@ class History:
         vars(twin).update(
             _apart=dict(self._apart),
             _asked_about=dict(self._asked_about),
+            _long_running=set(self._long_running),
             _calls=dict(self._calls),
             _contents=self._contents.copy(),
             _unanswered={},
@@ -204,7 +206,7 @@ class History:
     def _note_approved_start(self, mark: Event) -> None:
         """The call no longer awaits a person. Its real result, if it gets one, replaces this one."""
         if call := self._asked_about.pop(mark.id.removesuffix(USED_MARK), None):
-            started = [result_part(call, INTERRUPTED)]
+            started = [self._stand_in(call)]
             self._add_results(content("user", started), started, is_news=False)
 
     def _append(self, message: Content | None) -> None:
@@ -214,9 +216,8 @@ class History:
 
     def _expect_results(self, event: Event, calls: list[FunctionCall]) -> None:
         index = len(self._contents)
-        self._contents.append(
-            self._contents[index - 1]
-        )  # Holds the place until results or stand-ins fill it.
+        self._contents.append(self._contents[index - 1])  # Holds the place of the results.
+        self._long_running.update(event.long_running_tool_ids or ())
         self._unanswered[index] = event
         for position, key in enumerate(_keys(calls)):
             self._calls[key] = (index, position)
@@ -257,13 +258,11 @@ class History:
 
     def _results_at(self, index: int) -> list[Part]:
         if event := self._unanswered.pop(index, None):
-            pending = event.long_running_tool_ids or ()
-            stand_ins = [
-                result_part(call, _PENDING if call.id in pending else INTERRUPTED)
-                for call in event.get_function_calls()
-            ]
-            self._contents[index] = content("user", stand_ins)
+            self._contents[index] = content("user", list(map(self._stand_in, event.get_function_calls())))
         return sorted(self._contents[index].parts or (), key=lambda part: not part.function_response)
+
+    def _stand_in(self, call: FunctionCall) -> Part:
+        return result_part(call, _PENDING if call.id in self._long_running else INTERRUPTED)
 
 
 def _keys(calls: Sequence[FunctionCall | FunctionResponse]) -> Iterator[_CallKey]:

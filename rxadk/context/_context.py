@@ -347,13 +347,13 @@ def send_progress(step: _step.ToolStep, event: Event) -> Completable:
 
 def view_of_scope(scope: _run.AgentScope) -> InvocationContext:
     view = object.__new__(InvocationContext)
-    view.__dict__["_scope"] = scope
+    view._scope = scope  # noqa: SLF001 - a view is made without its checks.
     return view
 
 
 def view_of_step(step: _step.Step) -> Context:
     view = object.__new__(Context)
-    view.__dict__.update(_scope=step.scope, _step=step)
+    view._scope, view._step = step.scope, step  # noqa: SLF001 - likewise.
     return view
 
 

@@ -18,7 +18,6 @@ from rxadk.data._placeholders import (
     lock,
     original_of,
     placeholder,
-    placeholders,
     unread,
 )
 
@@ -40,7 +39,7 @@ class Shared(list[M]):
     def lend(self, borrower: CopyOnRead[M], count: int) -> None:
         """Extend `borrower` by placeholders for the first `count` items. Each is made once."""
         if count < _WORTH_A_LOAN:
-            borrower.extend(placeholders(self[:count]))
+            borrower.extend(map(placeholder, self[:count]))
             return
         with lock:
             borrower.extend(self._first_placeholders(count))
@@ -58,7 +57,7 @@ class Shared(list[M]):
     def _first_placeholders(self, count: int) -> list[M]:
         if self._loan is None or self._loan.is_over:
             self._loan, self._placeholders = Loan(), []
-        self._placeholders += placeholders(self[len(self._placeholders) : count], self._loan)
+        self._placeholders += [placeholder(each, self._loan) for each in self[len(self._placeholders) : count]]
         return _first(self._placeholders, count)
 
 
@@ -77,7 +76,7 @@ class CopyOnRead(list[M]):
 
     def __init__(self, shared: Iterable[M] = ()) -> None:
         if shared:
-            super().__init__(placeholders(list(shared)))
+            self.extend(map(placeholder, shared))
 
     @classmethod
     def of(cls, shared: Shared[M], count: int) -> CopyOnRead[M]:

@@ -109,14 +109,19 @@ class _Cloners(dict[type, Callable[[Any], Any]]):
         by_default = {name for name in nesting if kind.model_fields[name].default is not None}
         has_private, shares_names = bool(kind.__private_attributes__), self._shares_names
 
+        @functools.lru_cache(maxsize=256)
+        def layout(fields_set: frozenset[str]) -> tuple[set[str], tuple[str, ...]]:
+            return set(fields_set), tuple(nesting & fields_set | by_default)
+
         def clone_model(model: M) -> M:
-            values, fields_set = model.__dict__.copy(), model.__pydantic_fields_set__
-            for name in nesting & fields_set | by_default:
+            values = model.__dict__.copy()
+            fields_set, to_copy = layout(frozenset(model.__pydantic_fields_set__))
+            for name in to_copy:
                 if (value := values.get(name)) is not None:
                     values[name] = self[type(value)](value)
             copy = _new(kind)
             _set_values(copy, values)
-            _set_fields_set(copy, _one_set_for(frozenset(fields_set)) if shares_names else fields_set.copy())
+            _set_fields_set(copy, fields_set if shares_names else fields_set.copy())
             _set_extra(copy, None)
             _set_private(copy, clone(model.__pydantic_private__) if has_private else None)
             return copy
@@ -124,6 +129,5 @@ class _Cloners(dict[type, Callable[[Any], Any]]):
         return clone_model
 
 
-_one_set_for: Callable[[frozenset[str]], set[str]] = functools.lru_cache(maxsize=1024)(set)
 _CLONERS = _Cloners(shares_names=False)
 _FOR_KEEPING = _Cloners(shares_names=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABCMeta
 from collections.abc import Iterable
-from itertools import repeat
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -45,9 +44,9 @@ class Loan:
 def give_back(items: list[Any]) -> None:
     """Put placeholders of its own in the place of those that `items` has borrowed."""
     with lock:
-        lent = {at: original_of(item) for at, item in enumerate(list.copy(items)) if is_lent(item)}
-        for at, own in zip(lent, placeholders(list(lent.values())), strict=True):
-            items[at] = own
+        for at, item in enumerate(list.copy(items)):
+            if is_lent(item):
+                items[at] = placeholder(original_of(item))
 
 
 class _Classes(dict[type, type]):
@@ -71,18 +70,10 @@ class _Classes(dict[type, type]):
 _CLASSES = _Classes()
 
 
-def placeholders(originals: list[T], loan: Loan | None = None) -> list[T]:
-    """With no Python call for each."""
-    made: list[T] = list(map(_new, map(_CLASSES.__getitem__, map(type, originals))))
-    any(map(_set_private, made, originals))
-    any(map(_set_extra, made, repeat(loan)))
-    return made
-
-
-def placeholder(original: T) -> T:
+def placeholder(original: T, loan: Loan | None = None) -> T:
     made: T = _new(_CLASSES[type(original)])
     _set_private(made, original)
-    _set_extra(made, None)
+    _set_extra(made, loan)
     return made
 
 

@@ -31,7 +31,6 @@ class Chain:
 
     def first_answer(self, recorder: Recorder, args: tuple[Any, ...]) -> Maybe[Any]:
         """The first answer wins, and the first failure fails the step."""
-
         return Maybe(partial(self._first_answer, recorder, args)) if self.hooks else EMPTY
 
     def _first_answer(self, recorder: Recorder, args: tuple[Any, ...]) -> Any:

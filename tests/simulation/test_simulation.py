@@ -111,6 +111,12 @@ RARE = {
         "users": [{"asks_for_news": True}],
         "faults": ["a/store:10=#"],
     },
+    "a crash as an approved long-running call starts": {
+        "app": workflow(
+            "custom", {"name": "n1", "reply": "chunk_first"}, ["approve_export", "approve_export", "ask"]
+        ),
+        "faults": ["a/tool:4=#", {"crash": 12}],
+    },
 }
 
 
