@@ -5,7 +5,7 @@ from typing import Any, Self, TypeVar
 from google.genai import types
 
 from rxadk.data._content import content, parts_of, text_of, text_part
-from rxadk.data._copying import replace
+from rxadk.data._copying import clone, replace
 from rxadk.data._value import Value
 
 
@@ -38,6 +38,10 @@ class LlmResponse(Value):
     def text(self) -> str:
         """The content's text, without the model's thoughts."""
         return text_of(self.content)
+
+    def clone(self) -> Self:
+        """An independent copy, made several times quicker than by `copy.deepcopy`."""
+        return clone(self)
 
     def get_function_calls(self) -> list[types.FunctionCall]:
         """The tool calls in the content, in order."""

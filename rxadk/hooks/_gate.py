@@ -15,7 +15,7 @@ from rxadk.hooks._dispatch import Dispatch, new_dispatch
 from rxadk.hooks._hook import Hook
 from rxadk.records.internal import has_origin, note_origin
 from rxadk.rx import Flowable, Single
-from rxadk.rx.internal import EMPTY, as_flowable, on_own_stack, settled
+from rxadk.rx.internal import EMPTY, as_flowable, on_own_stack, opened, settled
 from rxadk.text import Refusal
 from rxadk.text.internal import Screens, refused_reply
 
@@ -134,7 +134,7 @@ class _Passage:
         async def checked() -> AsyncGenerator[Any, None]:
             item = None
             try:
-                async with wrapped.open() as items:
+                async with opened(wrapped) as items:
                     async for item in items:
                         dispatch.gave(
                             hook.check_type(item) if source.is_subscribed else dispatch.accept(item)

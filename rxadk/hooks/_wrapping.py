@@ -14,7 +14,7 @@ from rxadk.hooks._dispatch import Dispatch, new_dispatch
 from rxadk.hooks._hook import Hook
 from rxadk.records.internal import Recorder, has_origin, note_origin
 from rxadk.rx import Flowable, Single
-from rxadk.rx.internal import Stream, as_flowable, current_execution, on_own_stack
+from rxadk.rx.internal import Stream, as_flowable, current_execution, on_own_stack, opened
 
 MAX_SUBSCRIPTIONS = 1000  # By one hook to its source, unless `max_llm_calls` is higher.
 _LAYERS_PER_STACK = 6
@@ -129,7 +129,7 @@ class Wrapping:
         async def checked() -> AsyncGenerator[Any, None]:
             item = None
             try:
-                async with wrapped.open() as items:
+                async with opened(wrapped) as items:
                     async for item in items:
                         dispatch.gave(hook.check_type(item) if self.subscriptions else dispatch.accept(item))
                         yield item

@@ -153,7 +153,9 @@ class Invocation:
     def _screened(self, source: Flowable[Event]) -> Flowable[Event]:
         if not (exit := self._scope.exit).is_guarded:
             return source
-        return Flowable(lambda: Delivery(exit, is_last=self._last_door is None).pass_on(source))
+        is_wrapped = registry_of(self._scope.plugins).chains["wrap_run"].hooks
+        door = Delivery(exit, is_last=self._last_door is None, follows_the_store=not is_wrapped)
+        return Flowable(lambda: door.pass_on(source))
 
     def _source(self, answer: Content | None, refusal: Refusal | None) -> Flowable[Event]:
         if answer is not None:

@@ -89,8 +89,9 @@ async def screened_replies(
 class Delivery:
     """One door on the way to the caller. What the door before it let out unchanged is not held back again."""
 
-    def __init__(self, exit: Exit, *, is_last: bool = True) -> None:
+    def __init__(self, exit: Exit, *, is_last: bool = True, follows_the_store: bool = False) -> None:
         self._exit, self._is_last = exit, is_last
+        self._follows_the_store = follows_the_store  # Then whole events have just been screened.
         self._chunks: dict[tuple[str | None, str], tuple[_Chunks, Event]] = {}  # By branch and author.
         self._reports: dict[str, Reports] = {}  # By the call's id.
 
@@ -117,7 +118,8 @@ class Delivery:
         for result in event.get_function_responses() if self._reports else ():
             if ended := self._reports.pop(result.id or "", None):
                 earlier += await ended.flush()
-        await screen_event(self._exit, event)
+        if event.partial or not self._follows_the_store:
+            await screen_event(self._exit, event)
         return [*self._passed_on(earlier), event]
 
     async def flush(self) -> list[Event]:
@@ -134,7 +136,9 @@ class Delivery:
             if speaker not in self._chunks:
                 self._chunks[speaker] = (_Chunks(self._exit), event)
             texts = await self._chunks[speaker][0].push(texts)
-        await screen_actions(self._exit, event.actions)
+        actions = event.actions
+        if actions.state_delta or actions.artifact_delta or actions.requested_tool_confirmations:
+            await screen_actions(self._exit, actions)
         chunk = await _chunk(self._exit, event, own, texts)
         return [chunk] if chunk else []
 

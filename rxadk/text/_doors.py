@@ -9,7 +9,7 @@ from typing import Any
 from google.genai.types import Content, Part
 
 from rxadk.data import Event, EventActions, EventCompaction, LlmRequest, LlmResponse, State, ToolConfirmation
-from rxadk.data.internal import REFUSED_BY, clone, content, parts_of, replace, text_part
+from rxadk.data.internal import REFUSED_BY, clone, content, parts_of, peek, replace, text_part
 from rxadk.text._exit import Exit, logger
 from rxadk.text._screens import WITHHELD, Origin, Refusal
 from rxadk.text._walk import RESPONSE_FIELDS
@@ -128,10 +128,10 @@ async def screen_request(exit: Exit, request: LlmRequest) -> None:
         config.system_instruction = await _or_else(exit, instruction, "instruction", WITHHELD, True)
     for tool in config.tools or ():
         declared = getattr(tool, "function_declarations", None) or []
-        for at, each in enumerate(declared):
+        for at, each in enumerate(peek(declared)):
             text = await _or_else(exit, each.description, "instruction", WITHHELD, True)
             if text is not each.description:
-                declared[at] = replace(each, description=text)
+                declared[at] = replace(declared[at], description=text)
 
 
 def log_error(exit: Exit | None, message: str, error: BaseException) -> None:

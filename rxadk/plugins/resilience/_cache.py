@@ -1,6 +1,5 @@
 """`CachePlugin`."""
 
-import pickle
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
@@ -51,7 +50,7 @@ class CachePlugin(BasePlugin):
         )
         self._max_entries = _options.whole_number("CachePlugin's max_entries", max_entries)
         self._max_age = _options.seconds("CachePlugin's max_age", max_age)
-        self._entries: OrderedDict[bytes, tuple[float, list[bytes]]] = OrderedDict()
+        self._entries: OrderedDict[bytes, tuple[float, list[LlmResponse]]] = OrderedDict()
 
     def gate_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
@@ -62,9 +61,8 @@ class CachePlugin(BasePlugin):
         key = self._key(callback_context, llm_request)
         if (known := self._get(key)) is not None:
             return Flowable.from_iterable(known).map(_replay)
-        return Flowable.defer(
-            lambda: _kept(source, callback_context.invocation_context.exit, partial(self._put, key))
-        )
+        exit = callback_context.invocation_context.exit
+        return Flowable.defer(lambda: _kept(source, exit, partial(self._put, key)))
 
     def close(self) -> Completable:
         """Forget every entry."""
@@ -83,7 +81,7 @@ class CachePlugin(BasePlugin):
             (context.app_name, scope, request.model, request.config), request.peek_contents()
         )
 
-    def _get(self, key: bytes) -> list[bytes] | None:
+    def _get(self, key: bytes) -> list[LlmResponse] | None:
         with MEMORY_LOCK:
             entry = self._entries.pop(key, None)
             if entry is None or now() - entry[0] >= self._max_age:
@@ -91,7 +89,7 @@ class CachePlugin(BasePlugin):
             self._entries[key] = entry
             return entry[1]
 
-    def _put(self, key: bytes, responses: list[bytes]) -> None:
+    def _put(self, key: bytes, responses: list[LlmResponse]) -> None:
         with MEMORY_LOCK:
             self._entries[key] = (now(), responses)
             if len(self._entries) > self._max_entries:
@@ -99,42 +97,31 @@ class CachePlugin(BasePlugin):
 
 
 async def _kept(
-    source: Flowable[LlmResponse], exit: Exit, put: Callable[[list[bytes]], None]
+    source: Flowable[LlmResponse], exit: Exit, put: Callable[[list[LlmResponse]], None]
 ) -> AsyncGenerator[LlmResponse, None]:
     """Passes `source` on. If it ends well, `put` gets its whole responses as they passed the exit."""
-    saved: list[bytes] = []
-    has_content = is_spoilt = False
+    saved: list[LlmResponse] = []
+    is_spoilt = False
     async with source.open() as responses:
         async for response in responses:
             if not response.partial:
-                saved.append(_snapshot(response))  # Now, before later hooks edit it.
-                has_content |= bool(response.content and response.content.parts)
-                is_spoilt |= not saved[-1] or _is_cut_short(response)
+                try:
+                    saved.append(response.clone())  # Now, before later hooks edit it.
+                except TypeError:  # Its metadata holds a live object.
+                    is_spoilt = True
             yield response
-    if has_content and not is_spoilt:
+    has_content = any(each.content and each.content.parts for each in saved)
+    if has_content and not is_spoilt and not any(map(_is_cut_short, saved)):
         with suppress(Refusal):
-            put([await _screened(exit, each) for each in saved] if exit.is_guarded else saved)
-
-
-async def _screened(exit: Exit, snapshot: bytes) -> bytes:
-    clean = await exit.screen(response := pickle.loads(snapshot), "agent")
-    return snapshot if clean is response else _snapshot(clean)
+            put([await exit.screen(each, "agent") for each in saved])
 
 
 def _is_cut_short(response: LlmResponse) -> bool:
     return bool(response.error_code) or response.finish_reason not in (None, FinishReason.STOP)
 
 
-def _snapshot(response: LlmResponse) -> bytes:
-    """Several times quicker than a deep copy, and no work for the collector. It never leaves this process."""
-    try:
-        return pickle.dumps(response)
-    except (pickle.PicklingError, TypeError, AttributeError):  # Its metadata holds a live object.
-        return b""
-
-
-def _replay(snapshot: bytes) -> LlmResponse:
-    hit: LlmResponse = pickle.loads(snapshot)
+def _replay(saved: LlmResponse) -> LlmResponse:
+    hit = saved.clone()
     hit.usage_metadata = None
     hit.custom_metadata = (hit.custom_metadata or {}) | {"cache_hit": True}
     for call in hit.get_function_calls():

@@ -138,6 +138,7 @@ class _Sequence(Flowable[Any]):
     """Sources in turn. Nested sequences are unrolled here, so recursion needs no stack."""
 
     _is_passive = False
+    _factory: Callable[[], Any] | None = None  # Of its only part, if `defer` made it.
 
     def __init__(self, parts: Callable[[], Iterable[Any]]) -> None:
         self._parts = parts
@@ -222,7 +223,9 @@ def on_own_stack(source: Flowable[T_co]) -> Flowable[T_co]:
 
 
 def opened(source: Any, demand: Demand = ON_READ) -> Opened[Any]:
-    """`as_flowable(source).open()`, without a layer where none is needed."""
+    """`as_flowable(source).open()`, without a layer where none is needed. A deferred source is made now."""
+    if type(source) is _Sequence and source._factory is not None:
+        source = source._factory()
     if type(source) is AsyncGeneratorType and demand.is_constant and stepping() is None:
         return OpenedForUser(source)
     return as_flowable(source)._open(demand)

@@ -146,7 +146,9 @@ class Creating(Stream[T_co]):
     @staticmethod
     def defer(factory: Callable[[], Items[T]]) -> rx.Flowable[T]:
         """Call `factory` for each subscription, and follow the observable or generator that it returns."""
-        return rx.Flowable._sequence(lambda: (factory(),))
+        deferred: Any = rx.Flowable._sequence(lambda: (factory(),))
+        deferred._factory = factory
+        return deferred  # type: ignore[no-any-return]
 
     @staticmethod
     @otherwise("The resource is always released before the ending is passed on: leave out `eager`.")
