@@ -2,19 +2,30 @@
 
 from rxadk.plugins.recording._calls import enclosing_calls, is_agent_call
 from rxadk.plugins.recording._capture import Capture
-from rxadk.plugins.recording._format import LARGEST_FILE, Damage, Json, RecordedRun, Transcript, shared_start
+from rxadk.plugins.recording._format import (
+    FORMAT_VERSION,
+    LARGEST_FILE,
+    SAME,
+    Json,
+    as_text,
+    check_of,
+    key_of,
+)
+from rxadk.plugins.recording._messages import shared_start
 from rxadk.plugins.recording._values import REFUSED, Values
 
 __all__ = [
+    "FORMAT_VERSION",
     "LARGEST_FILE",
     "REFUSED",
+    "SAME",
     "Capture",
-    "Damage",
     "Json",
-    "RecordedRun",
-    "Transcript",
     "Values",
+    "as_text",
+    "check_of",
     "enclosing_calls",
     "is_agent_call",
+    "key_of",
     "shared_start",
 ]

@@ -36,7 +36,7 @@ class Call:
 class ModelCall(Call):
     def __init__(self, start: MomentRecord, values: Values) -> None:
         super().__init__(
-            "model", start, values, request=values.request(start.value, has_passed=True), responses=[]
+            "model", start, values, **values.request(start.value, start.agent_name), responses=[]
         )
         self._last_order = start.start_order
 

@@ -11,6 +11,7 @@ from rxadk import BaseTool, Context, Event
 from rxadk.plugins.recording._calls import Call, ModelCall, ToolCall, enclosing_calls, note_order
 from rxadk.plugins.recording._effects import HookNotes
 from rxadk.plugins.recording._format import FORMAT_VERSION, Json
+from rxadk.plugins.recording._messages import Messages
 from rxadk.plugins.recording._values import Values
 from rxadk.records import (
     ChunkRecord,
@@ -25,6 +26,7 @@ from rxadk.records import (
 )
 
 _OUTCOMES = {Outcome.FAILED: "failed", Outcome.CANCELLED: "cancelled"}
+_MOST_RUNS_IN_A_TURN = 8  # That each of its runs repeats. A loop may wait for a person without end.
 _MOST_LINES = 1_000_000  # Of one run, chunks included. It is held in memory until it ends.
 
 
@@ -41,14 +43,15 @@ class Capture:
         on_end: Callable[["Capture", RunRecord], object],
         temp_keys: Collection[str] = (),
         is_masked: bool = True,
+        messages: Messages | None = None,
     ) -> None:
         assert start.context is not None
         run = start.context.invocation_context
-        self.values = Values(run.exit, temp_keys, is_masked)
-        self.events, self.history_length = (
-            run.session.events,
-            len(run.session.events),
-        )  # Reading one copies it.
+        self.session = (run.app_name, run.user_id, run.session_id)
+        self.values = Values(run.exit, temp_keys, is_masked, messages, self.session)
+        self.events = run.session.events  # Reading one copies it.
+        self.history_length = len(self.events)
+        self.last_turn: list[Json] = []
         self.header: Json = {}
         self.lines: list[Json] = []
         self.call_lines: dict[int | None, Json] = {}  # By their attempts' `start_order`.
@@ -152,7 +155,7 @@ class Capture:
     def _on_message(self, record: MomentRecord) -> None:
         assert record.context is not None
         run, values = record.context.invocation_context, self.values
-        app, user, session = map(values.redacted, (run.app_name, run.user_id, run.session_id))
+        app, user, session = map(values.redacted, self.session)
         self.header = {
             "type": "recording",
             "version": FORMAT_VERSION,
@@ -164,6 +167,7 @@ class Capture:
         self._first["message"] = values.any(message)
         self._first["config"] = values.any(run.run_config, "instruction")
         self._first["state"] = values.state(self._state, "instruction")
+        self.last_turn = list(map(values.response, _last_turn(self.events, self.history_length)))
 
     def _note_state_delta(self) -> None:
         """Not with the message, since ADK's runner shows it only as it stores that."""
@@ -228,6 +232,15 @@ class Capture:
         between = [line for _, line in sorted(self._lines, key=lambda each: each[0])]
         _note_lost_marks(between, self.events, last)
         self.lines = [self._first, *between, last]
+
+
+def _last_turn(events: list[Event], end: int) -> list[Event]:
+    """Those from the user's last words on. A run may go on with that turn, and so holds it itself."""
+    start, runs = end, 0
+    while start and runs < _MOST_RUNS_IN_A_TURN:
+        if (event := events[start := start - 1]).author == "user" and event.content:
+            runs += 1 if event.get_function_responses() else _MOST_RUNS_IN_A_TURN
+    return events[start:end]
 
 
 def _note_lost_marks(lines: list[Json], events: list[Event], last: Json) -> None:

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from rxadk.plugins.recording._format import Json, shared_start
+from rxadk.plugins.recording._format import Json
+from rxadk.plugins.recording._messages import shared_start
 from rxadk.plugins.recording._values import Values
 from rxadk.records import Edit, HookRecord, MomentRecord, Outcome
 from rxadk.text import Origin
@@ -82,7 +83,7 @@ class HookNotes:
         elif record.error is not None and not record.subscriptions:
             given["error"] = self._values.error(record.error)
         if given and (request := record.arguments.get("llm_request")):
-            given["request"] = self._values.request(request)
+            given |= self._values.request(request, record.agent_name if record.hook == "gate_model" else None)
         edits = [edit for edit in record.edits if edit.path.startswith("state.")]
         if edits:
             given["state"] = self._values.state(

@@ -11,8 +11,9 @@ from reactivex import Observable
 from rxadk import InvocationContext
 from rxadk.plugins import _options
 from rxadk.plugins.recording._capture import Capture
-from rxadk.plugins.recording._files import SessionFiles
+from rxadk.plugins.recording._files import append_run
 from rxadk.plugins.recording._format import LARGEST_FILE
+from rxadk.plugins.recording._messages import Messages
 from rxadk.plugins.telemetry._delivery import Delivery, PartialWriteError, Row
 from rxadk.plugins.telemetry._exporter import Exporter
 from rxadk.plugins.telemetry._outbox import Outbox
@@ -53,7 +54,8 @@ class RecordingPlugin(Exporter):
             )
         self._sample = sample
         self._only_failed = _options.switch("RecordingPlugin's only_failed", only_failed)
-        self._files = SessionFiles(_folder_to_write(folder), max_bytes)
+        self._folder, self._max_bytes = _folder_to_write(folder), max_bytes
+        self._messages = Messages()
         self._runs: dict[str, Capture] = {}
         delivery = Delivery(batch_size=100, batch_flush_interval=0.1, queue_max_size=1000)
         self._outbox = Outbox(name, delivery, self._append)
@@ -65,13 +67,15 @@ class RecordingPlugin(Exporter):
 
     def _is_sampled(self, run: InvocationContext) -> bool:
         """By the session's ids, so that every run and every process agrees."""
-        return self._sample == 1 or _lot_of(_session_of(run)) < self._sample
+        return self._sample == 1 or _lot_of((run.app_name, run.user_id, run.session_id)) < self._sample
 
     def _export(self, record: Record) -> None:
         if run := self._runs.get(record.invocation_id):
             run.add(record)
         elif type(record) is MomentRecord and self._starts_sampled_run(record):
-            self._runs[record.invocation_id] = Capture(record, self._on_end, self._temp_keys)
+            self._runs[record.invocation_id] = Capture(
+                record, self._on_end, self._temp_keys, messages=self._messages
+            )
 
     def _starts_sampled_run(self, moment: MomentRecord) -> bool:
         context = moment.context
@@ -81,8 +85,8 @@ class RecordingPlugin(Exporter):
 
     def _on_end(self, run: Capture, record: RunRecord) -> None:
         del self._runs[record.invocation_id]
-        if record.context and (record.outcome is Outcome.FAILED or not self._only_failed):
-            self._outbox.put({"session": _session_of(record.context.invocation_context), "run": run})
+        if record.outcome is Outcome.FAILED or not self._only_failed:
+            self._outbox.put({"run": run})
 
     def _append(self, rows: list[Row]) -> None:
         failures = []
@@ -91,15 +95,11 @@ class RecordingPlugin(Exporter):
                 if (failure := row["run"].error) is not None:
                     failures.append(type(failure).__name__)
                 else:
-                    self._files.append(row["session"], row["run"])
+                    append_run(self._folder, self._max_bytes, row["run"])
             except Exception as error:  # The text of others may quote a value that a guard failed on.
                 failures.append(str(error) if isinstance(error, OSError) else type(error).__name__)
         if failures:
             raise PartialWriteError(failures[0], rejected=len(failures), unwritten=[])
-
-
-def _session_of(run: InvocationContext) -> tuple[str, str, str]:
-    return run.app_name, run.user_id, run.session_id
 
 
 @lru_cache(maxsize=1024)  # It is asked for at every hook.

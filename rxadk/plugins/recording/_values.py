@@ -16,6 +16,7 @@ from rxadk import Event, LlmRequest, LlmResponse
 from rxadk.data import State
 from rxadk.models import is_transient, retry_after
 from rxadk.plugins.recording._format import Json
+from rxadk.plugins.recording._messages import Messages
 from rxadk.plugins.telemetry._masking import REDACTED, is_secret_key, masked_text, without_secret_values
 from rxadk.text import Exit, Origin, Refusal, cleaned, in_pieces
 
@@ -31,7 +32,7 @@ _NOT_TEXT = frozenset(
 # These point into the text by position or spell it token by token, so redaction drops them whole.
 _ABOUT_TEXT = frozenset({"grounding_metadata", "citation_metadata", "logprobs_result"})
 
-# Each request repeats its session's messages. These are the ones in which the masker found nothing.
+# Runs repeat their configs and their last messages. These are the ones in which the masker found nothing.
 _HARMLESS: set[str] = set()
 _MOST_HARMLESS, _LONGEST_HARMLESS = 4000, 4000
 
@@ -42,11 +43,19 @@ class Values:
     Refused text becomes a note that `REFUSED` matches, so that a replay can refuse it again.
     """
 
-    def __init__(self, exit: Exit, temp_keys: Collection[str], is_masked: bool) -> None:
+    def __init__(
+        self,
+        exit: Exit,
+        temp_keys: Collection[str],
+        is_masked: bool,
+        messages: Messages | None = None,
+        session: object = None,
+    ) -> None:
+        self._messages, self._session = messages or Messages(), session
         self._exit, self._temp_keys, self._is_masked = exit, temp_keys, is_masked
         self.was_redacted = False
         self.left_out: set[str] = set()
-        self._clean: dict[str, Json] = {}
+        self._clean: dict[str, tuple[Json, str, bool]] = {}
         self._secret_state: set[str] = set()
 
     def redacted(self, value: Any, origin: Origin = "instruction") -> Any:
@@ -62,13 +71,15 @@ class Values:
             case LlmResponse():
                 return self.response(value)
             case Content() | Part():
-                return self._once(value, _origin_of(value, origin))
+                return self._once(value, _origin_of(value, origin))[0]
             case list() if value and isinstance(value[0], Content | Part):
                 return [self.any(item, origin) for item in value]
         return self._keyed(self.redacted(_plain(value), origin))
 
-    def _once(self, model: BaseModel, origin: Origin | None, exclude: set[str] | None = None) -> Json:
-        """A message or a config. A run shows each several times, so the results are shared, and never edited.
+    def _once(
+        self, model: BaseModel, origin: Origin | None, exclude: set[str] | None = None
+    ) -> tuple[Json, str, bool]:
+        """A message or a config, its text, and whether it held a secret. They are shared, and never edited.
 
         `origin` is None for one that has just passed the exit.
         """
@@ -87,7 +98,8 @@ class Values:
                     _HARMLESS.clear()
                 _HARMLESS.add(text)
         self.was_redacted |= clean is not value
-        return self._clean.setdefault(text, dumped if clean is value else _plain(clean))
+        written = (dumped, text, False) if clean is value else (data := _plain(clean), repr(data), True)
+        return self._clean.setdefault(text, written)
 
     def _screened(self, value: Any, origin: Origin) -> Any:
         return self._exit.screen_now(value, origin, partial(_note_of_refusal, value))
@@ -131,8 +143,9 @@ class Values:
                 written[name] = {call_id: self.any(asked) for call_id, asked in value.items()}
             elif name == "compaction":
                 written[name] = _dump(value) | {"compacted_content": self.any(value.compacted_content)}
-            else:
-                written[name] = self.any(value) if name == "artifact_delta" else value
+            elif name == "artifact_delta":  # The exit drops a name that it would have to change.
+                kept = [file for file in value if self._screened(file, "agent") is file]
+                written[name] = self.any({file: value[file] for file in kept})
         return written
 
     def response(self, response: LlmResponse, *, is_chunk: bool = False) -> Json:
@@ -178,22 +191,25 @@ class Values:
         for report in [chunk["progress"] for chunk in chunks if "progress" in chunk]:
             report["value"] = self.any(report["value"], "tool")
 
-    def request(self, request: LlmRequest, has_passed: bool = False) -> Json:
-        """`has_passed` says that its messages have just passed the exit."""
+    def request(self, request: LlmRequest, gated_agent: str | None = None) -> Json:
+        """The `request` and `keys` of a line. With `gated_agent`, its messages have just passed the exit."""
         left_out = {"http_options", "system_instruction"}  # Headers hold keys.
-        config = dict(self._once(request.config, "instruction", left_out))
+        config = dict(self._once(request.config, "instruction", left_out)[0])
         if (instruction := request.config.system_instruction) is not None:
             for secret in sorted(self._secret_state, key=len, reverse=True):  # As a replay will fill it in.
                 instruction = cleaned(
                     instruction, partial(re.compile(rf"(?<!\w){re.escape(secret)}(?!\w)").sub, REDACTED)
                 )
             config["system_instruction"] = self.any(instruction, "instruction")
+        written = self._messages.written(
+            request,
+            gated_agent and (self._session, gated_agent),
+            lambda message: self._once(message, None if gated_agent else _origin_of(message, "agent")),
+        )
+        self.was_redacted |= True in written.redacted
         return {
-            "model": request.model,
-            "config": config,
-            "contents": [
-                self._once(each, None) if has_passed else self.any(each) for each in request.peek_contents()
-            ],
+            "request": {"model": request.model, "config": config, "contents": written.contents},
+            "keys": written.keys,
         }
 
     def error(self, error: Exception) -> Json:

@@ -154,5 +154,7 @@ def _recording_notes(recording: Recording, errors: Errors) -> Iterator[str]:
         yield "A cancelled run is compared only as far as it got."
     for name, base in errors.unknown.items():
         yield f"{name} was rebuilt as a subclass of {base}. For the real class, pass errors=[{name}]."
+    if any(run.has_gaps for run in recording.runs):
+        yield f"Some runs of {recording.path} are compared without the messages up to a damaged or missing run."
     for line, reason in recording.damage:
         yield f"Line {line} of {recording.path} is damaged, so its run is left out: {reason}."

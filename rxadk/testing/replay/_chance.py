@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
-from rxadk.plugins.internal import Json, RecordedRun
+from rxadk.plugins.internal import Json
 from rxadk.testing.harness import differences
+from rxadk.testing.replay._transcript import RecordedRun
 
 # Ways to cut a text into words and what stands between them. The second keeps base64 in one piece.
 _WORDS = (re.compile(r"(\d+\.\d+(?:e-\d+)?(?!\.\d)|[^\W_]+)"), re.compile(r"([\w+/=-]+)"))

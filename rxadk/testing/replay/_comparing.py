@@ -13,6 +13,7 @@ from rxadk.testing.replay import _format_1
 from rxadk.testing.replay._player import PlayedRun
 from rxadk.testing.replay._sameness import Sameness, calls_in
 from rxadk.testing.replay._script import ASKED, is_partial
+from rxadk.testing.replay._transcript import LOST, LOST_TEXT
 from rxadk.testing.replay._turns import are_in_line, branch_of
 
 _EVENT_IDENTITY = ("id", "invocation_id", "timestamp")
@@ -152,6 +153,8 @@ def _mismatch(recorded: Json, replayed: Json, run: PlayedRun, sameness: Sameness
         if run.script.was_cancelled:
             return None
     old, new = _compared(recorded, run), _compared(replayed, run)
+    if run.recorded.has_gaps and old.get("request") and new.get("request"):
+        old, new = _without_what_is_lost(old["request"], new["request"])
     for key in old.get("state", {}).keys() ^ new.get("state", {}).keys():
         if _may_lack(
             key, replayed if key in old["state"] else recorded, run, is_replayed=key in old["state"]
@@ -160,6 +163,18 @@ def _mismatch(recorded: Json, replayed: Json, run: PlayedRun, sameness: Sameness
             new["state"].pop(key, None)
     found = (each for name in old | new for each in sameness.mismatches(name, old.get(name), new.get(name)))
     return next(found, None)
+
+
+def _without_what_is_lost(recorded: Json, replayed: Json) -> tuple[Json, Json]:
+    """Two requests, in which all messages up to the last that either lacks are `LOST`."""
+    old, new = recorded["contents"], replayed["contents"]
+    lost = old.count(LOST)
+    if gaps := [at for at, message in enumerate(new) if LOST_TEXT in str(message)]:
+        known = min(len(old) - lost, len(new) - 1 - gaps[-1])
+        lost = len(old) - known
+        new = [LOST] * lost + new[len(new) - known :]
+    old, new = ([LOST] * len(each[:lost]) + each[lost:] for each in (old, new))
+    return {"request": recorded | {"contents": old}}, {"request": replayed | {"contents": new}}
 
 
 def _may_lack(key: str, line: Json, run: PlayedRun, is_replayed: bool) -> bool:

@@ -1,4 +1,4 @@
-"""The lines of formats 1 and 2. Reading checks each against these, so that a replay never meets a bad value."""
+"""The lines of every format. Reading checks each against these, so that a replay never meets a bad value."""
 
 from typing import Annotated, Any
 
@@ -54,6 +54,7 @@ class Run(Line):
     plugins: list[str]
     state: dict[str, Any]
     history: Count
+    keys: list[int] = []
     temp_keys: list[str] = []
     masked: bool = False
 
@@ -82,6 +83,7 @@ class Answer(Line):
     answer: dict[str, Any] | None = None
     error: Error | None = None
     request: Request | None = None
+    keys: list[int] = []
     state: dict[str, Any] = {}
 
 
@@ -113,6 +115,7 @@ class Response(Line):
 
 class Model(Call):
     request: Request
+    keys: list[int] = []
     responses: list[Response]
 
 
@@ -152,6 +155,7 @@ class End(Line):
     left: bool = False
     redacted: bool = False
     left_out: list[str] = []
+    held: dict[str, list[int]] = {}
 
 
 _LINES: dict[str, type[Line]] = {

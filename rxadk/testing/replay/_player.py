@@ -8,7 +8,7 @@ from google.genai.types import Content
 from rxadk.data import Event, RunConfig
 from rxadk.data.internal import clone
 from rxadk.hooks import Plugin
-from rxadk.plugins.internal import Json, RecordedRun
+from rxadk.plugins.internal import Json
 from rxadk.records import Record, detailed
 from rxadk.rx import Completable
 from rxadk.testing.harness import Caller, Player, StillBusyError, host_for
@@ -18,6 +18,7 @@ from rxadk.testing.replay._format_1 import comparable_lines
 from rxadk.testing.replay._reading import wall_time
 from rxadk.testing.replay._script import Script
 from rxadk.testing.replay._stand_ins import EventOrder, for_replay
+from rxadk.testing.replay._transcript import RecordedRun
 
 
 @dataclass

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from rxadk.plugins.internal import LARGEST_FILE, Damage, RecordedRun, Transcript
-from rxadk.testing.replay._lines import check_line
+from rxadk.plugins.internal import LARGEST_FILE
+from rxadk.testing.replay._transcript import Damage, RecordedRun, Transcript
 
 _LARGEST = 2 * LARGEST_FILE  # An editor may have made it longer.
 
@@ -34,7 +34,7 @@ def recordings_at(path: str | os.PathLike[str]) -> list[Path]:
 
 def read_recording(path: Path) -> Recording:
     data = _bytes_of(path)
-    found = list(Transcript(check_line).read(data))
+    found = list(Transcript().read(data))
     damage = [each for each in found if isinstance(each, Damage)]
     # Workers write their runs a moment late, and so not always in order.
     if runs := sorted((each for each in found if isinstance(each, RecordedRun)), key=wall_time):

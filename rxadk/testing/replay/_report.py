@@ -125,6 +125,10 @@ def _hints(run: PlayedRun) -> list[str]:
         )
     if last.get("redacted"):
         hints.append("This run was redacted, so a plugin that acted on a secret no longer sees it.")
+    if run.recorded.has_gaps:
+        hints.append(
+            "Damaged runs held part of this run's history, so check whether it depends on that part."
+        )
     return [*hints, HINT] if run.is_format_1 else hints
 
 

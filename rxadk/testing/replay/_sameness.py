@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from rxadk.plugins.internal import Json, RecordedRun
+from rxadk.plugins.internal import Json
 from rxadk.testing.harness import RANDOM_ID, Mismatch, differences
 from rxadk.testing.replay._chance import Chance
+from rxadk.testing.replay._transcript import RecordedRun
 
 _IDS = re.compile(f"({RANDOM_ID.pattern})")
 

@@ -140,7 +140,7 @@ class Script(Outside):
         at = 0
         if len(unused) > 1:
             values = Values(UNGUARDED, (), "masked" in self.lines[0])
-            asked = values.any(begun.value[1]) if name else values.request(begun.value)
+            asked = values.any(begun.value[1]) if name else values.request(begun.value)["request"]
             candidates = enumerate(line[ASKED[kind]] for line in unused[:_MOST_CANDIDATES])
             at = next((at for at, each in candidates if each == asked or _masked(each) == _masked(asked)), 0)
         line = self.pairs[begun.attempt_order] = unused.pop(at)

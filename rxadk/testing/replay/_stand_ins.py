@@ -10,9 +10,10 @@ from rxadk.data import LlmResponse
 from rxadk.data.internal import clone
 from rxadk.hooks import BasePlugin, Plugin, PluginManager
 from rxadk.hooks.internal import POINTS, HookPoint
-from rxadk.plugins.internal import REFUSED, Json, RecordedRun, enclosing_calls
+from rxadk.plugins.internal import REFUSED, Json, enclosing_calls
 from rxadk.rx import Flowable, Maybe
 from rxadk.testing.replay._script import Script
+from rxadk.testing.replay._transcript import RecordedRun
 from rxadk.text import Refusal
 
 _WAYS = ("run", "recorded", "skipped")

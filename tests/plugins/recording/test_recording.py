@@ -4,10 +4,11 @@ import stat
 import threading
 
 import pytest
+from google.genai.types import Content, Part
 
-from rxadk import App, BasePlugin, BaseToolset, FunctionTool, LlmAgent, plugins
+from rxadk import App, BasePlugin, BaseToolset, FunctionTool, InMemorySessionService, LlmAgent, plugins
 from rxadk.plugins import RecordingPlugin
-from rxadk.plugins.recording import _files
+from rxadk.plugins.recording import _plugin, _values
 from rxadk.testing import ScriptedLlm, marbles
 from tests.testing.replay.support import STREAMING, lines_of, record, recording_runner, say
 
@@ -110,21 +111,40 @@ def test_a_failed_run_is_kept_with_the_history_before_it(tmp_path):
     marbles.replay(file, app).expect_same()
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_a_file_grows_in_step_with_its_session(tmp_path, monkeypatch, workers):
-    monkeypatch.setattr(_files, "_REMEMBERED_FILES", workers - 1)  # None, as among many live sessions.
-    first = recording_runner(app_of(), tmp_path)
-    second = recording_runner(app_of(), tmp_path, {"session_service": first.session_service})
-    sizes = []
-    with first, second:
-        for runner in [first, second][:workers] * (12 // workers):
-            say(runner, "hi")
-            runner.plugin_manager.get_plugin("recording").flush().blocking_await()
-            sizes.append(next(tmp_path.iterdir()).stat().st_size)
-    assert sizes[-1] - sizes[-2] < 1.02 * (sizes[3] - sizes[2])
+@pytest.mark.parametrize("workers", [1, 3])
+def test_a_file_grows_in_step_with_its_session_and_a_turn_costs_what_is_new(tmp_path, monkeypatch, workers):
+    def dump(*arguments, real=_values._dump, **options):
+        dumps[-1] += 1
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(_values, "_dump", dump)
+    shared = {"session_service": InMemorySessionService()}
+    runners = [recording_runner(app_of(), tmp_path, shared) for _ in range(workers)]
+    sizes, dumps = [], []
+    for runner in runners * (18 // workers):
+        dumps.append(0)
+        say(runner, "hi")
+        runner.plugin_manager.get_plugin("recording").flush().blocking_await()
+        sizes.append(next(tmp_path.iterdir()).stat().st_size)
+    for runner in runners:
+        runner.close().blocking_await()
+    assert sizes[-1] - sizes[-2] < 1.05 * (sizes[3] - sizes[2]) and dumps[-1] == dumps[9]
     result = marbles.replay(next(tmp_path.iterdir()), app_of())
     result.expect_same()
-    assert (result.run_count, len(result.session.events)) == (12, 24)
+    assert (result.run_count, len(result.session.events)) == (18, 36)
+
+
+def test_a_message_that_a_plugin_keeps_and_changes_is_written_as_it_was_sent(tmp_path):
+    class Counts(BasePlugin):
+        note = Content(role="user", parts=[Part(text="")])
+
+        def before_model_callback(self, callback_context, llm_request):
+            self.note.parts[0].text = str(len(llm_request.contents))
+            llm_request.contents.insert(0, self.note)
+
+    app = app_of(["a"], Counts("counts"))
+    marbles.replay(file := record(app, tmp_path, *"123456"), app).expect_same()
+    assert lines_of(file, "model")[-1]["request"]["contents"][0]["parts"] == [{"text": "11"}]
 
 
 def test_a_password_is_masked_wherever_it_goes_and_the_recording_still_replays(tmp_path):
@@ -160,7 +180,7 @@ def test_a_run_neither_waits_for_the_disk_nor_fails_with_it(tmp_path, monkeypatc
         raise OSError("disk full")
 
     ran = threading.Event()
-    monkeypatch.setattr(_files.SessionFiles, "append", append)
+    monkeypatch.setattr(_plugin, "append_run", append)
     with recording_runner(app_of(), tmp_path) as runner:
         assert [event.text for event in say(runner, "hi")] == ["a"]
         ran.set()

@@ -41,6 +41,11 @@ def lines_of(file, kind=None):
     return [line for line in lines if kind in (None, line["type"])]
 
 
+def write_edited(file, lines):
+    """As a person who edits a recording does, without the runs' checks."""
+    file.write_text("\n".join(json.dumps({k: v for k, v in line.items() if k != "check"}) for line in lines))
+
+
 def approval(confirmed):
     def answer(events):
         calls = [call for event in events for call in event.get_function_calls()]

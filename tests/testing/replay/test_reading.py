@@ -8,7 +8,7 @@ import pytest
 
 from rxadk import App, LlmAgent, plugins
 from rxadk.testing import ScriptedLlm, marbles
-from tests.testing.replay.support import record
+from tests.testing.replay.support import lines_of, record, write_edited
 
 FORMAT_1 = Path(__file__).with_name("format_1") / "retry.jsonl"
 
@@ -63,19 +63,6 @@ def test_a_file_cut_short_replays_up_to_its_last_whole_run(tmp_path, text):
         assert result.run_count == 1 and any("left out" in note for note in result.notes)
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda line: line[:30], lambda line: line.replace(b'": ', b'": [1], "x": ', 2)]
-)
-def test_a_damaged_line_loses_only_its_own_run(tmp_path, damage):
-    file = record(app_of([*"abcd"]), tmp_path / "r", *"1234")
-    lines = file.read_bytes().splitlines()
-    starts = [at for at, line in enumerate(lines) if b'"type": "run"' in line]
-    for at in range(starts[1], starts[2] - 1):
-        result = replayed(tmp_path, b"\n".join([*lines[:at], damage(lines[at]), *lines[at + 1 :]]))
-        result.expect_same()
-        assert ([event.text for event in result.events], result.damaged_lines) == (["a", "c", "d"], [at + 1])
-
-
 def test_recording_goes_on_after_a_crash(tmp_path):
     file = record(app_of(["a", "b"]), tmp_path, "one", "two")
     file.write_bytes(file.read_bytes()[:-40] + b'\n{"type": "recor')
@@ -102,7 +89,7 @@ def without_line(text, kind):
         (lambda text: "", "no whole run"),
         (lambda text: "a,b\n1,2\n", "is not a recording"),
         (lambda text: '{"v": 1}\n', "is not a recording"),
-        (lambda text: text.replace('"version": 1', '"version": 3'), "format 3.*Upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 4'), "format 4.*Upgrade"),
         (lambda text: text.replace('"outcome"', "outcome", 1), r"Line \d+ .* not one whole JSON object"),
         (lambda text: text.replace('"type": "tool"', '"type": "toll"'), "its type is not one of"),
         (lambda text: text.replace('"wait": 0', '"wait": -1', 1), "wait: Input should be greater"),
@@ -135,5 +122,8 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
 def test_nothing_that_a_file_names_is_imported_or_run(tmp_path, name):
     file = record(app_of([ValueError("no")]), tmp_path)
     file.write_text(file.read_text().replace('"ValueError"', json.dumps(name)))
+    with pytest.raises(marbles.RecordingError, match='on purpose, remove "check"'):
+        marbles.replay(file, app_of())
+    write_edited(file, lines_of(file))
     error = marbles.replay(file, app_of()).error
     assert type(error).__bases__ == (Exception,) and "this" not in sys.modules

@@ -1,7 +1,6 @@
 """Replaying an unchanged app."""
 
 import asyncio
-import json
 import random
 import time
 from collections import Counter
@@ -33,7 +32,15 @@ from rxadk import (
 from rxadk.models import is_transient, retry_after
 from rxadk.testing import ScriptedLlm, make_request, marbles
 from tests.testing.replay import generated
-from tests.testing.replay.support import STREAMING, approval, lines_of, record, recording_runner, say
+from tests.testing.replay.support import (
+    STREAMING,
+    approval,
+    lines_of,
+    record,
+    recording_runner,
+    say,
+    write_edited,
+)
 
 CALL = ScriptedLlm.call("look_up", {"key": "a"})
 
@@ -161,7 +168,7 @@ def test_the_progress_of_a_childs_parallel_tools_is_compared_call_by_call(tmp_pa
     by_call = sorted((lines[at] for at in places), key=lambda line: line["event"]["progress"]["value"])
     for at, line in zip(places, by_call, strict=True):  # As if one call had been quicker.
         lines[at] = line
-    file.write_text("\n".join(map(json.dumps, lines)))
+    write_edited(file, lines)
     assert len(places) == 4
     marbles.replay(file, build()).expect_same()
 

@@ -1,4 +1,4 @@
-"""The files in format_1/ were written by rxadk 0.1. They must go on replaying, so never record them again."""
+"""Earlier code wrote the files in format_1/ and format_2/. They must go on replaying, so never record them again."""
 
 import asyncio
 from pathlib import Path
@@ -8,6 +8,7 @@ import pytest
 import rxadk
 from rxadk import App, FunctionTool, LlmAgent, plugins
 from rxadk.testing import ScriptedLlm, marbles
+from tests.testing.replay.support import record
 
 FOLDER = Path(__file__).with_name("format_1")
 CALLS = [
@@ -90,3 +91,12 @@ def test_an_unchanged_app_is_the_same_and_a_changed_one_is_not(name):
     changed = marbles.replay(file, build(name, plugins.GlobalInstructionPlugin("Be brief.")))
     with pytest.raises(AssertionError, match="Caused by plugin 'global_instruction'"):
         changed.expect_same()
+
+
+@pytest.mark.parametrize("name", ["approval", "transfer"])
+def test_format_2_replays_and_is_written_on(tmp_path, name):
+    new = record(build(name), tmp_path)
+    new.write_bytes((FOLDER.with_name("format_2") / f"{name}.jsonl").read_bytes())
+    result = marbles.replay(record(build(name), tmp_path), build(name))
+    result.expect_same()
+    assert (result.run_count, result.damaged_lines) == (5, [])
