@@ -19,15 +19,15 @@ plugins:
             docstring_style: null
             show_root_heading: true
             show_source: false
+            merge_init_into_class: true # So that each class shows its options and their defaults.
 nav:
   - index.md
-  - adk.md
-  - Write a plugin: [contract.md, recipes.md, rx.md]
-  - Test one: [marbles.md, checks.md, replay.md]
-  - Port one from Java: [porting.md, parity.md, departures.md]
-  - Shipped plugins: [plugins.md, guards.md, observability.md]
+  - Compose with Rx: [recipes.md, contract.md, rx.md]
+  - Test a plugin: [marbles.md, checks.md, replay.md]
+  - Port from Java: [porting.md, parity.md, departures.md]
+  - Test a google-adk app: [adk.md]
+  - Run a service: [services.md, sessions.md, laws.md, plugins.md, guards.md, observability.md]
   - Build an app: [agents.md, tools.md, models.md, live.md, cli.md]
-  - Run it in production: [services.md, sessions.md, laws.md]
   - Judge it: [evidence.md, performance.md]
   - reference.md
   - architecture.md

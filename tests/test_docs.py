@@ -11,6 +11,7 @@ import contextlib
 import inspect
 import io
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -18,6 +19,8 @@ import types
 from pathlib import Path
 
 import pytest
+
+from rxadk.testing import check_session_service
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -80,6 +83,10 @@ def test_links_lead_somewhere(page):
     prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
     targets = re.findall(r"\]\((?!https?:)([^)#\s]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_example_store_keeps_the_contract():
+    check_session_service(runpy.run_path(str(ROOT / "docs" / "dict_store.py"))["DictStore"]())
 
 
 def test_the_readme_lists_every_page():

@@ -1,4 +1,4 @@
-"""Against a real server, if RXADK_OPENAI_URL names one. docs/models.md shows how to start it."""
+"""Against a real server, if RXADK_OPENAI_URL names one. RXADK_OPENAI_MODEL names its model."""
 
 import os
 from typing import Literal

@@ -22,7 +22,7 @@ duckdb.connect().install_extension(str(file))
 def emulator(home):
     """Gives its address."""
     if not (program := os.environ.get("RXADK_BQEMULATOR")):
-        pytest.skip("Set RXADK_BQEMULATOR to the bqemulator program: see docs/observability.md.")
+        pytest.skip("Set RXADK_BQEMULATOR to the bqemulator program: .ci/run shows how to install it.")
     env = {"HOME": str(home), "BQEMU_ENABLE_FORMAT_EXTENSIONS": "false"}
     subprocess.run([Path(program).with_name("python"), "-c", _INSTALL_FROM_DISK], env=env, check=True)
     with socket.create_server(("127.0.0.1", 0)) as probe:

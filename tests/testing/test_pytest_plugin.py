@@ -41,7 +41,7 @@ def test_the_fixtures_are_there_and_cost_nothing_until_used(tmp_path, monkeypatc
 
 def test_the_failure_in_the_manual_is_the_one_that_is_printed(tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "marbles.md").read_text(encoding="utf-8")
-    *files, shown = re.findall(r"^```(?:python title=.*|text)\n((?s:.*?))^```", page, re.MULTILINE)[:4]
+    *files, shown = re.findall(r"^```(?:python title=.*|text)\n((?s:.*?))^```", page, re.MULTILINE)[:3]
     names = {}
     exec(re.sub("from shop.*", "", "".join(files)), names)
     with pytest.raises(AssertionError) as caught:
