@@ -1,12 +1,13 @@
 """Showing a run's events: as text for a person, or as JSON Lines."""
 
 import json
+from functools import partial
 from typing import TextIO
 
 from rxadk.cli._text import aside, one_line
 from rxadk.data import Event
 from rxadk.data.internal import parts_of, to_json
-from rxadk.records import HookRecord, Record
+from rxadk.records import Edit, HookRecord, Record
 from rxadk.tracing.internal import inert
 
 
@@ -16,12 +17,17 @@ def compact(value: object, limit: int = 200) -> str:
 
 def show_edits(record: Record) -> None:
     """`temp:` state may hold credentials, so its values are not shown."""
-    if isinstance(record, HookRecord):
-        for edit in record.edits:
-            change = (
-                "(not shown)" if ".temp:" in edit.path else f"{_value(edit.before)} => {_value(edit.after)}"
-            )
-            aside(f"~ {one_line(f'{record.name}.{record.hook} {edit.path}')}: {change}")
+    if not isinstance(record, HookRecord) or record.context is None:
+        return
+    exit = record.context.invocation_context.exit
+
+    def show(edit: Edit) -> None:
+        path, before, after = (exit.screen_now(each, "tool") for each in (edit.path, edit.before, edit.after))
+        change = "(not shown)" if ".temp:" in edit.path else f"{_value(before)} => {_value(after)}"
+        aside(f"~ {one_line(f'{record.name}.{record.hook} {path}')}: {change}")
+
+    for edit in record.edits:
+        exit.when_judged(partial(show, edit))
 
 
 def _value(value: object) -> str:

@@ -1,22 +1,19 @@
 """`rxadk sessions`."""
 
-from __future__ import annotations
-
 import json
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+from google.genai.types import Part
 
 from rxadk.cli._errors import CommandError
 from rxadk.cli._text import one_line
+from rxadk.data import Session
+from rxadk.data.internal import parts_of
+from rxadk.services import DatabaseSessionService, SessionSummary
+from rxadk.services.internal import encode_model
 from rxadk.tracing.internal import inert
-
-if TYPE_CHECKING:
-    from google.genai.types import Part
-
-    from rxadk.data import Session
-    from rxadk.services import DatabaseSessionService, SessionSummary
 
 
 def sessions(
@@ -27,8 +24,6 @@ def sessions(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """List the sessions in a database, or show one with its state and events."""
-    from rxadk.services import DatabaseSessionService
-
     service = DatabaseSessionService(db)
     try:
         found = service.list_summaries(app_name=app, user_id=user, session_id=session_id).blocking_get()
@@ -68,9 +63,6 @@ def _listing(found: list[SessionSummary], as_json: bool) -> list[str]:
 
 
 def _transcript(session: Session, as_json: bool) -> list[str]:
-    from rxadk.data.internal import parts_of
-    from rxadk.services.internal import encode_model
-
     if as_json:
         return json.dumps(json.loads(encode_model(session)), indent=2).splitlines()
     lines = [f"Session {session.id} of user {session.user_id} in app {session.app_name}"]

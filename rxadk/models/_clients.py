@@ -1,17 +1,32 @@
-"""The life of the SDK clients that an adapter builds for itself."""
+"""The SDK clients that an adapter builds for itself: their settings, their keys and their life."""
 
 import asyncio
+import os
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from httpx2 import URL
+
 from rxadk.rx import Completable
 
 C = TypeVar("C")
 
 DEFAULT_TIMEOUT = 600.0
+# The SDKs insist on a key. A server that does too will often quote this in its refusal.
+NO_KEY = "no-api_key-was-given"
+
+
+def may_have_keys(base_url: str | None, *, variable: str, domain: str) -> bool:
+    """Whether it may be sent the environment's keys: the provider's `domain` over HTTPS, or the URL in `variable`."""
+    if not base_url:
+        return True
+    url = URL(base_url.rstrip("/"))
+    if url.scheme == "https" and f".{url.host}".endswith(f".{domain}"):
+        return True
+    return url == URL(os.getenv(variable, "").rstrip("/"))
 
 
 def check_settings(client: object, api_key: str | None, base_url: str | None, timeout: float | None) -> None:

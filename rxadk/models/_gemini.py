@@ -13,11 +13,10 @@ from google.genai import types
 from rxadk.data import LlmRequest, LlmResponse, RunConfig
 from rxadk.data.internal import parts_of
 from rxadk.models._base import BaseLlm, LiveConnection
-from rxadk.models._clients import DEFAULT_TIMEOUT, Clients, check_settings
+from rxadk.models._clients import DEFAULT_TIMEOUT, NO_KEY, Clients, check_settings, may_have_keys
 from rxadk.models._gemini_request import sdk_arguments
 from rxadk.models._gemini_rules import acceptable, is_before_gemini_3
 from rxadk.models._gemini_tools import real_names
-from rxadk.models._keys import NO_KEY, may_have_keys
 from rxadk.models._reply import Reply
 from rxadk.rx import Completable, Flowable
 

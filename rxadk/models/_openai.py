@@ -12,8 +12,7 @@ import httpx2
 from rxadk._extras import needs_extra
 from rxadk.data import LlmRequest, LlmResponse
 from rxadk.models._base import BaseLlm
-from rxadk.models._clients import DEFAULT_TIMEOUT, Clients, check_settings
-from rxadk.models._keys import NO_KEY, may_have_keys
+from rxadk.models._clients import DEFAULT_TIMEOUT, NO_KEY, Clients, check_settings, may_have_keys
 from rxadk.models._openai_reply import ChatReply, error_in
 from rxadk.models._openai_request import ChatRequest
 from rxadk.rx import Completable, Flowable

@@ -142,9 +142,8 @@ class ChatReply(Reply):
 def _usage(usage: Any) -> GenerateContentResponseUsageMetadata:
     """OpenAI counts thoughts in the completion. xAI counts them beside it, and Gemini only in the total."""
     prompt, completion = usage.prompt_tokens or 0, usage.completion_tokens or 0
-    thoughts = _count(usage.completion_tokens_details, "reasoning_tokens") or _count(
-        usage, "reasoning_tokens"
-    )
+    details = usage.completion_tokens_details
+    thoughts = _count(details, "reasoning_tokens") or _count(usage, "reasoning_tokens")
     least_output = completion + thoughts if thoughts > completion else completion
     output = max(least_output, (usage.total_tokens or 0) - prompt)
     if usage.completion_tokens is not None:

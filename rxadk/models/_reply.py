@@ -75,9 +75,8 @@ class Reply:
         if reason is None and self.streamed:
             return INCOMPLETE_RESPONSE, "The stream ended before the model had finished."
         if reason not in (None, FinishReason.STOP):
-            return reason.value, _ADVICE.get(
-                reason, f"The model stopped early, for the reason {reason.value}."
-            )
+            stopped = f"The model stopped early, for the reason {reason.value}."
+            return reason.value, _ADVICE.get(reason, stopped)
         if not any(not part.thought and _filled(part) - _ANNOTATIONS for part in parts):
             return EMPTY_RESPONSE, "The model gave no answer."
         return None

@@ -35,7 +35,7 @@ class Limiter:
     def held(self) -> int:
         """How many places are taken now, over all keys."""
         with _lock:
-            return sum(line.holders.total() for line in list(self._places._lines.values()))
+            return sum(queue.holders.total() for queue in list(self._places._queues.values()))
 
     def for_key(self, key: Hashable) -> Limiter:
         """The same cap for one tenant or tool alone. Equal keys share it, and an idle key holds no memory.
@@ -82,7 +82,7 @@ class Limiter:
         self._places.leave(self._key, host_of(current_actor()))
 
 
-class _Line:
+class _Queue:
     """One key's holders, counted by the loop or thread that hosts them, and its waiters."""
 
     __slots__ = ("holders", "reclaimed", "waiters")
@@ -104,61 +104,61 @@ class _Line:
 
 
 class _Places:
-    """The lines of a limiter and of all its keys. A line exists only while someone is in it."""
+    """The queues of a limiter and of all its keys. A queue exists only while someone is in it."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._lines: dict[Hashable, _Line] = {}
+        self._queues: dict[Hashable, _Queue] = {}
         with _lock:
             _all_places.add(self)
 
     def join(self, key: Hashable, host: Host) -> Signal | None:
         """Take a place, or else give the signal to wait for."""
         with _lock:
-            if (line := self._lines.get(key)) is None:
-                line = self._lines[key] = _Line()
-            if line.holders.total() < self._limit:
-                line.holders[host] += 1
+            if (queue := self._queues.get(key)) is None:
+                queue = self._queues[key] = _Queue()
+            if queue.holders.total() < self._limit:
+                queue.holders[host] += 1
                 return None
-            line.waiters[turn := Signal()] = host
+            queue.waiters[turn := Signal()] = host
             return turn
 
     def leave(self, key: Hashable, host: Host, turn: Signal | None = None) -> None:
         with _lock:
-            if (line := self._lines.get(key)) is None:
+            if (queue := self._queues.get(key)) is None:
                 return
-            if turn is not None and turn in line.waiters:
-                del line.waiters[turn]
+            if turn is not None and turn in queue.waiters:
+                del queue.waiters[turn]
             else:
-                line.release(host)
-            admitted = self._admit(key, line)
+                queue.release(host)
+            admitted = self._admit(key, queue)
         _wake(admitted)
 
     def reclaim(self) -> bool:
         """Pass on the places of holders whose hosts are closed. True while anyone waits."""
         admitted = []
         with _lock:
-            lines = [(key, line) for key, line in list(self._lines.items()) if line.waiters]
-            for key, line in lines:
-                for host in [host for host in line.holders if host and host.is_closed()]:
-                    line.reclaimed += line.holders.pop(host)
-                admitted += self._admit(key, line)
+            queues = [(key, queue) for key, queue in list(self._queues.items()) if queue.waiters]
+            for key, queue in queues:
+                for host in [host for host in queue.holders if host and host.is_closed()]:
+                    queue.reclaimed += queue.holders.pop(host)
+                admitted += self._admit(key, queue)
         _wake(admitted)
-        return bool(lines)
+        return bool(queues)
 
-    def _admit(self, key: Hashable, line: _Line) -> list[Signal]:
+    def _admit(self, key: Hashable, queue: _Queue) -> list[Signal]:
         admitted = []
-        while line.waiters and line.holders.total() < self._limit:
-            turn, host = line.waiters.popitem(last=False)
+        while queue.waiters and queue.holders.total() < self._limit:
+            turn, host = queue.waiters.popitem(last=False)
             if host and host.is_closed():
-                line.reclaimed += 1
+                queue.reclaimed += 1
             else:
-                line.holders[host] += 1
+                queue.holders[host] += 1
                 admitted.append(turn)
-        if not line.holders:
-            self._lines.pop(key, None)
-            if not self._lines:
-                self._lines.clear()  # An emptied dict keeps the room that it needed at its fullest.
+        if not queue.holders:
+            self._queues.pop(key, None)
+            if not self._queues:
+                self._queues.clear()  # An emptied dict keeps the room that it needed at its fullest.
         return admitted
 
 
@@ -169,7 +169,7 @@ def _wake(turns: list[Signal]) -> None:
 
 def _free_all_places() -> None:
     for places in _all_places:
-        places._lines.clear()
+        places._queues.clear()
 
 
 _all_places: WeakSet[_Places] = WeakSet()

@@ -61,9 +61,7 @@ async def of_the_writers_who_expect_one_value_only_one_succeeds(probe: Probe) ->
 
     for key in ("app:owner", "user:owner"):
         seen: Any = State.REMOVED
-        for _ in range(
-            2
-        ):  # An absent key, which a store may have no row to lock for, and then a present one.
+        for _ in range(2):  # An absent key, which may have no row to lock, and then a present one.
             won = await asyncio.gather(*(wins(each, key, seen) for each in sessions))
             same(f"the number of writers of {key!r} who succeeded", sum(won), 1)
             seen = [sessions[won.index(True)].id, seen]

@@ -29,10 +29,11 @@ def tool_of(record: Record) -> str:
 @functools.lru_cache(maxsize=4096)
 def lane_names(lane: str, group: str, agent: str, tool: str, run: str = "") -> frozenset[str]:
     """Every name that selects a step: `lane` or `group`, perhaps narrowed as in `run/lane@agent@tool`."""
-    by_agent, by_tool = f"@{agent}" * bool(agent), f"@{tool}" * bool(tool)
+    by_agent = f"@{agent}" if agent else ""
+    by_tool = f"@{tool}" if tool else ""
     return frozenset(
         prefix + name + suffix
-        for prefix in ("", f"{run}/" * bool(run))
+        for prefix in ("", f"{run}/" if run else "")
         for name in (lane, group or lane)
         for suffix in ("", by_agent, by_tool, by_agent + by_tool)
     )

@@ -7,26 +7,26 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rxadk.tracing._steps import Step, Story, rounded
+from rxadk.tracing._steps import Story, TracedStep, rounded
 
 
 @dataclass(slots=True, eq=False)
 class Bar:
     """A step, from its first column to its last."""
 
-    step: Step
+    step: TracedStep
     first: int = 0
     last: int = 0
     chunks: list[int] = field(default_factory=list)
     track: int = 0  # Steps that overlap in one lane get a row each.
 
-    def chunks_in(self, staff: "Staff") -> list[int]:
-        start, stop = (bisect_left(self.chunks, end) for end in (staff.columns.start, staff.columns.stop))
+    def chunks_in(self, section: "Section") -> list[int]:
+        start, stop = (bisect_left(self.chunks, end) for end in (section.columns.start, section.columns.stop))
         return self.chunks[start:stop]
 
 
-class Staff(NamedTuple):
-    """As many columns as fit across the page. A long run has several, like a piece of music."""
+class Section(NamedTuple):
+    """As many columns as fit across the page. A long run has several, one under another."""
 
     columns: range
     edges: list[int]  # Where each column starts, and where the last ends.
@@ -38,7 +38,7 @@ class Layout:
     """`rank` orders the lanes. With `stacked`, those asked in turn at one hook share a column, top down."""
 
     def __init__(
-        self, story: Story, rank: Callable[[Step], tuple[int, int]], *, stacked: bool = False
+        self, story: Story, rank: Callable[[TracedStep], tuple[int, int]], *, stacked: bool = False
     ) -> None:
         self.bars = [Bar(step) for step in story.steps]
         self.waits: dict[int, str] = {}  # The columns in which time passes.
@@ -77,33 +77,35 @@ class Layout:
                 yield chunk.end_order, chunk.end, "chunk", bar
             yield step.end_order, step.end, "end", bar
 
-    def staves(self, lane: Callable[[Step], str], width: Callable[[str], int], room: int) -> list[Staff]:
-        """`width` measures a column by its wait's label, and `room` is what a staff has for all its columns."""
-        staff_of: list[int] = []
+    def sections(
+        self, lane: Callable[[TracedStep], str], width: Callable[[str], int], room: int
+    ) -> list[Section]:
+        """`width` measures a column by its wait's label, and `room` is what a section has for all its columns."""
+        section_of: list[int] = []
         edges: list[list[int]] = []
         for column in range(len(self._elapsed)):
             needed = width(self.waits.get(column, ""))
             if not edges or edges[-1][-1] + needed > room:
                 edges.append([0])
             edges[-1].append(edges[-1][-1] + needed)
-            staff_of.append(len(edges) - 1)
+            section_of.append(len(edges) - 1)
         rows: list[dict[tuple[int, str, int], list[Bar]]] = [defaultdict(list) for _ in edges]
         for index, (name, bars) in enumerate(self._lanes(lane).items()):
             _give_tracks(bars)
             for bar in bars:
-                for staff in range(staff_of[bar.first], staff_of[bar.last] + 1):
-                    rows[staff][index, name, bar.track].append(bar)
-        staves: list[Staff] = []
+                for section in range(section_of[bar.first], section_of[bar.last] + 1):
+                    rows[section][index, name, bar.track].append(bar)
+        sections: list[Section] = []
         start = 0
         for own_edges, own_rows in zip(edges, rows, strict=True):
             columns = range(start, start := start + len(own_edges) - 1)
-            since = f"from {rounded(self._elapsed[columns.start])}" if staves else ""
-            staves.append(
-                Staff(columns, own_edges, [(key[1], own_rows[key]) for key in sorted(own_rows)], since)
+            since = f"from {rounded(self._elapsed[columns.start])}" if sections else ""
+            sections.append(
+                Section(columns, own_edges, [(key[1], own_rows[key]) for key in sorted(own_rows)], since)
             )
-        return staves
+        return sections
 
-    def _lanes(self, lane: Callable[[Step], str]) -> dict[str, list[Bar]]:
+    def _lanes(self, lane: Callable[[TracedStep], str]) -> dict[str, list[Bar]]:
         lanes: dict[str, list[Bar]] = {}
         for bar in sorted(self.bars, key=lambda bar: (self._rank(bar.step), bar.first)):
             lanes.setdefault(lane(bar.step), []).append(bar)

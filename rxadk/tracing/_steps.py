@@ -7,19 +7,14 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from rxadk.records import (
-    ChunkRecord,
-    HookRecord,
-    Outcome,
-    Record,
-)
+from rxadk.records import ChunkRecord, HookRecord, Outcome, Record
 from rxadk.tracing._lanes import group_of, lane_names, tool_of
 from rxadk.tracing._terminal import printable
 
 MAX_NAME = 40
 
 
-class Step(NamedTuple):
+class TracedStep(NamedTuple):
     kind: str  # run, agent, plugin, callback, model, chunk, response, tool or store.
     name: str
     hook: str
@@ -54,15 +49,15 @@ class Step(NamedTuple):
         return f"{self.name} callback" if self.kind == "callback" else f"{self.kind} {self.name}"
 
 
-def step_of(record: Record) -> Step:
+def step_of(record: Record) -> TracedStep:
     kind, hook, place = group_of(record), "", id(record.context)
     if isinstance(record, HookRecord):
         kind, hook = "plugin" if record.is_plugin else "callback", record.hook
     elif isinstance(record, ChunkRecord):
         kind, place = "chunk" if record.response.partial else "response", record.attempt_order
-    return Step(
+    return TracedStep(
         kind,
-        inert(record.name),
+        short_name(record.name),
         hook,
         record.outcome,
         record.start,
@@ -70,15 +65,15 @@ def step_of(record: Record) -> Step:
         record.start_order,
         record.end_order,
         record.invocation_id,
-        inert(record.agent_name),
+        short_name(record.agent_name),
         place,
-        inert(record.hidden_by or ""),
-        inert(type(record.error).__name__) if record.error else "",
-        inert(tool_of(record)),
+        short_name(record.hidden_by or ""),
+        short_name(type(record.error).__name__) if record.error else "",
+        short_name(tool_of(record)),
     )
 
 
-def inert(name: str) -> str:
+def short_name(name: str) -> str:
     return shortened(printable(name[: 4 * MAX_NAME]), MAX_NAME)
 
 
@@ -102,12 +97,12 @@ def rounded(seconds: float) -> str:
 class Story:
     """One invocation, or the runner's closing."""
 
-    def __init__(self, number: int, steps: Sequence[Step], plugins: Sequence[str]) -> None:
-        self.plugins = {inert(name): index for index, name in enumerate(plugins)}
+    def __init__(self, number: int, steps: Sequence[TracedStep], plugins: Sequence[str]) -> None:
+        self.plugins = {short_name(name): index for index, name in enumerate(plugins)}
         self.start = steps[0].start
         self.seconds = max(step.end for step in steps) - self.start
         self.title = _title(number, steps)
-        self.chunks: dict[int, list[Step]] = {}
+        self.chunks: dict[int, list[TracedStep]] = {}
         for step in steps:
             if step.kind in ("chunk", "response"):
                 self.chunks.setdefault(step.place, []).append(step)
@@ -118,7 +113,7 @@ class Story:
         """Leave out of the drawing all steps but those in `lanes`. The notes still name whoever hid them."""
         self.steps = [step for step in self.steps if not step.names.isdisjoint(lanes)]
 
-    def _trimmed(self, step: Step) -> Step:
+    def _trimmed(self, step: TracedStep) -> TracedStep:
         """A model call is drawn up to its last response: the hooks and the write that follow are not its time."""
         if step.outcome is Outcome.NEVER_ASKED:  # An agent's record spans the hooks that answered for it.
             return step._replace(start=step.end, start_order=step.end_order)
@@ -129,7 +124,7 @@ class Story:
 
     def notes(self) -> list[str]:
         """Each answer and failure of a hook, and each failure of a call, in words."""
-        hidden: dict[Step, list[str]] = {}
+        hidden: dict[TracedStep, list[str]] = {}
         for step, hider in self.hiders.items():
             hidden.setdefault(hider, []).append(step.participant)
         drawn = set(self.steps)
@@ -145,21 +140,20 @@ class Story:
         ]
 
 
-def _title(number: int, steps: Sequence[Step]) -> str:
+def _title(number: int, steps: Sequence[TracedStep]) -> str:
     if not steps[0].invocation_id:
         return "Closing"
     if (run := next((step for step in steps if step.kind == "run"), None)) is None:
         return f"Run {number}, in part"
     endings = {Outcome.FAILED: f"failed with {run.error}", Outcome.CANCELLED: "was cancelled"}
     took = f" {'after' if run.outcome in endings else 'in'} {rounded(run.end - run.start)}"
-    return f"Run {number} of {run.name} {endings.get(run.outcome, 'completed')}" + took * (
-        run.end > run.start
-    )
+    title = f"Run {number} of {run.name} {endings.get(run.outcome, 'completed')}"
+    return title + took if run.end > run.start else title
 
 
-def _hiders(steps: Sequence[Step]) -> Iterator[tuple[Step, Step]]:
+def _hiders(steps: Sequence[TracedStep]) -> Iterator[tuple[TracedStep, TracedStep]]:
     """Each step that was never asked, with the one that hid it."""
-    latest: dict[tuple[str, int | str], Step] = {}
+    latest: dict[tuple[str, int | str], TracedStep] = {}
     for step in sorted(steps, key=lambda step: step.end_order):
         if step.hook and step.outcome in (Outcome.ANSWERED, Outcome.FAILED):
             latest[step.name, step.place] = latest[step.name, step.agent] = step
@@ -170,7 +164,7 @@ def _hiders(steps: Sequence[Step]) -> Iterator[tuple[Step, Step]]:
                 yield step, hider
 
 
-def _sentence(step: Step, hidden: Sequence[str]) -> str:
+def _sentence(step: TracedStep, hidden: Sequence[str]) -> str:
     deed = f"failed with {step.error}" if step.error else "answered"
     sentence = f"{step.participant} {deed}" + (f" in {step.hook}" if step.hook else "")
     if len(hidden) > 1:

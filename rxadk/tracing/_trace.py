@@ -1,16 +1,15 @@
 """`Trace`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Self
 
 from reactivex.abc import DisposableBase
 
-from rxadk.hooks import PluginManager
 from rxadk.records import Record
 from rxadk.runner import Runner
 from rxadk.tracing import _svg, _text
-from rxadk.tracing._steps import Step, Story, step_of
+from rxadk.tracing._steps import Story, TracedStep, step_of
 
 MAX_STEPS = 50_000
 
@@ -25,14 +24,14 @@ class Trace:
             )
         self._runner = runner
         self._plugins: list[str] = []
-        self._steps: list[Step] = []
+        self._steps: list[TracedStep] = []
         self._dropped = 0
         self._subscription: DisposableBase | None = None
 
     def __enter__(self) -> Self:
         if self._subscription is not None:
             raise RuntimeError("This Trace is already recording. Make another: Trace(runner).")
-        self._plugins = list(_plugin_names(self._runner.plugin_manager))
+        self._plugins = [plugin.get_name() for plugin in self._runner.plugin_manager.walk()]
         self._subscription = self._runner.dispatch_records.subscribe(self._keep)
         return self
 
@@ -62,7 +61,7 @@ class Trace:
             self._dropped += 1
 
     def _stories(self, lanes: Iterable[str] | None) -> list[Story]:
-        by_run: defaultdict[str, list[Step]] = defaultdict(list)
+        by_run: defaultdict[str, list[TracedStep]] = defaultdict(list)
         for step in sorted(self._steps, key=lambda step: step.start_order):
             by_run[step.invocation_id].append(step)
         stories = [Story(number, steps, self._plugins) for number, steps in enumerate(by_run.values(), 1)]
@@ -85,14 +84,6 @@ class PastTrace(Trace):
         self._plugins, self._steps, self._dropped = plugins, [], 0
         for record in records:
             self._keep(record)
-
-
-def _plugin_names(manager: PluginManager) -> Iterator[str]:
-    """In the order in which they are asked, each bundle before its members."""
-    for plugin in manager.plugins:
-        yield plugin.get_name()
-        if isinstance(plugin, PluginManager):
-            yield from _plugin_names(plugin)
 
 
 def _known_lanes(lanes: list[str], stories: list[Story]) -> list[str]:

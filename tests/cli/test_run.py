@@ -343,3 +343,22 @@ app = App(name="a", root_agent=LlmAgent("a", model=ScriptedLlm(["Hi."])), plugin
         "~ cool.before_model llm_request.config.temperature: null => 0.0",
         "~ cool.before_model state.temp:key: (not shown)",
     ]
+
+
+def test_edits_pass_the_exit(rxadk):
+    write(
+        "app.py",
+        """
+from rxadk.plugins import RedactionPlugin
+
+class Pin(BasePlugin):
+    def before_model_callback(self, callback_context, llm_request):
+        callback_context.state["pin"] = "pin 1234"
+
+plugins = [Pin("pin"), RedactionPlugin(r"\\d{4}")]
+app = App(name="a", root_agent=LlmAgent("a", model=ScriptedLlm(["Hi."])), plugins=plugins)
+""",
+    )
+    shown = rxadk("run", "app.py", "Hi", "--edits").err
+    assert '~ pin.before_model state.pin: null => "pin [REDACTED]"' in shown
+    assert "1234" not in shown

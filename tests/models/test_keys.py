@@ -1,7 +1,7 @@
 import pytest
 
 from rxadk.models import Gemini, OpenAICompatible
-from rxadk.models._keys import may_have_keys
+from rxadk.models._clients import may_have_keys
 from tests.support.gemini_server import GeminiServer, text
 from tests.support.models import ask, request
 from tests.support.openai_server import OpenAIServer, completion

@@ -84,7 +84,10 @@ async def switched(
             if message.sender not in (None, latest):
                 continue
             if not message.is_item_or_raise():
-                outer_open, latest = (False, latest) if message.sender is None else (outer_open, None)
+                if message.sender is None:
+                    outer_open = False
+                else:
+                    latest = None
             elif message.sender is None:
                 if latest:
                     children.dispose(latest)

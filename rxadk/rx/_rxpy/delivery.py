@@ -37,10 +37,8 @@ class Delivery(Disposable):
         self._on_next, self._on_error, self._on_complete = on_next, on_error, on_complete
         self._on_subscribe = on_subscribe
         self._requested = None if on_subscribe is None else Counted(0)
-        self._bridge_scheduler = (
-            scheduler if type(scheduler) is ExecutionScheduler and scheduler.bridge else None
-        )
-        self._bridge = self._bridge_scheduler.bridge if self._bridge_scheduler else None
+        self._scheduler: Any = scheduler  # Used only with a bridge, when it is an `ExecutionScheduler`.
+        self._bridge = scheduler.bridge if type(scheduler) is ExecutionScheduler else None
         self._bad_request: Exception | None = None
 
     def request(self, count: float) -> None:
@@ -107,17 +105,11 @@ class Delivery(Disposable):
                 if requested is not None:
                     await requested
                     requested.add(-1)
-                enqueued = self._bridge_scheduler and self._bridge_scheduler.enqueued
+                enqueued = bridge and self._scheduler.enqueued
                 if not fiber.disposed:
                     self._on_next(item)
-                if (
-                    self._bridge_scheduler
-                    and self._bridge_scheduler.enqueued != enqueued
-                    and not fiber.disposed
-                ):
-                    await (
-                        self._bridge_scheduler.catch_up()
-                    )  # Else an inner source would start only after our last item.
+                if bridge is not None and self._scheduler.enqueued != enqueued and not fiber.disposed:
+                    await self._scheduler.catch_up()  # Or an inner source would start after our last item.
                 if bridge is not None and not fiber.disposed:
                     await bridge.after_item(self, is_held, count := count + 1)
             if fiber.disposed:

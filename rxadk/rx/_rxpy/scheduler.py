@@ -18,9 +18,7 @@ class ExecutionScheduler(PeriodicScheduler):
 
     def __init__(self, execution: ExecutionContext, bridge: BridgeDemand | None = None) -> None:
         self.execution = execution
-        self.bridge = (
-            bridge  # RxPY hands its scheduler to every source, and this is how ours learn of demand.
-        )
+        self.bridge = bridge  # RxPY hands its scheduler to every source, so ours learn of demand by it.
         self.enqueued = 0
         self._given = execution.context.get(subscription_scheduler)
 

@@ -42,9 +42,8 @@ class Sqlite(Database):
         return self._is_ready if self.path is None else self.path.exists() and super().has_sessions()
 
     def outside_version(self, connection: Connection) -> object:
-        return connection.info.setdefault(ERA, object()), connection.exec_driver_sql(
-            "PRAGMA data_version"
-        ).scalar()
+        era = connection.info.setdefault(ERA, object())
+        return era, connection.exec_driver_sql("PRAGMA data_version").scalar()
 
     def gate(self) -> AbstractContextManager[object]:
         return self._gate

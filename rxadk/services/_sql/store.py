@@ -20,7 +20,7 @@ from rxadk.services._errors import (
 from rxadk.services._sessions import GetSessionConfig, SessionSummary, check_key
 from rxadk.services._shared_keys import require_unchanged
 from rxadk.services._sql.database import Database
-from rxadk.services._sql.histories import EMPTY, Histories, History
+from rxadk.services._sql.event_cache import EMPTY, CachedEvents, EventCache
 from rxadk.services._sql.rows import KeyWrite, event_text, key_writes, read_event, read_state, read_summary
 
 _CREATE = text("""INSERT INTO rxadk_sessions (id, app_name, user_id, session_id, update_time)
@@ -64,7 +64,7 @@ _OWNERS_AT_ONCE = 500  # Under every database's limit on parameters.
 class Store:
     def __init__(self, database: Database, cache_bytes: int) -> None:
         self.database = database
-        self._histories = Histories(cache_bytes)
+        self._cache = EventCache(cache_bytes)
         self._events_after = text(_EVENTS_AFTER.format(stamp=database.event_stamp))
         self._stamp_up_to = text(_STAMP_UP_TO.format(stamp=database.event_stamp, join=database.join_texts))
 
@@ -83,7 +83,7 @@ class Store:
         owners, known = _owners(key), None
         with self.database.reading() as connection:
             if (found := connection.execute(_FIND, owners).first()) is None:
-                self._histories.put(owners["id"], EMPTY)
+                self._cache.put(owners["id"], EMPTY)
                 check_key(key)
                 return None
             *_, count, updated = read_summary(self.database.name, found)
@@ -98,7 +98,7 @@ class Store:
             if rows:
                 characters = sum(len(row.event) for row in rows)
                 known = known.extended(events, rows[-1].number, [row.stamp for row in rows], characters)
-            self._histories.put(owners["id"], known)
+            self._cache.put(owners["id"], known)
         copies = CopyOnRead.of(known.events, known.length) if known and known.length else CopyOnRead(events)
         return _session(key, updated, read_state(self.database.name, key, state), copies)
 
@@ -132,7 +132,7 @@ class Store:
 
     def delete(self, key: SessionKey) -> None:
         owners = _owners(key)
-        self._histories.put(owners["id"], EMPTY)
+        self._cache.put(owners["id"], EMPTY)
         with self.database.writing() as connection:
             self.database.note_deletion(connection)
             for statement in _DELETE:
@@ -165,7 +165,7 @@ class Store:
             connection.execute(_FENCE, {"id": digest(*key), "holder": holder})
 
     def close(self) -> None:
-        self._histories.clear()
+        self._cache.clear()
         self.database.close()
 
     def _lock_and_compare(
@@ -184,9 +184,9 @@ class Store:
         ]
         _write_keys(connection, absent)
 
-    def _still_true(self, connection: Connection, id_: str) -> History:
+    def _still_true(self, connection: Connection, id_: str) -> CachedEvents:
         """What is remembered of a session, unless one of those rows has since been changed or deleted."""
-        known, version = self._histories.get(id_), self.database.outside_version(connection)
+        known, version = self._cache.get(id_), self.database.outside_version(connection)
         if known.length and (version is None or version != known.version):
             wanted = {"id": id_, "known": known.last_number, "between": "\n"}
             if connection.scalar(self._stamp_up_to, wanted) != known.stamp:

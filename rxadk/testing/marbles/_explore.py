@@ -5,6 +5,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
 from rxadk.agents import BaseAgent
@@ -78,14 +79,13 @@ def explore(
     if not isinstance(schedules, int) or schedules < 1:
         raise ValueError(f"schedules is how many to play, so it is at least 1, not {schedules!r}.")
     search = _Search(build, check, runs or _TWO_USERS)
-    sampler = Sampler(seed, [FAILS] * failures + [CANCELS] * cancellations)
+    sampler = Sampler(seed, list(compress([FAILS, CANCELS], [failures, cancellations])))
     seen: set[int] = set()
     outcomes: Counter[str] = Counter()
     with quiet_runs():
         for number in range(1, (schedules if schedule is None else 1) + 1):
-            attempt = search.play(
-                sampler.sample() if schedule is None else Schedule.parse(schedule, search.runs)
-            )
+            chosen = sampler.sample() if schedule is None else Schedule.parse(schedule, search.runs)
+            attempt = search.play(chosen)
             sampler.learn(attempt.reached)
             seen.add(hash(tuple((mark.run, mark.lane, mark.symbol) for mark in attempt.result.marks)))
             outcomes.update(str(each.outcome) for each in attempt.result.runs.values())
@@ -98,14 +98,11 @@ def explore(
     return Exploration(number, len(seen), dict(outcomes))
 
 
+@dataclass
 class _Search:
-    def __init__(
-        self,
-        build: Callable[[], Target],
-        check: Callable[[MarbleRun], object],
-        runs: Mapping[str, Mapping[str, Any]],
-    ) -> None:
-        self.build, self.check, self.runs = build, check, runs
+    build: Callable[[], Target]
+    check: Callable[[MarbleRun], object]
+    runs: Mapping[str, Mapping[str, Any]]
 
     def play(self, schedule: Schedule) -> _Attempt:
         __tracebackhide__ = True
@@ -166,13 +163,15 @@ def _origin(failure: BaseException | None) -> object:
     return type(failure), lines
 
 
+def _name_of(function: object) -> str:
+    name = getattr(function, "__name__", "")
+    return name if name.isidentifier() else ""
+
+
 def _report(found: str, attempt: _Attempt, search: _Search, runs: Mapping[str, Any], repeats: bool) -> str:
-    names = [getattr(each, "__name__", "") for each in (search.build, search.check)]
     arguments = [
-        *(
-            name if name.isidentifier() else usual
-            for name, usual in zip(names, ("build", "check"), strict=True)
-        ),
+        _name_of(search.build) or "build",
+        _name_of(search.check) or "check",
         f'schedule="{attempt.used}"',
         *(f"{name}={dict(options)!r}" for name, options in runs.items()),
     ]

@@ -19,9 +19,7 @@ class InPlace(Outside):
         self._model, self._tools = model, {each.name: each for each in given}
         known = [lane.removeprefix("tool.") for lane in lanes if lane.startswith("tool.")]
         for name in self._tools.keys() - set(known):
-            if advice := did_you_mean(
-                name, known
-            ):  # Any other may be a toolset's, which shows only in a run.
+            if advice := did_you_mean(name, known):  # Any other may be a toolset's, seen only in a run.
                 raise ValueError(f"The app has no tool {name!r} to stand in for.{advice}")
 
     def call_model(self, model: BaseLlm, request: LlmRequest, stream: bool, context: Context) -> Any:

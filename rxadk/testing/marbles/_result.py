@@ -54,14 +54,12 @@ class MarbleRun:
         expected = read_diagram(diagram, times)
         self._check_lanes(expected.lines)
         report = difference(expected, self._timed(times), checked_values(values, RESERVED))
-        if report and (
-            drawn := _update.offer(diagram, self.diagram(*expected.lines, values=values, times=times))
-        ):
-            expected = read_diagram(drawn, times)
-        elif report:
-            raise AssertionError(report + self._ending()) from self.error
-        else:
+        if not report:
             _update.keep(diagram)
+        elif drawn := _update.replace(diagram, self.diagram(*expected.lines, values=values, times=times)):
+            expected = read_diagram(drawn, times)
+        else:
+            raise AssertionError(report + self._ending()) from self.error
         self._check_ending(expected, error)
 
     def diagram(self, *lanes: str, values: Values = None, times: bool = True) -> str:
@@ -124,10 +122,9 @@ class MarbleRun:
             if not caller.is_over:
                 lines.append(f"{who} never ended: it waits for something that is not on the virtual clock.")
             elif (error := caller.error if self._names else self.error) is not None:
-                hint = " Virtual time has no sockets or subprocesses." * isinstance(
-                    error, NotImplementedError
-                )
-                lines.append(f"{who} failed with {error!r}.{hint}")
+                lines.append(f"{who} failed with {error!r}.")
+                if isinstance(error, NotImplementedError):
+                    lines[-1] += " Virtual time has no sockets or subprocesses."
         return "".join(f"\n{line}" for line in lines)
 
     def _check_lanes(self, lanes: Iterable[str]) -> None:
@@ -140,7 +137,7 @@ class MarbleRun:
                 continue
             known = plain | narrowings(name.partition("@")[0], plain, self.marks)
             if name not in known:
-                runs = f" Its runs are: {', '.join(self._names)}." * bool(self._names)
+                runs = f" Its runs are: {', '.join(self._names)}." if self._names else ""
                 raise ValueError(
                     f"This run has no lane {lane!r}.{did_you_mean(name, known)} "
                     f"Its lanes are: {', '.join(sorted(plain))}.{runs}"

@@ -47,12 +47,7 @@ class View:
         if callable(wanted):
             try:
                 return bool(wanted(mark.value))
-            except (
-                AttributeError,
-                KeyError,
-                TypeError,
-                IndexError,
-            ):  # It is meant for another lane's values.
+            except (AttributeError, LookupError, TypeError):  # It is meant for another lane's values.
                 return False
         return bool(gist(wanted) == gist(mark.value))
 
@@ -133,7 +128,7 @@ def _hint(wanted: _Wanted) -> list[str]:
     """The likeliest slip is to copy a script's `a|` into its lane."""
     last = (wanted.taken.get(lane) for lane, symbol in wanted.symbols.items() if symbol == "|")
     is_slip = any(mark and mark.opens < 0 and mark.value is not None for mark in last)
-    return ["    An answer ends its step, so no | follows it."] * is_slip
+    return ["    An answer ends its step, so no | follows it."] if is_slip else []
 
 
 def _telling(lane: str, symbol: str) -> str:

@@ -30,10 +30,10 @@ from rxadk.testing.marbles._run_notation import RESERVED, read_script
 from rxadk.tools import BaseTool
 
 Scripts = str | Sequence[str]
-Step = tuple[int, str]  # A wait, then a symbol.
+WaitAndSymbol = tuple[int, str]
 
 
-class _Part:
+class _ScriptPlayer:
     """One stand-in's scripts: one for each call, and the last for all later calls."""
 
     def __init__(
@@ -45,11 +45,12 @@ class _Part:
         most_values: float,
         per_run: bool = False,
     ) -> None:
-        read = [_steps(script, who, most_values) for script in _each(scripts)]
-        if not read:
+        self._scripts = [_steps(script, who, most_values) for script in _each(scripts)]
+        if not self._scripts:
             raise ValueError(f'{who} needs a script, such as "--a|".')
-        self._scripts, self._per_run, self._calls = read, per_run, Counter[str | None]()
-        self._who, self._values, self._error = who, checked_values(values, RESERVED), checked_error(error)
+        self._who, self._per_run = who, per_run
+        self._values, self._error = checked_values(values, RESERVED), checked_error(error)
+        self._calls = Counter[str | None]()
 
     def play(self, build: Callable[[Any, str], Any]) -> Flowable[Any]:
         """`build` gets each letter's value, and the symbol that follows it, if any."""
@@ -78,8 +79,8 @@ def _each(scripts: Any) -> Iterator[str]:
         yield from each if isinstance(each, list | tuple) else [each]
 
 
-def _steps(script: str, who: str, most_values: float) -> list[Step]:
-    steps: list[Step] = []
+def _steps(script: str, who: str, most_values: float) -> list[WaitAndSymbol]:
+    steps: list[WaitAndSymbol] = []
     for wait, token in read_script(script):
         if steps and steps[-1][1] in "|#":
             raise DiagramError(
@@ -137,10 +138,10 @@ def _point(hook: str) -> HookPoint:
 def _hook(
     who: str, point: HookPoint, scripts: Scripts, values: Values, error: Failure
 ) -> Callable[..., Observable[Any]]:
-    part = _Part(who, scripts, values, error, most_values=1 if point.answer else 0)
+    player = _ScriptPlayer(who, scripts, values, error, most_values=1 if point.answer else 0)
 
     def call(*arguments: Any) -> Observable[Any]:
-        answer: Maybe[Any] = part.play(lambda value, _: _answer(point, value, arguments)).first_element()
+        answer: Maybe[Any] = player.play(lambda value, _: _answer(point, value, arguments)).first_element()
         is_wrap = point.source is not None
         return answer.to_flowable().switch_if_empty(arguments[-1]) if is_wrap else answer
 
@@ -176,12 +177,12 @@ def model(
 
     With `per_run`, each of the runs that are played together starts at the first script.
     """
-    part = _Part(
+    player = _ScriptPlayer(
         f"model.{name}", scripts, {"C": Ellipsis, **checked_values(values)}, error, math.inf, per_run
     )
 
     def turn(request: LlmRequest) -> Flowable[LlmResponse]:
-        return part.play(
+        return player.play(
             lambda value, then: _calls(request) if value is ... else _response(value, then != "|")
         )
 
@@ -197,35 +198,34 @@ def _calls(request: LlmRequest) -> LlmResponse:
 
 
 class _Tool(BaseTool):
-    def __init__(self, name: str, part: _Part) -> None:
+    def __init__(self, name: str, player: _ScriptPlayer) -> None:
         super().__init__(name, "A stand-in.")
-        self._part = part
+        self._player = player
 
     def run_async(self, args: dict[str, Any], tool_context: Context) -> Maybe[Any]:
         def deliver(value: Any, following: str) -> Maybe[Any]:
-            is_progress = following not in ("|", "")
-            return (
-                tool_context.report_progress(value).to_maybe() if is_progress else Maybe.from_optional(value)
-            )
+            if following in ("|", ""):
+                return Maybe.from_optional(value)
+            return tool_context.report_progress(value).to_maybe()
 
-        return self._part.play(deliver).concat_map_maybe(lambda step: step).first_element()
+        return self._player.play(deliver).concat_map_maybe(lambda step: step).first_element()
 
 
 def tool(name: str, *scripts: Scripts, values: Values = None, error: Failure = None) -> BaseTool:
     """A tool with a script for each call: `"--a|"` gives `{"result": "a"}`. Letters before the last are progress."""
-    return _Tool(name, _Part(f"tool.{name}", scripts, values, error, most_values=math.inf))
+    return _Tool(name, _ScriptPlayer(f"tool.{name}", scripts, values, error, most_values=math.inf))
 
 
 class _Store(InMemorySessionService):
-    def __init__(self, part: _Part) -> None:
+    def __init__(self, player: _ScriptPlayer) -> None:
         super().__init__()
-        self._part = part
+        self._player = player
 
     def append_event(self, session: Session, event: Event) -> Single[Event]:
-        written = self._part.play(lambda value, _: value).ignore_elements()
+        written = self._player.play(lambda value, _: value).ignore_elements()
         return written.and_then(super().append_event(session, event))
 
 
 def store(*scripts: Scripts, error: Failure = None) -> InMemorySessionService:
     """A session store with a script for each write: `"10ms |"` is slow, and `"#"` fails."""
-    return _Store(_Part("The store", scripts, None, error, most_values=0))
+    return _Store(_ScriptPlayer("The store", scripts, None, error, most_values=0))

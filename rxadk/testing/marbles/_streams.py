@@ -24,11 +24,9 @@ class MarbleSource(Observable[Any]):
     def __init__(self, diagram: str, values: Values, error: Failure, is_hot: bool) -> None:
         super().__init__()
         self._signals = read_signals(diagram, is_hot=is_hot)
-        self._values, self._error, self._is_hot = (
-            checked_values(values),
-            checked_error(error) or RuntimeError("error"),
-            is_hot,
-        )
+        self._values = checked_values(values)
+        self._error = checked_error(error) or RuntimeError("error")
+        self._is_hot = is_hot
         self._clock: SchedulerBase | None = None
         self._subject: Subject[Any] = Subject()
         self.subscriptions: list[list[Marble]] = []
@@ -108,11 +106,10 @@ def expect(
     )
     if actual == expected:
         _update.keep(diagram)
-    elif legend.added or not _update.offer(diagram, draw(actual)[0]):
-        notes = [f"values={legend.added!r:.2000}"] * bool(legend.added) + [f"# is {failure!r}"] * bool(
-            failure
-        )
-        raise AssertionError("\n    ".join([_difference("stream", expected, actual), *notes])) from failure
+    elif legend.added or not _update.replace(diagram, draw(actual)[0]):
+        added = f"\n    values={legend.added!r:.2000}" if legend.added else ""
+        failed = f"\n    # is {failure!r}" if failure else ""
+        raise AssertionError(_difference("stream", expected, actual) + added + failed) from failure
     if failure is not None and not is_expected(failure, error):
         raise AssertionError(f"The stream failed with {failure!r}, not with {error!r}.") from failure
 

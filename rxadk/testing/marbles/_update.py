@@ -60,7 +60,7 @@ class Updates:
 updates: Updates | None = None  # Set by the pytest plugin.
 
 
-def offer(old: str, new: str) -> str | None:
+def replace(old: str, new: str) -> str | None:
     """From an `expect` that has found a difference. Gives `new` if that will replace `old` in the caller's file."""
     literal = _literal(old) if updates else None
     return new if updates and literal and new and updates.want(literal, _fitted(old, new)) else None
@@ -88,9 +88,8 @@ def _literal(diagram: str) -> _Literal | None:
 def _fitted(old: str, new: str) -> str:
     """`new`, with the indentation and the comments of `old`."""
     drawn = {lane_name(line): line for line in new.splitlines()}
-    if ("\n" not in old and COMMENT not in old) or drawn.keys() != set(map(lane_name, old.splitlines())) - {
-        None
-    }:
+    old_lanes = set(map(lane_name, old.splitlines())) - {None}
+    if ("\n" not in old and COMMENT not in old) or drawn.keys() != old_lanes:
         return new
     width, lines = max(len(line.partition(COMMENT)[0].rstrip()) for line in drawn.values()), []
     indent = min((line[: -len(line.lstrip())] for line in old.splitlines() if lane_name(line)), key=len)

@@ -1,6 +1,6 @@
 """The events of recent sessions, already decoded, so that a turn decodes only what is new.
 
-Nothing here is trusted. A history is used only if its `stamp` is that of the rows which the database has
+Nothing here is trusted. An entry is used only if its `stamp` is that of the rows which the database has
 now, or if the database vouches that no one else has written since.
 """
 
@@ -17,8 +17,8 @@ _BYTES_PER_EVENT = 4_000  # What the objects of a small event take, besides its 
 _lock = fork_safe_lock()
 
 
-class History(NamedTuple):
-    events: Shared[Event]  # A later history of the session may have added to them.
+class CachedEvents(NamedTuple):
+    events: Shared[Event]  # A later entry of the session may have added to them.
     length: int
     last_number: int
     stamp: str  # Each row's stamp, in order, with a line end between them.
@@ -27,35 +27,35 @@ class History(NamedTuple):
 
     def extended(
         self, events: list[Event], last_number: int, stamps: list[str], characters: int
-    ) -> "History":
+    ) -> "CachedEvents":
         size = self.size + characters + sum(map(len, stamps)) + _BYTES_PER_EVENT * len(events)
         stamp = "\n".join([self.stamp, *stamps] if self.length else stamps)
         with _lock:
             is_latest = 0 < self.length == len(self.events)
             shared = self.events if is_latest else Shared(self.events[: self.length])
             shared += events
-        return History(shared, self.length + len(events), last_number, stamp, size, self.version)
+        return CachedEvents(shared, self.length + len(events), last_number, stamp, size, self.version)
 
 
-EMPTY = History(Shared(), 0, 0, "", 0)
+EMPTY = CachedEvents(Shared(), 0, 0, "", 0)
 
 
-class Histories:
+class EventCache:
     """Forgets the least recently read first."""
 
     def __init__(self, max_size: int) -> None:
         self._max_size, self._size = max_size, 0
-        self._by_id: OrderedDict[str, History] = OrderedDict()
+        self._by_id: OrderedDict[str, CachedEvents] = OrderedDict()
 
-    def get(self, session: str) -> History:
+    def get(self, session: str) -> CachedEvents:
         return self._by_id.get(session, EMPTY)
 
-    def put(self, session: str, history: History) -> None:
+    def put(self, session: str, entry: CachedEvents) -> None:
         with _lock:
             self._size -= self._by_id.pop(session, EMPTY).size
-            if 0 < history.size <= self._max_size:
-                self._by_id[session] = history
-                self._size += history.size
+            if 0 < entry.size <= self._max_size:
+                self._by_id[session] = entry
+                self._size += entry.size
             while self._by_id and (self._size > self._max_size or len(self._by_id) > MAX_SESSIONS):
                 self._size -= self._by_id.popitem(last=False)[1].size
 
