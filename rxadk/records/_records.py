@@ -104,7 +104,16 @@ Moment = Literal["message", "toolset", "request", "tool_call", "progress", "deli
 
 @dataclass(frozen=True, kw_only=True)
 class MomentRecord(Record):
-    """A value on its way into or out of the app. Only subscribers to `detailed(records)` get these."""
+    """A value on its way into or out of the app. Only subscribers to `detailed(records)` get these.
+
+    `name` says what `value` is:
+
+    - `message`: the user's message and the caller's changes to state, before a run's first hook.
+    - `toolset`: a toolset and the tools that it has listed.
+    - `request`, `tool_call`: the request, or the tool and its arguments, as an attempt starts.
+    - `progress`, `delivery`, `mark`: an event that a tool reports, the caller gets, or the runner stores itself.
+    - `leaving`: None, as the caller leaves at the last reply.
+    """
 
     name: Moment
     value: Any = field(repr=False)

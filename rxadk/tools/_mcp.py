@@ -20,6 +20,7 @@ class McpToolset(BaseToolset):
 
     `connection_params` is a URL for streamable HTTP, or for stdio a command as a list or the SDK's
     `StdioServerParameters`. `timeout` is the seconds that the server has to connect, and for each answer.
+    Each tool has the server's own entry for it as `raw_mcp_tool`.
     """
 
     in_replay = "recorded"

@@ -28,8 +28,9 @@ _NEVER_TRACED = ("rxadk", "opentelemetry")  # Tracing runs on them.
 class AutoTracingPlugin(BasePlugin):
     """An OpenTelemetry span for each call of a public function or method in the named packages.
 
-    With none named, it traces the modules that define the agents' tools. Functions are replaced, for the
-    whole process, when a run starts, and put back on close.
+    With none named, it traces the modules that define the agents' tools, down to `max_walk_depth` levels of
+    agents. Functions are replaced, for the whole process, when a run starts, and put back on close.
+    `max_repr_len` caps each value, and `max_recorded_yields` how many of a generator's items are shown.
     """
 
     answers_in = ()

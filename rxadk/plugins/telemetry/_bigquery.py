@@ -27,7 +27,11 @@ _ONE_TRY: dict[str, Any] = {"retry": None, "timeout": 30}  # The client's own re
 
 @dataclass(kw_only=True)
 class BigQueryLoggerConfig(AnalyticsOptions):
-    """The options of `BigQueryAgentAnalyticsPlugin`, which also takes each as a keyword."""
+    """The options of `BigQueryAgentAnalyticsPlugin`, which also takes each as a keyword.
+
+    `AnalyticsPlugin` takes all but the last two. `log_multi_modal_content` fills `content_parts`, `custom_tags`
+    go in every row, and a `TestScheduler` as `scheduler` writes in virtual time.
+    """
 
     table_id: str = "agent_events"
     clustering_fields: Sequence[str] = ("event_type", "agent", "user_id")

@@ -24,7 +24,9 @@ class LoggingPlugin(HookLogger):
     """Logs one line for each hook to `rxadk.plugins.logging`: failures at WARNING, the rest at INFO.
 
     Each record has the line's fields as a dict in `record.rxadk`. With `include_content=False` they are ids,
-    names, counts and types of error, and nothing that a user, model or tool said.
+    names, counts and types of error, and nothing that a user, model or tool said. A text is cut at
+    `max_content_length`, and a tool's arguments or result at `max_args_length`; None keeps all. A result with
+    MCP's `isError` is logged as a failure.
     """
 
     before_persist_callback = logged(Plugin.before_persist_callback)
