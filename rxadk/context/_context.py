@@ -316,6 +316,11 @@ class Context(ReadonlyContext, StoreAccess):
         progress = ToolProgress(tool_name=step.tool_name, function_call_id=step.call_id, value=plain)
         return send_progress(step, self._scope.new_event(partial=True, progress=progress))
 
+    @property
+    def gated_model(self) -> BaseLlm | None:
+        """In `gate_model`, the model that the call is for: the agent's, or a spare. None if it is google-adk's."""
+        return self._step.gated_model
+
     def call_model(self, model: BaseLlm, llm_request: LlmRequest) -> Flowable[LlmResponse]:
         """A cold call to `model`, such as a fallback. It passes the gate alone, and is recorded and counted.
 
@@ -347,13 +352,13 @@ def send_progress(step: _step.ToolStep, event: Event) -> Completable:
 
 def view_of_scope(scope: _run.AgentScope) -> InvocationContext:
     view = object.__new__(InvocationContext)
-    view._scope = scope  # noqa: SLF001 - a view is made without its checks.
+    view._scope = scope
     return view
 
 
 def view_of_step(step: _step.Step) -> Context:
     view = object.__new__(Context)
-    view._scope, view._step = step.scope, step  # noqa: SLF001 - likewise.
+    view._scope, view._step = step.scope, step
     return view
 
 

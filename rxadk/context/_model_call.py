@@ -21,16 +21,17 @@ def model_source(step: Step, model: BaseLlm, request: LlmRequest) -> Flowable[Ll
     gate = step.scope.run.gate
     source = call = Flowable(lambda: _attempt(step, model, request))
     if gate.model_hooks or gate.screens.all:
-        source = Flowable(lambda: _gated(step, request, call))
+        source = Flowable(lambda: _gated(step, model, request, call))
     source._with_input = lambda copy: model_source(step, model, copy)  # noqa: SLF001 - rx keeps it for wrap hooks.
     return source
 
 
 async def _gated(
-    step: Step, request: LlmRequest, call: Flowable[LlmResponse]
+    step: Step, model: BaseLlm, request: LlmRequest, call: Flowable[LlmResponse]
 ) -> AsyncGenerator[LlmResponse, None]:
     if (exit := step.scope.exit).is_guarded:
         await screen_request(exit, request)
+    step.gated_model = model
     async with step.scope.run.gate.model(step.context, request, call).open() as responses:
         async for response in responses:
             yield response

@@ -15,6 +15,7 @@ from rxadk.rx import Completable
 
 if TYPE_CHECKING:
     from rxadk.context._run import AgentScope
+    from rxadk.models import BaseLlm
 
 T = TypeVar("T")
 
@@ -45,6 +46,7 @@ class Step:
     refused_by: str | None = None  # The guard whose answer stands in for this step.
     is_counted = False  # Its first model call has been counted, and not yet made.
     is_private = False
+    gated_model: BaseLlm | None = None  # The one whose call came to the gate last.
     on_summary: Callable[[LlmRequest, LlmResponse], None] | None = None  # Is told what a model really said.
     ended: str | None = None
 

@@ -29,6 +29,8 @@ class BaseLlm(ABC):
     """A model. A subclass is one method."""
 
     model: str = ""
+    base_url: str | None = None
+    """Its server, if one was named. It tells two models of one name apart."""
 
     def __init__(self, model: str = "") -> None:
         self.model = model or self.model or type(self).__name__

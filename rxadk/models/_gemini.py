@@ -41,7 +41,7 @@ class Gemini(BaseLlm):
     ) -> None:
         check_settings(client, api_key, base_url, timeout)
         super().__init__(model)
-        self._given_client, self._api_key, self._base_url = client, api_key, base_url
+        self._given_client, self._api_key, self.base_url = client, api_key, base_url
         self._timeout = timeout
         # The SDK keeps a pool of connections for each event loop, so one client serves them all.
         self._clients = Clients(self._build_client, _close_client, per_loop=False)
@@ -100,7 +100,7 @@ class Gemini(BaseLlm):
                     f"{model} is on Vertex AI. Give it a genai.Client(vertexai=True), or no client."
                 )
             return nullcontext(given)
-        base_url = getattr(request.config.http_options, "base_url", None) or self._base_url
+        base_url = getattr(request.config.http_options, "base_url", None) or self.base_url
         return self._clients.borrow(base_url, self._uses_vertex(model), *_home_of(model))
 
     def _uses_vertex(self, model: str) -> bool:

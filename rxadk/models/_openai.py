@@ -44,7 +44,7 @@ class OpenAICompatible(BaseLlm):
         check_settings(client, api_key, base_url, timeout)
         super().__init__(model)
         self._given_client = client and client.with_options(max_retries=0)
-        self._api_key, self._base_url, self._timeout = api_key, base_url, timeout
+        self._api_key, self.base_url, self._timeout = api_key, base_url, timeout
         self._clients = Clients(self._build_client, lambda client: client.close(), per_loop=True)
 
     @property
@@ -94,12 +94,12 @@ class OpenAICompatible(BaseLlm):
             from openai import AsyncOpenAI, omit
 
         api_key, headers = self._api_key, dict[str, Any]()
-        if may_have_keys(self._base_url, variable="OPENAI_BASE_URL", domain="api.openai.com"):
+        if may_have_keys(self.base_url, variable="OPENAI_BASE_URL", domain="api.openai.com"):
             api_key = api_key or os.getenv("OPENAI_API_KEY")
         else:
             headers = dict.fromkeys(_headers_from_environment(), omit)
             headers["Authorization"] = f"Bearer {api_key or NO_KEY}"
-        base_url = self._base_url or os.getenv("OPENAI_BASE_URL") or None
+        base_url = self.base_url or os.getenv("OPENAI_BASE_URL") or None
         if not (api_key or base_url):
             raise ValueError(
                 f"'openai/{self.model}' needs a server. Set OPENAI_BASE_URL or pass a base URL, such as "

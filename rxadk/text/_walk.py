@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable
 from itertools import repeat
-from typing import Any
+from typing import Any, TypeVar
 
 from google.genai import types
 from pydantic_core import to_jsonable_python
@@ -16,6 +16,7 @@ from rxadk.text._edits import in_pieces
 from rxadk.text._files import File, read_file
 
 Change = Callable[[str], str]
+F = TypeVar("F", bound=File | types.FileData | types.FunctionResponseFileData)
 
 CONFIRMATION = "adk_request_confirmation"
 RESPONSE_FIELDS = (
@@ -157,7 +158,7 @@ def _number(number: float, change: Change) -> Any:
     return clean if clean_apart == apart or ("." not in clean and clean != clean_apart) else number
 
 
-def _named(file: Any, change: Change) -> Any:
+def _named(file: F, change: Change) -> F:
     """A name with a secret in it is dropped. Cleaned, it could be the name of another file."""
     name = file.display_name
     return file if mapped(name, change) is name else replace(file, display_name=None)

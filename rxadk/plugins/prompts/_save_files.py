@@ -8,8 +8,6 @@ from google.genai.types import Blob, Content, FileData, Part
 from rxadk import BaseAgent, BasePlugin, Completable, Context, Flowable, InvocationContext, Maybe, Single
 from rxadk.plugins._options import switch
 
-MAX_BYTES = 20 * 2**20  # The most that Gemini takes inline.
-
 logger = logging.getLogger("rxadk.plugins")
 
 
@@ -67,10 +65,6 @@ class SaveFilesAsArtifactsPlugin(BasePlugin):
             context.actions.artifact_delta.update(saved)
 
     def _saved(self, run: InvocationContext, filename: str, part: Part, blob: Blob) -> Single[list[Part]]:
-        if (size := len(blob.data or b"")) > MAX_BYTES:
-            note = f"{filename} has {size / 2**20:.2f} MB, and the limit is 20 MB. It was not saved."
-            return Single.just([Part(text=f"[Upload Error: {note}]")])
-
         def placeholder(version: int) -> Flowable[Part]:
             run.callback_context_data.setdefault(self._key, {})[filename] = version
             uri: Maybe[str] = Maybe.defer(

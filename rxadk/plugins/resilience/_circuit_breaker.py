@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rxadk import BasePlugin, Context, Flowable, LlmRequest, LlmResponse
 from rxadk.models import is_transient
@@ -12,6 +13,22 @@ from rxadk.plugins.resilience._failures import CircuitOpenError, Failure
 from rxadk.rx import now
 
 logger = logging.getLogger("rxadk.plugins")
+
+
+class _Model(NamedTuple):
+    """What a circuit is for. It is no object, so that apps which are built anew for each request share it."""
+
+    name: str
+    base_url: str | None = None
+    is_namesake: bool = False  # Another model than the agent's own under its name, as with a second key.
+
+
+def _model_called(context: Context, request: LlmRequest) -> _Model:
+    name, called = request.model or "", context.gated_model
+    if called is None:
+        return _Model(name)
+    own = getattr(context.agent, "canonical_model", called)
+    return _Model(name, called.base_url, own is not called and getattr(own, "model", None) == name)
 
 
 @dataclass(slots=True)
@@ -46,13 +63,13 @@ class CircuitBreakerPlugin(BasePlugin):
         self._failures = _options.whole_number("CircuitBreakerPlugin's failures", failures)
         self._reset_after = _options.seconds("CircuitBreakerPlugin's reset_after", reset_after)
         self._when = _options.plain_function("CircuitBreakerPlugin's when", when)
-        self._circuits: dict[str, _Circuit] = {}  # By the model's name.
+        self._circuits: dict[_Model, _Circuit] = {}
 
     def gate_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
     ) -> Flowable[LlmResponse]:
         """Refuses the call, or makes it and notes how it went."""
-        model = llm_request.model or ""
+        model = _model_called(callback_context, llm_request)
 
         async def watched() -> AsyncGenerator[LlmResponse, None]:
             circuit, is_noted = self._admit(model), False
@@ -77,7 +94,7 @@ class CircuitBreakerPlugin(BasePlugin):
 
         return Flowable.defer(watched)
 
-    def _admit(self, model: str) -> _Circuit:
+    def _admit(self, model: _Model) -> _Circuit:
         """The circuit that a call to `model` is made under."""
         with MEMORY_LOCK:
             circuit = self._circuits.setdefault(model, _Circuit())
@@ -85,14 +102,14 @@ class CircuitBreakerPlugin(BasePlugin):
                 return circuit
             if (wait := circuit.open_until - now()) > 0:
                 raise CircuitOpenError(
-                    f"Model {model!r} keeps failing, so plugin {self.name!r} lets no call through for {wait:.1f} s. "
-                    "To use another model meanwhile, add a FallbackPlugin."
+                    f"Model {model.name!r} keeps failing, so plugin {self.name!r} lets no call through for "
+                    f"{wait:.1f} s. To use another model meanwhile, add a FallbackPlugin."
                 )
             # Still open to others, but only for a while, since the probe may hang.
             probing = self._circuits[model] = _Circuit(open_until=now() + self._reset_after, is_probing=True)
             return probing
 
-    def _note(self, model: str, circuit: _Circuit, failure: Failure | None) -> None:
+    def _note(self, model: _Model, circuit: _Circuit, failure: Failure | None) -> None:
         if failure is not None and not self._when(failure):
             return
         with MEMORY_LOCK:
@@ -105,5 +122,5 @@ class CircuitBreakerPlugin(BasePlugin):
                 open_until=None if failure is None else now() + self._reset_after
             )
         logger.warning(
-            "[%s] The circuit of model %r is %s.", self.name, model, "open" if failure else "closed"
+            "[%s] The circuit of model %r is %s.", self.name, model.name, "open" if failure else "closed"
         )

@@ -6,6 +6,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from google.genai.types import Content
+
+from rxadk.context import InvocationContext
 from rxadk.data import Event
 from rxadk.plugins._options import switch, whole_number
 from rxadk.plugins.telemetry._delivery import Delivery, Row
@@ -30,6 +33,7 @@ from rxadk.records import (
     RunRecord,
     ToolRecord,
 )
+from rxadk.rx import Maybe
 
 FORMAT_VERSION = 1
 
@@ -72,8 +76,14 @@ class AuditLogPlugin(Exporter):
             queue_max_size=queue_max_size,
             shutdown_timeout=shutdown_timeout,
         )
-        self._outbox = Outbox(name, delivery, self._append)
+        self._outbox = Outbox(name, delivery, self._append, keeps_all=True)
         self.close_timeout = shutdown_timeout + 1
+
+    def on_user_message_callback(
+        self, invocation_context: InvocationContext, user_message: Content
+    ) -> Maybe[Content]:
+        """While the queue is full a new run waits, and fails after `shutdown_timeout`. So no line is dropped."""
+        return self._outbox.room().to_maybe()
 
     def _export(self, record: Record) -> None:
         if type(record) is HookRecord and (record.outcome is _PASSED or not _decided(record)):

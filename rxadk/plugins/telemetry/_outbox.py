@@ -11,7 +11,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 from rxadk.plugins.telemetry._delivery import Delivery, PartialWriteError, Row, delays_of
@@ -27,7 +27,8 @@ CATCH_UP_ROWS = 500
 class Outbox:
     """Every row that is `put` is either written or counted in `dropped`.
 
-    `write(rows)` and `release()` may block, or return an awaitable or a `Completable`.
+    `write(rows)` and `release()` may block, or return an awaitable or a `Completable`. One that `keeps_all` takes
+    every row and tries a write until it is closed. Its owner bounds the queue, by waiting for `room`.
     """
 
     def __init__(
@@ -36,8 +37,11 @@ class Outbox:
         options: Delivery,
         write: Callable[[list[Row]], Any],
         release: Callable[[], Any] = lambda: None,
+        *,
+        keeps_all: bool = False,
     ) -> None:
         self._name, self._options, self._write, self._release = name, options, write, release
+        self._keeps_all = keeps_all
         self._closing = False
         self._reset()
 
@@ -60,7 +64,7 @@ class Outbox:
     def put(self, row: Row) -> None:
         self._leave_parents_rows()
         with self._lock:
-            refused = self._closing or self._accepted - self._settled >= self._options.queue_max_size
+            refused = self._closing or (self._is_full() and not self._keeps_all)
             if not refused:
                 self._rows.append(row)
                 self._accepted += 1
@@ -68,6 +72,10 @@ class Outbox:
             self._count("closed" if self._closing else "queue_full", 1)
         else:
             self._wake()
+
+    def room(self) -> Completable:
+        """`flush`, if the queue is full."""
+        return self.flush() if self._is_full() else Completable.complete()
 
     def flush(self) -> Completable:
         """Wait for the rows so far. Fails with `TimeoutError` after `shutdown_timeout`."""
@@ -84,13 +92,14 @@ class Outbox:
         return Completable.defer(flushed)
 
     def close(self) -> Completable:
-        """Drain for `shutdown_timeout` at most, and count what is left as lost."""
+        """Drain for `shutdown_timeout` at most, and count what is left as lost. With `keeps_all` that is an error."""
 
         def drained() -> Completable:
             self._leave_parents_rows()
             self._closing = True
             self._wake()
-            return self._within_limit(self._finished).on_error_complete().do_on_complete(self._give_up)
+            written = self._within_limit(self._finished).do_on_terminate(self._give_up)
+            return written if self._keeps_all else written.on_error_complete()
 
         return Completable.defer(drained)
 
@@ -120,7 +129,8 @@ class Outbox:
                 self._settle(count)
 
     async def _deliver(self, rows: list[Row]) -> None:
-        for delay in chain(delays_of(self._options.retry_config), [None]):
+        retry = self._options.retry_config
+        for delay in chain(delays_of(retry), repeat(retry.max_delay) if self._keeps_all else [None]):
             try:
                 await Completable.defer(partial(self._write, list(rows)))
                 return
@@ -132,8 +142,12 @@ class Outbox:
                     return
                 if delay is None:
                     self._count("write_failed", len(rows), error)
-                else:
-                    await Completable.timer(delay)
+                    return
+                if self._keeps_all:
+                    logger.warning(
+                        "[%s] A write failed, and is tried again: %r", self._name, masked(error, 500)
+                    )
+            await Completable.timer(delay)
 
     # The queue.
 
@@ -143,6 +157,9 @@ class Outbox:
                 return
             self._waiting = (count, woken := Future[None]())
         await _when_done(woken)
+
+    def _is_full(self) -> bool:
+        return self._accepted - self._settled >= self._options.queue_max_size
 
     def _has(self, count: int) -> bool:
         return self._closing or len(self._rows) >= (1 if self._flushes else count)

@@ -31,16 +31,10 @@ async def test_all_that_is_sent_saved_and_stored_is_as_in_adk_python():
     assert ours.emitted_deltas == [0, 0, 1, 0]
 
 
-async def test_a_file_over_the_limit_becomes_a_note_as_in_adk_python():
-    message = user(file("big", bytes(LIMIT + 1)))
-    for played in await on_both(lambda on: on.play([on.SaveFilesAsArtifactsPlugin()], "a", [message])):
-        assert played.requests[0][0]["parts"][0]["text"].startswith("[Upload Error: ")
-        assert played.artifacts == []
-
-
-def test_a_file_at_the_limit_is_saved():
-    run = marbles.run(plugins=[SaveFilesAsArtifactsPlugin()], message=user(file("big", bytes(LIMIT))))
+def test_a_file_that_is_too_large_to_send_inline_is_saved():
+    run = marbles.run(plugins=[SaveFilesAsArtifactsPlugin()], message=user(file("big", bytes(LIMIT + 1))))
     assert run.events[0].actions.artifact_delta == {"big": 0}
+    assert run.session.events[0].text == '[Uploaded Artifact: "big"]'
 
 
 async def test_a_halted_run_still_lists_its_files():

@@ -91,3 +91,23 @@ def test_the_error_names_the_model_and_the_wait():
 def test_bad_options_are_refused(options):
     with pytest.raises((TypeError, ValueError), match=f"CircuitBreakerPlugin's {next(iter(options))}"):
         CircuitBreakerPlugin(**options)
+
+
+def test_a_spare_with_the_name_of_the_failing_model_has_its_own_circuit():
+    down, spare = (ScriptedLlm([turn], model="qwen3", repeat=True) for turn in (DOWN, "spare"))
+    chat = Chat(LlmAgent("agent", model=down), FallbackPlugin(spare), breaker(1))
+    assert outcomes(chat, 3) == ["spare"] * 3
+    assert len(down.requests) == 1
+
+
+def test_apps_share_a_circuit_for_one_name_on_one_server():
+    shared = breaker(1)
+
+    def outcome(turn, base_url):
+        model = ScriptedLlm([turn], model="qwen3")
+        model.base_url = base_url
+        return outcomes(Chat(LlmAgent("agent", model=model), shared), 1)[0]
+
+    assert outcome(DOWN, "http://one") == "ConnectionError"
+    assert outcome("ok", "http://one") == OPEN
+    assert outcome("ok", "http://two") == "ok"

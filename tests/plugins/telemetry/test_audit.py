@@ -2,6 +2,7 @@ import json
 import stat
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -246,3 +247,50 @@ else:
 def test_bad_options_are_refused_at_once(options, message):
     with pytest.raises(ValueError, match=message):
         AuditLogPlugin(**options)
+
+
+def test_a_full_queue_loses_no_line(path):
+    plugin = AuditLogPlugin(path, queue_max_size=1)
+    with runner_for(plugin, agent=support("ok")) as runner:
+        for number in range(5):
+            ask(runner, session_id=str(number)).ignore_elements().blocking_await()
+    assert plugin.get_drop_stats() == {}
+    assert [line["type"] for line in lines(path)] == ["event", "event", "model", "agent", "run"] * 5
+
+
+def test_while_the_file_cannot_be_written_new_runs_fail_and_so_does_close(path):
+    plugin = AuditLogPlugin(path, queue_max_size=1, shutdown_timeout=0.05)
+    path.mkdir()
+    agent = support("ok")
+    runner = runner_for(plugin, agent=agent)
+    ask(runner).ignore_elements().blocking_await()
+    with pytest.raises(TimeoutError, match="'audit_log' did not write its rows"):
+        ask(runner).ignore_elements().blocking_await()
+    assert len(agent.model.requests) == 1
+    assert plugin.get_drop_stats() == {}
+    with pytest.raises(TimeoutError):
+        runner.close().blocking_await()
+
+
+def test_lines_wait_for_a_file_that_can_be_written_again(path, caplog):
+    plugin = AuditLogPlugin(path)
+    path.mkdir()
+    with runner_for(plugin, agent=support("ok")) as runner:
+        ask(runner).ignore_elements().blocking_await()
+        while "IsADirectoryError" not in caplog.text:
+            time.sleep(0.01)
+        path.rmdir()
+    assert len(lines(path)) == 5
+
+
+def test_state_keys_and_artifact_names_are_masked(path):
+    key = "sk-" + "a" * 20
+
+    def note(tool_context):
+        tool_context.state[key] = 1
+        return tool_context.save_artifact(key, types.Part(text="a"))
+
+    model = ScriptedLlm([ScriptedLlm.call("note"), "ok"])
+    converse(AuditLogPlugin(path), agent=LlmAgent("support", model=model, tools=[note]))
+    [line] = [each for each in lines(path) if "artifacts" in each]
+    assert (line["state_keys"], line["artifacts"]) == (["[REDACTED]"], {"[REDACTED]": 0})
