@@ -16,6 +16,7 @@ _IN_MODULES = (
     "plugins.plugin_manager:_CALLBACK_TYPE_BY_NAME",
     "tools.base_tool:BaseTool._get_declaration",
     "tools.base_toolset:BaseToolset._is_tool_selected",
+    "workflow:BaseNode._iter_static_children",
 )
 _IN_A_CONTEXT = (
     "_event_actions",

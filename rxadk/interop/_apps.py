@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
-from contextlib import ExitStack, aclosing
+from contextlib import aclosing
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -10,6 +10,9 @@ from weakref import WeakKeyDictionary
 
 from google.adk.agents.run_config import RunConfig as AdkRunConfig
 from google.adk.apps.app import App as AdkApp
+from google.adk.artifacts import InMemoryArtifactService
+from google.adk.auth.credential_service.in_memory_credential_service import InMemoryCredentialService
+from google.adk.memory import InMemoryMemoryService
 from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
 from google.adk.plugins.plugin_manager import PluginManager as AdkPluginManager
 from google.adk.runners import InMemoryRunner as AdkInMemoryRunner
@@ -26,16 +29,26 @@ from rxadk.data.internal import clone, copy_event
 from rxadk.hooks import BasePlugin, PluginManager
 from rxadk.hooks.internal import POINTS, registry_of
 from rxadk.interop._from_plugin import PluginFromAdk, overrides
+from rxadk.interop._seal import Seal, is_providers, sealed
 from rxadk.interop._services import SessionsInAdk
 from rxadk.interop._stand_ins import their_agent, their_plugin
-from rxadk.interop._to_agents import CALLBACK_HOOKS, callback_names, watch
-from rxadk.interop._to_plugin import ADK_HOOKS, PluginInAdk, group_of, take_over
+from rxadk.interop._to_agents import CALLBACK_HOOKS, callback_names
+from rxadk.interop._to_plugin import ADK_HOOKS, PluginInAdk, group_of
 from rxadk.interop._values import our_event, our_session, their_config, their_event
-from rxadk.interop._views import AgentFromAdk
+from rxadk.interop._views import AgentFromAdk, is_a, is_function, is_remote
 from rxadk.records import HookRecord
 from rxadk.records.internal import Span, fields_for
 
-_WATCHER = "rxadk"  # A plugin with no hooks, which carries the bridge into the runners of `AgentTool`s.
+_IN_THE_CLOUD = (
+    "BigQueryAgentAnalyticsPlugin",
+    "ModelArmorPlugin",
+)  # An idle plugin takes the place of each.
+_IN_MEMORY: dict[str, Any] = {
+    "artifact_service": InMemoryArtifactService,
+    "credential_service": InMemoryCredentialService,
+    "memory_service": InMemoryMemoryService,
+    "session_service": AdkInMemorySessions,
+}
 
 _watched: "WeakKeyDictionary[AdkRunner, WatchedRunner]" = WeakKeyDictionary()
 
@@ -71,18 +84,36 @@ def _in_folder(folder: Path) -> Any:
     return AgentLoader(str(folder.parent)).load_agent(folder.name)
 
 
+def _watcher() -> PluginInAdk:
+    """A plugin with no hooks, which brings the bridge into a runner."""
+    plugin = BasePlugin("rxadk")
+    plugin.in_replay = "skipped"
+    return PluginInAdk(plugin)
+
+
 class WatchedRunner:
     """ADK's `Runner`, with a dispatch record. What goes in and comes out has our types."""
 
-    def __init__(self, runner: AdkRunner) -> None:
+    def __init__(self, runner: AdkRunner, store: Any = None) -> None:
         self.runner = runner = copy.copy(runner)
-        self.plugins = list(runner.plugin_manager.plugins)
-        watcher = PluginInAdk(BasePlugin(_WATCHER))
-        watcher.original.in_replay = "skipped"
+        for name, kind in _IN_MEMORY.items():
+            if not isinstance(getattr(runner, name), kind | None):
+                setattr(runner, name, kind())
+        if store is not None:
+            runner.session_service = store if isinstance(store, AdkSessions) else SessionsInAdk(store)
+        self.plugins = [
+            AdkPlugin(each.name) if is_a(each, *_IN_THE_CLOUD) else each
+            for each in runner.plugin_manager.plugins
+        ]
+        watcher = _watcher()
         runner.plugin_manager = AdkPluginManager([watcher, *self.plugins])
-        take_over(runner.plugin_manager, watcher)
         self.recorder = registry_of(group_of(watcher, runner.plugin_manager.plugins).plugins).recorder
         self._agents = AgentFromAdk(runner.agent).walk(into_tools=True)
+        models = [each.model for each in self._agents if getattr(each, "model", None)]
+        self.is_a_tests_own = bool(models) and not any(map(is_providers, models))
+
+    def new_seal(self) -> Seal:
+        return Seal(_watcher(), is_open=self.is_a_tests_own)
 
     @classmethod
     def of(
@@ -102,9 +133,7 @@ class WatchedRunner:
         ]
         runner = AdkInMemoryRunner(app=app.original.model_copy(update={"plugins": theirs}))
         runner.app_name = app_name or app.name
-        if store is not None:
-            runner.session_service = store if isinstance(store, AdkSessions) else SessionsInAdk(store)
-        return cls(runner)
+        return cls(runner, store)
 
     def hooks_of(self, plugin: AdkPlugin) -> frozenset[str] | PluginManager:
         """The short names of an ADK plugin's hooks, or the bundle that holds a converted plugin."""
@@ -119,6 +148,8 @@ class WatchedRunner:
         lanes = set()
         for agent in self._agents:
             lanes.add(f"agent.{agent.name}")
+            if is_function(agent.original) or is_remote(agent.original):
+                lanes.add(f"tool.{agent.name}")
             lanes.update(f"{name}.{hook}" for hook in CALLBACK_HOOKS for name in callback_names(agent, hook))
             names = (getattr(each, "name", None) or getattr(each, "__name__", None) for each in agent.tools)
             lanes.update(f"tool.{name}" for name in names if name)
@@ -126,24 +157,22 @@ class WatchedRunner:
                 lanes.add(f"model.{getattr(model, 'model', model)}")
         return lanes
 
-    async def session(self, user_id: str, session_id: str, state: Mapping[str, Any] | None) -> Session:
-        store = self.runner.session_service
-        key: dict[str, Any] = {"app_name": self.runner.app_name, "user_id": user_id, "session_id": session_id}
-        if state is not None:
-            await store.delete_session(**key)
-        found = await store.get_session(**key)
-        return our_session(found or await store.create_session(**key, state=dict(state or {})))
+    def our_session(self, theirs: Any) -> Session:
+        return our_session(theirs)
 
     async def restore(
         self, user_id: str, session_id: str, state: Mapping[str, Any], events: Sequence[Event]
     ) -> None:
         store = self.runner.session_service = AdkInMemorySessions()
-        await self.session(user_id, session_id, clone(dict(state)))
+        await store.create_session(
+            app_name=self.runner.app_name, user_id=user_id, session_id=session_id, state=clone(dict(state))
+        )
         stored = store.sessions[self.runner.app_name][user_id][session_id]
         stored.events += (their_event(copy_event(each)) for each in events)
 
     async def events(
         self,
+        seal: Seal,
         user_id: str,
         session_id: str,
         message: Content,
@@ -157,13 +186,10 @@ class WatchedRunner:
             run_config=config if isinstance(config, AdkRunConfig) else their_config(config or RunConfig()),
             state_delta=dict(state_delta) if state_delta else None,
         )
-        with ExitStack() as borrowed:
-            watch(
-                [each.original for each in self._agents], borrowed
-            )  # A Workflow's run does not show its agents.
-            async with aclosing(run) as events:
-                async for event in events:
-                    yield our_event(event)
+        sealed.set(seal)  # In the clock's own context, so nothing needs resetting.
+        async with aclosing(run) as events:
+            async for event in events:
+                yield our_event(event)
 
     async def close(self) -> None:
         """Each plugin's `close` is in the record, as its other hooks are."""

@@ -9,6 +9,7 @@ from rxadk.app import App
 from rxadk.hooks import Plugin
 from rxadk.interop._adk_names import require_adk
 from rxadk.models import BaseLlm
+from rxadk.tools import BaseTool
 
 if TYPE_CHECKING:
     from google.adk.models.base_llm import BaseLlm as AdkLlm
@@ -72,6 +73,15 @@ def app_from_adk(target: object) -> App:
     from rxadk.interop._apps import AppFromAdk
 
     return target if isinstance(target, AppFromAdk) else AppFromAdk(target)
+
+
+def tool_from_adk(tool: Any) -> BaseTool:
+    """A view of google-adk's tool, or of a function as ADK would call it."""
+    from google.adk.tools import FunctionTool
+
+    from rxadk.interop._mirrors import our_tool
+
+    return our_tool(tool if is_adks(tool) else FunctionTool(tool))
 
 
 def watched_runner(

@@ -119,8 +119,8 @@ class PluginFromAdk(Plugin):
         theirs = their_event(event)
         answer = await self._ask_run("on_event_callback", invocation, event=theirs)
         update_event(event, theirs)
-        if not isinstance(answer, AdkEvent):
-            return answer
+        if answer is theirs or not isinstance(answer, AdkEvent):
+            return event if answer is theirs else answer
         # From a copy of ours, so that what ADK's events lack, such as `progress`, is kept.
         update_event(ours := replace(event, actions=replace(event.actions)), overlaid(theirs, answer))
         return ours
@@ -192,8 +192,8 @@ class PluginFromAdk(Plugin):
         theirs = their_response(response)
         answer = await self._ask_step("after_model_callback", context, llm_response=theirs)
         update_response(response, theirs)
-        if not isinstance(answer, AdkResponse):
-            return answer
+        if answer is theirs or not isinstance(answer, AdkResponse):
+            return response if answer is theirs else answer
         unset = [name for name in ("turn_complete", "usage_metadata") if getattr(answer, name) is None]
         return replace(our_response(answer), **{name: getattr(response, name) for name in unset})
 

@@ -195,7 +195,9 @@ def their_tool(ours: BaseTool) -> AdkTool:
 
 
 def our_tool(theirs: AdkTool) -> BaseTool:
-    return theirs._original if isinstance(theirs, _ToolInAdk) else ToolFromAdk(theirs)
+    """A toolset with a prefix gives copies under other names."""
+    is_ours = isinstance(theirs, _ToolInAdk) and theirs.name == theirs._original.name
+    return vars(theirs)["_original"] if is_ours else ToolFromAdk(theirs)
 
 
 def their_request(ours: LlmRequest, like: AdkRequest | None = None) -> AdkRequest:

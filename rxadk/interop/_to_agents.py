@@ -1,27 +1,37 @@
-"""The callbacks and toolsets of ADK's agents, in the dispatch record of the runs that are watched."""
+"""What ADK shows to no plugin (callbacks, toolsets, nodes and remote agents), in the runs that are watched."""
 
 import functools
 import inspect
+import json
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from types import MethodType, SimpleNamespace
 from typing import Any
 
 from google.adk.agents.context import Context as AdkContext
+from google.adk.agents.invocation_context import InvocationContext as AdkInvocation
 from google.adk.agents.readonly_context import ReadonlyContext as AdkReadonlyContext
+from google.adk.events.event import Event as AdkEvent
 from google.adk.tools.base_toolset import BaseToolset as AdkToolset
+from google.adk.workflow import BaseNode as AdkNode
+from google.genai.types import ModelContent
 
 from rxadk.agents import LlmAgent
 from rxadk.context import ReadonlyContext
 from rxadk.hooks.internal import POINTS
 from rxadk.interop._mirrors import our_tool, their_tool
+from rxadk.interop._seal import is_shut_out, refuse_if_shut_out, sealed
 from rxadk.interop._tap import borrow
+from rxadk.interop._to_nodes import Events, NodeCalls
 from rxadk.interop._to_occasion import Occasion
-from rxadk.interop._to_run import run_of
+from rxadk.interop._to_run import Run, run_of
+from rxadk.interop._values import our_result
+from rxadk.interop._views import AgentFromAdk, is_a, is_function, is_remote
 from rxadk.records.internal import record_moment
 from rxadk.rx import Flowable
 
 CALLBACK_HOOKS = [name for name, point in POINTS.items() if hasattr(LlmAgent, point.method) and point.answer]
+_SERVED = ("APIHubToolset", "ComputerUseToolset", "EnvironmentToolset", "McpToolset", "ToolboxToolset")
+_run_on_adk = AdkNode.run
 
 
 def callback_names(agent: Any, hook: str) -> list[str]:
@@ -30,14 +40,23 @@ def callback_names(agent: Any, hook: str) -> list[str]:
     return [agent.name] if count == 1 else [f"{agent.name}[{place}]" for place in range(count)]
 
 
-def watch(agents: Iterable[Any], borrowed: ExitStack) -> None:
-    """Until `borrowed` is closed."""
-    for agent in agents:
+def watch(root: Any, run: Run) -> None:
+    """That agent or workflow and the agents under it, until the run ends."""
+
+    def stand_in(owner: object, name: str, make: Callable[..., Any]) -> None:
+        run.borrowed.callback(borrow(owner, name, functools.partial(make, owner)))
+
+    for agent in () if id(root) in run.watched else (each.original for each in AgentFromAdk(root).walk()):
+        run.watched[id(agent)] = agent
         for hook in CALLBACK_HOOKS:
             if getattr(agent, field := f"{hook}_callback", None):
-                borrowed.callback(borrow(agent, field, functools.partial(_all_recorded, agent, hook)))
+                stand_in(agent, field, functools.partial(_all_recorded, hook))
         for toolset in filter(_asks_a_server, getattr(agent, "tools", ())):
-            borrowed.callback(borrow(toolset, "get_tools", functools.partial(_recorded_listing, toolset)))
+            stand_in(toolset, "get_tools", _recorded_listing)
+        if is_remote(agent):
+            stand_in(agent, "_run_async_impl", _remote_calls)
+        if executor := getattr(agent, "code_executor", None):
+            stand_in(executor, "execute_code", _unless_shut_out)
 
 
 def occasion_in(arguments: Iterable[object], hook: str) -> Occasion | None:
@@ -55,7 +74,7 @@ def _listed(callbacks: Any) -> list[Any]:
     return callbacks if isinstance(callbacks, list) else [callbacks] if callbacks else []
 
 
-def _all_recorded(agent: Any, hook: str, callbacks: Any) -> Any:
+def _all_recorded(hook: str, agent: Any, callbacks: Any) -> Any:
     recorded = [_recorded(agent, hook, place, each) for place, each in enumerate(_listed(callbacks))]
     return recorded if isinstance(callbacks, list) else recorded[0]
 
@@ -87,8 +106,7 @@ async def _ask(occasion: Occasion, place: int, call: Callable[[], Any]) -> Any:
 
 
 def _asks_a_server(entry: object) -> bool:
-    is_mcp = any(kind.__name__ == "McpToolset" for kind in type(entry).__mro__)
-    way = getattr(entry, "in_replay", "recorded" if is_mcp else "run")
+    way = getattr(entry, "in_replay", "recorded" if is_a(entry, *_SERVED) else "run")
     return isinstance(entry, AdkToolset) and way == "recorded"
 
 
@@ -98,6 +116,8 @@ def _recorded_listing(toolset: AdkToolset, get_tools: Callable[..., Any]) -> Cal
             return await get_tools(readonly_context)
 
         async def ours(_: object) -> list[Any]:
+            if (seal := sealed.get()) and is_shut_out(type(toolset).__name__):
+                return seal.listed
             return [our_tool(each) for each in await get_tools(readonly_context)]
 
         scope = run.agent(readonly_context._invocation_context)
@@ -109,3 +129,47 @@ def _recorded_listing(toolset: AdkToolset, get_tools: Callable[..., Any]) -> Cal
         return [each for each in map(their_tool, tools) if toolset._is_tool_selected(each, readonly_context)]
 
     return listing
+
+
+def _unless_shut_out(executor: object, execute: Callable[..., Any]) -> Callable[..., Any]:
+    def guarded(*args: Any, **keywords: Any) -> Any:
+        refuse_if_shut_out("code executor", type(executor).__name__, takes_stand_in=False)
+        return execute(*args, **keywords)
+
+    return guarded
+
+
+def _remote_calls(agent: Any, run_agent: Callable[..., Events]) -> Callable[..., Events]:
+    def events(ctx: AdkInvocation) -> Events:
+        def said(reply: object) -> AdkEvent:
+            content = ModelContent(reply if isinstance(reply, str) else json.dumps(reply))
+            return AdkEvent(
+                author=agent.name, invocation_id=ctx.invocation_id, branch=ctx.branch, content=content
+            )
+
+        if not (run := run_of(ctx)) or not _takes_node_calls(run):
+            return run_agent(ctx)
+        return NodeCalls(agent, run_agent(ctx), said).events(run.context(AdkContext(ctx)), {})
+
+    return events
+
+
+@functools.wraps(_run_on_adk)
+def _run_node(node: AdkNode, *, ctx: AdkContext, node_input: Any) -> Events:
+    events = _run_on_adk(node, ctx=ctx, node_input=node_input)
+    if not (run := run_of(ctx._invocation_context)) or not run.is_watched:
+        return events
+    watch(node, run)
+    if not (is_function(node) and _takes_node_calls(run)):
+        return events
+    calls = NodeCalls(node, events, lambda output: AdkEvent(output=output))
+    return calls.events(run.context(ctx), our_result({"node_input": node_input}))
+
+
+def _takes_node_calls(run: Run) -> bool:
+    """A log or a trace should not show a node as a tool."""
+    return bool(run.scope.recorder.detailed or sealed.get())
+
+
+# On the class, since ADK makes nodes as it runs, and asks no plugin about them.
+AdkNode.run = _run_node  # type: ignore[method-assign, assignment, misc]

@@ -20,6 +20,9 @@ from rxadk.interop._values import overlaid
 from rxadk.records.internal import record_moment
 from rxadk.text.internal import refused_reply, screened_message
 
+ADK_HOOKS = [name for name, point in POINTS.items() if hasattr(AdkPlugin, point.method) and name != "close"]
+ADKS_DISPATCH = {hook: getattr(AdkPluginManager, f"run_{POINTS[hook].method}") for hook in ADK_HOOKS}
+
 _NO_HOOKS = Chain()
 _AROUND_THE_CALL = ("wrap_model", "gate_model", "screen_text")
 
@@ -61,7 +64,7 @@ class Dispatch(Occasion):
         manager.plugins = places
         callbacks = callback_names(self.context.agent, self.point.name) if self.context else []
         try:
-            answer = await getattr(manager, f"run_{method}")(**self.theirs)
+            answer = await ADKS_DISPATCH[self.point.name](manager, **self.theirs)
         except Exception:
             self._record_the_rest(callbacks)
             raise
@@ -113,8 +116,8 @@ class Dispatch(Occasion):
             if answer is not None:
                 self.run.skip_agent(self.context)
 
-        if self._scope.recorder.observers:  # It may have been made during the run.
-            watch([self.theirs["agent"]], self.run.borrowed)
+        if self.run.is_watched:  # It may have been made during the run.
+            watch(self.theirs["agent"], self.run)
         self.run.begin_agent(self.context)
         self.on_done = skip
         return await self.ask()
@@ -138,7 +141,7 @@ class Dispatch(Occasion):
         run, chains = self.run, self._chains
         if any(chains[hook].hooks for hook in ("before_model", "after_model", *_AROUND_THE_CALL)):
             run.stored_deltas.setdefault(self.context, {})
-        if self._scope.recorder.observers or any(chains[hook].hooks for hook in _AROUND_THE_CALL):
+        if run.is_watched or any(chains[hook].hooks for hook in _AROUND_THE_CALL):
             call = run.calls[self.context] = ModelCall(self.context, self.theirs["llm_request"])
             await call.expect()
             self.on_done = lambda _: call.expect()

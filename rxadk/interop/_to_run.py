@@ -19,6 +19,7 @@ from google.adk.tools.base_tool import BaseTool as AdkTool
 from rxadk.data import RunOutcome
 from rxadk.hooks import PluginManager
 from rxadk.interop._hosted import HostedContext, HostedScope
+from rxadk.interop._seal import sealed
 from rxadk.interop._services import ScreenedArtifacts
 from rxadk.interop._tap import tap
 from rxadk.interop._to_events import Events
@@ -45,6 +46,7 @@ class Run:
         self.stored_deltas: dict[HostedContext, dict[str, Any]] = {}  # For each model step.
         self.state_delta: dict[str, Any] = {}  # The caller's, which ADK shows only with the stored message.
         self.borrowed = ExitStack()
+        self.watched: dict[int, object] = {}  # The agents whose attributes are borrowed, by id.
         self.is_over = False
         self.refusal: Refusal | None = None  # Of the message.
         self._callers_exception = sys.exception()  # A run may well start in an `except` block.
@@ -62,6 +64,10 @@ class Run:
                 vars(theirs)["artifact_service"] = ScreenedArtifacts(theirs.artifact_service, self.scope.exit)
         theirs._abort_state.__class__ = _WatchedAbortState
         vars(theirs._abort_state)["_rxadk"] = self
+
+    @property
+    def is_watched(self) -> bool:
+        return bool(self.scope.recorder.observers or sealed.get())
 
     def context(self, theirs: AdkContext) -> HostedContext:
         """ADK makes a context for each hook, but those of one step share their actions."""

@@ -10,6 +10,7 @@ from typing import Any
 from google.adk.models.llm_request import LlmRequest as AdkRequest
 from google.adk.models.llm_response import LlmResponse as AdkResponse
 from google.adk.tools.base_tool import BaseTool as AdkTool
+from google.genai.types import ModelContent
 
 from rxadk.agents.internal import AWAITING
 from rxadk.context.internal import model_source
@@ -18,6 +19,7 @@ from rxadk.data.internal import clone
 from rxadk.hooks.internal import Gate, refused_result, registry_of
 from rxadk.interop._hosted import AttemptContext, HostedContext
 from rxadk.interop._mirrors import our_request, our_tool, their_request
+from rxadk.interop._seal import is_providers, sealed
 from rxadk.interop._tap import Release, tap
 from rxadk.interop._values import our_response, our_result, their_response, update_actions
 from rxadk.models import BaseLlm
@@ -37,7 +39,7 @@ class ModelCall:
     def __init__(self, context: HostedContext, request: AdkRequest) -> None:
         self._context, self._request, self._name = context, request, request.model or ""
         self._untap: Release = lambda: None
-        self._settled = False
+        self._settled = self._is_shut_out = False
         self.was_made = False
 
     async def expect(self) -> None:
@@ -45,7 +47,7 @@ class ModelCall:
         context = self._context
         model = await context.agent.canonical_model_async(context._adk)  # type: ignore[attr-defined]
         self._untap()
-        self._name = model.model
+        self._name, self._is_shut_out = model.model, bool(sealed.get()) and is_providers(model)
         self._untap = tap(model, "generate_content_async", self._request, self._responses)
 
     def settle(self) -> None:
@@ -63,6 +65,7 @@ class ModelCall:
     ) -> AsyncGenerator[AdkResponse, None]:
         self._untap()
         context, scope, request = self._context, self._context._scope, our_request(llm_request)
+        generate = _stand_in_reply if self._is_shut_out else generate
         model = _OneModel(self._name, partial(generate, stream=stream), llm_request)
         self.was_made = context._step.is_counted = True
         source = scope.plugins.wrap_model(context, request, model_source(context._step, model, request))
@@ -102,6 +105,11 @@ class _OneModel(BaseLlm):
             async for response in responses:
                 self.last = response
                 yield clone(our_response(response))
+
+
+async def _stand_in_reply(request: AdkRequest, stream: bool) -> AsyncGenerator[AdkResponse, None]:
+    """What the model of `marbles.run` says by default."""
+    yield AdkResponse(content=ModelContent("a"))
 
 
 async def _finishing_before_tools(source: Flowable[LlmResponse]) -> AsyncGenerator[LlmResponse, None]:

@@ -9,10 +9,11 @@ from google.adk.events.event import Event as AdkEvent
 from google.adk.events.event_actions import EventActions as AdkActions
 from google.adk.events.event_actions import EventCompaction as AdkCompaction
 
-from rxadk.context.internal import Outside, model_source
+from rxadk.context.internal import model_source
 from rxadk.data import LlmRequest, LlmResponse
 from rxadk.data.internal import REFUSED_BY, clone
 from rxadk.interop._hosted import HostedStep
+from rxadk.interop._seal import is_providers, sealed
 from rxadk.interop._to_run import Run
 from rxadk.models import BaseLlm
 from rxadk.text.internal import screened_reply
@@ -41,7 +42,7 @@ class _Summarizer(AdkSummarizer):
             step = HostedStep(scope, None)
             step.is_counted = True  # ADK does not count it towards max_llm_calls.
             source: Any = model_source(step, model, request)
-        elif type(scope.run.outside) is Outside:
+        elif sealed.get() is None:
             source = model.generate_content(request)
         else:  # No stand-in answers once its run is over, and the real model must not.
             return None
@@ -60,6 +61,9 @@ class _AsAModel(BaseLlm):
     async def generate_content(
         self, llm_request: LlmRequest, stream: bool = False
     ) -> AsyncGenerator[Any, None]:
+        if sealed.get() and is_providers(getattr(self._theirs, "_llm", None)):
+            yield LlmResponse.from_text("a")
+            return
         self._made = await self._theirs.maybe_summarize_events(events=self._events)
         made: Any = self._made
         summary = made and made.actions.compaction and made.actions.compaction.compacted_content

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from google.adk.agents.base_agent import BaseAgent as AdkAgent
+from google.adk.agents.llm_agent import LlmAgent as AdkLlmAgent
 from google.adk.tools.agent_tool import AgentTool as AdkAgentTool
 from google.adk.tools.base_tool import BaseTool as AdkTool
 from google.adk.tools.function_tool import FunctionTool as AdkFunctionTool
@@ -12,16 +13,44 @@ from google.genai.types import FunctionDeclaration
 
 from rxadk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from rxadk.context import Context
+from rxadk.interop._seal import refuse_if_shut_out
 from rxadk.tools import AgentTool, BaseTool, FunctionTool
 
 AGENT_KINDS = {kind.__name__: kind for kind in (LlmAgent, LoopAgent, ParallelAgent, SequentialAgent)}
 
 # ADK's tools that only steer the run, or run one of its agents.
 _STEERING = ("AgentTool", "FinishTaskTool", "NodeTool", "SetModelResponseTool", "TransferToAgentTool")
+# Those that reach nothing but the run's own stores and its caller.
+_HARMLESS = (
+    "exit_loop",
+    "get_user_choice",
+    "load_artifacts",
+    "load_memory",
+    "transfer_to_agent",
+    "adk_request_input",
+)
+_LOCAL_AGENTS = {"BaseAgent", "BaseNode", *AGENT_KINDS}
+
+
+def is_a(value: object, *kinds: str) -> bool:
+    """By name, since most of ADK's classes are private or need an extra."""
+    return any(kind.__name__ in kinds for kind in type(value).__mro__)
+
+
+def is_remote(node: object) -> bool:
+    """Whether it is one of ADK's agents that work elsewhere, such as a `RemoteA2aAgent`."""
+    adks = {kind.__name__ for kind in type(node).__mro__ if kind.__module__.startswith("google.adk.")}
+    return isinstance(node, AdkAgent) and not isinstance(node, AdkLlmAgent) and bool(adks - _LOCAL_AGENTS)
+
+
+def is_function(node: object) -> bool:
+    """Whether it is a node whose work no plugin sees, and not one that passes work on."""
+    passes_on = is_a(node, "BaseAgent", "JoinNode", "Workflow", "_ParallelWorker", "_ToolNode")
+    return not (passes_on or getattr(node, "parallel_worker", False))
 
 
 class AgentFromAdk:
-    """An agent, or a `Workflow` with its agents as sub-agents."""
+    """An agent or another node. A `Workflow` has its nodes as sub-agents."""
 
     def __init__(self, original: Any, app_name: str = "") -> None:
         self.original = original  # None at the top of a Workflow's run.
@@ -40,9 +69,10 @@ class AgentFromAdk:
 
     @property
     def sub_agents(self) -> tuple[AgentFromAdk, ...]:
-        nodes = getattr(getattr(self.original, "graph", None), "nodes", ())
-        steps = [each for each in nodes if isinstance(each, AdkAgent) or hasattr(each, "graph")]
-        return tuple(map(AgentFromAdk, [*getattr(self.original, "sub_agents", ()), *steps]))
+        return tuple(map(AgentFromAdk, getattr(self.original, "sub_agents", self._nodes())))
+
+    def _nodes(self) -> list[Any]:
+        return list(self.original._iter_static_children()) if self.original else []
 
     @property
     def root_agent(self) -> AgentFromAdk:
@@ -50,14 +80,16 @@ class AgentFromAdk:
 
     @property
     def tools(self) -> list[Any]:
-        tools = getattr(self.original, "tools", ())
+        tools = (
+            [self.original.tool] if is_a(self.original, "_ToolNode") else getattr(self.original, "tools", ())
+        )
         return [ToolFromAdk(each) if isinstance(each, AdkAgentTool) else each for each in tools]
 
     def walk(self, *, into_tools: bool = False) -> list[AgentFromAdk]:
         agents = [self]
         for agent in agents:
             as_tools = [each.agent for each in agent.tools if isinstance(each, AgentTool) and into_tools]
-            under: list[Any] = [*agent.sub_agents, *as_tools]
+            under: list[Any] = [*map(AgentFromAdk, agent._nodes()), *as_tools]
             for each in under:
                 if not any(each.original is known.original for known in agents):
                     agents.append(each)
@@ -78,10 +110,11 @@ class ToolFromAdk(BaseTool):
         super().__init__(original.name, original.description, is_long_running=original.is_long_running)
         self.original = original
         self.include_plugins = getattr(original, "include_plugins", True)
-        kind = type(original)
-        is_adks = kind.run_async.__module__.startswith("google.adk.")
-        steers = any(base.__name__ in _STEERING for base in kind.__mro__)
-        self.runs_agent = is_adks and steers and self.include_plugins  # So no instrument stands in for it.
+        code = getattr(original, "func", type(original).run_async)
+        is_adks = str(getattr(code, "__module__", "")).startswith("google.adk.")
+        steers = is_adks and is_a(original, *_STEERING)
+        self.runs_agent = steers and self.include_plugins  # So no instrument stands in for it.
+        self._is_harmless = steers or (is_adks and self.name in _HARMLESS) or is_a(original, "_ToolInAdk")
         if isinstance(original, AdkAgentTool):
             self.agent = AgentFromAdk(original.agent)
         elif isinstance(original, AdkFunctionTool):
@@ -97,5 +130,7 @@ class ToolFromAdk(BaseTool):
     async def run_async(self, args: dict[str, Any], tool_context: Context) -> Any:
         from rxadk.interop._mirrors import their_context  # Which makes ADK's agents, and so their tools.
 
+        if not self._is_harmless:
+            refuse_if_shut_out("tool", self.name)
         with their_context(tool_context) as context:
             return await self.original.run_async(args=args, tool_context=context)

@@ -23,6 +23,7 @@ from rxadk import (
 )
 from rxadk.hooks.internal import POINTS
 from rxadk.interop import to_adk
+from rxadk.plugins import RedactionPlugin
 from rxadk.records import HookRecord
 from rxadk.rx import Limiter
 from rxadk.testing import ScriptedLlm
@@ -272,11 +273,29 @@ async def test_an_earlier_adk_plugin_cannot_hide_before_persist():
     assert await app.stored() == ["x", "x"]
 
 
-async def test_a_message_that_an_earlier_adk_plugin_took_past_before_persist_stops_the_run():
-    app = on_adk([Answering("on_user_message_callback"), plugin(before_persist=lambda *_: None)], ["done"])
-    with pytest.raises(RuntimeError, match="Put 'p' first"):
+@pytest.mark.parametrize("answers", [False, True])
+@pytest.mark.parametrize(
+    "root", [None, lambda host: host.SequentialAgent(name="steps", sub_agents=[host.agent("a")])]
+)
+async def test_an_earlier_adk_plugin_never_sees_a_secret_even_in_a_runners_first_message(answers, root):
+    class Earlier(AdkPlugin):
+        async def on_user_message_callback(self, *, invocation_context, user_message):
+            seen.extend(said([user_message, invocation_context.user_content]))
+            return user_message if answers else None
+
+    seen, app = [], on_adk([Earlier("earlier"), RedactionPlugin(r"sk-\d")], ["done"], build=root)
+    await app.ask("Key sk-1")
+    assert seen == ["Key [REDACTED]"] * 2
+    assert await app.stored() == ["Key [REDACTED]", "done"]
+
+
+async def test_a_converted_plugin_inside_another_is_refused_before_the_message_is_stored():
+    holder = AdkPlugin("holder")
+    holder.on_user_message_callback = to_adk(RedactionPlugin("key")).on_user_message_callback
+    app = on_adk([holder], ["done"])
+    with pytest.raises(RuntimeError, match="Give it to the App directly"):
         await app.ask()
-    assert not app.requests
+    assert await app.stored() == []
 
 
 async def test_later_adk_plugins_are_still_asked():

@@ -1,15 +1,17 @@
 """An app on google-adk's runner."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from rxadk.data import Event, RunConfig, Session
+from rxadk.interop.internal import tool_from_adk
 from rxadk.runner import Message
 from rxadk.runner.internal import user_content
 from rxadk.rx import Completable, Flowable, Maybe
 from rxadk.testing.harness._host import Member
 from rxadk.testing.harness._rxadk_host import RxadkHost, members_of
+from rxadk.tools import BaseTool
 
 
 class AdkHost(RxadkHost):
@@ -20,11 +22,30 @@ class AdkHost(RxadkHost):
     def __init__(self, watched: Any) -> None:
         """`watched` is what `watched_runner` gives, whose class needs google-adk."""
         self._watched = watched
+        self._seal = watched.new_seal()
         self.runner = watched.runner
         self.records, self.order = watched.recorder.records, watched.recorder.order
 
     def without_plugins(self) -> list[Any]:
         return [self._watched.idle_plugin()]
+
+    def stand_ins(self, tools: Iterable[Any]) -> list[Any]:
+        """A name lets the app's own tool run. A function or an ADK tool is called as ADK would call it."""
+        tools, known = list(tools), self.lanes()
+        named = {each for each in tools if isinstance(each, str)}
+        given = [
+            each if isinstance(each, BaseTool) else tool_from_adk(each)
+            for each in tools
+            if not isinstance(each, str)
+        ]
+        self._seal.allowed = named | {each.name for each in given}
+        self._seal.listed = [each for each in given if f"tool.{each.name}" not in known]
+        self._seal.is_open = False
+        return given
+
+    def raise_if_refused(self) -> None:
+        if self._seal.refusal:
+            raise self._seal.refusal
 
     def members(self) -> list[Member]:
         members: list[Member] = []
@@ -42,11 +63,12 @@ class AdkHost(RxadkHost):
     def session(
         self, user_id: str, session_id: str, state: Mapping[str, Any] | None = None
     ) -> Maybe[Session]:
-        return Maybe(partial(self._watched.session, user_id, session_id, state))
+        return super().session(user_id, session_id, state).map(self._watched.our_session)
 
     def restore(
         self, user_id: str, session_id: str, state: Mapping[str, Any], events: Sequence[Event]
     ) -> Completable:
+        self._seal.is_open = False
         return Completable(partial(self._watched.restore, user_id, session_id, state, events))
 
     def send(
@@ -58,7 +80,13 @@ class AdkHost(RxadkHost):
         state_delta: Mapping[str, Any] | None,
     ) -> Flowable[Event]:
         events = partial(
-            self._watched.events, user_id, session_id, user_content(message), run_config, state_delta
+            self._watched.events,
+            self._seal,
+            user_id,
+            session_id,
+            user_content(message),
+            run_config,
+            state_delta,
         )
         return Flowable.defer(events)
 

@@ -1,7 +1,7 @@
 """The one seam between the instruments and a runtime."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -34,6 +34,13 @@ class Host(ABC):
     def without_plugins(self) -> list[Any]:
         """What to give `host_for` as the plugins, to get this runtime with no hooks."""
         return []
+
+    def stand_ins(self, tools: Iterable[Any]) -> list[Any]:
+        """Takes what the user gave as `tools=` beside an app, and gives those that stand in for its tools."""
+        return list(tools)
+
+    def raise_if_refused(self) -> None:  # noqa: B027 - most runtimes refuse nothing.
+        """Called after a play, in which the app may have reached for something real that has no stand-in."""
 
     @abstractmethod
     def members(self) -> list[Member]:

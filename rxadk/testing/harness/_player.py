@@ -90,6 +90,7 @@ class Player:
                 self._abandon(callers)
             elif close:
                 self.wait_for(self.host.close().on_error_resume_next(self._close_failed))
+        self.host.raise_if_refused()
         self.marks.sort(key=lambda mark: mark.order)
         for caller in callers:
             caller.session = self.wait_for(self.host.session(caller.user_id, caller.session_id))

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import compress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from rxadk.agents import BaseAgent
@@ -15,17 +16,16 @@ from rxadk.runner import Runner
 from rxadk.testing.harness import (
     CANCELS,
     FAILS,
-    Host,
+    Clock,
+    Player,
     Point,
     Sampler,
     Schedule,
     StillBusyError,
-    host_for,
-    new_player,
     quiet_runs,
 )
 from rxadk.testing.marbles._result import MarbleRun
-from rxadk.testing.marbles._run import Target, callers_for
+from rxadk.testing.marbles._run import Target, callers_for, player_for
 
 _TWO_USERS = {"a": {"user_id": "ann"}, "b": {"user_id": "bo"}}
 
@@ -69,6 +69,7 @@ def explore(
     It varies which ready step goes next, how long models, tools and the store take, and where a failure or a
     cancellation lands. It does not explore threads. `runs` are as for `run_together`: by default `a`, by the
     user ann, and `b`, by bo. A failure is shrunk, and shown with the `schedule` that replays it.
+    For stand-ins, `build` returns `dict(target=app, model=..., tools=[...])`, as `run` takes them.
     """
     __tracebackhide__ = True
     if not callable(build) or not callable(check) or inspect.iscoroutinefunction(check):
@@ -106,7 +107,7 @@ class _Search:
 
     def play(self, schedule: Schedule) -> _Attempt:
         __tracebackhide__ = True
-        callers, player = callers_for(self.runs), new_player(self._host)
+        callers, player = callers_for(self.runs), self._player()
         failure: BaseException | None = None
         try:
             player.play(callers, schedule)
@@ -133,16 +134,18 @@ class _Search:
         smallest = self.play(attempt.used.shrunk(fails_alike))
         return smallest if smallest.failure is not None else None
 
-    def _host(self) -> Host:
-        built = self.build()
-        if not (isinstance(built, BaseAgent | App | Runner) or is_adks(built)):
+    def _player(self) -> Player:
+        built = (clock := Clock()).call(self.build)
+        stand_ins = dict(built) if isinstance(built, dict) else {"target": built}
+        built = stand_ins.get("target")
+        if not (isinstance(built, BaseAgent | App | Runner | str | Path) or is_adks(built)):
             raise TypeError(
                 f"build() must return an agent, an App or a Runner, not a {type(built).__name__}. "
                 'Write: return App(name="app", root_agent=agent, plugins=[...])'
             )
-        if "_marble_clock" in vars(built):
+        if "_marble_clock" in getattr(built, "__dict__", ()):
             raise ValueError("build() returned a runner that has been played. Make a new one on each call.")
-        return host_for(built)
+        return player_for(**stand_ins, clock=clock)
 
     def _verdict(self, result: MarbleRun) -> BaseException | None:
         try:

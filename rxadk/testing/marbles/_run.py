@@ -11,7 +11,7 @@ from rxadk.records import detailed
 from rxadk.runner import Message
 from rxadk.rx import Completable
 from rxadk.services import BaseSessionService
-from rxadk.testing.harness import Caller, Player, Schedule, host_for, new_player
+from rxadk.testing.harness import Caller, Clock, Player, Schedule, host_for, new_player
 from rxadk.testing.marbles import _stand_ins
 from rxadk.testing.marbles._in_place import InPlace
 from rxadk.testing.marbles._notation import DiagramError, did_you_mean
@@ -124,15 +124,16 @@ def player_for(
     model: _stand_ins.Scripts | BaseLlm | None = None,
     tools: Iterable[Any] | None = None,
     store: BaseSessionService | None = None,
+    clock: Clock | None = None,
 ) -> Player:
     if model is not None and not isinstance(model, BaseLlm):
         model = _stand_ins.model(model)
     if target is None:
         agent = LlmAgent("agent", model=model or _stand_ins.model("a|"), tools=tools or ())
         return new_player(lambda: host_for(agent, plugins, store))
-    player = new_player(lambda: host_for(target, plugins, store))
+    player = new_player(lambda: host_for(target, plugins, store), clock)
     if model is not None or tools is not None:
-        player.world = InPlace(model, tools or (), player.host.lanes())
+        player.world = InPlace(model, player.host.stand_ins(tools or ()), player.host.lanes())
     return player
 
 
