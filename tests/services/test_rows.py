@@ -8,7 +8,7 @@ import pytest
 
 from rxadk import DatabaseSessionService, Event, EventActions, LlmAgent, Runner
 from rxadk.services import SessionBusyError, SessionStoreError
-from rxadk.services._sql import histories, store
+from rxadk.services._sql import event_cache, store
 from rxadk.testing import ScriptedLlm
 
 KEY = {"app_name": "app", "user_id": "u", "session_id": "s"}
@@ -205,7 +205,7 @@ async def test_so_is_one_whose_rows_were_edited_with_sql(url, connect):
 
 @pytest.mark.parametrize("bound", ["bytes", "sessions"])
 async def test_the_least_recently_read_session_is_forgotten_first(bound, decoded, monkeypatch):
-    monkeypatch.setattr(histories, "MAX_SESSIONS", 2 if bound == "sessions" else 99)
+    monkeypatch.setattr(event_cache, "MAX_SESSIONS", 2 if bound == "sessions" else 99)
     service = DatabaseSessionService("sqlite://", cache_bytes=10_000 if bound == "bytes" else 10**9)
     for session_id in "abc":
         await session_of(service, session_id, session_id=session_id)
