@@ -89,7 +89,7 @@ class BaseAgent:
 
     def find_agent(self, name: str) -> BaseAgent | None:
         """This agent or one under it."""
-        return next((agent for agent in self.walk() if agent.name == name), None)
+        return self if name == self.name else next((each for each in self.walk() if each.name == name), None)
 
     def walk(self, *, into_tools: bool = False) -> Iterator[BaseAgent]:
         """This agent and all under it, each once. With `into_tools`, the agents of their `AgentTool`s too."""

@@ -1,6 +1,7 @@
 """One model call, with its hooks, and the tool calls that it leads to."""
 
 from collections.abc import AsyncGenerator, AsyncIterator
+from operator import attrgetter
 
 from google.genai.types import Content, FunctionCall
 from pydantic import ValidationError
@@ -46,6 +47,7 @@ _WORTH_AN_EVENT = (
     "output_transcription",
 )
 _RESPONSE_FIELDS = frozenset(LlmResponse.model_fields)
+_call_in = attrgetter("function_call")
 
 
 class ModelStep:
@@ -187,20 +189,22 @@ class ModelStep:
         step = self._step
         if response.error_code or response.finish_reason:
             response = _without_unsound_calls(response)
-        has_parts = bool(parts_of(response.content))
-        if not (has_parts or self._is_worth_an_event(response)):
-            return None
         values = response.__dict__
+        parts = parts_of(message := values["content"])
+        if not (parts or self._is_worth_an_event(response)):
+            return None
         fields = {name: values[name] for name in response.__pydantic_fields_set__ & _RESPONSE_FIELDS}
-        if response.content and has_parts:
-            fields["content"] = _with_call_ids(with_role(response.content, "model"), self._scope)
-        if response.partial:
-            self._is_in_mid_reply = self._is_in_mid_reply or has_parts
+        has_calls = any(map(_call_in, parts))
+        if parts:
+            message = with_role(message, "model")
+            fields["content"] = _with_call_ids(message, self._scope) if has_calls else message
+        if values["partial"]:
+            self._is_in_mid_reply = self._is_in_mid_reply or bool(parts)
             return self._scope.new_event(
                 actions=step.given_actions and copy_actions(step.given_actions), **fields
             )
         self._is_in_mid_reply = False
-        if has_parts and (ids := self._long_running_ids(fields["content"])):
+        if has_calls and (ids := self._long_running_ids(fields["content"])):
             fields["long_running_tool_ids"] = ids
         if step.refused_by:
             fields["custom_metadata"] = {REFUSED_BY: step.refused_by} | (response.custom_metadata or {})
@@ -208,10 +212,11 @@ class ModelStep:
             return None
         event = step.new_event(id=self._unused_id, **fields)
         self._unused_id = None
-        self.has_replied = self.has_replied or _is_a_reply(event)
-        is_a_plain_call = event.get_function_calls() and not event.long_running_tool_ids
-        if ends_turn(event) and _is_a_reply(event) and not is_a_plain_call:
-            conclude(event, self._scope)
+        if has_calls or _is_a_reply(event):
+            self.has_replied = True
+            is_a_plain_call = has_calls and not event.long_running_tool_ids
+            if not is_a_plain_call and ends_turn(event):
+                conclude(event, self._scope)
         return event
 
     def _is_worth_an_event(self, response: LlmResponse) -> bool:
@@ -270,8 +275,6 @@ def _without_unsound_calls(response: LlmResponse) -> LlmResponse:
 
 def _with_call_ids(message: Content, scope: AgentScope) -> Content:
     """Each call gets an id of ours if it has none, or one that a call which is still waited for has."""
-    if not any(part.function_call for part in message.parts or ()):
-        return message
     unfit = {None, "", *(wait.call.id for wait in scope.conversation.journal.waits.values() if wait.is_open)}
     parts = [
         replace(part, function_call=replace(part.function_call, id=OWN_CALL_ID_PREFIX + new_id()))

@@ -4,10 +4,9 @@ import asyncio
 import threading
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
 
 from rxadk.data import Event
-from rxadk.rx import Completable, Flowable
+from rxadk.rx import Completable
 from rxadk.rx.internal import Fiber, Signal, current_actor, current_execution, running_loop, stepping
 
 Work = Callable[[], Awaitable[object]]
@@ -66,18 +65,13 @@ class ProgressChannel:
         arrival.set()
         await delivered
 
-    def during(
+    async def during(
         self, work: Work, before_cancelling: Work, needs_thread: bool
-    ) -> AbstractAsyncContextManager[AsyncGenerator[Event, None]]:
+    ) -> AsyncGenerator[Event, None]:
         """Do `work` beside the reader, and give each event as it is sent.
 
         With `needs_thread`, blocking calls leave the reader's thread even where there is no event loop.
         """
-        return Flowable(lambda: self._during(work, before_cancelling, needs_thread)).open()
-
-    async def _during(
-        self, work: Work, before_cancelling: Work, needs_thread: bool
-    ) -> AsyncGenerator[Event, None]:
         execution, actor, finished = current_execution(), current_actor(), Signal()
         if needs_thread:
             execution = execution._replace(shares_thread=True)
@@ -106,9 +100,8 @@ class ProgressChannel:
             raise
         finally:
             self._release_threads()
-            while (
-                self._waiting
-            ):  # Only now, or work that awaits one would take a step more before its disposal.
+            # Only now, or work that awaits one would take a step more before its disposal.
+            while self._waiting:
                 self._waiting.popleft()[1].set()
         for variable, value in execution.context.items():  # As if the work had run here.
             variable.set(value)

@@ -18,7 +18,7 @@ from rxadk.context.internal import (
 from rxadk.data import Event, EventActions, StepOutcome, ToolExecutionMode
 from rxadk.data.internal import content, ends_turn, result_part, text_part
 from rxadk.rx import Flowable, Single
-from rxadk.rx.internal import enter_loop
+from rxadk.rx.internal import Opened, enter_loop
 from rxadk.tools.internal import FinalAnswerTool
 
 
@@ -43,9 +43,8 @@ async def _events(scope: AgentScope, calls: list[ToolCall]) -> AsyncGenerator[Ev
     failure = None
     needs_thread = any(call.tool.uses_context for call in calls)
     try:
-        async with channel.during(
-            lambda: _run_all(scope, calls, channel), before_cancelling, needs_thread
-        ) as progress:
+        work = partial(_run_all, scope, calls, channel)
+        async with Opened(channel.during(work, before_cancelling, needs_thread)) as progress:
             async for event in progress:
                 yield event
     except Exception as error:

@@ -13,7 +13,7 @@ from rxadk.context import InvocationContext
 from rxadk.context.internal import AgentScope, addresses_of, agent_name_in, is_inside, scope_of
 from rxadk.data import Event, StepOutcome
 from rxadk.rx import Flowable
-from rxadk.rx.internal import enter_loop, interleaved, take_turns
+from rxadk.rx.internal import Opened, enter_loop, interleaved, take_turns
 from rxadk.tools.internal import Schema
 
 _WORST_FIRST = (StepOutcome.WAITING, StepOutcome.FAILED, StepOutcome.REFUSED, StepOutcome.DONE)
@@ -121,7 +121,7 @@ class ParallelAgent(BaseAgent):
 
         await enter_loop()  # On a loop, blocking tools go to threads and so overlap.
         branches = [Flowable(partial(branch, agent)) for agent in self.sub_agents]
-        async with Flowable(lambda: interleaved(branches)).open() as events:
+        async with Opened(interleaved(branches)) as events:
             async for _, event in events:
                 ends_all = _ends_here(event, scope)
                 if not ends_all and event.outcomes and (said := addresses & event.outcomes.keys()):

@@ -9,7 +9,7 @@ from rxadk.context.internal import Activity, AgentScope, Conversation, Step, wou
 from rxadk.data import Event, StepOutcome
 from rxadk.data.internal import clone, copy_event, new_id, outcome_of, replace
 from rxadk.rx import Flowable
-from rxadk.rx.internal import opened
+from rxadk.rx.internal import Opened, opened
 
 
 def wrapped_work(scope: AgentScope) -> Flowable[Event]:
@@ -84,7 +84,7 @@ class _WrappedWork:
         self._attempts.append(attempt := _Attempt(scope, self._address, self._let_out))
         self._given_again.update(event.id for event in finished)
         self._last_word = None
-        async with Flowable(lambda: attempt.events(finished)).open() as events:
+        async with Opened(attempt.events(finished)) as events:
             async for event in events:
                 yield event
 
@@ -163,7 +163,7 @@ class _Attempt:
 
     async def events(self, finished: list[Event]) -> AsyncGenerator[Event, None]:
         try:
-            async with Flowable(lambda: self._made(finished)).open() as events:
+            async with Opened(self._made(finished)) as events:
                 async for event in events:
                     if event.partial:
                         yield event

@@ -248,15 +248,15 @@ class AgentScope:
     ) -> Event:
         """Without validating again what is known to be right."""
         fields.setdefault("step", self.address)
-        return _event(
-            author=author or self.agent.name,
-            invocation_id=self.run.id,
-            branch=self.branch,
-            id=id or new_id(),
-            timestamp=time.time(),
-            actions=actions or _actions(state_delta={}, artifact_delta={}, requested_tool_confirmations={}),
-            **fields,
+        fields["author"] = author or self.agent.name
+        fields["invocation_id"] = self.run.id
+        fields["branch"] = self.branch
+        fields["id"] = id or new_id()
+        fields["timestamp"] = time.time()
+        fields["actions"] = actions or _actions(
+            state_delta={}, artifact_delta={}, requested_tool_confirmations={}
         )
+        return _event(fields)
 
     async def mark(self, outcomes: dict[str, StepOutcome]) -> None:
         """Store how steps ended, where no event of theirs says so."""

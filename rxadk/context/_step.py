@@ -29,7 +29,7 @@ class made_once(Generic[T]):
         self._make = make
 
     def __get__(self, instance: Any, owner: type | None = None) -> T:
-        value = instance.__dict__[self._make.__name__] = self._make(instance)
+        setattr(instance, self._make.__name__, value := self._make(instance))
         return value
 
     if TYPE_CHECKING:
@@ -40,21 +40,21 @@ class made_once(Generic[T]):
 class Step:
     """All the hooks of a step share it. Its writes are stored with its event, or vanish if it fails."""
 
-    given_actions: EventActions | None = None  # Made on first use, since most steps have none.
-    transaction: Transaction | None = None
     answered_by: str | None = None  # Known only while the dispatch record has a subscriber.
     refused_by: str | None = None  # The guard whose answer stands in for this step.
     is_counted = False  # Its first model call has been counted, and not yet made.
     is_private = False
     gated_model: BaseLlm | None = None  # The one whose call came to the gate last.
     on_summary: Callable[[LlmRequest, LlmResponse], None] | None = None  # Is told what a model really said.
-    ended: str | None = None
 
     def __init__(self, scope: AgentScope, event_id: str | None = None) -> None:
         self.scope = scope
         self.event_id = event_id or new_id()
         self.place = scope.address
         self.recorder = scope.recorder
+        self.given_actions: EventActions | None = None  # Made on first use, since most steps have none.
+        self.transaction: Transaction | None = None
+        self.ended: str | None = None
 
     @made_once
     def context(self) -> _context.Context:

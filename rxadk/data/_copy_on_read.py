@@ -57,7 +57,9 @@ class Shared(list[M]):
     def _first_placeholders(self, count: int) -> list[M]:
         if self._loan is None or self._loan.is_over:
             self._loan, self._placeholders = Loan(), []
-        self._placeholders += [placeholder(each, self._loan) for each in self[len(self._placeholders) : count]]
+        self._placeholders += [
+            placeholder(each, self._loan) for each in self[len(self._placeholders) : count]
+        ]
         return _first(self._placeholders, count)
 
 

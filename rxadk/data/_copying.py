@@ -54,13 +54,17 @@ def replace(model: M, /, **changes: Any) -> M:
 
 
 def maker(template: M) -> Callable[..., M]:
-    """`partial(replace, template)`, in half the time, for a plain model that is built at every step."""
-    kind, defaults, given = type(template), template.__dict__, template.__pydantic_fields_set__
+    """`partial(replace, template)`, in half the time, for a plain model that is built at every step.
 
-    def make(**changes: Any) -> M:
+    The changes may also come as one dict, which saves unpacking it.
+    """
+    kind, defaults = type(template), template.__dict__
+
+    def make(given: dict[str, Any] | None = None, /, **changes: Any) -> M:
+        changes = given or changes
         model = _new(kind)
         _set_values(model, defaults | changes)
-        _set_fields_set(model, {*given, *changes})
+        _set_fields_set(model, set(changes))
         _set_extra(model, None)
         _set_private(model, None)
         return model

@@ -24,7 +24,7 @@ from rxadk.runner._messages import Message, user_content
 from rxadk.runner._started_runs import StartedRuns
 from rxadk.runner._writer import Writer
 from rxadk.rx import Completable, Flowable
-from rxadk.rx.internal import as_one_shot
+from rxadk.rx.internal import Opened, as_one_shot
 from rxadk.services import (
     BaseArtifactService,
     BaseMemoryService,
@@ -237,7 +237,7 @@ class Runner:
             scope, writer = self._scope(session, router, run_config, hold)
             scope.user_content = message
             invocation = Invocation(scope, router, writer, hold)
-            async with Flowable(partial(invocation.events, message, state_delta)).open() as events:
+            async with Opened(invocation.events(message, state_delta)) as events:
                 async for event in events:
                     yield event
             if log is not None:

@@ -119,7 +119,11 @@ class Writer:
             raise self._doubt
         run = self._scope.run
         try:
-            await self._append_on_stored_values(event)
+            try:
+                await self._try_to_append(event)
+            except StateConflictError as conflict:
+                run.state.rebase(conflict)
+                await self._append_on_stored_values(event)
         except Exception:
             if not await self._is_stored_all_the_same(event):
                 raise
@@ -129,13 +133,8 @@ class Writer:
                 run.state.committed(event)
 
     async def _append_on_stored_values(self, event: Event) -> None:
-        """If another session has changed a shared key, `modify` is worked out again and other writes clash."""
+        """Another session has changed a shared key, so `modify` is worked out again and other writes clash."""
         run = self._scope.run
-        try:
-            await self._try_to_append(event)
-            return
-        except StateConflictError as conflict:
-            run.state.rebase(conflict)
         async with holding_keys(self._store, run.session, list(event.actions.state_delta)):
             while True:
                 try:

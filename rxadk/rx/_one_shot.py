@@ -23,7 +23,7 @@ from rxadk import rx
 from rxadk.rx._arguments import otherwise
 from rxadk.rx._engine.blocking import blocking_items
 from rxadk.rx._engine.demand import ALL, Demand
-from rxadk.rx._engine.fiber import checkpoint, stepping, unless_stray
+from rxadk.rx._engine.fiber import checkpoint, stepping
 from rxadk.rx._engine.off_loop import off_loop
 from rxadk.rx._engine.source import Read
 from rxadk.rx._engine.type_vars import T, T_co
@@ -128,11 +128,11 @@ class OneShot(Stream[T_co]):
         return value
 
     def __await__(self) -> Generator[Any, None, Any]:
-        if self._work is None:
+        if (work := self._work) is None:
             if self._source is None and self._value is None:
                 return _ENDED  # Most hooks are empty, and need no coroutine.
         elif self._upstream is PLAIN:
-            return self._work().__await__()
+            return work().__await__()
         return self._get().__await__()
 
     async def _read(self, demand: Demand) -> AsyncGenerator[T_co, None]:
@@ -310,12 +310,9 @@ def as_one_shot(result: object) -> OneShot[Any]:
 
 async def settled(result: Any) -> Any:
     """`await as_one_shot(result)`, without building a source for a coroutine."""
-    if type(result) is not CoroutineType or stepping():
+    if type(result) is not CoroutineType:
         return await as_one_shot(result)._get()
-    try:
-        value = await result
-    except asyncio.CancelledError as error:
-        raise unless_stray(error)  # noqa: B904 - it sets the cause
+    value = await foreign.awaited(result)
     return value if value is None or type(value) is dict else await unwrapped(value)._get()
 
 

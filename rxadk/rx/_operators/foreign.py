@@ -27,7 +27,8 @@ async def enter_loop_for(awaitable: object) -> None:
 
 
 async def awaited(awaitable: Awaitable[T]) -> T:
-    await enter_loop_for(awaitable)
+    if stepping():
+        await enter_loop_for(awaitable)
     try:
         return await awaitable
     except asyncio.CancelledError as error:
