@@ -99,7 +99,9 @@ class Router:
             return None
         steps = [address for address in journal.event_counts if is_inside(address, turn)]
         entry = self._workflow_round(steps[-1]) if steps else None
-        return entry if entry and journal.outcome(entry) is not StepOutcome.DONE else None
+        # The workflow may be done, and an agent that transferred to it have failed afterwards.
+        around = addresses_of(entry or "")
+        return next((each for each in around if journal.outcome(each) is not StepOutcome.DONE), None)
 
     def _take_answer(self, route: Route, response: FunctionResponse, wait: Wait | None) -> None:
         if wait is None or wait.question is None or wait.is_abandoned:

@@ -211,7 +211,7 @@ class _Attempt:
         state = self.scope.run.state
         for event in self._held:
             if event.id not in self._let_out:
-                state.withdraw(state.take(event.id))
+                state.set_aside(event)
 
     def outcomes(self) -> dict[str, StepOutcome]:
         said = (event.outcomes.items() for event in self._held if event.outcomes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -125,14 +125,13 @@ class Conversation:
             if step.is_over:
                 self.unsaved.remove(step)
 
-    def take_stranded(self, address: str | None = None) -> list[Event]:
-        """Those of a step and the steps inside it, or all."""
-        if not self.stranded:
-            return []
-        taken = [event for event in self.stranded if address is None or is_inside(event.step, address)]
-        ids = {event.id for event in taken}
-        self.stranded[:] = [event for event in self.stranded if event.id not in ids]
-        return [event for event in taken if event.id not in self.journal.event_ids]
+    def take_stranded(self, address: str | None = None) -> Iterator[Event]:
+        """Those of a step and the steps inside it, or all. Each stays listed until the next is asked for."""
+        for event in list(self.stranded):
+            if address is None or is_inside(event.step, address):
+                if event.id not in self.journal.event_ids:
+                    yield event
+                self.stranded[:] = [each for each in self.stranded if each.id != event.id]
 
 
 @dataclass(eq=False)

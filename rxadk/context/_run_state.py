@@ -53,6 +53,7 @@ class RunState:
         self._pending: dict[str, list[Change]] = {}
         # By event id and key, each value that we gave the event. A hook may hold a copy with an earlier one.
         self._sealed: dict[str, dict[str, list[Any]]] = {}
+        self._set_aside: dict[str, list[Change]] = {}  # By event id.
 
     def publish(self, change: Change, place: str) -> None:
         with self.lock:
@@ -97,6 +98,8 @@ class RunState:
         if not delta and event.id not in self._sealed:
             return
         with self.lock:
+            for change in self._set_aside.pop(event.id, ()):
+                self.publish(change, place)
             sealed = self._sealed.setdefault(event.id, {})
             for key in sealed.keys() - delta.keys():
                 del sealed[key]
@@ -105,6 +108,14 @@ class RunState:
                 if not any(same_value(given, value) for given in sealed.get(key, ())):
                     sealed[key] = [private_copy(key, value)]
                     self._overwrite(Change(key, sealed[key][0], event.id, event_id=event.id), place)
+
+    def set_aside(self, event: Event) -> None:
+        """Withdraw the changes of an event that was not stored. If it comes again, so do they, as they were made."""
+        with self.lock:
+            keys = self._sealed.get(event.id, ())
+            if changes := [change for key in keys for change in self._carried(event.id, key)]:
+                self._set_aside[event.id] = changes
+                self.withdraw(changes)
 
     def take(self, event_id: str) -> list[Change]:
         """The changes of an event that will never reach the store. They stay published."""

@@ -1,6 +1,8 @@
 """The only code that writes to the session store during a run."""
 
+from collections.abc import Callable, Coroutine
 from functools import partial
+from typing import Any
 
 from rxadk.agents.internal import ending_of, reconsider
 from rxadk.context.internal import AgentScope, OneAtATime, addresses_of
@@ -66,15 +68,17 @@ class Writer:
         scope = self._scope
         if not self.has_something_left:
             return
-        failure = None
-        stores = [partial(self._store_stranded, each) for each in scope.conversation.take_stranded()]
-        for store in (*stores, partial(self._store_unsaved)):
-            try:
-                await Completable(store).retry(1)
-            except Exception as error:  # The others are finished work too.
-                failure = failure or error
-        if failure is not None:
-            raise failure
+        failures: list[Exception] = []
+
+        def twice(store: Callable[[], Coroutine[Any, Any, None]]) -> Completable:
+            """A failure waits, since the others are finished work too."""
+            return Completable(store).retry(1).do_on_error(failures.append).on_error_complete()
+
+        for event in scope.conversation.take_stranded():
+            await twice(partial(self._store_stranded, event))
+        await twice(self._store_unsaved)
+        if failures:
+            raise failures[0]
 
     async def _store_stranded(self, event: Event) -> None:
         await (self.commit(event) if event.is_mark else self.store(event))
@@ -97,7 +101,7 @@ class Writer:
         if done := state.unseal_done(event):
             self._scope.own_step.state.absorb(done)
         if not event.get_function_responses():
-            state.withdraw(state.take(event.id))
+            state.set_aside(event)
 
     @property
     def has_something_left(self) -> bool:

@@ -117,6 +117,15 @@ RARE = {
         ),
         "faults": ["a/tool:4=#", {"crash": 12}],
     },
+    "the caller leaves while a retry stores finished work": {
+        "app": {"name": "n0", "calls": [["pay"], ["flaky"]]},
+        "plugins": ["hold_back", "retry_run"],
+        "faults": ["a/store:2=5ms!", "a/model:1=#"],
+    },
+    "the store fails after the workflow that a transfer led to is done": {
+        "app": workflow("transfer", workflow("custom", ["pay"])),
+        "faults": ["a/store:9=#"],
+    },
 }
 
 
