@@ -31,6 +31,16 @@ def test_a_change_inside_a_value_is_a_write():
     assert chat.session.state == {"cart": {"items": ["tea", "jam"]}, "calls": [1, 1, 1]}
 
 
+def test_putting_a_dict_in_another_order_is_a_write():
+    def touch(tool_context):
+        recent = tool_context.state["recent"]
+        recent["a"] = recent.pop("a")
+
+    chat = Chat(agent(call("touch"), "ok", tools=[touch]))
+    chat.ask(state_delta={"recent": {"a": 1, "b": 2}})
+    assert list(chat.session.state["recent"]) == ["b", "a"]
+
+
 def test_a_value_that_is_only_read_is_not_written():
     chat = Chat(agent("ok"), plugin(before_model=lambda context, _: context.state.to_dict() and None))
     assert chat.ask(state_delta={"rows": [float("nan"), object]})[0].actions.state_delta == {}
