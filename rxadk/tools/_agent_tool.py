@@ -27,7 +27,7 @@ from rxadk.hooks import PluginManager
 from rxadk.hooks.internal import registry_of
 from rxadk.rx import Single
 from rxadk.tools._arguments import correction
-from rxadk.tools._base import cold
+from rxadk.tools._base import cold, sent_by_model
 from rxadk.tools._built_in import SchemaTool
 from rxadk.tools._schema import Schema
 
@@ -74,7 +74,7 @@ class AgentTool(SchemaTool):
 
     async def _run(self, args: dict[str, Any], context: Context) -> Any:
         try:
-            request = (self._input or _TEXT).text_from(args, "request")
+            request = (self._input or _TEXT).text_from(args, "request", sent_by_model(context))
         except ValidationError as error:
             return correction(self.name, error)
         attempt = step_of(context)

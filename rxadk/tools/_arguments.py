@@ -40,15 +40,23 @@ def faults_in(error: ValidationError) -> str:
     return "; ".join(f"{place}: {_message(fault)}" if place else _message(fault) for place, fault in places)
 
 
-def refuse_unknown(args: dict[str, Any], known: Collection[str]) -> None:
-    """Raises ValidationError, since a misnamed argument would leave the meant one at its default."""
+def only_known(
+    args: dict[str, Any], known: Collection[str], sent_by_model: Collection[str]
+) -> dict[str, Any]:
+    """A hook may add an argument to every call, so one that the tool does not take is left out.
+
+    One from the model raises ValidationError, since a misnamed argument would leave the meant one at its default.
+    """
+    if not (unknown := [name for name in args if name not in known]):
+        return args
     faults: list[InitErrorDetails] = [
-        {"type": "extra_forbidden", "loc": (name,), "input": value}
-        for name, value in args.items()
-        if name not in known
+        {"type": "extra_forbidden", "loc": (name,), "input": args[name]}
+        for name in unknown
+        if name in sent_by_model
     ]
     if faults:
         raise ValidationError.from_exception_data("arguments", faults)
+    return {name: value for name, value in args.items() if name in known}
 
 
 def _message(fault: ErrorDetails) -> str:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from rxadk.context import Context
 from rxadk.tools._arguments import correction
-from rxadk.tools._base import BaseTool, cold
+from rxadk.tools._base import BaseTool, cold, sent_by_model
 from rxadk.tools._schema import Schema, one_argument
 
 if TYPE_CHECKING:
@@ -89,6 +89,6 @@ class FinalAnswerTool(SchemaTool):
     @cold
     def run_async(self, args: dict[str, Any], tool_context: Context) -> dict[str, Any]:
         try:
-            return {"response": self._schema.text_from(args, "response")}
+            return {"response": self._schema.text_from(args, "response", sent_by_model(tool_context))}
         except ValidationError as error:
             return correction(self.name, error)

@@ -12,7 +12,7 @@ from rxadk.data import LlmRequest
 from rxadk.data.internal import content, parts_of, text_part
 from rxadk.rx import Completable, Single
 from rxadk.tools._arguments import correction
-from rxadk.tools._base import cold
+from rxadk.tools._base import cold, sent_by_model
 from rxadk.tools._built_in import SchemaTool
 from rxadk.tools._schema import Schema, one_argument
 
@@ -34,7 +34,7 @@ class _LoadArtifacts(SchemaTool):
     @cold
     def run_async(self, args: dict[str, Any], tool_context: Context) -> Any:
         try:
-            wanted = json.loads(Schema(list[str]).text_from(args, _ARGUMENT))
+            wanted = json.loads(Schema(list[str]).text_from(args, _ARGUMENT, sent_by_model(tool_context)))
         except ValidationError as error:
             return correction(self.name, error)
         available: Single[list[str]] = tool_context.list_artifacts()

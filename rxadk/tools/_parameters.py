@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, PydanticUserError, create_model
 
 from rxadk.context import ReadonlyContext
-from rxadk.tools._arguments import refuse_unknown, validated
+from rxadk.tools._arguments import only_known, validated
 from rxadk.tools._docstring import split_docstring
 from rxadk.tools._schema import UntitledSchema
 
@@ -55,12 +55,9 @@ class Parameters:
         self._optional = {each.name for each in asked} - set(self.schema.get("required", ()))
 
     def validate(self, args: dict[str, Any], sent_by_model: Collection[str]) -> dict[str, Any]:
-        """The function's keyword arguments. Raises ValidationError.
-
-        A hook may add an argument to every call, so one that the function does not take is left out.
-        """
-        if not (self._takes_any or self._known.issuperset(sent_by_model)):
-            refuse_unknown({name: args[name] for name in sent_by_model if name in args}, self._known)
+        """The function's keyword arguments. Raises ValidationError."""
+        if not self._takes_any:
+            args = only_known(args, self._known, sent_by_model)
         model = validated(self._model.__pydantic_validator__, args, self._optional)
         return {self._names[key]: value for key, value in model.__dict__.items()} | (model.model_extra or {})
 

@@ -1,12 +1,13 @@
 """JSON schemas for a model to follow."""
 
 import re
+from collections.abc import Collection
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from rxadk.tools._arguments import refuse_unknown, validated
+from rxadk.tools._arguments import only_known, validated
 
 _FENCED = re.compile(r"\s*+(?P<fence>`{3,}+)[\w ]*+(?P<body>.*)(?P=fence)\s*+", re.DOTALL)
 
@@ -40,11 +41,11 @@ class Schema:
         """A tool's parameters must be an object, so any other schema becomes its one argument."""
         return self.json if self._is_object else one_argument(name, self.json)
 
-    def text_from(self, args: dict[str, Any], name: str) -> str:
+    def text_from(self, args: dict[str, Any], name: str, sent_by_model: Collection[str]) -> str:
         """The JSON text for arguments that follow `as_parameters(name)`. Raises ValidationError."""
         parameters = self.as_parameters(name)
         if "properties" in parameters and not parameters.get("additionalProperties"):
-            refuse_unknown(args, parameters["properties"])
+            args = only_known(args, parameters["properties"], sent_by_model)
         value = validated(self._adapter.validator, args if self._is_object else args.get(name))
         return self._adapter.dump_json(value, by_alias=True).decode()
 

@@ -219,3 +219,12 @@ def test_a_disallowed_transfer_goes_back_to_the_model(flag, target):
         True,
         "no",
     )
+
+
+def test_the_model_is_told_that_an_approved_long_running_call_is_still_running():
+    export = LongRunningFunctionTool(lambda: None, name="export", require_confirmation=True)
+    chat = Chat(agent(call("export"), "Not yet.", tools=[export]))
+    (question,) = chat.ask()[-1].get_function_calls()
+    chat.ask(reply(question, YES))
+    chat.ask("Any news?")
+    assert "still running" in outline(chat.requests[-1])[2]

@@ -8,11 +8,13 @@ import pytest
 from rxadk import (
     DatabaseSessionService,
     Flowable,
+    FunctionTool,
     InMemorySessionService,
     LlmAgent,
     LlmResponse,
     ParallelAgent,
     Runner,
+    Single,
     StateConflictError,
 )
 from rxadk.testing import ScriptedLlm
@@ -203,3 +205,27 @@ async def test_sessions_that_share_a_key_lose_no_update(store, modifies, tmp_pat
     clashes = sum(isinstance(each, StateConflictError) for each in endings)
     assert (clashes, stored[0].state["user:credits"]) == ((0, 5) if modifies else (4, 9))
     assert [results(each.events) for each in stored] == [[{"result": "spent"}]] * 5
+
+
+def test_a_modify_is_worked_out_anew_for_an_event_that_is_offered_to_the_store_again():
+    class Flaky(InMemorySessionService):
+        has_failed = False
+
+        def append_event_if(self, session, event, expected):
+            if self.has_failed:
+                return super().append_event_if(session, event, expected)
+            self.has_failed = True
+            another = self.create_session(app_name="a", user_id="u", state={"user:calls": 10})
+            return another.flat_map(lambda _: Single.error(OSError()))
+
+    counting = plugin(
+        before_model=lambda context, _: context.state.modify("user:calls", lambda count: count + 1, 0),
+        wrap_agent=lambda _, __, source: source.to_list().flat_map_publisher(Flowable.from_iterable),
+    )
+    chat = Chat(
+        agent(call("look"), "ok", tools=[FunctionTool(lambda: 1, name="look")]),
+        counting,
+        session_service=Flaky(),
+    )
+    chat.finish().assert_error(OSError)
+    assert chat.session.state["user:calls"] == 12

@@ -13,7 +13,17 @@ import pytest
 import reactivex
 from pydantic import BaseModel, Field
 
-from rxadk import BaseTool, BaseToolset, Completable, FunctionTool, Maybe, RunConfig, Single, ToolContext
+from rxadk import (
+    AgentTool,
+    BaseTool,
+    BaseToolset,
+    Completable,
+    FunctionTool,
+    Maybe,
+    RunConfig,
+    Single,
+    ToolContext,
+)
 from tests.support.core import Chat, agent, call, plugin, raising, results, spy
 
 BOOM = RuntimeError("boom")
@@ -85,6 +95,14 @@ def test_an_unknown_argument_goes_back_to_the_model_unless_a_hook_added_it():
     adding = plugin(before_tool=lambda tool, args, context: args.update(tenant="t"))
     chat = Chat(agent(call("work"), "done", tools=[FunctionTool(lambda: 1, name="work")]), adding)
     assert results(chat.ask()) == [{"result": 1}]
+
+
+@pytest.mark.parametrize(("sent", "word"), [({}, "result"), ({"tenant": "t"}, "error")])
+def test_the_same_holds_for_an_agent_tool(sent, word):
+    adding = plugin(before_tool=lambda tool, args, context: args.update(tenant="t"))
+    helper = AgentTool(agent("found", name="helper"))
+    chat = Chat(agent(call("helper", {"request": "look", **sent}), "done", tools=[helper]), adding)
+    assert [list(result) for result in results(chat.ask())] == [[word]]
 
 
 async def later(value):
