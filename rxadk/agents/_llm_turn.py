@@ -37,9 +37,8 @@ class LlmTurn:
     def __init__(self, agent: LlmAgent, scope: AgentScope) -> None:
         self._agent, self._scope = agent, scope
         journal = scope.conversation.journal
-        self._transfers = deque(
-            journal.transfers.get(scope.address, ())
-        )  # Those that are done are passed over.
+        # Those that are done are passed over.
+        self._transfers = deque(journal.transfers.get(scope.address, ()))
         # A step that waits still answers the user, as long as it does not come to wait for something new.
         self._spoken_over = (
             set(journal.holding(scope.address)) if scope.run.listener == scope.address else set()

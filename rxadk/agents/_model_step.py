@@ -54,9 +54,8 @@ class ModelStep:
     def __init__(
         self, scope: AgentScope, model: BaseLlm, request: LlmRequest, compactor: Compactor | None = None
     ) -> None:
-        self.misfit: tuple[str, ValidationError] | None = (
-            None  # A reply that broke the schema, and made no event.
-        )
+        # A reply that broke the schema, and made no event.
+        self.misfit: tuple[str, ValidationError] | None = None
         self.has_replied = False
         self.was_too_long = False  # It made no event, and the agent asks again with a summary.
         self._compactor = compactor

@@ -67,9 +67,8 @@ class Router:
     def route_text(self, message: Event, given_keys: Iterable[str]) -> Route:
         """`given_keys` are those of the state that the caller sent with it."""
         last = next((event for event in peek_back(self.events) if event.author != "user"), None)
-        if (
-            last and last.step and last.actions.requested_tool_confirmations
-        ):  # A crash kept its question back.
+        # A crash kept its question back.
+        if last and last.step and last.actions.requested_tool_confirmations:
             return Route(self.whole_journal(), [self._workflow_round(last.step) or last.step])
         if any(map(_is_workflow, self.root.walk())):
             recent = [*takewhile(lambda event: not _starts_turn(event), peek_back(self.events))][::-1]
@@ -160,9 +159,8 @@ class Router:
                 "have. Put that agent back, or give up the wait with runner.abandon(...)."
             )
         address, entry = wait.address, self._entry(wait)
-        if (
-            agent and is_news and route.journal.outcome(address) is StepOutcome.DONE
-        ):  # Only that agent hears it.
+        # Only that agent hears it.
+        if agent and is_news and route.journal.outcome(address) is StepOutcome.DONE:
             address = entry = self._new_turn(agent)
         route.entries.append(entry)
         if is_news:

@@ -174,9 +174,8 @@ def _hook_event(step: Step, answer: Content | None) -> Event | None:
 async def _fail(scope: AgentScope, error: Exception) -> None:
     step = Step(scope)
     try:
-        if (
-            scope.conversation.journal.outcome(scope.address) is StepOutcome.DONE
-        ):  # As when `after_agent` objects.
+        # As when `after_agent` objects.
+        if scope.conversation.journal.outcome(scope.address) is StepOutcome.DONE:
             with suppress(Exception):  # The first error is the one to report.
                 await scope.mark({scope.address: StepOutcome.FAILED})
         await scope.plugins.on_agent_error_callback(scope.agent, step.context, error)

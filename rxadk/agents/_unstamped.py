@@ -36,9 +36,8 @@ def _stamped(
 ) -> Iterator[Event]:
     if event.author == "user":
         yield replace(event, step=turn)
-        if FORMAT_KEY not in (
-            event.custom_metadata or {}
-        ):  # In format 1 the message itself used its answers up.
+        # In format 1 the message itself used its answers up.
+        if FORMAT_KEY not in (event.custom_metadata or {}):
             for answer in answers_in(event.content):
                 yield Event(author="", id=f"{answer.id}{USED_MARK}", step=turn)
         return

@@ -24,9 +24,8 @@ class _WrappedWork:
         self._let_out: set[str] = set()
         self._given_again: set[str] = set()  # An outer operator may have kept these from the earlier attempt.
         self._attempts: list[_Attempt] = []
-        self._last_word: StepOutcome | None = (
-            None  # Set while the last event let out is a reply of this agent's own.
-        )
+        # Set while the last event let out is a reply of this agent's own.
+        self._last_word: StepOutcome | None = None
 
     async def through_hooks(self) -> AsyncGenerator[Event, None]:
         scope, step = self._scope, Step(self._scope)

@@ -45,9 +45,8 @@ class Wait:
     is_abandoned: bool = False
     is_unread: bool = False  # Its result has come, and its step has done nothing since.
     is_from_earlier_message: bool = False
-    first_asked_as: str = (
-        ""  # The same question, asked again after the user has spoken, is still one question.
-    )
+    # The same question, asked again after the user has spoken, is still one question.
+    first_asked_as: str = ""
     result: dict[str, Any] | None = None  # The last that was sent. For a question, its call's.
 
 
@@ -59,9 +58,8 @@ class Journal:
     outcomes: dict[str, StepOutcome] = field(default_factory=dict)
     waits: dict[str, Wait] = field(default_factory=dict)  # By the id that an answer must have.
     transfers: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    unasked: dict[str, Event] = field(
-        default_factory=dict
-    )  # By call id, results that a question must follow.
+    # By call id, results that a question must follow.
+    unasked: dict[str, Event] = field(default_factory=dict)
     escalations: set[str] = field(default_factory=set)
     event_counts: dict[str, int] = field(default_factory=dict)  # Has each step that began, in that order.
     event_ids: set[str] = field(default_factory=set)

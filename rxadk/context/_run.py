@@ -151,9 +151,8 @@ class AgentScope:
     end_invocation: bool = False
     outcome: StepOutcome = StepOutcome.DONE  # Of what it did last.
     started: dict[str, int] = field(default_factory=dict)  # How often it has run each agent.
-    running: set[Activity] = field(
-        default_factory=set
-    )  # Its agents, or the attempts at its work, that run now.
+    # Its agents, or the attempts at its work, that run now.
+    running: set[Activity] = field(default_factory=set)
     is_custom: bool = False  # Its own code decides what runs next.
     is_halted: bool = False  # It is, and must not go on.
     first_message: Content | None = None  # Set if that code runs again, for a turn that goes on.

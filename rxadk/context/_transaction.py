@@ -28,9 +28,8 @@ class Transaction(State):
         super().__init__(shared.values, delta)
         self.changes: list[Change] = []  # Published, and not yet given to an event.
         self.ended: str | None = None  # What has ended, once writes are refused.
-        self.writes_only_temp = (
-            False  # Its code is running a second time, and the first time's writes are stored.
-        )
+        # Its code is running a second time, and the first time's writes are stored.
+        self.writes_only_temp = False
         self._shared, self._place, self._is_private = shared, place, is_private
         self._unpublished: list[Change] = []
         self._own: dict[str, Any] = {}  # What the unpublished changes come to.

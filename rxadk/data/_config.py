@@ -69,7 +69,6 @@ class RunConfig(Value):
     proactivity: types.ProactivityConfig | None = None
     history_config: types.HistoryConfig | None = None
     context_window_compression: types.ContextWindowCompressionConfig | None = None
-    session_resumption: types.SessionResumptionConfig | None = (
-        None  # It is always on. This can give a handle.
-    )
+    # It is always on. This can give a handle.
+    session_resumption: types.SessionResumptionConfig | None = None
     save_live_blob: bool = False  # Keep each turn's sound as artifacts.

@@ -32,9 +32,8 @@ class _Reader:
                 context, None if blocks_loop else loop, self.thread, blocks_loop, caller=current_actor()
             )
         )
-        self.fiber.family = (
-            self.thread
-        )  # Its steps cannot wait for the stack of a caller that waits for them.
+        # Its steps cannot wait for the stack of a caller that waits for them.
+        self.fiber.family = self.thread
 
     async def read(self, source: Source[Any]) -> None:
         last = Message(Kind.END)

@@ -209,9 +209,8 @@ class Fiber:
         # The fibers of one subscription. Only they wait for each other's stack, so `subscribe` stays synchronous.
         self.family: object = execution.caller.family if type(execution.caller) is Fiber else self._self
         self._has_own_stack = has_own_stack
-        self._postponed: deque[Callable[[], None]] = (
-            _NO_STEPS  # For the family's lowest step on this stack to take.
-        )
+        # For the family's lowest step on this stack to take.
+        self._postponed: deque[Callable[[], None]] = _NO_STEPS
         self._parked_on: Signal | None = None
         self._task: asyncio.Task[None] | None = None
 

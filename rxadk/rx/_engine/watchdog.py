@@ -34,9 +34,8 @@ class _Watchdog:
         if self._wakeups.empty():
             self._wakeups.put(None)
         if not (self._is_serving.locked() or sys.is_finalizing()):
-            with suppress(
-                RuntimeError
-            ):  # Python is exiting, or has no thread to give. The next call tries again.
+            # Python is exiting, or has no thread to give. The next call tries again.
+            with suppress(RuntimeError):
                 start_thread("rxadk-watchdog", self._serve)
 
     def _serve(self) -> None:
