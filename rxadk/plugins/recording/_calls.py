@@ -21,6 +21,7 @@ class Call:
         self.began = self.closed = start.start_order
         self.first_signal: int | None = None
         self.ended: int | None = None  # The order of its last signal, unless it was cancelled.
+        self.is_too_late = False  # A hedge that began as its rival's answer was on its way. That is a race.
         branches = [each.branch for each in (self.context, *enclosing_calls(self.context)) if each.branch]
         branch = {"branch": ".".join(reversed(branches))} if branches else {}
         self.line: Json = {"type": kind, "agent": start.agent_name, **branch, **fields, "cancelled": True}
@@ -124,16 +125,15 @@ def note_order(calls: list[Call]) -> None:
         for turn, call in enumerate(as_ended):
             call.line["turn"] = turn
     for place, call in enumerate(calls):
-        # A hedge may begin just after the first call has answered, and is then cancelled at once.
-        signal = call.first_signal or call.ended or 0
-        beside = calls[place + 1 : bisect_left(calls, call.closed, key=lambda each: each.began)]
-        hedges = [
-            each
-            for each in beside
-            if each.context == call.context and (each.began < signal or not each.ended)
-        ]
-        if hedges and signal:
-            call.line["overlaps"] = len(hedges)
+        if not (signal := call.first_signal or call.ended):
+            continue
+        for other in calls[place + 1 : bisect_left(calls, call.closed, key=lambda each: each.began)]:
+            if other.context == call.context and other.began < signal:
+                call.line["overlaps"] = call.line.get("overlaps", 0) + 1
+            elif other.context == call.context and not (other.first_signal or other.ended):
+                other.is_too_late = (
+                    isinstance(call, ModelCall) and other.line.get("keys") == call.line["keys"]
+                )
 
 
 def enclosing_calls(context: Context | InvocationContext | None) -> Iterator[Context]:

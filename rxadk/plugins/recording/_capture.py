@@ -229,7 +229,8 @@ class Capture:
             last["left_out"] = sorted(map(self.values.redacted, self.values.left_out))
         if self.values.was_redacted:
             last["redacted"] = True
-        between = [line for _, line in sorted(self._lines, key=lambda each: each[0])]
+        too_late = {call.began for call in self._calls.values() if call.is_too_late}
+        between = [line for at, line in sorted(self._lines, key=lambda each: each[0]) if at not in too_late]
         _note_lost_marks(between, self.events, last)
         self.lines = [self._first, *between, last]
 

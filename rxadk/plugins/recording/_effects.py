@@ -97,6 +97,8 @@ class HookNotes:
         if record.outcome is Outcome.ANSWERED:
             answer = self._values.any(getattr(record.answer, "content", record.answer))
             yield {"did": "answered", "value": _short(answer)}
+        if record.outcome is Outcome.CANCELLED and not record.subscriptions:
+            yield {"did": "held the step until it was cancelled"}
         if (record.subscriptions or 0) > 1:
             yield {"did": "subscribed", "value": record.subscriptions}
 

@@ -26,6 +26,7 @@ _NOT_COMPARED = (
 # More plays of a run that differs. The first two show whether anything in it varies.
 _FEWEST_PLAYS, _MOST_PLAYS = 2, 10
 _CLOCK_STEP = 3.17  # Seconds. Each play's clock is this much further off, so that no two read alike.
+_DRIFT = (1.37, 0, 0.71)  # Seconds that the plays' clocks gain at each call, so that durations differ too.
 
 
 class Replay(MarbleRun):
@@ -34,7 +35,7 @@ class Replay(MarbleRun):
     def __init__(self, recording: Recording, app: object, errors: Errors, ignore: list[str]) -> None:
         self._file, self._ignored = str(recording.path), ignored_paths(ignore)
         self._new_player = partial(ReplayPlayer, app, errors)
-        player = self._new_player(recording.runs, 0)
+        player = self._new_player(recording.runs)
         self._played = [player.play_run(run) for run in recording.runs]
         self._sameness = [Sameness(run.recorded, run.lines) for run in self._played]
         super().__init__(player)
@@ -98,7 +99,7 @@ class Replay(MarbleRun):
             if chance.plays >= (_MOST_PLAYS if chance.has_varied else _FEWEST_PLAYS):
                 break
             off_by = run.recorded.lines[-1]["seconds"] + _CLOCK_STEP * (chance.plays + 2)
-            player = self._new_player([run.recorded], -off_by if chance.plays % 2 else off_by)
+            player = self._new_player([run.recorded], -off_by if chance.plays % 2 else off_by, _DRIFT[chance.plays % 3])
             player.draws = False
             with quiet_runs():
                 again = player.play_run(run.recorded)

@@ -1,20 +1,26 @@
 """Telling what an app writes anew each time, such as a time or a random id, by watching it play again."""
 
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from rxadk.plugins.internal import Json
 from rxadk.testing.harness import differences
+from rxadk.testing.replay._reading import wall_time
 from rxadk.testing.replay._transcript import RecordedRun
 
-# Ways to cut a text into words and what stands between them. The second keeps base64 in one piece.
-_WORDS = (re.compile(r"(\d+\.\d+(?:e-\d+)?(?!\.\d)|[^\W_]+)"), re.compile(r"([\w+/=-]+)"))
-_NUMBER = re.compile(r"-?\d{1,30}(\.\d+(e-\d+)?)?", re.ASCII)
+_FIELDS = re.compile(r"(\s+)")
+# Ways to cut a field into words and what stands between them. The second keeps base64 and UUIDs in one piece.
+_WORDS = (re.compile(r"(\d+(?:\.\d+)?e-\d+\b|\d+\.\d+(?!\.\d)|[^\W_]+)"), re.compile(r"([\w+/=-]+)"))
+_NUMBER = re.compile(r"-?\d{1,40}(\.\d+)?(e-\d+)?", re.ASCII)
 _LARGE = 1e9  # Seconds since 1970, or a finer unit.
+_DECADE = 3.2e8
 _SHORTEST_ID = 8
 _INPUTS = ("message", "state_delta", "state", "responses", "result", "actions", "answer")
 
@@ -51,42 +57,47 @@ class Chance:
 
     def explains(self, path: str, recorded: Any, replayed: Any) -> bool:
         """Whether the two differ only in words that the app writes anew each time."""
-        if not (_is_plain(recorded) and _is_plain(replayed)) or isinstance(recorded, str) != isinstance(
-            replayed, str
+        if not (_is_plain(recorded) and _is_plain(replayed)) or (type(recorded) is str) != (
+            type(replayed) is str
         ):
             return False
-        texts = self._texts_for(path, recorded, replayed)
-        return any(self._first_change(*map(words.split, texts)) is None for words in _WORDS)
+        return self._first_change(path, recorded, replayed) is None
 
     def words_before_change(self, path: str, recorded: str, replayed: str) -> tuple[str, str]:
-        """How each of two texts begins, up to the first word that differs by more than chance."""
-        count = self._first_change(*map(_WORDS[0].split, self._texts_for(path, recorded, replayed)))
-        old, new = ("".join(_WORDS[0].split(each)[:count]) for each in (recorded, replayed))
+        """How each of two texts begins, up to the first field that differs by more than chance."""
+        count = self._first_change(path, recorded, replayed)
+        old, new = ("".join(_FIELDS.split(each)[:count]) for each in (recorded, replayed))
         return old, new
 
-    def _texts_for(self, path: str, recorded: Any, replayed: Any) -> list[str]:
-        others = [play.get(_key(path, replayed), [replayed])[0] for play in self._plays]
-        return list(map(self._as_text, (recorded, replayed, *others)))
-
-    def _first_change(self, old: list[str], new: list[str], *others: list[str]) -> int | None:
-        """Words are at the odd places."""
-        alike = [each for each in others if each[::2] == new[::2]]
-        for at, (one, other) in enumerate(zip(old, new, strict=False)):
-            if one != other and not (at % 2 and self._is_renewed(one, other, [each[at] for each in alike])):
+    def _first_change(self, path: str, recorded: Any, replayed: Any) -> int | None:
+        again = [play.get(_key(path, replayed), [replayed])[0] for play in self._plays]
+        old, new, *others = (_FIELDS.split(self._as_text(each)) for each in (recorded, replayed, *again))
+        for at, field in enumerate(
+            zip(old, new, *(each for each in others if len(each) == len(new)), strict=False)
+        ):
+            if field[0] != field[1] and not any(self._are_renewed(*map(way.split, field)) for way in _WORDS):
                 return at
         return None if len(old) == len(new) else min(len(old), len(new))
 
-    def _is_renewed(self, old: str, new: str, others: list[str]) -> bool:
-        are_numbers = all(map(_NUMBER.fullmatch, (old, new, *others)))
-        values: list[Any] = [float(each) if are_numbers else (len(each), each) for each in others]
-        # The plays' clocks go back and forth. What only rises or falls is a plugin's memory, such as a count.
-        if values in (sorted(values), sorted(values, reverse=True)):
+    def _are_renewed(self, old: list[str], new: list[str], *others: list[str]) -> bool:
+        """Words are at the odd places."""
+        words = zip(*(each[1::2] for each in (old, new, *others) if each[::2] == new[::2]), strict=True)
+        return old[::2] == new[::2] and all(each[0] == each[1] or self._is_renewed(*each) for each in words)
+
+    def _is_renewed(self, old: str, new: str, *others: str) -> bool:
+        if _is_a_count(others):
             return False
-        if are_numbers:  # An expiry that has moved by days is no new reading.
-            return abs(float(new)) < _LARGE or abs(float(old) - float(new)) < 100 * (
+        if all(map(_NUMBER.fullmatch, (old, new, *others))):
+            then, now, *values = map(float, (old, new, *others))
+            # An expiry that has moved by days is no new reading.
+            return not (self._is_a_date(then) and self._is_a_date(now)) or abs(then - now) < 10 * (
                 max(values) - min(values)
             )
-        return len(old) in map(len, (new, *others)) and not self._came_from_outside(old)
+        lengths = {len(each) for each in (new, *others)}
+        return (len(old) in lengths or len(lengths) > 1) and not self._came_from_outside(old)
+
+    def _is_a_date(self, number: float) -> bool:
+        return any(abs(number / unit - wall_time(self._recorded)) < _DECADE for unit in (1, 1e3, 1e6, 1e9))
 
     def _came_from_outside(self, word: str) -> bool:
         """An id from the user, a model or a tool is data, unless it only echoes one that the app made."""
@@ -97,6 +108,15 @@ class Chance:
     def _fields(self) -> list[tuple[bool, str]]:
         fields = (each for line in self._recorded.lines for each in line.items())
         return [(name in _INPUTS, json.dumps(value)) for name, value in fields]
+
+
+def _is_a_count(words: tuple[str, ...]) -> bool:
+    """What changes by the same step in each play, or by none, is a plugin's memory. No clock moves so."""
+    if len({re.sub(r"[\d.]+", "", word) for word in words}) > 1:
+        return False
+    digits = (word if _NUMBER.fullmatch(word) else re.sub("[^0-9]", "", word)[-40:] or "0" for word in words)
+    steps = [later - earlier for earlier, later in pairwise(map(Decimal, digits))]
+    return all(math.isclose(step, steps[0], rel_tol=1e-6) for step in steps)
 
 
 def _is_plain(value: object) -> bool:

@@ -9,7 +9,7 @@ from rxadk.data import Event, RunConfig
 from rxadk.data.internal import clone
 from rxadk.hooks import Plugin
 from rxadk.plugins.internal import Json
-from rxadk.records import Record, detailed
+from rxadk.records import MomentRecord, Record, detailed
 from rxadk.rx import Completable
 from rxadk.testing.harness import Caller, Player, StillBusyError, host_for
 from rxadk.testing.replay._clock import RecordedClock
@@ -61,12 +61,14 @@ class PlayedRun:
 
 
 class ReplayPlayer(Player):
-    """The clocks read `late_by` seconds more than in the recording. A diagram has no pauses between runs."""
+    """The clocks read `late_by` seconds more than in the recording, and gain `drift` at each call."""
 
     clock: RecordedClock
 
-    def __init__(self, app: object, errors: Errors, runs: list[RecordedRun], late_by: float) -> None:
-        self._errors, self._late_by = errors, late_by
+    def __init__(
+        self, app: object, errors: Errors, runs: list[RecordedRun], late_by: float = 0, drift: float = 0
+    ) -> None:
+        self._errors, self._late_by, self._drift = errors, late_by, drift
         self._events: dict[int, Event] = {}  # Runs share their histories' lines, so each is validated once.
         self._script: Script
         clock = RecordedClock()
@@ -93,7 +95,7 @@ class ReplayPlayer(Player):
                 wall_time(run) + self._late_by, run.lines[-1]["seconds"], first.get("zone")
             ),
             self.host.standing_in(script),
-            detailed(self.host.records).subscribe(script.follow),
+            detailed(self.host.records).subscribe(self._follow),
         ):
             try:
                 self.play([caller])
@@ -105,10 +107,16 @@ class ReplayPlayer(Player):
             raise script.capture.error
         return PlayedRun(run, script, script.capture.lines if script.capture else [], is_stuck)
 
+    def _follow(self, record: Record) -> None:
+        self._script.follow(record)
+        if type(record) is MomentRecord and record.attempt_order is not None:
+            self.clock.skip(self._drift)
+
     def _start_of(self, run: RecordedRun) -> int:
         return round((float(run.lines[0]["time"]) + self._late_by) * 1000) * 1000
 
     def _wait_until(self, time: int) -> None:
+        """A diagram has no pauses between runs."""
         if (pause := time - self.clock.micros) > 0:
             self._zero = None if self._zero is None else self._zero + pause
             try:
@@ -129,5 +137,5 @@ class ReplayPlayer(Player):
         self.clock.at(self.clock.micros, lambda: self.clock.at(self.clock.micros, lambda: self._cancel("")))
 
     def _on_record(self, record: Record) -> None:
-        if record.name != EventOrder.name:
+        if not record.name.startswith(EventOrder.name):
             super()._on_record(record)

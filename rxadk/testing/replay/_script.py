@@ -39,12 +39,13 @@ class Script(Outside):
         self.capture: Capture | None = None
         self.pairs: dict[
             int | None, Json
-        ] = {}  # From a replayed attempt's `start_order` to its recorded line.
+        ] = {}  # The recorded lines, by the replayed attempts' `start_order`.
         self.unanswered: list[str] = []
         self.cut_off: set[str] = set()  # Branches that went on past the point where they were stopped then.
         self.was_cancelled = lines[-1]["outcome"] == "cancelled"
         self.is_leaving = False  # The caller takes no event after this one.
         self._cancel = cancel
+        self._answering: dict[int, Context] = {}  # By the id of a model's line.
         self._begun: MomentRecord | None = None
         self._unused: dict[tuple[str, str, str | None], list[Json]] = {}
         for line in lines:
@@ -75,7 +76,7 @@ class Script(Outside):
             case MomentRecord(name="request" | "tool_call", context=Context() as context):
                 self._begun = record
                 is_run_by_host = record.name == "tool_call" and getattr(record.value[0], "runs_agent", False)
-                if is_run_by_host and (line := self._claim(context, "tool")):
+                if is_run_by_host and (line := self._claim(record, context, "tool")):
                     self.turns.end(line)
                     self._count("tool")
 
@@ -99,15 +100,26 @@ class Script(Outside):
     def call_model(
         self, model: BaseLlm, request: LlmRequest, stream: bool, context: Context
     ) -> Flowable[LlmResponse]:
-        if (line := self._claim(context, "model")) is None:
-            return self._no_answer(
-                f"a call to model {request.model!r} by agent {context.agent_name!r}", context
-            )
-        return Flowable(lambda: self._responses(line)).do_finally(lambda: self.turns.end(line))
+        begun = self._begun
+
+        def answer() -> Flowable[LlmResponse]:
+            if (line := self._claim(begun, context, "model")) is None:
+                return self._no_answer(
+                    f"a call to model {request.model!r} by agent {context.agent_name!r}", context
+                )
+            return Flowable(lambda: self._responses(line, context)).do_finally(lambda: ended(line))
+
+        def ended(line: Json) -> None:
+            self.turns.end(line)
+            self._answering.pop(id(line), None)
+
+        if context in self._answering.values():  # It may be a hedge that is too late, and so has no line.
+            return Completable.timer(0.001).and_then(Flowable.defer(answer))
+        return answer()
 
     def call_tool(self, tool: BaseTool, args: dict[str, Any], context: Context) -> Maybe[Any]:
         what = f"a call to tool {tool.name!r} by agent {context.agent_name!r}"
-        if (line := self._claim(context, "tool")) is None:
+        if (line := self._claim(self._begun, context, "tool")) is None:
             return self._no_answer(what, context).first_element()
         return Maybe(lambda: self._result(line, tool, args, context, what)).do_finally(
             lambda: self.turns.end(line)
@@ -129,9 +141,8 @@ class Script(Outside):
             raise self.errors.rebuilt(failure)
         return super().append_event(store, session, event, expected)
 
-    def _claim(self, context: Context, kind: str) -> Json | None:
+    def _claim(self, begun: MomentRecord | None, context: Context, kind: str) -> Json | None:
         """The recorded call that asked the same, or else the next of its agent. Parallel calls need the first."""
-        begun = self._begun
         if begun is None or begun.context is not context:  # It is made in a runner that was not recorded.
             return None
         name = begun.value[0].name if kind == "tool" else None
@@ -144,7 +155,7 @@ class Script(Outside):
             candidates = enumerate(line[ASKED[kind]] for line in unused[:_MOST_CANDIDATES])
             at = next((at for at, each in candidates if each == asked or _masked(each) == _masked(asked)), 0)
         line = self.pairs[begun.attempt_order] = unused.pop(at)
-        self.turns.begin(line)
+        self.turns.begin(line, context.function_call_id)
         return line
 
     def _no_answer(self, what: str, context: Context | None = None) -> Flowable[Any]:
@@ -156,7 +167,7 @@ class Script(Outside):
         self._stop()
         return Flowable.never()
 
-    async def _responses(self, line: Json) -> AsyncGenerator[LlmResponse, None]:
+    async def _responses(self, line: Json, context: Context) -> AsyncGenerator[LlmResponse, None]:
         responses = line["responses"]
         if not responses:
             self._count("model")
@@ -168,6 +179,7 @@ class Script(Outside):
                 if "error" not in line:
                     await self._take_turn(line)
                 self._count("model")
+            self._answering[id(line)] = context
             yield LlmResponse.model_validate(clone(each["response"]))
         await self._ending(line)
 
@@ -175,6 +187,7 @@ class Script(Outside):
         if line.get("runs_agent", False) != is_agent_call(tool):
             await self._no_answer(f"{what}, which was another kind of tool then").ignore_elements()
         if _tools.runs_again(tool):
+            await self.turns.wait_for_calls(line)
             self._count("tool")
             return await tool_result(tool.start_call(args, context))
         if (instead := await _tools.checked(tool, args, context)) is not _tools.GOES_AHEAD:
@@ -196,6 +209,7 @@ class Script(Outside):
 
     async def _ending(self, line: Json) -> None:
         if line.get("cancelled"):
+            self.turns.end(line)
             await Completable.never()
         await self.turns.pause(line, line.get("wait", 0))
         await self.turns.wait_for_hedges(line)

@@ -28,7 +28,8 @@ def for_replay(plugins: list[Plugin], runs: list[RecordedRun], script: Callable[
         helpers.append(Refusals(Refusals.name))
     if any(line["type"] == "stored" and line["event"].get("branch") for line in lines):
         helpers.append(EventOrder(script))
-    return helpers + _replayed(plugins, answered, script)
+    has_failure = any(line["type"] == "tool" and "error" in line for line in lines)
+    return [*helpers, *_replayed(plugins, answered, script), *([Siblings(script)] if has_failure else [])]
 
 
 def has_refusal(run: RecordedRun) -> bool:
@@ -87,6 +88,23 @@ class EventOrder(BasePlugin):
         if not context.branch or any(enclosing_calls(context)):
             return Maybe.empty()
         return Maybe(partial(self._script().turns.wait_for_events, context.branch, is_failing))
+
+
+class Siblings(BasePlugin):
+    """Stands last, so that it is asked only about a tool's failure that no plugin has mended."""
+
+    name = "rxadk.replay.siblings"
+    answers_in = ()
+    in_replay = "skipped"
+
+    def __init__(self, script: Callable[[], Script]) -> None:
+        super().__init__(self.name)
+        self._script = script
+
+    def on_tool_error_callback(
+        self, tool: Any, tool_args: Json, tool_context: Context, error: Exception
+    ) -> Maybe[Any]:
+        return Maybe(partial(self._script().turns.wait_for_siblings, tool_context.function_call_id))
 
 
 def _replayed(

@@ -5,6 +5,8 @@ The app's own work takes no virtual time, and a retry's wait is random, so branc
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
+from itertools import takewhile
 
 from rxadk.plugins.internal import Json
 from rxadk.rx import Completable
@@ -25,12 +27,14 @@ class Turns:
         self._as_ended = sorted(filter(_has_ended, self._calls), key=lambda line: line.get("turn", 0))
         self._unstored = [line for line in lines if line["type"] == "stored"]
         self._marks = [line for line in lines if line["type"] == "mark"]
+        self._attempts: dict[str | None, Json] = {}  # The last of each tool call, by that call's new id.
         # Each by the id of a line.
         self._begun: defaultdict[int, Signal] = defaultdict(Signal)
         self._ended: defaultdict[int, Signal] = defaultdict(Signal)
         self._hurried: defaultdict[int, Signal] = defaultdict(Signal)
 
-    def begin(self, call: Json) -> None:
+    def begin(self, call: Json, call_id: str | None) -> None:
+        self._attempts[call_id] = call
         self._begun[id(call)].set()
 
     def end(self, call: Json) -> None:
@@ -75,6 +79,28 @@ class Turns:
             self._hurried[id(each)].set()
         await _all_of([self._ended[id(each)] for each in beside], _CALLS_PATIENCE)
 
+    async def wait_for_siblings(self, call_id: str | None) -> None:
+        """A call's failure is about to cancel the other calls of its response. Let them get as far as they did."""
+        if (call := self._attempts.get(call_id)) is None:
+            return
+        at = next(at for at, each in enumerate(self._calls) if each is call)
+        # Its agent's model calls lie before and after the response's calls.
+        is_inside = partial(_is_in_response, call)
+        response = [
+            *takewhile(is_inside, reversed(self._calls[:at])),
+            *takewhile(is_inside, self._calls[at:]),
+        ]
+        siblings = [each for each in response if are_in_line(branch_of(each), branch_of(call))]
+        for each in siblings:
+            self._hurried[id(each)].set()
+        ends = (
+            self._begun if each.get("runs_agent") and each.get("cancelled") else self._ended
+            for each in siblings
+        )
+        await _all_of(
+            [signals[id(each)] for signals, each in zip(ends, siblings, strict=True)], _HEDGES_PATIENCE
+        )
+
     async def wait_for_events(self, branch: str, is_failing: bool) -> None:
         """Wait for the events of other branches that were stored before this one's next. Later requests show it."""
         is_cut_off = self.is_cut_off(branch)
@@ -102,6 +128,10 @@ def are_in_line(one: str, other: str) -> bool:
     """Whether one branch lies within the other."""
     shorter, longer = sorted((one, other), key=len)
     return not shorter or f"{longer}.".startswith(f"{shorter}.")
+
+
+def _is_in_response(call: Json, other: Json) -> bool:
+    return not (other["type"] == "model" and branch_of(other) == branch_of(call))
 
 
 def _has_ended(call: Json) -> bool:

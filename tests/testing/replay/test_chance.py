@@ -6,6 +6,7 @@ import secrets
 import time
 import uuid
 from datetime import UTC, datetime, timedelta
+from time import perf_counter
 
 import pytest
 import time_machine
@@ -55,6 +56,8 @@ def recorded_last_year(folder, *stack):
         ),
         lambda context: f"{context.invocation_id}/{context.event_id}",
         lambda _: {str(uuid.uuid4()): [str(datetime.now())]},
+        lambda _: f"{uuid.uuid1()} {time.monotonic()} {time.perf_counter_ns()} {random.random() / 1e4}",
+        lambda _: "-".join(random.choices(["ox", "owl", "hare", "otter", "badger", "pelican"], k=4)),
     ],
 )
 def test_a_time_or_a_random_id_is_no_difference(tmp_path, value):
@@ -69,6 +72,7 @@ def test_a_time_or_a_random_id_is_no_difference(tmp_path, value):
         (lambda _: "a" * 32, lambda _: "b" * 32),
         (lambda _: ORDER, lambda _: uuid.uuid4().hex),
         (lambda _: 1, lambda _: next(COUNT)),
+        (lambda _: "call0", lambda _: f"call{next(COUNT)}"),
         (lambda _: f"Ref {uuid.uuid4()}", lambda _: f"Key {uuid.uuid4()}"),
         (lambda _: uuid.uuid4().hex[:8], lambda _: uuid.uuid4().hex[:12]),
         (lambda _: time.strftime("%H:%M"), lambda _: time.strftime("%H:%M:%S")),
@@ -80,6 +84,21 @@ def test_a_change_is_no_chance(tmp_path, then, later):
     file = recorded_last_year(tmp_path, Writes(then))
     [difference] = marbles.replay(file, app_of(Writes(later))).differences
     assert difference.plugin == "writes"
+
+
+@pytest.mark.parametrize("read", [time.time, lambda: time.monotonic(), lambda: perf_counter()])
+def test_how_long_a_call_took_is_no_difference(tmp_path, read):
+    class Times(BasePlugin):
+        def before_model_callback(self, callback_context, llm_request):
+            self.start = read()
+
+        def after_model_callback(self, callback_context, llm_response):
+            time.sleep(stalls.pop() if stalls else 0)
+            callback_context.state["took"] = f"{read() - self.start:.1f}s"
+
+    stalls, real = [0.15], perf_counter
+    marbles.replay(record(app_of(Times("times")), tmp_path), app_of(Times("times"))).expect_same()
+    assert perf_counter is time.perf_counter is real
 
 
 def test_a_plugin_that_writes_ids_is_not_blamed_for_another(tmp_path):
