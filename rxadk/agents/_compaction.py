@@ -71,8 +71,7 @@ class Compactor:
 
     def __init__(self, agent: LlmAgent, scope: AgentScope) -> None:
         self._agent, self._scope = agent, scope
-        is_live = scope.conversation.model_step is not None  # Then the provider holds the conversation.
-        self._config = scope.run.app.events_compaction_config if scope.run.app and not is_live else None
+        self._config = scope.run.app.events_compaction_config if scope.run.app else None
         self._is_whole = agent.include_contents == "default"
         self._must_go: list[Event] = []  # Set when the provider has refused a request.
         self._is_second_try = False
