@@ -42,9 +42,9 @@ async def connection(
             raise errors.APIError(error.response.status_code, {"message": str(error)}) from error
         except (ConnectionClosed, EOFError, OSError) as error:
             raise ConnectionError(f"Could not open a live connection to {model}: {error!r}") from error
-        opened = _Connection(session, model, real_names(request.config), client.vertexai)
+        opened = _Connection(session, model, real_names(request.config), client.vertexai, config)
         stack.push_async_callback(opened.close)
-        # A handle that comes with the set-up must be read before anything is sent, or it would seem to cover that.
+        # A handle that comes with the set-up is of use only if it is read before anything is sent.
         await asyncio.sleep(_FIRST_HANDLE_SECONDS)
         yield opened
 
@@ -68,7 +68,7 @@ def _setup(
     given["session_resumption"] = types.SessionResumptionConfig(
         handle=handle, transparent=client.vertexai or None
     )
-    if _GEMINI_3_LIVE.search(model) and not handle and request.peek_contents()[1:]:
+    if _GEMINI_3_LIVE.search(model) and request.peek_contents()[1:]:
         given.setdefault("history_config", types.HistoryConfig(initial_history_in_client_content=True))
     return types.LiveConnectConfig(**given)
 
@@ -80,10 +80,18 @@ def _translated(error: errors.APIError) -> Exception:
 
 class _Connection(LiveConnection):
     def __init__(
-        self, session: live.AsyncSession, model: str, names: dict[str, str], on_vertex: bool
+        self,
+        session: live.AsyncSession,
+        model: str,
+        names: dict[str, str],
+        on_vertex: bool,
+        setup: types.LiveConnectConfig,
     ) -> None:
         self._session, self._model = session, model
         self._real_names, self._on_vertex = names, on_vertex
+        self._awaits_history = bool(
+            setup.history_config and setup.history_config.initial_history_in_client_content
+        )
 
     async def send(self, message: LiveMessage) -> int:
         try:
@@ -101,15 +109,19 @@ class _Connection(LiveConnection):
         turns = self._mended(turns)
         if not wants_reply and turns[-1] is GO_ON:
             turns.pop()
-        if not (wants_reply and _GEMINI_3_LIVE.search(self._model)):
-            await self._session.send_client_content(turns=[*turns], turn_complete=wants_reply)
+        # An announced history lasts until `turn_complete`, and the model does not reply to it.
+        is_history, self._awaits_history = self._awaits_history, False
+        if not (wants_reply and (is_history or _GEMINI_3_LIVE.search(self._model))):
+            await self._session.send_client_content(turns=[*turns], turn_complete=wants_reply or is_history)
             return 1
         last = parts_of(turns[-1])
         text = last[0].text if len(last) == 1 else None
-        if earlier := turns[:-1] if text else turns:
-            await self._session.send_client_content(turns=[*earlier], turn_complete=not text)
+        if (earlier := turns[:-1] if text else turns) or is_history:
+            await self._session.send_client_content(
+                turns=[*earlier] or None, turn_complete=is_history or not text
+            )
         await self._session.send_realtime_input(text=text or ".")  # Nothing else makes it reply.
-        return 2 if earlier else 1
+        return 2 if earlier or is_history else 1
 
     async def _send_results(self, results: list[types.FunctionResponse]) -> None:
         calls = [types.Part(function_call=types.FunctionCall(id=each.id, name=each.name)) for each in results]

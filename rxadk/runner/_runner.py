@@ -246,8 +246,9 @@ class Runner:
     async def _run_live(
         self, requests: object, config: RunConfig | None, user_id: str, session_id: str, hold: Hold
     ) -> AsyncGenerator[Event, None]:
-        from rxadk.runner._live._invocation import LiveInvocation, LiveWriter
+        from rxadk.runner._live._invocation import LiveInvocation
         from rxadk.runner._live._line import NO_WORDS
+        from rxadk.runner._live._writer import LiveWriter
 
         self._closing.refuse_if_begun()
         hold.timeout = self._session_timeout

@@ -4,7 +4,7 @@ from contextlib import suppress
 import pytest
 from google.genai import types
 
-from rxadk import BasePlugin, Gemini, InMemoryRunner, LiveRequestQueue, LlmAgent
+from rxadk import App, BasePlugin, Gemini, InMemoryRunner, LiveRequestQueue, LlmAgent
 from tests.support.live_server import LiveServer, write_certificate
 
 
@@ -77,7 +77,9 @@ async def server(certificate, monkeypatch):
 
 
 @pytest.fixture
-def gemini(server):
+def gemini(server, request, monkeypatch):
+    if getattr(request, "param", None) == "vertex":  # With a key, so that no credentials are looked for.
+        monkeypatch.setenv("GOOGLE_GENAI_USE_VERTEXAI", "true")
     return Gemini("gemini-live-2.5-flash", api_key="dummy", base_url=server.url)
 
 
@@ -85,15 +87,11 @@ def gemini(server):
 async def call(gemini):
     calls = []
 
-    def start(*plugins, requests=None, config=None, store=None, **agent):
+    def start(*plugins, requests=None, config=None, store=None, compaction=None, **agent):
         clerk = LlmAgent("clerk", **{"model": gemini} | agent)
-        runner = InMemoryRunner(
-            clerk,
-            app_name="shop",
-            plugins=[ends := Ends(), *plugins],
-            session_service=store,
-            auto_create_session=True,
-        )
+        plugins = [ends := Ends(), *plugins]
+        app = App(name="shop", root_agent=clerk, plugins=plugins, events_compaction_config=compaction)
+        runner = InMemoryRunner(app=app, session_service=store, auto_create_session=True)
         calls.append(Call(runner, ends, requests, config))
         return calls[-1]
 

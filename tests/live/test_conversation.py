@@ -9,6 +9,7 @@ from google.genai import types
 
 from rxadk import (
     AgentTool,
+    EventsCompactionConfig,
     Flowable,
     FunctionTool,
     Gemini,
@@ -16,6 +17,7 @@ from rxadk import (
     InMemorySessionService,
     LiveRequest,
     LlmAgent,
+    LlmEventSummarizer,
     RunConfig,
     RunOutcome,
     StepOutcome,
@@ -109,6 +111,41 @@ async def test_gemini_3_gets_typed_text_as_realtime_input(server, call):
     run = call(model=Gemini("gemini-3.1-flash-live", api_key="dummy", base_url=server.url))
     run.queue.send_content("Hello")
     assert (await (await server.accept()).next()).realtime_input.text == "Hello"
+
+
+async def test_gemini_3_is_told_where_its_history_ends(server, call):
+    run = call(model=Gemini("gemini-3.1-flash-live", api_key="dummy", base_url=server.url))
+    run.queue.send_content("One")
+    first = await server.accept()
+    await first.answer(says("A"), END)
+    await first.socket.close(1011)
+    second = await server.accept()
+    assert second.setup.history_config.initial_history_in_client_content
+    assert (await second.next()).client_content.turn_complete
+
+
+async def test_a_summary_takes_the_place_of_old_turns(server, call):
+    summarizer = LlmEventSummarizer(llm=ScriptedLlm(["They said one."]))
+    run = call(
+        compaction=EventsCompactionConfig(compaction_interval=1, overlap_size=0, summarizer=summarizer)
+    )
+    run.speak()
+    first = await server.accept()
+    await first.answer(hears("One"), says("A"), END)
+    await run.until()
+    run.speak()
+    await first.answer(hears("Two"), says("Dropped."), END)
+    second = await server.accept()
+    await second.answer(says("B"), END)
+    await run.until()
+
+    assert [second.texts[0].endswith("They said one."), *second.texts[1:]] == [True, "Two"]
+    assert [text for _, text in await run.stored()] == ["One", "A", "Two", "B"]
+
+
+async def test_summaries_need_a_model_that_is_not_live(call):
+    with pytest.raises(ValueError, match="summarizer=LlmEventSummarizer"):
+        await call(compaction=EventsCompactionConfig(compaction_interval=1, overlap_size=0)).task
 
 
 async def test_sound_flows_both_ways_while_a_tool_runs(server, call):

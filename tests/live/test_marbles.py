@@ -41,11 +41,11 @@ def test_a_typed_message_cancels_a_tool():
 
 
 def test_a_lost_connection_resumes_with_only_the_new_sound():
-    run = marbles.live(user="A--A------|", server="-H--#-UaE")
+    run = marbles.live(user="A----A------|", server="-UaEH--#-UbE")
     run.expect(
         """
-        sent    ^A---A-!HA         --!
-        events            --UU-a-TE   |
+        sent    ^A        --A--!HA         -!
+        events    -UU-a-TE        --UU-b-TE  |
         """
     )
 
@@ -76,6 +76,24 @@ def test_speech_that_no_guard_has_read_starts_no_tool():
     run = marbles.live(user="q------|", server="-aUC", plugins=[guard], tools=[tool])
     run.expect("tool")
     assert [event.text for event in run.events if event.text][-1] == "No."
+
+
+@pytest.mark.parametrize("server", ["-C--U", "-AaE--U"])
+def test_a_reply_waits_for_a_transcript_that_comes_behind_it(server):
+    guard, tool = GuardrailPlugin(deny_input="Hello", message="No."), marbles.tool("pay", "r|")
+    run = marbles.live(user="A-------|", server=server, plugins=[guard], tools=[tool])
+    run.expect("tool")
+    assert [event.text for event in run.events if event.author == "agent" and event.content] == ["No."]
+
+
+@pytest.mark.parametrize("user", ["q---|", "q---r"])
+def test_held_sound_of_a_reply_that_is_cut_is_dropped(user):
+    run = marbles.live(user=user, server="-aA 1s |", plugins=[GuardrailPlugin(deny_output="x")])
+    assert "A" not in run.diagram("events")
+
+
+def test_a_first_message_does_not_overtake_the_frame_before_it():
+    marbles.live(user="(Aq)---|", server="-aE").expect("sent  ^Aq!", times=False)
 
 
 def test_an_unknown_capital_is_a_mistake():

@@ -5,9 +5,11 @@ import asyncio
 import pytest
 from google.genai import types
 
-from rxadk import InMemoryRunner, LiveRequest, LiveRequestQueue, LlmAgent, RunOutcome
+from rxadk import FunctionTool, InMemoryRunner, LiveRequest, LiveRequestQueue, LlmAgent, RunConfig, RunOutcome
 from rxadk.testing import marbles
-from tests.support.live_server import END, INTERRUPTED, calls, handle, says, sound
+from tests.support.live_server import END, INTERRUPTED, calls, hears, says, sound
+
+in_both_apis = pytest.mark.parametrize("gemini", ["gemini", "vertex"], indirect=True)
 
 
 def start(gemini, requests):
@@ -15,11 +17,13 @@ def start(gemini, requests):
     return runner.run_live(user_id="u", session_id="s", live_request_queue=requests)
 
 
+@in_both_apis
 async def test_go_away_lets_the_reply_finish_and_resumes_with_the_handle(server, call):
     run = call()
     run.queue.send_content("One")
     first = await server.accept()
-    await first.answer(says("A"), {"goAway": {"timeLeft": "50s"}}, says("B"), END, handle("h1"))
+    await first.answer(says("A"), {"goAway": {"timeLeft": "50s"}}, says("B"), END)
+    await first.give_handle("h1")
     second = await server.accept()
     run.queue.send_content("Two")
     await second.answer(says("C"), END)
@@ -31,27 +35,130 @@ async def test_go_away_lets_the_reply_finish_and_resumes_with_the_handle(server,
     await first.closed.wait()
 
 
-async def test_a_lost_socket_gets_again_just_what_the_handle_lacks(server, call):
+@in_both_apis
+async def test_sound_that_crosses_a_handle_is_neither_lost_nor_repeated(server, call):
     run = call()
     for number in range(5):
         run.speak(bytes([number]))
     first = await server.accept()
-    for _ in range(5):
-        await first.next()
-    await first.send(handle("h1", index=3))
+    await first.read_until(b"\4")
+    await first.give_handle("h1", count=3)
     await first.socket.close(1011)
     run.speak(b"\5")
     second = await server.accept()
-    for _ in range(3):
-        await second.next()
-    assert second.sounds == [b"\3", b"\4", b"\5"]
+    await second.read_until(b"\5")
+    assert second.known == [bytes([number]) for number in range(6)]
+    assert second.handle == ("h1" if second.is_vertex else None)
+
+
+@in_both_apis
+async def test_an_open_microphone_resumes_from_the_end_of_the_last_reply(server, call):
+    run = call()
+    run.speak(b"one")
+    first = await server.accept()
+    await first.answer(hears("One"), says("A"))
+    await run.until(lambda event: event.output_transcription)
+    run.speak(b"tw")
+    await first.send(END)
+    await first.give_handle("h1", count=1)
+    await first.read_until(b"tw")
+    await first.give_handle("h2", count=2)  # It holds the start of a turn, which then gets a transcript.
+    run.speak(b"o")
+    await first.read_until(b"o")
+    await first.send(hears("Two"))
+    await run.until(lambda event: event.text == "Two")
+    first.drop()
+    second = await server.accept()
+    await second.answer(says("B"), END)
+    await run.until()
+
+    assert (second.handle, second.known) == ("h1", [b"one", "Two"])
+    assert [text for _, text in await run.stored()] == ["One", "A", "Two", "B"]
+
+
+@in_both_apis
+async def test_a_message_that_crosses_a_handle_is_sent_again(server, call):
+    run = call()
+    run.queue.send_content("Note", partial=True)
+    first = await server.accept()
+    await first.next()
+    await first.give_handle("h1", count=0)
+    await first.socket.close(1011)
+    run.queue.send_content("Well?")
+    second = await server.accept()
+    await second.read_until("Well?")
+    assert second.known == ["Note", "Well?"]
+
+
+async def test_a_marked_turn_ends_at_its_mark(server, call):
+    run = call()
+    for data in (b"one", b"two"):
+        run.queue.send_activity_start()
+        run.speak(data)
+        run.queue.send_activity_end()
+    run.queue.send_activity_start()
+    run.speak(b"three")
+    first = await server.accept()
+    await first.read_until(b"three")
+    await first.send(hears("One"))
+    await run.until(lambda event: event.text == "One")
+    first.drop()
+    second = await server.accept()
+    await second.read_until(b"three")
+    assert second.known == ["One", b"two", b"three"]
+
+
+async def test_without_transcripts_the_handle_holds_the_sound(server, call):
+    run = call(config=RunConfig(input_audio_transcription=None))
+    run.speak(b"one")
+    first = await server.accept()
+    await first.answer(says("A"), END)
+    await first.give_handle("h1")
+    await first.socket.close(1011)
+    run.speak(b"two")
+    second = await server.accept()
+    await second.read_until(b"two")
+    assert (second.handle, second.known) == ("h1", [b"one", b"two"])
+
+
+async def test_a_handle_that_is_refused_gives_way_to_the_history(server, call):
+    run = call()
+    run.queue.send_content("One")
+    first = await server.accept()
+    await first.answer(says("A"), END)
+    await first.give_handle("h1")
+    server.handles.clear()
+    await first.socket.close(1011)
+    second = await server.accept()
+    await second.next()
+    assert (second.handle, second.texts) == (None, ["One", "A"])
+
+
+async def test_an_approval_outlasts_its_socket(server, call):
+    def refund():
+        return {"refunded": 5}
+
+    run = call(tools=[FunctionTool(refund, require_confirmation=True)])
+    run.queue.send_content("Refund")
+    first = await server.accept()
+    await first.answer(calls("refund"))
+    [question] = (await run.until(lambda event: event.long_running_tool_ids)).get_function_calls()
+    first.drop()
+    run.speak(b"hm")
+    line = await server.accept()
+    await line.read_until(b"hm")
+    answer = types.FunctionResponse(id=question.id, name=question.name, response={"confirmed": True})
+    run.queue.send_content(types.UserContent(types.Part(function_response=answer)))
+    history = (await (await server.accept()).answer(says("Done."), END)).client_content
+    await run.until(lambda event: event.text == "Done.")
+    assert history.turns[-1].parts[0].function_response.response == {"refunded": 5}
 
 
 async def test_a_handle_that_comes_with_the_set_up_covers_nothing(server, call):
     run = call()
     run.queue.send_content("One")
     first = await server.accept()
-    await first.send(handle("h0"))
+    await first.give_handle("h0")
     await first.answer(sound(), says("Hal"))
     await run.until(lambda event: event.output_transcription)
     first.drop()
@@ -60,7 +167,7 @@ async def test_a_handle_that_comes_with_the_set_up_covers_nothing(server, call):
     await run.until()
 
     whole = [(event.text, event.interrupted) for event in run.events if event.text]
-    assert (second.texts, whole) == (["One"], [("Hal", True), ("Whole.", None)])
+    assert (second.handle, second.known, whole) == ("h0", ["One"], [("Hal", True), ("Whole.", None)])
 
 
 async def test_a_call_is_not_made_again_after_a_loss(server, call):
@@ -77,13 +184,11 @@ async def test_a_call_is_not_made_again_after_a_loss(server, call):
     await first.answer(calls("pay"))
     await started.wait()
     first.drop()
-    second = await server.accept()
-    assert not (await second.next()).client_content.turn_complete
     go_on.set()
-    result = (await second.answer(says("Paid."), END)).client_content
+    history = (await (await server.accept()).answer(says("Paid."), END)).client_content
     await run.until()
-    assert result.turn_complete
-    assert '"paid": 5' in result.turns[0].parts[0].text
+    assert history.turn_complete
+    assert history.turns[-1].parts[0].function_response.response == {"paid": 5}
 
 
 def test_a_server_that_keeps_failing_ends_the_run_once():

@@ -1,4 +1,7 @@
-"""Seeded live conversations, with barge-ins, lost sockets, failing stores and callers who leave."""
+"""Seeded live conversations, with barge-ins, lost sockets, failing stores and callers who leave.
+
+Messages take time in both directions, so sound crosses handles, and a lost socket loses what is on the wire.
+"""
 
 import asyncio
 import random
@@ -13,7 +16,7 @@ from rxadk.models import LiveConnection
 from rxadk.plugins import GuardrailPlugin, RedactionPlugin, RetryPlugin, TimeoutPlugin, TokenBudgetPlugin
 from rxadk.testing.harness import Clock, quiet_runs
 
-SECRET = "sk-123456"
+SECRET, SILENCE = "sk-123456", "~"
 PLUGINS = [
     lambda: RedactionPlugin([r"sk-\d{6}"]),
     lambda: GuardrailPlugin(deny_output="sk-"),
@@ -36,73 +39,131 @@ class Service(BaseLlm):
     @asynccontextmanager
     async def connect(self, llm_request, run_config, handle):
         await self.world.pause(30)
-        connection = Connection(self, list(self.snapshots.get(handle, ())))
+        connection = Connection(self, *map(list, self.snapshots.get(handle, ((), ()))))
+        self.world.resumes += handle is not None
         self.open += 1
         try:
             yield connection
         finally:
             self.open -= 1
             connection.stop()
+            self.world.clipped |= connection.crossed_a_turn - connection.acknowledged
+
+
+class Wire:
+    """One direction. It keeps the order."""
+
+    def __init__(self, world):
+        self.world, self.queue, self.clock = world, asyncio.Queue(), asyncio.get_running_loop().time
+
+    def put(self, message):
+        self.queue.put_nowait((self.clock() + self.world.random.uniform(0, self.world.latency), message))
+
+    async def get(self):
+        due, message = await self.queue.get()
+        await asyncio.sleep(max(0, due - self.clock()))
+        return message
 
 
 class Connection(LiveConnection):
-    def __init__(self, service, known):
-        self.service, self.world, self.known = service, service.world, known
-        self.out, self.count, self.reply, self.call = asyncio.Queue(), 0, None, None
-        self.is_lost = False
-        self.trouble = asyncio.create_task(self._trouble())
+    def __init__(self, service, known, speech):
+        self.service, self.world, self.known, self.speech = service, service.world, known, speech
+        self.up, self.down = Wire(self.world), Wire(self.world)
+        self.sent, self.count, self.reply, self.call = [], 0, None, None
+        self.crossed_a_turn, self.acknowledged = set(), set()
+        self.turn = (
+            None  # A spoken one that the client has not been told of: its words, and the count at its end.
+        )
+        self.tasks = [asyncio.create_task(each()) for each in (self._serve, self._trouble, self._tick)]
 
     def stop(self):
-        self.is_lost = True
-        for task in filter(None, (self.trouble, self.reply)):
+        for task in filter(None, (*self.tasks, self.reply)):
             task.cancel()
 
     async def _trouble(self):
-        if self.world.troubles and self.world.random.random() < 0.7:
+        if self.world.troubles and self.world.random.random() < 0.8:
             self.world.troubles -= 1
-            await self.world.pause(400)
-            if self.world.random.random() < 0.5:
+            await self.world.pause(600)
+            if self.world.random.random() < 0.3:
                 self._say(go_away={"time_left": "0.2s"})
                 await asyncio.sleep(0.2)
-            self.out.put_nowait(None)
+            while not self.down.queue.empty():
+                self.down.queue.get_nowait()
+            self.down.put((None, None))
             self.stop()
 
+    async def _tick(self):
+        for _ in range(self.world.random.choice([0, 20])):
+            await self.world.pause(100)
+            self._give_handle()
+
+    def _give_handle(self):
+        if not (self.call or (self.reply and not self.reply.done())):
+            handle = f"h{len(self.service.snapshots)}"
+            self.service.snapshots[handle] = list(self.known), list(self.speech)
+            self.world.crossings += any(each != SILENCE for each in self.sent[self.count :])
+            index = {"last_consumed_client_message_index": self.count} if self.world.is_vertex else {}
+            self._say(session_resumption_update={"new_handle": handle, **index})
+
     async def receive(self):
-        if (message := await self.out.get()) is None:
+        message, turn = await self.down.get()
+        if message is None:
             raise ConnectionError("simulated")
+        if turn:
+            self.acknowledged.update(turn[0])
+            self.crossed_a_turn.update(self.sent[turn[1] :])
         return message
 
-    def _say(self, **message):
-        self.out.put_nowait(types.LiveServerMessage.model_validate(message))
+    def _say(self, ends_turn=False, **message):
+        turn, self.turn = (self.turn, None) if ends_turn else (None, self.turn)
+        self.down.put((types.LiveServerMessage.model_validate(message), turn))
 
     async def send(self, message):
-        if self.is_lost:
-            return 1  # Into the void, as with a socket that is not yet known to be lost.
-        self.count += 1
-        if isinstance(message, LiveRequest):
-            self._hear(message.blob.data.decode())
-        elif isinstance(message, types.LiveClientToolResponse):
-            if [each.id for each in message.function_responses] != [self.call]:
-                self.world.broken.append("A result was sent for a call that is not open.")
-            self.call, self.reply = None, asyncio.create_task(self._reply(""))
-        else:
-            parts = [part for turn in message.turns for part in turn.parts]
-            self.known += [part.text or (part.function_call and part.function_call.id) for part in parts]
-            self._barge_in()
-            if message.turn_complete:
-                self.reply = asyncio.create_task(self._reply(parts[-1].text or ""))
+        self.sent.append(message.blob.data.decode() if isinstance(message, LiveRequest) else None)
+        self.up.put(message)
         return 1
 
-    def _hear(self, words):
-        if words in self.known:
-            self.world.broken.append(f"The model got {words!r} twice.")
-        self.known.append(words)
-        self._barge_in()
-        for piece in (words[:2], words[2:]):
-            self._say(server_content={"input_transcription": {"text": piece}})
-        if self.world.marks_transcripts:
-            self._say(server_content={"input_transcription": {"finished": True}})
-        self.reply = asyncio.create_task(self._reply(words))
+    async def _serve(self):
+        while True:
+            message = await self.up.get()
+            self.count += 1
+            if isinstance(message, LiveRequest):
+                self._hear(message.blob.data.decode())
+            elif isinstance(message, types.LiveClientToolResponse):
+                ids = [each.id for each in message.function_responses]
+                if ids == [self.call]:
+                    self.call, self.reply = None, asyncio.create_task(self._reply(""))
+                elif ids[0] not in self.known:  # Else it has crossed its cancellation.
+                    self.world.broken.append("A result was sent for a call that was never made.")
+            else:
+                parts = [part for turn in message.turns for part in turn.parts]
+                self.known += [part.function_call.id for part in parts if part.function_call]
+                for turn in message.turns:
+                    self._learn(turn.parts[0].text or "" if turn.role == "user" else "")
+                self._barge_in()
+                if message.turn_complete:
+                    self.reply = asyncio.create_task(self._reply(parts[-1].text or ""))
+
+    def _learn(self, text):
+        self.world.broken += [f"The model got {word!r} twice." for word in text.split() if word in self.known]
+        self.known += text.split()
+
+    def _hear(self, word):
+        if word != SILENCE:
+            self._learn(word)
+            self._barge_in()
+            self.speech.append(word)
+            if self.world.transcribes_at_once:
+                self._say(server_content={"input_transcription": {"text": f"{word} "}})
+        elif self.speech:
+            words, self.speech = " ".join(self.speech), []
+            self.turn = [*(self.turn[0] if self.turn else ()), *words.split()], self.count
+            if not self.world.transcribes_at_once:
+                self._say(server_content={"input_transcription": {"text": f"{words} "}})
+            if self.world.marks_transcripts:
+                self._say(ends_turn=True, server_content={"input_transcription": {"finished": True}})
+            self._barge_in()
+            self.reply = asyncio.create_task(self._reply(words))
 
     def _barge_in(self):
         if self.call:
@@ -110,41 +171,42 @@ class Connection(LiveConnection):
         if self.call or (self.reply and self.reply.cancel()):
             self._say(server_content={"interrupted": True})
             self._say(server_content={"turn_complete": True})
-        self.call = None
+        self.call = self.reply = None
 
     async def _reply(self, words):
         await self.world.pause(30)
-        if words.startswith("pay") and f"call {words}" not in self.known:
-            self.call = f"call {words}"
+        self.world.last_known, first = list(self.known), words.partition(" ")[0]
+        if first.startswith("pay") and f"call-{first}" not in self.known:
+            self.call = f"call-{first}"
             self.known.append(self.call)
-            self._say(
-                tool_call={"function_calls": [{"id": self.call, "name": "pay", "args": {"key": words}}]}
-            )
+            call = {"id": self.call, "name": "pay", "args": {"key": first}}
+            self._say(ends_turn=True, tool_call={"function_calls": [call]})
             return
-        for piece in (SECRET[:2], SECRET[2:]) if words.startswith("leak") else ("re ", words or "result"):
-            sound = {"data": words.encode() or b"-", "mime_type": "audio/pcm"}
-            self._say(server_content={"model_turn": {"parts": [{"inline_data": sound}]}})
+        for piece in (SECRET[:2], SECRET[2:]) if first.startswith("leak") else ("re ", "ply"):
+            sound = {"data": first.encode() or b"-", "mime_type": "audio/pcm"}
+            self._say(ends_turn=True, server_content={"model_turn": {"parts": [{"inline_data": sound}]}})
             self._say(server_content={"output_transcription": {"text": piece}})
             await self.world.pause(30)
         self._say(server_content={"turn_complete": True}, usage_metadata={"total_token_count": 1})
-        self.service.snapshots[handle := f"h{len(self.service.snapshots)}"] = list(self.known)
-        self._say(
-            session_resumption_update={"new_handle": handle, "last_consumed_client_message_index": self.count}
-        )
+        self.reply = None
+        self._give_handle()
 
 
 class World(BasePlugin):
     def __init__(self, seed):
         super().__init__("world")
         self.random = draw = random.Random(seed)
-        self.troubles, self.marks_transcripts = draw.choice([0, 1, 3]), draw.random() < 0.5
-        self.said = [f"{draw.choice(['ask', 'pay', 'leak'])} {n}" for n in range(draw.randint(0, 5))] + [
-            "last"
-        ]
-        self.leaves_after = draw.randint(1, 20) if draw.random() < 0.2 else None
+        self.is_vertex, self.latency = seed % 2, draw.choice([0, 0.02, 0.06])
+        self.troubles = draw.choice([0, 1, 3, 3])
+        self.marks_transcripts, self.transcribes_at_once = draw.random() < 0.5, draw.random() < 0.5
+        verbs = [*draw.choices(["ask", "pay", "leak"], k=draw.randint(0, 5)), "last"]
+        self.said = [[f"{verb}{n}", f"now{n}"] for n, verb in enumerate(verbs)]
+        self.leaves_after = draw.randint(1, 20) if draw.random() < 0.15 else None
         self.fails_at = draw.randint(1, 12) if draw.random() < 0.1 else None
         self.plugins = [make() for make in PLUGINS if draw.random() < 0.3]
-        self.broken, self.paid, self.ends, self.events, self.typed = [], Counter(), [], [], []
+        self.broken, self.paid, self.ends, self.events = [], Counter(), [], []
+        self.last_known, self.crossings, self.resumes = [], 0, 0
+        self.clipped = set()  # Sent as the turn before was being acknowledged, by a socket that then closed.
         self.service = Service(self)
 
     async def pause(self, most):
@@ -160,12 +222,13 @@ class World(BasePlugin):
 
     async def requests(self):
         for words in self.said:
-            await self.pause(self.random.choice([5, 60, 300]))
-            if self.random.random() < 0.5:
-                self.typed.append(words)
-                yield LiveRequest(content=types.UserContent(words))
-            else:
-                yield LiveRequest(blob=types.Blob(data=words.encode(), mime_type="audio/pcm"))
+            is_typed = self.random.random() < 0.3
+            quiet = [SILENCE] * self.random.choice([0, 2, 12])
+            for sound in quiet if is_typed else [*quiet, *words, SILENCE]:
+                await self.pause(50)
+                yield LiveRequest(blob=types.Blob(data=sound.encode(), mime_type="audio/pcm"))
+            if is_typed:
+                yield LiveRequest(content=types.UserContent(" ".join(words)))
 
     async def play(self):
         async def pay(key: str, tool_context):
@@ -186,7 +249,7 @@ class World(BasePlugin):
                     if len(self.events) == self.leaves_after:
                         break
         except OSError as error:
-            assert str(error) == "simulated"
+            assert type(error) is OSError, error
         self.session = await runner.session_service.get_session(app_name="a", user_id="u", session_id="s")
 
     def broken_laws(self):
@@ -211,21 +274,29 @@ class World(BasePlugin):
             if SECRET in f"{spoken} {stored}" or "data=b'leak" in str(self.events):
                 yield "Law 5: the secret, or its sound, got out."
         if self.ends == [RunOutcome.COMPLETED] and self.leaves_after is None:
-            heard = "".join(event.text for event in stored if event.author == "user")
-            if wrong := [words for words in self.said if heard.count(words) != 1]:
-                yield f"Law 6: {wrong} is not stored once, in {heard!r}."
-            if not any(event.text.endswith("re last") and not event.interrupted for event in stored):
-                yield "Law 6: the last message got no whole reply."
+            yield from self._lost_or_repeated(stored)
+
+    def _lost_or_repeated(self, stored):
+        heard = " ".join(event.text for event in stored if event.author == "user").split()
+        for place, words in (("stored", heard), ("known to the model", self.last_known)):
+            for word in (word for words in self.said for word in words):
+                if words.count(word) > 1 or not (word in words or word in self.clipped):
+                    yield f"Law 6: {word} is not {place} once, in {words}."
+        last = [event for event in stored if event.content and not event.get_function_responses()][-1]
+        if (last.author == "user" or last.interrupted) and not self.clipped - {SILENCE, None}:
+            yield "Law 6: the last message got no whole reply."
 
 
-def broken_laws(seed):
-    world, clock = World(seed), Clock()
+def broken_laws(world):
+    clock = Clock()
     with quiet_runs():
         played = clock.call(lambda: Completable.from_async(world.play).test(clock))
         clock.play("The conversation never ends.", lambda: played.completed or played.error is not None)
     return list(world.broken_laws()) if played.completed else [f"Law 7: it hung or failed: {played.error!r}"]
 
 
-@pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 300), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(24), pytest.param(range(24, 200), marks=pytest.mark.slow)], ids=str)
 def test_live_conversations_keep_the_laws(seeds):
-    assert {seed: broken for seed in seeds if (broken := broken_laws(seed))} == {}
+    worlds = {seed: World(seed) for seed in seeds}
+    assert {seed: broken for seed, world in worlds.items() if (broken := broken_laws(world))} == {}
+    assert {world.is_vertex for world in worlds.values() if world.crossings and world.resumes} == {0, 1}

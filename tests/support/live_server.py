@@ -66,8 +66,10 @@ def write_certificate(folder):
 class Connection:
     """The server's end, which a test drives."""
 
-    def __init__(self, socket, setup):
-        self.socket, self.setup = socket, setup
+    def __init__(self, socket, setup, handles):
+        self.socket, self.setup, self._handles = socket, setup, handles
+        self.is_vertex = "aiplatform" in socket.request.path
+        self.handle = setup.session_resumption and setup.session_resumption.handle
         self.received = []
         self.closed = asyncio.Event()
         self._unread = asyncio.Queue()
@@ -87,6 +89,27 @@ class Connection:
         asked = await self.next()
         await self.send(*messages)
         return asked
+
+    async def give_handle(self, name, count=None):
+        """One that holds the first `count` messages. Any that have come since crossed it on the wire."""
+        count = len(self.received) if count is None else count
+        self._handles[name] = [*self._handles.get(self.handle, ()), *self.received[:count]]
+        await self.send(handle(name, count if self.setup.session_resumption.transparent else None))
+
+    @property
+    def known(self):
+        """The user's texts and sounds that the model has, from its handle and from this connection."""
+        known = []
+        for each in [*self._handles.get(self.handle, ()), *self.received]:
+            turns = (each.client_content and each.client_content.turns) or ()
+            known += [turn.parts[0].text for turn in turns if turn.role == "user"]
+            if each.realtime_input and each.realtime_input.audio:
+                known.append(each.realtime_input.audio.data)
+        return known
+
+    async def read_until(self, last):
+        while last not in self.known:
+            await self.next()
 
     def drop(self):
         self.socket.transport.abort()
@@ -126,6 +149,7 @@ class LiveServer:
     def __init__(self, certificate):
         self.connections = []
         self.refusal = None  # A close code and its reason, for every set-up.
+        self.handles = {}  # The messages that each holds.
         self._unseen = asyncio.Queue()
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._tls.load_cert_chain(certificate)
@@ -148,7 +172,10 @@ class LiveServer:
             if self.refusal or not (setup and setup.model):
                 await socket.close(*self.refusal or (1007, "The first message must be a set-up."))
                 return
-            connection = Connection(socket, setup)
+            connection = Connection(socket, setup, self.handles)
+            if connection.handle and connection.handle not in self.handles:
+                await socket.close(1008, "No such session.")
+                return
             self.connections.append(connection)
             await socket.send(json.dumps({"setupComplete": {}}))
             self._unseen.put_nowait(connection)

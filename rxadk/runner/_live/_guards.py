@@ -50,6 +50,12 @@ def refuse_what_cannot_apply(scope: AgentScope, guards: Guards) -> None:
     for setting, is_needed in (("input", guards.read_input), ("output", guards.read_output and speaks)):
         if is_needed and getattr(config, f"{setting}_audio_transcription") is None:
             raise ValueError(f"This app's guards read transcripts. Leave {setting}_audio_transcription on.")
+    compaction = scope.run.app and scope.run.app.events_compaction_config
+    if compaction and not (compaction.summarizer and compaction.summarizer.llm):
+        raise ValueError(
+            "A live model cannot write the summaries that events_compaction_config asks for. Name one that "
+            'can: EventsCompactionConfig(..., summarizer=LlmEventSummarizer(llm="gemini-3.5-flash")).'
+        )
     if config.save_live_blob and scope.run.artifact_service is None:
         raise ValueError(
             "save_live_blob keeps sound as artifacts. Build the runner with an artifact_service."

@@ -4,28 +4,19 @@ from collections.abc import AsyncGenerator, Mapping
 from functools import partial
 from typing import Any
 
-from google.genai.types import Blob, Content, Part, Transcription
+from google.genai.types import Blob, Content, Part
 
 from rxadk.agents.internal import Router
 from rxadk.context.internal import AgentScope
-from rxadk.data import Event, LiveRequest, LlmResponse
-from rxadk.data.internal import (
-    MAX_QUEUED,
-    OVERHEAD,
-    clone,
-    content,
-    parts_of,
-    peek,
-    private_copy,
-    text_of,
-    text_part,
-)
+from rxadk.data import Event, LiveRequest
+from rxadk.data.internal import MAX_QUEUED, OVERHEAD, clone, parts_of, peek, private_copy, text_of
 from rxadk.runner._invocation import Invocation
 from rxadk.runner._live._guards import guards_of, refuse_what_cannot_apply
-from rxadk.runner._live._inbox import Kind, is_sound, too_long_to_hold
 from rxadk.runner._live._line import NO_WORDS, Line, Turn
 from rxadk.runner._live._requests import AFTER_HANGING_UP, Requests
+from rxadk.runner._live._socket import TOGETHER, Kind
 from rxadk.runner._live._step import LiveStep
+from rxadk.runner._live._writer import LiveWriter
 from rxadk.runner._writer import Writer
 from rxadk.rx import Flowable
 from rxadk.rx.internal import shielded
@@ -34,28 +25,7 @@ from rxadk.services.internal import Hold
 Events = AsyncGenerator[Event, None]
 
 _FIRST_REQUEST = 0.1  # Seconds to wait for a typed message, whose own turn would open the socket.
-
-
-class LiveWriter(Writer):
-    """A transcript is stored as the event's text and in its own field. A hook's change to one holds for both."""
-
-    line: Line
-    is_speech = False  # Whether the next message is a transcript.
-    message: Event  # The last.
-
-    async def vet(self, event: Event) -> Event:
-        event = await super().vet(event)
-        if event.author == "user" and event.content:
-            self.message = event
-            if self.is_speech:
-                event.input_transcription = Transcription(text=event.text, finished=True)
-        elif (spoken := event.output_transcription) and (said := self.line.said).output_transcription:
-            if event.text != said.text:
-                event.output_transcription = Transcription(text=event.text, finished=True)
-            elif spoken.text != said.output_transcription.text:
-                others = [part for part in parts_of(event.content) if not part.text]
-                event.content = content("model", [text_part(spoken.text or ""), *others])
-        return event
+_LATE_TRANSCRIPT = 2.0  # Seconds of silence after which a reply goes on without the user's words.
 
 
 class LiveInvocation(Invocation):
@@ -64,11 +34,11 @@ class LiveInvocation(Invocation):
     def __init__(self, scope: AgentScope, router: Router, writer: Writer, hold: Hold, source: Any) -> None:
         super().__init__(scope, router, writer, hold)
         self._line = self._writer.line = Line(scope.run.config, guards_of(scope))
-        self.requests = Requests(source, self._line, scope.run.config.save_live_blob)
+        self.requests = Requests(source, self._line)
         scope.conversation.model_step = partial(LiveStep, self._line)
         self._turns = 0
         self._has_tried_to_open = False
-        self._stored_late: list[Event] = []  # Still to be delivered.
+        self._aside: list[Event] = []  # Not of the agent's making, and still to be delivered.
         self._must_forget = False  # The model has heard something that a guard refused.
         self._is_over = False
 
@@ -82,121 +52,134 @@ class LiveInvocation(Invocation):
     async def _stored_events(self) -> Events:
         try:
             while not (self._is_over or self._scope.run.is_left):
-                async with Flowable(await self._next()).open() as events:
-                    async for event in events:
-                        while self._line.socket.inbox.captions:
-                            yield self._caption()
-                        yield event
-                while self._line.socket.inbox.captions:
-                    yield self._caption()
+                if turn := await self._next_turn():
+                    async with Flowable(turn).open() as events:
+                        async for event in events:
+                            yield event
+                await self._store_late_words()
+                while self._aside:
+                    yield self._aside.pop(0)
         finally:
             await shielded(self._line.close())
 
-    async def _next(self) -> partial[Events]:
-        """What to do next, when there is something."""
-        line, requests = self._line, self.requests
-        socket, inbox = line.socket, line.socket.inbox
-
-        def must_open() -> bool:
-            return not line.is_open and bool(socket.outbox.waiting)
-
-        def has_work() -> object:
-            said = inbox.items or inbox.captions or line.late or line.unanswered or requests.messages
-            is_done = requests.has_ended and not (
-                inbox.has_new_sound or inbox.is_replying or requests.is_a_recording
-            )
-            return said or must_open() or socket.is_over or requests.error or is_done
-
-        def seconds() -> float | None:
-            if requests.has_ended:
-                return AFTER_HANGING_UP
-            return None if self._has_tried_to_open else _FIRST_REQUEST
-
-        is_in_time = await line.wait(has_work, seconds)
-        if inbox.captions:
-            return partial(_just)
-        if line.late:
-            return partial(self._late_words)
+    async def _next_turn(self) -> partial[Events] | None:
+        """Waits for something to do, and does it if it is no turn."""
+        line, requests, socket, inbox = self._line, self.requests, self._line.socket, self._line.inbox
+        is_in_time = await line.wait(self._has_work, self._seconds_to_wait)
         if line.unanswered:
             return partial(self._turn, Turn(), line.unanswered.popleft(), is_speech=True)
-        if inbox.items:
-            return self._from_the_model()
-        if error := requests.error or socket.error:
-            line.hang_up()
-            raise error
-        if requests.messages:
-            return partial(self._typed, requests.messages[0])
-        if must_open() or not (is_in_time or requests.has_ended):
-            return partial(self._opening)
-        return partial(self._ending)
+        if inbox.has_heard_all or (socket.items and inbox.is_for_a_call(socket.items[0].kind)):
+            return await self._spoken_turn()
+        if socket.items:
+            self._read_between_turns()
+        elif requests.error:
+            raise requests.error
+        elif line.has_given_up:
+            self._end()
+        elif socket.is_over or (socket.is_going and not is_in_time and not inbox.heard):
+            self._has_tried_to_open = False
+            if not line.lose():
+                self._end()
+        elif requests.messages and not (line.must_open and not self._has_tried_to_open):
+            return await self._typed_turn(requests.messages[0])
+        elif line.must_open or not requests.has_ended:
+            # A turn with no message, so that the hooks and guards have their say before any sound is sent.
+            return partial(self._turn, Turn(is_quiet=not line.must_ask, has_words=False), None)
+        else:
+            self._end()
+        return None
 
-    def _from_the_model(self) -> partial[Events]:
-        kind, response, _ = self._line.socket.inbox.items[0]
-        if kind is Kind.HEARD:
-            self._line.take()
-            return partial(self._turn, Turn(is_unasked=True), response.content, is_speech=True)
-        if kind is Kind.LATE:
-            self._line.late += filter(None, [self._line.take().response.content])
-            return partial(self._late_words)
-        if response.partial and response.interrupted:
-            self._line.take()
-            return partial(
-                _just, self._scope.new_event(step=self._writer.entry, partial=True, interrupted=True)
-            )
-        return partial(self._turn, Turn(is_unasked=True, has_words=False), None)
+    def _has_work(self) -> object:
+        line, requests, socket = self._line, self.requests, self._line.socket
+        said = socket.items or line.inbox.has_heard_all or line.unanswered or requests.messages
+        is_done = line.has_given_up or (requests.has_ended and not requests.may_start_turn)
+        return said or line.must_open or socket.is_over or requests.error or is_done
 
-    def _caption(self) -> Event:
-        piece = self._line.socket.inbox.take_caption().input_transcription
-        return self._scope.new_event("user", step=self._writer.entry, partial=True, input_transcription=piece)
+    def _seconds_to_wait(self) -> float | None:
+        if self._line.socket.is_going and not self._line.inbox.heard:
+            return TOGETHER  # For a last handle.
+        if self.requests.has_ended:
+            return AFTER_HANGING_UP
+        return None if self._has_tried_to_open else _FIRST_REQUEST
 
-    async def _opening(self) -> Events:
-        """A turn with no message, so that the hooks and guards have their say before any sound is sent."""
-        async with Flowable(partial(self._turn, Turn(is_quiet=True, has_words=False), None)).open() as events:
-            async for event in events:
-                yield event
-        self._is_over |= not self._line.is_open and bool(self._line.socket.outbox.waiting)
+    def _read_between_turns(self) -> None:
+        line, item = self._line, self._line.socket.take()
+        if item.kind is Kind.HANDLE:
+            line.note_handle(item)
+        elif chunk := line.inbox.note(item):
+            fields = {name: getattr(chunk, name) for name in chunk.model_fields_set}
+            self._aside += self._shown(self._scope.new_event(step=self._writer.entry, **fields))
 
-    async def _ending(self) -> Events:
+    def _end(self) -> None:
         self._is_over = True
-        self._line.socket.inbox.tell_heard(Kind.LATE)
-        self._line.hang_up()
-        async for event in self._late_words():
-            yield event
+        self._line.late += [*self._line.unanswered, *self._line.inbox.take_words()]
 
-    async def _typed(self, request: LiveRequest) -> Events:
-        turn = Turn(is_quiet=request.partial, on_sent=partial(self.requests.let_go, request))
+    async def _typed_turn(self, request: LiveRequest) -> partial[Events] | None:
         if request.content is None:
             await self._store_aside(None, request.state_delta)
-        else:
-            async with Flowable(
-                partial(self._turn, turn, request.content, request.state_delta)
-            ).open() as events:
-                async for event in events:
-                    yield event
-        turn.on_sent()
+            self.requests.let_go(request)
+            return None
+        turn = Turn(is_quiet=request.partial, on_sent=partial(self.requests.let_go, request))
+        return partial(self._turn, turn, request.content, request.state_delta)
 
-    async def _late_words(self) -> Events:
-        while self._line.late:
-            yield await self._store_aside(self._line.late.popleft(), None)
+    async def _spoken_turn(self) -> partial[Events]:
+        line, inbox = self._line, self._line.inbox
+        if not (inbox.has_heard_all or inbox.has_reply):
+            inbox.note_unasked(line.socket.items[0].position)
+            if line.guards.read_input and (inbox.heard or inbox.answers_to > line.media.taken):
+                await self._hear_the_rest()
+        words = next(iter(inbox.take_words()), None) if inbox.has_heard_all or not inbox.has_reply else None
+        return partial(self._turn, Turn(is_unasked=True, has_words=bool(words)), words, is_speech=bool(words))
+
+    async def _hear_the_rest(self) -> None:
+        """The user's transcript may come behind the reply to it, and a guard must read it first."""
+        line, socket, inbox = self._line, self._line.socket, self._line.inbox
+        at, has_ended = 0, False
+
+        def has_more() -> bool:
+            return at < len(socket.items)
+
+        while not inbox.has_heard_all:
+            if not (has_ended and inbox.heard):
+                await line.wait(lambda: has_more() or socket.is_over, lambda: _LATE_TRANSCRIPT)
+            if not has_more() or (kind := socket.items[at].kind) is Kind.INTERRUPTED:
+                return
+            if kind is Kind.HEARD and not (
+                has_ended and inbox.heard and socket.items[at - 1].kind is Kind.END
+            ):
+                inbox.note(socket.take(at))
+            elif has_ended and inbox.heard:
+                return
+            else:
+                at, has_ended = at + 1, has_ended or kind in (Kind.CALLS, Kind.GENERATED, Kind.END)
 
     async def _stored(self, event: Event) -> Event:
-        """The user's words go ahead of the reply to them."""
-        self._stored_late += [late async for late in self._late_words()]
+        await self._store_late_words()  # They go ahead of the reply to them.
         return await super()._stored(event)
+
+    async def _store_late_words(self) -> None:
+        while self._line.late:
+            self._aside.append(await self._store_aside(self._line.late.popleft(), None))
 
     async def _store_aside(self, words: Content | None, state_delta: Mapping[str, Any] | None) -> Event:
         """What starts no turn."""
-        self._writer.is_speech = True
+        scope, given, self._writer.is_speech = self._scope, text_of(words), True
         if words is not None:
             words, refusal = await self._hear(words, None)
             self._must_forget |= refusal is not None
         for key, value in (state_delta or {}).items():
-            self._scope.context.state[key] = private_copy(key, value)
-        event = await self._writer.store(
-            self._scope.new_event("user", content=words, step=self._writer.entry)
-        )
-        self._line.heard += filter(None, [event.content])
+            scope.context.state[key] = private_copy(key, value)
+        event = await self._writer.store(scope.new_event("user", content=words, step=self._writer.entry))
+        await self._note_heard(given, event.content, is_known=True)
         return event
+
+    async def _note_heard(self, given: str, stored: Content | None, is_known: bool) -> None:
+        line = self._line
+        if stored and is_known:
+            line.known.heard += (stored,)
+        if text_of(stored) != given:  # Its sound would give away what a hook took out.
+            line.media.unsaved.clear()
+        await self._save("input", line.media.unsaved)
 
     def _start_without_message(self) -> None:
         route = self._router.route_text(self._scope.new_event("user"), ())
@@ -221,80 +204,86 @@ class LiveInvocation(Invocation):
         else:
             refusal = await self._take_message(message, state_delta)
         if is_speech:
-            line.heard += filter(None, [scope.user_content]) if turn.is_unasked else ()
-            sound = self.requests.take_sound()
-            await self._save("input", sound if text_of(scope.user_content) == words else [])
+            await self._note_heard(words, scope.user_content, is_known=turn.is_unasked)
             yield writer.message
         source = self._source(None, refusal) if refusal else Flowable(super()._stored_events)
-        speaker, is_complete = None, False
-        async with Flowable(partial(self._with_sound_judged, source)).open() as events:
+        if line.guards.read_output or scope.run.config.save_live_blob:
+            source = Flowable(partial(self._with_sound_judged, source))
+        last = None
+        async with source.open() as events:
             async for event in events:
                 if not event.partial:
-                    speaker, is_complete = event.author, bool(event.turn_complete)
+                    last = event.author, event.turn_complete
                     self._is_over |= bool(event.actions.end_invocation)
-                while self._stored_late:
-                    yield self._stored_late.pop(0)
-                yield event
+                while self._aside:
+                    yield self._aside.pop(0)
+                for shown in self._shown(event):
+                    yield shown
+        await self._save("input", [] if line.late else line.media.unsaved)
         self._settle(turn, first)
-        if speaker and not is_complete and not scope.conversation.journal.holding(writer.entry):
-            yield await writer.store(scope.new_event(speaker, step=writer.entry, turn_complete=True))
+        if last and not last[1] and not scope.conversation.journal.holding(writer.entry):
+            yield await writer.store(scope.new_event(last[0], step=writer.entry, turn_complete=True))
+
+    def _shown(self, event: Event) -> list[Event]:
+        """A piece of the user's transcript is theirs, and is not shown if a guard must read the whole."""
+        if event.input_transcription and event.partial:
+            event.author = "user"
+            return [] if self._line.guards.read_input else [event]
+        return [event]
 
     def _settle(self, turn: Turn, first: int) -> None:
         line, run = self._line, self._scope.run
+        turn.on_sent()
         if turn.is_quiet and turn.has_reached_model:
             run.model_calls -= 1
-        if turn.has_words and not turn.has_reached_model:
+        if not (turn.has_words or turn.has_reached_model):
+            self._is_over |= line.must_open  # A hook has refused to open the socket.
+        elif not turn.has_reached_model:
             exchange = [event.content for event in peek(run.session.events, first) if event.content]
             if not any(part.function_response for each in exchange for part in parts_of(each)):
                 line.withheld.append(exchange)
-        # A hook has answered in place of a reply that is under way, or the next turn is another agent's.
-        if (
-            turn.is_unasked
-            or self._must_forget
-            or line.holder not in (None, self._router.last_speaker().name)
-        ):
+        is_transferred = line.known.request and line.holder != self._router.last_speaker().name
+        # An unasked turn is still so if a hook has answered in place of a reply that is under way.
+        if turn.is_unasked or self._must_forget or is_transferred:
             self._must_forget = False
-            line.hang_up()
+            line.hang_up(is_answered=True)
 
     async def _with_sound_judged(self, source: Flowable[Event]) -> Events:
         """A transcript says nothing of which sound it is from, so all of a reply's sound waits for all of it."""
-        line, is_saved = self._line, self._scope.run.config.save_live_blob
-        is_held = line.guards.read_output
+        line, is_held = self._line, self._line.guards.read_output
         sound: list[Event] = []
-        size = interruptions = 0
+        size = 0
         async with source.open() as events:
             async for event in events:
-                if (is_held or is_saved) and is_sound(event):
-                    interruptions = interruptions if sound else line.socket.inbox.interruptions
+                if event.partial and (blob := _blob(event)):
                     sound.append(event)
-                    if (size := size + OVERHEAD + len(_blob(event).data or b"")) > MAX_QUEUED:
-                        raise too_long_to_hold()
+                    if (size := size + OVERHEAD + len(blob.data or b"")) > MAX_QUEUED:
+                        raise BufferError(
+                            f"A reply's sound is over {MAX_QUEUED:,} bytes, and cannot be held."
+                        )
                     if is_held:
                         continue
                 elif sound and not event.partial and event.author != "user":
-                    if not is_held or _is_as_spoken(event, line.said):
-                        await self._save("output", list(map(_blob, sound)))
+                    spoken, said = event.output_transcription, line.said
+                    # The transcript of a reply that was cut may be short of its sound.
+                    if not is_held or (
+                        spoken and spoken == said.output_transcription and not said.interrupted
+                    ):
+                        await self._save("output", [*filter(None, map(_blob, sound))])
                         for each in sound if is_held else ():
-                            if line.socket.inbox.interruptions == interruptions:
+                            if not line.inbox.is_overtaken:
                                 yield each
                     sound, size = [], 0
                 yield event
 
     async def _save(self, side: str, sound: list[Blob]) -> None:
-        if sound:
+        if sound and self._scope.run.config.save_live_blob:
             whole = Blob(data=b"".join(each.data or b"" for each in sound), mime_type=sound[0].mime_type)
+            sound.clear()
             name = f"live-{self._router.run_id}-{side}"
             await self._scope.context.save_artifact(name, Part(inline_data=whole))
 
 
-async def _just(*events: Event) -> Events:
-    for event in events:
-        yield event
-
-
-def _blob(sound: Event) -> Blob:
-    return parts_of(sound.content)[0].inline_data or Blob()
-
-
-def _is_as_spoken(stored: Event, said: LlmResponse) -> bool:
-    return bool(stored.output_transcription) and stored.output_transcription == said.output_transcription
+def _blob(chunk: Event) -> Blob | None:
+    """Sound or video. Each chunk has one part."""
+    return next((part.inline_data for part in parts_of(chunk.content)), None)

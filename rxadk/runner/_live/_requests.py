@@ -4,10 +4,8 @@ import asyncio
 from collections import deque
 from typing import Any, Self
 
-from google.genai.types import Blob
-
 from rxadk.data import LiveRequest
-from rxadk.data.internal import MAX_QUEUED, parts_of, replace, size_of
+from rxadk.data.internal import parts_of, replace
 from rxadk.runner._live._line import Line
 from rxadk.runner._messages import user_content
 from rxadk.rx.internal import as_flowable, enter_loop, until
@@ -19,14 +17,18 @@ _MEDIA = ("activity_start", "blob", "activity_end", "audio_stream_end")
 
 
 class Requests:
-    def __init__(self, source: Any, line: Line, keeps_sound: bool) -> None:
+    def __init__(self, source: Any, line: Line) -> None:
         self.messages: deque[LiveRequest] = deque()  # The first stays until the model has it.
         self.has_ended = False
-        self.is_a_recording = False  # It sent media and did not hang up, so it may hold more turns.
         self.error: Exception | None = None
-        self._source, self._line, self._keeps_sound = as_flowable(source), line, keeps_sound
-        self._sound: deque[LiveRequest] = deque()
-        self._sound_size = 0
+        self._source, self._line = as_flowable(source), line
+        self._answered: int | None = None  # Set by a hang-up: the media that is to start no more turns.
+
+    @property
+    def may_start_turn(self) -> bool:
+        """Whether sound that was given may yet do so. A recording may hold any number of turns."""
+        media = self._line.media
+        return media.end > (0 if self._answered is None else max(self._answered, media.taken))
 
     async def __aenter__(self) -> Self:
         await enter_loop()
@@ -43,12 +45,6 @@ class Requests:
             self.messages.popleft()
             self._note_messages()
 
-    def take_sound(self) -> list[Blob]:
-        sound = [each.blob for each in self._sound if each.blob]
-        self._sound.clear()
-        self._sound_size = 0
-        return sound
-
     async def _read_all(self) -> None:
         line, patience = self._line, _AFTER_THE_LAST_REQUEST
         try:
@@ -61,16 +57,15 @@ class Requests:
                         break
         except Exception as error:
             self.error = error
-            line.socket.inbox.cut(drops_sound=False)
+            line.socket.cut(drops_sound=False)
         self.has_ended, line.patience = True, patience
         line.changed.notify()
 
     def _hang_up(self) -> None:
-        inbox, self.is_a_recording = self._line.socket.inbox, False
-        if inbox.is_replying or inbox.open_calls:
-            inbox.has_new_sound = False
+        socket, media = self._line.socket, self._line.media
+        self._answered = media.end if socket.is_replying or socket.open_calls else 0
         if not self.messages:
-            inbox.cut(drops_sound=False)
+            socket.cut(drops_sound=False)
 
     async def _read(self, request: LiveRequest) -> None:
         if not isinstance(request, LiveRequest):
@@ -85,31 +80,21 @@ class Requests:
             await self._queue(replace(request, content=request.content and user_content(request.content)))
 
     async def _send(self, request: LiveRequest) -> None:
-        line = self._line
-        if blob := request.blob:
-            if not (blob.mime_type or "").startswith(("audio/", "image/")):
-                raise ValueError(
-                    'A live blob is sound or one frame, with a mime_type such as "audio/pcm;rate=16000" or '
-                    f'"image/jpeg", not {blob.mime_type!r}.'
-                )
-            if self._keeps_sound and (blob.mime_type or "").startswith("audio/"):
-                self._keep(request)
-        await until(lambda: len(line.socket.outbox.waiting) < _READ_AHEAD, lambda: [line.socket.outbox])
-        line.socket.inbox.has_new_sound = self.is_a_recording = True
-        line.socket.outbox.put(request)
-        if not line.is_open:
-            line.changed.notify()
-
-    def _keep(self, request: LiveRequest) -> None:
-        self._sound.append(request)
-        self._sound_size += size_of(request)
-        while self._sound_size > MAX_QUEUED:  # No turn has come of it.
-            self._sound_size -= size_of(self._sound.popleft())
+        if (blob := request.blob) and not (blob.mime_type or "").startswith(("audio/", "image/")):
+            raise ValueError(
+                'A live blob is sound or one frame, with a mime_type such as "audio/pcm;rate=16000" or '
+                f'"image/jpeg", not {blob.mime_type!r}.'
+            )
+        media = self._line.media
+        await until(lambda: media.end - media.sent < _READ_AHEAD, lambda: [media])
+        media.add(request)
+        if self._line.must_open:
+            self._line.changed.notify()
 
     async def _queue(self, request: LiveRequest) -> None:
         """A typed message interrupts a reply, and nothing overtakes it. Other requests hold up no sound."""
         if is_typed := _is_typed(request):
-            self._line.socket.inbox.cut(drops_sound=True)
+            self._line.socket.cut(drops_sound=True)
         self.messages.append(request)
         self._note_messages()
         most = 0 if is_typed else _READ_AHEAD

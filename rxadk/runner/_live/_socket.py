@@ -1,122 +1,219 @@
-"""One session with the model, which outlasts its connections."""
+"""One connection. It sends, and reads ahead, so that an interruption or a cancellation takes effect at once."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+import math
+from collections import deque
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
-from google.genai.types import LiveServerMessage
+from google.genai import types
 
-from rxadk.data.internal import MAX_QUEUED
-from rxadk.models import LiveConnection, is_transient
+from rxadk.data.internal import MAX_QUEUED, OVERHEAD, OWN_CALL_ID_PREFIX, new_id, parts_of
+from rxadk.models import LiveConnection
 from rxadk.models.internal import LiveMessage
-from rxadk.runner._live._guards import Guards
-from rxadk.runner._live._inbox import Inbox
-from rxadk.runner._live._outbox import Outbox
+from rxadk.runner._live._media import Media
+from rxadk.rx import now
 from rxadk.rx.internal import Condition, until
 
-Connect = Callable[[str | None], AbstractAsyncContextManager[LiveConnection]]
+Connect = Callable[[], AbstractAsyncContextManager[LiveConnection]]
 
-_WAITS = (0.0, 0.1, 0.3, 1.0, 2.0, 4.0)  # Seconds before each try to resume, while none gets anywhere.
+TOGETHER = 0.05  # Seconds within which a message belongs with the last.
 _HEALTHY = 10.0  # A connection that lasted this many seconds got somewhere.
-_NEXT_MESSAGE = 0.05  # Seconds to wait for a message that belongs with the last.
+_NOTHING_SAID = types.LiveServerContent()
+
+
+class Kind(Enum):
+    PART = auto()  # Of the model's reply.
+    SPOKEN = auto()  # A piece of its transcript.
+    CALLS = auto()
+    GROUNDING = auto()
+    GENERATED = auto()  # The reply is whole, but its end comes only when its sound would have been played.
+    INTERRUPTED = auto()  # Its value is true if it was cut here.
+    END = auto()
+    HEARD = auto()  # A piece of the user's transcript.
+    USAGE = auto()
+    HANDLE = auto()
+
+
+class Item(NamedTuple):
+    kind: Kind
+    value: Any
+    size: int
+    position: int  # How much media had been sent when it came.
+    interruptions: int  # How many had come before it.
 
 
 class Socket:
-    def __init__(self, changed: Condition, guards: Guards, media: Iterable[LiveMessage] = ()) -> None:
-        self.outbox = Outbox(media)
-        self.inbox = Inbox(self.outbox, guards)
-        self.room = Condition()  # In the inbox.
+    def __init__(self, media: Media, changed: Condition) -> None:
+        self.items: deque[Item] = deque()
+        self.open_calls: set[str | None] = set()
+        self.cancelled_calls: set[str | None] = set()
+        self.interruptions = 0
+        self.first_handle: str | None = None  # It came before anything was sent.
+        self.has_given_handle = False
+        self.is_replying = False
         self.has_opened = False
+        self.has_got_somewhere = False
+        self.is_going = False  # The server has asked us to leave.
         self.is_over = False
         self.error: Exception | None = None
-        self._changed = changed
-        self._handle: str | None = None
-        self._leave_by: float | None = None  # Set by a `goAway`.
-        self._failures = 0
+        self._media, self._changed, self._room = media, changed, Condition()
+        self._outbox: deque[tuple[int, LiveMessage]] = deque()  # Each follows the media up to its position.
+        self._count = 0  # Messages sent.
+        self._last_content = (0, 0)  # The count and the media's position after the last that was not media.
+        self._size = 0
+        self._ended_at = -math.inf  # When a reply last did, if no handle has come since.
+        self._lacks = {"generation", "transcript"}  # What the reply needs to be whole.
+        self._is_skipping = False  # The rest of a reply that was cut here.
+        self._expects_stray_end = False  # Of a reply that is over here already.
 
-    async def keep_open(self, connect: Connect, handle: str | None) -> None:
-        self._handle = handle
+    def put(self, message: LiveMessage, position: int) -> None:
+        self._outbox.append((position, message))
+        self._media.notify()
+
+    def take(self, at: int = 0) -> Item:
+        item = self.items[at]
+        del self.items[at]
+        self._size -= item.size
+        self._room.notify()
+        return item
+
+    def position_at(self, index: int) -> int | None:
+        """How much media is in the first `index` messages. None unless they include all the other messages."""
+        count, position = self._last_content
+        return None if self._outbox or index < count else position + index - count
+
+    def cut(self, *, drops_sound: bool) -> None:
+        """The user has typed or hung up, so what the model is doing ends here."""
+        if self.is_replying:
+            self._is_skipping = True
+            self._interrupt(drops_sound)
+        self._cancel(self.open_calls)
+
+    def end(self, error: Exception | None = None) -> None:
+        if not self.is_over:
+            if self.is_replying and not self._lacks:
+                self._end_reply()
+            self.is_over, self.error = True, error
+            self._changed.notify()
+
+    async def run(self, connect: Connect, closing: list[asyncio.Task[None]], delay: float) -> None:
+        self._last_content = (0, self._media.sent)
         try:
-            while await self._use_one_connection(connect):
-                await asyncio.sleep(_WAITS[self._failures])
-                self._failures += 1
-                self.inbox.rewind()
+            if closing:
+                await asyncio.wait(closing)
+            await asyncio.sleep(delay)
+            async with connect() as connection:
+                opened_at, sending = now(), asyncio.create_task(self._send_all(connection))
+                self.has_opened = True
                 self._changed.notify()
-            self.inbox.note_lost_connection(False)
+                try:
+                    while (message := await connection.receive()) is not None:
+                        self._read(message)
+                        self._changed.notify()
+                        if self._size > MAX_QUEUED:
+                            await until(lambda: self._size <= MAX_QUEUED, lambda: [self._room])
+                finally:
+                    sending.cancel()
+                    self.has_got_somewhere |= now() - opened_at > _HEALTHY
         except Exception as error:
             self.end(error)
         finally:
-            self.end(None)
+            self.end()
 
-    def end(self, error: Exception | None) -> None:
-        self.is_over, self.error = True, self.error or error
-        self._changed.notify()
-
-    async def _use_one_connection(self, connect: Connect) -> bool:
-        """Whether to resume after it."""
-        self._leave_by, cause = None, None
+    async def _send_all(self, connection: LiveConnection) -> None:
+        media, outbox = self._media, self._outbox
         try:
-            async with connect(self._handle) as connection:
-                await self._use(connection)
-            if self._handle is None and self._leave_by is None:
-                return False
-        except Exception as error:
-            if not self.has_opened or not (is_transient(error) or self._leave_by):
-                raise
-            cause = error
-        if self._failures == len(_WAITS):
-            raise ConnectionError(f"The live connection was lost {len(_WAITS) + 1} times running.") from cause
-        return True
-
-    async def _use(self, connection: LiveConnection) -> None:
-        clock = asyncio.get_running_loop().time
-        opened_at, sending = clock(), asyncio.create_task(self._send(connection))
-        self.has_opened = True
-        self._changed.notify()
-        try:
-            while (message := await self._receive(connection)) is not None:
-                self._read(message)
-                self._changed.notify()
-                if self.inbox.size > MAX_QUEUED:
-                    await until(self._has_room, lambda: [self.room])
-        finally:
-            sending.cancel()
-            if clock() - opened_at > _HEALTHY:
-                self._failures = 0
-
-    def _has_room(self) -> bool:
-        return self.inbox.size <= MAX_QUEUED or not self.inbox.items
-
-    async def _send(self, connection: LiveConnection) -> None:
-        try:
-            await self.outbox.send_all(connection)
+            while True:
+                await until(lambda: outbox or media.sent < media.end, lambda: [media])
+                if self.is_over:  # The media is the next socket's.
+                    return
+                self._count += 1  # First, since a handle may come before `send` returns.
+                if outbox and outbox[0][0] <= media.sent:
+                    self._count += await connection.send(outbox[0][1]) - 1
+                    self._last_content = (self._count, media.sent)
+                    outbox.popleft()
+                else:
+                    await connection.send(media.next_to_send())
         except ConnectionError:
             pass  # The reader will meet it too, after what it has still to read.
         except Exception as error:
             self.end(error)
 
-    async def _receive(self, connection: LiveConnection) -> LiveServerMessage | None:
-        """None when the server has closed, or has asked us to leave and nothing is under way."""
-        inbox = self.inbox
-        while inbox.is_ending or self._leave_by is not None:
-            try:
-                async with asyncio.timeout(_NEXT_MESSAGE):
-                    return await connection.receive()
-            except TimeoutError:
-                if inbox.is_ending:
-                    inbox.end_reply()
-                    self._changed.notify()
-            if self._leave_by and (not inbox.is_busy or asyncio.get_running_loop().time() > self._leave_by):
-                return None
-        return await connection.receive()
-
-    def _read(self, message: LiveServerMessage) -> None:
-        self.inbox.read(message)
-        if message.server_content or message.tool_call:
-            self._failures = 0
+    def _read(self, message: types.LiveServerMessage) -> None:
+        said = message.server_content or _NOTHING_SAID
+        if said.input_transcription:
+            self._put(Kind.HEARD, (said.input_transcription, self.is_replying or bool(self.open_calls)))
+        if message.usage_metadata:
+            self._put(Kind.USAGE, message.usage_metadata)
+        if not self._is_skipping:
+            self._read_output(said, message.tool_call.function_calls if message.tool_call else None)
+        if message.tool_call_cancellation:
+            self._cancel(set(message.tool_call_cancellation.ids or ()))
+        if said.interrupted or said.turn_complete:
+            self._read_ending(said)
         if (update := message.session_resumption_update) and update.new_handle:
-            self._handle = update.new_handle
-            self.inbox.cover(update.last_consumed_client_message_index)
+            if not self._count:
+                self.first_handle = update.new_handle
+            self._put(Kind.HANDLE, (update, now() - self._ended_at < TOGETHER))
+            self.has_given_handle, self._ended_at = True, -math.inf
         if message.go_away:
-            left = float((message.go_away.time_left or "0").removesuffix("s"))
-            self._leave_by = asyncio.get_running_loop().time() + max(left / 2, _NEXT_MESSAGE)
+            self.is_going = True
+
+    def _read_output(self, said: types.LiveServerContent, calls: list[types.FunctionCall] | None) -> None:
+        spoken = said.output_transcription
+        if not self.is_replying and (said.model_turn or (spoken and spoken.text)):
+            self.is_replying, self._expects_stray_end = True, False
+            self._lacks = {"generation", "transcript"}
+        if spoken and spoken.text:
+            self._lacks.add("transcript")
+            self._put(Kind.SPOKEN, spoken.text, len(spoken.text))
+        for part in parts_of(said.model_turn):
+            self._put(Kind.PART, part, len(part.text or (part.inline_data and part.inline_data.data) or ""))
+        if said.grounding_metadata:
+            self._put(Kind.GROUNDING, said.grounding_metadata)
+        if self.is_replying and self._lacks and (said.generation_complete or (spoken and spoken.finished)):
+            if said.generation_complete:
+                self._lacks.discard("generation")
+            if spoken and spoken.finished:
+                self._lacks.discard("transcript")
+            if not self._lacks:
+                self._put(Kind.GENERATED)
+        if calls:
+            for call in calls:
+                call.id = call.id or OWN_CALL_ID_PREFIX + new_id()
+                self.open_calls.add(call.id)
+                self.cancelled_calls.discard(call.id)
+            self.is_replying, self._expects_stray_end, self.has_got_somewhere = False, False, True
+            self._put(Kind.CALLS, calls)
+
+    def _read_ending(self, said: types.LiveServerContent) -> None:
+        if said.interrupted and not self._is_skipping:
+            self._interrupt(drops_sound=True)
+        if said.turn_complete:
+            if self.is_replying or not (self._expects_stray_end or self.open_calls):
+                self._end_reply()
+            self._expects_stray_end = False
+        self._is_skipping = False
+
+    def _end_reply(self) -> None:
+        self.is_replying, self.has_got_somewhere, self._ended_at = False, True, now()
+        self._put(Kind.END)
+
+    def _interrupt(self, drops_sound: bool) -> None:
+        self.is_replying, self._expects_stray_end = False, True
+        self._put(Kind.INTERRUPTED, self._is_skipping or None)
+        if drops_sound:
+            self.interruptions += 1
+
+    def _cancel(self, ids: set[str | None]) -> None:
+        if ids := ids & self.open_calls:
+            self.open_calls -= ids
+            self.cancelled_calls |= ids
+            self._expects_stray_end = True
+
+    def _put(self, kind: Kind, value: Any = None, size: int = 0) -> None:
+        self._size += size + OVERHEAD
+        self.items.append(Item(kind, value, size + OVERHEAD, self._media.sent, self.interruptions))

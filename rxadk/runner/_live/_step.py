@@ -10,8 +10,8 @@ from rxadk.context.internal import AgentScope
 from rxadk.data import Event, LlmRequest, LlmResponse
 from rxadk.data.internal import clone
 from rxadk.models import BaseLlm
-from rxadk.runner._live._inbox import Kind
 from rxadk.runner._live._line import NO_WORDS, Line
+from rxadk.runner._live._socket import Kind
 from rxadk.rx import Flowable, Single
 from rxadk.rx.internal import interleaved, until
 
@@ -44,15 +44,16 @@ class LiveStep(ModelStep):
         return Flowable(partial(self._beside_the_model, calls))
 
     async def _beside_the_model(self, calls: list[ToolCall]) -> AsyncGenerator[Event, None]:
-        line, inbox, tools = self._line, self._line.socket.inbox, super()._run_tools(calls)
+        line, socket, tools = self._line, self._line.socket, super()._run_tools(calls)
         are_running = True
 
         def has_chunk() -> bool:
             """Words and sound that a guard must judge wait for the rest of their reply."""
-            first = inbox.items[0] if inbox.items else None
-            if first is None or first.kind is not Kind.CHUNK or inbox is not line.socket.inbox:
+            if not socket.items or socket is not line.socket:
                 return False
-            return bool(first.response.interrupted) or not line.guards.read_output
+            if (kind := socket.items[0].kind) in (Kind.PART, Kind.SPOKEN):
+                return not line.guards.read_output
+            return not line.inbox.is_for_a_call(kind)
 
         async def results() -> AsyncGenerator[Event, None]:
             nonlocal are_running
@@ -67,21 +68,22 @@ class LiveStep(ModelStep):
                 await until(lambda: has_chunk() or not are_running, lambda: [line.changed])
                 if not are_running:
                     return
-                if event := self._event(await self._after_model(line.take().response)):
+                chunk = line.inbox.note(socket.take())
+                if chunk and (event := self._event(await self._after_model(chunk))):
                     yield event
 
         async with Flowable(lambda: interleaved([Flowable(results), Flowable(chunks)])).open() as events:
             async for _, event in events:
                 yield event
         self._is_in_mid_reply = False  # The next model call gives the whole of those chunks.
-        if all(call.call.id in inbox.cancelled_calls for call in calls):
+        if all(call.call.id in socket.cancelled_calls for call in calls):
             self._scope.end_invocation = True
 
 
 class _CancellableCall(ToolCall):
     def __init__(self, line: Line, scope: AgentScope, request: LlmRequest, call: FunctionCall) -> None:
         super().__init__(scope, request.tools_dict, call)
-        self._changed, self._cancelled = line.changed, line.socket.inbox.cancelled_calls
+        self._changed, self._cancelled = line.changed, line.socket.cancelled_calls
 
     async def run(self, channel: ProgressChannel) -> bool:
         if self.call.id not in self._cancelled:
