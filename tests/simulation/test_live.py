@@ -299,4 +299,5 @@ def broken_laws(world):
 def test_live_conversations_keep_the_laws(seeds):
     worlds = {seed: World(seed) for seed in seeds}
     assert {seed: broken for seed, world in worlds.items() if (broken := broken_laws(world))} == {}
-    assert {world.is_vertex for world in worlds.values() if world.crossings and world.resumes} == {0, 1}
+    for count in ("crossings", "resumes"):
+        assert {world.is_vertex for world in worlds.values() if getattr(world, count)} == {0, 1}

@@ -14,7 +14,7 @@ from rxadk.runner._live._socket import Item, Kind, Socket
 
 Usage = types.GenerateContentResponseUsageMetadata
 
-_chunk: Callable[..., LlmResponse] = maker(LlmResponse(partial=True))
+_response: Callable[..., LlmResponse] = maker(LlmResponse())
 
 
 class Inbox:
@@ -61,16 +61,16 @@ class Inbox:
             if not value.inline_data:
                 self._parts.append(clone(value))  # Hooks may edit the chunk.
             if not value.inline_data or not self.is_overtaken:
-                return _chunk(content=content("model", [value]))
+                return _response(partial=True, content=content("model", [value]))
         elif kind is Kind.SPOKEN:
             self.has_reply = True
             self._spoken.append(value)
-            return _chunk(output_transcription=Transcription(text=value, finished=False))
+            return _response(partial=True, output_transcription=Transcription(text=value, finished=False))
         elif kind is Kind.HEARD:
             return self._note_speech(value[0], value[1], position)
         elif kind is Kind.INTERRUPTED:
             self.is_heard_late = self.is_acknowledged = False
-            return None if self.has_reply else _chunk(interrupted=True)
+            return None if self.has_reply else _response(partial=True, interrupted=True)
         elif kind is Kind.CALLS:
             self._parts += [Part(function_call=call) for call in value]
         elif kind is Kind.GROUNDING:
@@ -117,7 +117,9 @@ class Inbox:
         self.heard_at = position if self.heard else self.heard_at
         self.has_heard_all = bool(self.heard and piece.finished)
         return (
-            _chunk(input_transcription=Transcription(text=piece.text, finished=False)) if piece.text else None
+            _response(partial=True, input_transcription=Transcription(text=piece.text, finished=False))
+            if piece.text
+            else None
         )
 
     def _add_usage(self, given: types.UsageMetadata) -> None:

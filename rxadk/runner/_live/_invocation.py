@@ -19,7 +19,7 @@ from rxadk.runner._live._step import LiveStep
 from rxadk.runner._live._writer import LiveWriter
 from rxadk.runner._writer import Writer
 from rxadk.rx import Flowable
-from rxadk.rx.internal import shielded
+from rxadk.rx.internal import Opened, shielded
 from rxadk.services.internal import Hold
 
 Events = AsyncGenerator[Event, None]
@@ -53,7 +53,7 @@ class LiveInvocation(Invocation):
         try:
             while not (self._is_over or self._scope.run.is_left):
                 if turn := await self._next_turn():
-                    async with Flowable(turn).open() as events:
+                    async with Opened(turn()) as events:
                         async for event in events:
                             yield event
                 await self._store_late_words()
