@@ -2,9 +2,9 @@
 
 import copy
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable, Mapping
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from reactivex import Observable
 
@@ -21,9 +21,10 @@ from rxadk.runner._closing import Closing, InFlight
 from rxadk.runner._handle import RunHandle, RunLog
 from rxadk.runner._invocation import Invocation
 from rxadk.runner._messages import Message, user_content
+from rxadk.runner._screening import screened_write
 from rxadk.runner._started_runs import StartedRuns
 from rxadk.runner._writer import Writer
-from rxadk.rx import Completable, Flowable
+from rxadk.rx import Completable, Flowable, Single
 from rxadk.rx.internal import Opened, as_one_shot
 from rxadk.services import (
     BaseArtifactService,
@@ -35,6 +36,8 @@ from rxadk.services import (
     SessionNotFoundError,
 )
 from rxadk.services.internal import DEFAULT_TIMEOUT, Hold, hold_for_run, read_run
+
+T = TypeVar("T")
 
 _DEFAULT_CONFIG = RunConfig.model_construct()  # Validating would build the live settings' schemas.
 _GIVEN_UP = {"error": "The wait for this call was given up. Do not make it again unless you are asked to."}
@@ -175,6 +178,19 @@ class Runner:
         It asks no hook and stores nothing.
         """
         self._router(session, "").route_answers(user_content(new_message))
+
+    def screen(self, session: Session, value: T) -> Single[T]:
+        """What to store for an event, a part or data that a user writes outside a run. It stores nothing.
+
+        It asks the guards, and for an event the `before_persist` hooks too. It fails with a guard's `Refusal`.
+        """
+
+        def screened() -> Awaitable[T]:
+            router = self._router(session, f"e-{new_id()}")
+            hold = hold_for_run(self.session_service, (self.app_name, session.user_id, session.id))
+            return screened_write(*self._scope(session, router, None, hold), value)
+
+        return Single(screened)
 
     def abandon(self, *, user_id: str, session_id: str) -> Completable:
         """Give up all that the session waits for. Those steps count as refused, and a late answer is an error."""

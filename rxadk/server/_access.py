@@ -33,20 +33,12 @@ class Caller:
     def may_write(self, key: str) -> bool:
         return not key.startswith(State.APP_PREFIX) and (self.user_id is None or key in self.state_keys)
 
-    def check_user(self, user_id: str) -> None:
-        if not self.may_act_as(user_id):
-            raise HTTPException(403, f"userId must be your own, which is {self.user_id!r}.")
-
     def check_state(self, field: str, keys: Iterable[str]) -> None:
         for key in keys:
             if not self.may_write(key):
                 is_shared = key.startswith(State.APP_PREFIX)
                 reason = "all users share it" if is_shared else "the app's client_state does not list it"
                 raise HTTPException(403, f"{field}: a client may not write {key[:100]!r}, since {reason}.")
-
-    def check_may_import_events(self) -> None:
-        if self.user_id is not None:
-            raise HTTPException(403, "events: an authenticated client may not write a session's history.")
 
 
 class Access:

@@ -61,17 +61,13 @@ def session_json(session: Session) -> dict[str, Any]:
 
 def changes(state: dict[str, Any], sent: dict[str, Any]) -> dict[str, Any]:
     """What a client sent, without the values that only repeat what it was shown of `state`."""
-    return {
-        key: value for key, value in sent.items() if not (key in state and _repeats(value, plain(state[key])))
-    }
+    shown = _through_javascript(plain({key: state[key] for key in sent if key in state}))
+    given = _through_javascript(sent)
+    return {key: sent[key] for key in sent if not (key in shown and same_value(given[key], shown[key]))}
 
 
-def _repeats(sent: object, shown: object) -> bool:
+def _through_javascript(value: object) -> Any:
     """JavaScript has only floats, so it gives 1.0 back as 1, and a long integer rounded."""
-    return same_value(_through_javascript(sent), _through_javascript(shown))
-
-
-def _through_javascript(value: object) -> object:
     return json.loads(text(value), parse_int=float)
 
 
@@ -83,8 +79,8 @@ def _type_name(value: object) -> str:
     return f"<{type(value).__name__}>"
 
 
-class AdkFrames:
-    """ADK's clients read each frame as an event, unless it has an "error"."""
+class Frames:
+    """One run as lines of JSON, for ADK's clients. They read each as an event, unless it has an "error"."""
 
     @staticmethod
     def failure(message: str, error_id: str) -> str:

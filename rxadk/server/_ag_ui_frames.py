@@ -7,13 +7,11 @@ from ag_ui import core
 from google.genai.types import FunctionCall
 
 from rxadk.data import Event, State
-from rxadk.server._adk_json import is_removal, plain, text
+from rxadk.server._adk_json import Frames, is_removal, plain, text
 from rxadk.server._log import Status
 from rxadk.server._messages import CONFIRMATION
 
-OWN_RESULT = (
-    "rxadk-result-"  # Starts the id of a tool's message that the server sent, and the client only repeats.
-)
+OWN_RESULT = "rxadk-result-"  # Starts the id of a tool's message that is ours, which the client repeats.
 
 _APPROVAL = {
     "type": "object",
@@ -27,15 +25,13 @@ def is_threads(key: str) -> bool:
     return not key.startswith((State.APP_PREFIX, State.USER_PREFIX, State.TEMP_PREFIX))
 
 
-class AgUiFrames:
+class AgUiFrames(Frames):
     def __init__(self, request: core.RunAgentInput, state: dict[str, Any]) -> None:
         self._ids: dict[str, Any] = {"thread_id": request.thread_id, "run_id": request.run_id}
         self._state = {key: plain(value) for key, value in state.items() if is_threads(key)}
         self._messages = list(request.messages)
         self._streaming: dict[tuple[str, str | None], core.AssistantMessage] = {}  # By agent and branch.
-        self._is_rewritten = (
-            False  # A reply is not the sum of its chunks, as after a retry or a guard's refusal.
-        )
+        self._is_rewritten = False  # A reply is not the sum of its chunks, as after a retry or a refusal.
         self._pending: list[str] = []
         self._interrupts: list[core.Interrupt] = []
         self._error: core.RunErrorEvent | None = None

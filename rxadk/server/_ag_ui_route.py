@@ -2,9 +2,7 @@
 
 import base64
 import json
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -14,14 +12,12 @@ from google.genai.types import Content, FileData, FunctionCall, FunctionResponse
 
 from rxadk.context.internal import ABANDONED
 from rxadk.data import RunConfig, Session, StreamingMode
-from rxadk.data.internal import excess
-from rxadk.runner import RunHandle
 from rxadk.server._access import Caller
 from rxadk.server._adk_json import changes, plain
 from rxadk.server._ag_ui_frames import OWN_RESULT, AgUiFrames, is_threads
 from rxadk.server._client_tools import AG_UI, offer_client_tools
 from rxadk.server._messages import CONFIRMATION, check_answers, check_message, long_running_calls
-from rxadk.server._service import Service, check_id
+from rxadk.server._service import Service, check_id, check_size
 from rxadk.server._streams import digest, event_stream, start_once
 from rxadk.services import SessionExistsError
 
@@ -35,15 +31,14 @@ async def ag_ui(request: Request) -> Response:
     check_id("threadId", body.thread_id)
     names = service.names(request, user_id=caller.user_id or "user", session_id=body.thread_id)
 
-    async def prepare() -> tuple[Callable[[], RunHandle], AgUiFrames]:
+    async def prepare() -> tuple[dict[str, Any], AgUiFrames]:
         session = await service.find_session(names)
         message = Content(role="user", parts=[*_answers(body, session), *_new_words(body, session)])
         if not message.parts:
             raise HTTPException(
                 422, "messages has nothing new: end it with a user's message or a tool's result."
             )
-        if reason := excess(message):
-            raise HTTPException(422, f"messages is refused: {reason}.")
+        check_size("messages", message)
         check_message("messages", message)
         check_answers("resume", message, session, runner)
         state = session.state if session else {}
@@ -53,15 +48,9 @@ async def ag_ui(request: Request) -> Response:
             with suppress(SessionExistsError):
                 await runner.session_service.create_session(**names)
         sent = {"tools": plain(body.tools or []), "forwardedProps": body.forwarded_props}
-        start = partial(
-            runner.start,
-            user_id=names["user_id"],
-            session_id=body.thread_id,
-            new_message=message,
-            state_delta=delta,
-            run_config=RunConfig(streaming_mode=StreamingMode.SSE, custom_metadata={AG_UI: sent}),
-        )
-        return start, AgUiFrames(body, state | delta)
+        config = RunConfig(streaming_mode=StreamingMode.SSE, custom_metadata={AG_UI: sent})
+        arguments = {"new_message": message, "state_delta": delta, "run_config": config}
+        return arguments, AgUiFrames(body, state | delta)
 
     # The body has a runId, so the same body twice is the same run.
     key = digest(body.model_dump(mode="json"))

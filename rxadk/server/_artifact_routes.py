@@ -9,7 +9,7 @@ from pydantic import Field
 
 from rxadk.data.internal import Value
 from rxadk.server._adk_json import plain, response
-from rxadk.server._service import SESSION, Service
+from rxadk.server._service import SESSION, Service, unsaved_session
 from rxadk.services import BaseArtifactService
 
 router = APIRouter(prefix=SESSION + "/artifacts")
@@ -31,12 +31,16 @@ async def list_artifacts(request: Request) -> Response:
 
 @router.post("")
 async def save_artifact(request: Request) -> Response:
-    store, names = _opened(request)
-    body = await Service.of(request).body(request, NewArtifact)
+    service, (store, names) = Service.of(request), _opened(request)
+    body = await service.body(request, NewArtifact)
     if not plain(body.artifact):
         raise HTTPException(422, "artifact is empty. Give it text or inlineData.")
-    version = await store.save_artifact(**names, filename=body.filename, artifact=body.artifact)
-    return response(_metadata(names, body.filename, version, body.artifact))
+    session = await service.find_session(names, with_events=False) or unsaved_session(names)
+    if await service.screened("filename", session, body.filename) != body.filename:
+        raise HTTPException(422, "filename holds text that a guard takes out.")
+    artifact = await service.screened("artifact", session, body.artifact)
+    version = await store.save_artifact(**names, filename=body.filename, artifact=artifact)
+    return response(_metadata(names, body.filename, version, artifact))
 
 
 # A name may have slashes in it, so the longer routes come first.

@@ -59,8 +59,13 @@ class Front:
 def _response_for(error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
-    error_id = uuid.uuid4().hex
-    logger.error("A request failed. Its error id is %s", error_id, exc_info=error)
+    error_id = logged("request", error)
     return JSONResponse(
         {"detail": f"The request failed. Its error id is {error_id}.", "errorId": error_id}, 500
     )
+
+
+def logged(what: str, error: Exception) -> str:
+    """Gives the id under which the log has it."""
+    logger.error("A %s failed. Its error id is %s", what, error_id := uuid.uuid4().hex, exc_info=error)
+    return error_id

@@ -41,7 +41,5 @@ def listen(api: FastAPI, host: str, port: int, on_start: Callable[[int, Runner],
     config = uvicorn.Config(api, lifespan="off", log_level="warning", timeout_graceful_shutdown=timeout)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, port), family=family, backlog=config.backlog) as listener:
-        listener.setsockopt(
-            socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
-        )  # Or a chunk may wait 40 ms for the last.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or a chunk may wait 40 ms.
         Server(config).run([listener])

@@ -1,7 +1,5 @@
 """ADK's `/run_live`: each frame from the client is a `LiveRequest`, and each frame to it is an event."""
 
-import logging
-import uuid
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Annotated, Any, Literal
@@ -12,13 +10,11 @@ from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
 
 from rxadk.data import LiveRequest, RunConfig
-from rxadk.data.internal import excess
 from rxadk.server._access import Caller
 from rxadk.server._adk_json import event_json, text
+from rxadk.server._front import logged
 from rxadk.server._messages import check_answers, check_message, has_answers
-from rxadk.server._service import Service
-
-logger = logging.getLogger("rxadk")
+from rxadk.server._service import Service, check_size
 
 router = APIRouter()
 
@@ -65,9 +61,7 @@ async def run_live(
         except (WebSocketDisconnect, ClientDisconnect):
             return
         except Exception as error:
-            error_id = uuid.uuid4().hex
-            logger.error("A live run failed. Its error id is %s", error_id, exc_info=error)
-            client.farewell = _FAILED, f"The run failed. Its error id is {error_id}."
+            client.farewell = _FAILED, f"The run failed. Its error id is {logged('live run', error)}."
     code, reason = client.farewell
     with suppress(WebSocketDisconnect):
         if not client.has_left:
@@ -101,8 +95,9 @@ class _Client:
             raise HTTPException(
                 422, f"{'.'.join(map(str, fault['loc'])) or 'frame'}: {fault['msg']}"
             ) from None
-        if reason := excess([request.content, request.state_delta]):
-            raise HTTPException(422, f"The request is refused: {reason}.")
+        check_size("The request", [request.content, request.state_delta])
+        if request.blob and not (request.blob.mime_type or "").startswith(("audio/", "image/")):
+            raise HTTPException(422, 'blob.mimeType must be of sound or an image, as "audio/pcm;rate=16000".')
         Caller.of(self._socket).check_state("stateDelta", request.state_delta or ())
         if message := request.content:
             check_message("content", message)

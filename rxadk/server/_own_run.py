@@ -4,23 +4,13 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Protocol, cast
+from typing import cast
 
-from rxadk.data import Event
 from rxadk.runner import RunHandle
+from rxadk.server._adk_json import Frames
 from rxadk.server._log import FRAMES_PER_READ, Log, Record, Status
 
 logger = logging.getLogger("rxadk")
-
-
-class Frames(Protocol):
-    """One run in the words of a protocol. A frame is a line of JSON."""
-
-    def opening(self) -> Iterable[str]: ...
-
-    def of(self, event: Event) -> Iterable[str]: ...
-
-    def closing(self, status: Status) -> Iterable[str]: ...
 
 
 class OwnRun:

@@ -1,7 +1,5 @@
 """ADK's /run and /run_sse, and our routes for a run that has started."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response
@@ -9,9 +7,8 @@ from google.genai.types import Content
 
 from rxadk.data import RunConfig, StreamingMode
 from rxadk.data.internal import Value
-from rxadk.runner import RunHandle
 from rxadk.server._access import Caller
-from rxadk.server._adk_json import AdkFrames, response
+from rxadk.server._adk_json import Frames, response
 from rxadk.server._client_tools import AG_UI
 from rxadk.server._log import Page
 from rxadk.server._messages import check_answers, check_message, has_answers
@@ -84,22 +81,19 @@ async def _start(request: Request, may_stream: bool) -> str:
     if AG_UI in (body.custom_metadata or ()):
         raise HTTPException(422, f"customMetadata.{AG_UI} is for /ag-ui to set.")
 
-    async def prepare() -> tuple[Callable[[], RunHandle], AdkFrames]:
+    async def prepare() -> tuple[dict[str, Any], Frames]:
         find = service.find_session if runner.auto_create_session else service.session
         session = await find(names, with_events=has_answers(body.new_message))
         check_answers("newMessage", body.new_message, session, runner)
         mode = StreamingMode.SSE if may_stream and body.streaming else StreamingMode.NONE
-        start = partial(
-            runner.start,
-            user_id=body.user_id,
-            session_id=body.session_id,
-            new_message=body.new_message,
-            state_delta=body.state_delta,
-            run_config=RunConfig(streaming_mode=mode, custom_metadata=body.custom_metadata),
-        )
-        return start, AdkFrames()
+        config = RunConfig(streaming_mode=mode, custom_metadata=body.custom_metadata)
+        return {
+            "new_message": body.new_message,
+            "state_delta": body.state_delta,
+            "run_config": config,
+        }, Frames()
 
-    return await start_once(request, body, names, prepare, AdkFrames.failure)
+    return await start_once(request, body, names, prepare, Frames.failure)
 
 
 def _status(page: Page) -> Response:

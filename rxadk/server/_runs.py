@@ -8,10 +8,11 @@ from contextlib import contextmanager, suppress
 from fastapi import HTTPException
 
 from rxadk.runner import RunHandle
+from rxadk.server._adk_json import Frames
 from rxadk.server._front import RETRY_SOON
 from rxadk.server._limits import Limits
 from rxadk.server._log import Log, Page, Record
-from rxadk.server._own_run import Frames, OwnRun
+from rxadk.server._own_run import OwnRun
 
 logger = logging.getLogger("rxadk")
 

@@ -15,8 +15,10 @@ from rxadk.server._access import Caller
 from rxadk.server._limits import Limits
 from rxadk.server._runs import Runs
 from rxadk.services import GetSessionConfig
+from rxadk.text import Refusal
 
 Body = TypeVar("Body", bound=BaseModel)
+T = TypeVar("T")
 
 SESSIONS = "/apps/{app_name}/users/{user_id}/sessions"
 SESSION = SESSIONS + "/{session_id}"
@@ -46,7 +48,8 @@ class Service:
         for name, field in (("user_id", "userId"), ("session_id", "sessionId")):
             if (id := names[name]) is not None:
                 check_id(field, id)
-        Caller.of(connection).check_user(names["user_id"] or "")
+        if not (caller := Caller.of(connection)).may_act_as(names["user_id"] or ""):
+            raise HTTPException(403, f"userId must be your own, which is {caller.user_id!r}.")
         return {name: value for name, value in names.items() if value is not None}
 
     async def find_session(self, names: dict[str, Any], with_events: bool = True) -> Session | None:
@@ -70,10 +73,15 @@ class Service:
             found = error.errors(include_url=False, include_context=False, include_input=False)[:10]
             raise HTTPException(422, [{**each, "loc": ["body", *each["loc"]]} for each in found]) from None
         for name, value in body:
-            if reason := excess(value):
-                field = model.model_fields.get(name)
-                raise HTTPException(422, f"{(field and field.alias) or name} is refused: {reason}.")
+            check_size(getattr(model.model_fields.get(name), "alias", None) or name, value)
         return body
+
+    async def screened(self, field: str, session: Session, value: T) -> T:
+        """What the app's guards make of a write that no run stores."""
+        try:
+            return await self.runner.screen(session, value)
+        except (Refusal, UnicodeError) as error:
+            raise HTTPException(422, f"{field} is refused: {error}") from None
 
     async def _bytes(self, request: Request) -> bytearray:
         limit, data = self.limits.body_bytes, bytearray()
@@ -89,6 +97,15 @@ class Service:
         except TimeoutError:
             raise HTTPException(408, f"The body took more than {self.limits.client_timeout:g} s.") from None
         return data
+
+
+def unsaved_session(names: dict[str, Any]) -> Session:
+    return Session(id=names["session_id"], app_name=names["app_name"], user_id=names["user_id"])
+
+
+def check_size(field: str, value: object) -> None:
+    if reason := excess(value):
+        raise HTTPException(422, f"{field} is refused: {reason}.")
 
 
 def check_id(field: str, id: str) -> None:

@@ -16,12 +16,13 @@ from rxadk.data.internal import Value
 from rxadk.server._access import Caller
 from rxadk.server._adk_json import changes, response, session_json
 from rxadk.server._messages import CONFIRMATION
-from rxadk.server._service import SESSION, SESSIONS, Service, check_id
+from rxadk.server._service import SESSION, SESSIONS, Service, check_id, unsaved_session
 from rxadk.services import SessionExistsError
 
 router = APIRouter()
 
-_COPIED = ("author", "content", "invocation_id", "branch", "timestamp")
+_COPIED = {"author", "content", "invocation_id", "branch", "timestamp"}
+_A_RUNS_OWN = ("longRunningToolIds", "partial", "step", "outcomes", "actions", "customMetadata", "content")
 
 
 class ImportedEvent(BaseModel):
@@ -82,10 +83,7 @@ async def update_session(request: Request) -> Response:
         # The dev UI sends the whole state back to rename a session, with the keys that it may not write.
         caller.check_state("stateDelta", changes(session.state, body.state_delta))
         delta = {key: value for key, value in body.state_delta.items() if caller.may_write(key)}
-        event = Event(
-            author="user", invocation_id=f"p-{uuid.uuid4()}", actions=EventActions(state_delta=delta)
-        )
-        await store.append_event(session, event)
+        await store.append_event(session, await service.screened("stateDelta", session, _writing(delta)))
     return await get_session(request)
 
 
@@ -117,33 +115,36 @@ async def _create(request: Request, body: NewSession) -> Response:
     service, caller = Service.of(request), Caller.of(request)
     names, store = service.names(request, session_id=body.session_id), service.runner.session_service
     caller.check_state("state", body.state or ())
-    if body.events:
-        caller.check_may_import_events()
-    events = [_imported(f"events[{index}]", event) for index, event in enumerate(body.events or ())]
+    if body.events and caller.user_id is not None:
+        raise HTTPException(403, "events: an authenticated client may not write a session's history.")
+    id = names.setdefault("session_id", str(uuid.uuid4()))
+    session, events = unsaved_session(names), []
+    first = body.state and await service.screened("state", session, _writing(body.state))
+    for index, given in enumerate(body.events or ()):
+        events.append(await service.screened(field := f"events[{index}]", session, _imported(field, given)))
     try:
-        session = await store.create_session(**names, state=body.state)
+        session = await store.create_session(**names, state=first.actions.state_delta if first else None)
     except SessionExistsError:
-        raise HTTPException(
-            409, f"Session already exists: the sessionId {body.session_id!r} is taken."
-        ) from None
+        raise HTTPException(409, f"Session already exists: the sessionId {id!r} is taken.") from None
     for event in events:
         await store.append_event(session, event)
     return response(session_json(session))
 
 
+def _writing(delta: dict[str, Any]) -> Event:
+    return Event(author="user", invocation_id=f"p-{uuid.uuid4()}", actions=EventActions(state_delta=delta))
+
+
 def _imported(field: str, given: ImportedEvent) -> Event:
     check_id(f"{field}.author", given.author)
-    extra = {
-        to_camel(name) if "_" in name else name: value for name, value in (given.model_extra or {}).items()
-    }
-    refused = {name: extra.get(name) for name in ("longRunningToolIds", "partial", "step", "outcomes")}
-    refused["actions"] = any(given.actions.values())
-    refused["customMetadata"] = extra.get("customMetadata")
     event = Event(**{name: value for name, value in given if name in _COPIED and value is not None})
-    called = [call.name for call in event.get_function_calls()]
-    answered = [result.name for result in event.get_function_responses()]
-    refused["content"] = CONFIRMATION in called + answered
-    for name, is_given in refused.items():
-        if is_given:
+    found = {to_camel(name): value for name, value in (given.model_extra or {}).items() if value}
+    calls = [*event.get_function_calls(), *event.get_function_responses()]
+    found |= {
+        "actions": any(given.actions.values()),
+        "content": any(each.name == CONFIRMATION for each in calls),
+    }
+    for name in _A_RUNS_OWN:
+        if found.get(name):
             raise HTTPException(422, f"{field}.{name} holds what only a run may write.")
     return event

@@ -5,19 +5,21 @@ import json
 import re
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from fastapi import HTTPException, Request
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
-from rxadk.runner import RunHandle
 from rxadk.server._access import Caller
+from rxadk.server._adk_json import Frames
 from rxadk.server._log import Page, Record
-from rxadk.server._own_run import Frames
 from rxadk.server._service import Service
 
-Prepare = Callable[[], Awaitable[tuple[Callable[[], RunHandle], Frames]]]
+Prepare = Callable[
+    [], Awaitable[tuple[dict[str, Any], Frames]]
+]  # Gives the rest of `runner.start`'s arguments.
 
 RUN_ID = "X-Run-Id"
 GONE = "These events are no longer kept. Read the session instead."
@@ -49,7 +51,10 @@ async def start_once(
         failure(f"The run failed. Its error id is {run_id}.", run_id),
     )
     try:
-        start, frames = await prepare()
+        arguments, frames = await prepare()
+        start = partial(
+            service.runner.start, user_id=record.user_id, session_id=record.session_id, **arguments
+        )
         if await service.runs.start(record, start, frames, per_user=Caller.of(request).user_id is not None):
             return run_id
     except HTTPException:

@@ -2,5 +2,3 @@
 
 from rxadk.server._access import is_loopback
 from rxadk.server._listening import listen
-
-__all__ = ["is_loopback", "listen"]
