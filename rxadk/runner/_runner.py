@@ -2,7 +2,7 @@
 
 import copy
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
 from functools import partial
 from typing import Any, Literal, Self, TypeVar
 
@@ -185,10 +185,10 @@ class Runner:
         It asks the guards, and for an event the `before_persist` hooks too. It fails with a guard's `Refusal`.
         """
 
-        def screened() -> Awaitable[T]:
+        async def screened() -> Any:
             router = self._router(session, f"e-{new_id()}")
             hold = hold_for_run(self.session_service, (self.app_name, session.user_id, session.id))
-            return screened_write(*self._scope(session, router, None, hold), value)
+            return await screened_write(*self._scope(session, router, None, hold), value)
 
         return Single(screened)
 

@@ -119,7 +119,7 @@ async def _create(request: Request, body: NewSession) -> Response:
         raise HTTPException(403, "events: an authenticated client may not write a session's history.")
     id = names.setdefault("session_id", str(uuid.uuid4()))
     session, events = unsaved_session(names), []
-    first = body.state and await service.screened("state", session, _writing(body.state))
+    first = await service.screened("state", session, _writing(body.state)) if body.state else None
     for index, given in enumerate(body.events or ()):
         events.append(await service.screened(field := f"events[{index}]", session, _imported(field, given)))
     try:
@@ -139,10 +139,12 @@ def _imported(field: str, given: ImportedEvent) -> Event:
     check_id(f"{field}.author", given.author)
     event = Event(**{name: value for name, value in given if name in _COPIED and value is not None})
     found = {to_camel(name): value for name, value in (given.model_extra or {}).items() if value}
-    calls = [*event.get_function_calls(), *event.get_function_responses()]
+    calls = [each.name for each in event.get_function_calls()] + [
+        each.name for each in event.get_function_responses()
+    ]
     found |= {
         "actions": any(given.actions.values()),
-        "content": any(each.name == CONFIRMATION for each in calls),
+        "content": CONFIRMATION in calls,
     }
     for name in _A_RUNS_OWN:
         if found.get(name):
