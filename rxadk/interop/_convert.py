@@ -12,23 +12,20 @@ from rxadk.models import BaseLlm
 from rxadk.tools import BaseTool
 
 if TYPE_CHECKING:
-    from google.adk.models.base_llm import BaseLlm as AdkLlm
-    from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
-
+    from rxadk.interop import _adk as adk
     from rxadk.interop._apps import WatchedRunner
 
 
-def to_adk(plugin: Plugin) -> AdkPlugin:
+def to_adk(plugin: Plugin) -> adk.BasePlugin:
     """An rxadk plugin, or a whole `PluginManager`, as a plugin for google-adk's runner."""
     require_adk("to_adk")
-    from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
-
+    from rxadk.interop import _adk as adk
     from rxadk.interop._from_plugin import PluginFromAdk
     from rxadk.interop._to_plugin import PluginInAdk
 
     if isinstance(plugin, PluginFromAdk):
         return plugin.original
-    if isinstance(plugin, AdkPlugin):
+    if isinstance(plugin, adk.BasePlugin):
         raise TypeError(f"{plugin.name!r} is a google-adk plugin already: give it to ADK's App as it is.")
     if isinstance(plugin, list | tuple):
         raise TypeError("to_adk takes one plugin. For several, write to_adk(PluginManager([...])).")
@@ -36,24 +33,22 @@ def to_adk(plugin: Plugin) -> AdkPlugin:
 
 
 @overload
-def from_adk(original: AdkPlugin) -> Plugin: ...
+def from_adk(original: adk.BasePlugin) -> Plugin: ...
 @overload
-def from_adk(original: AdkLlm) -> BaseLlm: ...
-def from_adk(original: AdkPlugin | AdkLlm) -> Plugin | BaseLlm:
+def from_adk(original: adk.BaseLlm) -> BaseLlm: ...
+def from_adk(original: adk.BasePlugin | adk.BaseLlm) -> Plugin | BaseLlm:
     """An unmodified google-adk plugin or model, for rxadk's runner."""
     require_adk("from_adk")
-    from google.adk.models.base_llm import BaseLlm as AdkLlm
-    from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
-
+    from rxadk.interop import _adk as adk
     from rxadk.interop._from_plugin import PluginFromAdk
     from rxadk.interop._models import ModelFromAdk
     from rxadk.interop._to_plugin import PluginInAdk
 
     if isinstance(original, PluginInAdk):
         return original.original
-    if isinstance(original, AdkPlugin):
+    if isinstance(original, adk.BasePlugin):
         return PluginFromAdk(original)
-    if isinstance(original, AdkLlm):
+    if isinstance(original, adk.BaseLlm):
         return ModelFromAdk(original)
     if isinstance(original, type):
         raise TypeError(f"from_adk takes an instance, not the class: write from_adk({original.__name__}()).")
@@ -77,11 +72,10 @@ def app_from_adk(target: object) -> App:
 
 def tool_from_adk(tool: Any) -> BaseTool:
     """A view of google-adk's tool, or of a function as ADK would call it."""
-    from google.adk.tools import FunctionTool
-
+    from rxadk.interop import _adk as adk
     from rxadk.interop._mirrors import our_tool
 
-    return our_tool(tool if is_adks(tool) else FunctionTool(tool))
+    return our_tool(tool if is_adks(tool) else adk.FunctionTool(tool))
 
 
 def watched_runner(
@@ -89,6 +83,6 @@ def watched_runner(
 ) -> WatchedRunner:
     """`target` on ADK's runner."""
     require_adk("A google-adk app")
-    from rxadk.interop._apps import WatchedRunner
+    from rxadk.interop._apps import watched
 
-    return WatchedRunner.of(target, plugins, store, app_name)
+    return watched(target, plugins, store, app_name)

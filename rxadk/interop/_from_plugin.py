@@ -2,11 +2,6 @@
 
 from typing import Any
 
-from google.adk.agents._callback_metadata import _callback_scope
-from google.adk.events.event import Event as AdkEvent
-from google.adk.models.llm_response import LlmResponse as AdkResponse
-from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
-from google.adk.plugins.plugin_manager import _CALLBACK_TYPE_BY_NAME
 from google.genai.types import Content, Part
 
 from rxadk.agents import BaseAgent, LlmAgent
@@ -15,6 +10,7 @@ from rxadk.data import Event, LlmRequest, LlmResponse, RunOutcome
 from rxadk.data.internal import replace
 from rxadk.hooks import Plugin
 from rxadk.hooks.internal import POINTS
+from rxadk.interop import _adk as adk
 from rxadk.interop._from_run import as_on_adk, drop_spans_left, stored_as_whole, was_made_whole
 from rxadk.interop._mirrors import their_context, their_invocation, their_request, their_tool, update_request
 from rxadk.interop._values import (
@@ -50,6 +46,11 @@ _ADKS_OWN: dict[str, dict[str, Any]] = {
     "GroundingPlugin": {"in_replay": "recorded"},
     "LoggingPlugin": _OBSERVER,
     "ModelArmorPlugin": {"in_replay": "recorded", "is_guard": True},
+    "MultimodalToolResultsPlugin": {"answers_in": ()},
+    "ReflectAndRetryModelPlugin": {"answers_in": ("after_model",)},
+    "ReflectAndRetryToolPlugin": {"answers_in": ("on_tool_error",)},
+    "SaveFilesAsArtifactsPlugin": {"answers_in": ("on_user_message",)},
+    "ToolCallIntegrityPlugin": {"answers_in": ()},
 }
 
 
@@ -59,7 +60,7 @@ class PluginFromAdk(Plugin):
     One that `stays_on_adk` is for an instrument to read, and has exactly the original's hooks.
     """
 
-    def __init__(self, original: AdkPlugin, stays_on_adk: bool = False) -> None:
+    def __init__(self, original: adk.BasePlugin, stays_on_adk: bool = False) -> None:
         if not getattr(original, "name", None):
             raise ValueError(
                 f"The plugin {type(original).__name__} has no name. In its __init__, write "
@@ -88,7 +89,7 @@ class PluginFromAdk(Plugin):
         with (
             as_on_adk(context.invocation_context),
             their_context(context) as theirs,
-            _callback_scope(_CALLBACK_TYPE_BY_NAME[hook], theirs),
+            adk._callback_scope(adk._CALLBACK_TYPE_BY_NAME[hook], theirs),
         ):
             arguments["tool_context" if "tool" in hook else "callback_context"] = theirs
             if "agent" in hook:
@@ -119,7 +120,7 @@ class PluginFromAdk(Plugin):
         theirs = their_event(event)
         answer = await self._ask_run("on_event_callback", invocation, event=theirs)
         update_event(event, theirs)
-        if answer is theirs or not isinstance(answer, AdkEvent):
+        if answer is theirs or not isinstance(answer, adk.Event):
             return event if answer is theirs else answer
         # From a copy of ours, so that what ADK's events lack, such as `progress`, is kept.
         update_event(ours := replace(event, actions=replace(event.actions)), overlaid(theirs, answer))
@@ -186,13 +187,13 @@ class PluginFromAdk(Plugin):
         theirs = their_request(request)
         answer = await self._ask_step(hook, context, llm_request=theirs, **arguments)
         update_request(request, theirs)
-        return our_response(answer) if isinstance(answer, AdkResponse) else answer
+        return our_response(answer) if isinstance(answer, adk.LlmResponse) else answer
 
     async def _after_model(self, context: Context, response: LlmResponse) -> Any:
         theirs = their_response(response)
         answer = await self._ask_step("after_model_callback", context, llm_response=theirs)
         update_response(response, theirs)
-        if answer is theirs or not isinstance(answer, AdkResponse):
+        if answer is theirs or not isinstance(answer, adk.LlmResponse):
             return response if answer is theirs else answer
         unset = [name for name in ("turn_complete", "usage_metadata") if getattr(answer, name) is None]
         return replace(our_response(answer), **{name: getattr(response, name) for name in unset})
@@ -231,8 +232,8 @@ class PluginFromAdk(Plugin):
         await self.original.close()
 
 
-def overrides(original: AdkPlugin, method: str) -> bool:
-    default = getattr(AdkPlugin, method, None)
+def overrides(original: adk.BasePlugin, method: str) -> bool:
+    default = getattr(adk.BasePlugin, method, None)
     return default is not None and getattr(getattr(original, method), "__func__", None) is not default
 
 

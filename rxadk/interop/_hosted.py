@@ -4,15 +4,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn
 
-from google.adk.agents.context import Context as AdkContext
-from google.adk.agents.invocation_context import InvocationContext as AdkInvocation
-from google.adk.agents.run_config import RunConfig as AdkRunConfig
-
 from rxadk.context import Context, InvocationContext
 from rxadk.context.internal import AgentScope, Conversation, Journal, Run, RunState, ToolStep
 from rxadk.data import Event, EventActions, State
 from rxadk.hooks import PluginManager
 from rxadk.hooks.internal import registry_of
+from rxadk.interop import _adk as adk
 from rxadk.interop._services import ArtifactsFromAdk, MemoryFromAdk
 from rxadk.interop._values import follow, our_config, our_confirmation, our_session, update_actions
 from rxadk.interop._views import AgentFromAdk
@@ -34,11 +31,11 @@ class _NoSessionService:
 
 
 class _HostedRun(Run):
-    adk: AdkInvocation
+    theirs: adk.InvocationContext
 
     def count_model_call(self, agent_name: str) -> None:
         try:
-            self.adk.increment_llm_call_count()
+            self.theirs.increment_llm_call_count()
         except Exception as error:
             self.fatal = error
             raise
@@ -46,23 +43,23 @@ class _HostedRun(Run):
 
 @dataclass(eq=False)
 class HostedScope(AgentScope):
-    adk: AdkInvocation = None  # type: ignore[assignment]
+    theirs: adk.InvocationContext = None  # type: ignore[assignment]
 
     @classmethod
-    def of_run(cls, theirs: AdkInvocation, plugins: PluginManager) -> "HostedScope":
+    def of_run(cls, theirs: adk.InvocationContext, plugins: PluginManager) -> "HostedScope":
         recorder = registry_of(plugins).recorder
         session = our_session(theirs.session, is_whole=bool(recorder.detailed))
         run = _HostedRun(
             theirs.invocation_id,
             session,
-            our_config(theirs.run_config or AdkRunConfig()),
+            our_config(theirs.run_config or adk.RunConfig()),
             RunState(session.state),
             registry_of(plugins).gate,
             session_service=_NoSessionService(),  # type: ignore[arg-type]
             artifact_service=ArtifactsFromAdk(theirs.artifact_service) if theirs.artifact_service else None,
             memory_service=MemoryFromAdk(theirs.memory_service) if theirs.memory_service else None,
         )
-        run.adk = theirs
+        run.theirs = theirs
         agent: Any = AgentFromAdk(theirs.agent, theirs.app_name)
         conversation = Conversation(session, Journal())
         return cls(
@@ -74,7 +71,7 @@ class HostedScope(AgentScope):
             run.id,
             theirs.user_content,
             theirs.branch,
-            adk=theirs,
+            theirs=theirs,
         )
 
     @cached_property
@@ -83,7 +80,7 @@ class HostedScope(AgentScope):
 
     def view(self) -> "HostedInvocation":
         """Its context, brought up to date with ADK's."""
-        session, theirs = self.conversation.session, self.adk
+        session, theirs = self.conversation.session, self.theirs
         session_id = self.run.session.id  # Also for an `AgentTool`'s child.
         follow(session, theirs.session, is_whole=bool(self.recorder.detailed)).id = session_id
         if self.parent is None and vars(self.agent)["original"] is not theirs.agent:
@@ -91,10 +88,12 @@ class HostedScope(AgentScope):
         self.user_content = theirs.user_content
         return self.context
 
-    def under(self, caller: "HostedContext", theirs: AdkInvocation) -> "HostedScope":
+    def under(self, caller: "HostedContext", theirs: adk.InvocationContext) -> "HostedScope":
         """ADK gives an `AgentTool`'s child a run of its own. For our plugins it is part of the caller's."""
         conversation = Conversation(our_session(theirs.session), Journal())
-        return replace(self, adk=theirs, conversation=conversation, branch=theirs.branch, parent=caller._step)
+        return replace(
+            self, theirs=theirs, conversation=conversation, branch=theirs.branch, parent=caller._step
+        )
 
     @property
     def own_step(self) -> "HostedStep":
@@ -129,7 +128,7 @@ class HostedStep(ToolStep):
 
 class HostedInvocation(InvocationContext):
     def __init__(self, scope: HostedScope) -> None:
-        self._scope, self._adk = scope, scope.adk
+        self._scope, self._adk = scope, scope.theirs
 
     @property
     def end_invocation(self) -> bool:
@@ -146,7 +145,7 @@ class HostedContext(Context):
     _scope: HostedScope
     asked_for_confirmation = False
 
-    def __init__(self, scope: HostedScope, theirs: AdkContext) -> None:
+    def __init__(self, scope: HostedScope, theirs: adk.Context) -> None:
         confirmation = our_confirmation(theirs.tool_confirmation) if theirs.tool_confirmation else None
         self._scope, self._adk = scope, theirs
         self._step = HostedStep(scope, theirs.function_call_id, confirmation)

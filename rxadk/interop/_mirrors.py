@@ -7,22 +7,13 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from google.adk.agents.base_agent import BaseAgent as AdkAgent
-from google.adk.agents.context import Context as AdkContext
-from google.adk.agents.invocation_context import InvocationContext as AdkInvocation
-from google.adk.agents.llm_agent import LlmAgent as AdkLlmAgent
-from google.adk.events.event_actions import EventActions as AdkActions
-from google.adk.models.base_llm import BaseLlm as AdkLlm
-from google.adk.models.llm_request import LlmRequest as AdkRequest
-from google.adk.models.llm_response import LlmResponse as AdkResponse
-from google.adk.sessions.state import State as AdkState
-from google.adk.tools.base_tool import BaseTool as AdkTool
 from google.genai.types import FunctionDeclaration
 
 from rxadk.agents import BaseAgent, LlmAgent
 from rxadk.context import Context, InvocationContext
 from rxadk.data import LlmRequest
 from rxadk.data.internal import CopyOnRead, clone, replace
+from rxadk.interop import _adk as adk
 from rxadk.interop._hosted import AttemptContext, HostedContext, HostedInvocation
 from rxadk.interop._services import ArtifactsInAdk, MemoryInAdk, SessionsInAdk
 from rxadk.interop._values import (
@@ -40,7 +31,7 @@ from rxadk.tools import BaseTool
 
 
 @contextmanager
-def their_invocation(ours: InvocationContext) -> Iterator[AdkInvocation]:
+def their_invocation(ours: InvocationContext) -> Iterator[adk.InvocationContext]:
     """ADK's view of `ours`, up to date. What the block does to it is then done to `ours`."""
     if isinstance(ours, HostedInvocation):
         yield ours._adk
@@ -55,7 +46,7 @@ def their_invocation(ours: InvocationContext) -> Iterator[AdkInvocation]:
 
 
 @contextmanager
-def their_context(ours: Context) -> Iterator[AdkContext]:
+def their_context(ours: Context) -> Iterator[adk.Context]:
     """The same for a step's context."""
     if isinstance(ours, HostedContext):
         try:
@@ -75,9 +66,9 @@ def their_context(ours: Context) -> Iterator[AdkContext]:
         raise NotImplementedError("request_credential needs ADK's own runner: rxadk has no sign-in flow.")
 
 
-def _new_context(ours: Context, invocation: AdkInvocation) -> AdkContext:
-    update_actions(actions := AdkActions(), ours.actions)
-    theirs = AdkContext(
+def _new_context(ours: Context, invocation: adk.InvocationContext) -> adk.Context:
+    update_actions(actions := adk.EventActions(), ours.actions)
+    theirs = adk.Context(
         invocation,
         event_actions=actions,
         function_call_id=ours.function_call_id,
@@ -88,7 +79,7 @@ def _new_context(ours: Context, invocation: AdkInvocation) -> AdkContext:
     return theirs
 
 
-class _StateInAdk(AdkState):
+class _StateInAdk(adk.State):
     """Our transaction, which sees each read and so can tell a lost update."""
 
     def __init__(self, ours: Context) -> None:
@@ -112,10 +103,10 @@ class _RunMirrors:
     """One run's, shared by all its ADK plugins. Each entry holds its original, so that no id is reused."""
 
     def __init__(self, run: InvocationContext) -> None:
-        self._agents: dict[BaseAgent, AdkAgent] = {}
-        self._invocations: dict[InvocationContext, AdkInvocation] = {}
+        self._agents: dict[BaseAgent, adk.BaseAgent] = {}
+        self._invocations: dict[InvocationContext, adk.InvocationContext] = {}
         self._sessions: dict[int, Any] = {}
-        self._template = AdkInvocation.model_construct(
+        self._template = adk.InvocationContext.model_construct(
             invocation_id=run.invocation_id,
             session=None,
             session_service=run.session_service
@@ -125,7 +116,7 @@ class _RunMirrors:
             run_config=their_config(run.run_config),
         )
 
-    def invocation(self, ours: InvocationContext) -> AdkInvocation:
+    def invocation(self, ours: InvocationContext) -> adk.InvocationContext:
         if id(ours.session) not in self._sessions:
             self._sessions[id(ours.session)] = their_session(ours.session)
         if ours not in self._invocations:
@@ -136,12 +127,12 @@ class _RunMirrors:
         theirs.end_invocation = ours.end_invocation
         return theirs
 
-    def _agent(self, ours: BaseAgent) -> AdkAgent:
+    def _agent(self, ours: BaseAgent) -> adk.BaseAgent:
         if ours not in self._agents:
             self._tree(ours.root_agent)
         return self._agents[ours]
 
-    def _tree(self, ours: BaseAgent) -> AdkAgent:
+    def _tree(self, ours: BaseAgent) -> adk.BaseAgent:
         fields: dict[str, Any] = {"name": ours.name, "description": ours.description}
         fields["sub_agents"] = [self._tree(each) for each in ours.sub_agents]
         if isinstance(ours, LlmAgent):
@@ -151,23 +142,23 @@ class _RunMirrors:
                 "output_key": ours.output_key,
                 "tools": [their_tool(each) for each in ours.tool_entries() if isinstance(each, BaseTool)],
             }
-        kind = AdkLlmAgent if isinstance(ours, LlmAgent) else AdkAgent
+        kind = adk.LlmAgent if isinstance(ours, LlmAgent) else adk.BaseAgent
         return self._agents.setdefault(ours, kind.model_construct(**fields))
 
 
-class ModelInAdk(AdkLlm):
+class ModelInAdk(adk.BaseLlm):
     original: BaseLlm
 
     async def generate_content_async(
-        self, llm_request: AdkRequest, stream: bool = False
-    ) -> AsyncGenerator[AdkResponse, None]:
+        self, llm_request: adk.LlmRequest, stream: bool = False
+    ) -> AsyncGenerator[adk.LlmResponse, None]:
         source = as_flowable(self.original.generate_content(our_request(llm_request), stream))
         async with source.open() as responses:
             async for response in responses:
                 yield their_response(response)
 
 
-class _ToolInAdk(AdkTool):
+class _ToolInAdk(adk.BaseTool):
     def __init__(self, original: BaseTool) -> None:
         super().__init__(
             name=original.name, description=original.description, is_long_running=original.is_long_running
@@ -179,11 +170,11 @@ class _ToolInAdk(AdkTool):
     def _get_declaration(self) -> FunctionDeclaration | None:
         return self._original.declaration()
 
-    async def run_async(self, *, args: dict[str, Any], tool_context: AdkContext) -> Any:
+    async def run_async(self, *, args: dict[str, Any], tool_context: adk.Context) -> Any:
         return await as_one_shot(self._original.run_async(args, vars(tool_context)["_rxadk"]))
 
 
-def their_tool(ours: BaseTool) -> AdkTool:
+def their_tool(ours: BaseTool) -> adk.BaseTool:
     """Always the same object for one tool, as on ADK's runner, since plugins key on it."""
     if isinstance(ours, ToolFromAdk):
         return ours.original
@@ -194,25 +185,25 @@ def their_tool(ours: BaseTool) -> AdkTool:
     return theirs
 
 
-def our_tool(theirs: AdkTool) -> BaseTool:
+def our_tool(theirs: adk.BaseTool) -> BaseTool:
     """A toolset with a prefix gives copies under other names."""
     is_ours = isinstance(theirs, _ToolInAdk) and theirs.name == theirs._original.name
     return vars(theirs)["_original"] if is_ours else ToolFromAdk(theirs)
 
 
-def their_request(ours: LlmRequest, like: AdkRequest | None = None) -> AdkRequest:
+def their_request(ours: LlmRequest, like: adk.LlmRequest | None = None) -> adk.LlmRequest:
     """What only ADK's requests have, such as cache settings, comes from `like`."""
-    update_request(theirs := AdkRequest() if like is None else replace(like), ours)
+    update_request(theirs := adk.LlmRequest() if like is None else replace(like), ours)
     return theirs
 
 
-def our_request(theirs: AdkRequest) -> LlmRequest:
+def our_request(theirs: adk.LlmRequest) -> LlmRequest:
     """ADK's request shares values with its session and agent, which our hooks' edits must never change."""
     update_request(ours := LlmRequest(), theirs)
     return replace(ours, contents=CopyOnRead(ours.contents), config=clone(ours.config))
 
 
-def update_request(target: LlmRequest | AdkRequest, source: LlmRequest | AdkRequest) -> None:
-    convert: Any = their_tool if isinstance(target, AdkRequest) else our_tool
+def update_request(target: LlmRequest | adk.LlmRequest, source: LlmRequest | adk.LlmRequest) -> None:
+    convert: Any = their_tool if isinstance(target, adk.LlmRequest) else our_tool
     target.model, target.contents, target.config = source.model, source.contents, source.config
     target.tools_dict = {name: convert(tool) for name, tool in source.tools_dict.items()}

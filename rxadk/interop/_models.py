@@ -3,18 +3,15 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from google.adk.flows.llm_flows.context._contents import _copy_content_for_request, _is_id_pairing_model
-from google.adk.models.base_llm import BaseLlm as AdkLlm
-from google.adk.models.llm_request import LlmRequest as AdkRequest
-
 from rxadk.data import LlmRequest, LlmResponse
+from rxadk.interop import _adk as adk
 from rxadk.interop._mirrors import their_request
 from rxadk.interop._values import our_response
 from rxadk.models import BaseLlm
 
 
 class ModelFromAdk(BaseLlm):
-    def __init__(self, original: AdkLlm) -> None:
+    def __init__(self, original: adk.BaseLlm) -> None:
         super().__init__(original.model)
         self.original = original
 
@@ -30,14 +27,14 @@ class ModelFromAdk(BaseLlm):
             async for response in responses:
                 yield our_response(response)
 
-    def _as_adk_would_send(self, request: AdkRequest) -> AdkRequest:
+    def _as_adk_would_send(self, request: adk.LlmRequest) -> adk.LlmRequest:
         request.model = request.model or self.model
         # Some providers pair calls with results by id; others refuse an id that they did not issue.
-        keeps_ids = _is_id_pairing_model(self.original) or getattr(
+        keeps_ids = adk._is_id_pairing_model(self.original) or getattr(
             self.original, "use_interactions_api", False
         )
         request.contents = [
-            _copy_content_for_request(each, strip_client_function_call_ids=not keeps_ids)
+            adk._copy_content_for_request(each, strip_client_function_call_ids=not keeps_ids)
             for each in request.contents
         ]
         # ADK's adapters read an output schema from `response_schema`, and would ignore the other field.

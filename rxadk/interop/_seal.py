@@ -4,8 +4,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from google.adk.models.base_llm import BaseLlm as AdkLlm
-
+from rxadk.interop import _adk as adk
 from rxadk.tools import BaseTool
 
 
@@ -40,5 +39,5 @@ def refuse_if_shut_out(kind: str, name: str, *, takes_stand_in: bool = True) -> 
 
 def is_providers(model: object) -> bool:
     """Whether it is a model's name, or one of ADK's adapters."""
-    adapters = (kind for kind in type(model).__mro__ if kind is not AdkLlm)
+    adapters = (kind for kind in type(model).__mro__ if kind is not adk.BaseLlm)
     return isinstance(model, str) or any(kind.__module__.startswith("google.adk.") for kind in adapters)

@@ -4,17 +4,14 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from google.adk import agents as adk_agents
-from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
-from google.adk.tools.agent_tool import AgentTool as AdkAgentTool
-
 from rxadk.agents import BaseAgent, LlmAgent
 from rxadk.hooks import BasePlugin, Plugin
 from rxadk.hooks.internal import POINTS, Hook, hooks_of
+from rxadk.interop import _adk as adk
 from rxadk.interop._convert import to_adk
 from rxadk.interop._mirrors import ModelInAdk, their_tool
 from rxadk.interop._to_agents import occasion_in
-from rxadk.interop._to_plugin import ADK_HOOKS
+from rxadk.interop._to_dispatch import ADK_HOOKS
 from rxadk.interop._views import AGENT_KINDS
 from rxadk.rx.internal import as_one_shot
 from rxadk.tools import AgentTool, BaseTool
@@ -33,12 +30,12 @@ _SAME = (
 )
 
 
-def their_plugin(ours: Plugin) -> AdkPlugin:
+def their_plugin(ours: Plugin) -> adk.BasePlugin:
     """A plugin with no class of its own is a stand-in for one of ADK's, and is asked exactly as those are."""
     hooks = hooks_of(ours)
     if type(ours) is not BasePlugin or hooks.keys() - {*ADK_HOOKS, "close"}:
         return to_adk(ours)
-    theirs = AdkPlugin(ours.get_name())
+    theirs = adk.BasePlugin(ours.get_name())
     vars(theirs)["in_replay"] = ours.in_replay
     for name, hook in hooks.items():
         setattr(theirs, POINTS[name].method, _their_hook(name, hook))
@@ -55,7 +52,7 @@ def _their_hook(name: str, hook: Hook) -> Callable[..., Any]:
     return call
 
 
-def their_agent(ours: BaseAgent) -> adk_agents.BaseAgent:
+def their_agent(ours: BaseAgent) -> adk.agents.BaseAgent:
     tools = ours.tool_entries() if isinstance(ours, LlmAgent) else []
     is_plain = type(ours) in AGENT_KINDS.values() and all(isinstance(each, BaseTool) for each in tools)
     if not is_plain or getattr(ours, "planner", None) or ours.canonical_input_schema:
@@ -69,9 +66,9 @@ def their_agent(ours: BaseAgent) -> adk_agents.BaseAgent:
     if isinstance(ours, LlmAgent):
         fields["model"] = ModelInAdk(model=ours.canonical_model.model, original=ours.canonical_model)
         fields["tools"] = list(map(_their_tool, tools))
-    kind = getattr(adk_agents, type(ours).__name__)
+    kind = getattr(adk.agents, type(ours).__name__)
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Not the user's choice.
-        theirs: adk_agents.BaseAgent = kind(
+        theirs: adk.agents.BaseAgent = kind(
             name=ours.name, sub_agents=list(map(their_agent, ours.sub_agents)), **fields
         )
     return theirs
@@ -80,6 +77,6 @@ def their_agent(ours: BaseAgent) -> adk_agents.BaseAgent:
 def _their_tool(ours: Any) -> Any:
     if type(ours) is not AgentTool:
         return their_tool(ours)
-    return AdkAgentTool(
+    return adk.AgentTool(
         their_agent(ours.agent), ours.skip_summarization, include_plugins=ours.include_plugins
     )

@@ -5,53 +5,44 @@ set on that one instance, and passes all other callers straight through.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from rxadk.rx import fork_safe_lock
 
 Release = Callable[[], None]
 
-_NOT_OWN = object()  # The attribute was the class's.
-
 _lock = fork_safe_lock()
-
-
-@dataclass
-class _Loan:
-    own: object
-    stand_in: object
-    borrowers: set[object]
-
-
-_loans: dict[tuple[int, str], _Loan] = {}
+_loans: dict[tuple[int, str], tuple[set[object], Release]] = {}  # The borrowers, and what puts it back.
 
 
 def borrow(owner: object, name: str, stand_in_for: Callable[[Any], object]) -> Release:
     """Replace the attribute with `stand_in_for(its value)`, until its last borrower has let go."""
-    key, borrower, attributes = (id(owner), name), object(), vars(owner)
+    key, borrower = (id(owner), name), object()
     with _lock:
         if key not in _loans:
-            _loans[key] = _Loan(attributes.get(name, _NOT_OWN), stand_in_for(getattr(owner, name)), set())
-            attributes[name] = _loans[key].stand_in
-        (loan := _loans[key]).borrowers.add(borrower)
+            _loans[key] = set(), _replace(owner, name, stand_in_for(getattr(owner, name)))
+        _loans[key][0].add(borrower)
+        borrowers = _loans[key][0]
 
     def release() -> None:
         with _lock:
-            if borrower not in loan.borrowers:
-                return
-            loan.borrowers.remove(borrower)
-            if loan.borrowers:
-                return
-            del _loans[key]
-            if vars(owner).get(name) is not loan.stand_in:  # The user has set it since.
-                return
-            if loan.own is _NOT_OWN:
-                del vars(owner)[name]
-            else:
-                vars(owner)[name] = loan.own
+            if borrowers == {borrower}:
+                _loans.pop(key)[1]()
+            borrowers.discard(borrower)
 
     return release
+
+
+def _replace(owner: object, name: str, stand_in: object) -> Release:
+    own = {name: vars(owner)[name]} if name in vars(owner) else {}  # Else it is the class's.
+    vars(owner)[name] = stand_in
+
+    def put_back() -> None:
+        if vars(owner).get(name) is stand_in:  # Else the user has set it since.
+            del vars(owner)[name]
+            vars(owner).update(own)
+
+    return put_back
 
 
 class _Tap:
@@ -69,7 +60,7 @@ class _Tap:
 def tap(owner: object, name: str, argument: object, handler: Callable[..., Any]) -> Release:
     """Send the calls that pass `argument` to `handler(method, ...)`."""
     release = borrow(owner, name, _Tap)
-    found: Any = _loans[id(owner), name].stand_in
+    found: Any = vars(owner)[name]
     found.handlers[id(argument)] = handler
 
     def remove() -> None:

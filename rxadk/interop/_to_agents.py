@@ -3,27 +3,22 @@
 import functools
 import inspect
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from types import MethodType, SimpleNamespace
 from typing import Any
 
-from google.adk.agents.context import Context as AdkContext
-from google.adk.agents.invocation_context import InvocationContext as AdkInvocation
-from google.adk.agents.readonly_context import ReadonlyContext as AdkReadonlyContext
-from google.adk.events.event import Event as AdkEvent
-from google.adk.tools.base_toolset import BaseToolset as AdkToolset
-from google.adk.workflow import BaseNode as AdkNode
 from google.genai.types import ModelContent
 
 from rxadk.agents import LlmAgent
 from rxadk.context import ReadonlyContext
 from rxadk.hooks.internal import POINTS
+from rxadk.interop import _adk as adk
 from rxadk.interop._mirrors import our_tool, their_tool
 from rxadk.interop._seal import is_shut_out, refuse_if_shut_out, sealed
 from rxadk.interop._tap import borrow
 from rxadk.interop._to_nodes import Events, NodeCalls
 from rxadk.interop._to_occasion import Occasion
-from rxadk.interop._to_run import Run, run_of
+from rxadk.interop._to_run import Run, invocation_in, run_of
 from rxadk.interop._values import our_result
 from rxadk.interop._views import AgentFromAdk, is_a, is_function, is_remote
 from rxadk.records.internal import record_moment
@@ -31,7 +26,7 @@ from rxadk.rx import Flowable
 
 CALLBACK_HOOKS = [name for name, point in POINTS.items() if hasattr(LlmAgent, point.method) and point.answer]
 _SERVED = ("APIHubToolset", "ComputerUseToolset", "EnvironmentToolset", "McpToolset", "ToolboxToolset")
-_run_on_adk = AdkNode.run
+_run_on_adk = adk.BaseNode.run
 
 
 def callback_names(agent: Any, hook: str) -> list[str]:
@@ -59,15 +54,13 @@ def watch(root: Any, run: Run) -> None:
             stand_in(executor, "execute_code", _unless_shut_out)
 
 
-def occasion_in(arguments: Iterable[object], hook: str) -> Occasion | None:
+def occasion_in(arguments: Collection[object], hook: str) -> Occasion | None:
     """None if the run is not ours to watch, or if ADK calls the hook only to clean up after a cancellation."""
-    for each in arguments:
-        step = each if isinstance(each, AdkContext) else None
-        invocation: Any = each if step is None else step._invocation_context
-        if hasattr(invocation, "_abort_state") and (run := run_of(invocation)):
-            occasion: Occasion | None = run.occasions.get(None if step is None else run.context(step))
-            return occasion if occasion and occasion.point.name == hook else None
-    return None
+    if not (invocation := invocation_in(arguments)) or not (run := run_of(invocation)):
+        return None
+    step = next((run.context(each) for each in arguments if isinstance(each, adk.Context)), None)
+    occasion: Occasion | None = run.occasions.get(step)
+    return occasion if occasion and occasion.point.name == hook else None
 
 
 def _listed(callbacks: Any) -> list[Any]:
@@ -107,11 +100,11 @@ async def _ask(occasion: Occasion, place: int, call: Callable[[], Any]) -> Any:
 
 def _asks_a_server(entry: object) -> bool:
     way = getattr(entry, "in_replay", "recorded" if is_a(entry, *_SERVED) else "run")
-    return isinstance(entry, AdkToolset) and way == "recorded"
+    return isinstance(entry, adk.BaseToolset) and way == "recorded"
 
 
-def _recorded_listing(toolset: AdkToolset, get_tools: Callable[..., Any]) -> Callable[..., Any]:
-    async def listing(readonly_context: AdkReadonlyContext | None = None) -> Any:
+def _recorded_listing(toolset: adk.BaseToolset, get_tools: Callable[..., Any]) -> Callable[..., Any]:
+    async def listing(readonly_context: adk.ReadonlyContext | None = None) -> Any:
         if readonly_context is None or not (run := run_of(readonly_context._invocation_context)):
             return await get_tools(readonly_context)
 
@@ -140,29 +133,29 @@ def _unless_shut_out(executor: object, execute: Callable[..., Any]) -> Callable[
 
 
 def _remote_calls(agent: Any, run_agent: Callable[..., Events]) -> Callable[..., Events]:
-    def events(ctx: AdkInvocation) -> Events:
-        def said(reply: object) -> AdkEvent:
+    def events(ctx: adk.InvocationContext) -> Events:
+        def said(reply: object) -> adk.Event:
             content = ModelContent(reply if isinstance(reply, str) else json.dumps(reply))
-            return AdkEvent(
+            return adk.Event(
                 author=agent.name, invocation_id=ctx.invocation_id, branch=ctx.branch, content=content
             )
 
         if not (run := run_of(ctx)) or not _takes_node_calls(run):
             return run_agent(ctx)
-        return NodeCalls(agent, run_agent(ctx), said).events(run.context(AdkContext(ctx)), {})
+        return NodeCalls(agent, run_agent(ctx), said).events(run.context(adk.Context(ctx)), {})
 
     return events
 
 
 @functools.wraps(_run_on_adk)
-def _run_node(node: AdkNode, *, ctx: AdkContext, node_input: Any) -> Events:
+def _run_node(node: adk.BaseNode, *, ctx: adk.Context, node_input: Any) -> Events:
     events = _run_on_adk(node, ctx=ctx, node_input=node_input)
     if not (run := run_of(ctx._invocation_context)) or not run.is_watched:
         return events
     watch(node, run)
     if not (is_function(node) and _takes_node_calls(run)):
         return events
-    calls = NodeCalls(node, events, lambda output: AdkEvent(output=output))
+    calls = NodeCalls(node, events, lambda output: adk.Event(output=output))
     return calls.events(run.context(ctx), our_result({"node_input": node_input}))
 
 
@@ -172,4 +165,4 @@ def _takes_node_calls(run: Run) -> bool:
 
 
 # On the class, since ADK makes nodes as it runs, and asks no plugin about them.
-AdkNode.run = _run_node  # type: ignore[method-assign, assignment, misc]
+adk.BaseNode.run = _run_node  # type: ignore[method-assign, assignment, misc]

@@ -5,12 +5,11 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
-from google.adk.plugins.plugin_manager import PluginManager as AdkPluginManager
 from google.genai.types import Content
 
 from rxadk.hooks import PluginManager
 from rxadk.hooks.internal import POINTS, Chain, registry_of
+from rxadk.interop import _adk as adk
 from rxadk.interop._from_plugin import overrides
 from rxadk.interop._to_agents import callback_names, watch
 from rxadk.interop._to_occasion import Occasion
@@ -20,14 +19,16 @@ from rxadk.interop._values import overlaid
 from rxadk.records.internal import record_moment
 from rxadk.text.internal import refused_reply, screened_message
 
-ADK_HOOKS = [name for name, point in POINTS.items() if hasattr(AdkPlugin, point.method) and name != "close"]
-ADKS_DISPATCH = {hook: getattr(AdkPluginManager, f"run_{POINTS[hook].method}") for hook in ADK_HOOKS}
+ADK_HOOKS = [
+    name for name, point in POINTS.items() if hasattr(adk.BasePlugin, point.method) and name != "close"
+]
+ADKS_DISPATCH = {hook: getattr(adk.PluginManager, f"run_{POINTS[hook].method}") for hook in ADK_HOOKS}
 
 _NO_HOOKS = Chain()
 _AROUND_THE_CALL = ("wrap_model", "gate_model", "screen_text")
 
 
-class Converted(AdkPlugin):
+class Converted(adk.BasePlugin):
     converted: PluginManager
 
     def chain_in_place(self, run: Run, hook: str) -> Chain:
@@ -56,7 +57,7 @@ class Dispatch(Occasion):
 
     async def ask(self) -> Any:
         """The plugins' answer."""
-        manager, method, answer = AdkPluginManager(), self.point.method, None
+        manager, method, answer = adk.PluginManager(), self.point.method, None
         places: Any = [
             SimpleNamespace(name=each.name, **{method: partial(self._ask_one, each)})
             for each in self._plugins

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from google.adk.events.event import Event as AdkEvent
 from google.genai.types import Content, Part
 
 from rxadk.data import Event
 from rxadk.data.internal import copy_event, replace
 from rxadk.hooks.internal import registry_of
+from rxadk.interop import _adk as adk
 from rxadk.interop._hosted import HostedScope
 from rxadk.interop._values import our_event, our_result, their_event, whole_event
 from rxadk.records import EventRecord
@@ -28,18 +28,20 @@ class Events:
         self._is_shaped = scope.exit.is_guarded or bool(self._chains["on_event"].hooks)
         self.may_change = self._is_vetted or self._is_shaped
 
-    async def store(self, append: Callable[..., Any], event: AdkEvent) -> AdkEvent:
+    async def store(self, append: Callable[..., Any], event: adk.Event) -> adk.Event:
         """Gives the event as it was stored."""
         scope, ours = self._scope, copy_event(our_event(event))
         if scope.attach_unsaved(ours) or self._is_vetted:
             event = await self._vetted(ours, event)
         ours = whole_event(event) if scope.recorder.detailed else our_event(event)
-        store: Any = SimpleNamespace(append_event=lambda *_: append(session=scope.adk.session, event=event))
+        store: Any = SimpleNamespace(
+            append_event=lambda *_: append(session=scope.theirs.session, event=event)
+        )
         with recorded(EventRecord, ours.author, scope, event=ours):
             await as_one_shot(scope.run.outside.append_event(store, scope.run.session, ours, None))
         return event
 
-    async def _vetted(self, ours: Event, theirs: AdkEvent) -> AdkEvent:
+    async def _vetted(self, ours: Event, theirs: adk.Event) -> adk.Event:
         scope = self._scope
         ours = await scope.plugins.before_persist_callback(scope.view(), ours) or ours
         if scope.exit.is_guarded:
@@ -58,7 +60,7 @@ class Events:
         result = await screened_result(scope.exit, result)
         return output if result == our_result([output]) else next(iter(result.get("result") or ()), None)
 
-    async def deliver(self, event: AdkEvent) -> AdkEvent:
+    async def deliver(self, event: adk.Event) -> adk.Event:
         """What the caller gets in place of `event`."""
         scope, ours = self._scope, our_event(event)
         if self._is_shaped:

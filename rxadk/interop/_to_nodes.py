@@ -9,10 +9,8 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import ExitStack, aclosing
 from typing import Any
 
-from google.adk.agents.context import Context as AdkContext
-from google.adk.events.event import Event as AdkEvent
-
 from rxadk.context import Context
+from rxadk.interop import _adk as adk
 from rxadk.interop._hosted import AttemptContext, HostedContext
 from rxadk.interop._mirrors import their_context
 from rxadk.interop._seal import refuse_if_shut_out
@@ -22,49 +20,45 @@ from rxadk.records.internal import record_moment, recorded
 from rxadk.tools import BaseTool
 from rxadk.tools.internal import tool_result
 
-Events = AsyncGenerator[AdkEvent, None]
+Events = AsyncGenerator[adk.Event, None]
 
 _STEP = "google_adk"  # The key of a result that is a node's own, and not a stand-in's output.
 _RUNS_NODES = {_STEP: {"runs_nodes": True}}
-_NOT_RECORDED: Any = {
-    "id": True,
-    "invocation_id": True,
-    "timestamp": True,
-    "actions": {"requested_auth_configs"},
-}
+_LEFT_OUT: Any = {"id": True, "invocation_id": True, "timestamp": True, "actions": {"requested_auth_configs"}}
 
 
 class NodeCalls(BaseTool):
     """`events` are the real node's, and `from_output` makes an event of what a stand-in gives."""
 
-    def __init__(self, node: Any, events: Events, from_output: Callable[[Any], AdkEvent]) -> None:
+    def __init__(self, node: Any, events: Events, from_output: Callable[[Any], adk.Event]) -> None:
         super().__init__(node.name)
         self._events, self._from_output = events, from_output
         function = getattr(node, "_unwrapped_func", None)
-        self._streams = (
-            not function or inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
-        )
+        is_generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+        self._streams = is_generator or function is None
         self._has_run = False
-        self._made: AdkEvent | None = None
+        self._made: adk.Event | None = None
 
     async def run_async(self, args: dict[str, Any], tool_context: Context) -> dict[str, Any]:
         refuse_if_shut_out("node", self.name)
         with their_context(tool_context) as theirs:
             self._has_run, self._made = True, await anext(self._events, None)
-        event = self._made and self._made.model_dump_json(
-            exclude=_NOT_RECORDED, exclude_defaults=True, fallback=str
-        )
-        step = {"event": event and json.loads(event), "goes_on": bool(event and self._streams)}
+        event = self._made and self._made.model_dump(exclude=_LEFT_OUT, exclude_defaults=True)
+        step = {"event": event, "goes_on": event is not None and self._streams}
         return {_STEP: step | {"route": theirs.route, "output": theirs.output}}
 
     async def events(self, context: HostedContext, args: dict[str, Any]) -> Events:
         async with aclosing(self._events):
             step: dict[str, Any] = {"goes_on": True}
+            replayed = 0
             while step.get("goes_on"):
                 step = await self._call(context, args)
                 if event := self._made if self._has_run else _replayed(step, context._adk):
+                    replayed += not self._has_run
                     yield event
             if step.get("runs_nodes"):
+                for _ in range(replayed):  # The real node starts here, and makes those events again.
+                    await anext(self._events, None)
                 async for event in self._events:
                     yield event
 
@@ -74,7 +68,7 @@ class NodeCalls(BaseTool):
 
             def run_node(*args: Any, **keywords: Any) -> Any:
                 span.close()
-                return AdkContext.run_node(theirs, *args, **keywords)
+                return adk.Context.run_node(theirs, *args, **keywords)
 
             def end(failure: object, *_: object) -> None:
                 del vars(theirs)["run_node"]
@@ -90,17 +84,15 @@ class NodeCalls(BaseTool):
                 ending = our_result(value)
         update_actions(theirs.actions, context.actions)
         if _STEP not in ending:
-            self._has_run, self._made = (
-                True,
-                value if isinstance(value, AdkEvent) else self._from_output(value),
-            )
+            self._has_run = True
+            self._made = value if isinstance(value, adk.Event) else self._from_output(value)
         return ending.get(_STEP, {})
 
 
-def _replayed(step: dict[str, Any], theirs: AdkContext) -> AdkEvent | None:
+def _replayed(step: dict[str, Any], theirs: adk.Context) -> adk.Event | None:
     for name in ("route", "output"):
         if step.get(name) is not None and getattr(theirs, name) is None:
             setattr(theirs, name, step[name])
     if step.get("event") is None:
         return None
-    return AdkEvent.model_validate_json(json.dumps(step["event"] | {"invocation_id": theirs.invocation_id}))
+    return adk.Event.model_validate_json(json.dumps(step["event"] | {"invocation_id": theirs.invocation_id}))

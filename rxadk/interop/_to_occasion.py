@@ -5,13 +5,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from google.adk.events.event import Event as AdkEvent
-from google.adk.models.llm_response import LlmResponse as AdkResponse
 from google.genai.types import Content
 
 from rxadk.data import Event, LlmResponse
 from rxadk.data.internal import clone, peek, with_role
 from rxadk.hooks.internal import POINTS, Chain, Hook, new_dispatch
+from rxadk.interop import _adk as adk
 from rxadk.interop._mirrors import our_request, update_request
 from rxadk.interop._to_run import Run
 from rxadk.interop._values import (
@@ -129,8 +128,8 @@ class Occasion:
                 return self.shown[name]
         if self.point.answer is dict:
             return theirs if isinstance(theirs, dict) else our_result(theirs)
-        if isinstance(theirs, AdkResponse):
-            return our_event(theirs) if isinstance(theirs, AdkEvent) else our_response(theirs)
+        if isinstance(theirs, adk.LlmResponse):
+            return our_event(theirs) if isinstance(theirs, adk.Event) else our_response(theirs)
         return theirs if isinstance(theirs, Content) else None
 
     async def ask_recorded(self, name: str, call: Callable[[], Any], *, is_plugin: bool = True) -> Any:

@@ -12,17 +12,14 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
 
-from google.adk.agents.invocation_context import InvocationContext as AdkInvocation
-from google.adk.plugins.base_plugin import BasePlugin as AdkPlugin
-from google.adk.plugins.plugin_manager import PluginManager as AdkPluginManager
-
 from rxadk.hooks import BasePlugin, Plugin, PluginManager
 from rxadk.hooks.internal import POINTS, name_of, registry_of
+from rxadk.interop import _adk as adk
 from rxadk.interop._from_plugin import PluginFromAdk
 from rxadk.interop._seal import sealed
 from rxadk.interop._to_agents import watch
 from rxadk.interop._to_dispatch import ADK_HOOKS, ADKS_DISPATCH, Converted, Dispatch
-from rxadk.interop._to_run import Run, run_of
+from rxadk.interop._to_run import Run, invocation_in, run_of
 from rxadk.interop._to_summaries import watch_summaries
 from rxadk.interop._views import AgentFromAdk
 from rxadk.rx import fork_safe_lock
@@ -77,15 +74,15 @@ class PluginInAdk(Converted):
 
 def _dispatcher(hook: str) -> Callable[..., Any]:
     @wraps(ADKS_DISPATCH[hook])
-    async def dispatch(manager: AdkPluginManager, **theirs: Any) -> Any:
+    async def dispatch(manager: adk.PluginManager, **theirs: Any) -> Any:
         converted = (each for each in manager.plugins if isinstance(each, PluginInAdk))
-        if not (first := next(converted, None) or getattr(sealed.get(), "watcher", None)):
+        first = next(converted, None) or getattr(sealed.get(), "watcher", None)
+        # A plugin may keep a manager of its own, whose dispatches are not the run's.
+        if not first or (invocation := invocation_in(theirs.values())).plugin_manager is not manager:
             return await ADKS_DISPATCH[hook](manager, **theirs)
-        step = theirs.get("callback_context", theirs.get("tool_context"))
-        invocation = theirs["invocation_context"] if step is None else step._invocation_context
         if hook == "on_run_error" and run_of(invocation) is None:  # It was refused.
             others = [each for each in manager.plugins if not isinstance(each, PluginInAdk)]
-            return await ADKS_DISPATCH[hook](AdkPluginManager(others), **theirs)
+            return await ADKS_DISPATCH[hook](adk.PluginManager(others), **theirs)
         run = run_of(invocation) or group_of(first, manager.plugins).begin(invocation)
         occasion = Dispatch(run, hook, theirs, manager.plugins)
         return await getattr(occasion, hook, occasion.ask)()
@@ -94,7 +91,7 @@ def _dispatcher(hook: str) -> Callable[..., Any]:
 
 
 for _hook in ADK_HOOKS:
-    setattr(AdkPluginManager, f"run_{POINTS[_hook].method}", _dispatcher(_hook))
+    setattr(adk.PluginManager, f"run_{POINTS[_hook].method}", _dispatcher(_hook))
 
 
 def group_of(first: PluginInAdk, everyone: Sequence[Any]) -> Group:
@@ -122,7 +119,7 @@ class Group:
         self.plugins.observe_dispatch(registry_of(self.plugins).recorder.records)
         self._runs: dict[Run, Signal] = {}
 
-    def begin(self, theirs: AdkInvocation) -> Run:
+    def begin(self, theirs: adk.InvocationContext) -> Run:
         _refuse_hooks_that_cannot_cross(self.plugins)  # A bundle may have gained a plugin since.
         self._refuse_unseen_calls(theirs)
         run = Run(theirs, self.plugins, lambda run: self._runs.pop(run).set())
@@ -133,7 +130,7 @@ class Group:
             watch_summaries(run)
         return run
 
-    def _refuse_unseen_calls(self, theirs: AdkInvocation) -> None:
+    def _refuse_unseen_calls(self, theirs: adk.InvocationContext) -> None:
         if theirs.live_request_queue is not None or (theirs.run_config and theirs.run_config.support_cfc):
             raise NotImplementedError(
                 f"Plugin {self.members[0].name!r} cannot keep its promises in a live run, where ADK skips "
@@ -152,7 +149,7 @@ class Group:
             await ended
 
 
-def _named_like(theirs: AdkPlugin) -> Plugin:
+def _named_like(theirs: adk.BasePlugin) -> Plugin:
     plugin = BasePlugin(theirs.name)
     plugin.in_replay = PluginFromAdk(theirs).in_replay
     return plugin

@@ -5,19 +5,13 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any
 
-from google.adk.agents.context import Context as AdkContext
-from google.adk.agents.invocation_context import InvocationContext as AdkInvocation
-from google.adk.agents.invocation_context import _AbortState
-from google.adk.events.event import Event as AdkEvent
-from google.adk.sessions.session import Session as AdkSession
-from google.adk.tools.base_tool import BaseTool as AdkTool
-
 from rxadk.data import RunOutcome
 from rxadk.hooks import PluginManager
+from rxadk.interop import _adk as adk
 from rxadk.interop._hosted import HostedContext, HostedScope
 from rxadk.interop._seal import sealed
 from rxadk.interop._services import ScreenedArtifacts
@@ -33,13 +27,21 @@ from rxadk.text import Refusal
 from rxadk.text.internal import screened_error
 
 
-def run_of(theirs: AdkInvocation) -> Run | None:
+def invocation_in(arguments: Iterable[Any]) -> Any:
+    """That of the context among a hook's arguments."""
+    contexts = (getattr(each, "_invocation_context", each) for each in arguments)
+    return next((each for each in contexts if isinstance(each, adk.InvocationContext)), None)
+
+
+def run_of(theirs: adk.InvocationContext) -> Run | None:
     """It is kept on the one object that every copy of a run's context shares."""
     return vars(theirs._abort_state).get("_rxadk")
 
 
 class Run:
-    def __init__(self, theirs: AdkInvocation, plugins: PluginManager, on_end: Callable[[Run], None]) -> None:
+    def __init__(
+        self, theirs: adk.InvocationContext, plugins: PluginManager, on_end: Callable[[Run], None]
+    ) -> None:
         self._theirs, self._on_end = theirs, on_end
         self.calls: dict[HostedContext, ModelCall | ToolCall] = {}
         self.occasions: dict[HostedContext | None, Any] = {}  # The last of each step, and of the run itself.
@@ -69,25 +71,25 @@ class Run:
     def is_watched(self) -> bool:
         return bool(self.scope.recorder.observers or sealed.get())
 
-    def context(self, theirs: AdkContext) -> HostedContext:
+    def context(self, theirs: adk.Context) -> HostedContext:
         """ADK makes a context for each hook, but those of one step share their actions."""
         self.scope.view()
         if (key := id(theirs._event_actions)) not in self._contexts:
             self._contexts[key] = HostedContext(self.agent(theirs._invocation_context), theirs)
         return self._contexts[key]
 
-    def agent(self, theirs: AdkInvocation) -> HostedScope:
+    def agent(self, theirs: adk.InvocationContext) -> HostedScope:
         if id(theirs) not in self._agents:
             agent: Any = AgentFromAdk(theirs.agent, theirs.app_name)
             parents = (each for each in reversed(self._agents.values()) if agent.parent_agent == each.agent)
             parent = next(parents, self.scope)
             path = (*parent.path, agent.name)
             self._agents[id(theirs)] = dataclasses.replace(
-                self.scope, adk=theirs, agent=agent, branch=theirs.branch, parent=parent, path=path
+                self.scope, theirs=theirs, agent=agent, branch=theirs.branch, parent=parent, path=path
             )
         return self._agents[id(theirs)]
 
-    def tool_call(self, context: HostedContext, tool: AdkTool, args: dict[str, Any]) -> ToolCall:
+    def tool_call(self, context: HostedContext, tool: adk.BaseTool, args: dict[str, Any]) -> ToolCall:
         """The same for all of one call's hooks, whichever comes first."""
         if not isinstance(call := self.calls.get(context), ToolCall):
             call = self.calls[context] = ToolCall(context, tool, args)
@@ -105,7 +107,7 @@ class Run:
             span.__enter__().update(outcome=Outcome.NEVER_ASKED, hidden_by=context._step.answered_by)
         self.end_agent(context)
 
-    async def _store(self, append: Callable[..., Any], session: AdkSession, event: AdkEvent) -> AdkEvent:
+    async def _store(self, append: Callable[..., Any], session: adk.Session, event: adk.Event) -> adk.Event:
         """ADK goes on to emit `event`, so that is made what the caller should get."""
         if event.partial:
             return await append(session=session, event=event)  # type: ignore[no-any-return]
@@ -121,7 +123,7 @@ class Run:
         event.model_fields_set.update(final.model_fields_set)
         return event
 
-    async def _store_message(self, append: Callable[..., Any], event: AdkEvent) -> AdkEvent:
+    async def _store_message(self, append: Callable[..., Any], event: adk.Event) -> adk.Event:
         self.state_delta.update(event.actions.state_delta)
         try:
             stored = await self.events.store(append, event)
@@ -208,7 +210,7 @@ class Run:
             self._spans.popitem()[1].__exit__(None, ending, None)
 
 
-class _WatchedAbortState(_AbortState):
+class _WatchedAbortState(adk._AbortState):
     """ADK calls no run-level hook when the caller's task is cancelled. Setting this flag is all that it does."""
 
     def __setattr__(self, name: str, value: object) -> None:

@@ -7,9 +7,6 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from google.adk.models.llm_request import LlmRequest as AdkRequest
-from google.adk.models.llm_response import LlmResponse as AdkResponse
-from google.adk.tools.base_tool import BaseTool as AdkTool
 from google.genai.types import ModelContent
 
 from rxadk.agents.internal import AWAITING
@@ -17,6 +14,7 @@ from rxadk.context.internal import model_source
 from rxadk.data import LlmRequest, LlmResponse
 from rxadk.data.internal import clone
 from rxadk.hooks.internal import Gate, refused_result, registry_of
+from rxadk.interop import _adk as adk
 from rxadk.interop._hosted import AttemptContext, HostedContext
 from rxadk.interop._mirrors import our_request, our_tool, their_request
 from rxadk.interop._seal import is_providers, sealed
@@ -36,7 +34,7 @@ calling_tool: ContextVar[HostedContext | None] = ContextVar("rxadk_calling_tool"
 
 
 class ModelCall:
-    def __init__(self, context: HostedContext, request: AdkRequest) -> None:
+    def __init__(self, context: HostedContext, request: adk.LlmRequest) -> None:
         self._context, self._request, self._name = context, request, request.model or ""
         self._untap: Release = lambda: None
         self._settled = self._is_shut_out = False
@@ -61,8 +59,8 @@ class ModelCall:
         self._settled = True
 
     async def _responses(
-        self, generate: Callable[..., Any], llm_request: AdkRequest, stream: bool = False
-    ) -> AsyncGenerator[AdkResponse, None]:
+        self, generate: Callable[..., Any], llm_request: adk.LlmRequest, stream: bool = False
+    ) -> AsyncGenerator[adk.LlmResponse, None]:
         self._untap()
         context, scope, request = self._context, self._context._scope, our_request(llm_request)
         generate = _stand_in_reply if self._is_shut_out else generate
@@ -93,10 +91,10 @@ class ModelCall:
 class _OneModel(BaseLlm):
     """ADK's model for one call, keeping what only ADK's request and response have."""
 
-    def __init__(self, name: str, generate: Callable[..., Any], request: AdkRequest) -> None:
+    def __init__(self, name: str, generate: Callable[..., Any], request: adk.LlmRequest) -> None:
         super().__init__(name)
         self._generate, self._request = generate, request
-        self.last: AdkResponse | None = None
+        self.last: adk.LlmResponse | None = None
 
     async def generate_content(
         self, llm_request: LlmRequest, stream: bool = False
@@ -107,9 +105,9 @@ class _OneModel(BaseLlm):
                 yield clone(our_response(response))
 
 
-async def _stand_in_reply(request: AdkRequest, stream: bool) -> AsyncGenerator[AdkResponse, None]:
+async def _stand_in_reply(request: adk.LlmRequest, stream: bool) -> AsyncGenerator[adk.LlmResponse, None]:
     """What the model of `marbles.run` says by default."""
-    yield AdkResponse(content=ModelContent("a"))
+    yield adk.LlmResponse(content=ModelContent("a"))
 
 
 async def _finishing_before_tools(source: Flowable[LlmResponse]) -> AsyncGenerator[LlmResponse, None]:
@@ -132,7 +130,7 @@ async def _finishing_before_tools(source: Flowable[LlmResponse]) -> AsyncGenerat
 
 
 class ToolCall:
-    def __init__(self, context: HostedContext, tool: AdkTool, args: Json) -> None:
+    def __init__(self, context: HostedContext, tool: adk.BaseTool, args: Json) -> None:
         self._context, self.tool, self._args = context, our_tool(tool), args
         self._untap = tap(tool, "run_async", context._adk, self._result)
         self._returned: list[object] = []  # By each attempt, as ADK would have got it.
@@ -174,7 +172,9 @@ class ToolCall:
 
     async def _attempt(self, args: Json) -> Json:
         self._settled, tool, context = True, self.tool, AttemptContext(self._context)
-        is_inside = getattr(tool, "runs_agent", False)
+        is_inside = getattr(tool, "runs_agent", False) and tool.name not in getattr(
+            sealed.get(), "allowed", ()
+        )
         call = tool.start_call if is_inside else partial(context._scope.run.outside.call_tool, tool)
         token = calling_tool.set(context)
         try:

@@ -3,15 +3,10 @@
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from google.adk.apps.base_events_summarizer import BaseEventsSummarizer as AdkSummarizer
-from google.adk.apps.llm_event_summarizer import LlmEventSummarizer as AdkLlmSummarizer
-from google.adk.events.event import Event as AdkEvent
-from google.adk.events.event_actions import EventActions as AdkActions
-from google.adk.events.event_actions import EventCompaction as AdkCompaction
-
 from rxadk.context.internal import model_source
 from rxadk.data import LlmRequest, LlmResponse
 from rxadk.data.internal import REFUSED_BY, clone
+from rxadk.interop import _adk as adk
 from rxadk.interop._hosted import HostedStep
 from rxadk.interop._seal import is_providers, sealed
 from rxadk.interop._to_run import Run
@@ -20,20 +15,20 @@ from rxadk.text.internal import screened_reply
 
 
 def watch_summaries(run: Run) -> None:
-    theirs = run.scope.adk
+    theirs = run.scope.theirs
     if (config := theirs.events_compaction_config) is None:
         return
     agent: Any = theirs.agent
     if config.summarizer or hasattr(agent, "canonical_model"):
-        summarizer = _Summarizer(run, config.summarizer or AdkLlmSummarizer(llm=agent.canonical_model))
+        summarizer = _Summarizer(run, config.summarizer or adk.LlmEventSummarizer(llm=agent.canonical_model))
         theirs.events_compaction_config = config.model_copy(update={"summarizer": summarizer})
 
 
-class _Summarizer(AdkSummarizer):
-    def __init__(self, run: Run, theirs: AdkSummarizer) -> None:
+class _Summarizer(adk.BaseEventsSummarizer):
+    def __init__(self, run: Run, theirs: adk.BaseEventsSummarizer) -> None:
         self._run, self._theirs = run, theirs
 
-    async def maybe_summarize_events(self, *, events: list[AdkEvent]) -> AdkEvent | None:
+    async def maybe_summarize_events(self, *, events: list[adk.Event]) -> adk.Event | None:
         scope, model = self._run.scope, _AsAModel(self._theirs, events)
         request = LlmRequest(
             model=model.model, contents=[clone(each.content) for each in events if each.content]
@@ -53,10 +48,10 @@ class _Summarizer(AdkSummarizer):
 
 
 class _AsAModel(BaseLlm):
-    def __init__(self, theirs: AdkSummarizer, events: list[AdkEvent]) -> None:
+    def __init__(self, theirs: adk.BaseEventsSummarizer, events: list[adk.Event]) -> None:
         super().__init__("summarizer")
         self._theirs, self._events = theirs, events
-        self._made: AdkEvent | None = None
+        self._made: adk.Event | None = None
 
     async def generate_content(
         self, llm_request: LlmRequest, stream: bool = False
@@ -69,12 +64,12 @@ class _AsAModel(BaseLlm):
         summary = made and made.actions.compaction and made.actions.compaction.compacted_content
         yield LlmResponse(content=summary, usage_metadata=made and made.usage_metadata)
 
-    def event_with(self, reply: Any) -> AdkEvent:
+    def event_with(self, reply: Any) -> adk.Event:
         span = {"start_timestamp": self._events[0].timestamp, "end_timestamp": self._events[-1].timestamp}
-        event: Any = self._made or AdkEvent(
+        event: Any = self._made or adk.Event(
             author="user",
-            invocation_id=AdkEvent.new_id(),
-            actions=AdkActions(compaction=AdkCompaction(**span, compacted_content=reply.content)),
+            invocation_id=adk.Event.new_id(),
+            actions=adk.EventActions(compaction=adk.EventCompaction(**span, compacted_content=reply.content)),
             usage_metadata=reply.usage_metadata,
         )
         event.actions.compaction.compacted_content = reply.content

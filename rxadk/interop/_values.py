@@ -7,18 +7,12 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from google.adk.agents.run_config import RunConfig as AdkRunConfig
-from google.adk.agents.run_config import StreamingMode as AdkStreamingMode  # type: ignore[attr-defined]
-from google.adk.events.event import Event as AdkEvent
-from google.adk.events.event_actions import EventActions as AdkActions
-from google.adk.models.llm_response import LlmResponse as AdkResponse
-from google.adk.sessions.session import Session as AdkSession
-from google.adk.tools.tool_confirmation import ToolConfirmation as AdkConfirmation
 from google.genai.types import Part
 from pydantic import BaseModel
 
 from rxadk.data import Event, EventActions, LlmResponse, RunConfig, Session, StreamingMode, ToolConfirmation
 from rxadk.data.internal import CopyOnRead, clone, json_safe, peek, replace
+from rxadk.interop import _adk as adk
 
 M = TypeVar("M", bound=BaseModel)
 R = TypeVar("R", bound=LlmResponse)
@@ -29,16 +23,16 @@ def _on_both_sides(ours: type[BaseModel], theirs: type[BaseModel], *others: str)
     return tuple(name for name in ours.model_fields if name in theirs.model_fields and name not in others)
 
 
-_RESPONSE_FIELDS = _on_both_sides(LlmResponse, AdkResponse)
-_EVENT_FIELDS = _on_both_sides(Event, AdkEvent, "actions")
-_ACTION_FIELDS = _on_both_sides(EventActions, AdkActions, "requested_tool_confirmations", "compaction")
-_SESSION_FIELDS = _on_both_sides(Session, AdkSession, "events")
+_RESPONSE_FIELDS = _on_both_sides(LlmResponse, adk.LlmResponse)
+_EVENT_FIELDS = _on_both_sides(Event, adk.Event, "actions")
+_ACTION_FIELDS = _on_both_sides(EventActions, adk.EventActions, "requested_tool_confirmations", "compaction")
+_SESSION_FIELDS = _on_both_sides(Session, adk.Session, "events")
 # What ADK needs in order to go on from a stored event, and ours have no field for. Credentials are left out.
 _ADK_ONLY_KEY = "google_adk"
 _ADK_ONLY: Any = dict.fromkeys(("output", "node_info", "isolation_scope"), True) | {
     "actions": {"agent_state", "compaction", "end_of_agent", "rewind_before_invocation_id", "route"}
 }
-_CONFIRMATION_FIELDS = _on_both_sides(ToolConfirmation, AdkConfirmation)
+_CONFIRMATION_FIELDS = _on_both_sides(ToolConfirmation, adk.ToolConfirmation)
 
 
 def _assign(target: M, source: BaseModel, names: Iterable[str]) -> M:
@@ -48,47 +42,49 @@ def _assign(target: M, source: BaseModel, names: Iterable[str]) -> M:
     return target
 
 
-def update_response(target: M, source: LlmResponse | AdkResponse) -> M:
+def update_response(target: M, source: LlmResponse | adk.LlmResponse) -> M:
     """Give `target` every field of `source` that both sides have."""
     return _assign(target, source, _RESPONSE_FIELDS)
 
 
-def update_actions(target: EventActions | AdkActions, source: EventActions | AdkActions) -> None:
+def update_actions(target: EventActions | adk.EventActions, source: EventActions | adk.EventActions) -> None:
     """The two then share their deltas."""
-    convert: Callable[[Any], Any] = their_confirmation if isinstance(target, AdkActions) else our_confirmation
+    convert: Callable[[Any], Any] = (
+        their_confirmation if isinstance(target, adk.EventActions) else our_confirmation
+    )
     asked = {call: convert(each) for call, each in source.requested_tool_confirmations.items()}
     _assign(target, source, _ACTION_FIELDS).requested_tool_confirmations = asked
 
 
-def update_event(target: Event | AdkEvent, source: Event | AdkEvent) -> None:
+def update_event(target: Event | adk.Event, source: Event | adk.Event) -> None:
     update_actions(_assign(target, source, _EVENT_FIELDS).actions, source.actions)
 
 
-def our_confirmation(theirs: AdkConfirmation) -> ToolConfirmation:
+def our_confirmation(theirs: adk.ToolConfirmation) -> ToolConfirmation:
     return _assign(ToolConfirmation(), theirs, _CONFIRMATION_FIELDS)
 
 
-def their_confirmation(ours: ToolConfirmation) -> AdkConfirmation:
-    return _assign(AdkConfirmation(), ours, _CONFIRMATION_FIELDS)
+def their_confirmation(ours: ToolConfirmation) -> adk.ToolConfirmation:
+    return _assign(adk.ToolConfirmation(), ours, _CONFIRMATION_FIELDS)
 
 
-def our_response(theirs: AdkResponse) -> LlmResponse:
+def our_response(theirs: adk.LlmResponse) -> LlmResponse:
     return update_response(LlmResponse(), theirs)
 
 
-def their_response(ours: LlmResponse, like: AdkResponse | None = None) -> AdkResponse:
+def their_response(ours: LlmResponse, like: adk.LlmResponse | None = None) -> adk.LlmResponse:
     """What only ADK's responses have, such as cache metadata, comes from `like`."""
     if like is None:
-        return update_response(AdkResponse(), ours)
+        return update_response(adk.LlmResponse(), ours)
     return update_response(replace(like), _with_true_logprobs(ours, like))
 
 
-def our_event(theirs: AdkEvent) -> Event:
+def our_event(theirs: adk.Event) -> Event:
     update_event(ours := Event(author=""), theirs)
     return ours
 
 
-def whole_event(theirs: AdkEvent) -> Event:
+def whole_event(theirs: adk.Event) -> Event:
     """One from which `their_event` can make ADK's again, as a replay must."""
     ours = our_event(theirs)
     rest = theirs.model_dump(mode="json", include=_ADK_ONLY, exclude_defaults=True, fallback=str)
@@ -97,11 +93,11 @@ def whole_event(theirs: AdkEvent) -> Event:
     return ours
 
 
-def their_event(ours: Event, like: AdkEvent | None = None) -> AdkEvent:
+def their_event(ours: Event, like: adk.Event | None = None) -> adk.Event:
     if like is None:
         metadata = dict(ours.custom_metadata or {})
         rest = metadata.pop(_ADK_ONLY_KEY, None)
-        update_event(theirs := AdkEvent(id=ours.id, **(rest or {})), ours)
+        update_event(theirs := adk.Event(id=ours.id, **(rest or {})), ours)
         if rest is not None:
             theirs.custom_metadata = metadata or None
         return theirs
@@ -111,7 +107,7 @@ def their_event(ours: Event, like: AdkEvent | None = None) -> AdkEvent:
     return theirs
 
 
-def overlaid(event: AdkEvent, answer: AdkEvent) -> AdkEvent:
+def overlaid(event: adk.Event, answer: adk.Event) -> adk.Event:
     """ADK takes from an `on_event_callback` answer only the fields that it sets, and never a new identity."""
     changes = {
         name: getattr(answer, name) for name in answer.model_fields_set - {"id", "invocation_id", "timestamp"}
@@ -121,7 +117,7 @@ def overlaid(event: AdkEvent, answer: AdkEvent) -> AdkEvent:
     return replace(event, **changes)
 
 
-def _with_true_logprobs(ours: R, original: AdkResponse) -> R:
+def _with_true_logprobs(ours: R, original: adk.LlmResponse) -> R:
     """Log probabilities spell out the text, so they stay with it, and go when a hook has changed it."""
     if ours.content != original.content:
         return replace(ours, logprobs_result=None)
@@ -129,19 +125,19 @@ def _with_true_logprobs(ours: R, original: AdkResponse) -> R:
     return ours if is_set else replace(ours, logprobs_result=original.logprobs_result)
 
 
-def our_session(theirs: AdkSession, is_whole: bool = False) -> Session:
+def our_session(theirs: adk.Session, is_whole: bool = False) -> Session:
     view = Session.model_construct(id="", app_name="", user_id="", events=CopyOnRead())
     return follow(view, theirs, is_whole)
 
 
-def their_session(ours: Session) -> AdkSession:
-    return follow(AdkSession.model_construct(id="", app_name="", user_id="", events=CopyOnRead()), ours)
+def their_session(ours: Session) -> adk.Session:
+    return follow(adk.Session.model_construct(id="", app_name="", user_id="", events=CopyOnRead()), ours)
 
 
-def follow(view: M, session: Session | AdkSession, is_whole: bool = False) -> M:
+def follow(view: M, session: Session | adk.Session, is_whole: bool = False) -> M:
     """Bring `view` up to date. It shares the state of `session`, and converts each event once."""
     to_ours = whole_event if is_whole else our_event
-    convert: Callable[[Any], Any] = to_ours if isinstance(session, AdkSession) else their_event
+    convert: Callable[[Any], Any] = to_ours if isinstance(session, adk.Session) else their_event
     events = vars(view)["events"]
     for event in peek(vars(session)["events"], len(events)):
         events.append_shared(convert(event))
@@ -168,15 +164,15 @@ def _plain(value: object) -> Any:
     return value
 
 
-def their_config(ours: RunConfig) -> AdkRunConfig:
-    return AdkRunConfig.model_construct(
-        streaming_mode=AdkStreamingMode[ours.streaming_mode.name],
+def their_config(ours: RunConfig) -> adk.RunConfig:
+    return adk.RunConfig.model_construct(
+        streaming_mode=adk.StreamingMode[ours.streaming_mode.name],
         max_llm_calls=ours.max_llm_calls,
         custom_metadata=ours.custom_metadata,
     )
 
 
-def our_config(theirs: AdkRunConfig) -> RunConfig:
+def our_config(theirs: adk.RunConfig) -> RunConfig:
     return RunConfig(
         streaming_mode=StreamingMode.SSE if theirs.streaming_mode.name == "SSE" else StreamingMode.NONE,
         max_llm_calls=theirs.max_llm_calls,

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from google.adk.agents.base_agent import BaseAgent as AdkAgent
-from google.adk.agents.llm_agent import LlmAgent as AdkLlmAgent
-from google.adk.tools.agent_tool import AgentTool as AdkAgentTool
-from google.adk.tools.base_tool import BaseTool as AdkTool
-from google.adk.tools.function_tool import FunctionTool as AdkFunctionTool
 from google.genai.types import FunctionDeclaration
 
 from rxadk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from rxadk.context import Context
+from rxadk.interop import _adk as adk
 from rxadk.interop._seal import refuse_if_shut_out
 from rxadk.tools import AgentTool, BaseTool, FunctionTool
 
@@ -21,14 +17,8 @@ AGENT_KINDS = {kind.__name__: kind for kind in (LlmAgent, LoopAgent, ParallelAge
 # ADK's tools that only steer the run, or run one of its agents.
 _STEERING = ("AgentTool", "FinishTaskTool", "NodeTool", "SetModelResponseTool", "TransferToAgentTool")
 # Those that reach nothing but the run's own stores and its caller.
-_HARMLESS = (
-    "exit_loop",
-    "get_user_choice",
-    "load_artifacts",
-    "load_memory",
-    "transfer_to_agent",
-    "adk_request_input",
-)
+_HARMLESS = {"adk_request_input", "exit_loop", "get_user_choice", "transfer_to_agent"}
+_HARMLESS |= {"load_artifacts", "load_memory"}
 _LOCAL_AGENTS = {"BaseAgent", "BaseNode", *AGENT_KINDS}
 
 
@@ -40,7 +30,7 @@ def is_a(value: object, *kinds: str) -> bool:
 def is_remote(node: object) -> bool:
     """Whether it is one of ADK's agents that work elsewhere, such as a `RemoteA2aAgent`."""
     adks = {kind.__name__ for kind in type(node).__mro__ if kind.__module__.startswith("google.adk.")}
-    return isinstance(node, AdkAgent) and not isinstance(node, AdkLlmAgent) and bool(adks - _LOCAL_AGENTS)
+    return "BaseAgent" in adks and "LlmAgent" not in adks and not adks <= _LOCAL_AGENTS
 
 
 def is_function(node: object) -> bool:
@@ -80,10 +70,9 @@ class AgentFromAdk:
 
     @property
     def tools(self) -> list[Any]:
-        tools = (
-            [self.original.tool] if is_a(self.original, "_ToolNode") else getattr(self.original, "tools", ())
-        )
-        return [ToolFromAdk(each) if isinstance(each, AdkAgentTool) else each for each in tools]
+        node = self.original
+        tools = [node.tool] if is_a(node, "_ToolNode") else getattr(node, "tools", ())
+        return [ToolFromAdk(each) if isinstance(each, adk.AgentTool) else each for each in tools]
 
     def walk(self, *, into_tools: bool = False) -> list[AgentFromAdk]:
         agents = [self]
@@ -106,7 +95,7 @@ class AgentFromAdk:
 
 
 class ToolFromAdk(BaseTool):
-    def __init__(self, original: AdkTool) -> None:
+    def __init__(self, original: adk.BaseTool) -> None:
         super().__init__(original.name, original.description, is_long_running=original.is_long_running)
         self.original = original
         self.include_plugins = getattr(original, "include_plugins", True)
@@ -115,9 +104,9 @@ class ToolFromAdk(BaseTool):
         steers = is_adks and is_a(original, *_STEERING)
         self.runs_agent = steers and self.include_plugins  # So no instrument stands in for it.
         self._is_harmless = steers or (is_adks and self.name in _HARMLESS) or is_a(original, "_ToolInAdk")
-        if isinstance(original, AdkAgentTool):
+        if isinstance(original, adk.AgentTool):
             self.agent = AgentFromAdk(original.agent)
-        elif isinstance(original, AdkFunctionTool):
+        elif isinstance(original, adk.FunctionTool):
             self.func = original.func
 
     @property  # type: ignore[misc]

@@ -129,6 +129,13 @@ def test_an_app_with_a_model_of_the_tests_own_runs_as_it_was_built():
     assert reached == ["refund"]
 
 
+def test_an_agent_tool_takes_a_stand_in():
+    app, stand_in = desk(tools=[AgentTool(desk("expert"))]), marbles.tool("expert", "r|")
+    assert said(marbles.run(app, model=["C|", "a|"], tools=[stand_in]).events)[1] == {
+        "expert": {"result": "r"}
+    }
+
+
 def test_a_server_is_not_asked_for_its_tools():
     result = marbles.run(desk(tools=[Served()]), model=["C|", "a|"], tools=[marbles.tool("refund", "r|")])
     assert (said(result.events)[1], reached) == ({"refund": {"result": "r"}}, [])
@@ -173,7 +180,7 @@ def streaming(ctx: Context):
     reached.append("streaming")
     yield Event(message="Working")
     ctx.state["step"] = 1
-    yield Event(message="Still working")
+    yield Event(message=types.Part.from_bytes(data=b"\xff\xfe?>", mime_type="image/png"))
     raise ConnectionError("down")
 
 
@@ -190,8 +197,9 @@ def go_on(events):
 def steering(model):
     @node(rerun_on_resume=True)
     async def steer(ctx: Context):
+        yield Event(message="One moment")
         receipt = await ctx.run_node(charge, "order")
-        return await ctx.run_node(desk(model=model), f"Explain {receipt}")
+        yield await ctx.run_node(desk(model=model), f"Explain {receipt}")
 
     return Workflow(name="flow", edges=[("START", steer)])
 

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from rxadk.data import Event, RunConfig, Session
+from rxadk.hooks import PluginManager
 from rxadk.interop.internal import tool_from_adk
+from rxadk.records import HookRecord
+from rxadk.records.internal import Span, fields_for
 from rxadk.runner import Message
 from rxadk.runner.internal import user_content
 from rxadk.rx import Completable, Flowable, Maybe
@@ -18,6 +22,7 @@ class AdkHost(RxadkHost):
     """The bridge sends ADK's calls through `Outside` too, so a schedule and a stand-in reach them as ours."""
 
     runtime = "google-adk"
+    runner: Any
 
     def __init__(self, watched: Any) -> None:
         """`watched` is what `watched_runner` gives, whose class needs google-adk."""
@@ -48,13 +53,7 @@ class AdkHost(RxadkHost):
             raise self._seal.refusal
 
     def members(self) -> list[Member]:
-        members: list[Member] = []
-        for plugin in self._watched.plugins:
-            hooks = self._watched.hooks_of(plugin)
-            members += (
-                [Member(plugin.name, plugin, hooks)] if isinstance(hooks, frozenset) else members_of(hooks)
-            )
-        return members
+        return list(members_of(PluginManager(self._watched.app.plugins)))
 
     def lanes(self) -> set[str]:
         hooks = {f"{member.name}.{hook}" for member in self.members() for hook in member.hooks}
@@ -91,4 +90,23 @@ class AdkHost(RxadkHost):
         return Flowable.defer(events)
 
     def close(self) -> Completable:
-        return Completable.from_async(self._watched.close)
+        return Completable.from_async(self._close)
+
+    async def _close(self) -> None:
+        """Each plugin's `close` is in the record, as its other hooks are. The record ends with the watcher."""
+        manager = self.runner.plugin_manager
+        watcher, *plugins = manager.plugins
+        manager.plugins = [*map(self._closing, plugins), watcher]
+        try:
+            await self.runner.close()
+        finally:
+            manager.plugins = [watcher, *plugins]
+
+    def _closing(self, plugin: Any) -> Any:
+        async def close() -> None:
+            fields = {"name": plugin.name, "hook": "close", "is_plugin": True, "arguments": {}}
+            with Span(self._watched.recorder, HookRecord, fields_for(None, fields)):
+                await plugin.close()
+
+        has_close = any(each.name == plugin.name and "close" in each.hooks for each in self.members())
+        return SimpleNamespace(name=plugin.name, close=close) if has_close else plugin
