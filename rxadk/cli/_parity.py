@@ -55,7 +55,6 @@ def parity(
         ),
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed repeats a search.")] = 0,
-    strict: Annotated[bool, typer.Option("--strict", hidden=True)] = True,
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="FIELD", help="A field that is not compared. Repeatable.")
     ] = None,
@@ -123,7 +122,7 @@ def parity(
             status.print(plain(line), soft_wrap=True)
         raise typer.Exit(2) from None
     Console().print(report, crop=False)
-    raise typer.Exit(report.exit_status(strict=strict))
+    raise typer.Exit(report.exit_status())
 
 
 def _arguments(option: str, own: str | None, shared: str) -> Any:

@@ -11,8 +11,9 @@ from unittest.mock import patch
 
 from rxadk.parity._departures.compare import Comparison
 from rxadk.parity._error import ParityError
+from rxadk.parity._judge import Playthrough
 from rxadk.parity._jvm.build import ADK_JAVA_VERSION, JavaPlugin, source_files
-from rxadk.parity._pair import Pair, Playthrough, PortFactory, open_pair
+from rxadk.parity._pair import Pair, PortFactory, open_pair
 from rxadk.parity._port.arguments import PythonPlugin
 from rxadk.parity._recording import write_recording
 from rxadk.parity._report import ParityReport

@@ -7,8 +7,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from rxadk.parity._departures.compare import Comparison
 from rxadk.parity._error import ParityError
-from rxadk.parity._pair import Playthrough, PortFactory, judge, play_port
+from rxadk.parity._judge import Playthrough, judge
+from rxadk.parity._pair import PortFactory
 from rxadk.parity._port.port import Port
 from rxadk.parity._port.settings import Settings
 from rxadk.parity._report import as_text, difference
@@ -30,6 +32,7 @@ class _Header(BaseModel):
 class _Entry(BaseModel):
     scenario: Scenario
     java: Trace
+    whole: bool = True  # Whether it was played on rxadk too, or only compared hook by hook.
 
 
 def write_recording(
@@ -37,7 +40,8 @@ def write_recording(
 ) -> None:
     """One line of JSON for the header, and one for each scenario."""
     entries = [
-        {"scenario": played.comparison.scenario.as_data(), "java": played.java} for played in playthroughs
+        {"scenario": played.comparison.scenario.as_data(), "java": played.java, "whole": played.is_whole}
+        for played in playthroughs
     ]
     header = {"format": _FORMAT, "version": VERSION, "adk_version": adk_version, "scenarios": len(entries)}
     lines = [
@@ -59,8 +63,8 @@ def assert_parity(recording: str | Path, python: PortFactory) -> None:
         if settings.scripted_clock:
             port.script_clock()
         for entry in entries:
-            ours = play_port(entry.scenario, port)
-            result = judge(entry.scenario, entry.java, ours, port, settings.masks).comparison
+            played = Playthrough(Comparison(entry.scenario, []), entry.java)
+            result = judge(played, port, settings.masks, whole=entry.whole).comparison
             if result.difference:
                 heading = f"The port differs from ADK Java {header.adk_version}, as recorded in {recording}."
                 raise AssertionError(f"{heading}\n{as_text(difference(result))}")

@@ -123,16 +123,14 @@ def _counts(tally: Tally) -> Iterator[RenderableType]:
         )
     if tally.reached:
         whole = (
-            f"{sum(line.whole for line in lines)} of {len(lines)} in {side}"
+            f"{sum(not line.missed for line in lines)} of {len(lines)} in {side}"
             for side, lines in tally.reached.items()
         )
         yield plain(f"Lines reached with all their branches: {', '.join(whole)}.")
     if tally.searched:
         yield plain(f"Scenarios found by search, with seed {tally.seed}: {tally.searched:,}.")
     if tally.hook_by_hook:
-        yield plain(
-            f"Compared hook by hook, since a known departure parted the runs: {tally.hook_by_hook:,}."
-        )
+        yield plain(f"Compared hook by hook: {tally.hook_by_hook:,}.")
     if tally.cut_short:
         yield plain(f"Compared only up to a known departure: {tally.cut_short:,}.")
     if tally.mutants:

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from rxadk.hooks.internal import POINTS
 from rxadk.parity._departures.compare import Comparison
-from rxadk.parity._pair import UNEXPLAINED, Pair, Playthrough
+from rxadk.parity._judge import Playthrough
+from rxadk.parity._pair import UNEXPLAINED, Pair
 from rxadk.parity._port.port import Port
-from rxadk.parity._port.source import Arc, SourceLine, file_of
+from rxadk.parity._port.probes import Outcome
+from rxadk.parity._port.source import SourceLine, file_of
 from rxadk.parity._report import ParityReport, Tally, counted
 from rxadk.parity._scenarios.script import SUBJECT
 from rxadk.parity._search.mutation import MutationTest
@@ -23,8 +25,8 @@ class Evidence:
         self._pair = pair
         self._scenarios = 0
         self.tally = Tally()
-        self._probes: set[int] = set()
-        self._arcs: set[Arc] = set()
+        self._java_probes: set[str] = set()
+        self._outcomes: set[Outcome] = set()
         self._acted: set[str] = set()  # The hooks in which the Java plugin was seen to do something.
         self.first_difference: Playthrough | None = None
         python_sources = [Path(file_of(module)) for module in pair.port.modules] if pair.port else []
@@ -43,12 +45,10 @@ class Evidence:
             tally.differing.append(result.scenario.name)
             self.first_difference = self.first_difference or played
         elif result.cut_short_by and not result.hook_by_hook:
-            tally.cut_short += (
-                1  # What it reached after the departure was not compared, so none of it counts.
-            )
+            tally.cut_short += 1  # What it reached after that was not compared, so none of it counts.
         else:
-            self._probes |= played.probes
-            self._arcs |= played.reach.arcs
+            self._java_probes |= played.java_probes
+            self._outcomes |= played.reach.outcomes
             self._count_outcomes(played)
 
     def _count_outcomes(self, played: Playthrough) -> None:
@@ -67,7 +67,7 @@ class Evidence:
     def report(self, first: Comparison | None, mutation: MutationTest | None) -> ParityReport:
         tally, port = self.tally, self._pair.port
         report = ParityReport(first, scenarios=self._scenarios, _tally=tally)
-        if port is None or port.meter is None:
+        if port is None:
             return report
         report.warnings += self._pair.jvm.warnings
         if first:
@@ -83,23 +83,24 @@ class Evidence:
         if unexplained := self._pair.set_aside.get(UNEXPLAINED):
             shortest = min(unexplained, key=lambda played: played.size)
             tally.unexplained = shrunk(self._pair, shortest).comparison
-        java, python = self._pair.java_lines(self._probes), port.meter.lines(self._arcs)
-        tally.reached = {"Java": java or [], "Python": python}
+        java, python = (
+            _by_line(self._pair.java_lines(self._java_probes)),
+            _by_line(port.lines(self._outcomes)),
+        )
+        tally.reached = {"Java": java, "Python": python}
         report.gaps += self._gaps(port, java, python)
-        excused = self._list_unreached(report, [*(java or []), *python])
+        self._list_unreached(report, [line for line in (*java, *python) if line.missed])
         tally.not_compared += self._not_compared()
         if mutation:
             mutation.run()
-            survivors = [each for each in mutation.surviving.values() if each[:2] not in excused]
+            survivors = [port.probes.all[number] for number in sorted(mutation.surviving)]
             tally.mutants = len(mutation.caught) + len(survivors)
-            tally.survivors = [f"{file}:{line}: {change}" for file, line, change in sorted(survivors)]
+            tally.survivors = [f"{Path(each.file).name}:{each.line}: {each.change}" for each in survivors]
         return report
 
-    def _gaps(self, port: Port, java: list[SourceLine] | None, python: list[SourceLine]) -> Iterator[str]:
+    def _gaps(self, port: Port, java: list[SourceLine], python: list[SourceLine]) -> Iterator[str]:
         java_hooks = self._pair.java_hooks
-        if java is None:
-            yield "JaCoCo could not be had, so nothing shows which Java branches were reached."
-        elif java_hooks and not java:
+        if java_hooks and not java:
             yield "The Java plugin's code could not be measured."
         if port.hooks and not python:
             yield "The port's source could not be found, so nothing shows which of its branches were reached."
@@ -108,7 +109,7 @@ class Evidence:
         if port.extra_hooks:
             yield (
                 f"Java lacks {_methods(port.extra_hooks)}. The port's ran, and what it did to the rest of the trace "
-                "was compared, but its calls were not, and its branches were not measured."
+                "was compared, but its calls were not."
             )
         if lacking := [hook for hook in java_hooks if hook not in port.hooks and hook not in self._acted]:
             yield (
@@ -118,18 +119,17 @@ class Evidence:
         elif not self._acted:
             yield "The plugin did nothing that a trace shows. Compare its logs with --logs, or give it a stand-in."
 
-    def _list_unreached(self, report: ParityReport, lines: list[SourceLine]) -> set[tuple[str, int]]:
-        """Each is a gap, or is accepted. Gives the places of all of them."""
-        unreached = {line[:2]: line for line in sorted(lines, reverse=True) if not line.whole}
+    def _list_unreached(self, report: ParityReport, unreached: list[SourceLine]) -> None:
+        """Each is a gap, or is accepted."""
         entries, unused = [], dict(self._accepted)
-        for line in sorted(unreached.values()):
+        for line in unreached:
             label = self._sources.label(line)
             if entry := self._sources.entry_for(line, self._accepted):
-                self.tally.accepted[label] = self._accepted[entry]
+                self.tally.accepted[f"{label}  ({line.missed})"] = self._accepted[entry]
                 unused.pop(entry, None)
             else:
                 key = json.dumps(label, ensure_ascii=False) if "'" in label else f"'{label}'"
-                entries.append(f'  {key} = ""  # {"a branch was never taken" if line.ran else "never ran"}')
+                entries.append(f'  {key} = ""  # {line.missed}')
         if entries:
             report.gaps.append(
                 f"Not reached: {counted(len(entries), 'line')}. Write a scenario for each. If nothing can reach it, "
@@ -139,17 +139,23 @@ class Evidence:
         report.warnings += [
             f"{self._accepted_file.name} accepts no unreached line with: {entry}" for entry in unused
         ]
-        return set(unreached)
 
     def _not_compared(self) -> Iterator[str]:
         settings, survey = self._pair.settings, self._pair.survey
         if not settings.logs:
             yield "logs"
-        if survey and survey["reads_clock"] and not settings.scripted_clock:
+        if survey["reads_clock"] and not settings.scripted_clock:
             yield "what depends on the system's clock"
         yield from (f"the field {name}" for name in settings.ignore)
-        yield from ("calls to anything but stand-ins", "races", "messages that carry a tool's result")
-        yield "other arguments than those given"
+        yield from ("calls to anything but stand-ins", "races", "other arguments than those given")
+
+
+def _by_line(places: list[SourceLine]) -> list[SourceLine]:
+    """A line can hold several conditions and lambdas."""
+    missed: dict[tuple[str, int], dict[str, None]] = {}
+    for place in places:
+        missed.setdefault(place[:2], {})[place.missed] = None
+    return [SourceLine(*line, "; ".join(filter(None, missed[line]))) for line in sorted(missed)]
 
 
 def _keeps_data(line: dict[str, dict[str, object]]) -> bool:

@@ -11,7 +11,6 @@ import typer
 from typer.testing import CliRunner
 
 from rxadk.cli._parity import parity
-from rxadk.parity import ParityError
 from rxadk.parity._jvm import build
 from tests.support.parity import needs_java
 
@@ -55,13 +54,15 @@ def test_a_worked_port_is_the_same_as_its_java(command, classes, name, args):
     # After the confirmation, a hook that calls a tool must get the outcome that Java's got.
     slow = {"name": "slow", "outcomes": [{"error": "one"}, {"error": "two"}], "delay": 4}
     tools, turns = [slow, {"name": "ask", "confirm": True}], [{"calls": ["ask"]}, {"calls": ["slow", "slow"]}]
+    spender = {"name": "a", "turns": [{"chunks": ["a"], "text": "a", "tokens": 1000}]}
+    spends = {"name": "spends", "agent": spender, "streaming": True, "messages": ["hi", "hi"]}
     Path("two.json").write_text(
-        json.dumps({"name": "two", "agent": {"name": "a", "tools": tools, "turns": turns}})
+        json.dumps([{"name": "two", "agent": {"name": "a", "tools": tools, "turns": turns}}, spends])
     )
     pair = ["--java", name, "--classpath", *classes, "--python", f"{PORTS / name.lower()}.py:{name}"]
     done = command(*pair, "--args", args, "--no-builtin", "--scenarios", "two.json", "--search", "45")
     assert done.exit_code == 0, done.output
-    assert "Compared hook by hook, since a known departure parted the runs" in done.stdout
+    assert "confirmation_pauses" in done.stdout
 
 
 @pytest.mark.parametrize("name", ["Budget", "Guard", "Retry"])
@@ -155,20 +156,6 @@ def test_a_mistake_is_explained(command, args, message):
     done = command(*args)
     assert (done.exit_code, done.stdout) == (2, "")
     assert message in done.stderr
-
-
-@needs_java
-def test_without_jacoco_a_port_is_not_proven(command, classes, monkeypatch):
-    def only_adk(artifact):
-        if artifact == build.JACOCO:
-            raise ParityError("Maven could not get JaCoCo")
-        return build.cached_classpath(artifact)
-
-    monkeypatch.setattr(build, "maven_classpath", only_adk)
-    arguments = ["--java-args", '["hi", 1]', "--python-args", '["hi"]']
-    done = command(*GREETER, "--java", "com.acme.Greeter::of", "--classpath", *classes, *arguments)
-    assert done.exit_code == 3
-    assert "Not proven.\n  JaCoCo could not be had" in done.stdout
 
 
 @pytest.mark.parametrize(("missing", "advice"), [("java", "Install a JDK"), ("mvn", "Install Maven")])

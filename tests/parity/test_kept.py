@@ -82,7 +82,9 @@ def till(classes, tmp_path_factory):
 def test_a_faithful_port_is_the_same_once_its_dead_line_is_accepted(till):
     report, _ = till
     assert (report.verdict, report.exit_status()) == ("same", 0), str(report)
-    assert f"Accepted {DEAD}\n    because: ADK always gives a tool." in str(report)
+    assert f"Accepted {DEAD}  (a branch was never taken)\n    because: ADK always gives a tool." in str(
+        report
+    )
 
 
 def test_the_change_that_nothing_shows_is_the_one_that_the_proof_does_not_cover(till):

@@ -82,7 +82,7 @@ def scenario(name, plugins=(), **agent):
 
 CALL = {"calls": ["t"]}
 SCENARIOS = [
-    scenario("late", tools=[{"name": "t", "delay": 61}], turns=[CALL, CALL]),
+    scenario("late", tools=[{"name": "t", "delay": 60}], turns=[CALL, CALL, CALL]),
     scenario("confirm", tools=[{"name": "t", "confirm": True}], turns=[CALL]),
     scenario("append", [{"name": "p", "hooks": {"before_model": "edit"}}]),
     Scenario.model_validate(
@@ -110,7 +110,7 @@ def test_a_faithful_port_whose_branches_are_all_reached_is_the_same(desk):
     report, _ = desk
     assert (report.verdict, report.exit_status()) == ("same", 0), str(report)
     assert "any_instruction_can_grow" in str(report)
-    assert "Compared hook by hook, since a known departure parted the runs: 3." in str(report)
+    assert "Compared hook by hook: 3." in str(report)
     assert "the field luck" in str(report)
 
 
@@ -140,7 +140,7 @@ def test_a_recording_needs_no_java_and_outlives_its_day(desk, monkeypatch):
         ({"tool": str.upper}, "args"),
         ({"level": logging.INFO}, "level"),
         ({"artifact": str.upper}, "part.text"),
-        ({"deadline": 61}, "at"),
+        ({"deadline": 59}, "at"),
         ({"count": 2.0}, "value.count"),
         ({"unit": 1}, "value.at"),
         ({"rest": {}}, "value.next"),

@@ -47,6 +47,11 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
         (agent(tools=[{"name": "t", "kind": "exit_loop"}]), "must be named 'exit_loop'"),
         (agent(tools=[{"name": "t", "state": {"k": None}}]), "agent.tools[0].state: ADK Java's state cannot"),
         (agent(tools=[{"name": "t", "result": {"k": float("nan")}}]), "NaN"),
+        (
+            agent(turns=[{"raw": {"model_version": "v"}}]),
+            "agent.turns[0].raw.model_version: there is no such field",
+        ),
+        (agent(turns=[{"error": "429", "error_kind": "api"}]), 'reads like "429 RESOURCE_EXHAUSTED.'),
         (agent(kind="loop", turns=["hi"]), "a loop agent has no model, so it takes no turns"),
         (agent(sub_agents=[{"name": "a"}]), "two agents are named 'a'"),
         (hooks(beforeModel="pass"), "plugins[0].hooks.beforeModel: Input should be 'on_user_message'"),

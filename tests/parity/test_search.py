@@ -2,18 +2,21 @@
 
 import ast
 import re
+from contextlib import suppress
 from random import Random
 from types import ModuleType
 
 import pytest
+from pydantic import ValidationError
 
 from rxadk.parity import Comparison, Scenario, builtin_scenarios
-from rxadk.parity._pair import Playthrough
-from rxadk.parity._port.port import Reach
+from rxadk.parity._judge import Playthrough
+from rxadk.parity._port.probes import Reach
 from rxadk.parity._scenarios.script import HOOKS
 from rxadk.parity._search.bounds import Bounds
 from rxadk.parity._search.constants import Constant, Vocabulary, in_port, in_values
 from rxadk.parity._search.hints import Hints
+from rxadk.parity._search.raw import RawWriter
 from rxadk.parity._search.scenarios import ScenarioWriter
 from rxadk.parity._search.shrink import smallest_scenario
 from rxadk.parity._search.stand_ins import StandIns
@@ -144,6 +147,34 @@ def test_a_text_is_brought_to_each_side_of_the_length_that_it_was_compared_with(
         scenario = Scenario.model_validate({"name": "x", "agent": {"name": "a"}, "messages": [text]})
         bounds.learn(Playthrough(Comparison(scenario, []), [], Reach(compared={0: {(len(text), 777)}})))
     assert {776, 777, 778} <= {len(bounds.follow()["messages"][0]["text"]) for _ in range(20)}
+
+
+def test_a_try_that_misses_shows_how_far_to_move():
+    bounds, lefts = Bounds(Values(vocabulary(), Random(0))), []
+    data = {"name": "x", "agent": {"name": "a", "turns": [{"tokens": 10}]}}
+    while (0 not in lefts and bounds) or not lefts:
+        with suppress(ValidationError):
+            scenario = Scenario.model_validate(data)
+            lefts.append(7770 - 3 * sum(turn.tokens for turn in scenario.agent.turns))
+            bounds.learn(Playthrough(Comparison(scenario, []), [], Reach(compared={0: {(lefts[-1], 0)}})))
+        data = bounds.follow()
+    assert 0 in lefts
+
+
+def test_the_search_writes_contents_that_only_the_types_bound():
+    values = Values(Vocabulary([Constant("groundingMetadata", "member")], [], []), Random(0))
+    raw, contents, responses = RawWriter(values, HOOKS), [], []
+    for _ in range(150):
+        raw.roughen(data := {"name": "x", "agent": {"name": "a", "turns": [{"text": "hello"}]}})
+        [message], [turn] = (scenario := Scenario.model_validate(data)).messages, scenario.agent.turns
+        contents += [message.content, *(message.request.contents if message.request else ())]
+        responses.append(turn.raw)
+    shapes = {
+        (each.get("role"), *(min(part, default="") for part in each.get("parts", [{None}])))
+        for each in contents
+    }
+    assert shapes >= {(None, "text"), ("user", "text", "functionResponse"), ("user",), ("user", None)}
+    assert any("groundingMetadata" in each for each in responses)
 
 
 def test_a_scenario_survives_being_printed():

@@ -38,5 +38,5 @@ def test_a_fault_is_named(tmp_path, data, message):
 def test_an_entry_follows_its_line_unless_another_reads_the_same(tmp_path):
     (file := tmp_path / "A.java").write_text("g();\n  f();\ng();\n")
     accepted = {"A.java:9: f();": "dead", "A.java:1: g();": "dead"}
-    entries = [Sources([file]).entry_for(SourceLine("A.java", n, False, False), accepted) for n in (1, 2, 3)]
+    entries = [Sources([file]).entry_for(SourceLine("A.java", n, "never ran"), accepted) for n in (1, 2, 3)]
     assert entries == ["A.java:1: g();", "A.java:9: f();", None]

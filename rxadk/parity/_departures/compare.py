@@ -29,7 +29,7 @@ class Comparison:
     difference: tuple[TraceLine, TraceLine] | None = None
     """Java's line and Python's, where they first differ for no known reason."""
     hook_by_hook: bool = False
-    """Whether the runs parted ways, and the port was then given each hook call of Java's run."""
+    """Whether the result is from giving the port each hook call of Java's run, and not from a run of its own."""
     traceback: str | None = None
     """Of the port's exception, if that is where they differ."""
 

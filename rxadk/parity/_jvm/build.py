@@ -87,9 +87,9 @@ def maven_classpath(artifact: str) -> str:
     return _saved(artifact).read_text()
 
 
-def harness(classpath: str, *, with_jacoco: bool) -> Path:
+def harness(classpath: str) -> Path:
     """The folder of the harness's classes. Its agent.jar starts JaCoCo."""
-    sources = sorted(_SOURCES.glob("**/*.java" if with_jacoco else "*.java"))
+    sources = sorted(_SOURCES.glob("**/*.java"))
     compiled_from = b"".join([classpath.encode(), *(source.read_bytes() for source in sources)])
     classes = _cache() / f"harness-{hashlib.sha256(compiled_from).hexdigest()[:16]}"
     if not classes.exists():

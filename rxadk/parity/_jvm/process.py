@@ -57,13 +57,8 @@ class Jvm:
 @contextmanager
 def start_jvm(plugin: JavaPlugin | None, version: str, *, logs: bool = False) -> Iterator[Jvm]:
     java, warnings = build.program("java"), list[str]()
-    classpath = [build.adk_classpath(version)]
-    try:
-        classpath.append(build.maven_classpath(build.JACOCO))
-    except ParityError as error:
-        warnings.append(" ".join(str(error).splitlines()[:2])[:300])
-    with_jacoco = len(classpath) > 1
-    harness = build.harness(os.pathsep.join(classpath), with_jacoco=with_jacoco)
+    classpath = [build.adk_classpath(version), build.maven_classpath(build.JACOCO)]
+    harness = build.harness(os.pathsep.join(classpath))
     classpath.append(str(harness))
     options = [*_OPTIONS, *["-Dslf4j.provider=rxadk.parity.Logs"] * logs]
     with tempfile.TemporaryDirectory(prefix="rxadk-parity-") as folder:
@@ -84,7 +79,7 @@ def start_jvm(plugin: JavaPlugin | None, version: str, *, logs: bool = False) ->
                 "args": list(plugin.args),
                 "fields": dict(plugin.fields),
             }
-            options += [f"-javaagent:{harness / 'agent.jar'}={name}"] * with_jacoco
+            options.append(f"-javaagent:{harness / 'agent.jar'}={name}")
         # The classpath goes in the environment because it is too long for a command line on Windows.
         env = os.environ | {"CLASSPATH": os.pathsep.join(classpath)}
         with (work / "log").open("wb") as log:

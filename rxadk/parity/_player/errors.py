@@ -1,6 +1,8 @@
 """A scenario's errors. They have the same class names in `java/ScriptedError.java`, since plugins print those."""
 
-from rxadk.parity._scenarios.turn import Failure
+from google.genai.errors import APIError, ClientError, ServerError
+
+from rxadk.parity._scenarios.turn import API_ERROR, Failure
 
 
 class ScriptedError(RuntimeError):
@@ -19,15 +21,43 @@ class ScriptedIoError(OSError):
     """In Java, an IOException."""
 
 
-ERROR_KINDS: dict[str, type[Exception]] = {
+class _ApiException(APIError):
+    """The model's client words its errors otherwise in Java, so this has Java's text."""
+
+    def __init__(self, text: str) -> None:
+        _, code, status, message, _ = API_ERROR.split(text)
+        super().__init__(int(code), {"status": status, "message": message})
+        self.args = (text,)
+
+
+class ClientException(_ApiException, ClientError):
+    """A status below 500."""
+
+
+class ServerException(_ApiException, ServerError):
+    """A status of 500 or more."""
+
+
+_KINDS = {
     "state": ScriptedError,
     "timeout": ScriptedTimeout,
     "argument": ScriptedBadArgument,
     "io": ScriptedIoError,
 }
+_BY_NAME = {kind.__name__: kind for kind in (*_KINDS.values(), ClientException, ServerException)}
+
+
+def error_named(name: str, message: str) -> Exception:
+    """An error of Java's runtime has no twin here, so one is made with its class's name."""
+    kind: type[Exception] = _BY_NAME.get(name) or type(name, (RuntimeError,), {})
+    return kind(message) if message else kind()
 
 
 def scripted_error(script: Failure) -> Exception:
-    error = ERROR_KINDS[script.error_kind](script.error)
-    error.__cause__ = None if script.cause is None else ScriptedError(script.cause)
+    def made(kind: str, message: str) -> Exception:
+        of_api = ClientException if message < "500" else ServerException
+        return error_named(_KINDS.get(kind, of_api).__name__, message)
+
+    error = made(script.error_kind, script.error or "")
+    error.__cause__ = None if script.cause is None else made(script.cause_kind, script.cause)
     return error

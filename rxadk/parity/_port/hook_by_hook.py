@@ -1,24 +1,22 @@
 """Makes on the port each hook call that Java made on its plugin, with the same arguments.
 
-After a departure the two runs ask their plugins different things. This compares all that Java's plugin went on to do.
+This needs no run on rxadk. So it is quick, goes on past a departure, and takes values that a runtime would refuse.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from copy import deepcopy
 from typing import Any
 
 from google.genai.types import Content, GenerateContentConfig
 
-from rxadk.agents import BaseAgent
 from rxadk.context import Context, InvocationContext
 from rxadk.context.internal import scope_of, step_of
 from rxadk.data import Event, EventActions, LlmRequest, LlmResponse, Session
+from rxadk.data.internal import clone, same_value
 from rxadk.hooks.internal import POINTS
 from rxadk.parity._departures.forks import ONE_INSTRUCTION
 from rxadk.parity._player.agents import ScriptedTool, scripted_agent, scripted_tool
-from rxadk.parity._player.errors import ERROR_KINDS, ScriptedError
+from rxadk.parity._player.errors import error_named
 from rxadk.parity._player.play import TracedArtifacts, run_config
 from rxadk.parity._port.port import Port
 from rxadk.parity._scenarios.scenario import Scenario, ToolScript
@@ -29,28 +27,28 @@ from rxadk.services import InMemorySessionService
 from rxadk.tools import BaseTool
 
 _REPLACED_BY_ANSWER = {"message", "response", "result", "event"}
-_ERRORS = {kind.__name__: kind for kind in ERROR_KINDS.values()}
 
 
 def hook_by_hook(scenario: Scenario, java: Trace, port: Port) -> tuple[Trace, Trace]:
     """Both sides' raw lines. For each call: Java's question, what the hook did, its outcome, and its edits."""
     writer = TraceWriter()
-    runs, plugin = _RebuiltRuns(scenario, writer), port.traced(writer)
+    runs, plugin = _RebuiltRuns(scenario, writer), port.traced(writer, asks=False)
     writer.stand_ins = scenario.stand_ins
     theirs: Trace = []
     ours: Trace = []
     for asked, *done in runs.calls_in(java):
         hook, args = asked["hook"], runs.arguments(asked)
+        before = frozen(describe_fully(hook, args))
         getattr(plugin, POINTS[hook].method)(*args.values())
-        if not (lines := writer.trace()[1:]):  # The port is stuck.
+        if not (lines := writer.trace()):  # The port is stuck.
             break
         if done[-1].get("accident") == "library" and not done[-1]["error"] and lines[-1]["at"] != "fail":
             break  # Java refused to edit an immutable map, and the port has no such map.
         if done[-1].get("error") == ONE_INSTRUCTION:
             break
-        before, after = runs.before, frozen(describe_fully(hook, args))
+        after = frozen(describe_fully(hook, args))
         edits = {
-            name: value for name, value in after.items() if json.dumps(value) != json.dumps(before[name])
+            name: value for name, value in after.items() if not same_value(value, before[name], in_order=True)
         }
         java_edits = done[-1]["edits"]
         # An answer takes its argument's place, so a port may edit that in place where Java makes a copy.
@@ -70,7 +68,7 @@ class _RebuiltRuns:
         self._writer, self._config = writer, run_config(scenario)
         hidden = [tool.agent for agent in scenario.agent.walk() for tool in agent.tools if tool.agent]
         roots = [scripted_agent(script, writer) for script in (scenario.agent, *hidden)]
-        self._agents = {agent.name: agent for root in roots for agent in _walk(root)}
+        self._agents = {agent.name: agent for root in roots for agent in root.walk()}
         self._tools = {
             (agent.name, tool.name): scripted_tool(tool, writer)
             for agent in scenario.agent.walk()
@@ -80,7 +78,6 @@ class _RebuiltRuns:
         self._events: dict[str, list[Event]] = defaultdict(list)
         self._run_data: dict[str, dict[str, Any]] = defaultdict(dict)
         self._contexts: dict[tuple[str, ...], Context] = {}
-        self.before: TraceLine = {}
 
     def calls_in(self, java: Trace) -> Iterator[Trace]:
         """The lines of each call of the plugin, from its question to its outcome. Follows the run between them."""
@@ -95,7 +92,7 @@ class _RebuiltRuns:
                 self._events[line["setting"]].append(_event(line["event"]))
 
     def arguments(self, asked: TraceLine) -> dict[str, Any]:
-        asked = deepcopy(asked)
+        asked = clone(asked)
         self._writer.elapsed = asked["setting"]["elapsed"]
         makers: dict[str, Callable[[], Any]] = {
             "invocation_context": lambda: self._run(asked),
@@ -114,7 +111,6 @@ class _RebuiltRuns:
         args = {name: makers[name]() for name in POINTS[asked["hook"]].parameters}
         if isinstance(tool := args.get("tool"), ScriptedTool):  # A hook that calls it gets its next outcome.
             tool.calls = asked["setting"]["tool_calls"] or 0
-        self.before = frozen(describe_fully(asked["hook"], args))
         return args
 
     def _run(self, asked: TraceLine) -> InvocationContext:
@@ -165,12 +161,6 @@ class _RebuiltRuns:
         )
 
 
-def _walk(agent: BaseAgent) -> Iterator[BaseAgent]:
-    yield agent
-    for child in agent.sub_agents:
-        yield from _walk(child)
-
-
 def _response_fields(raw: TraceLine) -> TraceLine:
     fields = {name: raw[name] for name in LlmResponse.model_fields if raw.get(name) is not None}
     return fields | (
@@ -181,18 +171,18 @@ def _response_fields(raw: TraceLine) -> TraceLine:
 def _event(raw: TraceLine) -> Event:
     own = {name: value for name, value in raw["setting"].items() if value is not None}
     origin = {"author": raw["author"] or "", "branch": raw["branch"], "actions": _actions(raw)}
-    return Event.model_validate(deepcopy(_response_fields(raw)) | own | origin)
+    return Event.model_validate(clone(_response_fields(raw)) | own | origin)
 
 
 def _actions(raw: TraceLine) -> EventActions:
     same_names = ("state_delta", "artifact_delta", "escalate", "skip_summarization", "end_invocation")
     renamed = {"transfer_to_agent": raw["transfer"], "requested_tool_confirmations": raw["confirmations"]}
-    return EventActions.model_validate(deepcopy({name: raw[name] for name in same_names} | renamed))
+    return EventActions.model_validate(clone({name: raw[name] for name in same_names} | renamed))
 
 
 def _error(asked: TraceLine) -> Exception:
-    """An error of Java's runtime has no twin here, so one is made with its class's name."""
-    name, cause = asked["setting"]["error_class"], asked["setting"]["cause"]
-    error: Exception = (_ERRORS.get(name) or type(name, (RuntimeError,), {}))(asked["error"])
-    error.__cause__ = None if cause is None else ScriptedError(cause)
+    setting = asked["setting"]
+    error = error_named(setting["error_class"], asked["error"])
+    if setting["cause"] is not None:
+        error.__cause__ = error_named(setting.get("cause_class", "ScriptedError"), setting["cause"])
     return error

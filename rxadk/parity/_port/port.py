@@ -8,8 +8,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +18,13 @@ from rxadk.parity._error import ParityError
 from rxadk.parity._port.arguments import PythonPlugin, StandIn, make_plugin
 from rxadk.parity._port.clock import scripted_clock
 from rxadk.parity._port.getters import read_getters
-from rxadk.parity._port.mutants import Mutants
+from rxadk.parity._port.probes import Outcome, Probes, Reach
 from rxadk.parity._port.settings import Settings
-from rxadk.parity._port.source import Arc, LineMeter, names_in, own_modules
+from rxadk.parity._port.source import SourceLine, in_use, names_in, own_modules
 from rxadk.parity._port.values import PortValues
+from rxadk.parity._scenarios.scenario import Scenario
 from rxadk.parity._scenarios.script import HOOKS, SUBJECT
+from rxadk.parity._traces.normalise import dump
 from rxadk.parity._traces.writer import TraceWriter, describe_fully, named, run_of
 from rxadk.rx import Maybe
 
@@ -34,25 +34,15 @@ _MOST_OWN_CALLS = 12
 _RXADK = str(Path(__file__).parents[2])
 
 
-@dataclass(frozen=True)
-class Reach:
-    """What one scenario reached in the port."""
-
-    arcs: frozenset[Arc] = frozenset()
-    mattered: frozenset[int] = frozenset()  # The mutants that would have done otherwise.
-    compared: dict[int, set[tuple[float, float]]] = field(default_factory=dict)  # The numbers, by mutant.
-
-
 class Port:
     """Makes the port anew for each scenario. Its hooks run on an event loop of their own, in real time."""
 
     def __init__(self, python: Callable[[], Plugin] | PythonPlugin, settings: Settings) -> None:
         self._python = python if isinstance(python, PythonPlugin) else PythonPlugin(python)
         self.settings, self._writer, self._values = settings, TraceWriter(), PortValues()
-        self._stuck_in: str | None = None
+        self.stuck_in: str | None = None
         self._own_calls = 0
-        self.meter: LineMeter | None = None
-        self.mutants = Mutants()
+        self.probes = Probes()
         self.sample = self._made()
         self.modules = own_modules(self.sample)
         self._values = PortValues(self.modules)
@@ -61,10 +51,9 @@ class Port:
 
     @contextmanager
     def running(self, *, measured: bool) -> Iterator[None]:
-        self.meter = LineMeter(self.sample, self.modules) if measured else None
         with ExitStack() as self._undo:
-            if measured and not self.extra_hooks:
-                self._undo.enter_context(self.mutants.installed(self.modules, logs=self.settings.logs))
+            if measured:
+                self._undo.enter_context(self.probes.installed(self.modules, logs=self.settings.logs))
             self._start_loop()
             if self.settings.logs:
                 self._trace_logs()
@@ -74,18 +63,13 @@ class Port:
         loop = self._loop = asyncio.new_event_loop()
 
         def serve() -> None:
-            # Measuring starts on this thread, so that it does not slow the runtime on the caller's.
-            with ExitStack() as undo:
-                if self.meter:
-                    undo.enter_context(self.meter.coverage.collect())
-                undo.enter_context(asyncio.Runner(loop_factory=lambda: loop))  # It cancels the tasks left.
+            with asyncio.Runner(loop_factory=lambda: loop):  # It cancels the tasks left.
                 loop.run_forever()
 
         thread = threading.Thread(target=serve, name="rxadk-parity", daemon=True)
         thread.start()
-        self._undo.callback(lambda: thread.join(0 if self._stuck_in else _PATIENCE))
+        self._undo.callback(lambda: thread.join(0 if self.stuck_in else _PATIENCE))
         self._undo.callback(loop.call_soon_threadsafe, loop.stop)
-        self._submit(Maybe.empty()).result()  # Measuring has started.
 
     def script_clock(self) -> bool:
         """Give the port the scripted clock in place of the system's. False if it reads one that was not found."""
@@ -108,23 +92,32 @@ class Port:
         self._undo.callback(root.setLevel, root.level)
         root.setLevel(logging.DEBUG)
 
-    def take_reach(self) -> Reach:
-        """What was reached since the last call."""
-        mattered, compared = self.mutants.take()
-        return Reach(frozenset(self.meter.take_arcs() if self.meter else ()), frozenset(mattered), compared)
+    def take_reach(self, played: Scenario) -> Reach:
+        """What the port that `traced` last made has reached."""
+        if self.stuck_in:
+            hook, scenario = POINTS[self.stuck_in].method, dump(played.as_data())
+            raise ParityError(f"The port's {hook} blocked for {2 * _PATIENCE} s in:\n{scenario}")
+        return self.probes.take()
 
-    def traced(self, writer: TraceWriter, *, idle: bool = False) -> Plugin:
-        """A new port, with Java's hooks traced. Its others run untraced: what they do shows in the other lines."""
-        self._writer, self._own_calls = writer, 0
-        plugin = BasePlugin("idle") if idle else self._made()
+    def lines(self, outcomes: set[Outcome]) -> list[SourceLine]:
+        ran = {self.probes.all[number][:2] for number, _ in outcomes}
+        return in_use(self.sample, self.modules, self.probes.lines(outcomes), ran)
+
+    def traced(self, writer: TraceWriter, *, asks: bool = True) -> Plugin:
+        """A new port, with Java's hooks traced, and if `asks`, what they are given.
+
+        Its other hooks run untraced: what they do shows in the other lines.
+        """
+        self._writer, self._own_calls, self._asks = writer, 0, asks
+        plugin = self._made()
+        self.probes.take()  # Making the plugin is not one of its hooks.
         inner, traced, hooks = PluginManager([plugin]), BasePlugin(SUBJECT), self.settings.hooks
-        kept = partial(self._kept, plugin, {} if idle else self.settings.getters)
         for name in {*hooks, *self.hooks, *self.extra_hooks}:
             method = getattr(inner, POINTS[name].method)
             setattr(
                 traced,
                 POINTS[name].method,
-                self._traced_hook(name, method, kept) if name in hooks else method,
+                self._traced_hook(name, method, plugin) if name in hooks else method,
             )
         traced.observe_dispatch = inner.observe_dispatch  # type: ignore[method-assign]
         return traced
@@ -142,14 +135,14 @@ class Port:
             raise ParityError(f"Cannot make the Python plugin: {_traceback(error)}") from error
         return plugin
 
-    def _kept(self, plugin: Plugin, getters: dict[str, bool], args: dict[str, Any]) -> dict[str, Any]:
+    def _kept(self, plugin: Plugin, args: dict[str, Any]) -> dict[str, Any]:
         run, kept = run_of(args), {}
         if run and self.settings.run_data:
             kept["callback_context_data"] = self._values.plain(run.callback_context_data)
-        return kept | read_getters(plugin, getters, self._values, run, args.get("tool"))
+        return kept | read_getters(plugin, self.settings.getters, self._values, run, args.get("tool"))
 
     def _traced_hook(
-        self, hook: str, method: Callable[..., Any], kept: Callable[[dict[str, Any]], object]
+        self, hook: str, method: Callable[..., Any], plugin: Plugin
     ) -> Callable[..., Maybe[Any]]:
         """Each call is waited for, so that the port's own threads and timers cannot reorder the trace."""
         writer = self._writer
@@ -158,30 +151,26 @@ class Port:
             if self._own_calls >= _MOST_OWN_CALLS and "model" in hook:  # No script would end such a run.
                 return Maybe.error(RuntimeError("The plugin keeps answering with a call."))
             args = named(hook, values)
-            writer.add("ask", by=SUBJECT, hook=hook, **describe_fully(hook, args))
+            if self._asks:
+                writer.add("ask", by=SUBJECT, hook=hook, **describe_fully(hook, args))
             had_call = _has_call(args.get("llm_response"))
             too_slow = Maybe[Any].defer(lambda: Maybe.error(TimeoutError(f"no outcome in {_PATIENCE} s")))
             writer.in_subject = True
             done = self._submit(Maybe.defer(lambda: method(*values)).timeout(_PATIENCE, too_slow))
-            if self._stuck_in or wait([done], 2 * _PATIENCE).not_done:
-                self._stuck_in = self._stuck_in or hook
+            if self.stuck_in or wait([done], 2 * _PATIENCE).not_done:
+                self.stuck_in = self.stuck_in or hook
                 return too_slow
             writer.in_subject = False
+            kept = self._kept(plugin, args)
             if (error := done.exception()) is not None:
-                writer.add_outcome(SUBJECT, hook, None, error, kept=kept(args), traceback=_traceback(error))
+                writer.add_outcome(SUBJECT, hook, None, error, kept=kept, traceback=_traceback(error))
             else:
-                writer.add_outcome(SUBJECT, hook, done.result(), None, kept=kept(args))
+                writer.add_outcome(SUBJECT, hook, done.result(), None, kept=kept)
                 if "model" in hook and _has_call(done.result()) and not had_call:
                     self._own_calls += 1
             return Maybe.from_future(done)
 
         return call
-
-    def check_not_stuck(self, scenario: str) -> None:
-        if self._stuck_in:
-            raise ParityError(
-                f"The port's {POINTS[self._stuck_in].method} blocked for {2 * _PATIENCE} s in:\n{scenario}"
-            )
 
     def _submit(self, outcome: Maybe[Any]) -> Future[Any]:
         async def awaited() -> Any:

@@ -1,31 +1,27 @@
-"""Which Python code is the port's own, and which of its lines the scenarios reached."""
+"""Which Python code is the port's own, and which of its lines a proof must reach."""
 
 import ast
 import inspect
 import sys
 import tokenize
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
-
-import coverage
 
 from rxadk.hooks import Plugin, PluginManager
 from rxadk.hooks.internal import POINTS
 from rxadk.parity._scenarios.script import HOOKS
 
-Arc = tuple[str, int, int]  # A file, and a step from one of its lines to another.
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class SourceLine(NamedTuple):
-    """A line of a plugin. It is `whole` if it ran, and took each of its branches."""
+    """A line of a plugin. `missed` says what no scenario did there, if anything."""
 
     file: str
     number: int
-    ran: bool
-    whole: bool
+    missed: str
 
 
 def classes_of(plugin: Plugin) -> list[type]:
@@ -73,79 +69,29 @@ def _is_beside(module: ModuleType, other: ModuleType) -> bool:
     return Path(file_of(module)).parent == Path(file_of(other)).parent
 
 
-class LineMeter:
-    """coverage.py, on the port's own files."""
-
-    def __init__(self, plugin: Plugin, modules: dict[ModuleType, ast.Module]) -> None:
-        self._classes = {kind.__name__ for kind in classes_of(plugin)}
-        self._trees = {file_of(module): tree for module, tree in modules.items()}
-        # Its patterns have no escape for these characters, but `?` matches any one.
-        patterns = [file.translate(str.maketrans("[]*", "???")) for file in self._trees]
-        self.coverage = coverage.Coverage(
-            data_file=None, config_file=False, branch=True, include=patterns or ["-"]
-        )
-        self.coverage.set_option("run:core", "ctrace")  # The other core reports a line only the first time.
-        self.coverage.set_option("run:disable_warnings", ["no-data-collected", "no-ctracer"])
-        for excused in ("exclude", "partial"):
-            self.coverage.clear_exclude(excused)
-
-    def take_arcs(self) -> set[Arc]:
-        """The steps that were taken since the last call."""
-        data = self.coverage.get_data()
-        files = data.measured_files()
-        arcs = {(file, *arc) for file in files for arc in data.arcs(file) or ()}
-        data.purge_files(files)
-        return arcs
-
-    def lines(self, arcs: Collection[Arc]) -> list[SourceLine]:
-        """The lines of the hooks, of what they ran, and of the functions that those name."""
-        self.take_arcs()
-        by_file = {file: [arc[1:] for arc in arcs if arc[0] == file] for file in self._trees}
-        self.coverage.get_data().add_arcs(by_file)
-        counted = list(self._counted({(file, line) for file, _, line in arcs}))
-        lines = []
-        for file in self._trees:
-            _, statements, _, missing, _ = self.coverage.analysis2(file)
-            partial = {
-                line for line, (exits, taken) in self.coverage.branch_stats(file).items() if taken < exits
-            }
-            # A function written on one line seems to branch there: the other way is its definition, at import.
-            partial -= {function.lineno for own, function in counted if own == file}
-            inside = {number for own, function in counted if own == file for number in _body(function)}
-            lines += [
-                SourceLine(Path(file).name, number, number not in missing, number not in {*missing, *partial})
-                for number in statements
-                if number in inside
-            ]
-        return lines
-
-    def _counted(self, ran: Collection[tuple[str, int]]) -> Iterator[tuple[str, _Function]]:
-        rest = [
-            (file, node)
-            for file, tree in self._trees.items()
-            for node in ast.walk(tree)
-            if isinstance(node, _Function)
-        ]
-        methods = {POINTS[hook].method for hook in HOOKS}
-        classes = [
-            node for tree in self._trees.values() for node in ast.walk(tree) if isinstance(node, ast.ClassDef)
-        ]
-        hooks = [
-            node
-            for kind in classes
-            if kind.name in self._classes
-            for node in kind.body
-            if isinstance(node, _Function) and node.name in methods
-        ]
-        wanted: set[str] = set()
-        while found := [
-            (file, node)
-            for file, node in rest
-            if node in hooks or node.name in wanted or any((file, n) in ran for n in _body(node))
-        ]:
-            yield from found
-            rest = [each for each in rest if each not in found]
-            wanted |= names_in(node for _, node in found) - {"__init__", *methods}
+def in_use(
+    plugin: Plugin,
+    modules: Mapping[ModuleType, ast.Module],
+    lines: Iterable[SourceLine],
+    ran: set[tuple[str, int]],
+) -> list[SourceLine]:
+    """Those of `lines` that are in the hooks, in what they ran, or in the functions that those name."""
+    nodes = [(module.__file__, node) for module, tree in modules.items() for node in ast.walk(tree)]
+    rest = [(file, node) for file, node in nodes if isinstance(node, _Function)]
+    methods, names = {POINTS[hook].method for hook in HOOKS}, {kind.__name__ for kind in classes_of(plugin)}
+    classes = [node for _, node in nodes if isinstance(node, ast.ClassDef) and node.name in names]
+    hooks = [node for kind in classes for node in kind.body if getattr(node, "name", "") in methods]
+    wanted: set[str] = set()
+    used: set[tuple[str | None, int]] = set()
+    while found := [
+        (file, node)
+        for file, node in rest
+        if node in hooks or node.name in wanted or any((file, number) in ran for number in _body(node))
+    ]:
+        used |= {(file, number) for file, node in found for number in _body(node)}
+        rest = [each for each in rest if each not in found]
+        wanted |= names_in(node for _, node in found) - {"__init__", *methods}
+    return [line._replace(file=Path(line.file).name) for line in lines if line[:2] in used]
 
 
 def _body(function: _Function) -> range:

@@ -22,7 +22,7 @@ from rxadk.parity._scenarios.script import (
     short_for,
     unique,
 )
-from rxadk.parity._scenarios.turn import Outcome, ShortPart, StandInScript, Turn
+from rxadk.parity._scenarios.turn import Outcome, RawContent, RequestScript, ShortPart, StandInScript, Turn
 
 _LONGEST_ID = 256  # That a session store takes.
 
@@ -116,6 +116,8 @@ class Message(StrictModel):
 
     text: Annotated[str, Field(min_length=1)] | None = None
     parts: list[ShortPart] = []
+    raw: RawContent | None = None
+    request: RequestScript | None = None
     state_delta: State = {}
     delay: Annotated[int, Field(ge=0, le=1_000_000)] = 0
     user: Annotated[ToolName, Field(max_length=_LONGEST_ID)] = "user"
@@ -123,14 +125,16 @@ class Message(StrictModel):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.text is None and not self.parts:
-            raise ValueError("a message needs text or parts")
+        if (self.text is None and not self.parts) == (self.raw is None):
+            raise ValueError("a message needs text or parts, or else raw")
         return self
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def content(self) -> dict[str, Any]:
         """The message as JSON that both runtimes read."""
+        if self.raw is not None:
+            return self.raw
         said = [] if self.text is None else [{"text": self.text}]
         return {"role": "user", "parts": [*said, *(part.as_part() for part in self.parts)]}
 
@@ -160,6 +164,14 @@ class Scenario(StrictModel):
         """Every plugin of the scenario, those in bundles included."""
         for plugin in self.plugins:
             yield from plugin.walk()
+
+    def is_raw(self) -> bool:
+        """Whether it holds values that only the types bound. A runtime may refuse those, so only Java plays it."""
+        turns = (turn for agent in self.agent.walk() for turn in agent.turns)
+        replies = (each for turn in turns for each in (turn, *turn.chunks))
+        return any(each.raw for each in replies) or any(
+            message.raw is not None or message.request for message in self.messages
+        )
 
     def undeclared_tools(self) -> list[str]:
         """The names that a model calls though its agent has no such tool."""

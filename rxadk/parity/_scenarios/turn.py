@@ -2,22 +2,64 @@
 
 # ruff: noqa: RUF012  (Pydantic copies these defaults)
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, computed_field, model_validator
+from google.genai.types import Content, CustomMetadata, FinishReason, GenerateContentConfig
+from pydantic import AfterValidator, BaseModel, Field, JsonValue, computed_field, model_validator
 from pydantic.alias_generators import to_camel
 
+from rxadk.data import LlmResponse
 from rxadk.parity._scenarios.script import StrictModel, Ticks, ToolName, short_for
 
 Tokens = Annotated[int, Field(ge=0, lt=2**30)]
+ErrorKind = Literal["state", "timeout", "argument", "io", "api"]
+API_ERROR = re.compile(r"\A([45][0-9][0-9]) ([A-Z_]+)\. (.+)", re.DOTALL)
+
+
+class JavaResponse(LlmResponse):
+    """A response as Java's JSON has it."""
+
+    error_code: FinishReason | None = None
+    custom_metadata: list[CustomMetadata] | None = None  # type: ignore[assignment]
+
+
+def _json_of(kind: type[BaseModel]) -> AfterValidator:
+    """Java would pass over a field in snake_case, or one that it does not know."""
+
+    def check(raw: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        kind.model_validate(raw, by_name=False, extra="forbid")
+        return raw
+
+    return AfterValidator(check)
+
+
+RawContent = Annotated[dict[str, JsonValue], _json_of(Content)]
+RawResponse = Annotated[dict[str, JsonValue], _json_of(JavaResponse)]
+
+
+class RequestScript(StrictModel):
+    """What an earlier plugin sets in each request. The fields of `config` are laid over the agent's."""
+
+    model: str | None = None
+    contents: list[RawContent] | None = None
+    config: Annotated[dict[str, JsonValue], _json_of(GenerateContentConfig)] = {}
 
 
 class Failure(StrictModel):
-    """An error's message, its kind, and the message of the error that caused it."""
+    """An error's message and kind, and those of its cause. An empty message is null in Java."""
 
     error: str | None = None
-    error_kind: Literal["state", "timeout", "argument", "io"] = "state"
+    error_kind: ErrorKind = "state"
     cause: str | None = None
+    cause_kind: ErrorKind = "state"
+
+    @model_validator(mode="after")
+    def _check_api_errors(self) -> Self:
+        for kind, message in ((self.error_kind, self.error), (self.cause_kind, self.cause)):
+            if kind == "api" and not API_ERROR.match(message or ""):
+                raise ValueError('an error of kind "api" reads like "429 RESOURCE_EXHAUSTED. Slow down."')
+        return self
 
 
 class Outcome(Failure):
@@ -62,6 +104,7 @@ class ScriptedCall(StrictModel):
 class Chunk(StrictModel):
     text: str
     tokens: Tokens | None = None
+    raw: RawResponse = {}
 
 
 class Turn(Failure):
@@ -79,6 +122,7 @@ class Turn(Failure):
     error_message: str | None = None
     model_version: str | None = None
     turn_complete: bool | None = None
+    raw: RawResponse = {}  # Laid over the response that the fields above make.
     delay: Ticks = 0
 
     def makes_no_event(self) -> bool:
@@ -89,7 +133,9 @@ class Turn(Failure):
     @property
     def responses(self) -> list[dict[str, Any]]:
         """The responses as JSON that both runtimes read."""
-        chunks = [{"partial": True} | _content([{"text": c.text}]) | _usage(c.tokens) for c in self.chunks]
+        chunks = [
+            {"partial": True} | _content([{"text": c.text}]) | _usage(c.tokens) | c.raw for c in self.chunks
+        ]
         parts: list[Any] = [] if self.text is None else [{"text": self.text}]
         parts += [part.as_part() for part in self.parts]
         parts += [{"functionCall": call.model_dump()} for call in self.calls]
@@ -102,6 +148,7 @@ class Turn(Failure):
             for name in sorted(as_given)
             if getattr(self, name) is not None
         }
+        whole |= self.raw
         return [*chunks, whole] if whole else chunks
 
 

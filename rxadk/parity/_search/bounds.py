@@ -1,32 +1,30 @@
 """Where the port compared two numbers, moves something in the scenario so that one lands at or beside the other."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from copy import deepcopy
 from math import isfinite
-from typing import Any
+from typing import Any, NamedTuple
 
-from rxadk.parity._pair import Playthrough
+from rxadk.parity._judge import Playthrough
 from rxadk.parity._scenarios.scenario import Scenario
-from rxadk.parity._search.scenarios import MOST_REPEATS, Json
-from rxadk.parity._search.values import Values
+from rxadk.parity._search.values import MOST_REPEATS, Json, Values, places
 
 _OFFSETS = (0, 1, -1)
-_MOST_TRIES = 24  # For each comparison, until it comes closer. Many compare two settings, which never move.
+_MOST_TRIES = 40  # For each comparison, until it comes closer. Many compare two settings, which never move.
 _TRIES_ONCE_MET = 6  # The bound may be the same, and the way of counting another.
 _LONGEST_TEXT = 200_000
-_NOT_SIZED = (
-    "name",
-    "kind",
-    "user",
-    "session",
-    "error_kind",
-    "finish_reason",
-    "error_code",
-    "mime_type",
-    "do",
-)
-_NOT_ENTERED = ("plugins", "callbacks", "max_llm_calls", "max_iterations")
+_NOT_SIZED = ("name", "kind", "user", "session", "role", "error_kind", "finish_reason", "error_code")
+
+
+class _Move(NamedTuple):
+    """`holder[key]`, in `data`, was `size` when the two sides at `place` were `apart`."""
+
+    place: int
+    data: Json
+    holder: Any
+    key: Any
+    size: float
+    apart: float
 
 
 class Bounds:
@@ -36,9 +34,11 @@ class Bounds:
         self._seen: dict[int, set[tuple[float, float]]] = defaultdict(set)
         self._met: dict[int, set[float]] = defaultdict(set)
         self._tries: Counter[int] = Counter()
+        self._tried: _Move | None = None
+        self.corrected: Json | None = None  # The last try, moved on by as much as its result calls for.
 
     def __bool__(self) -> bool:
-        return bool(self._open())
+        return bool(self.corrected or self._open())
 
     def _open(self) -> list[int]:
         def most(place: int) -> int:
@@ -55,9 +55,27 @@ class Bounds:
                 if known is None or abs(left - right) < abs(known[1] - known[2]):
                     self._closest[place] = (played.comparison.scenario, left, right)
                     self._tries[place] //= 2
+        move, self._tried = self._tried, None
+        if move and 0 not in self._met[move.place] and (pairs := played.reach.compared.get(move.place)):
+            self._correct(move, {left - right for left, right in pairs if isfinite(left - right)})
+
+    def _correct(self, move: _Move, gaps: set[float]) -> None:
+        """The try shows the rate at which the number moves: backwards for what is left, or a quarter for tokens."""
+        if gaps and move.apart not in gaps:
+            rate = (min(sorted(gaps), key=abs) - move.apart) / (_size(move.holder[move.key]) - move.size or 1)
+            move.holder[move.key] = self._resized(
+                move.holder[move.key], round(move.size - move.apart / rate, 6)
+            )
+            self.corrected = move.data
 
     def follow(self) -> Json:
-        place = self._random.choice(self._open())
+        if corrected := self.corrected:
+            self.corrected = None
+            return corrected
+        places_open = self._open()
+        [place] = self._random.choices(
+            places_open, [1 if 0 in self._met[each] else 4 for each in places_open]
+        )
         self._tries[place] += 1
         scenario, left, right = self._closest[place]
         offset = self._random.choice([each for each in _OFFSETS if each not in self._met[place]] or _OFFSETS)
@@ -68,11 +86,12 @@ class Bounds:
         lefts, rights = (len({pair[side] for pair in self._seen[place]}) for side in (0, 1))
         moves_left = lefts > rights if lefts != rights else self._values.chance(0.7)
         moving, gap = (left, right - left + offset) if moves_left else (right, left - right - offset)
-        places = list(_places(data))
-        weights = [_likelihood(holder[key], moving, gap) for holder, key in places]
-        [(holder, key)] = self._random.choices(places, weights)
+        sized = [(holder, key) for holder, key, _ in places(data) if key not in _NOT_SIZED]
+        weights = [_likelihood(holder[key], moving, gap) for holder, key in sized]
+        [(holder, key)] = self._random.choices(sized, weights)
         if key == "delay":
             gap /= self._random.choice([1, 1, 1e3, 1e9 if abs(gap) > 1e8 else 1e3])
+        self._tried = _Move(place, data, holder, key, _size(holder[key]), left - right)
         holder[key] = self._resized(holder[key], _size(holder[key]) + gap)
         return data
 
@@ -89,7 +108,9 @@ class Bounds:
 
 def _likelihood(value: Any, moving: float, gap: float) -> float:
     """Nothing shows what was counted. What has that very size is the best guess, and a part of a sum the next."""
-    if isinstance(value, list) and abs(gap) > MOST_REPEATS:
+    if type(value) not in (int, float, str, list):
+        return 0
+    if isinstance(value, list) and (not value or abs(gap) > MOST_REPEATS):
         return 0
     size = _size(value)
     return 30 if size == moving else 15 if abs(size - moving) <= abs(moving) / 4 else 1
@@ -97,14 +118,3 @@ def _likelihood(value: Any, moving: float, gap: float) -> float:
 
 def _size(value: Any) -> float:
     return len(value) if isinstance(value, str | list) else float(value)
-
-
-def _places(node: Any) -> Iterator[tuple[Any, Any]]:
-    """Each number, text and list, with what holds it."""
-    for key, value in node.items() if isinstance(node, dict) else enumerate(node):
-        if key in _NOT_ENTERED:
-            continue
-        if type(value) in (int, float, str, list) and value != [] and key not in _NOT_SIZED:
-            yield node, key
-        if isinstance(value, dict | list):
-            yield from _places(value)

@@ -9,7 +9,9 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
+from pydantic.alias_generators import to_snake
 
+from rxadk.parity._port.source import names_in
 from rxadk.testing.internal import Pattern, parse_pattern
 
 _LOOKUPS = {"get", "pop", "setdefault"}
@@ -19,7 +21,7 @@ _PLACEHOLDER = re.compile(r"\{\s*([\w:.-]+)\??\s*\}")
 
 
 class Constant(NamedTuple):
-    """`use` is a guess: a `key` that is looked up, `output`, a Java `class`, an `argument` or any other `value`."""
+    """`use` is a guess: a `key` that is looked up, `output`, a Java `class`, a `member`, an `argument` or a `value`."""
 
     value: Any
     use: str = "value"
@@ -34,8 +36,11 @@ class Vocabulary:
         java, python = list(java), list(python)
         every = [*arguments, *java, *python]
         # What only one side has is where a port is most likely to be wrong.
-        one_sided = {each.value for each in java} ^ {each.value for each in python}
+        one_sided = {each.value for each in java if each.use != "member"} ^ {
+            each.value for each in python if each.use != "member"
+        }
         self.classes = {each.value for each in every if each.use == "class"}
+        self.members = {to_snake(each.value) for each in every if each.use == "member"}
         self.words: dict[str, float] = {}
         self.keys: list[str] = []
         self.numbers: dict[float, float] = {}
@@ -50,7 +55,7 @@ class Vocabulary:
                 )
 
     def _add_text(self, text: str, use: str, weight: float) -> None:
-        if use == "class" or not text:
+        if use in ("class", "member") or not text:
             return
         if use != "output" and text not in self.patterns and (pattern := parse_pattern(text)):
             self.patterns[text] = pattern
@@ -89,6 +94,7 @@ def _members(value: object) -> list[Any]:
 def in_port(plugin: object, modules: Mapping[ModuleType, ast.Module]) -> Iterator[Constant]:
     for module, tree in modules.items():
         yield from _in_code(tree, "value", vars(module))
+    yield from (Constant(name, "member") for name in names_in(modules.values()))
     yield from in_values(list(getattr(plugin, "__dict__", {}).values()), "value")
 
 

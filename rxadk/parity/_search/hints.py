@@ -9,9 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from rxadk.parity._scenarios.scenario import Scenario
-from rxadk.parity._search.scenarios import Json
-from rxadk.parity._search.values import Values
-from rxadk.parity._search.variations import MAPPINGS
+from rxadk.parity._search.values import MAPPINGS, Json, Values, places
 
 _PLACES_KEPT = 6  # For each text that the plugin looks for.
 
@@ -113,14 +111,7 @@ def _with_users(scenario: Scenario) -> Json:
     return scenario.as_data() | {"name": "", "messages": messages}
 
 
-def _texts(node: Any, is_users: bool = False) -> Iterator[str]:
+def _texts(scenario: Json) -> Iterator[str]:
     """Every string, and the keys of arguments, results and state."""
-    if isinstance(node, str):
-        yield node
-    elif isinstance(node, list):
-        for item in node:
-            yield from _texts(item, is_users)
-    elif isinstance(node, dict):
-        yield from node if is_users else ()
-        for key, value in node.items():
-            yield from _texts(value, is_users or key in MAPPINGS)
+    for holder, key, is_data in places(scenario):
+        yield from (each for each in (holder[key], is_data and key) if isinstance(each, str))

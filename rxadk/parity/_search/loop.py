@@ -7,28 +7,31 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from rxadk.parity._pair import Pair, Playthrough
+from rxadk.parity._judge import Playthrough
+from rxadk.parity._pair import Pair
 from rxadk.parity._port.arguments import stand_ins_in
 from rxadk.parity._scenarios.scenario import Scenario
 from rxadk.parity._search.bounds import Bounds
 from rxadk.parity._search.constants import Constant, Vocabulary, in_port, in_values
 from rxadk.parity._search.hints import Hints
 from rxadk.parity._search.mutation import MutationTest
+from rxadk.parity._search.raw import RawWriter
 from rxadk.parity._search.scenarios import ScenarioWriter
 from rxadk.parity._search.shrink import shrunk
 from rxadk.parity._search.stand_ins import StandIns
-from rxadk.parity._search.values import Values
+from rxadk.parity._search.values import Json, Values
 from rxadk.parity._search.variations import Variations
 
 _USUAL_SIZE = 25_000  # Bytes of trace. A longer scenario counts as several, which bounds the search's time.
 _USUAL_STEPS, _MOST_STEPS = 6, 130
+_WHOLE_EVERY = 12  # These, and those that reach something new, are played on rxadk too.
 _MEASURED_AT = (0.5, 0.75)  # The shares of the budget after which the surviving mutants become targets.
 
 
 class Search:
     def __init__(self, pair: Pair, java_args: Sequence[Any], python_args: object, seed: int) -> None:
         assert pair.port
-        java = [Constant(**each) for each in (pair.survey or {}).get("constants", ())]
+        java = [Constant(**each) for each in pair.survey["constants"]]
         python = in_port(pair.port.sample, pair.port.modules)
         vocabulary = Vocabulary(java, python, in_values([list(java_args), python_args], "argument"))
         self._pair, self._seed, self._random = pair, seed, Random(seed)
@@ -38,17 +41,18 @@ class Search:
         self._writer = ScenarioWriter(values, pair.settings.hooks, stand_ins, reads_clock=reads_clock)
         self._hints, self._bounds = Hints(values), Bounds(values)
         self._variations = Variations(values, self._writer, stand_ins)
+        self._raw, self._probes = RawWriter(values, pair.settings.hooks), pair.port.probes
+        self._raw_chance = 0 if pair.port.extra_hooks else 0.35
         self._hits: Counter[Hashable] = Counter()
         self._smallest: dict[Hashable, Playthrough] = {}  # For each thing reached, the shortest that did.
-        self.mutation = MutationTest(pair, pair.port.mutants)
+        self.mutation = MutationTest(pair, pair.port.probes)
         self.spent = 0.0
 
     def learn(self, played: Playthrough) -> None:
         self._hints.learn(played.comparison.scenario, played.operands)
         self._bounds.learn(played)
         self.mutation.learn(played)
-        mutants = (("mutant", number) for number in sorted(played.reach.mattered))
-        for step in (*sorted(played.probes), *sorted(played.reach.arcs), *mutants):
+        for step in _reached(played):
             self._hits[step] += 1
             if step not in self._smallest or played.size < self._smallest[step].size:
                 self._smallest[step] = played
@@ -68,7 +72,10 @@ class Search:
             if pauses and self.spent >= pauses[0]:
                 del pauses[0]
                 self._target_survivors()
-            played = self._pair.play(self._next(f"search_{self._seed}_{number}"))
+            played = self._pair.play(self._next(f"search_{self._seed}_{number}"), whole=False)
+            is_new = any(step not in self._hits for step in _reached(played))
+            if not played.is_whole and (is_new or number % _WHOLE_EVERY == 0):
+                played = self._pair.judge(played)
             self.spent += max(1, played.size / _USUAL_SIZE)
             if self._pair.sets_aside(played):
                 continue
@@ -81,14 +88,13 @@ class Search:
     def _target_survivors(self) -> None:
         self.mutation.run()
         for number in self.mutation.surviving:
-            if ("mutant", number) in self._hits:
-                self._hits["mutant", number] = 1
+            self._hits[number, self._probes.all[number].changes] = 1
 
     def _next(self, name: str) -> Scenario:
-        at_a_bound = self._bounds and self._random.random() < 0.15
+        at_a_bound = self._bounds.corrected or (self._bounds and self._random.random() < 0.15)
         while True:
-            data = self._bounds.follow() if at_a_bound and self._bounds else self._drawn()
             try:
+                data = self._bounds.follow() if at_a_bound and self._bounds else self._drawn()
                 scenario = Scenario.model_validate(data | {"name": name})
             except ValidationError:
                 continue  # Such as two agents that drew one name.
@@ -97,7 +103,7 @@ class Search:
             if steps <= _MOST_STEPS and (at_a_bound or self._random.random() < (_USUAL_STEPS / steps) ** 1.5):
                 return scenario
 
-    def _drawn(self) -> dict[str, Any]:
+    def _drawn(self) -> Json:
         if self._hints and self._random.random() < 0.3:
             return self._hints.follow()
         if self._hits and self._random.random() < 0.5:
@@ -105,8 +111,16 @@ class Search:
             self._hits[step] += (
                 1  # So that a step that variations keep losing does not take the whole budget.
             )
-            return self._variations.of(self._smallest[step].comparison.scenario.as_data())
-        return self._writer.fresh()
+            data = self._variations.of(self._smallest[step].comparison.scenario.as_data())
+        else:
+            data = self._writer.fresh()
+        if self._random.random() < self._raw_chance:
+            self._raw.roughen(data)
+        return data
+
+
+def _reached(played: Playthrough) -> list[Hashable]:
+    return [*sorted(played.java_probes), *sorted(played.reach.outcomes)]
 
 
 def _steps(scenario: Scenario) -> int:

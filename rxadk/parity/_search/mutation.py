@@ -2,29 +2,27 @@
 
 from collections import defaultdict
 
-from rxadk.parity._pair import Pair, Playthrough
-from rxadk.parity._port.mutants import Mutant, Mutants
+from rxadk.parity._judge import Playthrough
+from rxadk.parity._pair import Pair
+from rxadk.parity._port.probes import Probes
 
-_TRIES = 30  # For each mutant, in one round.
-_REPLAYS = 120  # In one round, besides each mutant's first.
+_TRIES = 30  # For each change, in one round.
+_REPLAYS = 120  # In one round, besides each change's first.
 
 
 class MutationTest:
-    def __init__(self, pair: Pair, mutants: Mutants) -> None:
-        self._pair, self._mutants = pair, mutants
+    def __init__(self, pair: Pair, probes: Probes) -> None:
+        self._pair, self._probes = pair, probes
         self._untried: dict[int, list[Playthrough]] = defaultdict(list)  # Those in which the change matters.
-        self._is_replayable: dict[int, tuple[Playthrough, bool]] = {}
+        self.surviving: set[int] = set()
         self.caught: dict[int, Playthrough] = {}
 
     def learn(self, played: Playthrough) -> None:
-        for number in played.reach.mattered - self.caught.keys():
-            self._untried[number].append(played)
-
-    @property
-    def surviving(self) -> dict[int, Mutant]:
-        return {
-            number: self._mutants.all[number] for number in sorted(self._mutants.reached - self.caught.keys())
-        }
+        """A change is caught only by calls on which the port itself agrees."""
+        if played.calls_agree:
+            for number in self._probes.changes_in(played.reach.outcomes) - self.caught.keys():
+                self._untried[number].append(played)
+                self.surviving.add(number)
 
     def run(self) -> None:
         """One round, on the scenarios that were played since the last."""
@@ -35,24 +33,18 @@ class MutationTest:
         ]
         left = _REPLAYS + len(queues)
         for number, played in replays:
-            if left and number not in self.caught and self._can_replay(played):
+            if left and number in self.surviving:
                 left -= 1
-                with self._mutants.switched_on(number):
-                    if not self._pair.mutant_agrees(played):
-                        self.caught[number] = played
-
-    def _can_replay(self, played: Playthrough) -> bool:
-        """A change is caught only by calls on which the port itself agrees."""
-        if id(played) not in self._is_replayable:
-            self._is_replayable[id(played)] = (played, self._pair.every_call_agrees(played))
-        return self._is_replayable[id(played)][1]
+                if not self._pair.agrees_with_change(played, number):
+                    self.caught[number] = played
+                    self.surviving.remove(number)
 
 
 def _likeliest(playthroughs: list[Playthrough]) -> list[Playthrough]:
     """The shortest, which is cheap and mostly enough. Then those that reach the most, and then long ones."""
     shortest, *rest = sorted(playthroughs, key=lambda played: played.size)
-    distinct = {played.reach.mattered: played for played in reversed(rest)}.values()
-    richest = sorted(distinct, key=lambda played: -len(played.reach.mattered) / played.size**0.1)
+    distinct = {frozenset(played.reach.outcomes): played for played in reversed(rest)}.values()
+    richest = sorted(distinct, key=lambda played: -len(played.reach.outcomes) / played.size**0.1)
     longer = rest[len(rest) // 2 : len(rest) * 19 // 20 + 1]
     spread = longer[:: -max(1, len(longer) // _TRIES)]
     chosen = {id(played): played for played in [shortest, *richest[: _TRIES // 3], *spread]}

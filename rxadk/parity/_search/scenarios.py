@@ -5,17 +5,16 @@ from typing import Any
 
 from rxadk.parity._scenarios.script import AGENT_HOOKS, NAME, TOOL_NAME
 from rxadk.parity._search.stand_ins import StandIns
-from rxadk.parity._search.values import Values
+from rxadk.parity._search.values import MOST_REPEATS, Json, Values
 
-Json = dict[str, Any]
-
-# An error of another kind is tried only where the Java plugin tests for that kind.
+# An error of another kind is tried mostly where the Java plugin tests for that kind.
 _ERROR_KINDS = {
     "java/util/concurrent/TimeoutException": "timeout",
     "java/lang/IllegalArgumentException": "argument",
     "java/io/IOException": "io",
+    **{f"com/google/genai/errors/{side}Exception": "api" for side in ("Api", "Client", "Server")},
 }
-MOST_REPEATS = 60
+_STATUSES = ("429 RESOURCE_EXHAUSTED", "400 INVALID_ARGUMENT", "500 INTERNAL", "503 UNAVAILABLE")
 
 
 class ScenarioWriter:
@@ -31,7 +30,8 @@ class ScenarioWriter:
         self._tool_error_chances = [0, 0.3, 0.7, 0.9] if "on_tool_error" in hooks else [0, 0, 0, 0.3]
         hears_errors = {"on_model_error", "on_run_error"} & {*hooks}
         self._model_error_chances = [0, 0, 0.1, 0.5] if hears_errors else [0, 0, 0, 0.15]
-        self._error_kinds = [kind for name, kind in _ERROR_KINDS.items() if name in values.vocabulary.classes]
+        tested = {kind: 6 for name, kind in _ERROR_KINDS.items() if name in values.vocabulary.classes}
+        self._error_kinds = {"state": 10, "timeout": 0.5, "argument": 0.5, "io": 0.5} | tested
 
     def fresh(self) -> Json:
         values = self._values
@@ -108,6 +108,7 @@ class ScenarioWriter:
         }
         return agent | self._some(
             callbacks=(0.12, self._callback),
+            description=(0.15, values.text),
             instruction=(0.3, lambda: values.text().replace("{", "(")),
             config=(0.3, lambda: {"temperature": 0.5, "max_output_tokens": values.whole_number(2**20) or 1}),
         )
@@ -144,7 +145,7 @@ class ScenarioWriter:
     def _parts(self, *, thoughts: float) -> list[Json]:
         kinds = {"text": 3, "file": 1.5, "thought": thoughts}
         return [
-            {"mime_type": self._values.word() if self._chance(0.2) else "image/png"}
+            {"mime_type": self._values.mime_type()}
             if kind == "file"
             else {"text": self._values.text(), "thought": kind == "thought"}
             for kind in (self._values.weighted(kinds) for _ in range(self._random.randint(1, 3)))
@@ -186,11 +187,16 @@ class ScenarioWriter:
         )
 
     def _failure(self) -> Json:
-        values = self._values
-        return {"error": values.text()} | self._some(
-            cause=(0.3, values.text),
-            error_kind=(0.5 * bool(self._error_kinds), lambda: self._random.choice(self._error_kinds)),
-        )
+        return self._error("error") | (self._error("cause") if self._chance(0.3) else {})
+
+    def _error(self, field: str) -> Json:
+        kind, message = self._values.weighted(self._error_kinds), self._values.text()
+        if kind == "api":
+            code = self._values.whole_number(599)
+            message = f"{f'{code} UNKNOWN' if code >= 400 else self._random.choice(_STATUSES)}. {message}"
+        elif self._chance(0.07):
+            message = ""
+        return {field: message, f"{field}_kind": kind}
 
     def _call(self, names: list[str]) -> Json:
         return {"name": self._random.choice(names), "args": self._values.mapping()}
@@ -204,5 +210,7 @@ class ScenarioWriter:
         return {"name": name, "outcomes": outcomes} | self._some(
             delay=(self._delay_chance, self._values.delay),
             state=(0.1, lambda: self._values.mapping(nulls=False)),
-            confirm=(0.02, lambda: True),
+            **dict.fromkeys(
+                ("confirm", "escalate", "skip_summarization", "long_running"), (0.02, lambda: True)
+            ),
         )

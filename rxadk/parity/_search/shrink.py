@@ -5,7 +5,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from rxadk.parity._pair import Pair, Playthrough
+from rxadk.parity._judge import Playthrough
+from rxadk.parity._pair import Pair
 from rxadk.parity._scenarios.scenario import Scenario
 from rxadk.testing.internal import shrink
 

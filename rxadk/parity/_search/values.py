@@ -1,7 +1,7 @@
 """Draws the texts, names, numbers and JSON values of a scenario from a plugin's vocabulary."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
 from typing import Any, TypeVar
 
@@ -10,6 +10,11 @@ from rxadk.parity._search.constants import Vocabulary
 from rxadk.testing.internal import Pattern
 
 T = TypeVar("T")
+Json = dict[str, Any]
+
+MOST_REPEATS = 60
+MAPPINGS = ("args", "result", "response", "state", "state_delta")  # These fields hold any JSON.
+_NOT_ENTERED = ("plugins", "callbacks", "max_llm_calls", "max_iterations")
 
 # What plugins commonly look for, though their code may not spell it out.
 _STOCK = (
@@ -17,28 +22,22 @@ _STOCK = (
     '{"a": 1}', "true", "null", "two\nlines", "Gel\xf6scht \u2713", "\U0001f600", 'a "b" \\1 $1 %s {x}',
 )  # fmt: skip
 # Java and Python disagree about which of these are white space.
-_SPACES = (
-    " ",
-    " ",
-    "  ",
-    "\n",
-    "\t",
-    "\r\n",
-    "\xa0",
-    "\u2003",
-    "\x1f",
-    "\x85",
-    "\r",
-    "\u200b",
-    "\u2028",
-    "\x00",
-)
+_SPACES = ("  ", "\r\n", *"  \n\t\r\xa0\u2003\x1f\x85\u200b\u2028\x00")
 _NEIGHBOURS = ("x", "X", "7", "_", "-", ".", ":", "#", "\xe9", "\u4e2d", "s")
 _JOINS = (" ", " ", " ", " and ", "\n", "\n", ": ", ", ", "=", "")
 _NUMBERS = (0, 1, -1, 2, 7, 0.5, 2.0, 1e-5, 1e10, 3_000_000_000)
 _CASE_TWINS = str.maketrans("ksiKSI", "\u212a\u017f\u0130" * 2)  # Equal only if case is folded as Unicode.
 _DAY = 86_400
 _NEAR = 5  # How far apart two words of the code may be and still count as neighbours.
+
+
+def places(node: Any, is_data: bool = False) -> Iterator[tuple[Any, Any, bool]]:
+    """Each place in a scenario: what holds it, its key or index, and whether it is inside the user's own JSON."""
+    for key, value in node.items() if isinstance(node, dict) else enumerate(node):
+        if is_data or key not in _NOT_ENTERED:
+            yield node, key, is_data
+            if isinstance(value, dict | list):
+                yield from places(value, is_data or key in (*MAPPINGS, "returns"))
 
 
 class Values:
@@ -64,6 +63,16 @@ class Values:
             word = self.weighted(self.vocabulary.words or {"x": 1})
         self._last = self._places[word]
         return word
+
+    def near_word(self) -> str:
+        return self.twist(self.word()) if self.chance(0.25) else self.word()
+
+    def mime_type(self) -> str:
+        return (
+            self.near_word()
+            if self.chance(0.4)
+            else self.random.choice(["image/png", "text/plain", "audio/wav"])
+        )
 
     def name(self, form: re.Pattern[str], usual: Sequence[str], own_chance: float) -> str:
         """A name for a tool, an agent or a user: a word of the code, something like one, or a usual name."""
@@ -148,9 +157,7 @@ class Values:
 
     def sized(self) -> str:
         """Text of a length beside a number of the code, counted in characters, UTF-16 units or bytes."""
-        length = max(
-            self.whole_number(20_000), self.whole_number(20_000)
-        )  # A limit is seldom a small number.
+        length = max(self.whole_number(20_000) for _ in range(2))  # A limit is seldom a small number.
         if self.chance(0.2):
             return self.random.choice("\xe9\U0001f600\U0001f600") * max(1, length - 2)
         wide = self.random.choice(["", "", "", "\xe9", "\U0001f600", "\U0001f600", " "])
@@ -189,6 +196,7 @@ class Values:
         return self.twist(key) if self.chance(0.1) else key
 
     def value(self, key: str, *, nulls: bool = True, depth: int = 0) -> Any:
+        nesting = (2, 0.4, 0)[depth]
         kinds: dict[Callable[[], Any], float] = {
             self.text: 4,
             lambda: self.word(near=key): 2.5,
@@ -197,9 +205,7 @@ class Values:
             lambda: str(self.number()): 0.8,
             lambda: self.random.choice(["", " ", 0, [], {}, "true", "false"]): 1.2,
             lambda: None: 0.5 * nulls,
-            lambda: self.mapping(depth=depth + 1): (2, 0.4, 0)[depth],
-            lambda: [self.value(key, depth=depth + 1) for _ in range(self.whole_number(6))]: (0.8, 0.2, 0)[
-                depth
-            ],
+            lambda: self.mapping(depth=depth + 1): nesting,
+            lambda: [self.value(key, depth=depth + 1) for _ in range(self.whole_number(6))]: nesting / 2,
         }
         return self.weighted(kinds)()

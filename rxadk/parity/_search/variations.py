@@ -1,17 +1,15 @@
 """Changes a few things in a scenario that reached something."""
 
-from collections.abc import Iterator
 from copy import deepcopy
-from typing import Any
 
 from rxadk.parity._scenarios.script import NAME
-from rxadk.parity._search.scenarios import MOST_REPEATS, Json, ScenarioWriter
+from rxadk.parity._search.scenarios import ScenarioWriter
 from rxadk.parity._search.stand_ins import StandIns
-from rxadk.parity._search.values import Values
+from rxadk.parity._search.values import MAPPINGS, MOST_REPEATS, Json, Values, places
 
-MAPPINGS = ("args", "result", "state", "state_delta")
 _TEXTS = ("text", "error", "cause", "instruction")
-_SEQUENCES = ("messages", "turns", "calls", "outcomes", "parts")
+_SEQUENCES = ("messages", "turns", "calls", "outcomes", "parts", "contents")
+_CHANGED = {*_TEXTS, *MAPPINGS, *_SEQUENCES, "tokens", "delay", "tools", "agent"}
 
 
 class Variations:
@@ -30,9 +28,13 @@ class Variations:
             self._move_a_text(scenario)
         if self._chance(0.3):
             scenario["stand_ins"] = scenario.get("stand_ins", {}) | self._stand_ins.scripts()
-        places = list(_places(scenario))
+        fields = [
+            (holder, field)
+            for holder, field, is_data in places(scenario)
+            if field in _CHANGED and not is_data and holder.get("name") != "transfer_to_agent"
+        ]
         for holder, field in self._random.sample(
-            places, min(len(places), self._random.choice([1, 2, 4, 8, 16]))
+            fields, min(len(fields), self._random.choice([1, 2, 4, 8, 16]))
         ):
             self._change(holder, field)
         return scenario
@@ -112,16 +114,3 @@ class Variations:
                 for call in (call for turn in agent.get("turns", ()) for call in turn.get("calls", ())):
                     call["name"] = new if call["name"] == tool["name"] else call["name"]
                 tool["name"] = new
-
-
-def _places(node: Any) -> Iterator[tuple[Json, str]]:
-    """The fields of a scenario that a variation may change, each with the object that holds it."""
-    if isinstance(node, list):
-        for item in node:
-            yield from _places(item)
-    elif isinstance(node, dict) and node.get("name") != "transfer_to_agent":
-        for field, value in node.items():
-            if field in (*_TEXTS, *MAPPINGS, *_SEQUENCES, "tokens", "delay", "tools", "agent"):
-                yield node, field
-            if field not in (*MAPPINGS, "plugins", "callbacks", "stand_ins"):
-                yield from _places(value)

@@ -6,7 +6,7 @@ from typing import Any
 
 from rxadk.testing.internal import mask
 
-_HARNESS_PACKAGE = re.compile(r"rxadk\.parity\.(_player\.errors\.)?(?=Scripted)")
+_ERRORS_PACKAGE = re.compile(r"rxadk\.parity\.(_player\.errors\.)?(?=[SC])|com\.google\.genai\.errors\.")
 # A reading of the scripted clock, which the two languages spell differently.
 _SCRIPTED_TIME = re.compile(r"(202[01]-\d\d-\d\d)[T ](\d\d:\d\d)(:\d\d)?(?:\.0+\b)?(?:Z|\+00:00)?", re.ASCII)
 # The departures are recognised by these, so they are always compared.
@@ -23,7 +23,7 @@ class Masks:
 
     def hide(self, text: str) -> str:
         """Number the ids in order of first use, and make every present time the same. JSON stays JSON."""
-        text = _HARNESS_PACKAGE.sub("", mask(text, self.played_at))
+        text = _ERRORS_PACKAGE.sub("", mask(text, self.played_at))
         return _SCRIPTED_TIME.sub(lambda time: f"{time[1]}T{time[2]}{time[3] or ':00'}", text)
 
     def without_ignored(self, trace: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -7,10 +7,12 @@ import com.google.adk.Version;
 import com.google.adk.agents.RunConfig;
 import com.google.adk.plugins.Plugin;
 import com.google.adk.runner.Runner;
+import com.google.adk.sessions.BaseSessionService;
 import com.google.adk.sessions.Session;
 import com.google.common.collect.Maps;
 import com.google.genai.types.Content;
 import io.reactivex.rxjava3.core.Completable;
+import io.reactivex.rxjava3.core.Single;
 import io.reactivex.rxjava3.exceptions.CompositeException;
 import io.reactivex.rxjava3.observers.TestObserver;
 import io.reactivex.rxjava3.plugins.RxJavaPlugins;
@@ -30,7 +32,7 @@ import java.util.concurrent.TimeUnit;
  * writes one reply a line: _jvm/process.py is the other end. The Python twin is _player/play.py.
  */
 public final class Harness {
-  static Meter meter = new Meter() {};
+  static final Jacoco METER = new Jacoco();
 
   public static void main(String[] args) throws Exception {
     BufferedReader in = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
@@ -56,15 +58,15 @@ public final class Harness {
 
   private static JsonNode reply(JsonNode request, JsonNode subject) throws Exception {
     if (request.has("reach")) {
-      return Trace.object("lines", meter.reach(request.get("reach")));
+      return Trace.object("lines", METER.reach(request.get("reach")));
     }
     Trace trace = Logs.trace = new Trace();
     ScriptedClock.start = request.get("start").asLong();
     ScriptedClock.elapsed = 0;
     ScriptedClock.replacesSystem = request.get("scripted_clock").asBoolean();
     Plugin plugin = subject.isNull() ? null : PluginMaker.create(subject, trace);
-    meter.takeProbes(); // Making the plugin is not one of its hooks.
-    meter.takeOperands();
+    METER.takeProbes(); // Making the plugin is not one of its hooks.
+    Operands.take();
     if (!request.has("play")) {
       return Trace.object(
           // Read by reflection because the compiler would copy the constant into this class.
@@ -72,28 +74,29 @@ public final class Harness {
           "hooks", plugin == null ? List.of() : PluginMaker.hooks(plugin.getClass()).stream().map(Hooks::name).toList(),
           "getters", plugin == null ? Map.of() : Maps.transformValues(Getters.of(plugin.getClass()), m -> m.getParameterCount() > 0),
           "shapes", StandIn.SHAPES,
-          "survey", plugin == null ? null : meter.survey(plugin.getClass()));
+          "survey", plugin == null ? Map.of() : METER.survey(plugin.getClass()));
     }
-    Plugin asked = request.get("idle").asBoolean() ? () -> "idle" : plugin;
-    play(request.get("play"), plugin == null ? null : new TracedPlugin(asked, request, trace).asPlugin(), trace);
-    return Trace.object("probes", meter.takeProbes(), "operands", meter.takeOperands()).set("lines", trace.lines);
+    boolean isAlone = plugin == null || request.get("alone").asBoolean();
+    play(request.get("play"), isAlone ? null : new TracedPlugin(plugin, request, trace).asPlugin(), trace);
+    return Trace.object("probes", METER.takeProbes(), "operands", Operands.take()).set("lines", trace.lines);
   }
 
   private static void play(JsonNode scenario, Plugin subject, Trace trace) {
     Agents agents = new Agents(trace);
     trace.standIns = scenario.get("stand_ins");
-    List<Plugin> plugins = new ArrayList<>(List.of(Hooks.stagger(trace)));
+    Stage stage = new Stage(trace);
+    List<Plugin> plugins = new ArrayList<>(List.of(stage));
     if (subject != null) {
       plugins.add(subject);
     }
     scenario.get("plugins").forEach(plugin -> plugins.add(Hooks.plugin(plugin, trace)));
-    Store store = new Store(trace);
+    BaseSessionService store = Stores.sessions(trace);
     Runner runner =
         Runner.builder()
             .appName("app")
             .agent(agents.agent(scenario.get("agent")))
             .sessionService(store)
-            .artifactService(Store.artifacts(trace))
+            .artifactService(Stores.artifacts(trace))
             .plugins(plugins)
             .build();
     RunConfig config = config(scenario);
@@ -104,12 +107,12 @@ public final class Harness {
         store.createSession("app", user, Trace.map(scenario.get("state")), session).blockingGet();
       }
       ScriptedClock.elapsed += message.get("delay").asLong();
-      Content content = Trace.JSON.convertValue(message.get("content"), Content.class);
+      stage.request = message.get("request");
       finish(
           trace,
           "end",
-          runner
-              .runAsync(user, session, content, config, Trace.map(message.get("state_delta")))
+          Single.fromCallable(() -> Trace.JSON.treeToValue(message.get("content"), Content.class))
+              .flatMapPublisher(said -> runner.runAsync(user, session, said, config, Trace.map(message.get("state_delta"))))
               .doOnNext(event -> trace.add("emit", "event", Trace.event(event)))
               .ignoreElements());
       Session stored = store.getSession("app", user, session, Optional.empty()).blockingGet();

@@ -39,9 +39,9 @@ record HookCall(String by, String hook, Object... args) {
         "state", context.<Object>map(c -> c.state()).or(() -> run().map(r -> r.session().state())),
         "event_id", context.filter(c -> hook.contains("model")).map(CallbackContext::eventId),
         "message", arg(Content.class),
-        "event", arg(Event.class).orElse(null),
+        "event", arg(Event.class),
         "instruction", request().map(LlmRequest::getSystemInstructions),
-        "response", arg(LlmResponse.class).orElse(null),
+        "response", arg(LlmResponse.class),
         "tool", arg(BaseTool.class).map(BaseTool::name),
         "call_id", arg(ToolContext.class).flatMap(ToolContext::functionCallId),
         "args", maps().stream().findFirst(),
@@ -68,6 +68,7 @@ record HookCall(String by, String hook, Object... args) {
         "elapsed", ScriptedClock.elapsed,
         "tool_calls", arg(Agents.Tool.class).map(tool -> tool.calls),
         "error_class", arg(Throwable.class).map(error -> error.getClass().getSimpleName()),
+        "cause_class", arg(Throwable.class).map(Throwable::getCause).map(cause -> cause.getClass().getSimpleName()),
         "cause", arg(Throwable.class).map(Throwable::getCause).map(Trace::message));
   }
 

@@ -1,33 +1,26 @@
 package rxadk.parity;
 
 import com.fasterxml.jackson.databind.JsonNode;
-import com.google.adk.agents.BaseAgent;
 import com.google.adk.agents.CallbackContext;
-import com.google.adk.agents.ParallelAgent;
 import com.google.adk.events.Event;
 import com.google.adk.models.LlmRequest;
 import com.google.adk.models.LlmResponse;
-import com.google.adk.plugins.BasePlugin;
 import com.google.adk.plugins.Plugin;
 import com.google.adk.plugins.PluginManager;
+import com.google.common.reflect.Reflection;
 import com.google.genai.types.Content;
 import com.google.genai.types.Part;
 import io.reactivex.rxjava3.core.Completable;
 import io.reactivex.rxjava3.core.Maybe;
-import java.lang.reflect.InvocationHandler;
 import java.lang.reflect.Method;
-import java.lang.reflect.Proxy;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.concurrent.ConcurrentHashMap;
 
 /** Scripted hooks. The Python twin is _player/hooks.py. */
 final class Hooks {
-  private static final Map<String, String> NAMES = new ConcurrentHashMap<>();
-
   /** One scripted hook of a plugin, or one callback of an agent. */
   static final class ScriptedHook {
     private final String by;
@@ -122,16 +115,6 @@ final class Hooks {
         name, (hook, method, args) -> steps.containsKey(hook) ? steps.get(hook).call(args) : Maybe.empty());
   }
 
-  /** Starts each parallel branch on a timer of its own, so that the clock alone orders branches. */
-  static Plugin stagger(Trace trace) {
-    return new BasePlugin("-stagger") {
-      @Override
-      public Maybe<Content> beforeAgentCallback(BaseAgent agent, CallbackContext context) {
-        return trace.after(agent.parentAgent() instanceof ParallelAgent ? 1 : 0).toMaybe();
-      }
-    };
-  }
-
   static Maybe<?> report(HookCall call, Maybe<?> outcome, Trace trace) {
     String by = call.by();
     String hook = call.hook();
@@ -143,7 +126,7 @@ final class Hooks {
 
   /** beforeModelCallback is named before_model. */
   static String name(Method hook) {
-    return NAMES.computeIfAbsent(hook.getName(), name -> StandIn.snakeCase(name.replace("Callback", "")));
+    return StandIn.snakeCase(hook.getName()).replace("_callback", "");
   }
 
   interface AnyHook {
@@ -152,15 +135,14 @@ final class Hooks {
 
   /** A plugin whose fourteen hooks are one function. */
   static Plugin proxy(String name, AnyHook body) {
-    InvocationHandler handler =
+    return Reflection.newProxy(
+        Plugin.class,
         (self, method, args) -> {
           if (method.getReturnType() == String.class) {
             return name;
           }
           Maybe<?> outcome = body.call(name(method), method, args == null ? new Object[0] : args);
           return method.getReturnType() == Completable.class ? outcome.ignoreElement() : outcome;
-        };
-    return (Plugin)
-        Proxy.newProxyInstance(Plugin.class.getClassLoader(), new Class<?>[] {Plugin.class}, handler);
+        });
   }
 }

@@ -1,6 +1,9 @@
 package rxadk.parity;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import com.google.common.base.Strings;
+import com.google.genai.errors.ClientException;
+import com.google.genai.errors.ServerException;
 import java.io.IOException;
 import java.util.concurrent.TimeoutException;
 
@@ -12,18 +15,27 @@ final class ScriptedError extends IllegalStateException {
 
   /** The error of a turn or a tool call. */
   static Exception of(JsonNode script) {
-    String message = script.get("error").asText();
-    Exception error =
-        switch (script.get("error_kind").asText()) {
-          case "timeout" -> new ScriptedTimeout(message);
-          case "argument" -> new ScriptedBadArgument(message);
-          case "io" -> new ScriptedIoError(message);
-          default -> new ScriptedError(message);
-        };
+    Exception error = of(script, "error");
     if (script.hasNonNull("cause")) {
-      error.initCause(new ScriptedError(script.get("cause").asText()));
+      error.initCause(of(script, "cause"));
     }
     return error;
+  }
+
+  private static Exception of(JsonNode script, String field) {
+    String message = Strings.emptyToNull(script.get(field).asText());
+    return switch (script.get(field + "_kind").asText()) {
+      case "timeout" -> new ScriptedTimeout(message);
+      case "argument" -> new ScriptedBadArgument(message);
+      case "io" -> new ScriptedIoError(message);
+      case "api" -> ofApi(message.split("\\.? ", 3));
+      default -> new ScriptedError(message);
+    };
+  }
+
+  private static Exception ofApi(String[] said) {
+    int code = Integer.parseInt(said[0]);
+    return code < 500 ? new ClientException(code, said[1], said[2]) : new ServerException(code, said[1], said[2]);
   }
 }
 

@@ -13,12 +13,16 @@ import java.lang.reflect.Proxy;
 import java.util.Arrays;
 import java.util.Comparator;
 import java.util.Locale;
+import java.util.Map;
 import java.util.Optional;
+import java.util.concurrent.ConcurrentHashMap;
 
 /** A collaborator of the plugin under test, which traces its calls. The Python twin is _port/arguments.py. */
 record StandIn(JsonNode script, Trace trace) implements InvocationHandler {
   /** For each stand-in, the shape of each of its methods' results. */
   static final ObjectNode SHAPES = Trace.object();
+
+  private static final Map<String, String> SNAKE_CASE = new ConcurrentHashMap<>();
 
   Object as(Class<?> type) {
     if (!SHAPES.has(script.get("$stand_in").asText())) {
@@ -66,6 +70,6 @@ record StandIn(JsonNode script, Trace trace) implements InvocationHandler {
   }
 
   static String snakeCase(String name) {
-    return name.replaceAll("(?<=[a-z0-9])[A-Z]", "_$0").toLowerCase(Locale.ROOT);
+    return SNAKE_CASE.computeIfAbsent(name, camel -> camel.replaceAll("(?<=[a-z0-9])[A-Z]", "_$0").toLowerCase(Locale.ROOT));
   }
 }

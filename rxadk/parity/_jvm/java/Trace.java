@@ -7,7 +7,9 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.SerializationFeature;
 import com.fasterxml.jackson.databind.node.ArrayNode;
+import com.fasterxml.jackson.databind.node.NullNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
+import com.fasterxml.jackson.databind.node.TextNode;
 import com.google.adk.JsonBaseModel;
 import com.google.adk.events.Event;
 import com.google.adk.events.EventActions;
@@ -19,6 +21,7 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.Optional;
 import java.util.concurrent.TimeUnit;
 
 /** What happened in one scenario, in order, and the clock of its scripted delays. */
@@ -79,9 +82,14 @@ final class Trace {
   static JsonNode value(Object value) {
     if (value instanceof Event event) {
       return event(event);
-    }
-    if (value instanceof Throwable error) {
+    } else if (value instanceof Throwable error) {
       return value(message(error));
+    } else if (value instanceof Optional<?> optional) {
+      return value(optional.orElse(null));
+    } else if (value instanceof JsonNode node) { // The mapper is slow, and these three are most of a trace.
+      return node;
+    } else if (value instanceof String || value == null) {
+      return value == null ? NullNode.instance : new TextNode((String) value);
     }
     try {
       return value instanceof LlmResponse ? response(value) : JSON.valueToTree(value);

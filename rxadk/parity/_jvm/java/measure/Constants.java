@@ -4,6 +4,7 @@ import com.fasterxml.jackson.databind.JsonNode;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Set;
+import org.objectweb.asm.Handle;
 import org.objectweb.asm.Opcodes;
 import org.objectweb.asm.tree.AbstractInsnNode;
 import org.objectweb.asm.tree.ClassNode;
@@ -26,6 +27,10 @@ final class Constants {
           found.add(constant(load.cst, use(step)));
         } else if (step instanceof TypeInsnNode test && test.getOpcode() == Opcodes.INSTANCEOF) {
           found.add(constant(test.desc, "class"));
+        } else if (step instanceof MethodInsnNode call && call.owner.startsWith("com/google/")) {
+          found.add(constant(call.name, "member"));
+        } else if (step instanceof InvokeDynamicInsnNode lambda && lambda.bsmArgs.length > 1 && lambda.bsmArgs[1] instanceof Handle to) {
+          found.add(constant(to.getName(), "member"));
         } else if (step instanceof InvokeDynamicInsnNode join && join.name.equals("makeConcatWithConstants")) {
           for (String piece : join.bsmArgs[0].toString().split("[\u0001\u0002]")) {
             found.add(constant(piece, "output"));

@@ -7,7 +7,6 @@ import java.lang.instrument.Instrumentation;
 import java.nio.charset.StandardCharsets;
 import java.security.ProtectionDomain;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.Collection;
 import java.util.HashMap;
 import java.util.HashSet;
@@ -28,23 +27,18 @@ import org.jacoco.core.runtime.RuntimeData;
 import org.jacoco.core.runtime.SystemPropertiesRuntime;
 
 /** A Java agent that puts JaCoCo's probes into the plugin's own classes as they load. */
-public final class Jacoco implements Meter, ClassFileTransformer {
-  /** A class's probes are numbered from `first`. */
-  private record Probes(String name, int first, int count) {}
-
+public final class Jacoco implements ClassFileTransformer {
   private final IRuntime runtime = new SystemPropertiesRuntime();
   private final RuntimeData data = new RuntimeData();
-  private final Map<Long, Probes> numbered = new HashMap<>();
+  private final Map<Long, ExecutionData> classes = new HashMap<>();
   private final OwnCode own = new OwnCode();
-  private int nextProbe;
   private Class<?> plugin;
 
   public static void premain(String target, Instrumentation jvm) throws Exception {
-    Jacoco agent = new Jacoco();
+    Jacoco agent = Harness.METER;
     agent.runtime.startup(agent.data);
     agent.own.include(target.replace('.', '/'));
     jvm.addTransformer(agent);
-    Harness.meter = agent;
   }
 
   @Override
@@ -60,15 +54,15 @@ public final class Jacoco implements Meter, ClassFileTransformer {
     }
   }
 
-  @Override
-  public JsonNode survey(Class<?> made) throws IOException {
+  /** The constants in the plugin's code, and whether it reads the system's clock. */
+  JsonNode survey(Class<?> made) throws IOException {
     plugin = made;
-    Set<String> classes = new TreeSet<>(own.loaded);
-    own.reachable(plugin, Set.of()).forEach(method -> classes.add(method.owner()));
+    Set<String> names = new TreeSet<>(own.loaded);
+    own.reachable(plugin, Set.of()).forEach(method -> names.add(method.owner()));
     List<JsonNode> constants = new ArrayList<>();
     boolean readsClock = false;
     boolean usesRunData = false;
-    for (String name : classes) {
+    for (String name : names) {
       byte[] bytes = OwnCode.bytes(name);
       constants.addAll(Constants.in(OwnCode.parse(bytes)));
       readsClock |= ClockCalls.redirect(bytes) != bytes;
@@ -77,18 +71,15 @@ public final class Jacoco implements Meter, ClassFileTransformer {
     return Trace.object("constants", constants, "reads_clock", readsClock, "uses_run_data", usesRunData);
   }
 
-  @Override
-  public List<Integer> takeProbes() {
-    List<Integer> hit = new ArrayList<>();
+  /** The probes that were hit since the last call, each as its class's id and its number. */
+  List<String> takeProbes() {
+    List<String> hit = new ArrayList<>();
     data.collect(
-        run -> {
-          boolean[] probes = run.getProbes();
-          if (numbered.putIfAbsent(run.getId(), new Probes(run.getName(), nextProbe, probes.length)) == null) {
-            nextProbe += probes.length;
-          }
-          for (int i = 0; i < probes.length; i++) {
-            if (probes[i]) {
-              hit.add(numbered.get(run.getId()).first() + i);
+        type -> {
+          classes.put(type.getId(), type);
+          for (int i = 0; i < type.getProbes().length; i++) {
+            if (type.getProbes()[i]) {
+              hit.add(type.getId() + " " + i);
             }
           }
         },
@@ -97,14 +88,14 @@ public final class Jacoco implements Meter, ClassFileTransformer {
     return hit;
   }
 
-  @Override
-  public List<List<String>> takeOperands() {
-    return Operands.take();
-  }
-
-  @Override
-  public JsonNode reach(JsonNode probes) throws IOException {
-    ExecutionDataStore store = store(probes);
+  /** The plugin's lines, each with what these probes leave unreached there. */
+  JsonNode reach(JsonNode probes) throws IOException {
+    ExecutionDataStore store = new ExecutionDataStore();
+    for (JsonNode probe : probes) {
+      String[] place = probe.asText().split(" ");
+      ExecutionData type = classes.get(Long.parseLong(place[0]));
+      store.get(type.getId(), type.getName(), type.getProbes().length).getProbes()[Integer.parseInt(place[1])] = true;
+    }
     Set<OwnCode.Method> entered = new HashSet<>();
     for (IClassCoverage type : analyse(store, own.loaded)) {
       for (IMethodCoverage method : type.getMethods()) {
@@ -139,26 +130,13 @@ public final class Jacoco implements Meter, ClassFileTransformer {
   }
 
   private static JsonNode line(String file, int number, ICounter instructions, ICounter branches) {
-    return Trace.object(
-        "file", file,
-        "number", number,
-        "ran", instructions.getCoveredCount() > 0,
-        "whole", instructions.getMissedCount() + branches.getMissedCount() == 0);
+    boolean isWhole = instructions.getMissedCount() + branches.getMissedCount() == 0;
+    String missed = instructions.getCoveredCount() > 0 ? "a branch was never taken" : "never ran";
+    return Trace.object("file", file, "number", number, "missed", isWhole ? "" : missed);
   }
 
   private static OwnCode.Method key(IClassCoverage type, IMethodCoverage method) {
     return new OwnCode.Method(type.getName(), method.getName() + method.getDesc());
-  }
-
-  private ExecutionDataStore store(JsonNode probes) {
-    boolean[] hit = new boolean[nextProbe];
-    probes.forEach(probe -> hit[probe.asInt()] = true);
-    ExecutionDataStore store = new ExecutionDataStore();
-    numbered.forEach(
-        (id, of) ->
-            store.put(
-                new ExecutionData(id, of.name(), Arrays.copyOfRange(hit, of.first(), of.first() + of.count()))));
-    return store;
   }
 
   private static Iterable<IClassCoverage> analyse(ExecutionDataStore store, Collection<String> classes)
