@@ -193,16 +193,32 @@ def pattern(regex: str, flags: int = 0, *, jdk: int = 19) -> re.Pattern[str]:
     outside = _ANCHORS | (_MULTILINE if flags & re.MULTILINE else {})
     if flags & re.DOTALL:
         del outside["."]
-    if jdk < 19:
-        outside |= {r"\b": r"(?u:\b)", r"\B": r"(?u:\B)"}
     pieces, in_class = [], False
     for token in _TOKEN.findall(regex):
+        if flags & re.UNICODE:
+            token = {r"\w": r"\p{IsWord}", r"\W": r"\W" if in_class else r"\P{IsWord}"}.get(token, token)
         is_scoped_flag = token.startswith("(?") and {"m", "s"} & {*token} and not in_class
         if is_scoped_flag or (in_class and (token == "&&" or token.startswith("["))):
             raise re.error(f"{token} has no counterpart here; write the pattern without it", regex)
-        pieces.append(_translated(token, in_class) if in_class or token not in outside else outside[token])
+        if token in (r"\b", r"\B") and not in_class:
+            pieces.append(_boundary(token, is_unicode=bool(flags & re.UNICODE), jdk=jdk))
+        else:
+            pieces.append(
+                _translated(token, in_class) if in_class or token not in outside else outside[token]
+            )
         in_class = token != "]" if in_class else token.startswith("[")
     return re.compile("".join(pieces), flags if flags & re.UNICODE else flags | re.ASCII)
+
+
+def _boundary(token: str, *, is_unicode: bool, jdk: int) -> str:
+    """To Java a letter's accents belong to its word, and `²` does not. Up to four accents on one letter are seen."""
+    base, accent = rf"(?u:[^\W_{_members('No')}{_members('Nl')}])", f"[{_members('Mn')}]"
+    word = f"[{_members('IsWord')}]" if is_unicode else r"\w" if jdk >= 19 else f"(?:{base}|_)"
+    on_a_base = "|".join(f"(?<={base}{accent}{{{count}}})" for count in range(1, 5))
+    accented = f"{accent}(?:{on_a_base})"
+    before, after = f"(?:(?<={word})|(?<={accent})(?:{on_a_base}))", f"(?:{word}|{accented})"
+    at_edge = f"{before}(?!{after})|(?!{before})(?={after})"
+    return f"(?:{at_edge})" if token == r"\b" else f"(?!{at_edge})"
 
 
 def _translated(token: str, in_class: bool) -> str:
@@ -223,13 +239,21 @@ def _members(name: str) -> str:
     """The inside of a character class, for a POSIX class or a Unicode category such as `L` or `Cf`."""
     if name in _CLASSES:
         return _CLASSES[name]
-    category, ranges = name.removeprefix("Is"), []
-    for is_member, run in itertools.groupby(
-        range(sys.maxunicode + 1), lambda point: unicodedata.category(chr(point)).startswith(category)
-    ):
-        if is_member:
-            points = list(run)
-            ranges.append(rf"\U{points[0]:08x}-\U{points[-1]:08x}")
+    if name == "IsWord":
+        return "".join(map(_members, ("L", "M", "Nd", "Nl", "Pc"))) + r"\u200c\u200d\u24b6-\u24e9"
+    category = name.removeprefix("Is")
+    ranges = [span for kind, span in _category_runs() if kind.startswith(category)]
     if not ranges:
         raise re.error(rf"\p{{{name}}} has no counterpart here; list its characters in a class")
     return "".join(ranges)
+
+
+@functools.cache
+def _category_runs() -> list[tuple[str, str]]:
+    """Each run of code points that share a category, as a range of a character class."""
+    runs, start = [], 0
+    for category, run in itertools.groupby(map(unicodedata.category, map(chr, range(sys.maxunicode + 1)))):
+        end = start + len(list(run))
+        runs.append((category, rf"\U{start:08x}-\U{end - 1:08x}"))
+        start = end
+    return runs

@@ -16,6 +16,7 @@ from tests.support.parity import needs_java
 
 SPACES = [chr(point) for point in range(0x3001) if chr(point).isspace() or point in (0, 8, 0x180E, 0x200B)]
 TEXTS = ["", "a", "a\U0001f600b", "caf\xe9 cafe", "a,b,,c,,", ",a", "K\u212a k", "x\u200b1\u0663 [a.b] aa"]
+TEXTS += ["m\xb2 caf\u0301\u0302e \u0301a _\u0301 \xe9\u0301 \u2167"]
 TEXTS += [f"ab{end}ab{end}" for end in ("\n", "\r", "\r\n", "\x85", "\u2028", "\xa0", "\v")]
 NUMBERS = ["7", "+7", "-0", "007", " 7", "7\n", "1_0", "", "-", "1.0", "\u0663", "\U0001d7d8"]
 NUMBERS += [str(sign * 2**bits + off) for sign, bits, off in product((1, -1), (31, 63), (-1, 0))]
@@ -35,7 +36,21 @@ VALUES = [
     {"a": [1, None], "b": {}},
 ]
 PATTERNS = [
-    *(r"\w+", r"\d", r"\s", r"\bcaf\b", r"(?i)k", r"(?iU)k", r"(?U)\w+", r".+", r"(?s).+", r"b$", r"^a"),
+    *(
+        r"\w+",
+        r"\d",
+        r"\s",
+        r"\bcaf\b",
+        r"\b",
+        r"\B\w",
+        r"(?i)k",
+        r"(?iU)k",
+        r"(?U)\w+",
+        r".+",
+        r"(?s).+",
+        r"b$",
+        r"^a",
+    ),
     *(r"(?m)b$", r"(?m)^", r"(?m)$", r"b\Z", r"b\z", r"\R", r"\h", r"[\v,]", r"\Q[a.b]\E", r"[.$^]", r"[]a]"),
     *(r"(?<one>a)\k<one>", r"(?<!a)b", r"\p{Cf}", r"[\p{Nd}x]+", r"\P{Alpha}", r"\p{Punct}", r"a++b", r"\\."),
 ]

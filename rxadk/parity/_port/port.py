@@ -6,7 +6,7 @@ import logging
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -154,33 +154,37 @@ class Port:
             if self._asks:
                 writer.add("ask", by=SUBJECT, hook=hook, **describe_fully(hook, args))
             had_call = _has_call(args.get("llm_response"))
-            too_slow = Maybe[Any].defer(lambda: Maybe.error(TimeoutError(f"no outcome in {_PATIENCE} s")))
             writer.in_subject = True
-            done = self._submit(Maybe.defer(lambda: method(*values)).timeout(_PATIENCE, too_slow))
+            # In a context of its own, since the caller's holds the scenario's virtual clock.
+            done = contextvars.Context().run(
+                asyncio.run_coroutine_threadsafe, _outcome(method, values), self._loop
+            )
             if self.stuck_in or wait([done], 2 * _PATIENCE).not_done:
                 self.stuck_in = self.stuck_in or hook
-                return too_slow
+                return Maybe.error(TimeoutError())
             writer.in_subject = False
             kept = self._kept(plugin, args)
-            if (error := done.exception()) is not None:
-                writer.add_outcome(SUBJECT, hook, None, error, kept=kept, traceback=_traceback(error))
-            else:
-                writer.add_outcome(SUBJECT, hook, done.result(), None, kept=kept)
-                if "model" in hook and _has_call(done.result()) and not had_call:
-                    self._own_calls += 1
-            return Maybe.from_future(done)
+            answer, error = done.result()
+            writer.add_outcome(SUBJECT, hook, answer, error, kept=kept, traceback=error and _traceback(error))
+            if "model" in hook and _has_call(answer) and not had_call:
+                self._own_calls += 1
+            return Maybe.from_callable(lambda: answer) if error is None else Maybe.error(error)
 
         return call
 
-    def _submit(self, outcome: Maybe[Any]) -> Future[Any]:
-        async def awaited() -> Any:
-            try:
-                return await outcome
-            except SystemExit as ending:  # It would stop the loop.
-                raise RuntimeError(f"the port called exit({ending.code!r})") from ending
 
-        # In a context of its own, since the caller's holds the scenario's virtual clock.
-        return contextvars.Context().run(asyncio.run_coroutine_threadsafe, awaited(), self._loop)
+async def _outcome(
+    method: Callable[..., Maybe[Any]], values: tuple[Any, ...]
+) -> tuple[Any, Exception | None]:
+    """The answer and the error."""
+    limit = asyncio.timeout(_PATIENCE)
+    try:
+        async with limit:
+            return await method(*values), None
+    except Exception as error:
+        return None, TimeoutError(f"no outcome in {_PATIENCE} s") if limit.expired() else error
+    except (SystemExit, asyncio.CancelledError) as ending:  # The first would stop the loop.
+        return None, RuntimeError(f"the port raised {ending!r}")
 
 
 def _has_call(response: LlmResponse | None) -> bool:

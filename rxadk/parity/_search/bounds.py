@@ -91,6 +91,8 @@ class Bounds:
         [(holder, key)] = self._random.choices(sized, weights)
         if key == "delay":
             gap /= self._random.choice([1, 1, 1e3, 1e9 if abs(gap) > 1e8 else 1e3])
+        if _size(holder[key]) + gap < 0 and key in ("tokens", "total", "delay", "text"):
+            gap = -gap  # The number may be what is left of something.
         self._tried = _Move(place, data, holder, key, _size(holder[key]), left - right)
         holder[key] = self._resized(holder[key], _size(holder[key]) + gap)
         return data

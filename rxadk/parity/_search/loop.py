@@ -24,6 +24,7 @@ from rxadk.parity._search.variations import Variations
 
 _USUAL_SIZE = 25_000  # Bytes of trace. A longer scenario counts as several, which bounds the search's time.
 _USUAL_STEPS, _MOST_STEPS = 6, 130
+_GIVEN_CONTENT = {"on_user_message", "before_model", "after_model", "on_model_error", "on_event"}
 _WHOLE_EVERY = 12  # These, and those that reach something new, are played on rxadk too.
 _MEASURED_AT = (0.5, 0.75)  # The shares of the budget after which the surviving mutants become targets.
 
@@ -42,7 +43,9 @@ class Search:
         self._hints, self._bounds = Hints(values), Bounds(values)
         self._variations = Variations(values, self._writer, stand_ins)
         self._raw, self._probes = RawWriter(values, pair.settings.hooks), pair.port.probes
-        self._raw_chance = 0 if pair.port.extra_hooks else 0.35
+        self._raw_chance = (
+            0 if pair.port.extra_hooks else 0.35 if _GIVEN_CONTENT & {*pair.settings.hooks} else 0.1
+        )
         self._hits: Counter[Hashable] = Counter()
         self._smallest: dict[Hashable, Playthrough] = {}  # For each thing reached, the shortest that did.
         self.mutation = MutationTest(pair, pair.port.probes)
