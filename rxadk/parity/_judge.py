@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
-from rxadk.parity._departures.compare import Comparison, compare_traces
-from rxadk.parity._departures.orders import ORDERS
+from rxadk.parity._departures.compare import ORDERS, Comparison, compare_traces
 from rxadk.parity._error import ParityError
 from rxadk.parity._player.play import play_python
 from rxadk.parity._port.hook_by_hook import hook_by_hook

@@ -18,6 +18,7 @@ from rxadk.parity._port.port import Port
 from rxadk.parity._port.settings import Settings
 from rxadk.parity._port.source import SourceLine
 from rxadk.parity._scenarios.scenario import Scenario
+from rxadk.parity._scenarios.script import PluginScript
 from rxadk.parity._traces.normalise import dump
 
 PortFactory = Callable[[], Plugin] | PythonPlugin
@@ -70,9 +71,12 @@ class Pair:
             return "Java wrote null for an error that has no message"
         if result.hook_by_hook or is_in_a_call(result):
             return None
-        alone = judge(self._play_java(result.scenario, alone=True), None, self.settings.masks)
-        if alone.comparison.difference:
-            return "the two runtimes differ even without the plugin"
+        idle = PluginScript.model_validate(
+            {"name": "idle", "hooks": dict.fromkeys(self.settings.hooks, "pass")}
+        )
+        scenario = result.scenario.model_copy(update={"plugins": [idle, *result.scenario.plugins]})
+        if judge(self._play_java(scenario, alone=True), None, self.settings.masks).comparison.difference:
+            return "the two runtimes differ even with an idle plugin"
         return UNEXPLAINED if played.calls_agree else None
 
     def agrees_with_change(self, played: Playthrough, probe: int) -> bool:

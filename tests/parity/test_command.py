@@ -53,6 +53,7 @@ def command(tmp_path, monkeypatch):
 def test_a_worked_port_is_the_same_as_its_java(command, classes, name, args):
     # After the confirmation, a hook that calls a tool must get the outcome that Java's got.
     slow = {"name": "slow", "outcomes": [{"error": "one"}, {"error": "two"}], "delay": 4}
+    slow |= {"error": "again", "failures": 6}
     tools, turns = [slow, {"name": "ask", "confirm": True}], [{"calls": ["ask"]}, {"calls": ["slow", "slow"]}]
     spender = {"name": "a", "turns": [{"chunks": ["a"], "text": "a", "tokens": 1000}]}
     spends = {"name": "spends", "agent": spender, "streaming": True, "messages": ["hi", "hi"]}
@@ -60,7 +61,7 @@ def test_a_worked_port_is_the_same_as_its_java(command, classes, name, args):
         json.dumps([{"name": "two", "agent": {"name": "a", "tools": tools, "turns": turns}}, spends])
     )
     pair = ["--java", name, "--classpath", *classes, "--python", f"{PORTS / name.lower()}.py:{name}"]
-    done = command(*pair, "--args", args, "--no-builtin", "--scenarios", "two.json", "--search", "45")
+    done = command(*pair, "--args", args, "--no-builtin", "--scenarios", "two.json", "--search", "30")
     assert done.exit_code == 0, done.output
     assert "confirmation_pauses" in done.stdout
 

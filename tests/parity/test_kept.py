@@ -137,6 +137,13 @@ def test_a_right_port_passes_whatever_order_it_is_given_and_whatever_it_calls(cl
         "clashing_writes_fail": {
             "agent": {"name": "a", "tools": [{"name": "t", "delay": 5}], "turns": [{"calls": ["t", "t"]}]}
         },
+        "tool_error_not_wrapped": {
+            "agent": {
+                "name": "a",
+                "tools": [{"name": "t", "error": "slow", "error_kind": "io"}],
+                "turns": [{"calls": ["t"]}],
+            }
+        },
         "unknown_tool_answered": {"agent": {"name": "a"}, "messages": [{"text": "hi", "user": "stuck"}]},
     }
     given = [Scenario.model_validate(each | {"name": name}) for name, each in scenarios.items()]

@@ -108,7 +108,7 @@ def test_the_recordings_show_every_hook_passing_answering_and_failing():
 
 def test_every_departure_has_a_recording():
     # Other tests ask the jar for these: one is too long to commit, and the rest need a plugin.
-    unrecorded = {"transfers_are_limited", "any_instruction_can_grow"}
+    unrecorded = {"transfers_are_limited", "any_instruction_can_grow", "tool_error_not_wrapped"}
     unrecorded |= {"tools_in_declared_order", "maps_keep_their_order", "clashing_writes_fail"}
     assert set(DEPARTURES) == unrecorded.union(*EXPECTED.values())
 

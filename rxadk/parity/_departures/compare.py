@@ -3,15 +3,32 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from inspect import isfunction
+from types import ModuleType
+from typing import Any
 
+from rxadk.parity._departures import forks, orders, rewrites, step_forks, tool_forks
 from rxadk.parity._departures.divergence import Divergence, has
-from rxadk.parity._departures.forks import FORKS
-from rxadk.parity._departures.orders import ORDERS
-from rxadk.parity._departures.rewrites import REWRITES
 from rxadk.parity._scenarios.scenario import Scenario
 from rxadk.parity._scenarios.script import SUBJECT
 from rxadk.parity._traces.normalise import Trace, TraceLine, dump, same
 
+
+def _recognisers(*modules: ModuleType) -> list[Callable[..., Any]]:
+    """Each public function of these modules recognises the departure of its name. They are tried in order."""
+    return [
+        function
+        for module in modules
+        for name, function in vars(module).items()
+        if isfunction(function) and function.__module__ == module.__name__ and not name.startswith("_")
+    ]
+
+
+REWRITES, FORKS, ORDERS = (
+    _recognisers(rewrites),
+    _recognisers(tool_forks, forks, step_forks),
+    _recognisers(orders),
+)
 DEPARTURES = tuple(recogniser.__name__ for recogniser in (*REWRITES, *FORKS, *ORDERS))
 _OVER: TraceLine = {"at": "end of trace"}
 
@@ -40,17 +57,17 @@ def compare_traces(scenario: Scenario, java: Trace, python: Trace) -> tuple[Comp
     met: set[str] = set()
     seen_by_subject = None
     while not (here.java == here.python == _OVER):
-        rewrites = [] if same(here.java, here.python) else _rewrite(here)
-        if rewrites is None:
+        applied = [] if same(here.java, here.python) else _rewrite(here)
+        if applied is None:
             result = Comparison(scenario, here.python_trace[: here.index], frozenset(met))
             if fork := next((fork.__name__ for fork in FORKS if fork(here)), None):
                 return replace(
                     result, departures=result.departures | {fork}, cut_short_by=fork
                 ), seen_by_subject
             return replace(result, difference=(here.java, here.python)), seen_by_subject
-        if rewrites and has(here.java, at="ask", by=SUBJECT):
-            seen_by_subject = seen_by_subject or rewrites[0]
-        met.update(rewrites)
+        if applied and has(here.java, at="ask", by=SUBJECT):
+            seen_by_subject = seen_by_subject or applied[0]
+        met.update(applied)
         here.index += 1
     return Comparison(scenario, python, frozenset(met)), seen_by_subject
 

@@ -3,8 +3,6 @@
 Each checks both the cause, in the lines that agree, and the form of the first line that does not.
 """
 
-from collections.abc import Callable
-
 from rxadk.parity._departures.divergence import (
     Divergence,
     delta,
@@ -14,28 +12,6 @@ from rxadk.parity._departures.divergence import (
     is_agent_work,
     names_of,
     without,
-)
-from rxadk.parity._departures.step_forks import (
-    before_run_answer_stored,
-    branch_sees_own_steps,
-    clashing_writes_fail,
-    escalation_ends_own_loop,
-    failed_attempt_leaves_nothing,
-    finished_calls_stored,
-    only_done_is_output,
-    overtaken_write_dropped,
-    workflow_stops_unless_done,
-)
-from rxadk.parity._departures.tool_forks import (
-    agent_tool_shares_the_run,
-    agent_tool_without_text,
-    bad_transfer_reaches_hooks,
-    calls_overlap,
-    every_result_is_editable,
-    forbidden_transfer_refused,
-    function_tool_error_reaches_hooks,
-    unknown_argument_refused,
-    unknown_tool_answered,
 )
 from rxadk.parity._scenarios.script import SUBJECT
 from rxadk.parity._traces.normalise import TraceLine, same
@@ -227,41 +203,3 @@ def cancelled_work_stops(here: Divergence) -> bool:
 
 def _is_mid_step(line: TraceLine) -> bool:
     return is_agent_work(line) and line.get("hook") != "after_agent"
-
-
-FORKS: tuple[Callable[[Divergence], bool], ...] = (
-    every_close_runs,
-    unknown_tool_answered,
-    agent_tool_shares_the_run,
-    agent_tool_without_text,
-    calls_overlap,
-    function_tool_error_reaches_hooks,
-    bad_transfer_reaches_hooks,
-    every_result_is_editable,
-    any_instruction_can_grow,
-    before_agent_answer_saved,
-    output_key_holds_own_answer,
-    replaced_chunk_stays_partial,
-    later_call_wins,
-    state_after_transfer_stored,
-    state_without_event_stored,
-    last_chunk_ends_turn,
-    event_edit_reaches_caller_only,
-    confirmation_pauses,
-    transfers_are_limited,
-    no_parts_no_event,
-    turn_starts_at_visible_message,
-    nothing_runs_ahead,
-    cancelled_work_stops,
-    forbidden_transfer_refused,
-    unknown_argument_refused,
-    before_run_answer_stored,
-    finished_calls_stored,
-    failed_attempt_leaves_nothing,
-    overtaken_write_dropped,
-    clashing_writes_fail,
-    workflow_stops_unless_done,
-    only_done_is_output,
-    escalation_ends_own_loop,
-    branch_sees_own_steps,
-)

@@ -4,7 +4,7 @@ They matter only if the runs go on to differ. The port is then compared hook by 
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from rxadk.parity._departures.divergence import has
@@ -28,6 +28,3 @@ def _given(java: Trace, python: Trace, field: str) -> Iterator[tuple[Any, Any]]:
         for trace in (java, python)
     )
     return zip(theirs, ours, strict=False)
-
-
-ORDERS: tuple[Callable[[Trace, Trace], bool], ...] = (tools_in_declared_order, maps_keep_their_order)

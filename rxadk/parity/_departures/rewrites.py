@@ -169,16 +169,3 @@ def error_advice(here: Divergence) -> None:
         java["error"] = advised(java["error"], python["error"])
     elif len(java.get("errors", ())) == len(python.get("errors", ())) == 1:
         java["errors"] = [advised(java["errors"][0], python["errors"][0])]
-
-
-REWRITES: tuple[Callable[[Divergence], None], ...] = (
-    run_error_awaited,
-    run_error_names_current_agent,
-    state_only_event_not_final,
-    temp_not_stored,
-    empty_text_not_sent,
-    stand_in_result,
-    whole_branch_segments,
-    transfer_wording,
-    error_advice,
-)

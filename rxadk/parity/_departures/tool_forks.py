@@ -91,6 +91,12 @@ def function_tool_error_reaches_hooks(here: Divergence) -> bool:
     )
 
 
+def tool_error_not_wrapped(here: Divergence) -> bool:
+    """Java wraps a tool's checked exception."""
+    wrapped = {f"Failed to call tool: {line['tool']}" for line in here.earlier() if line["at"] == "tool"}
+    return not wrapped.isdisjoint(errors_in(here.java)) and bool(errors_in(here.python))
+
+
 def bad_transfer_reaches_hooks(here: Divergence) -> bool:
     """Java's tool takes any name, and fails inside if it gets none. Ours raises, or asks for a name."""
     java, python = here.java, here.python

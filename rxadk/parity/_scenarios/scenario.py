@@ -168,10 +168,8 @@ class Scenario(StrictModel):
     def is_raw(self) -> bool:
         """Whether it holds values that only the types bound. A runtime may refuse those, so only Java plays it."""
         turns = (turn for agent in self.agent.walk() for turn in agent.turns)
-        replies = (each for turn in turns for each in (turn, *turn.chunks))
-        return any(each.raw for each in replies) or any(
-            message.raw is not None or message.request for message in self.messages
-        )
+        has_raw_reply = any(turn.raw or any(chunk.raw for chunk in turn.chunks) for turn in turns)
+        return has_raw_reply or any(each.raw is not None or each.request for each in self.messages)
 
     def undeclared_tools(self) -> list[str]:
         """The names that a model calls though its agent has no such tool."""

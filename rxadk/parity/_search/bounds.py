@@ -56,8 +56,8 @@ class Bounds:
                     self._closest[place] = (played.comparison.scenario, left, right)
                     self._tries[place] //= 2
         move, self._tried = self._tried, None
-        if move and 0 not in self._met[move.place] and (pairs := played.reach.compared.get(move.place)):
-            self._correct(move, {left - right for left, right in pairs if isfinite(left - right)})
+        if move and 0 not in self._met[move.place] and (seen := played.reach.compared.get(move.place)):
+            self._correct(move, {left - right for left, right in seen if isfinite(left - right)})
 
     def _correct(self, move: _Move, gaps: set[float]) -> None:
         """The try shows the rate at which the number moves: backwards for what is left, or a quarter for tokens."""

@@ -1,7 +1,7 @@
 """Gives a scenario contents, requests and responses that no usual conversation has, but that the types allow."""
 
 import base64
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from enum import Enum
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
@@ -126,7 +126,7 @@ class RawWriter:
             )
         if kind is bytes:
             return base64.b64encode(b"\xfb" * values.whole_number(20_000)).decode()
-        simple = {
+        simple: dict[type, Callable[[], object]] = {
             bool: lambda: self._chance(0.6),
             int: values.tokens,
             float: lambda: values.whole_number(8) / 4,
