@@ -138,7 +138,10 @@ class DetailedDispatch(RecordedDispatch):
 
     def subscribed(self) -> None:
         if not self._subscriptions:
-            self._stream = StreamWatch(_ITEM_NAMES.get(self.hook.point.answer, "result"))
+            self._stream = StreamWatch(
+                _ITEM_NAMES.get(self.hook.point.answer, "result"),
+                (self._common["hook"], id(self._common["context"])),
+            )
         self._subscriptions += 1
         self._edits += self._watch.edits_to_arguments() + self._watch.edits_to_actions()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -68,34 +68,49 @@ class EditWatch:
 
 
 class StreamWatch:
-    """What a wrap hook passes on, beside what its source gave it."""
+    """What a wrap hook passes on, beside what its source gave it. The hooks round one call share their `place`."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    __slots__ = ("_held", "_name", "_place", "_text_in", "_text_out")
+
+    _passed_on: tuple[object, Any, Any] = (
+        None,
+        None,
+        None,
+    )  # A place, an item, and a copy that is still true of it.
+
+    def __init__(self, name: str, place: object) -> None:
+        self._name, self._place = name, place
         self._held: dict[object, Any] = {}  # Copies of the whole items that have not come out yet.
         self._text_in: list[str] = []
         self._text_out: list[str] = []
 
     def took(self, item: Any) -> None:
-        if getattr(item, "partial", None):
+        if not isinstance(item, dict) and item.partial:
             self._text_in.append(item.text)
         else:
-            self._held[getattr(item, "id", None) or id(item)] = snapshot(item)
+            place, last, copy = StreamWatch._passed_on
+            self._held[_key_of(item)] = copy if last is item and place == self._place else snapshot(item)
 
-    def gave(self, item: Any) -> Iterator[Edit]:
-        if getattr(item, "partial", None):
+    def gave(self, item: Any) -> Iterable[Edit]:
+        if not isinstance(item, dict) and item.partial:
             self._text_out.append(item.text)
-            return
-        key = getattr(item, "id", None) or id(item)
+            return ()
+        key = _key_of(item)
         before = self._held.pop(key if key in self._held else next(reversed(self._held), None), None)
-        if not _is_equal(item, before):
-            yield from differences(self._name, before, snapshot(item))
+        after = before if _is_equal(item, before) else snapshot(item)
+        StreamWatch._passed_on = self._place, item, after
+        return () if after is before else differences(self._name, before, after)
 
     def completed(self) -> Iterator[Edit]:
         for dropped in self._held.values():
             yield Edit(self._name, dropped, None)
         if self._text_in != self._text_out:
             yield from differences("chunks", "".join(self._text_in), "".join(self._text_out))
+
+
+def _key_of(item: Any) -> object:
+    """An event's copy has its id."""
+    return id(item) if isinstance(item, dict) else vars(item).get("id") or id(item)
 
 
 def snapshot(value: Any) -> Any:

@@ -8,6 +8,7 @@ from google.genai.types import Part
 
 from rxadk import AgentTool, BaseTool, Context, InvocationContext
 from rxadk.plugins.recording._format import Json
+from rxadk.plugins.recording._messages import Memory
 from rxadk.plugins.recording._values import Values
 from rxadk.records import ChunkRecord, MomentRecord, Outcome, ToolRecord
 
@@ -35,10 +36,8 @@ class Call:
 
 
 class ModelCall(Call):
-    def __init__(self, start: MomentRecord, values: Values) -> None:
-        super().__init__(
-            "model", start, values, **values.request(start.value, start.agent_name), responses=[]
-        )
+    def __init__(self, start: MomentRecord, values: Values, memory: Memory) -> None:
+        super().__init__("model", start, values, **values.request(start.value, memory), responses=[])
         self._last_order = start.start_order
 
     def add(self, chunk: ChunkRecord) -> None:

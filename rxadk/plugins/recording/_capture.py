@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 from google.genai.types import Content, Part
@@ -10,8 +11,9 @@ from google.genai.types import Content, Part
 from rxadk import BaseTool, Context, Event
 from rxadk.plugins.recording._calls import Call, ModelCall, ToolCall, enclosing_calls, note_order
 from rxadk.plugins.recording._effects import HookNotes
+from rxadk.plugins.recording._files import WrittenRun
 from rxadk.plugins.recording._format import FORMAT_VERSION, Json
-from rxadk.plugins.recording._messages import Messages
+from rxadk.plugins.recording._messages import LastRequests, Memory
 from rxadk.plugins.recording._values import Values
 from rxadk.records import (
     ChunkRecord,
@@ -31,7 +33,7 @@ _MOST_LINES = 1_000_000  # Of one run, chunks included. It is held in memory unt
 
 
 class Capture:
-    """Give it the run's `message` moment, and `add` each later record. At the end it has `lines`, or an `error`.
+    """Give it the run's `message` moment, and `add` each later record. At the end it is `written`.
 
     A record that needs an `async` guard is taken again once that has answered. So each handler reads its
     values before it changes anything.
@@ -40,26 +42,22 @@ class Capture:
     def __init__(
         self,
         start: MomentRecord,
-        on_end: Callable[["Capture", RunRecord], object],
+        on_end: Callable[[WrittenRun, RunRecord], object],
         temp_keys: Collection[str] = (),
         is_masked: bool = True,
-        messages: Messages | None = None,
+        last_requests: LastRequests | None = None,
     ) -> None:
         assert start.context is not None
         run = start.context.invocation_context
-        self.session = (run.app_name, run.user_id, run.session_id)
-        self.values = Values(run.exit, temp_keys, is_masked, messages, self.session)
-        self.events = run.session.events  # Reading one copies it.
-        self.history_length = len(self.events)
-        self.last_turn: list[Json] = []
-        self.header: Json = {}
-        self.lines: list[Json] = []
+        self.values = Values(run.exit, temp_keys, is_masked)
+        self._events = run.session.events  # Reading one copies it.
+        self.written = WrittenRun((run.app_name, run.user_id, run.session_id), len(self._events))
         self.call_lines: dict[int | None, Json] = {}  # By their attempts' `start_order`.
-        self.error: Exception | None = None
+        self._memory = partial(Memory, last_requests or LastRequests(), self.written.session)
         self._on_end, self._exit, self._state = on_end, run.exit, dict(run.session.state)
         plugins = [each for each in run.plugin_manager.walk() if each.in_replay != "skipped"]
         self._hooks = HookNotes(
-            self.values, [each.get_name() for each in plugins if each.in_replay == "recorded"]
+            self.values, [each.get_name() for each in plugins if each.in_replay == "recorded"], self._memory
         )
         self._first: Json = {
             "type": "run",
@@ -92,13 +90,12 @@ class Capture:
     def _take_waiting(self) -> None:
         while self._waiting:
             try:
-                if self.error is None:
+                if self.written.error is None:
                     self._take(self._waiting[0])
             except Exception as error:
-                self.error, self._lines = error, []
+                self.written.error, self._lines = error, []
             if type(record := self._waiting.popleft()) is RunRecord:
-                self._calls, self._finished_tools = {}, {}  # Their contexts need not wait for the writer.
-                self._on_end(self, record)
+                self._on_end(self.written, record)
 
     def _take(self, record: Record) -> None:
         self._size += 1
@@ -137,7 +134,7 @@ class Capture:
             case "delivery":
                 self._on_delivery(record, record.value)
             case "request":
-                self._begin(record, ModelCall(record, self.values))
+                self._begin(record, ModelCall(record, self.values, self._memory(record.agent_name)))
             case "tool_call":
                 self._begin(record, call := ToolCall(record, self.values))
                 if "runs_agent" not in call.line:
@@ -154,20 +151,17 @@ class Capture:
 
     def _on_message(self, record: MomentRecord) -> None:
         assert record.context is not None
-        run, values = record.context.invocation_context, self.values
-        app, user, session = map(values.redacted, self.session)
-        self.header = {
-            "type": "recording",
-            "version": FORMAT_VERSION,
-            "app": app,
-            "user": user,
-            "session": session,
-        }
+        run, values, written = record.context.invocation_context, self.values, self.written
+        ids = (values.any(each, "instruction") for each in written.session)
+        written.header = {"type": "recording", "version": FORMAT_VERSION}
+        written.header.update(zip(("app", "user", "session"), ids, strict=True))
         message, self._state_delta = record.value
         self._first["message"] = values.any(message)
-        self._first["config"] = values.any(run.run_config, "instruction")
+        self._first["config"] = values.any(run.run_config.model_dump(exclude_defaults=True), "instruction")
         self._first["state"] = values.state(self._state, "instruction")
-        self.last_turn = list(map(values.response, _last_turn(self.events, self.history_length)))
+        written.last_turn = list(map(values.response, _last_turn(self._events, written.history_length)))
+        if written.history_length:
+            written.history = self._events, values
 
     def _note_state_delta(self) -> None:
         """Not with the message, since ADK's runner shows it only as it stores that."""
@@ -215,7 +209,7 @@ class Capture:
         for line, parts in self._streamed:
             for name, is_thought in (("thought", True), ("text", False)):
                 if text := "".join(part.text or "" for part in parts if bool(part.thought) is is_thought):
-                    line[name] = self.values.redacted(text, "agent")
+                    line[name] = self.values.any(text, "agent")
         self._hooks.finish()
         for call in self._calls.values():
             call.finish()
@@ -226,13 +220,13 @@ class Capture:
         if record.error is not None:
             last["error"] = self.values.error(record.error)
         if self.values.left_out:
-            last["left_out"] = sorted(map(self.values.redacted, self.values.left_out))
+            last["left_out"] = sorted(self.values.any(key, "instruction") for key in self.values.left_out)
         if self.values.was_redacted:
             last["redacted"] = True
         too_late = {call.began for call in self._calls.values() if call.is_too_late}
         between = [line for at, line in sorted(self._lines, key=lambda each: each[0]) if at not in too_late]
-        _note_lost_marks(between, self.events, last)
-        self.lines = [self._first, *between, last]
+        _note_lost_marks(between, self._events, last)
+        self.written.lines = [self._first, *between, last]
 
 
 def _last_turn(events: list[Event], end: int) -> list[Event]:
@@ -260,5 +254,5 @@ def _is_text_chunk(event: Event) -> bool:
 
 def _listed(tool: BaseTool, values: Values) -> Json:
     declaration = tool.declaration()
-    declared = declaration and values.redacted(declaration.model_dump(mode="json", exclude_none=True))
+    declared = declaration and values.config(declaration)
     return {"name": tool.name, "declaration": declared, "is_long_running": tool.is_long_running}

@@ -3,11 +3,11 @@
 import json
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from rxadk.plugins.recording._format import Json
-from rxadk.plugins.recording._messages import shared_start
+from rxadk.plugins.recording._messages import Memory, shared_start
 from rxadk.plugins.recording._values import Values
 from rxadk.records import Edit, HookRecord, MomentRecord, Outcome
 from rxadk.text import Origin
@@ -20,10 +20,10 @@ _ORIGINS: dict[str, Origin] = {"user_message": "user", "result": "tool"}
 class HookNotes:
     """One run's `hook` and `answer` lines. `recorded` names the plugins that a replay does not run."""
 
-    def __init__(self, values: Values, recorded: Collection[str]) -> None:
+    def __init__(self, values: Values, recorded: Collection[str], memory: Callable[[str], Memory]) -> None:
         self.errors: list[Exception | None] = []  # Those whose origin is known.
         self.written_keys: set[str] = set()
-        self._values, self._recorded = values, recorded
+        self._values, self._recorded, self._memory = values, recorded, memory
         self._asked: Counter[tuple[str, str, str]] = Counter()
         self._calls: list[MomentRecord] = []
         self._chunks: dict[tuple[str, str, str], tuple[Json, list[str]]] = {}
@@ -83,7 +83,9 @@ class HookNotes:
         elif record.error is not None and not record.subscriptions:
             given["error"] = self._values.error(record.error)
         if given and (request := record.arguments.get("llm_request")):
-            given |= self._values.request(request, record.agent_name if record.hook == "gate_model" else None)
+            given |= self._values.request(
+                request, self._memory(record.agent_name) if record.hook == "gate_model" else None
+            )
         edits = [edit for edit in record.edits if edit.path.startswith("state.")]
         if edits:
             given["state"] = self._values.state(
@@ -93,7 +95,11 @@ class HookNotes:
 
     def _effects(self, record: HookRecord) -> Iterator[Json]:
         for edit in record.edits:
-            yield {"did": "edited", "path": self._values.redacted(edit.path), **_change(*self._sides(edit))}
+            yield {
+                "did": "edited",
+                "path": self._values.any(edit.path, "instruction"),
+                **_change(*self._sides(edit)),
+            }
         if record.outcome is Outcome.ANSWERED:
             answer = self._values.any(getattr(record.answer, "content", record.answer))
             yield {"did": "answered", "value": _short(answer)}

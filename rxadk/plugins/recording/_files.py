@@ -5,10 +5,11 @@ import json
 import os
 import re
 import sys
+from dataclasses import dataclass, field
 from io import FileIO
 from pathlib import Path
 
-from rxadk.plugins.recording._capture import Capture
+from rxadk import Event
 from rxadk.plugins.recording._format import (
     Held,
     Json,
@@ -19,12 +20,26 @@ from rxadk.plugins.recording._format import (
     shortened,
     some_keys,
 )
+from rxadk.plugins.recording._values import Values
 
 _TAIL = 32_768  # Bytes. They hold the keys of some 200 agents.
 _FLAGS = os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
 
 
-def append_run(folder: Path, max_bytes: int, run: Capture) -> None:
+@dataclass
+class WrittenRun:
+    """What waits for the writer. It keeps little of the run alive, since the collector would go through that."""
+
+    session: tuple[str, str, str]
+    history_length: int
+    header: Json = field(default_factory=dict)
+    last_turn: list[Json] = field(default_factory=list)  # The end of the history.
+    history: tuple[list[Event], Values] | None = None  # For what the file turns out to lack of the rest.
+    lines: list[Json] = field(default_factory=list)
+    error: Exception | None = None  # Why there are no lines.
+
+
+def append_run(folder: Path, max_bytes: int, run: WrittenRun) -> None:
     name = _file_name(run.session, run.header["session"])
     with _locked(folder, name) as file:
         tail = b""
@@ -63,14 +78,17 @@ def _file_name(session: tuple[str, str, str], shown: str) -> str:
     return f"{re.sub('[^A-Za-z0-9]+', '-', shown)[:40].strip('-') or 'session'}-{digest}.jsonl"
 
 
-def _lines_of(run: Capture, held: Held) -> list[Json]:
-    def key_at(at: int) -> int:
-        return key_of(at + 1, run.events[at].id)
-
-    older = run.history_length - len(run.last_turn)
-    same = min(older, held_start(run.history_length, key_at, held.get("", ())))
-    events = [*map(run.values.response, run.events[same:older]), *run.last_turn]
-    held[""] = some_keys(run.history_length, key_at)
+def _lines_of(run: WrittenRun, held: Held) -> list[Json]:
     first, *rest = shortened(run.lines, held)
+    if run.history is None:
+        return [run.header, first | {"history": 0}, *rest]
+    (events, values), older = run.history, run.history_length - len(run.last_turn)
+
+    def key_at(at: int) -> int:
+        return key_of(at + 1, events[at].id)
+
+    same = min(older, held_start(run.history_length, key_at, held.get("", ())))
+    rest[-1]["held"][""] = some_keys(run.history_length, key_at)
     first = first | {"history": same, "keys": [key_at(same - 1)] if same else []}
-    return [run.header, first, *({"type": "history", "event": each} for each in events), *rest]
+    history = [*map(values.response, events[same:older]), *run.last_turn]
+    return [run.header, first, *({"type": "history", "event": each} for each in history), *rest]

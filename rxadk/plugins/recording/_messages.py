@@ -14,42 +14,52 @@ _ENTRY = 1000  # What remembering a message costs besides its characters.
 
 
 class Written(NamedTuple):
-    messages: list[Content]
-    contents: list[Json]
-    keys: list[int]
-    redacted: list[bool]
+    """A value as a recording has it. `origin` is the one that it was screened for."""
+
+    data: Any
+    text: str
+    was_redacted: bool
+    origin: str | None
 
 
-class Messages:
-    """The last request of each agent in each session. Forgetting one changes nothing that is written."""
+Messages = tuple[
+    list[Content], list[Json], list[int], list[bool]
+]  # As given, as written, their keys, and which held secrets.
+
+
+class LastRequests:
+    """The messages of each agent in each session. Forgetting them changes nothing that is written."""
 
     def __init__(self) -> None:
-        self._last: dict[Hashable, Written] = {}
-        self._size = 0
+        self.by_place: dict[Hashable, Messages] = {}
+        self.size = 0
 
-    def written(
-        self, request: LlmRequest, place: Hashable, write: Callable[[Content], tuple[Json, str, bool]]
-    ) -> Written:
-        """`write` gives a message as JSON and as text, and whether it held a secret."""
-        messages = request.peek_contents()
-        is_kept = place is not None and len(messages) >= _FEWEST
-        last = self._last.get(place) if is_kept else None
-        if is_kept:  # A clone shares only the messages that no one edits, and those compare at no cost.
-            messages = request.clone().peek_contents()
-        same = shared_start(last.messages, messages) if last else 0
-        new = (
-            Written(messages, *(each[:same] for each in last[1:])) if last else Written(messages, [], [], [])
-        )
-        for content, text, was_redacted in map(write, messages[same:]):
-            new.contents.append(content)
-            new.keys.append(key_of(len(new.contents), text, new.keys[-1] if new.keys else 0))
-            new.redacted.append(was_redacted)
-            self._size += len(text) + _ENTRY if is_kept else 0
-        if self._size > _MOST_CHARACTERS:
-            self._last, self._size = {}, 0
-        if is_kept:
-            self._last[place] = new
-        return new
+
+class Memory(NamedTuple):
+    requests: LastRequests
+    session: Hashable
+    agent: str
+
+
+def messages_of(request: LlmRequest, write: Callable[[Content], Written], memory: Memory | None) -> Messages:
+    given = request.peek_contents()
+    last, place = (
+        (memory.requests, memory[1:]) if memory and len(given) >= _FEWEST else (LastRequests(), None)
+    )
+    if place:  # A clone shares only the messages that no one edits, and those compare at no cost.
+        given = request.clone().peek_contents()
+    before, contents, keys, redacted = last.by_place.get(place, ([], [], [], []))
+    same = shared_start(before, given)
+    contents, keys, redacted = contents[:same], keys[:same], redacted[:same]
+    for written in map(write, given[same:]):
+        contents.append(written.data)
+        keys.append(key_of(len(contents), written.text, keys[-1] if keys else 0))
+        redacted.append(written.was_redacted)
+        last.size += len(written.text) + _ENTRY
+    if last.size > _MOST_CHARACTERS:
+        last.by_place, last.size = {}, 0
+    messages = last.by_place[place] = given, contents, keys, redacted
+    return messages
 
 
 def shared_start(one: Sequence[Any], other: Sequence[Any]) -> int:

@@ -11,9 +11,9 @@ from reactivex import Observable
 from rxadk import InvocationContext
 from rxadk.plugins import _options
 from rxadk.plugins.recording._capture import Capture
-from rxadk.plugins.recording._files import append_run
+from rxadk.plugins.recording._files import WrittenRun, append_run
 from rxadk.plugins.recording._format import LARGEST_FILE
-from rxadk.plugins.recording._messages import Messages
+from rxadk.plugins.recording._messages import LastRequests
 from rxadk.plugins.telemetry._delivery import Delivery, PartialWriteError, Row
 from rxadk.plugins.telemetry._exporter import Exporter
 from rxadk.plugins.telemetry._outbox import Outbox
@@ -55,7 +55,7 @@ class RecordingPlugin(Exporter):
         self._sample = sample
         self._only_failed = _options.switch("RecordingPlugin's only_failed", only_failed)
         self._folder, self._max_bytes = _folder_to_write(folder), max_bytes
-        self._messages = Messages()
+        self._last_requests = LastRequests()
         self._runs: dict[str, Capture] = {}
         delivery = Delivery(batch_size=100, batch_flush_interval=0.1, queue_max_size=1000)
         self._outbox = Outbox(name, delivery, self._append)
@@ -74,7 +74,7 @@ class RecordingPlugin(Exporter):
             run.add(record)
         elif type(record) is MomentRecord and self._starts_sampled_run(record):
             self._runs[record.invocation_id] = Capture(
-                record, self._on_end, self._temp_keys, messages=self._messages
+                record, self._on_end, self._temp_keys, last_requests=self._last_requests
             )
 
     def _starts_sampled_run(self, moment: MomentRecord) -> bool:
@@ -83,7 +83,7 @@ class RecordingPlugin(Exporter):
             moment.name == "message" and context is not None and self._is_sampled(context.invocation_context)
         )
 
-    def _on_end(self, run: Capture, record: RunRecord) -> None:
+    def _on_end(self, run: WrittenRun, record: RunRecord) -> None:
         del self._runs[record.invocation_id]
         if record.outcome is Outcome.FAILED or not self._only_failed:
             self._outbox.put({"run": run})

@@ -16,7 +16,7 @@ from rxadk import Event, LlmRequest, LlmResponse
 from rxadk.data import State
 from rxadk.models import is_transient, retry_after
 from rxadk.plugins.recording._format import Json
-from rxadk.plugins.recording._messages import Messages
+from rxadk.plugins.recording._messages import Memory, Written, messages_of
 from rxadk.plugins.telemetry._masking import REDACTED, is_secret_key, masked_text, without_secret_values
 from rxadk.text import Exit, Origin, Refusal, cleaned, in_pieces
 
@@ -32,9 +32,9 @@ _NOT_TEXT = frozenset(
 # These point into the text by position or spell it token by token, so redaction drops them whole.
 _ABOUT_TEXT = frozenset({"grounding_metadata", "citation_metadata", "logprobs_result"})
 
-# Runs repeat their configs and their last messages. These are the ones in which the masker found nothing.
+# Runs repeat their instructions, configs and last messages. These are values in which the masker found nothing.
 _HARMLESS: set[str] = set()
-_MOST_HARMLESS, _LONGEST_HARMLESS = 4000, 4000
+_MOST_HARMLESS, _LONGEST_HARMLESS = 1000, 30_000
 
 
 class Values:
@@ -43,81 +43,63 @@ class Values:
     Refused text becomes a note that `REFUSED` matches, so that a replay can refuse it again.
     """
 
-    def __init__(
-        self,
-        exit: Exit,
-        temp_keys: Collection[str],
-        is_masked: bool,
-        messages: Messages | None = None,
-        session: object = None,
-    ) -> None:
-        self._messages, self._session = messages or Messages(), session
+    def __init__(self, exit: Exit, temp_keys: Collection[str], is_masked: bool) -> None:
         self._exit, self._temp_keys, self._is_masked = exit, temp_keys, is_masked
         self.was_redacted = False
         self.left_out: set[str] = set()
-        self._clean: dict[str, tuple[Json, str, bool]] = {}
+        self._written: dict[str, Written] = {}
         self._secret_state: set[str] = set()
 
-    def redacted(self, value: Any, origin: Origin = "instruction") -> Any:
-        """Text, JSON or a message, through the exit and the masker."""
-        clean = self._screened(value, origin)
-        if self._is_masked:
-            clean = _masked(clean)
-        self.was_redacted |= clean is not value
-        return clean
-
     def any(self, value: Any, origin: Origin = "agent") -> Any:
-        match value:
-            case LlmResponse():
+        """Text, data, a message or a response."""
+        if type(value) not in (str, dict):
+            if isinstance(value, LlmResponse):
                 return self.response(value)
-            case Content() | Part():
-                return self._once(value, _origin_of(value, origin))[0]
-            case list() if value and isinstance(value[0], Content | Part):
+            if isinstance(value, Content | Part):
+                return self._once(_dump(value), _origin_of(value, origin), value).data
+            if isinstance(value, list) and value and isinstance(value[0], Content | Part):
                 return [self.any(item, origin) for item in value]
-        return self._keyed(self.redacted(_plain(value), origin))
+        return self._once(_plain(value), origin).data
 
     def _once(
-        self, model: BaseModel, origin: Origin | None, exclude: set[str] | None = None
-    ) -> tuple[Json, str, bool]:
-        """A message or a config, its text, and whether it held a secret. They are shared, and never edited.
+        self, data: Any, origin: Origin | None, message: Content | Part | None = None, is_schema: bool = False
+    ) -> Written:
+        """A run shows a value several times, so the results are shared, and never edited.
 
-        `origin` is None for one that has just passed the exit.
+        `origin` is None for one that has just passed the exit. `data` may be the JSON of a `message`.
         """
-        dumped = _dump(model, exclude)
-        if (known := self._clean.get(text := repr(dumped))) is not None:
+        text = f"{type(message).__name__} {is_schema} {data!r}"
+        if (known := self._written.get(text)) and origin in (None, known.origin):
             return known
-        value = model if isinstance(model, Content | Part) else dumped
-        clean = value if origin is None else self._screened(value, origin)
+        value = data if message is None else message
+        clean = value if origin is None or not data else self._screened(value, origin)
         if self._is_masked and not (clean is value and text in _HARMLESS):
             clean = _masked(clean)
+            shown = data if clean is value else _plain(clean)
             # A schema's property may be named "password", and has no value.
-            if value is model and (shown := self._keyed(data := _plain(clean))) != data:
-                clean = shown
+            if not is_schema and (keyed := without_secret_values(shown)) != shown:
+                clean = keyed
             if clean is value and len(text) <= _LONGEST_HARMLESS:
                 if len(_HARMLESS) >= _MOST_HARMLESS:
                     _HARMLESS.clear()
                 _HARMLESS.add(text)
-        self.was_redacted |= clean is not value
-        written = (dumped, text, False) if clean is value else (data := _plain(clean), repr(data), True)
-        return self._clean.setdefault(text, written)
+        if clean is value:
+            known = self._written[text] = Written(data, text, False, origin)
+        else:
+            known = self._written[text] = Written(data := _plain(clean), repr(data), True, origin)
+            self.was_redacted = True
+        return known
 
     def _screened(self, value: Any, origin: Origin) -> Any:
         return self._exit.screen_now(value, origin, partial(_note_of_refusal, value))
 
-    def _keyed(self, data: Any, is_secret: bool = False) -> Any:
-        clean = without_secret_values(data, is_secret) if self._is_masked else data
-        self.was_redacted |= clean != data
-        return clean
-
     def under(self, path: str, value: Any, origin: Origin = "agent") -> Any:
         """A value that lies under keys, one of which may say that it is a secret."""
-        keys = re.split(r"[.\[]", path.removeprefix(State.TEMP_PREFIX))
-        clean = self.any(value, origin)
-        return (
-            self._keyed(clean, True)
-            if value is not State.REMOVED and any(map(is_secret_key, keys))
-            else clean
-        )
+        keys, clean = re.split(r"[.\[]", path.removeprefix(State.TEMP_PREFIX)), self.any(value, origin)
+        if not self._is_masked or value is State.REMOVED or not any(map(is_secret_key, keys)):
+            return clean
+        self.was_redacted |= (hidden := without_secret_values(clean, True)) != clean
+        return hidden
 
     def state(self, state: Mapping[str, Any], origin: Origin = "agent") -> Json:
         """`temp:` state is how a caller hands a credential to a tool, so only its keys are kept."""
@@ -128,7 +110,7 @@ class Values:
                 clean = NOT_RECORDED
             elif (clean := self.under(key, value, origin)) == REDACTED:
                 self._secret_state.add(str(value))
-            shown[self.redacted(key)] = clean
+            shown[self.any(key, "instruction")] = clean
         return shown
 
     def is_hidden(self, key: str) -> bool:
@@ -143,30 +125,29 @@ class Values:
                 written[name] = {call_id: self.any(asked) for call_id, asked in value.items()}
             elif name == "compaction":
                 written[name] = _dump(value) | {"compacted_content": self.any(value.compacted_content)}
-            elif name == "artifact_delta":  # The exit drops a name that it would have to change.
-                kept = [file for file in value if self._screened(file, "agent") is file]
-                written[name] = self.any({file: value[file] for file in kept})
+            elif name == "artifact_delta":
+                written[name] = self.any(value)
         return written
 
     def response(self, response: LlmResponse, *, is_chunk: bool = False) -> Json:
         """A response or an event. A secret may lie across chunks, so their text is left to `redact_chunks`."""
-        fields = _dump(response, exclude={"content", "actions"})
+        fields = _dump(response, exclude={"actions"})
         for name in fields.keys() - _NOT_TEXT:
             if name == "progress":
-                fields[name]["value"] = (
-                    fields[name].get("value") if is_chunk else self.any(fields[name].get("value"), "tool")
-                )
-            elif (clean := self.redacted(fields[name], "agent")) is not fields[name] and name in _ABOUT_TEXT:
+                if not is_chunk:
+                    fields[name]["value"] = self.any(fields[name].get("value"), "tool")
+            elif (
+                written := self._once(fields[name], "agent", is_schema=name in _ABOUT_TEXT)
+            ).was_redacted and name in _ABOUT_TEXT:
                 del fields[name]
             else:
-                fields[name] = clean
-        if (message := response.content) is not None:
-            is_text = is_chunk and all(part.text is not None for part in message.parts or ())
-            # A chunk's is its own copy, for `redact_chunks` to edit.
-            content = (
-                _dump(message) if is_text else deepcopy(self.any(message)) if is_chunk else self.any(message)
-            )
-            fields = {"content": content, **fields}
+                fields[name] = written.data
+        message = response.content
+        if message is not None and not (
+            is_chunk and all(part.text is not None for part in message.parts or ())
+        ):
+            content = self._once(fields["content"], _origin_of(message, "agent"), message).data
+            fields["content"] = deepcopy(content) if is_chunk else content  # For `redact_chunks` to edit.
         if isinstance(response, Event) and (actions := self.actions(vars(response.actions))):
             fields["actions"] = actions
         return fields
@@ -182,35 +163,36 @@ class Values:
         for stream, slots in streams.items():
             origin: Origin = "agent" if isinstance(stream, bool) else "tool"
             if origin == "tool":  # A report that is refused by itself leaves the others.
-                slots = [(of, key) for of, key in slots if not REFUSED.match(self.redacted(of[key], origin))]
+                slots = [(of, key) for of, key in slots if not REFUSED.match(self.any(of[key], origin))]
             pieces = [holder[key] for holder, key in slots]
-            clean = self.redacted("".join(pieces), origin)
+            clean = self.any("".join(pieces), origin)
             pieces = [*[""] * (len(pieces) - 1), clean] if REFUSED.match(clean) else in_pieces(clean, pieces)
             for (holder, key), piece in zip(slots, pieces, strict=True):
                 holder[key] = piece
         for report in [chunk["progress"] for chunk in chunks if "progress" in chunk]:
-            report["value"] = self.any(report["value"], "tool")
+            report["value"] = self.any(report.get("value"), "tool")
 
-    def request(self, request: LlmRequest, gated_agent: str | None = None) -> Json:
-        """The `request` and `keys` of a line. With `gated_agent`, its messages have just passed the exit."""
-        left_out = {"http_options", "system_instruction"}  # Headers hold keys.
-        config = dict(self._once(request.config, "instruction", left_out)[0])
+    def config(self, config: BaseModel, **options: Any) -> Json:
+        return dict(self._once(_dump(config, **options), "instruction", is_schema=True).data)
+
+    def request(self, request: LlmRequest, memory: Memory | None = None) -> Json:
+        """The `request` and `keys` of a line. A `memory` is for messages that have just passed the exit."""
+        config = self.config(
+            request.config, exclude={"http_options", "system_instruction"}
+        )  # Headers hold keys.
         if (instruction := request.config.system_instruction) is not None:
             for secret in sorted(self._secret_state, key=len, reverse=True):  # As a replay will fill it in.
                 instruction = cleaned(
                     instruction, partial(re.compile(rf"(?<!\w){re.escape(secret)}(?!\w)").sub, REDACTED)
                 )
             config["system_instruction"] = self.any(instruction, "instruction")
-        written = self._messages.written(
-            request,
-            gated_agent and (self._session, gated_agent),
-            lambda message: self._once(message, None if gated_agent else _origin_of(message, "agent")),
-        )
-        self.was_redacted |= True in written.redacted
-        return {
-            "request": {"model": request.model, "config": config, "contents": written.contents},
-            "keys": written.keys,
-        }
+
+        def write(message: Content) -> Written:
+            return self._once(_dump(message), None if memory else _origin_of(message, "agent"), message)
+
+        _, contents, keys, redacted = messages_of(request, write, memory)
+        self.was_redacted |= True in redacted
+        return {"request": {"model": request.model, "config": config, "contents": contents}, "keys": keys}
 
     def error(self, error: Exception) -> Json:
         """Enough to stand in for it. `kinds` are the names of its class and of that class's bases."""
@@ -223,9 +205,9 @@ class Values:
         )
         fields = {
             "kinds": [kind.__name__ for kind in type(error).__mro__ if issubclass(kind, Exception)],
-            "message": self.redacted(str(error), "agent"),
+            "message": self.any(str(error)),
             "status": next((int(status) for status in statuses if isinstance(status, int)), None),
-            "code": self.redacted(code) if isinstance(code, str) else None,
+            "code": self.any(code, "instruction") if isinstance(code, str) else None,
             "transient": is_transient(error),
             "retry_after": retry_after(error) or None,
         }
@@ -271,15 +253,15 @@ def _strings(holder: Any, key: Any, place: tuple[str, ...]) -> Iterator[tuple[ob
         yield from _strings(value, inner, (*place, inner) if isinstance(inner, str) else place)
 
 
-def _dump(model: BaseModel, exclude: set[str] | None = None) -> Json:
-    return model.model_dump(mode="json", exclude_none=True, exclude=exclude, fallback=_kind, warnings=False)
+def _dump(model: BaseModel, **options: Any) -> Json:
+    return model.model_dump(mode="json", exclude_none=True, fallback=_kind, warnings=False, **options)
 
 
 def _plain(value: object) -> Any:
-    if isinstance(value, Content | Part):
-        return _dump(value)
     if type(value) is str:
         return value
+    if type(value) is not dict and isinstance(value, Content | Part):
+        return _dump(value)
     return to_jsonable_python(
         value, bytes_mode="base64", inf_nan_mode="null", exclude_none=True, by_alias=False, fallback=_kind
     )

@@ -99,7 +99,9 @@ class Replay(MarbleRun):
             if chance.plays >= (_MOST_PLAYS if chance.has_varied else _FEWEST_PLAYS):
                 break
             off_by = run.recorded.lines[-1]["seconds"] + _CLOCK_STEP * (chance.plays + 2)
-            player = self._new_player([run.recorded], -off_by if chance.plays % 2 else off_by, _DRIFT[chance.plays % 3])
+            player = self._new_player(
+                [run.recorded], -off_by if chance.plays % 2 else off_by, _DRIFT[chance.plays % 3]
+            )
             player.draws = False
             with quiet_runs():
                 again = player.play_run(run.recorded)

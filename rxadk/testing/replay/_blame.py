@@ -114,7 +114,7 @@ def _is_cleaned_now(run: PlayedRun, divergence: Divergence) -> bool:
         return False
     with suppress(LookupError):  # A guard that must be waited for cannot be asked after its run.
         return any(
-            capture.values.redacted(mismatch.expected, each) == mismatch.actual for each in get_args(Origin)
+            capture.values.any(mismatch.expected, each) == mismatch.actual for each in get_args(Origin)
         )
     return False
 

@@ -103,9 +103,9 @@ class ReplayPlayer(Player):
             except StillBusyError:  # Such as a plugin's ticking timer, beside a call that was never answered.
                 self._abandon([caller])
                 is_stuck = True
-        if script.capture and script.capture.error:  # The replay would look whole.
-            raise script.capture.error
-        return PlayedRun(run, script, script.capture.lines if script.capture else [], is_stuck)
+        if script.capture and script.capture.written.error:  # The replay would look whole.
+            raise script.capture.written.error
+        return PlayedRun(run, script, script.capture.written.lines if script.capture else [], is_stuck)
 
     def _follow(self, record: Record) -> None:
         self._script.follow(record)
