@@ -11,21 +11,5 @@ from rxadk.plugins.recording._format import (
     check_of,
     key_of,
 )
-from rxadk.plugins.recording._messages import shared_start
-from rxadk.plugins.recording._values import REFUSED, Values
-
-__all__ = [
-    "FORMAT_VERSION",
-    "LARGEST_FILE",
-    "REFUSED",
-    "SAME",
-    "Capture",
-    "Json",
-    "Values",
-    "as_text",
-    "check_of",
-    "enclosing_calls",
-    "is_agent_call",
-    "key_of",
-    "shared_start",
-]
+from rxadk.plugins.recording._messages import LastRequests, shared_start
+from rxadk.plugins.recording._values import NOT_RECORDED, REFUSED, Values

@@ -1,20 +1,19 @@
 """One attempt at a model or tool call, as a line of a recording."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from google.genai.types import Part
 
 from rxadk import AgentTool, BaseTool, Context, InvocationContext
 from rxadk.plugins.recording._format import Json
-from rxadk.plugins.recording._messages import Memory
 from rxadk.plugins.recording._values import Values
-from rxadk.records import ChunkRecord, MomentRecord, Outcome, ToolRecord
+from rxadk.records import ChunkRecord, ModelRecord, MomentRecord, Outcome, ToolRecord
 
 
 class Call:
-    """`line` says "cancelled" until the attempt has ended in some other way."""
+    """`line` says "cancelled" until the attempt has ended in some other way. `finish` is for the run's end."""
 
     def __init__(self, kind: str, start: MomentRecord, values: Values, **fields: Any) -> None:
         assert isinstance(start.context, Context)
@@ -27,17 +26,11 @@ class Call:
         branch = {"branch": ".".join(reversed(branches))} if branches else {}
         self.line: Json = {"type": kind, "agent": start.agent_name, **branch, **fields, "cancelled": True}
 
-    def end(self, record: Any) -> None:
-        """Take the attempt's own record."""
-        raise NotImplementedError
-
-    def finish(self) -> None:
-        """The run is over, so no more chunks will come."""
-
 
 class ModelCall(Call):
-    def __init__(self, start: MomentRecord, values: Values, memory: Memory) -> None:
-        super().__init__("model", start, values, **values.request(start.value, memory), responses=[])
+    def __init__(self, start: MomentRecord, values: Values) -> None:
+        super().__init__("model", start, values)
+        self.line.update(values.request(start.value, self.context), responses=[])
         self._last_order = start.start_order
 
     def add(self, chunk: ChunkRecord) -> None:
@@ -47,7 +40,7 @@ class ModelCall(Call):
         if not chunk.response.partial:  # It has answered, even if its reader now leaves.
             self.ended = chunk.start_order
 
-    def end(self, record: Any) -> None:
+    def end(self, record: ModelRecord) -> None:
         if record.outcome is not Outcome.CANCELLED:
             self.line.pop("cancelled", None)
             self.ended = record.end_order if record.error else self._last_order
@@ -71,7 +64,7 @@ class ToolCall(Call):
         event = self._values.response(moment.value, is_chunk=not moment.value.turn_complete)
         self.line.setdefault("progress", []).append({"wait": self._wait_until(moment.start), "event": event})
 
-    def end(self, record: Any) -> None:
+    def end(self, record: ToolRecord) -> None:
         if record.outcome is Outcome.CANCELLED and "runs_agent" not in self.line:
             return
         if "runs_agent" not in self.line:
@@ -83,7 +76,8 @@ class ToolCall(Call):
         if record.error:
             return {"error": self._values.error(record.error)}
         result = record.result or {}
-        if _holds_parts(only := result.get("result")):
+        only = result.get("result")
+        if isinstance(only[0] if isinstance(only, list) and only else only, Part):
             ending = {"parts": self._values.any(only, "tool")}
         else:
             ending = {"result": self._values.any(result, "tool")}
@@ -117,7 +111,7 @@ def is_agent_call(tool: BaseTool) -> bool:
     )
 
 
-def note_order(calls: list[Call]) -> None:
+def note_order(calls: Sequence[Call]) -> None:
     """Lines are in the order of their starts. For calls that ran side by side, a replay needs more than that."""
     ended = [call for call in calls if call.ended]
     if (as_ended := sorted(ended, key=lambda call: call.ended or 0)) != ended:
@@ -140,7 +134,3 @@ def enclosing_calls(context: Context | InvocationContext | None) -> Iterator[Con
     while context is not None:
         if isinstance(context := context.invocation_context.parent, Context):
             yield context
-
-
-def _holds_parts(value: object) -> bool:
-    return isinstance(value[0] if isinstance(value, list) and value else value, Part)

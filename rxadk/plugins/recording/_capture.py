@@ -2,18 +2,16 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Collection
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 from google.genai.types import Content, Part
 
 from rxadk import BaseTool, Context, Event
-from rxadk.plugins.recording._calls import Call, ModelCall, ToolCall, enclosing_calls, note_order
+from rxadk.plugins.recording._calls import ModelCall, ToolCall, enclosing_calls, note_order
 from rxadk.plugins.recording._effects import HookNotes
 from rxadk.plugins.recording._files import WrittenRun
 from rxadk.plugins.recording._format import FORMAT_VERSION, Json
-from rxadk.plugins.recording._messages import LastRequests, Memory
 from rxadk.plugins.recording._values import Values
 from rxadk.records import (
     ChunkRecord,
@@ -40,25 +38,18 @@ class Capture:
     """
 
     def __init__(
-        self,
-        start: MomentRecord,
-        on_end: Callable[[WrittenRun, RunRecord], object],
-        temp_keys: Collection[str] = (),
-        is_masked: bool = True,
-        last_requests: LastRequests | None = None,
+        self, start: MomentRecord, values: Values, on_end: Callable[[WrittenRun, RunRecord], object]
     ) -> None:
         assert start.context is not None
         run = start.context.invocation_context
-        self.values = Values(run.exit, temp_keys, is_masked)
+        self.values = values
+        self.run_id = run.invocation_id
         self._events = run.session.events  # Reading one copies it.
         self.written = WrittenRun((run.app_name, run.user_id, run.session_id), len(self._events))
-        self.call_lines: dict[int | None, Json] = {}  # By their attempts' `start_order`.
-        self._memory = partial(Memory, last_requests or LastRequests(), self.written.session)
+        self.calls: dict[int | None, Any] = {}  # Each `Call`, by its attempt's `start_order`.
         self._on_end, self._exit, self._state = on_end, run.exit, dict(run.session.state)
         plugins = [each for each in run.plugin_manager.walk() if each.in_replay != "skipped"]
-        self._hooks = HookNotes(
-            self.values, [each.get_name() for each in plugins if each.in_replay == "recorded"], self._memory
-        )
+        self._hooks = HookNotes(values, [each.get_name() for each in plugins if each.in_replay == "recorded"])
         self._first: Json = {
             "type": "run",
             "id": run.invocation_id,
@@ -66,12 +57,11 @@ class Capture:
             "wall_time": round(time.time(), 3),
             "zone": [(local := time.localtime()).tm_zone, local.tm_gmtoff],
             "plugins": [plugin.get_name() for plugin in plugins],
-            **({"masked": True} if is_masked else {}),
-            **({"temp_keys": sorted(temp_keys)} if temp_keys else {}),
+            **({"masked": True} if values.is_masked else {}),
+            **({"temp_keys": sorted(values.temp_keys)} if values.temp_keys else {}),
         }
         self._last: Json = {"type": "end"}
         self._lines: list[tuple[int, Json]] = []
-        self._calls: dict[int | None, Call] = {}
         self._running_tools: dict[Context, ToolCall] = {}
         self._finished_tools: dict[str | None, ToolCall] = {}  # By call id, until their results are stored.
         self._streams: dict[tuple[str | None, str], list[Part]] = {}
@@ -108,7 +98,7 @@ class Capture:
         elif type(record) is MomentRecord:
             self._on_moment(record)
         elif type(record) is ChunkRecord:
-            if isinstance(call := self._calls.get(record.attempt_order), ModelCall):
+            if isinstance(call := self.calls.get(record.attempt_order), ModelCall):
                 call.add(record)
         elif type(record) is ModelRecord or type(record) is ToolRecord:
             self._on_call_end(record)
@@ -134,7 +124,8 @@ class Capture:
             case "delivery":
                 self._on_delivery(record, record.value)
             case "request":
-                self._begin(record, ModelCall(record, self.values, self._memory(record.agent_name)))
+                self._begin(record, ModelCall(record, self.values))
+                self._hooks.requests.append(record)
             case "tool_call":
                 self._begin(record, call := ToolCall(record, self.values))
                 if "runs_agent" not in call.line:
@@ -168,14 +159,12 @@ class Capture:
         if "state_delta" not in self._first:
             self._first["state_delta"] = self.values.state(self._state_delta or {}, "user")
 
-    def _begin(self, start: MomentRecord, call: Call) -> None:
-        self._calls[start.attempt_order] = call
-        self.call_lines[start.attempt_order] = call.line
-        self._hooks.note_call(start)
+    def _begin(self, start: MomentRecord, call: ModelCall | ToolCall) -> None:
+        self.calls[start.attempt_order] = call
         self._lines.append((start.start_order, call.line))
 
     def _on_call_end(self, record: ModelRecord | ToolRecord) -> None:
-        if call := self._calls.get(record.start_order):
+        if call := self.calls.get(record.start_order):
             call.closed = record.end_order
             call.end(record)
             self._hooks.errors.append(record.error)
@@ -211,9 +200,9 @@ class Capture:
                 if text := "".join(part.text or "" for part in parts if bool(part.thought) is is_thought):
                     line[name] = self.values.any(text, "agent")
         self._hooks.finish()
-        for call in self._calls.values():
+        for call in self.calls.values():
             call.finish()
-        note_order(list(self._calls.values()))
+        note_order(list(self.calls.values()))
         last = self._last
         last["outcome"] = _OUTCOMES.get(record.outcome, "completed")
         last["seconds"] = round(record.end - record.start, 3)
@@ -223,7 +212,7 @@ class Capture:
             last["left_out"] = sorted(self.values.any(key, "instruction") for key in self.values.left_out)
         if self.values.was_redacted:
             last["redacted"] = True
-        too_late = {call.began for call in self._calls.values() if call.is_too_late}
+        too_late = {call.began for call in self.calls.values() if call.is_too_late}
         between = [line for at, line in sorted(self._lines, key=lambda each: each[0]) if at not in too_late]
         _note_lost_marks(between, self._events, last)
         self.written.lines = [self._first, *between, last]
@@ -253,6 +242,5 @@ def _is_text_chunk(event: Event) -> bool:
 
 
 def _listed(tool: BaseTool, values: Values) -> Json:
-    declaration = tool.declaration()
-    declared = declaration and values.config(declaration)
+    declared = (declaration := tool.declaration()) and values.schema(declaration)
     return {"name": tool.name, "declaration": declared, "is_long_running": tool.is_long_running}

@@ -3,11 +3,11 @@
 import json
 import zlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from rxadk.plugins.recording._format import Json
-from rxadk.plugins.recording._messages import Memory, shared_start
+from rxadk.plugins.recording._messages import shared_start
 from rxadk.plugins.recording._values import Values
 from rxadk.records import Edit, HookRecord, MomentRecord, Outcome
 from rxadk.text import Origin
@@ -20,16 +20,13 @@ _ORIGINS: dict[str, Origin] = {"user_message": "user", "result": "tool"}
 class HookNotes:
     """One run's `hook` and `answer` lines. `recorded` names the plugins that a replay does not run."""
 
-    def __init__(self, values: Values, recorded: Collection[str], memory: Callable[[str], Memory]) -> None:
+    def __init__(self, values: Values, recorded: Collection[str]) -> None:
         self.errors: list[Exception | None] = []  # Those whose origin is known.
+        self.requests: list[MomentRecord] = []
         self.written_keys: set[str] = set()
-        self._values, self._recorded, self._memory = values, recorded, memory
+        self._values, self._recorded = values, recorded
         self._asked: Counter[tuple[str, str, str]] = Counter()
-        self._calls: list[MomentRecord] = []
         self._chunks: dict[tuple[str, str, str], tuple[Json, list[str]]] = {}
-
-    def note_call(self, start: MomentRecord) -> None:
-        self._calls.append(start)
 
     def is_idle(self, record: HookRecord) -> bool:
         """Whether it gives no line, as most do."""
@@ -68,10 +65,10 @@ class HookNotes:
             line["checksum"] = zlib.crc32("".join(texts).encode(errors="replace")) % 256
 
     def _called_a_model(self, record: HookRecord) -> bool:
-        for call in reversed(self._calls):
+        for call in reversed(self.requests):
             if call.start_order < record.start_order or record.hook.startswith(("wrap_", "gate_")):
                 break
-            if call.name == "request" and call.context is record.context:
+            if call.context is record.context:
                 return True
         return False
 
@@ -83,15 +80,12 @@ class HookNotes:
         elif record.error is not None and not record.subscriptions:
             given["error"] = self._values.error(record.error)
         if given and (request := record.arguments.get("llm_request")):
-            given |= self._values.request(
-                request, self._memory(record.agent_name) if record.hook == "gate_model" else None
-            )
-        edits = [edit for edit in record.edits if edit.path.startswith("state.")]
-        if edits:
-            given["state"] = self._values.state(
-                {edit.path.removeprefix("state."): edit.after for edit in edits}
-            )
-        return given
+            gated = record.arguments["callback_context"] if record.hook == "gate_model" else None
+            given |= self._values.request(request, gated)
+        writes = {
+            edit.path.partition(".")[2]: edit.after for edit in record.edits if edit.path.startswith("state.")
+        }
+        return given | {"state": self._values.state(writes)} if writes else given
 
     def _effects(self, record: HookRecord) -> Iterator[Json]:
         for edit in record.edits:

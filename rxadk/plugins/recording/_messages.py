@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from google.genai.types import Content
 
 from rxadk import LlmRequest
-from rxadk.plugins.recording._format import Json, key_of
+from rxadk.plugins.recording._format import key_of
 
 _FEWEST = 8  # Fewer are as quick to write down again.
 _MOST_CHARACTERS = 30_000_000
@@ -22,44 +22,32 @@ class Written(NamedTuple):
     origin: str | None
 
 
-Messages = tuple[
-    list[Content], list[Json], list[int], list[bool]
-]  # As given, as written, their keys, and which held secrets.
-
-
 class LastRequests:
     """The messages of each agent in each session. Forgetting them changes nothing that is written."""
 
     def __init__(self) -> None:
-        self.by_place: dict[Hashable, Messages] = {}
-        self.size = 0
+        self._last: dict[Hashable, tuple[list[Content], list[Written], list[int]]] = {}
+        self._size = 0
 
-
-class Memory(NamedTuple):
-    requests: LastRequests
-    session: Hashable
-    agent: str
-
-
-def messages_of(request: LlmRequest, write: Callable[[Content], Written], memory: Memory | None) -> Messages:
-    given = request.peek_contents()
-    last, place = (
-        (memory.requests, memory[1:]) if memory and len(given) >= _FEWEST else (LastRequests(), None)
-    )
-    if place:  # A clone shares only the messages that no one edits, and those compare at no cost.
-        given = request.clone().peek_contents()
-    before, contents, keys, redacted = last.by_place.get(place, ([], [], [], []))
-    same = shared_start(before, given)
-    contents, keys, redacted = contents[:same], keys[:same], redacted[:same]
-    for written in map(write, given[same:]):
-        contents.append(written.data)
-        keys.append(key_of(len(contents), written.text, keys[-1] if keys else 0))
-        redacted.append(written.was_redacted)
-        last.size += len(written.text) + _ENTRY
-    if last.size > _MOST_CHARACTERS:
-        last.by_place, last.size = {}, 0
-    messages = last.by_place[place] = given, contents, keys, redacted
-    return messages
+    def messages(
+        self, request: LlmRequest, place: Hashable, write: Callable[[Content], Written]
+    ) -> tuple[list[Written], list[int]]:
+        """The request's messages and their keys. With no `place`, they are not remembered."""
+        place = place if len(request.peek_contents()) >= _FEWEST else None
+        # A clone shares only the messages that no one edits, and those compare at no cost.
+        given = (request.clone() if place else request).peek_contents()
+        before, written, keys = self._last.get(place, ([], [], []))
+        same = shared_start(before, given)
+        written, keys = written[:same], keys[:same]
+        for message in given[same:]:
+            written.append(new := write(message))
+            keys.append(key_of(len(written), new.text, keys[-1] if keys else 0))
+        if place:
+            self._last[place] = given, written, keys
+            self._size += sum(len(each.text) + _ENTRY for each in written[same:])
+        if self._size > _MOST_CHARACTERS:
+            self._last, self._size = {}, 0
+        return written, keys
 
 
 def shared_start(one: Sequence[Any], other: Sequence[Any]) -> int:

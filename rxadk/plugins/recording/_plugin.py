@@ -14,6 +14,7 @@ from rxadk.plugins.recording._capture import Capture
 from rxadk.plugins.recording._files import WrittenRun, append_run
 from rxadk.plugins.recording._format import LARGEST_FILE
 from rxadk.plugins.recording._messages import LastRequests
+from rxadk.plugins.recording._values import Values
 from rxadk.plugins.telemetry._delivery import Delivery, PartialWriteError, Row
 from rxadk.plugins.telemetry._exporter import Exporter
 from rxadk.plugins.telemetry._outbox import Outbox
@@ -72,16 +73,11 @@ class RecordingPlugin(Exporter):
     def _export(self, record: Record) -> None:
         if run := self._runs.get(record.invocation_id):
             run.add(record)
-        elif type(record) is MomentRecord and self._starts_sampled_run(record):
-            self._runs[record.invocation_id] = Capture(
-                record, self._on_end, self._temp_keys, last_requests=self._last_requests
-            )
-
-    def _starts_sampled_run(self, moment: MomentRecord) -> bool:
-        context = moment.context
-        return (
-            moment.name == "message" and context is not None and self._is_sampled(context.invocation_context)
-        )
+        elif type(record) is MomentRecord and record.name == "message" and record.context:
+            context = record.context.invocation_context
+            if self._is_sampled(context):
+                values = Values(context.exit, self._temp_keys, True, self._last_requests)
+                self._runs[record.invocation_id] = Capture(record, values, self._on_end)
 
     def _on_end(self, run: WrittenRun, record: RunRecord) -> None:
         del self._runs[record.invocation_id]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from google.genai.errors import APIError
@@ -12,11 +13,11 @@ from google.genai.types import Content, Part
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from rxadk import Event, LlmRequest, LlmResponse
+from rxadk import Context, Event, LlmRequest, LlmResponse
 from rxadk.data import State
 from rxadk.models import is_transient, retry_after
 from rxadk.plugins.recording._format import Json
-from rxadk.plugins.recording._messages import Memory, Written, messages_of
+from rxadk.plugins.recording._messages import LastRequests, Written
 from rxadk.plugins.telemetry._masking import REDACTED, is_secret_key, masked_text, without_secret_values
 from rxadk.text import Exit, Origin, Refusal, cleaned, in_pieces
 
@@ -31,6 +32,7 @@ _NOT_TEXT = frozenset(
 )
 # These point into the text by position or spell it token by token, so redaction drops them whole.
 _ABOUT_TEXT = frozenset({"grounding_metadata", "citation_metadata", "logprobs_result"})
+_NOT_IN_A_CONFIG = {"http_options", "system_instruction"}  # Headers hold keys.
 
 # Runs repeat their instructions, configs and last messages. These are values in which the masker found nothing.
 _HARMLESS: set[str] = set()
@@ -43,8 +45,11 @@ class Values:
     Refused text becomes a note that `REFUSED` matches, so that a replay can refuse it again.
     """
 
-    def __init__(self, exit: Exit, temp_keys: Collection[str], is_masked: bool) -> None:
-        self._exit, self._temp_keys, self._is_masked = exit, temp_keys, is_masked
+    def __init__(
+        self, exit: Exit, temp_keys: Collection[str], is_masked: bool, last_requests: LastRequests
+    ) -> None:
+        self._last_requests = last_requests
+        self._exit, self.temp_keys, self.is_masked = exit, temp_keys, is_masked
         self.was_redacted = False
         self.left_out: set[str] = set()
         self._written: dict[str, Written] = {}
@@ -72,8 +77,8 @@ class Values:
         if (known := self._written.get(text)) and origin in (None, known.origin):
             return known
         value = data if message is None else message
-        clean = value if origin is None or not data else self._screened(value, origin)
-        if self._is_masked and not (clean is value and text in _HARMLESS):
+        clean = self._exit.screen_now(value, origin, partial(_as_note, value)) if origin and data else value
+        if self.is_masked and not (clean is value and text in _HARMLESS):
             clean = _masked(clean)
             shown = data if clean is value else _plain(clean)
             # A schema's property may be named "password", and has no value.
@@ -90,13 +95,10 @@ class Values:
             self.was_redacted = True
         return known
 
-    def _screened(self, value: Any, origin: Origin) -> Any:
-        return self._exit.screen_now(value, origin, partial(_note_of_refusal, value))
-
     def under(self, path: str, value: Any, origin: Origin = "agent") -> Any:
         """A value that lies under keys, one of which may say that it is a secret."""
         keys, clean = re.split(r"[.\[]", path.removeprefix(State.TEMP_PREFIX)), self.any(value, origin)
-        if not self._is_masked or value is State.REMOVED or not any(map(is_secret_key, keys)):
+        if not self.is_masked or value is State.REMOVED or not any(map(is_secret_key, keys)):
             return clean
         self.was_redacted |= (hidden := without_secret_values(clean, True)) != clean
         return hidden
@@ -114,7 +116,7 @@ class Values:
         return shown
 
     def is_hidden(self, key: str) -> bool:
-        return key.startswith(State.TEMP_PREFIX) and key not in self._temp_keys
+        return key.startswith(State.TEMP_PREFIX) and key not in self.temp_keys
 
     def actions(self, fields: Mapping[str, Any]) -> Json:
         written = {name: value for name, value in fields.items() if value is not None and value != {}}
@@ -136,16 +138,12 @@ class Values:
             if name == "progress":
                 if not is_chunk:
                     fields[name]["value"] = self.any(fields[name].get("value"), "tool")
-            elif (
-                written := self._once(fields[name], "agent", is_schema=name in _ABOUT_TEXT)
-            ).was_redacted and name in _ABOUT_TEXT:
+            elif name not in _ABOUT_TEXT:
+                fields[name] = self.any(fields[name])
+            elif self._once(fields[name], "agent", is_schema=True).was_redacted:
                 del fields[name]
-            else:
-                fields[name] = written.data
         message = response.content
-        if message is not None and not (
-            is_chunk and all(part.text is not None for part in message.parts or ())
-        ):
+        if message and not (is_chunk and all(part.text is not None for part in message.parts or ())):
             content = self._once(fields["content"], _origin_of(message, "agent"), message).data
             fields["content"] = deepcopy(content) if is_chunk else content  # For `redact_chunks` to edit.
         if isinstance(response, Event) and (actions := self.actions(vars(response.actions))):
@@ -172,26 +170,25 @@ class Values:
         for report in [chunk["progress"] for chunk in chunks if "progress" in chunk]:
             report["value"] = self.any(report.get("value"), "tool")
 
-    def config(self, config: BaseModel, **options: Any) -> Json:
-        return dict(self._once(_dump(config, **options), "instruction", is_schema=True).data)
+    def schema(self, model: BaseModel, **options: Any) -> Json:
+        return dict(self._once(_dump(model, **options), "instruction", is_schema=True).data)
 
-    def request(self, request: LlmRequest, memory: Memory | None = None) -> Json:
-        """The `request` and `keys` of a line. A `memory` is for messages that have just passed the exit."""
-        config = self.config(
-            request.config, exclude={"http_options", "system_instruction"}
-        )  # Headers hold keys.
+    def request(self, request: LlmRequest, gated: Context | None = None) -> Json:
+        """The `request` and `keys` of a line. `gated` is its step, if its messages have just passed the exit."""
+        config = self.schema(request.config, exclude=_NOT_IN_A_CONFIG)
         if (instruction := request.config.system_instruction) is not None:
             for secret in sorted(self._secret_state, key=len, reverse=True):  # As a replay will fill it in.
-                instruction = cleaned(
-                    instruction, partial(re.compile(rf"(?<!\w){re.escape(secret)}(?!\w)").sub, REDACTED)
-                )
+                found = re.compile(rf"(?<!\w){re.escape(secret)}(?!\w)")
+                instruction = cleaned(instruction, partial(found.sub, REDACTED))
             config["system_instruction"] = self.any(instruction, "instruction")
 
         def write(message: Content) -> Written:
-            return self._once(_dump(message), None if memory else _origin_of(message, "agent"), message)
+            return self._once(_dump(message), None if gated else _origin_of(message, "agent"), message)
 
-        _, contents, keys, redacted = messages_of(request, write, memory)
-        self.was_redacted |= True in redacted
+        place = gated and (gated.user_id, gated.invocation_context.session_id, gated.agent_name)
+        written, keys = self._last_requests.messages(request, place, write)
+        self.was_redacted |= True in map(attrgetter("was_redacted"), written)
+        contents = list(map(attrgetter("data"), written))
         return {"request": {"model": request.model, "config": config, "contents": contents}, "keys": keys}
 
     def error(self, error: Exception) -> Json:
@@ -222,26 +219,24 @@ def _origin_of(value: Content | Part, otherwise: Origin) -> Origin:
     return "user" if value.role == "user" else otherwise
 
 
-def _note_of_refusal(value: Any, refusal: Refusal) -> Any:
+def _as_note(value: Any, refusal: Refusal) -> Any:
     if not refusal.by:  # A note would be refused in a replay, where the text was not.
         raise LookupError("A guard could not judge some text.")
     note = f"[Refused by {refusal.by}: {refusal.message}]"
     if isinstance(value, Content):
         return Content(role=value.role, parts=[Part(text=note)])
-    return (
-        Part(text=note) if isinstance(value, Part) else {"result": note} if isinstance(value, dict) else note
-    )
+    if isinstance(value, Part):
+        return Part(text=note)
+    return {"result": note} if isinstance(value, dict) else note
 
 
 def _masked(value: Any) -> Any:
     try:
         return cleaned(value, masked_text)
     except UnicodeError:  # A file that is not text is kept as other binary files are.
-        return (
-            value.model_copy(update={"parts": list(map(_masked, value.parts or ()))})
-            if isinstance(value, Content)
-            else value
-        )
+        if not isinstance(value, Content):
+            return value
+        return value.model_copy(update={"parts": list(map(_masked, value.parts or ()))})
 
 
 def _strings(holder: Any, key: Any, place: tuple[str, ...]) -> Iterator[tuple[object, tuple[Any, Any]]]:
@@ -260,8 +255,6 @@ def _dump(model: BaseModel, **options: Any) -> Json:
 def _plain(value: object) -> Any:
     if type(value) is str:
         return value
-    if type(value) is not dict and isinstance(value, Content | Part):
-        return _dump(value)
     return to_jsonable_python(
         value, bytes_mode="base64", inf_nan_mode="null", exclude_none=True, by_alias=False, fallback=_kind
     )

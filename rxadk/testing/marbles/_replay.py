@@ -94,19 +94,15 @@ class Replay(MarbleRun):
 
     def _divergence(self, run: PlayedRun, sameness: Sameness) -> Divergence | None:
         """A value that differs may be a time or a random id. Playing the run again, earlier and later, shows that."""
-        chance = sameness.chance
         while (found := first_divergence(run, sameness)) and not run.is_stuck:
-            if chance.plays >= (_MOST_PLAYS if chance.has_varied else _FEWEST_PLAYS):
+            if (plays := len(sameness.plays)) >= (_MOST_PLAYS if sameness.has_varied else _FEWEST_PLAYS):
                 break
-            off_by = run.recorded.lines[-1]["seconds"] + _CLOCK_STEP * (chance.plays + 2)
-            player = self._new_player(
-                [run.recorded], -off_by if chance.plays % 2 else off_by, _DRIFT[chance.plays % 3]
-            )
+            off_by = run.recorded.lines[-1]["seconds"] + _CLOCK_STEP * (plays + 2)
+            player = self._new_player([run.recorded], -off_by if plays % 2 else off_by, _DRIFT[plays % 3])
             player.draws = False
             with quiet_runs():
                 again = player.play_run(run.recorded)
-            sameness.note_ids(again.lines)
-            chance.learn(steps_in_both(run, again))
+            sameness.learn(again.lines, steps_in_both(run, again))
         return found
 
 

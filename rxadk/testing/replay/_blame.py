@@ -8,6 +8,7 @@ from rxadk.plugins.internal import Json
 from rxadk.testing.replay._comparing import Divergence
 from rxadk.testing.replay._player import PlayedRun
 from rxadk.testing.replay._sameness import Sameness
+from rxadk.testing.replay._turns import are_in_line
 from rxadk.text import Origin
 
 _HOOK_ORDER = {name: place for place, name in enumerate(POINTS)}
@@ -48,9 +49,7 @@ def suspects(run: PlayedRun, sameness: Sameness, divergence: Divergence) -> list
     gone = _effects(run.recorded.lines, divergence.recorded_at, is_new=False)
     found = []
     for new in _effects(run.lines, divergence.replayed_at, is_new=True):
-        twin = next(
-            (old for old in gone if sameness.is_same(old.effect, _as_then(new.effect, old.effect))), None
-        )
+        twin = next((old for old in gone if _are_alike(old.effect, new.effect, sameness)), None)
         if twin is not None:
             gone.remove(twin)
         is_a_guards = new.effect["hook"] == "screen_text" and _is_cleaned_now(run, divergence)
@@ -77,11 +76,8 @@ def suspects(run: PlayedRun, sameness: Sameness, divergence: Divergence) -> list
         effect = suspect.effect
         place = place_of(effect, suspect.is_new)
         # What a wrap hook passes on, it does after the hooks inside it.
-        is_outward = (
-            effect["hook"].startswith(("wrap_", "gate_"))
-            and effect["did"] != "answered"
-            and not _is_input(effect)
-        )
+        is_wrap = effect["hook"].startswith(("wrap_", "gate_"))
+        is_outward = is_wrap and effect["did"] != "answered" and not _is_input(effect)
         return (
             -_bearing(effect, divergence),
             not suspect.is_recent,
@@ -113,15 +109,14 @@ def _is_cleaned_now(run: PlayedRun, divergence: Divergence) -> bool:
     if not (mismatch and capture and isinstance(mismatch.expected, str)):
         return False
     with suppress(LookupError):  # A guard that must be waited for cannot be asked after its run.
-        return any(
-            capture.values.any(mismatch.expected, each) == mismatch.actual for each in get_args(Origin)
-        )
+        return mismatch.actual in (capture.values.any(mismatch.expected, each) for each in get_args(Origin))
     return False
 
 
-def _as_then(effect: Json, recorded: Json) -> Json:
+def _are_alike(recorded: Json, replayed: Json, sameness: Sameness) -> bool:
     """Format 1 has no checksums."""
-    return {name: value for name, value in effect.items() if name != "checksum" or name in recorded}
+    kept = {name: value for name, value in replayed.items() if name != "checksum" or name in recorded}
+    return not any(sameness.mismatches("", recorded, kept))
 
 
 def _is_input(effect: Json) -> bool:
@@ -139,9 +134,8 @@ def _bearing(effect: Json, divergence: Divergence) -> int:
     if path == "request.model" and effect["did"] != "edited":  # A retry and a fallback have changed places.
         return 2
     if is_asked:
-        return 2 * (effect["did"] == "called a model") or int(
-            edited.partition(".")[0] == path.partition(".")[0] == "args"
-        )
+        is_about_args = edited.partition(".")[0] == path.partition(".")[0] == "args"
+        return 2 if effect["did"] == "called a model" else int(is_about_args)
     if _is_input(effect):
         return int(not path and edited.startswith("request.tools_dict"))
     is_about_chunks = (divergence.recorded or divergence.replayed or {}).get("type") == "streamed"
@@ -164,5 +158,4 @@ def _target(effect: Json) -> str:
 
 def _overlap(one: str, other: str) -> bool:
     """Whether one lies inside the other. Edits shift a list's items, so indexes and what follows do not count."""
-    shorter, longer = sorted((each.partition("[")[0] for each in (one, other)), key=len)
-    return f"{longer}.".startswith(f"{shorter}.")
+    return are_in_line(one.partition("[")[0], other.partition("[")[0])

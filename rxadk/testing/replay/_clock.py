@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 from rxadk.testing.harness import Clock
 
@@ -35,11 +36,8 @@ class RecordedClock(Clock):
         """The whole process is at `start`, and `seconds` can pass. `zone` is a name, and seconds east of UTC."""
         import time_machine  # Late, since it imports pytest.
 
-        with (
-            time_machine.travel(start) as self._wall,
-            _in_zone(zone),
-            _stopwatches_ahead(lambda: self._skipped),
-        ):
+        stopwatches = _stopwatches_ahead(lambda: self._skipped)
+        with time_machine.travel(start) as self._wall, _in_zone(zone), stopwatches:
             self._seconds_left = seconds
             try:
                 yield
@@ -70,18 +68,15 @@ def _stopwatches_ahead(seconds: Callable[[], float]) -> Iterator[None]:
 
 @contextmanager
 def _in_zone(zone: Sequence[Any] | None) -> Iterator[None]:
-    local, before = time.localtime(), os.environ.get("TZ")
+    local = time.localtime()
     if not zone or list(zone) == [local.tm_zone, local.tm_gmtoff] or not hasattr(time, "tzset"):
         yield
         return
     name, (hours, minutes) = re.sub("[^A-Za-z0-9+-]", "", zone[0])[:10], divmod(abs(zone[1]) // 60, 60)
-    os.environ["TZ"] = (
-        f"<{name:_<3}>{'-' if zone[1] > 0 else '+'}{hours}:{minutes:02}"  # POSIX counts westward.
-    )
-    time.tzset()
+    sign = "-" if zone[1] > 0 else "+"  # POSIX counts westward.
     try:
-        yield
+        with patch.dict(os.environ, TZ=f"<{name:_<3}>{sign}{hours}:{minutes:02}"):
+            time.tzset()
+            yield
     finally:
-        del os.environ["TZ"]
-        os.environ.update({} if before is None else {"TZ": before})
         time.tzset()

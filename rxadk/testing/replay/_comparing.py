@@ -87,8 +87,8 @@ def _partners(run: PlayedRun) -> dict[int, int]:
     for index, lane in _lanes(run.recorded.lines):
         waiting.setdefault(lane, deque()).append(index)
     partners = {index: waiting[lane].popleft() for index, lane in _lanes(run.lines) if waiting.get(lane)}
-    calls = run.script.capture.call_lines if run.script.capture else {}
-    pairs = {id(calls[order]): id(line) for order, line in run.script.pairs.items() if order in calls}
+    calls = run.script.capture.calls if run.script.capture else {}
+    pairs = {id(calls[order].line): id(line) for order, line in run.script.pairs.items() if order in calls}
     return partners | {
         index: places[pairs[id(line)]] for index, line in enumerate(run.lines) if id(line) in pairs
     }

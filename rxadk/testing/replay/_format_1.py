@@ -5,8 +5,6 @@ from rxadk.plugins.internal import Json
 
 _STEPS = ("model", "tool", "stored")
 
-HINT = "rxadk 0.1 made this recording. If CHANGELOG.md names this as a change in rxadk, record it again."
-
 
 def comparable_lines(replayed: list[Json], recorded: list[Json]) -> int:
     """How many of a replay's lines lead up to the point where rxadk itself takes another way, if it does."""

@@ -1,9 +1,10 @@
 """The lines of every format. Reading checks each against these, so that a replay never meets a bad value."""
+# mypy: disable-error-code=valid-type
 
 from typing import Annotated, Any
 
 from google.genai.types import Content, FunctionDeclaration, Part
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError, create_model
 
 from rxadk.data import Event, EventActions, LlmResponse, RunConfig, RunOutcome
 from rxadk.hooks.internal import POINTS
@@ -13,157 +14,70 @@ _YEAR = 365 * 24 * 3600
 
 Wait = Annotated[float, Field(ge=0, le=_YEAR, strict=True)]
 Time = Annotated[float, Field(ge=0, le=200 * _YEAR, strict=True)]
+Zone = tuple[str, Annotated[int, Field(gt=-86_400, lt=86_400, strict=True)]]
 Count = Annotated[int, Field(ge=0, strict=True)]
 Name = Annotated[str, Field(min_length=1)]
+Kinds = Annotated[list[Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,200}$")]], Field(min_length=1)]
+Keys = list[int]
 
 
-class Line(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+def _object(required: Json, **optional: Any) -> Any:
+    """The type of a JSON object that has no other fields."""
+    fields: Json = {name: (kind, None) for name, kind in optional.items()}
+    fields |= {name: (kind, ...) for name, kind in required.items()}
+    return create_model("Line", __config__=ConfigDict(extra="forbid", defer_build=True), **fields)
 
 
-class Error(Line):
-    kinds: Annotated[list[Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,200}$")]], Field(min_length=1)]
-    message: str
-    transient: bool
-    status: int | None = None
-    code: str | None = None
-    retry_after: float | None = None
+Error = _object({"kinds": Kinds, "message": str, "transient": bool}, status=int, code=str, retry_after=float)
+Request = _object({"model": str | None, "config": Json, "contents": list})  # It is only compared.
+Response = _object({"wait": Wait, "response": LlmResponse})
+Report = _object({"wait": Wait, "event": Event})
+Listed = _object({"name": str, "declaration": FunctionDeclaration | None, "is_long_running": bool})
+Stored = _object({"event": Event}, error=Error | None)
 
+_ORDER: Json = {"branch": str, "turn": Count, "overlaps": Count}
+_ENDING: Json = {"cancelled": bool, "wait": Wait, "error": Error}
+_RESULT: Json = {"result": Json, "parts": Part | list[Part], "is_bare": bool, "actions": EventActions}
+_START: Json = {"message": Content, "state_delta": Json, "config": RunConfig, "state": Json}
+_EFFECT: Json = {"path": str, "value": Any, "removed": int, "checksum": int}
+_OMISSIONS: Json = {"redacted": bool, "left_out": list[str], "held": dict[str, Keys]}
 
-class Request(Line):
-    model: str | None
-    config: dict[str, Any]
-    contents: list[Any]  # These are only compared.
-
-
-class Header(Line):
-    version: Annotated[int, Field(ge=1, strict=True)]
-    app: Name
-    user: Name
-    session: Name
-
-
-class Run(Line):
-    id: str
-    time: Time
-    wall_time: Time = 0
-    zone: tuple[str, Annotated[int, Field(gt=-86_400, lt=86_400, strict=True)]] | None = None
-    message: Content
-    state_delta: dict[str, Any]
-    config: RunConfig
-    plugins: list[str]
-    state: dict[str, Any]
-    history: Count
-    keys: list[int] = []
-    temp_keys: list[str] = []
-    masked: bool = False
-
-
-class History(Line):
-    event: Event
-
-
-class Hook(Line):
-    plugin: str | None = None
-    callback: str | None = None
-    hook: str
-    agent: str
-    did: str
-    path: str = ""
-    value: Any = None
-    removed: int = 0
-    checksum: int = 0
-
-
-class Answer(Line):
-    plugin: str
-    hook: str
-    agent: str
-    asked: Count
-    answer: dict[str, Any] | None = None
-    error: Error | None = None
-    request: Request | None = None
-    keys: list[int] = []
-    state: dict[str, Any] = {}
-
-
-class ListedTool(Line):
-    name: str
-    declaration: FunctionDeclaration | None
-    is_long_running: bool
-
-
-class Toolset(Line):
-    agent: str
-    tools: list[ListedTool]
-
-
-class Call(Line):
-    agent: str
-    branch: str = ""
-    turn: Count = 0
-    overlaps: Count = 0
-    cancelled: bool = False
-    wait: Wait = 0
-    error: Error | None = None
-
-
-class Response(Line):
-    wait: Wait
-    response: LlmResponse
-
-
-class Model(Call):
-    request: Request
-    keys: list[int] = []
-    responses: list[Response]
-
-
-class Progress(Line):
-    wait: Wait
-    event: Event
-
-
-class Tool(Call):
-    name: str
-    args: dict[str, Any]
-    runs_agent: bool = False
-    is_bare: bool = False
-    as_stored: list[str] = []
-    progress: list[Progress] = []
-    actions: EventActions = EventActions()
-    result: dict[str, Any] | None = None
-    parts: Part | list[Part] | None = None
-
-
-class Stored(Line):
-    event: Event
-    error: Error | None = None
-
-
-class Streamed(Line):
-    author: str
-    branch: str | None
-    text: str = ""
-    thought: str = ""
-
-
-class End(Line):
-    outcome: RunOutcome
-    seconds: Wait
-    error: Error | None = None
-    left: bool = False
-    redacted: bool = False
-    left_out: list[str] = []
-    held: dict[str, list[int]] = {}
-
-
-_LINES: dict[str, type[Line]] = {
-    "recording": Header,
+_LINES = {
+    "recording": _object({"version": Count, "app": Name, "user": Name, "session": Name}),
+    "run": _object(
+        {"id": str, "time": Time, "plugins": list[str], "history": Count, **_START},
+        wall_time=Time,
+        zone=Zone,
+        keys=Keys,
+        temp_keys=list[str],
+        masked=bool,
+    ),
+    "history": _object({"event": Event}),
+    "model": _object(
+        {"agent": str, "request": Request, "responses": list[Response]}, keys=Keys, **_ORDER | _ENDING
+    ),
+    "tool": _object(
+        {"agent": str, "name": str, "args": Json},
+        runs_agent=bool,
+        progress=list[Report],
+        as_stored=list[str],
+        **_ORDER | _ENDING | _RESULT,
+    ),
+    "toolset": _object({"agent": str, "tools": list[Listed]}),
+    "answer": _object(
+        {"plugin": str, "hook": str, "agent": str, "asked": Count},
+        answer=Json,
+        error=Error,
+        request=Request,
+        keys=Keys,
+        state=Json,
+    ),
+    "hook": _object({"hook": str, "agent": str, "did": str}, plugin=str, callback=str, **_EFFECT),
+    "stored": Stored,
     "mark": Stored,
-    "sent": History,
-    **{kind.__name__.lower(): kind for kind in (Run, History, Hook, Answer, Toolset, Model, Tool)},
-    **{kind.__name__.lower(): kind for kind in (Stored, Streamed, End)},
+    "sent": _object({"event": Event}),
+    "streamed": _object({"author": str, "branch": str | None}, text=str, thought=str),
+    "end": _object({"outcome": RunOutcome, "seconds": Wait}, error=Error, left=bool, **_OMISSIONS),
 }
 
 

@@ -15,9 +15,8 @@ from rxadk.testing.harness import Caller, Player, StillBusyError, host_for
 from rxadk.testing.replay._clock import RecordedClock
 from rxadk.testing.replay._errors import Errors
 from rxadk.testing.replay._format_1 import comparable_lines
-from rxadk.testing.replay._reading import wall_time
 from rxadk.testing.replay._script import Script
-from rxadk.testing.replay._stand_ins import EventOrder, for_replay
+from rxadk.testing.replay._stand_ins import Helper, for_replay
 from rxadk.testing.replay._transcript import RecordedRun
 
 
@@ -90,13 +89,9 @@ class ReplayPlayer(Player):
         config = RunConfig.model_validate(first["config"])
         caller = Caller("", user, session, [message], clone(first["state_delta"]), config)
         script = self._script = Script(run.lines, self._errors, self._cancel_soon)
-        with (
-            self.clock.on_the_wall(
-                wall_time(run) + self._late_by, run.lines[-1]["seconds"], first.get("zone")
-            ),
-            self.host.standing_in(script),
-            detailed(self.host.records).subscribe(self._follow),
-        ):
+        start, seconds = run.wall_time + self._late_by, run.lines[-1]["seconds"]
+        wall = self.clock.on_the_wall(start, seconds, first.get("zone"))
+        with wall, self.host.standing_in(script), detailed(self.host.records).subscribe(self._follow):
             try:
                 self.play([caller])
                 is_stuck = not caller.is_over
@@ -137,5 +132,5 @@ class ReplayPlayer(Player):
         self.clock.at(self.clock.micros, lambda: self.clock.at(self.clock.micros, lambda: self._cancel("")))
 
     def _on_record(self, record: Record) -> None:
-        if not record.name.startswith(EventOrder.name):
+        if not record.name.startswith(Helper.PREFIX):
             super()._on_record(record)

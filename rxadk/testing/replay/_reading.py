@@ -37,21 +37,14 @@ def read_recording(path: Path) -> Recording:
     found = list(Transcript().read(data))
     damage = [each for each in found if isinstance(each, Damage)]
     # Workers write their runs a moment late, and so not always in order.
-    if runs := sorted((each for each in found if isinstance(each, RecordedRun)), key=wall_time):
-        return Recording(path, runs, damage)
+    if runs := [each for each in found if isinstance(each, RecordedRun)]:
+        return Recording(path, sorted(runs, key=lambda run: run.wall_time), damage)
     if found and b'"recording"' not in data:
         raise RecordingError(
             f'{path} is not a recording: those are UTF-8, and begin with {{"type": "recording", ...}}.'
         )
     cause = f" Line {damage[0].line} is damaged: {damage[0].reason}." if damage else ""
     raise RecordingError(f"{path} has no whole run, so there is nothing to replay.{cause}")
-
-
-def wall_time(run: RecordedRun) -> float:
-    """When it began. Its own `time` is from its subscription's clock, which is virtual in a marble test."""
-    first = run.lines[0]
-    stamps = (line["event"].get("timestamp") for line in run.lines if line["type"] == "stored")
-    return float(first.get("wall_time") or next(stamps, None) or first["time"])
 
 
 def _bytes_of(path: Path) -> bytes:

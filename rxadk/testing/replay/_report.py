@@ -1,6 +1,7 @@
 """Telling a difference in words."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +9,6 @@ from rxadk.plugins.internal import Json, shared_start
 from rxadk.testing.harness import ABSENT, Mismatch
 from rxadk.testing.replay._blame import Suspect, roster_change, suspects
 from rxadk.testing.replay._comparing import Divergence
-from rxadk.testing.replay._format_1 import HINT
 from rxadk.testing.replay._player import PlayedRun
 from rxadk.testing.replay._sameness import Sameness
 from rxadk.tracing.internal import inert
@@ -67,8 +67,9 @@ def _cause(run: PlayedRun, sameness: Sameness, divergence: Divergence) -> tuple[
     since = [f"Plugins since the recording: {'; '.join(changes)}."] if changes else []
     if found:
         who = found[0].effect
-        name, kind = (
-            (who["plugin"], "plugin") if "plugin" in who else (who.get("callback"), "the callback of")
+        kind, name = (
+            "plugin" if "plugin" in who else "the callback of",
+            who.get("plugin", who.get("callback")),
         )
         own = [each for each in found if _is_alike(each.effect, who)]
         told = [next((each for each in own if each.is_new is is_new), None) for is_new in (False, True)]
@@ -80,14 +81,10 @@ def _cause(run: PlayedRun, sameness: Sameness, divergence: Divergence) -> tuple[
     names = [name for names in roster for name in names]
     is_asked = divergence.mismatch and divergence.mismatch.path.startswith(("request", "args"))
     if len(names) == 1 and not is_asked:
-        return names[0], [
-            f"Probably caused by plugin {names[0]!r}, though none of its hooks shows how.",
-            *since,
-        ]
-    return None, [
-        "No plugin acted otherwise here, so look at the agents: their instructions, tools and models.",
-        *since,
-    ]
+        guess = f"Probably caused by plugin {names[0]!r}, though none of its hooks shows how."
+        return names[0], [guess, *since]
+    advice = "No plugin acted otherwise here, so look at the agents: their instructions, tools and models."
+    return None, [advice, *since]
 
 
 def _is_alike(one: Json, other: Json) -> bool:
@@ -117,19 +114,16 @@ def _effect(suspect: Suspect | None) -> str:
     return str(effect["did"])
 
 
-def _hints(run: PlayedRun) -> list[str]:
-    last, hints = run.recorded.lines[-1], []
+def _hints(run: PlayedRun) -> Iterator[str]:
+    last = run.recorded.lines[-1]
     if left_out := last.get("left_out"):
-        hints.append(
-            f"The values of {left_out} were not recorded. If they matter, give RecordingPlugin temp_keys."
-        )
+        yield f"The values of {left_out} were not recorded. If they matter, give RecordingPlugin temp_keys."
     if last.get("redacted"):
-        hints.append("This run was redacted, so a plugin that acted on a secret no longer sees it.")
+        yield "This run was redacted, so a plugin that acted on a secret no longer sees it."
     if run.recorded.has_gaps:
-        hints.append(
-            "Damaged runs held part of this run's history, so check whether it depends on that part."
-        )
-    return [*hints, HINT] if run.is_format_1 else hints
+        yield "Damaged runs held part of this run's history, so check whether it depends on that part."
+    if run.is_format_1:
+        yield "rxadk 0.1 made this recording. If CHANGELOG.md names this as a change in rxadk, record it again."
 
 
 def _line_at(lines: list[Json], index: int) -> Json:
@@ -156,9 +150,8 @@ def _step(line: Json) -> str:
 def _summary(line: Json) -> str:
     if line["type"] == "end":
         error = line.get("error")
-        return _cut(
-            f"the run {line['outcome']}" + (f" with {error['kinds'][0]}: {error['message']}" if error else "")
-        )
+        cause = f" with {error['kinds'][0]}: {error['message']}" if error else ""
+        return _cut(f"the run {line['outcome']}{cause}")
     event = line.get("event", {})
     said = (event.get("content") or {}).get("parts") or event.get("progress") or event.get("actions")
     detail = said or line.get("args") or line.get("text")
@@ -170,7 +163,7 @@ def _excerpts(mismatch: Mismatch, sameness: Sameness) -> tuple[str, str]:
     texts = _json(mismatch.expected), _json(mismatch.actual)
     starts = [shared_start(*texts)] * 2
     if isinstance(mismatch.expected, str) and isinstance(mismatch.actual, str):
-        starts = [max(starts[0], len(_json(each))) for each in sameness.chance.words_before_change(*mismatch)]
+        starts = [max(starts[0], len(_json(each))) for each in sameness.words_before_change(*mismatch)]
     if min(starts) > _LEAD and max(map(len, texts)) > _WIDTH:
         texts = f"...{texts[0][starts[0] - _LEAD :]}", f"...{texts[1][starts[1] - _LEAD :]}"
     return _cut(texts[0]), _cut(texts[1])

@@ -5,18 +5,19 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import Any
 
-from rxadk.context import Context, ReadonlyContext
+from rxadk.context import Context, InvocationContext, ReadonlyContext
 from rxadk.context.internal import Outside, ToolStep, send_progress, step_of
 from rxadk.data import Event, LlmRequest, LlmResponse, Session
 from rxadk.data.internal import clone
 from rxadk.models import BaseLlm
-from rxadk.plugins.internal import Capture, Json, Values, is_agent_call
+from rxadk.plugins.internal import Capture, Json, LastRequests, Values, is_agent_call
 from rxadk.records import EventRecord, MomentRecord, Record
 from rxadk.rx import Completable, Flowable, Maybe
 from rxadk.testing.harness import mask
 from rxadk.testing.replay import _tools
 from rxadk.testing.replay._errors import Errors
 from rxadk.testing.replay._turns import Turns
+from rxadk.text import Exit
 from rxadk.text.internal import UNGUARDED
 from rxadk.tools import BaseTool, BaseToolset
 from rxadk.tools.internal import tool_result
@@ -37,9 +38,7 @@ class Script(Outside):
     def __init__(self, lines: list[Json], errors: Errors, cancel: Callable[[], None]) -> None:
         self.lines, self.errors, self.turns = lines, errors, Turns(lines)
         self.capture: Capture | None = None
-        self.pairs: dict[
-            int | None, Json
-        ] = {}  # The recorded lines, by the replayed attempts' `start_order`.
+        self.pairs: dict[int | None, Json] = {}  # Recorded lines, by their attempts' `start_order`.
         self.unanswered: list[str] = []
         self.cut_off: set[str] = set()  # Branches that went on past the point where they were stopped then.
         self.was_cancelled = lines[-1]["outcome"] == "cancelled"
@@ -70,15 +69,17 @@ class Script(Outside):
                 self._count("stored")
             case MomentRecord(name="delivery") if not record.value.partial:
                 self._count("sent")
-            case MomentRecord(name="message") if self.capture is None:
-                first = self.lines[0]
-                self.capture = Capture(record, lambda *_: None, first.get("temp_keys", ()), "masked" in first)
+            case MomentRecord(name="message", context=InvocationContext() as run) if self.capture is None:
+                self.capture = Capture(record, self._values(run.exit), lambda *_: None)
             case MomentRecord(name="request" | "tool_call", context=Context() as context):
                 self._begun = record
                 is_run_by_host = record.name == "tool_call" and getattr(record.value[0], "runs_agent", False)
                 if is_run_by_host and (line := self._claim(record, context, "tool")):
                     self.turns.end(line)
                     self._count("tool")
+
+    def _values(self, exit: Exit) -> Values:
+        return Values(exit, self.lines[0].get("temp_keys", ()), "masked" in self.lines[0], LastRequests())
 
     def _count(self, kind: str) -> None:
         """The caller leaves where the recorded one did."""
@@ -100,13 +101,11 @@ class Script(Outside):
     def call_model(
         self, model: BaseLlm, request: LlmRequest, stream: bool, context: Context
     ) -> Flowable[LlmResponse]:
-        begun = self._begun
+        begun, what = self._begun, f"a call to model {request.model!r} by agent {context.agent_name!r}"
 
         def answer() -> Flowable[LlmResponse]:
             if (line := self._claim(begun, context, "model")) is None:
-                return self._no_answer(
-                    f"a call to model {request.model!r} by agent {context.agent_name!r}", context
-                )
+                return self._no_answer(what, context)
             return Flowable(lambda: self._responses(line, context)).do_finally(lambda: ended(line))
 
         def ended(line: Json) -> None:
@@ -121,17 +120,15 @@ class Script(Outside):
         what = f"a call to tool {tool.name!r} by agent {context.agent_name!r}"
         if (line := self._claim(self._begun, context, "tool")) is None:
             return self._no_answer(what, context).first_element()
-        return Maybe(lambda: self._result(line, tool, args, context, what)).do_finally(
-            lambda: self.turns.end(line)
-        )
+        result: Maybe[Any] = Maybe(lambda: self._result(line, tool, args, context, what))
+        return result.do_finally(lambda: self.turns.end(line))
 
     def list_tools(self, toolset: BaseToolset, context: ReadonlyContext) -> Any:
         if toolset.in_replay != "recorded":
             return toolset.get_tools(context)
         if not (listings := self._unused.get(("toolset", context.agent_name, None))):
-            return self._no_answer(
-                f"a list of the tools in {type(toolset).__name__} for agent {context.agent_name!r}"
-            )
+            name = type(toolset).__name__
+            return self._no_answer(f"a list of the tools in {name} for agent {context.agent_name!r}")
         return [_tools.ListedTool(each) for each in listings.pop(0)["tools"]]
 
     def append_event(
@@ -150,10 +147,11 @@ class Script(Outside):
             return None
         at = 0
         if len(unused) > 1:
-            values = Values(UNGUARDED, (), "masked" in self.lines[0])
+            values = self._values(UNGUARDED)
             asked = values.any(begun.value[1]) if name else values.request(begun.value)["request"]
+            like = mask(json.dumps(asked))
             candidates = enumerate(line[ASKED[kind]] for line in unused[:_MOST_CANDIDATES])
-            at = next((at for at, each in candidates if each == asked or _masked(each) == _masked(asked)), 0)
+            at = next((at for at, each in candidates if each == asked or mask(json.dumps(each)) == like), 0)
         line = self.pairs[begun.attempt_order] = unused.pop(at)
         self.turns.begin(line, context.function_call_id)
         return line
@@ -162,6 +160,8 @@ class Script(Outside):
         if context and context.branch and self.turns.is_cut_off(context.branch):
             self.cut_off.add(context.branch)
             return Flowable.never()
+        if context and self.capture and context.invocation_id != self.capture.run_id:
+            what += ', in a runner that a hook started. Set in_replay = "recorded" on its plugin, and record again'
         if not self.was_cancelled or +self._to_come:  # Else it is past the point where the caller left.
             self.unanswered.append(what)
         self._stop()
@@ -177,7 +177,7 @@ class Script(Outside):
                 await self.turns.wait_for_hedges(line)
             if each is responses[-1]:
                 if "error" not in line:
-                    await self._take_turn(line)
+                    await self.turns.take_turn(line)
                 self._count("model")
             self._answering[id(line)] = context
             yield LlmResponse.model_validate(clone(each["response"]))
@@ -187,16 +187,14 @@ class Script(Outside):
         if line.get("runs_agent", False) != is_agent_call(tool):
             await self._no_answer(f"{what}, which was another kind of tool then").ignore_elements()
         if _tools.runs_again(tool):
-            await self.turns.wait_for_calls(line)
+            await self.turns.take_turn(line)
             self._count("tool")
             return await tool_result(tool.start_call(args, context))
         if (instead := await _tools.checked(tool, args, context)) is not _tools.GOES_AHEAD:
             self._count("tool")
             return instead
         if _tools.lacked_confirmation(line, tool):
-            await self._no_answer(
-                f"{what}, which did not run then, for want of a confirmation"
-            ).ignore_elements()
+            await self._no_answer(f"{what}, which lacked a confirmation then").ignore_elements()
         for each in line.get("progress", ()):
             await self.turns.pause(line, each["wait"])
             step = step_of(context)
@@ -204,7 +202,7 @@ class Script(Outside):
             await send_progress(step, _tools.progress_event(each["event"], context))
         self._count("tool")
         await self._ending(line)
-        _tools.take_actions(line, context)
+        await _tools.take_actions(line, context)
         return _tools.result_of(line)
 
     async def _ending(self, line: Json) -> None:
@@ -213,13 +211,9 @@ class Script(Outside):
             await Completable.never()
         await self.turns.pause(line, line.get("wait", 0))
         await self.turns.wait_for_hedges(line)
-        await self._take_turn(line)
+        await self.turns.take_turn(line)
         if line.get("error"):
             raise self.errors.rebuilt(line["error"])
-
-    async def _take_turn(self, line: Json) -> None:
-        await self.turns.wait_for_calls(line)
-        self.turns.end(line)
 
 
 def _is_step(line: Json) -> bool:
@@ -230,7 +224,3 @@ def _reach_of(lines: list[Json]) -> int:
     """How many lines lead up to the last call, the last event that the caller got, or else the message."""
     steps = [at for at, line in enumerate(lines) if _is_step(line)]
     return 1 + max((at for at in steps if lines[at]["type"] != "stored" or at == steps[0]), default=0)
-
-
-def _masked(value: object) -> str:
-    return mask(json.dumps(value))

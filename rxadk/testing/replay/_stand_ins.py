@@ -25,10 +25,11 @@ def for_replay(plugins: list[Plugin], runs: list[RecordedRun], script: Callable[
     answered = {(line["plugin"], line["hook"]) for line in lines if line["type"] == "answer"}
     helpers: list[Plugin] = []
     if any(map(has_refusal, runs)):
-        helpers.append(Refusals(Refusals.name))
+        helpers.append(Refusals(script))
     if any(line["type"] == "stored" and line["event"].get("branch") for line in lines):
         helpers.append(EventOrder(script))
-    has_failure = any(line["type"] == "tool" and "error" in line for line in lines)
+    is_mended = any("callback" in line and line["hook"] == "on_tool_error" for line in lines)
+    has_failure = not is_mended and any(line["type"] == "tool" and "error" in line for line in lines)
     return [*helpers, *_replayed(plugins, answered, script), *([Siblings(script)] if has_failure else [])]
 
 
@@ -37,12 +38,20 @@ def has_refusal(run: RecordedRun) -> bool:
     return "redacted" in run.lines[-1] and any("[Refused by " in str(each) for each in said)
 
 
-class Refusals(BasePlugin):
-    """A recording has a note in the place of refused text, and this refuses the note as the guard did the text."""
+class Helper(BasePlugin):
+    """A plugin of the replay's own. It has no lane."""
 
-    name = "rxadk.replay.refusals"
+    PREFIX = "rxadk.replay."
     answers_in = ()
     in_replay = "skipped"
+
+    def __init__(self, script: Callable[[], Script]) -> None:
+        super().__init__(self.PREFIX + type(self).__name__)
+        self._script = script
+
+
+class Refusals(Helper):
+    """A recording has a note in the place of refused text, and this refuses the note as the guard did the text."""
 
     def screen_text(self, invocation_context: Any, text: str, origin: str) -> None:
         note = REFUSED.search(text)
@@ -55,33 +64,19 @@ class Refusals(BasePlugin):
         return 0
 
 
-class EventOrder(BasePlugin):
+class EventOrder(Helper):
     """Holds a branch's answer until its event is due. Here no timeout or hedge counts the wait."""
-
-    name = "rxadk.replay"
-    answers_in = ()
-    in_replay = "skipped"
-
-    def __init__(self, script: Callable[[], Script]) -> None:
-        super().__init__(self.name)
-        self._script = script
 
     def after_model_callback(self, callback_context: Context, llm_response: LlmResponse) -> Maybe[Any]:
         return Maybe.empty() if llm_response.partial else self._in_turn(callback_context, is_failing=False)
 
-    def on_model_error_callback(
-        self, callback_context: Context, llm_request: Any, error: Exception
-    ) -> Maybe[Any]:
+    def on_model_error_callback(self, callback_context: Context, llm_request: Any, error: Any) -> Any:
         return self._in_turn(callback_context, is_failing=True)
 
-    def after_tool_callback(
-        self, tool: Any, tool_args: Json, tool_context: Context, result: Json
-    ) -> Maybe[Any]:
+    def after_tool_callback(self, tool: Any, tool_args: Json, tool_context: Context, result: Json) -> Any:
         return self._in_turn(tool_context, is_failing=False)
 
-    def on_tool_error_callback(
-        self, tool: Any, tool_args: Json, tool_context: Context, error: Exception
-    ) -> Maybe[Any]:
+    def on_tool_error_callback(self, tool: Any, tool_args: Json, tool_context: Context, error: Any) -> Any:
         return self._in_turn(tool_context, is_failing=True)
 
     def _in_turn(self, context: Context, is_failing: bool) -> Maybe[Any]:
@@ -90,20 +85,10 @@ class EventOrder(BasePlugin):
         return Maybe(partial(self._script().turns.wait_for_events, context.branch, is_failing))
 
 
-class Siblings(BasePlugin):
+class Siblings(Helper):
     """Stands last, so that it is asked only about a tool's failure that no plugin has mended."""
 
-    name = "rxadk.replay.siblings"
-    answers_in = ()
-    in_replay = "skipped"
-
-    def __init__(self, script: Callable[[], Script]) -> None:
-        super().__init__(self.name)
-        self._script = script
-
-    def on_tool_error_callback(
-        self, tool: Any, tool_args: Json, tool_context: Context, error: Exception
-    ) -> Maybe[Any]:
+    def on_tool_error_callback(self, tool: Any, tool_args: Json, tool_context: Context, error: Any) -> Any:
         return Maybe(partial(self._script().turns.wait_for_siblings, tool_context.function_call_id))
 
 
@@ -150,8 +135,7 @@ def _recorded_hook(name: str, point: HookPoint, script: Callable[[], Script]) ->
         if "answer" not in line:
             return arguments[-1] if point.source else Maybe.empty()
         kind: Any = point.answer
-        return Maybe.just(
-            clone(line["answer"]) if kind is dict else kind.model_validate(clone(line["answer"]))
-        )
+        answer = clone(line["answer"])
+        return Maybe.just(answer if kind is dict else kind.model_validate(answer))
 
     return hook

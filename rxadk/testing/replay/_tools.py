@@ -9,11 +9,12 @@ from google.genai.types import FunctionDeclaration, Part
 from rxadk.context import Context
 from rxadk.data import Event, EventActions, State
 from rxadk.data.internal import clone
-from rxadk.plugins.internal import Json, is_agent_call
+from rxadk.plugins.internal import NOT_RECORDED, Json, is_agent_call
 from rxadk.tools import BaseTool, FunctionTool
 from rxadk.tools.internal import REJECTED, FinalAnswerTool, TransferTool
 
 GOES_AHEAD = object()
+_MOST_VERSIONS = 1000
 
 
 class ListedTool(BaseTool):
@@ -69,7 +70,7 @@ def _only_calls_its_function(tool: BaseTool) -> bool:
     return type(tool).run_async is FunctionTool.run_async and "run_async" not in vars(tool)
 
 
-def take_actions(line: Json, context: Context) -> None:
+async def take_actions(line: Json, context: Context) -> None:
     """Make the tool's state writes, and take its other actions."""
     if not line.get("actions"):
         return
@@ -77,17 +78,20 @@ def take_actions(line: Json, context: Context) -> None:
     for key, value in actions.state_delta.items():
         value = State.REMOVED if value == State.REMOVED else value
         if key in line.get("as_stored", ()) and value is not State.REMOVED:  # Whoever writes it meanwhile.
-            context.state.modify(key, partial(_instead, value))
+            context.state.modify(key, partial(lambda new, stored: new, value))
         else:
             context.state[key] = value
     for asked in actions.requested_tool_confirmations.values():  # The call has a new id.
         context.request_confirmation(asked.hint, asked.payload)
+    # Their contents are not recorded, but a later request may list them, and a later save gets the next version.
+    for name, version in (
+        actions.artifact_delta.items() if context.invocation_context.artifact_service else ()
+    ):
+        for _ in range(min(version + 1, _MOST_VERSIONS)):
+            if await context.save_artifact(name, Part(text=NOT_RECORDED)) >= version:
+                break
     actions.state_delta, actions.requested_tool_confirmations = {}, {}
     context.actions.merge(actions)
-
-
-def _instead(value: Any, stored: Any) -> Any:
-    return value
 
 
 def progress_event(recorded: Json, context: Context) -> Event:

@@ -15,7 +15,8 @@ LOST = {"role": "user", "parts": [{"text": LOST_TEXT}]}
 _LOST_EVENT = {"id": "lost", "author": "user", "content": LOST, "timestamp": 0}
 
 _REPEATED = {"run": ("config", "plugins", "state"), "toolset": ("tools",), "request": ("config",)}
-_HEADER = b'{"type": "recording"'
+_HEADER = b'{"type": "recording", "version": '
+_BLANK = b" \t\xef\xbb\xbf"
 _DEEPEST = 120  # State may have 100 levels, and a line adds a few of its own.
 _MOST_REPEATS = 50_000_000  # Of messages and events that lines take over from earlier ones.
 _CHANGED = 'the run is not as it was written. If you edited it on purpose, remove "check" from this line'
@@ -29,6 +30,12 @@ class RecordedRun:
     history: list[Json]
     lines: list[Json] = field(default_factory=list)
     line_numbers: list[int] = field(default_factory=list)
+
+    @cached_property
+    def wall_time(self) -> float:
+        """When it began. Its own `time` is from its subscription's clock, which is virtual in a marble test."""
+        stamps = (line["event"].get("timestamp") for line in self.lines if line["type"] == "stored")
+        return float(self.lines[0].get("wall_time") or next(stamps, None) or self.lines[0]["time"])
 
     @cached_property
     def has_gaps(self) -> bool:
@@ -104,7 +111,7 @@ class Transcript:
 
     def _begin(self, header: Json) -> None:
         check_line(header)
-        if (version := header["version"]) > FORMAT_VERSION:
+        if not 1 <= (version := header["version"]) <= FORMAT_VERSION:
             self._header = {}
             raise ValueError(
                 f"it is in format {version!r:.20}, and this rxadk reads up to {FORMAT_VERSION}. Upgrade rxadk"
@@ -162,13 +169,9 @@ class Transcript:
 
 def _lines_in(data: bytes) -> Iterator[tuple[int, bytes]]:
     """Damage may have taken a line's end with it, and so joined the next run's heading to what is left."""
-    lines = data.splitlines()
-    for number, (text, following) in enumerate(zip(lines, [*lines[1:], b""], strict=False), 1):
-        at = max(text.rfind(_HEADER), 0) if following.startswith(b'{"type": "run"') else 0
-        is_joined = text[:at].strip(b"\xef\xbb\xbf \t") and text.endswith(b'"}')
-        yield from (
-            (number, each) for each in ((text[:at], text[at:]) if is_joined else (text,)) if each.strip()
-        )
+    for number, text in enumerate(data.splitlines(), 1):
+        at = max(text.rfind(_HEADER), 0) if text.endswith(b'"}') else 0
+        yield from ((number, each) for each in (text[:at], text[at:]) if each.strip(_BLANK))
 
 
 def _parsed(text: bytes) -> Any:
@@ -178,11 +181,9 @@ def _parsed(text: bytes) -> Any:
         raise ValueError("it is not UTF-8") from None
     except (ValueError, RecursionError):
         raise ValueError("it is not one whole JSON object") from None
-    level = [line] if text.count(b"{") + text.count(b"[") > _DEEPEST else []
+    level: list[Any] = [[line]] if text.count(b"{") + text.count(b"[") > _DEEPEST else []
     for _ in range(_DEEPEST):
-        members = (
-            each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)
-        )
-        if not (level := [item for each in members for item in each]):
+        members = (each.values() if type(each) is dict else each for each in level)
+        if not (level := [item for each in members for item in each if type(item) in (dict, list)]):
             return line
     raise ValueError(f"it is nested more than {_DEEPEST} levels deep")

@@ -29,6 +29,7 @@ class Turns:
         self._marks = [line for line in lines if line["type"] == "mark"]
         self._attempts: dict[str | None, Json] = {}  # The last of each tool call, by that call's new id.
         # Each by the id of a line.
+        self._places = {id(call): at for at, call in enumerate(self._calls)}
         self._begun: defaultdict[int, Signal] = defaultdict(Signal)
         self._ended: defaultdict[int, Signal] = defaultdict(Signal)
         self._hurried: defaultdict[int, Signal] = defaultdict(Signal)
@@ -60,12 +61,12 @@ class Turns:
 
     async def wait_for_hedges(self, call: Json) -> None:
         if count := call.get("overlaps"):
-            later = self._calls[next(at for at, each in enumerate(self._calls) if each is call) + 1 :]
+            later = self._calls[self._places[id(call)] + 1 :]
             hedges = [each for each in later if each["agent"] == call["agent"]][:count]
             await _all_of([self._begun[id(each)] for each in hedges], _HEDGES_PATIENCE)
 
-    async def wait_for_calls(self, call: Json) -> None:
-        """Wait for the calls that ended before this one and ran beside it."""
+    async def take_turn(self, call: Json) -> None:
+        """End a call, after those that ended before it and ran beside it. One that runs an agent takes no turn."""
         while self._as_ended and self._ended[id(self._as_ended[0])].is_set:
             del self._as_ended[0]
         place = next((at for at, each in enumerate(self._as_ended) if each is call), 0)
@@ -75,31 +76,25 @@ class Turns:
             for each in self._as_ended[:place]
             if self._begun[id(each)].is_set or not are_in_line(branch_of(each), branch_of(call))
         ]
-        for each in beside:
-            self._hurried[id(each)].set()
-        await _all_of([self._ended[id(each)] for each in beside], _CALLS_PATIENCE)
+        await self._hurry(beside, _CALLS_PATIENCE)
+        if not call.get("runs_agent"):
+            self.end(call)
+
+    async def _hurry(self, calls: list[Json], patience: float) -> None:
+        for call in calls:
+            self._hurried[id(call)].set()
+        await _all_of([self._ended[id(call)] for call in calls], patience)
 
     async def wait_for_siblings(self, call_id: str | None) -> None:
         """A call's failure is about to cancel the other calls of its response. Let them get as far as they did."""
-        if (call := self._attempts.get(call_id)) is None:
-            return
-        at = next(at for at, each in enumerate(self._calls) if each is call)
-        # Its agent's model calls lie before and after the response's calls.
-        is_inside = partial(_is_in_response, call)
-        response = [
-            *takewhile(is_inside, reversed(self._calls[:at])),
-            *takewhile(is_inside, self._calls[at:]),
-        ]
-        siblings = [each for each in response if are_in_line(branch_of(each), branch_of(call))]
-        for each in siblings:
-            self._hurried[id(each)].set()
-        ends = (
-            self._begun if each.get("runs_agent") and each.get("cancelled") else self._ended
-            for each in siblings
-        )
-        await _all_of(
-            [signals[id(each)] for signals, each in zip(ends, siblings, strict=True)], _HEDGES_PATIENCE
-        )
+        if call := self._attempts.get(call_id):
+            at, branch = self._places[id(call)], branch_of(call)
+            # Its agent's model calls lie before and after the response's calls.
+            sides = self._calls[at::-1], self._calls[at:]
+            near = (each for side in sides for each in takewhile(partial(_is_not_model_of, branch), side))
+            await self._hurry(
+                [each for each in near if are_in_line(branch_of(each), branch)], _HEDGES_PATIENCE
+            )
 
     async def wait_for_events(self, branch: str, is_failing: bool) -> None:
         """Wait for the events of other branches that were stored before this one's next. Later requests show it."""
@@ -130,8 +125,8 @@ def are_in_line(one: str, other: str) -> bool:
     return not shorter or f"{longer}.".startswith(f"{shorter}.")
 
 
-def _is_in_response(call: Json, other: Json) -> bool:
-    return not (other["type"] == "model" and branch_of(other) == branch_of(call))
+def _is_not_model_of(branch: str, call: Json) -> bool:
+    return bool(call["type"] != "model" or branch_of(call) != branch)
 
 
 def _has_ended(call: Json) -> bool:

@@ -188,6 +188,23 @@ def test_a_tool_replays_its_progress_and_parts_but_not_its_own_model_calls(tmp_p
     assert [event.progress.value for event in result.events if event.progress] == [{"done": 1}]
 
 
+def test_an_artifact_that_a_tool_saved_is_listed_again_and_keeps_its_version(tmp_path):
+    async def look_up(key: str, tool_context):
+        """Save."""
+        await tool_context.save_artifact("a.txt", Part(text="One."))
+
+    async def saves(tool, args, tool_context, tool_response):
+        tool_context.state["files"] = await tool_context.list_artifacts()
+        await tool_context.save_artifact("a.txt", Part(text="Two."))
+
+    def build(turns=()):
+        return app_of(turns, tools=[look_up], after_tool_callback=saves)
+
+    result = marbles.replay(record(build([CALL, "a", CALL, "b"]), tmp_path, "one", "two"), build())
+    result.expect_same()
+    assert result.events[-2].actions.artifact_delta == {"a.txt": 3}
+
+
 def test_a_remote_toolset_is_not_asked(tmp_path):
     class Remote(BaseToolset):
         in_replay = "recorded"
@@ -367,7 +384,7 @@ def test_a_runner_of_the_apps_own_calls_no_model(tmp_path):
 
     judge = ScriptedLlm(["Fine."], model="judge", repeat=True)
     result = marbles.replay(record(app_of(["a"], Judge("judge")), tmp_path), app_of((), Judge("judge")))
-    with pytest.raises(AssertionError, match="cannot answer a call to model 'judge'"):
+    with pytest.raises(AssertionError, match="cannot answer a call to model 'judge'.*Set in_replay"):
         result.expect_same()
     assert len(judge.requests) == 1
 
