@@ -384,7 +384,7 @@ def test_a_runner_of_the_apps_own_calls_no_model(tmp_path):
 
     judge = ScriptedLlm(["Fine."], model="judge", repeat=True)
     result = marbles.replay(record(app_of(["a"], Judge("judge")), tmp_path), app_of((), Judge("judge")))
-    with pytest.raises(AssertionError, match="cannot answer a call to model 'judge'.*Set in_replay"):
+    with pytest.raises(AssertionError, match=r"cannot answer a call to model 'judge'.*Set in_replay"):
         result.expect_same()
     assert len(judge.requests) == 1
 
