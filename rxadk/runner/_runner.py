@@ -273,10 +273,7 @@ class Runner:
             router = self._router(session, f"e-{new_id()}")
             scope, writer = self._scope(session, router, config, hold, LiveWriter)
             invocation = LiveInvocation(scope, router, writer, hold, requests)
-            async with (
-                invocation.requests,
-                Flowable(partial(invocation.events, NO_WORDS, None)).open() as events,
-            ):
+            async with invocation.requests, Opened(invocation.events(NO_WORDS, None)) as events:
                 async for event in events:
                     yield event
 

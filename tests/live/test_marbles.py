@@ -4,7 +4,7 @@ import pytest
 from google.genai import types
 
 from rxadk import BasePlugin, LiveRequest, LongRunningFunctionTool, RunOutcome
-from rxadk.plugins import GuardrailPlugin
+from rxadk.plugins import GuardrailPlugin, TimeoutPlugin
 from rxadk.testing import marbles
 
 
@@ -69,6 +69,11 @@ def test_a_reply_that_never_comes_is_an_error_event():
 def test_a_late_transcript_is_stored_before_the_reply():
     run = marbles.live(user="A-----|", server="-aUbE")
     assert [event.text for event in run.session.events if event.text] == ["Hello.", "ab"]
+
+
+def test_a_transcript_that_comes_after_its_reply_asks_for_no_other():
+    run = marbles.live(user="A 9s |", server="-aE-U", plugins=[TimeoutPlugin(5)])
+    assert (run.error, [event.text for event in run.session.events if event.text]) == (None, ["a", "Hello."])
 
 
 def test_speech_that_no_guard_has_read_starts_no_tool():

@@ -1,5 +1,6 @@
 """One run with many turns. It starts, ends and delivers as any run does."""
 
+import math
 from collections.abc import AsyncGenerator, Mapping
 from functools import partial
 from typing import Any
@@ -18,7 +19,7 @@ from rxadk.runner._live._socket import TOGETHER, Kind
 from rxadk.runner._live._step import LiveStep
 from rxadk.runner._live._writer import LiveWriter
 from rxadk.runner._writer import Writer
-from rxadk.rx import Flowable
+from rxadk.rx import Flowable, now
 from rxadk.rx.internal import Opened, shielded
 from rxadk.services.internal import Hold
 
@@ -37,6 +38,7 @@ class LiveInvocation(Invocation):
         self.requests = Requests(source, self._line)
         scope.conversation.model_step = partial(LiveStep, self._line)
         self._turns = 0
+        self._transcript_due = -math.inf  # Until then, the user's words belong to a reply that is over.
         self._has_tried_to_open = False
         self._aside: list[Event] = []  # Not of the agent's making, and still to be delivered.
         self._must_forget = False  # The model has heard something that a guard refused.
@@ -66,11 +68,13 @@ class LiveInvocation(Invocation):
         """Waits for something to do, and does it if it is no turn."""
         line, requests, socket, inbox = self._line, self.requests, self._line.socket, self._line.inbox
         is_in_time = await line.wait(self._has_work, self._seconds_to_wait)
-        if line.unanswered:
+        if inbox.has_heard_all and now() < self._transcript_due:
+            line.late += inbox.take_words()
+        elif line.unanswered:
             return partial(self._turn, Turn(), line.unanswered.popleft(), is_speech=True)
-        if inbox.has_heard_all or (socket.items and inbox.is_for_a_call(socket.items[0].kind)):
+        elif inbox.has_heard_all or (socket.items and inbox.is_for_a_call(socket.items[0].kind)):
             return await self._spoken_turn()
-        if socket.items:
+        elif socket.items:
             self._read_between_turns()
         elif requests.error:
             raise requests.error
@@ -108,7 +112,8 @@ class LiveInvocation(Invocation):
             line.note_handle(item)
         elif chunk := line.inbox.note(item):
             fields = {name: getattr(chunk, name) for name in chunk.model_fields_set}
-            self._aside += self._shown(self._scope.new_event(step=self._writer.entry, **fields))
+            if self._is_shown(event := self._scope.new_event(step=self._writer.entry, **fields)):
+                self._aside.append(event)
 
     def _end(self) -> None:
         self._is_over = True
@@ -174,7 +179,7 @@ class LiveInvocation(Invocation):
         return event
 
     async def _note_heard(self, given: str, stored: Content | None, is_known: bool) -> None:
-        line = self._line
+        line, self._transcript_due = self._line, -math.inf
         if stored and is_known:
             line.known.heard += (stored,)
         if text_of(stored) != given:  # Its sound would give away what a hook took out.
@@ -209,7 +214,7 @@ class LiveInvocation(Invocation):
         source = self._source(None, refusal) if refusal else Flowable(super()._stored_events)
         if line.guards.read_output or scope.run.config.save_live_blob:
             source = Flowable(partial(self._with_sound_judged, source))
-        last = None
+        last, self._transcript_due = None, math.inf if turn.is_unasked and not turn.has_words else -math.inf
         async with source.open() as events:
             async for event in events:
                 if not event.partial:
@@ -217,23 +222,23 @@ class LiveInvocation(Invocation):
                     self._is_over |= bool(event.actions.end_invocation)
                 while self._aside:
                     yield self._aside.pop(0)
-                for shown in self._shown(event):
-                    yield shown
+                if not event.input_transcription or self._is_shown(event):
+                    yield event
         await self._save("input", [] if line.late else line.media.unsaved)
         self._settle(turn, first)
         if last and not last[1] and not scope.conversation.journal.holding(writer.entry):
             yield await writer.store(scope.new_event(last[0], step=writer.entry, turn_complete=True))
 
-    def _shown(self, event: Event) -> list[Event]:
+    def _is_shown(self, event: Event) -> bool:
         """A piece of the user's transcript is theirs, and is not shown if a guard must read the whole."""
-        if event.input_transcription and event.partial:
+        if is_caption := event.input_transcription and event.partial:
             event.author = "user"
-            return [] if self._line.guards.read_input else [event]
-        return [event]
+        return not (is_caption and self._line.guards.read_input)
 
     def _settle(self, turn: Turn, first: int) -> None:
         line, run = self._line, self._scope.run
         turn.on_sent()
+        self._transcript_due = min(self._transcript_due, now() + _LATE_TRANSCRIPT)
         if turn.is_quiet and turn.has_reached_model:
             run.model_calls -= 1
         if not (turn.has_words or turn.has_reached_model):

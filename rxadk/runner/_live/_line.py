@@ -1,7 +1,6 @@
 """The open socket as a model: it takes a whole request, sends what is new in it, and gives one reply."""
 
 from collections.abc import AsyncGenerator, Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -99,7 +98,7 @@ class Line(Link):
                     unsent = self.known.replies  # They are stored, but the model starts again.
                     if is_in_time and self.lose():
                         turn.is_quiet = not asks  # Then the sound asks again.
-                        self._open(model, request, asks)
+                        self.open(model, request, asks=asks)
                         self._in_call, self.known.replies = self.socket, unsent
                         socket, inbox = self.socket, self.inbox
                     else:
@@ -153,22 +152,18 @@ class Line(Link):
         if news is None:
             if self.known.request is not None:
                 self.hang_up()
-            self._open(model, request, asks)
+            self.open(model, request, asks=asks)
         else:
             self.known = Known(request)
             for message in news:
                 self.socket.put(message, self.media.end)
                 self.inbox.note_sent(self.media.end, asks)
 
-    def _open(self, model: BaseLlm, request: LlmRequest, asks: bool) -> None:
-        if not self.unanswered:  # Else their turn comes at once, and opens it.
-            self.open(model, request, asks=asks)
-
     def _for_the_model(self, contents: list[Content]) -> list[Content]:
         kept = [each for each in contents if each != NO_WORDS]
         for exchange in self.withheld:
-            with suppress(StopIteration):
-                at = next(at for at in range(len(kept)) if kept[at : at + len(exchange)] == exchange)
+            starts = (at for at in range(len(kept)) if kept[at : at + len(exchange)] == exchange)
+            if (at := next(starts, None)) is not None:
                 del kept[at : at + len(exchange)]
         return kept
 

@@ -97,6 +97,8 @@ class Link:
             media.cover(position)
 
     def open(self, model: BaseLlm, request: LlmRequest, *, asks: bool) -> None:
+        if self.unanswered:  # Their turn comes at once, and opens it.
+            return
         history = request.peek_contents()
         if handle := self._callers_handle:  # It holds the history.
             held = replace(request, contents=history[:-1] if asks else history)
@@ -121,9 +123,8 @@ class Link:
         """The socket is over, or must go. Whether to open another."""
         socket, error = self.socket, self.socket.error
         is_refusal = error is not None and not (is_transient(error) or socket.is_going)
-        if error and not (self._has_ever_opened or socket.has_opened):
-            raise error
-        if error and is_refusal and not self._start.handle:
+        self._has_ever_opened |= socket.has_opened
+        if error and (not self._has_ever_opened or (is_refusal and not self._start.handle)):
             raise error
         self._losses = 1 if socket.has_got_somewhere else self._losses + 1
         if self._losses == len(_WAITS):

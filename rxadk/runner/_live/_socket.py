@@ -21,7 +21,7 @@ Connect = Callable[[], AbstractAsyncContextManager[LiveConnection]]
 
 TOGETHER = 0.05  # Seconds within which a message belongs with the last.
 _HEALTHY = 10.0  # A connection that lasted this many seconds got somewhere.
-_NOTHING_SAID = types.LiveServerContent()
+_NOTHING_SAID, _NOT_SPOKEN = types.LiveServerContent(), types.Transcription()
 
 
 class Kind(Enum):
@@ -65,9 +65,13 @@ class Socket:
         self._last_content = (0, 0)  # The count and the media's position after the last that was not media.
         self._size = 0
         self._ended_at = -math.inf  # When a reply last did, if no handle has come since.
-        self._lacks = {"generation", "transcript"}  # What the reply needs to be whole.
+        self._is_generated = self._is_transcribed = False
         self._is_skipping = False  # The rest of a reply that was cut here.
         self._expects_stray_end = False  # Of a reply that is over here already.
+
+    @property
+    def _is_whole(self) -> bool:
+        return self.is_replying and self._is_generated and self._is_transcribed
 
     def put(self, message: LiveMessage, position: int) -> None:
         self._outbox.append((position, message))
@@ -94,7 +98,7 @@ class Socket:
 
     def end(self, error: Exception | None = None) -> None:
         if not self.is_over:
-            if self.is_replying and not self._lacks:
+            if self._is_whole:
                 self._end_reply()
             self.is_over, self.error = True, error
             self._changed.notify()
@@ -163,23 +167,21 @@ class Socket:
             self.is_going = True
 
     def _read_output(self, said: types.LiveServerContent, calls: list[types.FunctionCall] | None) -> None:
-        spoken = said.output_transcription
-        if not self.is_replying and (said.model_turn or (spoken and spoken.text)):
+        spoken, turn = said.output_transcription or _NOT_SPOKEN, said.model_turn
+        if not self.is_replying and (turn or spoken.text):
             self.is_replying, self._expects_stray_end = True, False
-            self._lacks = {"generation", "transcript"}
-        if spoken and spoken.text:
-            self._lacks.add("transcript")
+            self._is_generated = self._is_transcribed = False
+        if spoken.text:
+            self._is_transcribed = False
             self._put(Kind.SPOKEN, spoken.text, len(spoken.text))
-        for part in parts_of(said.model_turn):
+        for part in parts_of(turn):
             self._put(Kind.PART, part, len(part.text or (part.inline_data and part.inline_data.data) or ""))
         if said.grounding_metadata:
             self._put(Kind.GROUNDING, said.grounding_metadata)
-        if self.is_replying and self._lacks and (said.generation_complete or (spoken and spoken.finished)):
-            if said.generation_complete:
-                self._lacks.discard("generation")
-            if spoken and spoken.finished:
-                self._lacks.discard("transcript")
-            if not self._lacks:
+        if said.generation_complete or spoken.finished:
+            self._is_generated |= bool(said.generation_complete)
+            self._is_transcribed |= bool(spoken.finished)
+            if self._is_whole:
                 self._put(Kind.GENERATED)
         if calls:
             for call in calls:
