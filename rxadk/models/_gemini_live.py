@@ -42,7 +42,9 @@ async def connection(
             raise errors.APIError(error.response.status_code, {"message": str(error)}) from error
         except (ConnectionClosed, EOFError, OSError) as error:
             raise ConnectionError(f"Could not open a live connection to {model}: {error!r}") from error
-        opened = _Connection(session, model, real_names(request.config), client.vertexai, config)
+        opened = _Connection(session, model, real_names(request.config), client.vertexai)
+        history = config.history_config
+        opened.awaits_history = bool(history and history.initial_history_in_client_content)
         stack.push_async_callback(opened.close)
         # A handle that comes with the set-up is of use only if it is read before anything is sent.
         await asyncio.sleep(_FIRST_HANDLE_SECONDS)
@@ -79,19 +81,10 @@ def _translated(error: errors.APIError) -> Exception:
 
 
 class _Connection(LiveConnection):
-    def __init__(
-        self,
-        session: live.AsyncSession,
-        model: str,
-        names: dict[str, str],
-        on_vertex: bool,
-        setup: types.LiveConnectConfig,
-    ) -> None:
+    def __init__(self, session: live.AsyncSession, model: str, names: dict[str, str], vertex: bool) -> None:
+        self.awaits_history = False
         self._session, self._model = session, model
-        self._real_names, self._on_vertex = names, on_vertex
-        self._awaits_history = bool(
-            setup.history_config and setup.history_config.initial_history_in_client_content
-        )
+        self._real_names, self._on_vertex = names, vertex
 
     async def send(self, message: LiveMessage) -> int:
         try:
@@ -110,7 +103,7 @@ class _Connection(LiveConnection):
         if not wants_reply and turns[-1] is GO_ON:
             turns.pop()
         # An announced history lasts until `turn_complete`, and the model does not reply to it.
-        is_history, self._awaits_history = self._awaits_history, False
+        is_history, self.awaits_history = self.awaits_history, False
         if not (wants_reply and (is_history or _GEMINI_3_LIVE.search(self._model))):
             await self._session.send_client_content(turns=[*turns], turn_complete=wants_reply or is_history)
             return 1
@@ -163,8 +156,4 @@ class _Connection(LiveConnection):
 def _realtime(request: LiveRequest) -> dict[str, Any]:
     if blob := request.blob:
         return {"audio" if (blob.mime_type or "").startswith("audio/") else "video": blob}
-    if request.audio_stream_end:
-        return {"audio_stream_end": True}
-    if request.activity_start:
-        return {"activity_start": request.activity_start}
-    return {"activity_end": request.activity_end}
+    return {name: value for name, value in request if value}

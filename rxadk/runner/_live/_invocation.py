@@ -84,8 +84,8 @@ class LiveInvocation(Invocation):
             self._has_tried_to_open = False
             if not line.lose():
                 self._end()
-        elif requests.messages and not (line.must_open and not self._has_tried_to_open):
-            return await self._typed_turn(requests.messages[0])
+        elif line.typed and not (line.must_open and not self._has_tried_to_open):
+            return await self._typed_turn(line.typed[0])
         elif line.must_open or not requests.has_ended:
             # A turn with no message, so that the hooks and guards have their say before any sound is sent.
             return partial(self._turn, Turn(is_quiet=not line.must_ask, has_words=False), None)
@@ -95,7 +95,7 @@ class LiveInvocation(Invocation):
 
     def _has_work(self) -> object:
         line, requests, socket = self._line, self.requests, self._line.socket
-        said = socket.items or line.inbox.has_heard_all or line.unanswered or requests.messages
+        said = socket.items or line.inbox.has_heard_all or line.unanswered or line.typed
         is_done = line.has_given_up or (requests.has_ended and not requests.may_start_turn)
         return said or line.must_open or socket.is_over or requests.error or is_done
 
@@ -122,9 +122,9 @@ class LiveInvocation(Invocation):
     async def _typed_turn(self, request: LiveRequest) -> partial[Events] | None:
         if request.content is None:
             await self._store_aside(None, request.state_delta)
-            self.requests.let_go(request)
+            self._line.let_go(request)
             return None
-        turn = Turn(is_quiet=request.partial, on_sent=partial(self.requests.let_go, request))
+        turn = Turn(is_quiet=request.partial, request=request)
         return partial(self._turn, turn, request.content, request.state_delta)
 
     async def _spoken_turn(self) -> partial[Events]:
@@ -237,7 +237,7 @@ class LiveInvocation(Invocation):
 
     def _settle(self, turn: Turn, first: int) -> None:
         line, run = self._line, self._scope.run
-        turn.on_sent()
+        line.let_go(turn.request)
         self._transcript_due = min(self._transcript_due, now() + _LATE_TRANSCRIPT)
         if turn.is_quiet and turn.has_reached_model:
             run.model_calls -= 1

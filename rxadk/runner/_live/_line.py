@@ -1,12 +1,13 @@
 """The open socket as a model: it takes a whole request, sends what is new in it, and gives one reply."""
 
+from collections import deque
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from google.genai.types import Content, LiveClientContent, LiveClientToolResponse
 
-from rxadk.data import LlmRequest, LlmResponse, RunConfig
+from rxadk.data import LiveRequest, LlmRequest, LlmResponse, RunConfig
 from rxadk.data.internal import clone, content, parts_of, replace, text_part
 from rxadk.models import BaseLlm
 from rxadk.models.internal import INCOMPLETE_RESPONSE, LiveMessage
@@ -30,7 +31,7 @@ class Turn:
     is_quiet: bool = False  # It only brings the model up to date.
     has_words: bool = True
     has_reached_model: bool = False
-    on_sent: Callable[[], object] = field(default=lambda: None)
+    request: LiveRequest | None = None  # The typed one that it is for.
 
 
 class Line(Link):
@@ -41,10 +42,15 @@ class Line(Link):
         self.holder: str | None = None  # The agent that made the last call.
         self.withheld: list[list[Content]] = []  # Each is a message, and what a hook answered to it.
         self.said = LlmResponse()  # The last whole response, as the model gave it.
-        self.is_typing = False  # A typed message waits for its turn.
+        self.typed: deque[LiveRequest] = deque()  # The first stays until the model has it.
         self.patience: float | None = None  # Seconds of silence to bear, once the input has ended.
         self.has_given_up = False  # On a reply, so the run ends.
         self._in_call: Socket | None = None
+
+    def let_go(self, request: LiveRequest | None) -> None:
+        if self.typed and self.typed[0] is request:
+            self.typed.popleft()
+            self.changed.notify()
 
     async def wait(self, is_met: Callable[[], object], seconds: Callable[[], float | None]) -> bool:
         """False if nothing has changed for that long."""
@@ -76,11 +82,7 @@ class Line(Link):
             """More of the user's words get the next turn, and the reply with it."""
             if inbox.has_reply or (turn.is_quiet and socket.has_opened):
                 return turn.is_quiet
-            return (
-                inbox.has_heard_all
-                or self.unanswered
-                or (was_unasked and self.is_typing and not socket.items)
-            )
+            return inbox.has_heard_all or self.unanswered or (was_unasked and self.typed and not socket.items)
 
         def is_news() -> object:
             return socket.items or socket.is_over or needs_no_reply()
@@ -148,7 +150,7 @@ class Line(Link):
         turn = self.turn
         news = None if self._in_call is self.socket else self._news_in(request)
         turn.has_reached_model, turn.is_unasked = True, False
-        turn.on_sent()
+        self.let_go(turn.request)
         if news is None:
             if self.known.request is not None:
                 self.hang_up()

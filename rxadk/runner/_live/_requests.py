@@ -1,7 +1,6 @@
 """Reading the caller's requests. Media goes straight to the socket, and a message waits for its turn."""
 
 import asyncio
-from collections import deque
 from typing import Any, Self
 
 from rxadk.data import LiveRequest
@@ -14,11 +13,11 @@ AFTER_HANGING_UP = 2.0  # Seconds of the model's silence after which the run end
 _AFTER_THE_LAST_REQUEST = 10.0
 _READ_AHEAD = 32  # Requests.
 _MEDIA = ("activity_start", "blob", "activity_end", "audio_stream_end")
+_EMPTY = LiveRequest()
 
 
 class Requests:
     def __init__(self, source: Any, line: Line) -> None:
-        self.messages: deque[LiveRequest] = deque()  # The first stays until the model has it.
         self.has_ended = False
         self.error: Exception | None = None
         self._source, self._line = as_flowable(source), line
@@ -40,11 +39,6 @@ class Requests:
         await enter_loop()
         await asyncio.wait([self._task])
 
-    def let_go(self, request: LiveRequest) -> None:
-        if self.messages and self.messages[0] is request:
-            self.messages.popleft()
-            self._note_messages()
-
     async def _read_all(self) -> None:
         line, patience = self._line, _AFTER_THE_LAST_REQUEST
         try:
@@ -52,7 +46,9 @@ class Requests:
                 async for request in requests:
                     await self._read(request)
                     if request.close:
-                        self._hang_up()
+                        self._answered = line.media.end if line.socket.is_busy else 0
+                        if not line.typed:
+                            line.socket.cut(drops_sound=False)
                         patience = AFTER_HANGING_UP
                         break
         except Exception as error:
@@ -60,12 +56,6 @@ class Requests:
             line.socket.cut(drops_sound=False)
         self.has_ended, line.patience = True, patience
         line.changed.notify()
-
-    def _hang_up(self) -> None:
-        socket, media = self._line.socket, self._line.media
-        self._answered = media.end if socket.is_replying or socket.open_calls else 0
-        if not self.messages:
-            socket.cut(drops_sound=False)
 
     async def _read(self, request: LiveRequest) -> None:
         if not isinstance(request, LiveRequest):
@@ -93,21 +83,9 @@ class Requests:
 
     async def _queue(self, request: LiveRequest) -> None:
         """A typed message interrupts a reply, and nothing overtakes it. Other requests hold up no sound."""
-        if is_typed := _is_typed(request):
-            self._line.socket.cut(drops_sound=True)
-        self.messages.append(request)
-        self._note_messages()
-        most = 0 if is_typed else _READ_AHEAD
-        await until(lambda: len(self.messages) <= most, lambda: [self._line.changed])
-
-    def _note_messages(self) -> None:
-        self._line.is_typing = bool(self.messages)
-        self._line.changed.notify()
-
-
-_EMPTY = LiveRequest()
-
-
-def _is_typed(request: LiveRequest) -> bool:
-    parts = parts_of(request.content)
-    return bool(parts) and not request.partial and not any(part.function_response for part in parts)
+        line, parts = self._line, parts_of(request.content)
+        if interrupts := parts and not request.partial and not any(part.function_response for part in parts):
+            line.socket.cut(drops_sound=True)
+        line.typed.append(request)
+        line.changed.notify()
+        await until(lambda: len(line.typed) <= (0 if interrupts else _READ_AHEAD), lambda: [line.changed])

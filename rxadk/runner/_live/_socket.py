@@ -70,6 +70,10 @@ class Socket:
         self._expects_stray_end = False  # Of a reply that is over here already.
 
     @property
+    def is_busy(self) -> bool:
+        return self.is_replying or bool(self.open_calls)
+
+    @property
     def _is_whole(self) -> bool:
         return self.is_replying and self._is_generated and self._is_transcribed
 
@@ -149,7 +153,7 @@ class Socket:
     def _read(self, message: types.LiveServerMessage) -> None:
         said = message.server_content or _NOTHING_SAID
         if said.input_transcription:
-            self._put(Kind.HEARD, (said.input_transcription, self.is_replying or bool(self.open_calls)))
+            self._put(Kind.HEARD, (said.input_transcription, self.is_busy))
         if message.usage_metadata:
             self._put(Kind.USAGE, message.usage_metadata)
         if not self._is_skipping:
