@@ -59,6 +59,9 @@ class LiveInvocation(Invocation):
                         async for event in events:
                             yield event
                 await self._store_late_words()
+                if self._must_forget:
+                    self._must_forget = False
+                    self._line.hang_up(is_answered=True)
                 while self._aside:
                     yield self._aside.pop(0)
         finally:
@@ -88,7 +91,7 @@ class LiveInvocation(Invocation):
             return await self._typed_turn(line.typed[0])
         elif line.must_open or not requests.has_ended:
             # A turn with no message, so that the hooks and guards have their say before any sound is sent.
-            return partial(self._turn, Turn(is_quiet=not line.must_ask, has_words=False), None)
+            return partial(self._turn, Turn(is_quiet=not line.must_ask, has_words=False, opens=True), None)
         else:
             self._end()
         return None
@@ -241,16 +244,15 @@ class LiveInvocation(Invocation):
         self._transcript_due = min(self._transcript_due, now() + _LATE_TRANSCRIPT)
         if turn.is_quiet and turn.has_reached_model:
             run.model_calls -= 1
-        if not (turn.has_words or turn.has_reached_model):
-            self._is_over |= line.must_open  # A hook has refused to open the socket.
-        elif not turn.has_reached_model:
+        if turn.opens:  # If it has not, a hook has answered in its place.
+            self._is_over |= line.must_open and not line.unanswered
+        elif turn.has_words and not turn.has_reached_model:
             exchange = [event.content for event in peek(run.session.events, first) if event.content]
             if not any(part.function_response for each in exchange for part in parts_of(each)):
                 line.withheld.append(exchange)
-        is_transferred = line.known.request and line.holder != self._router.last_speaker().name
-        # An unasked turn is still so if a hook has answered in place of a reply that is under way.
-        if turn.is_unasked or self._must_forget or is_transferred:
-            self._must_forget = False
+        if turn.is_unasked:  # Still, so a hook has answered in place of a reply that is under way.
+            line.media.take(line.inbox.answers_to, is_one_turn=False)
+        if turn.is_unasked or (line.known.request and line.holder != self._router.last_speaker().name):
             line.hang_up(is_answered=True)
 
     async def _with_sound_judged(self, source: Flowable[Event]) -> Events:

@@ -29,6 +29,7 @@ _NO_REPLY = LlmResponse(
 class Turn:
     is_unasked: bool = False  # The model has heard its message, and replies by itself.
     is_quiet: bool = False  # It only brings the model up to date.
+    opens: bool = False  # It is for nothing but to open a socket.
     has_words: bool = True
     has_reached_model: bool = False
     request: LiveRequest | None = None  # The typed one that it is for.
