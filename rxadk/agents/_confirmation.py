@@ -81,6 +81,10 @@ def answer_to(id: str, wait: Wait, response: FunctionResponse, max_age: float | 
     return answer
 
 
+def is_same_answer(first: FunctionResponse, second: FunctionResponse) -> bool:
+    return _parsed(first).confirmed == _parsed(second).confirmed
+
+
 def not_open(response: FunctionResponse) -> ValueError:
     return ValueError(
         f"No confirmation with id {response.id!r} is open in this session: it is unknown, abandoned or already "

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 
 from rxadk.agents._messages import Messages
-from rxadk.agents._retelling import is_shown, retold
+from rxadk.agents._resends import RESENT
+from rxadk.agents._retelling import is_shown, retold, said_meanwhile
 from rxadk.context.internal import CONFIRMATION, are_apart
 from rxadk.data import Event, EventCompaction
 from rxadk.data.internal import (
     SUMMARY_MARK,
     USED_MARK,
+    CopyOnRead,
     content,
     parts_of,
     peek,
@@ -50,7 +52,7 @@ class History:
 
     def _start_again(self) -> None:
         self._asked_about: dict[str | None, FunctionCall] = {}  # By the id of the question.
-        self._long_running: set[str] = set()  # The ids of such calls.
+        self._long_running: dict[str | None, str] = {}  # By the id of such a call, the agent that made it.
         self._contents = Messages()
         self._calls: dict[_CallKey, tuple[int, int]] = {}  # To the index of its results, and its place there.
         self._unanswered: dict[int, Event] = {}
@@ -62,7 +64,7 @@ class History:
         vars(twin).update(
             _apart=dict(self._apart),
             _asked_about=dict(self._asked_about),
-            _long_running=set(self._long_running),
+            _long_running=dict(self._long_running),
             _calls=dict(self._calls),
             _contents=self._contents.copy(),
             _unanswered={},
@@ -85,9 +87,7 @@ class History:
             if not (event.content and self._is_on_branch(event)):
                 continue
             results = {each.id for each in event.get_function_responses() if each.name != CONFIRMATION}
-            if event.author == self._agent_name or (
-                event.author == "user" and event.get_function_responses()
-            ):
+            if event.author == self._agent_name or (event.author == "user" and _continues_turn(event)):
                 awaited = (awaited | results) - {call.id for call in event.get_function_calls()}
             elif not awaited:
                 return index
@@ -121,10 +121,15 @@ class History:
 
     def contents(self) -> list[Content]:
         self._add_stand_ins()
+        messages, late = self._contents, self._late_result
+        if late is None:
+            return messages.for_request(len(messages))
         # The model answers what came last, so a late result ends the request where its call was made.
-        return self._contents.for_request(
-            len(self._contents) if self._late_result is None else self._late_result + 1
-        )
+        if note := said_meanwhile([messages[at] for at in range(late + 1, len(messages))]):
+            return CopyOnRead(
+                [*(messages[at] for at in range(late - 1)), note, messages[late - 1], messages[late]]
+            )
+        return messages.for_request(late + 1)
 
     def _add_stand_ins(self) -> None:
         for index in list(self._unanswered):
@@ -160,6 +165,8 @@ class History:
     def _add(self, event: Event) -> None:
         """Most of a long session is one text from the user or this agent, which is let through in half the time."""
         fields = event.__dict__
+        if fields["custom_metadata"] and RESENT in fields["custom_metadata"] and self._awaits_reply():
+            return  # Or the model would take it for a second order.
         if fields["author"] in self._speakers and (message := fields["content"]) is not None:
             said = message.__dict__
             if said["role"] and (parts := said["parts"]) and len(parts) == 1:
@@ -171,6 +178,10 @@ class History:
                     self._late_result = None
                     return
         self._add_any(event)
+
+    def _awaits_reply(self) -> bool:
+        count = len(self._contents)
+        return bool(count) and (count - 1 in self._unanswered or self._contents[count - 1].role == "user")
 
     def _add_any(self, event: Event) -> None:
         message = event.content
@@ -189,6 +200,7 @@ class History:
         if calls and calls[0].name == CONFIRMATION and event.long_running_tool_ids:
             self._note_questions(event, calls)
             return
+        self._note_calls(event, calls)
         if event.author != self._agent_name and event.author != "user":
             self._append(retold(event.author, message.parts))
         elif results:
@@ -197,6 +209,13 @@ class History:
             self._append(message)
             if calls:
                 self._expect_results(event, calls)
+
+    def _note_calls(self, event: Event, calls: list[FunctionCall]) -> None:
+        for call in calls:
+            if call.id in (event.long_running_tool_ids or ()):
+                self._long_running[call.id] = event.author
+            else:  # Some providers use an id again.
+                self._long_running.pop(call.id, None)
 
     def _note_questions(self, event: Event, questions: list[FunctionCall]) -> None:
         for question in questions if event.author == self._agent_name else ():
@@ -217,7 +236,6 @@ class History:
     def _expect_results(self, event: Event, calls: list[FunctionCall]) -> None:
         index = len(self._contents)
         self._contents.append(self._contents[index - 1])  # Holds the place of the results.
-        self._long_running.update(event.long_running_tool_ids or ())
         self._unanswered[index] = event
         for position, key in enumerate(_keys(calls)):
             self._calls[key] = (index, position)
@@ -234,7 +252,9 @@ class History:
             return
         placed, summarized = {}, []
         for part, key, place in zip(results, keys, places, strict=True):
-            if place is None:  # A result with no call would make the request invalid.
+            if (caller := self._long_running.get(key[0], self._agent_name)) != self._agent_name:
+                self._append(retold(caller, [part]))
+            elif place is None:  # A result with no call would make the request invalid.
                 summarized += [part] if any(key in calls for calls in self._covered_calls) else []
             else:
                 index, position = place
@@ -263,6 +283,11 @@ class History:
 
     def _stand_in(self, call: FunctionCall) -> Part:
         return result_part(call, _PENDING if call.id in self._long_running else INTERRUPTED)
+
+
+def _continues_turn(message: Event) -> bool:
+    is_for_earlier_run = message.step is not None and not message.step.startswith(message.invocation_id)
+    return is_for_earlier_run or bool(message.get_function_responses())
 
 
 def _keys(calls: Sequence[FunctionCall | FunctionResponse]) -> Iterator[_CallKey]:

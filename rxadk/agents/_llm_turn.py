@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import deque
+from collections import Counter, deque
 from collections.abc import AsyncGenerator
 from functools import partial
 from typing import TYPE_CHECKING
@@ -37,8 +37,7 @@ class LlmTurn:
     def __init__(self, agent: LlmAgent, scope: AgentScope) -> None:
         self._agent, self._scope = agent, scope
         journal = scope.conversation.journal
-        # Those that are done are passed over.
-        self._transfers = deque(journal.transfers.get(scope.address, ()))
+        self._transfers = _transfers_so_far(scope) if scope.address in journal.transfers else deque()
         # A step that waits still answers the user, as long as it does not come to wait for something new.
         self._spoken_over = (
             set(journal.holding(scope.address)) if scope.run.listener == scope.address else set()
@@ -71,6 +70,8 @@ class LlmTurn:
                     is_over = bool(event.partial or event.actions.end_invocation or ends_turn(event))
                     self._take_note(event, is_delegated=delegate is not None, is_over=is_over)
                     yield event
+                    if event.content and event.content.role == "user" and delegate is None:
+                        self._require_stored(event)
             if delegate is not None and scope.outcome is not StepOutcome.DONE:
                 return
             if model_step and not model_step.has_replied:
@@ -79,6 +80,21 @@ class LlmTurn:
                     yield self._no_output()
             step = None
             await take_turns(count)
+
+    def _require_stored(self, results: Event) -> None:
+        """A model that is not shown its results makes the same calls for ever."""
+        custom = self._scope.parent
+        while isinstance(custom, AgentScope) and not custom.is_custom:
+            custom = custom.parent
+        if (
+            isinstance(custom, AgentScope)
+            and not results.partial
+            and results.id not in self._scope.conversation.journal.event_ids
+        ):
+            raise RuntimeError(
+                f"Agent {custom.agent.name!r} did not yield the tool results of {self._agent.name!r}, whose model "
+                f"needs them stored. Yield each event as it comes, or run it as AgentTool({self._agent.name})."
+            )
 
     def _take_note(self, event: Event, is_delegated: bool, is_over: bool) -> None:
         if is_delegated:
@@ -99,7 +115,7 @@ class LlmTurn:
         await self._compactor.before_request()
         model = self._agent.canonical_model
         request = await build_request(self._agent, model, self._scope)
-        for text, error in self._misfits[-1:]:
+        for text, error in self._misfits:
             correction = (
                 f"That reply does not fit the required JSON schema: {faults_in(error)}. Give only the JSON."
             )
@@ -158,3 +174,18 @@ class LlmTurn:
                 "them clearer descriptions, or set disallow_transfer_to_parent or disallow_transfer_to_peers."
             )
         return target
+
+
+def _transfers_so_far(scope: AgentScope) -> deque[str]:
+    """Those that are done or wait are passed over first. One that was held back stays so while the user only talks."""
+    journal, counts, later = scope.conversation.journal, Counter[str](), []
+    for target, is_aside in journal.transfers[scope.address]:
+        outcome = journal.outcome(scope.address_of(target, ahead=counts[target] + 1))
+        if outcome in (StepOutcome.DONE, StepOutcome.WAITING):
+            counts[target] += 1
+        elif not (is_aside or (scope.run.listener == scope.address and journal.holding(scope.address))):
+            later.append(target)
+    taken = sorted(
+        counts.elements(), key=lambda name: bool(journal.holding(scope.address_of(name, counts[name])))
+    )
+    return deque([*taken, *later])

@@ -205,6 +205,7 @@ class ModelStep:
         self._is_in_mid_reply = False
         if has_calls and (ids := self._long_running_ids(fields["content"])):
             fields["long_running_tool_ids"] = ids
+            self._scope.run.long_running_ids |= ids
         if step.refused_by:
             fields["custom_metadata"] = {REFUSED_BY: step.refused_by} | (response.custom_metadata or {})
         if self._breaks_schema(response):
@@ -258,10 +259,11 @@ class ModelStep:
 
 
 def _is_a_reply(event: Event) -> bool:
-    """Thoughts alone are none, and nor is a closing response that only says that the turn is complete."""
-    return (
-        not all(part.thought for part in parts_of(event.content)) or outcome_of(event) is not StepOutcome.DONE
+    """Thoughts and blank text are none, and nor is a closing response that only says that the turn is complete."""
+    is_blank = all(
+        part.thought or (part.text is not None and not part.text.strip()) for part in parts_of(event.content)
     )
+    return not is_blank or outcome_of(event) is not StepOutcome.DONE
 
 
 def _without_unsound_calls(response: LlmResponse) -> LlmResponse:
@@ -274,7 +276,12 @@ def _without_unsound_calls(response: LlmResponse) -> LlmResponse:
 
 def _with_call_ids(message: Content, scope: AgentScope) -> Content:
     """Each call gets an id of ours if it has none, or one that a call which is still waited for has."""
-    unfit = {None, "", *(wait.call.id for wait in scope.conversation.journal.waits.values() if wait.is_open)}
+    unfit = {
+        None,
+        "",
+        *scope.run.long_running_ids,
+        *(wait.call.id for wait in scope.conversation.journal.waits.values() if wait.is_open),
+    }
     parts = [
         replace(part, function_call=replace(part.function_call, id=OWN_CALL_ID_PREFIX + new_id()))
         if part.function_call and part.function_call.id in unfit

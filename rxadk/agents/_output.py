@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from rxadk.context.internal import AgentScope, ToolStep, is_inside
+from rxadk.context.internal import AgentScope, ToolStep
 from rxadk.data import Event, LlmResponse, StepOutcome
-from rxadk.data.internal import REFUSED_BY, clone, is_temp, outcome_of, parts_of, peek, replace, with_role
+from rxadk.data.internal import REFUSED_BY, clone, outcome_of, replace, with_role
 
 if TYPE_CHECKING:
-    from rxadk.agents._base import BaseAgent
+    pass
 
 _BREAKS_SCHEMA = "OUTPUT_SCHEMA"
 
@@ -94,7 +94,7 @@ def save_reply(event: Event, scope: AgentScope) -> StepOutcome:
 
 
 def has_text(reply: LlmResponse) -> bool:
-    return any(part.text is not None and not part.thought for part in parts_of(reply.content))
+    return bool(reply.text.strip())
 
 
 def _save_result(event: Event, scope: AgentScope, call: ToolStep) -> StepOutcome:
@@ -136,17 +136,3 @@ def reconsider(event: Event, output_key: str | None) -> None:
             address: outcome if was == StepOutcome.DONE else was for address, was in event.outcomes.items()
         }
         event.actions.state_delta.pop(output_key or "", None)
-
-
-def restore_temp_outputs(scope: AgentScope, root: BaseAgent, turn: str) -> None:
-    """A `temp:` output ended with its run, but a turn that goes on can have it again from the stored reply."""
-    agents = {each.name: each for each in root.walk() if is_temp(getattr(each, "output_key", None) or "")}
-    for event in peek(scope.conversation.session.events) if agents else ():
-        is_done = (
-            is_inside(event.step, turn) and (event.outcomes or {}).get(event.step or "") is StepOutcome.DONE
-        )
-        if is_done and (agent := agents.get(event.author)) and has_text(event):
-            schema = agent.canonical_output_schema
-            scope.context.state[vars(agent)["output_key"]] = (
-                schema.parse(event.text) if schema else event.text
-            )

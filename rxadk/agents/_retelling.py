@@ -4,7 +4,9 @@ import json
 
 from google.genai.types import Content, Part
 
-from rxadk.data.internal import content, text_part
+from rxadk.data.internal import content, parts_of, text_part
+
+_PREFACE = text_part("For context:")
 
 
 def is_shown(part: Part) -> bool:
@@ -35,7 +37,19 @@ def retold(author: str, parts: list[Part]) -> Content | None:
             )
         elif _is_attachment(part):
             told.append(part)
-    return content("user", [text_part("For context:"), *told]) if told else None
+    return content("user", [_PREFACE, *told]) if told else None
+
+
+def said_meanwhile(messages: list[Content]) -> Content | None:
+    """What the user said in `messages`, and the replies, to go ahead of a call whose result came after them."""
+    own = [message for message in messages if parts_of(message)[0] is not _PREFACE]
+    if not any(message.role == "user" and not parts_of(message)[0].function_response for message in own):
+        return None
+    told = [retold("user" if each.role == "user" else "you", parts_of(each)) for each in own]
+    parts = [part for each in told for part in parts_of(each)[1:]]
+    return content(
+        "user", [text_part("For context, this was said while the next call was waited for:"), *parts]
+    )
 
 
 def _json(value: object) -> str:

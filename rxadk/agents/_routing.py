@@ -1,6 +1,5 @@
 """Where a message goes: to a new turn, or to the steps of an earlier one that are not done."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
@@ -8,12 +7,21 @@ from typing import Any
 from google.genai.types import Content, FunctionResponse
 
 from rxadk.agents._base import BaseAgent
-from rxadk.agents._confirmation import FORMAT, FORMAT_KEY, Answer, answer_to, not_open
+from rxadk.agents._confirmation import FORMAT, FORMAT_KEY, Answer, answer_to, is_same_answer, not_open
+from rxadk.agents._leftovers import failed_late
 from rxadk.agents._llm import LlmAgent
+from rxadk.agents._resends import RESENT, Sent
 from rxadk.agents._unstamped import read_all
-from rxadk.context.internal import CONFIRMATION, Journal, Wait, addresses_of, agent_name_in, is_inside
+from rxadk.context.internal import (
+    CONFIRMATION,
+    Journal,
+    Wait,
+    addresses_of,
+    agent_name_in,
+    is_inside,
+)
 from rxadk.data import Event, StepOutcome
-from rxadk.data.internal import is_temp, parts_of, peek, peek_back, same_value
+from rxadk.data.internal import parts_of, peek, peek_back, same_value
 
 
 @dataclass
@@ -23,7 +31,8 @@ class Route:
     approvals: dict[str, list[Answer]] = field(default_factory=dict)
     addressed: set[str] = field(default_factory=set)
     listener: str | None = None
-    metadata: dict[str, Any] | None = None  # To store the message with.
+    metadata: dict[str, Any] = field(default_factory=dict)  # To store the message with.
+    earlier: Event | None = None  # The same message, if this one is sent again.
 
 
 @dataclass
@@ -33,6 +42,10 @@ class Router:
     run_id: str
     is_resumable: bool
     max_approval_age: float | None
+
+    @property
+    def has_workflow(self) -> bool:
+        return any(map(_is_workflow, self.root.walk()))
 
     def last_speaker(self) -> BaseAgent:
         """The agent that last held the conversation, if it can hand it back. Else the root."""
@@ -53,33 +66,43 @@ class Router:
         responses = [part.function_response for part in parts_of(message) if part.function_response]
         if not responses:
             return None
-        route = Route(self.whole_journal())
+        route, spent = Route(self.whole_journal()), []
         for response in responses:
             wait = route.journal.waits.get(response.id or "")
             if response.name == CONFIRMATION:
-                self._take_answer(route, response, wait)
-            elif wait and wait.question is None:
-                self._take_result(route, response, wait)
+                spent += [] if self._takes_answer(route, response, wait) else [response]
+            else:
+                self._check_result(route.journal, response, wait)
+                if wait and wait.question is None:
+                    self._take_result(route, response, wait)
+        if spent and not route.entries:
+            raise not_open(spent[0])
         entries = list(dict.fromkeys(route.entries))
         route.entries = entries or [self._new_turn(self._caller_of(responses) or self.last_speaker())]
+        messages = (event for event in peek_back(self.events) if event.author == "user")
+        for same in takewhile(lambda message: message.get_function_responses() == responses, messages):
+            route.earlier = same
         return route
 
-    def route_text(self, message: Event, given_keys: Iterable[str]) -> Route:
-        """`given_keys` are those of the state that the caller sent with it."""
-        last = next((event for event in peek_back(self.events) if event.author != "user"), None)
+    def route_text(self, message: Event, sent: Sent | None = None) -> Route:
+        last = next(
+            (event for event in peek_back(self.events) if event.author != "user" and event.step), None
+        )
         # A crash kept its question back.
         if last and last.step and last.actions.requested_tool_confirmations:
             return Route(self.whole_journal(), [self._workflow_round(last.step) or last.step])
-        if any(map(_is_workflow, self.root.walk())):
+        if self.events and (self.has_workflow or not _ends_turn_well(next(peek_back(self.events)))):
             recent = [*takewhile(lambda event: not _starts_turn(event), peek_back(self.events))][::-1]
-            first = peek(self.events, max(0, len(self.events) - len(recent) - 1))[:1]
-            is_sent_again = any(_starts_turn(each) and _is_same(each, message, given_keys) for each in first)
-            if is_sent_again or any(event.long_running_tool_ids for event in recent):
+            first = peek(self.events, max(0, len(self.events) - len(recent) - 1))[0]
+            is_sent_again = sent is not None and _starts_turn(first) and sent.repeats(first, message)
+            if is_sent_again or (self.has_workflow and any(event.long_running_tool_ids for event in recent)):
                 journal = self.whole_journal()
-                if route := self._to_waiting_step(journal):
+                route = self._to_waiting_step(journal)
+                if is_sent_again and not route and (entry := self._unfinished(first, journal)):
+                    route = Route(journal, [entry], metadata={RESENT: True})
+                if route:
+                    route.earlier = first if is_sent_again else None
                     return route
-                if is_sent_again and (entry := self._unfinished(first[0].invocation_id, journal)):
-                    return Route(journal, [entry])
         return Route(Journal(len(self.events)), [self._new_turn(self.last_speaker())])
 
     def _to_waiting_step(self, journal: Journal) -> Route | None:
@@ -93,16 +116,24 @@ class Router:
                 return Route(journal, [entry], addressed={wait.address}, listener=wait.address)
         return None
 
-    def _unfinished(self, turn: str, journal: Journal) -> str | None:
-        if any(wait.is_abandoned and is_inside(wait.address, turn) for wait in journal.waits.values()):
+    def _unfinished(self, first: Event, journal: Journal) -> str | None:
+        """Where the turn that began with `first` goes on, if it does."""
+        turn = first.invocation_id
+        waits = [wait for wait in journal.waits.values() if is_inside(wait.address, turn)]
+        if any(wait.is_abandoned or (wait.is_open and wait.is_holding) for wait in waits):
             return None
         steps = [address for address in journal.event_counts if is_inside(address, turn)]
-        entry = self._workflow_round(steps[-1]) if steps else None
-        # The workflow may be done, and an agent that transferred to it have failed afterwards.
-        around = addresses_of(entry or "")
-        return next((each for each in around if journal.outcome(each) is not StepOutcome.DONE), None)
+        workflow = self._workflow_round(steps[-1])
+        # That may be done, and an agent that transferred to it have failed afterwards.
+        for address in addresses_of(workflow or steps[-1]):
+            if journal.outcome(address) is not StepOutcome.DONE and self.root.find_agent(
+                agent_name_in(address)
+            ):
+                return address
+        return workflow if failed_late(self.events) else None
 
-    def _take_answer(self, route: Route, response: FunctionResponse, wait: Wait | None) -> None:
+    def _takes_answer(self, route: Route, response: FunctionResponse, wait: Wait | None) -> bool:
+        """False for one that is used up and has left nothing to do."""
         if wait is None or wait.question is None or wait.is_abandoned:
             raise not_open(response)
         route.metadata = {FORMAT_KEY: FORMAT}
@@ -117,17 +148,35 @@ class Router:
             if answer.id in [each.id for each in answers] and answer not in answers:
                 raise not_open(response)
             answers += [] if answer in answers else [answer]
-        elif self._has_work_left(wait, route.journal):
-            self._go_on(route, wait, is_news=False)
-        else:
+            return True
+        if wait.answer is not None and not is_same_answer(wait.answer, response):
             raise not_open(response)
+        if has_work_left := self._has_work_left(wait, route.journal):
+            self._go_on(route, wait, is_news=False)
+        return has_work_left
 
     def _has_work_left(self, used: Wait, journal: Journal) -> bool:
         """Whether a run failed after this answer was used, and left a result to reply to or later steps to take."""
-        has_ended = journal.outcome(self._entry(used)) in (StepOutcome.DONE, StepOutcome.WAITING)
+        around = [each for each in addresses_of(used.address) if is_inside(each, self._entry(used))]
+        has_ended = all(journal.outcome(each) in (StepOutcome.DONE, StepOutcome.WAITING) for each in around)
         if has_ended or not self._is_latest(used):
             return False
         return used.result is not None or self._workflow_round(used.address) is not None
+
+    def _check_result(self, journal: Journal, result: FunctionResponse, wait: Wait | None) -> None:
+        """A result that no one waits for would start a waiting workflow again, or pass for an approved call's."""
+        waiting = {id: each for id, each in journal.waits.items() if each.is_open}
+        for id, each in waiting.items():
+            if each.question and each.call.id == result.id:
+                raise ValueError(
+                    f"Call {result.id!r} to {each.call.name!r} waits for a confirmation, and not for a result. "
+                    f'Answer with id={id!r}, name={CONFIRMATION!r} and response={{"confirmed": true}}.'
+                )
+        if (wait is None or wait.question) and self._to_waiting_step(journal):
+            known = ", ".join(f"{id!r} ({each.call.name})" for id, each in waiting.items()) or "none"
+            raise ValueError(
+                f"No call with id {result.id!r} waits for a result of {result.name!r}. Those that wait are: {known}."
+            )
 
     def _take_result(self, route: Route, response: FunctionResponse, wait: Wait) -> None:
         if wait.is_abandoned:
@@ -191,10 +240,9 @@ def _is_workflow(agent: BaseAgent) -> bool:
     return not isinstance(agent, LlmAgent)
 
 
-def _is_same(first: Event, message: Event, given_keys: Iterable[str]) -> bool:
-    then, now = first.actions.state_delta, message.actions.state_delta
-    keys = [key for key in given_keys if not is_temp(key)]
-    return first.content == message.content and all(same_value(then.get(key), now.get(key)) for key in keys)
+def _ends_turn_well(event: Event) -> bool:
+    outermost = "/".join((event.step or "").split("/")[:2])
+    return (event.outcomes or {}).get(outermost) is StepOutcome.DONE
 
 
 def _starts_turn(event: Event) -> bool:

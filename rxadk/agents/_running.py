@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from google.genai.types import Content
 
-from rxadk.agents._custom import halt_event, may_start, stored_events, work_of
+from rxadk.agents._custom import HOOK_EVENT, halt_event, stored_events, work_of
 from rxadk.agents._output import conclude, own
 from rxadk.agents._wrapped import wrapped_work
 from rxadk.context.internal import Activity, AgentScope, Step, is_inside, wound_down
-from rxadk.data import Event, StepOutcome
+from rxadk.data import Event, State, StepOutcome
 from rxadk.data.internal import REFUSED_BY, clone, peek_back, refused_by, with_role
 from rxadk.hooks.internal import ask_agent, registry_of
 from rxadk.records import AgentRecord, Outcome
@@ -30,14 +30,20 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
         await wound_down(parent.running)
     scope, outcome, activity = parent.child(agent), None, Activity()
     conversation, plugins = scope.conversation, scope.plugins
+    is_open = False  # Its work has begun, and `after_agent` has not been asked.
     parent.running.add(activity)
     try:
         for event in conversation.take_stranded(scope.address):
             yield event
-        if (outcome := _outcome_already(scope, parent)) is not None:
-            for event in stored_events(scope) if outcome is StepOutcome.DONE and parent.first_message else ():
-                yield event
-        else:
+        outcome = parent.code and await parent.code.arrive_at(scope.address)
+        outcome = outcome or _outcome_already(scope, parent)
+        is_done = outcome is StepOutcome.DONE
+        for event in stored_events(scope) if is_done and parent.first_message else ():
+            yield event
+        if outcome is None or (is_done and scope.address in scope.run.unclosed):
+            scope.run.unclosed.discard(scope.address)
+            key = getattr(agent, "output_key", None)
+            earlier_output = {key: scope.run.state.values.get(key, State.REMOVED)} if key else {}
             with recorded(AgentRecord, agent.name, scope) as record:
                 try:
                     step = _first_step(scope)
@@ -52,10 +58,13 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
                     if answer is not None or (first and scope.end_invocation):
                         outcome = await _stored_outcome(scope)
                     else:
-                        is_wrapped = registry_of(plugins).chains["wrap_agent"].hooks
-                        async with opened(wrapped_work(scope) if is_wrapped else work_of(scope)) as events:
+                        is_open = True
+                        async with opened(_work(scope, is_done)) as events:
                             async for event in events:
-                                yield own(event, scope)
+                                event = own(event, scope)
+                                yield event
+                                if parent.code:
+                                    parent.code.note_passed(event)
                         if scope.run.was_cut_short:
                             return
                         if scope.running:
@@ -67,29 +76,48 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
                         answer = await _asked(
                             "after_agent", step, plugins.after_agent_callback(agent, step.context)
                         )
+                        is_open = False
                         if last := _hook_event(step, answer):
                             yield last
                 except Exception as error:
                     outcome = None
-                    await _fail(scope, error)
+                    await _fail(scope, error, earlier_output)
                     raise
     except GeneratorExit:  # A custom agent may stop reading at a step's last event.
         outcome = conversation.journal.outcome(scope.address)
         raise
     finally:
+        if is_open:
+            _note_unclosed(scope)
         _end(scope, parent, outcome)
         parent.running.discard(activity)
         activity.end()
-    if parent.is_custom and (parent.is_halted or scope.run.was_cut_short):
+    if parent.code and (parent.code.is_halted or scope.run.was_cut_short):
         yield halt_event(parent)
+
+
+def _work(scope: AgentScope, is_done: bool) -> object:
+    """A step that is done has none left, but those inside it may have their closing hooks to come."""
+    if is_done:
+        return work_of(scope) if any(is_inside(each, scope.address) for each in scope.run.unclosed) else ()
+    return wrapped_work(scope) if registry_of(scope.plugins).chains["wrap_agent"].hooks else work_of(scope)
+
+
+def _note_unclosed(scope: AgentScope) -> None:
+    """A check in `after_agent` must not be skipped because the run was cut just before it."""
+    chains = (registry_of(scope.plugins).chains, scope.agent.callback_chains)
+    has_hooks = any(each["after_agent"].hooks for each in chains)
+    if has_hooks and scope.conversation.journal.outcome(scope.address) is StepOutcome.DONE:
+        scope.run.unclosed.add(scope.address)
 
 
 def _outcome_already(scope: AgentScope, parent: AgentScope) -> StepOutcome | None:
     """The outcome of a step that must not run: it is done, or it waits and the message is not for it."""
     run, address, journal = scope.run, scope.address, scope.conversation.journal
-    if parent.is_custom and not may_start(address, parent):
-        return StepOutcome.FAILED
     if (outcome := journal.outcome(address)) is StepOutcome.DONE:
+        return outcome
+    is_for_another_branch = parent.agent.keeps_branches_apart and run.listener is not None
+    if outcome and is_for_another_branch and not is_inside(run.listener, address):
         return outcome
     if run.is_left:
         run.was_cut_short = True
@@ -136,7 +164,8 @@ def _end(scope: AgentScope, parent: AgentScope, outcome: StepOutcome | None) -> 
     if outcome is not StepOutcome.DONE:
         parent.take_back_address(scope.address)
     if outcome is StepOutcome.WAITING:
-        parent.is_halted = parent.is_custom
+        if parent.code:
+            parent.code.is_halted = True
     elif (scope.end_invocation or outcome is not StepOutcome.DONE) and (
         key := getattr(scope.agent, "output_key", None)
     ):
@@ -144,11 +173,23 @@ def _end(scope: AgentScope, parent: AgentScope, outcome: StepOutcome | None) -> 
 
 
 def _first_step(scope: AgentScope) -> Step:
-    """The hooks are asked again for a workflow that goes on, but must not undo what its finished steps wrote."""
+    """The hooks are asked again for a step that goes on, but must not undo what its finished work wrote."""
     step, journal = Step(scope), scope.conversation.journal
-    has_begun = scope.address in journal.event_counts
-    if has_begun and any(address.startswith(f"{scope.address}/") for address in journal.outcomes):
-        step.state.writes_only_temp = True
+
+    def is_of_finished_work(key: str) -> bool:
+        if any(address.startswith(f"{scope.address}/") for address in journal.outcomes):
+            return True
+        inside = (
+            event
+            for event in peek_back(scope.conversation.session.events)
+            if is_inside(event.step, scope.address)
+        )
+        return any(
+            key in each.actions.state_delta for each in inside if each.content and each.author != "user"
+        )
+
+    if scope.address in journal.event_counts and (journal.waits or len(journal.event_ids) > 1):
+        step.state.is_written_already = is_of_finished_work
     return step
 
 
@@ -166,18 +207,20 @@ def _hook_event(step: Step, answer: Content | None) -> Event | None:
     if answer is None and not (step.has_writes or (step.given_actions and step.given_actions.escalate)):
         return None
     return step.new_event(
+        id=step.event_id + HOOK_EVENT,
         content=answer and with_role(clone(answer), "model"),
         custom_metadata={REFUSED_BY: step.refused_by} if step.refused_by else None,
     )
 
 
-async def _fail(scope: AgentScope, error: Exception) -> None:
+async def _fail(scope: AgentScope, error: Exception, earlier_output: dict[str, object]) -> None:
     step = Step(scope)
     try:
         # As when `after_agent` objects.
         if scope.conversation.journal.outcome(scope.address) is StepOutcome.DONE:
             with suppress(Exception):  # The first error is the one to report.
                 await scope.mark({scope.address: StepOutcome.FAILED})
+                step.state.update(earlier_output)
         await scope.plugins.on_agent_error_callback(scope.agent, step.context, error)
     finally:
         step.finish("the on_agent_error hooks")

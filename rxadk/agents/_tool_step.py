@@ -10,6 +10,7 @@ from rxadk.agents._tool_call import Result, ToolCall
 from rxadk.context.internal import (
     AFTER_A_CANCELLATION,
     AFTER_A_FAILURE,
+    ESCALATED,
     AgentScope,
     Run,
     all_ended,
@@ -119,12 +120,16 @@ def _final_answer(call: ToolCall) -> object:
 def finished_results(scope: AgentScope, calls: list[ToolCall]) -> list[Event]:
     """The results of a step that was cut short. They steer nothing, since the step did not finish."""
     results = [(call, result) for call in calls if (result := call.result_after_cut()) is not None]
+    has_escalated = False
     for call in calls:
         if call.question():
             call.step.discard()
         elif actions := call.step.given_actions:
+            has_escalated = has_escalated or bool(actions.escalate)
             call.step.given_actions = EventActions(artifact_delta=actions.artifact_delta)
     event = _results_event(scope, results)
+    if event and has_escalated:  # Its loop ends once the step is done.
+        event.custom_metadata = {ESCALATED: True}
     return [event] if event else []
 
 

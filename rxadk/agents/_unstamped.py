@@ -6,7 +6,7 @@ from itertools import pairwise
 from rxadk.agents._base import BaseAgent
 from rxadk.agents._confirmation import FORMAT_KEY, answers_in
 from rxadk.agents._llm import LlmAgent
-from rxadk.context.internal import CONFIRMATION, Journal, addresses_of
+from rxadk.context.internal import CONFIRMATION, Journal, Transfer, addresses_of
 from rxadk.data import Event, EventActions, StepOutcome
 from rxadk.data.internal import USED_MARK, replace
 
@@ -70,7 +70,7 @@ def _way_down(path: list[BaseAgent], turn: str, journal: Journal) -> Iterator[Ev
     for agent, child in pairwise(path):
         address = f"{address}/{agent.name}"
         if isinstance(agent, LlmAgent):
-            journal.transfers[address] = (child.name,)
+            journal.transfers[address] = (Transfer(child.name),)
             continue
         others = (
             agent.sub_agents

@@ -103,7 +103,10 @@ class ParallelAgent(BaseAgent):
 
     async def _side_by_side(self, scope: AgentScope) -> AsyncGenerator[Event, None]:
         fork = dataclasses.replace(
-            scope, branch=f"{scope.branch}.{self.name}" if scope.branch else self.name, is_custom=False
+            scope,
+            branch=f"{scope.branch}.{self.name}" if scope.branch else self.name,
+            is_custom=False,
+            code=None,
         )
         addresses = {f"{scope.address}/{agent.name}" for agent in self.sub_agents}
         ended: dict[str, StepOutcome] = {}

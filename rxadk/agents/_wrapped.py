@@ -156,7 +156,7 @@ class _Attempt:
         self._outer, self._let_out = outer.conversation, let_out
         self._view = dataclasses.replace(self._outer, write_mark=self._write_mark, histories={}, stranded=[])
         self.scope = dataclasses.replace(
-            outer, conversation=self._view, address=address, started={}, running=set(), steps_to_pass=set()
+            outer, conversation=self._view, address=address, started={}, running=set()
         )
         self._held: list[Event] = []  # As they were made, from the first that an operator held back.
 

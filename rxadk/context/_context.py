@@ -11,6 +11,7 @@ from google.genai.types import Content
 from rxadk.context import _model_call, _run, _step
 from rxadk.context._journal import Journal
 from rxadk.context._run_state import RunState
+from rxadk.context._state_dict import StateDict
 from rxadk.context._stores import ScreenedArtifacts, StoreAccess
 from rxadk.context._transaction import Transaction
 from rxadk.data import (
@@ -119,9 +120,10 @@ class ReadonlyContext(ScopeView):
     @property
     def state(self) -> Mapping[str, Any]:
         """The session's state, to read. Its values are copies."""
-        return MappingProxyType(
-            Transaction(self._scope.run.state, dict, self._scope.address, is_private=True)
-        )
+        run = self._scope.run
+        state = Transaction(run.state, dict, self._scope.address, is_private=True)
+        state.rewind({key: State.REMOVED for key in run.missing_outputs if run.withholder_of(key)})
+        return MappingProxyType(state)
 
 
 class InvocationContext(ScopeView, StoreAccess):
@@ -159,6 +161,12 @@ class InvocationContext(ScopeView, StoreAccess):
             run, conversation, agent, plugins, recorder, run.id, user_content, branch
         )
         self._scope.context = self
+
+    @property
+    def session(self) -> Session:
+        """The run's copy of the session. In a custom agent's code, its `state` is this context's."""
+        session = self._scope.conversation.session
+        return replace(session, state=StateDict(self.state, session.state)) if self._scope.code else session
 
     @property
     def parent(self) -> InvocationContext | Context | None:

@@ -6,7 +6,7 @@ second time that `claim` ran `review`.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.genai.types import FunctionCall, FunctionResponse
 
@@ -14,7 +14,11 @@ from rxadk.data import Event, Session, StepOutcome
 from rxadk.data.internal import USED_MARK, parts_of, peek, refused_by
 
 CONFIRMATION = "adk_request_confirmation"
-ABANDONED = "rxadk_abandoned"  # In the `custom_metadata` of the event that gives up a wait.
+
+# Keys of an event's `custom_metadata`.
+ABANDONED = "rxadk_abandoned"  # It gives up a wait.
+ESCALATED = "rxadk_escalated"  # One of its calls did so, and then its step failed.
+READS = "rxadk_reads"  # A mark: what a custom agent's code has read from state.
 
 
 def addresses_of(step: str) -> Iterator[str]:
@@ -48,6 +52,13 @@ class Wait:
     # The same question, asked again after the user has spoken, is still one question.
     first_asked_as: str = ""
     result: dict[str, Any] | None = None  # The last that was sent. For a question, its call's.
+    answer: FunctionResponse | None = None  # To a question, the last that came while it was open.
+    replaces: tuple[str, ...] = ()  # The ids of the waits that held its step before it.
+
+
+class Transfer(NamedTuple):
+    target: str
+    is_aside: bool = False  # It was made for a message that came during a wait.
 
 
 @dataclass(slots=True)
@@ -57,7 +68,7 @@ class Journal:
     position: int = 0
     outcomes: dict[str, StepOutcome] = field(default_factory=dict)
     waits: dict[str, Wait] = field(default_factory=dict)  # By the id that an answer must have.
-    transfers: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    transfers: dict[str, tuple[Transfer, ...]] = field(default_factory=dict)
     # By call id, results that a question must follow.
     unasked: dict[str, Event] = field(default_factory=dict)
     escalations: set[str] = field(default_factory=set)
@@ -124,7 +135,9 @@ class Journal:
             return
         responses = event.get_function_responses()
         for response in responses:
-            if (wait := self.waits.get(response.id or "")) and wait.question is None:
+            if (wait := self.waits.get(response.id or "")) and wait.question is not None:
+                wait.answer = response if wait.is_open else wait.answer
+            elif wait:
                 wait.result = response.response
                 wait.is_unread = wait.is_unread or wait.is_open
                 wait.is_open = wait.is_open and bool(response.will_continue)
@@ -136,10 +149,12 @@ class Journal:
         for wait in self.waits.values() if event.content and not refused_by(event) else ():
             wait.is_unread = wait.is_unread and (wait.address, wait.event.author) != (step, event.author)
         if target := event.actions.transfer_to_agent:
-            self.transfers[step] = (*self.transfers.get(step, ()), target)
+            waits = self.holding(step).values()
+            is_aside = any(wait.address == step and wait.is_from_earlier_message for wait in waits)
+            self.transfers[step] = (*self.transfers.get(step, ()), Transfer(target, is_aside))
         if event.actions.requested_tool_confirmations:
             self.unasked.update(dict.fromkeys(event.actions.requested_tool_confirmations, event))
-        if event.actions.escalate:
+        if event.actions.escalate or ESCALATED in (event.custom_metadata or ()):
             self.escalations.add(step)
         for part in parts_of(event.content):
             if part.function_call:
@@ -159,15 +174,16 @@ class Journal:
             wait.question = call.args
             self.unasked.pop(wait.call.id or "", None)
         wait.first_asked_as = call.id
-        for earlier in self.waits.values():
+        for id, earlier in self.waits.items():
             if earlier.is_open and earlier.is_from_earlier_message and earlier.call.name == wait.call.name:
-                self._replace(earlier, wait)
+                self._replace(id, earlier, wait)
         self.waits[call.id] = wait
 
-    def _replace(self, earlier: Wait, later: Wait) -> None:
+    def _replace(self, id: str, earlier: Wait, later: Wait) -> None:
         """The model has called the tool again after the user spoke, so its step waits for the later call."""
-        if earlier.address == later.address:
+        if earlier.address == later.address and earlier.is_holding:
             earlier.is_holding = False
+            later.replaces += (id,)
         is_same_call = (earlier.event.author, earlier.call.args) == (later.event.author, later.call.args)
         if is_same_call and earlier.question and later.question:
             later.first_asked_as = earlier.first_asked_as
@@ -180,8 +196,9 @@ class Journal:
     def _start_approved_call(self, question_id: str) -> None:
         if question := self.waits.get(question_id):
             self._close(question)
-            if long_running := self.waits.get(question.call.id or ""):
-                long_running.is_open = True
+            own = self.waits.get(question.call.id or "")  # Some providers use an id again.
+            if own and (own.address, own.call.name) == (question.address, question.call.name):
+                own.is_open = True
 
     def _read_result(self, result: FunctionResponse, event: Event) -> None:
         for wait in self.waits.values():
@@ -194,6 +211,9 @@ class Journal:
             # An interim result leaves a long-running call open, unless it says that the call failed.
             if wait.is_open and (wait.question is not None or (result.response or {}).get("error")):
                 self._close(wait)
+                if wait.question is None and wait.call.id not in event.actions.requested_tool_confirmations:
+                    for id in wait.replaces:  # It never started, so those hold the step again.
+                        self.waits[id].is_holding = True
 
 
 def step_outcomes(session: Session) -> dict[str, StepOutcome]:

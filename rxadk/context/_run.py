@@ -25,6 +25,7 @@ from rxadk.text.internal import UNGUARDED
 
 if TYPE_CHECKING:
     from rxadk.agents import BaseAgent
+    from rxadk.agents.internal import CustomCode
     from rxadk.app import App
     from rxadk.hooks import PluginManager
     from rxadk.hooks.internal import Gate
@@ -42,9 +43,14 @@ class LlmCallsLimitExceededError(RuntimeError):
 class Unfinished:
     """Where a failed `AgentTool` call had got to."""
 
-    call: ToolStep
-    conversation: Conversation
+    events: list[Event]
     address: str
+    call: ToolStep | None = None  # None if it was made in an earlier run.
+
+    @property
+    def can_go_on(self) -> bool:
+        """A model that was told of the failure asks afresh."""
+        return not (self.call and self.call.is_answered)
 
 
 @dataclass(eq=False)
@@ -74,7 +80,10 @@ class Run:
     error: Exception | None = None  # What the run failed with, for hooks that run after that.
     perhaps_last: tuple[str, str] = ("", "")  # An event's id, and a step that may end with it.
     loops: set[str] = field(default_factory=set)  # The addresses of those that have run.
-    unfinished_agents: dict[object, Unfinished] = field(default_factory=dict)
+    long_running_ids: set[str | None] = field(default_factory=set)  # Also of calls that are not stored yet.
+    # By the calling step, the tool's name and the child's address.
+    unfinished_agents: dict[tuple[str, ...], Unfinished] = field(default_factory=dict)
+    unclosed: set[str] = field(default_factory=set)  # Steps that were done, and cut off before `after_agent`.
     is_left: bool = False  # The caller left at the last reply, so no new work starts.
     was_cut_short: bool = False  # That reply was not the last after all.
     is_over: bool = False
@@ -154,9 +163,8 @@ class AgentScope:
     # Its agents, or the attempts at its work, that run now.
     running: set[Activity] = field(default_factory=set)
     is_custom: bool = False  # Its own code decides what runs next.
-    is_halted: bool = False  # It is, and must not go on.
+    code: CustomCode | None = None  # Set once that code runs.
     first_message: Content | None = None  # Set if that code runs again, for a turn that goes on.
-    steps_to_pass: set[str] = field(default_factory=set)  # Those that it ran before, until it is past them.
 
     @made_once
     def context(self) -> _context.InvocationContext:
@@ -184,6 +192,7 @@ class AgentScope:
             if has_failed:
                 step.discard()
             step.end(f"agent {self.agent.name!r}")
+        self.code = None
         self.drop_view()
 
     def adopt(self, event: Event) -> None:
@@ -256,7 +265,10 @@ class AgentScope:
         )
         return _event(fields)
 
+    def new_mark(self, **fields: Any) -> Event:
+        return self.new_event(id=new_id() + OUTCOME_MARK, **fields)
+
     async def mark(self, outcomes: dict[str, StepOutcome]) -> None:
         """Store how steps ended, where no event of theirs says so."""
         if (write := self.conversation.write_mark) is not None:
-            await write(self.new_event(id=new_id() + OUTCOME_MARK, outcomes=outcomes))
+            await write(self.new_mark(outcomes=outcomes))

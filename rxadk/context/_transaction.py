@@ -28,8 +28,12 @@ class Transaction(State):
         super().__init__(shared.values, delta)
         self.changes: list[Change] = []  # Published, and not yet given to an event.
         self.ended: str | None = None  # What has ended, once writes are refused.
-        # Its code is running a second time, and the first time's writes are stored.
-        self.writes_only_temp = False
+        self.is_written_already: Callable[[str], bool] | None = (
+            None  # For a hook that is asked a second time.
+        )
+        self._past: dict[str, Any] | None = None
+        self._seen: dict[str, Any] | None = None
+        self._written: set[str] = set()  # Since `take_reads`.
         self._shared, self._place, self._is_private = shared, place, is_private
         self._unpublished: list[Change] = []
         self._own: dict[str, Any] = {}  # What the unpublished changes come to.
@@ -44,7 +48,7 @@ class Transaction(State):
             # An attempt answers for its first read. A hook's context lives on, and answers for its latest.
             if not (self._is_private and key in self._reads):
                 self._reads[key] = self._shared.last_writes.get(key)
-            if is_removed(value := self._current(key)):
+            if is_removed(value := self._read(key)):
                 raise KeyError(key)
             if type(value) in _PLAIN or is_temp(key):
                 return value
@@ -56,7 +60,7 @@ class Transaction(State):
 
     def __contains__(self, key: Any) -> bool:
         self._reads.setdefault(key, self._shared.last_writes.get(key))
-        return not is_removed(self._current(key))
+        return isinstance(key, str) and not is_removed(self._read(key))
 
     def __setitem__(self, key: str, value: Any) -> None:
         with self._shared.lock:
@@ -72,7 +76,8 @@ class Transaction(State):
 
     def __iter__(self) -> Iterator[str]:
         with self._shared.lock:
-            return iter([key for key, value in (self._values | self._own).items() if not is_removed(value)])
+            values = self._values | (self._past or {}) | self._own
+            return iter([key for key, value in values.items() if not is_removed(value)])
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -86,7 +91,7 @@ class Transaction(State):
 
         with self._shared.lock:
             self._note_change_inside(key)
-            base = self._current(key)
+            base = self._read(key)
             self._write(Change(key, next_value(base), self, function=next_value, base=base))
 
     def has_delta(self) -> bool:
@@ -119,6 +124,23 @@ class Transaction(State):
             self.changes.append(change)
             self._delta()[change.key] = self._shown[change.key] = change.value
 
+    def absorb_done(self, changes: list[Change]) -> None:
+        """The same for those of a finished step whose event will not be stored."""
+        for change in changes:
+            change.event_id = None
+            change.is_done = True
+        self.absorb(changes)
+
+    def take_reads(self) -> dict[str, Any]:
+        """What it has read since the last call, other than its own writes and `temp:` keys."""
+        self.flush()
+        seen, self._seen, self._written = self._seen or {}, {}, set()
+        return seen
+
+    def rewind(self, values: dict[str, Any] | None) -> None:
+        """Show these in place of today's values, and keep writes from all others. None ends that."""
+        self._past = None if values is None else dict(values)
+
     def take(self) -> list[Change]:
         self.flush()
         changes, self.changes = self.changes, []
@@ -132,7 +154,15 @@ class Transaction(State):
             self._unpublished, self._own, self._loans = [], {}, {}
 
     def _current(self, key: str) -> Any:
+        if self._past and key in self._past:
+            return self._past[key]
         return self._own[key] if key in self._own else self._values.get(key, State.REMOVED)
+
+    def _read(self, key: str) -> Any:
+        value = self._current(key)
+        if self._seen is not None and key not in self._written and not is_temp(key):
+            self._seen[key] = value
+        return value
 
     def _note_change_inside(self, key: str) -> None:
         loan = self._loans.get(key)
@@ -143,7 +173,11 @@ class Transaction(State):
         if self.ended:
             self._refuse(change.key)
         loan = self._loans.pop(change.key, None)
-        if self.writes_only_temp and not is_temp(change.key):
+        self._written.add(change.key)
+        if self._past is not None and not is_temp(change.key):
+            self._past[change.key] = change.value
+            return
+        if self.is_written_already and not is_temp(change.key) and self.is_written_already(change.key):
             return
         if loan and loan.copy is given and not same_value(loan.original, self._current(change.key)):
             self._clash([change.key])  # It was changed in place, after a step inside this one had written it.

@@ -1,11 +1,21 @@
 """One run, from its message to its end. Every way that it can end is in `Invocation.events`."""
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
 from typing import Any, NoReturn
 
 from google.genai.types import Content
 
-from rxadk.agents.internal import Route, Router, own, restore_temp_outputs, uninterruptible_calls
+from rxadk.agents.internal import (
+    Route,
+    Router,
+    Sent,
+    has_leftovers,
+    leftovers_mark,
+    own,
+    pieces_of,
+    take_up_leftovers,
+    uninterruptible_calls,
+)
 from rxadk.context.internal import AgentScope, agent_name_in, wound_down
 from rxadk.data import Event, RunOutcome, StepOutcome
 from rxadk.data.internal import (
@@ -93,15 +103,23 @@ class Invocation:
             await self._keep_finished_work()
             _raise_in_place_of(error, clean)
         finally:
-            self._hold.is_ending = run.is_over = True
-            writer.close()
-            for step in scope.conversation.unsaved:
-                step.end("the run")
             try:
-                await scope.exit.close(may_wait=self.outcome is not RunOutcome.CANCELLED)
+                if has_leftovers(scope) or self.outcome is RunOutcome.FAILED:
+                    await self._store_leftovers()
             finally:
-                await plugins.on_run_end_callback(context, self.outcome)
-                scope.drop_view()
+                await self._end()
+
+    async def _end(self) -> None:
+        scope = self._scope
+        self._hold.is_ending = scope.run.is_over = True
+        self._writer.close()
+        for step in scope.conversation.unsaved:
+            step.end("the run")
+        try:
+            await scope.exit.close(may_wait=self.outcome is not RunOutcome.CANCELLED)
+        finally:
+            await scope.plugins.on_run_end_callback(scope.context, self.outcome)
+            scope.drop_view()
 
     async def _begin(self, message: Content, state_delta: Mapping[str, Any] | None) -> Refusal | None:
         record_moment("message", self._scope, (message, state_delta))
@@ -114,6 +132,7 @@ class Invocation:
         if exit.is_guarded:  # Before any hook sees them.
             message, refusal = await screened_message(exit, message)
             state_delta = await screened_state(exit, state_delta or {}, "user")
+        self._sent = Sent(pieces_of(message), state_delta or ())
         for key, value in (state_delta or {}).items():
             scope.context.state[key] = private_copy(key, value)  # The run must not change the caller's.
         if (answer := await scope.plugins.on_user_message_callback(scope.context, message)) is not None:
@@ -126,17 +145,22 @@ class Invocation:
         """Stores it. If a guard refuses it, a note is stored in its place."""
         scope, router = self._scope, self._router
         message, refusal = await self._hear(message, state_delta)
-        route = router.route_answers(message)
-        noted: dict[str, Any] = {"custom_metadata": route.metadata} if route and route.metadata else {}
-        event = await self._writer.vet(scope.new_event(author="user", content=message, step=None, **noted))
-        route = route or router.route_text(event, state_delta or ())  # As it is stored, to compare it.
+        sent, route = self._sent, router.route_answers(message)
+        event = await self._writer.vet(scope.new_event(author="user", content=message, step=None))
+        if route is None:
+            route = router.route_text(event, sent)
+            route.metadata |= sent.metadata_for(event)
+        if route.metadata:
+            event.custom_metadata = (event.custom_metadata or {}) | route.metadata
+        if route.earlier is not None:
+            sent.drop_repeated_state(route.earlier, event)
         event.step = route.entries[0]
         self._follow(route)
         await self._writer.commit(event)
         scope.user_content, self._entries = event.content, route.entries
         self._start_at(route.entries[0])
-        if route.journal.outcomes:
-            restore_temp_outputs(scope, router.root, route.entries[0].partition("/")[0])
+        if (turn := route.entries[0].partition("/")[0]) != router.run_id:
+            take_up_leftovers(scope, router.root, turn)
         return refusal
 
     def _follow(self, route: Route) -> None:
@@ -253,16 +277,30 @@ class Invocation:
     async def _keep_finished_work(self) -> None:
         """However the run ended, what is done stays done."""
         if self._entries and self._writer.has_something_left:
-            try:
-                await shielded(self._store_what_is_left())
-            except Exception as error:
-                message = (
-                    f"Run {self._scope.run.id!r} ended early, and its finished work could not be stored."
-                )
-                log_error(self._scope.exit, message, error)
+            await self._despite_disposal(self._writer.store_what_is_left)
 
-    async def _store_what_is_left(self) -> None:
-        await Completable(self._writer.store_what_is_left).timeout(_LAST_WRITES_TIMEOUT)
+    async def _store_leftovers(self) -> None:
+        scope, writer = self._scope, self._writer
+        is_done = scope.conversation.journal.outcome(writer.entry) is StepOutcome.DONE
+        # The caller will send the message again, which must not start a finished workflow anew.
+        has_failed_late = is_done and self.outcome is RunOutcome.FAILED and self._router.has_workflow
+
+        async def store() -> None:
+            if mark := await leftovers_mark(scope, writer.cleaned, has_failed_late):
+                await writer.commit(mark)
+
+        if has_failed_late or (self._entries and not is_done and has_leftovers(scope)):
+            await self._despite_disposal(store)
+
+    async def _despite_disposal(self, store: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        async def in_time() -> None:
+            await Completable(store).timeout(_LAST_WRITES_TIMEOUT)
+
+        try:
+            await shielded(in_time())
+        except Exception as error:
+            message = f"Run {self._scope.run.id!r} ended early, and its finished work could not be stored."
+            log_error(self._scope.exit, message, error)
 
 
 def _raise_in_place_of(error: Exception, clean: Exception) -> NoReturn:

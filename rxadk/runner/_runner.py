@@ -13,7 +13,7 @@ from rxadk.agents.internal import Router
 from rxadk.app import App
 from rxadk.context.internal import ABANDONED, AgentScope, Conversation, Journal, Run, RunState, addresses_of
 from rxadk.data import Event, LiveRequest, RunConfig, RunOutcome, Session, StepOutcome
-from rxadk.data.internal import content, new_id, result_part, storable
+from rxadk.data.internal import clone, content, new_id, result_part, storable
 from rxadk.hooks import Plugin, PluginManager
 from rxadk.hooks.internal import registry_of
 from rxadk.records import Record
@@ -289,7 +289,10 @@ class Runner:
             ]:
                 event = scope.new_event(
                     author=wait.event.author,
-                    content=content("user", [result_part(wait.call, dict(_GIVEN_UP))]),
+                    content=content(
+                        "user",
+                        [result_part(wait.call, clone(_GIVEN_UP if wait.is_open else wait.result or {}))],
+                    ),
                     custom_metadata={ABANDONED: True},
                     step=wait.address,
                     outcomes=dict.fromkeys(addresses_of(wait.address), StepOutcome.REFUSED)

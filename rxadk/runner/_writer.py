@@ -34,8 +34,11 @@ class Writer:
 
     async def vet(self, event: Event) -> Event:
         """`event` with the writes that have no event of their own, as the `before_persist` hooks leave it."""
+        self._scope.conversation.attach_unsaved(event)
+        return await self.cleaned(event)
+
+    async def cleaned(self, event: Event) -> Event:
         scope = self._scope
-        scope.conversation.attach_unsaved(event)
         answer = await scope.plugins.before_persist_callback(scope.context, event)
         if answer is not None:
             event = replace(answer, id=event.id, step=event.step, outcomes=event.outcomes)

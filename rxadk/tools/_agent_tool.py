@@ -96,8 +96,8 @@ class AgentTool(SchemaTool):
                     if self.stream_events and (event.content or event.error_code or event.progress):
                         await send_progress(attempt, _for_the_caller(event, attempt))
         except BaseException:
-            left = Unfinished(attempt.call, conversation, child.address)
-            attempt.scope.run.unfinished_agents[attempt.scope.address, self, said] = left
+            left = Unfinished(conversation.session.events, child.address, attempt.call)
+            attempt.scope.run.unfinished_agents[attempt.scope.address, self.name, child.address] = left
             raise
         finally:
             for event in (*conversation.take_stranded(), child.new_event()):  # The last takes unsaved writes.
@@ -122,22 +122,24 @@ class AgentTool(SchemaTool):
             )
         return result
 
+    def _unfinished(self, request: str, parent: AgentScope) -> Unfinished | None:
+        """The same request, after a failure, goes on from the steps that were finished."""
+        known = parent.run.unfinished_agents
+        for key, left in list(known.items()):
+            if key[:2] == (parent.address, self.name) and left.events[0].text == request and left.can_go_on:
+                return known.pop(key)
+        return None
+
     def _child(self, request: str, attempt: ToolStep) -> AgentScope:
         parent, message = attempt.scope, content("user", [text_part(request)])
-        # The same request, after a failure, goes on from the steps that were finished.
-        left = parent.run.unfinished_agents.pop((parent.address, self, request), None)
-        if left and not left.call.is_answered:  # A model that was told of the failure asks afresh.
-            conversation, address = left.conversation, left.address
-        else:
-            address = attempt.call.place
-            first = Event(author="user", invocation_id=parent.run.id, content=message)
-            session = replace(parent.conversation.session, events=[first])
-            conversation = Conversation(session, Journal())
+        first = Event(author="user", invocation_id=parent.run.id, content=message)
+        left = self._unfinished(request, parent) or Unfinished([first], attempt.call.place)
+        session = replace(parent.conversation.session, events=left.events)
 
-            async def write_mark(mark: Event) -> None:
-                session.events.append(mark)
+        async def write_mark(mark: Event) -> None:
+            session.events.append(mark)
 
-            conversation.write_mark = write_mark
+        conversation, address = Conversation(session, Journal(), write_mark), left.address
         plugins = parent.plugins if self.include_plugins else PluginManager()
         recorder = registry_of(plugins).recorder
         return AgentScope(
@@ -189,11 +191,7 @@ def _keep(event: Event, conversation: Conversation, attempt: ToolStep) -> None:
     state = attempt.scope.run.state
     conversation.attach_unsaved(event)
     state.adopt(event, attempt.place)
-    changes = state.take(event.id)
-    for change in changes:
-        change.event_id = None
-        change.is_done = True
-    attempt.state.absorb(changes)
+    attempt.state.absorb_done(state.take(event.id))
     attempt.actions.merge(EventActions(artifact_delta=event.actions.artifact_delta))
     conversation.session.events.append(event)
 

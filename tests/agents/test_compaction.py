@@ -177,7 +177,12 @@ def test_a_pending_approval_outlasts_summaries():
         each for event in chat.ask("F1") for each in event.get_function_calls() if each.name != "pay"
     ]
     chat.talk("F2", "F3", reply(question, {"confirmed": True}))
-    assert chat.seen() == ["user: SUMMARY Noted F1 F2", "model: call pay", "user: result pay {'paid': True}"]
+    summary, meanwhile, *rest = chat.seen()
+    assert (summary, rest) == (
+        "user: SUMMARY Noted F1 F2",
+        ["model: call pay", "user: result pay {'paid': True}"],
+    )
+    assert "[user] said: F3" in meanwhile
     chat.talk("F4", "F5")
     assert (paid, chat.seen()) == ([1], ["user: SUMMARY Noted F1 F2 F3 F4", "user: F5"])
 
@@ -189,7 +194,7 @@ def test_a_long_running_call_stays_until_its_result_and_a_later_one_is_retold():
     chat = Compacting(agent(call("export"), *["ok"] * 9, tools=[LongRunningFunctionTool(export)]), EVERY_TURN)
     (pending,) = chat.ask("F1")[0].get_function_calls()
     chat.talk("F2", "F3", reply(pending, {"rows": 3}))
-    assert chat.seen()[1:] == ["model: call export", "user: result export {'rows': 3}"]
+    assert chat.seen()[2:] == ["model: call export", "user: result export {'rows': 3}"]
     chat.talk("F4", "F5", reply(pending, {"rows": 4}))
     assert "call export" not in str(chat.seen())
     assert chat.seen()[-1].endswith('`export` tool returned result: {"rows":4}')

@@ -63,7 +63,9 @@ def test_a_long_running_tools_late_result_follows_its_call():
     chat.ask("well?")
     assert "still running" in outline(chat.requests[1])[2]
     assert texts(chat.ask(reply(pending, {"rows": 3}))) == ["exported"]
-    assert outline(chat.requests[2]) == ["user: hi", "model: call export", "user: result export {'rows': 3}"]
+    first, meanwhile, *rest = outline(chat.requests[2])
+    assert (first, rest) == ("user: hi", ["model: call export", "user: result export {'rows': 3}"])
+    assert meanwhile.endswith("[user] said: well?, [you] said: still waiting")
     chat.ask("thanks")
     assert outline(chat.requests[3])[2:5] == [
         "user: result export {'rows': 3}",
@@ -146,7 +148,7 @@ def test_a_late_result_does_not_change_earlier_requests(store):
     chat = Chat(worker, session_service=store)
     say_to(chat, *map(str, range(12)))
     say_to(chat, reply(chat.session.events[1].get_function_calls()[0], {"rows": 3}), "thanks")
-    assert ["rows" in outline(request)[2] for request in chat.requests[-3:]] == [False, True, True]
+    assert ["rows" in str(outline(request)) for request in chat.requests[-3:]] == [False, True, True]
 
 
 def test_another_tree_on_the_same_session_gets_its_own_history(store):

@@ -13,7 +13,6 @@ from rxadk.plugins import _options
 from rxadk.plugins._locks import MEMORY_LOCK
 from rxadk.plugins.resilience._digest import request_digest
 from rxadk.rx import now
-from rxadk.text import Exit
 
 _SCOPES: dict[str, Callable[[Context], object]] = {
     "session": lambda context: (context.user_id, context.session_id),
@@ -61,8 +60,7 @@ class CachePlugin(BasePlugin):
         key = self._key(callback_context, llm_request)
         if (known := self._get(key)) is not None:
             return Flowable.from_iterable(known).map(_replay)
-        exit = callback_context.invocation_context.exit
-        return Flowable.defer(lambda: _kept(source, exit, partial(self._put, key)))
+        return Flowable.defer(lambda: _kept(source, callback_context, partial(self._put, key)))
 
     def close(self) -> Completable:
         """Forget every entry."""
@@ -97,7 +95,7 @@ class CachePlugin(BasePlugin):
 
 
 async def _kept(
-    source: Flowable[LlmResponse], exit: Exit, put: Callable[[list[LlmResponse]], None]
+    source: Flowable[LlmResponse], context: Context, put: Callable[[list[LlmResponse]], None]
 ) -> AsyncGenerator[LlmResponse, None]:
     """Passes `source` on. If it ends well, `put` gets its whole responses as they passed the exit."""
     saved: list[LlmResponse] = []
@@ -111,12 +109,22 @@ async def _kept(
                     is_spoilt = True
             yield response
     has_content = any(each.content and each.content.parts for each in saved)
-    if has_content and not is_spoilt and not any(map(_is_cut_short, saved)):
+    if has_content and not is_spoilt and not any(_is_unfit(each, context) for each in saved):
         with suppress(Refusal):
-            put([await exit.screen(each, "agent") for each in saved])
+            put([await context.invocation_context.exit.screen(each, "agent") for each in saved])
 
 
-def _is_cut_short(response: LlmResponse) -> bool:
+def _is_unfit(response: LlmResponse, context: Context) -> bool:
+    """Whether it is cut short, or breaks the agent's schema and so will be asked for again."""
+    if (
+        (schema := context.agent.canonical_output_schema)
+        and response.text
+        and not response.get_function_calls()
+    ):
+        try:
+            schema.parse(response.text)
+        except ValueError:
+            return True
     return bool(response.error_code) or response.finish_reason not in (None, FinishReason.STOP)
 
 

@@ -1,0 +1,80 @@
+"""What a run that did not finish its turn knows and its events do not say. A mark hands it to the run that goes on."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from rxadk.agents._base import BaseAgent
+from rxadk.agents._output import has_text
+from rxadk.context.internal import AgentScope, Unfinished, is_inside
+from rxadk.data import Event, EventActions, StepOutcome
+from rxadk.data.internal import is_temp, peek, peek_back, replace
+
+_KEY = "rxadk_leftovers"  # In the mark's `custom_metadata`.
+_VERSION = 1
+
+
+def has_leftovers(scope: AgentScope) -> bool:
+    run = scope.run
+    return bool(run.unclosed or run.missing_outputs or run.unfinished_agents)
+
+
+async def leftovers_mark(
+    scope: AgentScope, cleaned: Callable[[Event], Awaitable[Event]], has_failed_late: bool
+) -> Event | None:
+    """`cleaned` makes an `AgentTool`'s event fit to be stored. A late failure is one after the last step."""
+    run, tools = scope.run, []
+    for key, left in run.unfinished_agents.items():
+        if left.can_go_on and any(event.outcomes or event.get_function_responses() for event in left.events):
+            plain = [replace(event, actions=_without_state(event.actions)) for event in left.events]
+            events = [(each if each.is_mark else await cleaned(each)).model_dump_json() for each in plain]
+            tools.append({"key": list(key), "address": left.address, "events": events})
+    known = {
+        "has_failed_late": has_failed_late,
+        "unclosed": sorted(run.unclosed),
+        "withheld": {key: agent for key in run.missing_outputs if (agent := run.withholder_of(key))},
+        "agent_tools": tools,
+    }
+    if not any(known.values()):
+        return None
+    known |= {"version": _VERSION, "turn": scope.address.partition("/")[0]}
+    return scope.new_mark(step=None, custom_metadata={_KEY: known})
+
+
+def failed_late(events: list[Event]) -> bool:
+    """Whether the session ends with such a failure."""
+    return bool(_leftovers_in(next(peek_back(events))).get("has_failed_late"))
+
+
+def take_up_leftovers(scope: AgentScope, root: BaseAgent, turn: str) -> None:
+    run = scope.run
+    _restore_temp_outputs(scope, root, turn)
+    last = next((event for event in peek_back(run.session.events) if event.author != "user"), None)
+    if last is None or (known := _leftovers_in(last)).get("turn") != turn:
+        return
+    run.unclosed.update(known["unclosed"])
+    run.missing_outputs.update(known["withheld"])
+    for tool in known["agent_tools"]:
+        events = [Event.model_validate_json(each) for each in tool["events"]]
+        run.unfinished_agents[tuple(tool["key"])] = Unfinished(events, tool["address"])
+
+
+def _leftovers_in(event: Event) -> dict[str, Any]:
+    return (event.custom_metadata or {}).get(_KEY, {}) if event.is_mark else {}
+
+
+def _without_state(actions: EventActions) -> EventActions:
+    """The call's own event has stored those writes."""
+    return replace(actions, state_delta={})
+
+
+def _restore_temp_outputs(scope: AgentScope, root: BaseAgent, turn: str) -> None:
+    """A `temp:` output ended with its run, but a turn that goes on can have it again from the stored reply."""
+    agents = {each.name: each for each in root.walk() if is_temp(getattr(each, "output_key", None) or "")}
+    for event in peek(scope.conversation.session.events) if agents else ():
+        outcome = (event.outcomes or {}).get(event.step or "")
+        agent = agents.get(event.author)
+        if agent and outcome is StepOutcome.DONE and is_inside(event.step, turn) and has_text(event):
+            schema = agent.canonical_output_schema
+            scope.context.state[vars(agent)["output_key"]] = (
+                schema.parse(event.text) if schema else event.text
+            )

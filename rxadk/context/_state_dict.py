@@ -1,0 +1,35 @@
+"""`ctx.session.state` for a custom agent, which in ADK reads and writes state there."""
+
+from collections.abc import Iterator, MutableMapping
+from typing import Any
+
+from rxadk.data import State
+
+
+class StateDict(MutableMapping[str, Any], dict[str, Any]):  # type: ignore[misc]
+    """A real dict, for code that needs one, whose reads and writes go through the step's transaction."""
+
+    def __init__(self, state: State, values: dict[str, Any]) -> None:
+        dict.__init__(self, values)  # Native code, such as Pydantic's, reads this storage.
+        self._state = state
+
+    def __getitem__(self, key: str) -> Any:
+        return self._state[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._state[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        del self._state[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._state)
+
+    def __len__(self) -> int:
+        return len(self._state)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return dict, (dict(self),)
