@@ -31,7 +31,7 @@ async def leftovers_mark(
     known = {
         "has_failed_late": has_failed_late,
         "unclosed": sorted(run.unclosed),
-        "withheld": {key: agent for key in run.missing_outputs if (agent := run.withholder_of(key))},
+        "withheld": _withheld_in_tools(scope),
         "agent_tools": tools,
     }
     if not any(known.values()):
@@ -56,6 +56,13 @@ def take_up_leftovers(scope: AgentScope, root: BaseAgent, turn: str) -> None:
     for tool in known["agent_tools"]:
         events = [Event.model_validate_json(each) for each in tool["events"]]
         run.unfinished_agents[tuple(tool["key"])] = Unfinished(events, tool["address"])
+
+
+def _withheld_in_tools(scope: AgentScope) -> dict[str, str]:
+    """For the tree's own agents, the stored outcomes say so."""
+    run, root = scope.run, scope.agent.root_agent
+    withheld = {key: run.withholder_of(key) for key in run.missing_outputs}
+    return {key: agent for key, agent in withheld.items() if agent and not root.find_agent(agent)}
 
 
 def _leftovers_in(event: Event) -> dict[str, Any]:

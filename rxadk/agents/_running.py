@@ -35,7 +35,7 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
     try:
         for event in conversation.take_stranded(scope.address):
             yield event
-        outcome = parent.code and await parent.code.arrive_at(scope.address)
+        outcome = await parent.code.arrive_at(scope.address) if parent.code else None
         outcome = outcome or _outcome_already(scope, parent)
         is_done = outcome is StepOutcome.DONE
         for event in stored_events(scope) if is_done and parent.first_message else ():

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import AsyncGenerator
+from itertools import chain
 
 from rxadk.agents._custom import work_of
 from rxadk.agents._output import has_text, own, reconsider, save_reply
@@ -42,7 +43,10 @@ class _WrappedWork:
                     if made.id in self._given_again and made.id in self._let_out:
                         continue
                     await self._wound_down()
-                    for event in (*self._from_cut_attempts(), self._checked(made)):
+                    scope.conversation.stranded += self._from_cut_attempts()
+                    for event in chain(
+                        scope.conversation.take_stranded(scope.address), [self._checked(made)]
+                    ):
                         yield event
                         self._let_out.add(event.id)
             scope.run.raise_if_fatal()
@@ -80,10 +84,10 @@ class _WrappedWork:
             and scope.conversation.journal.outcome(self._address) is StepOutcome.DONE
         ):
             self._address = scope.next_address(scope.agent.name)  # It is repeated, and not retried.
-        self._attempts.append(attempt := _Attempt(scope, self._address, self._let_out))
+        self._attempts.append(attempt := _Attempt(scope, self._address, self._let_out, finished))
         self._given_again.update(event.id for event in finished)
         self._last_word = None
-        async with Opened(attempt.events(finished)) as events:
+        async with Opened(attempt.events()) as events:
             async for event in events:
                 yield event
 
@@ -150,19 +154,21 @@ class _Attempt:
     its own copy of the session, which shows its events as if they had been stored.
     """
 
-    def __init__(self, outer: AgentScope, address: str, let_out: set[str]) -> None:
+    def __init__(self, outer: AgentScope, address: str, let_out: set[str], finished: list[Event]) -> None:
         self.activity = Activity()
         self.is_complete = False
         self._outer, self._let_out = outer.conversation, let_out
-        self._view = dataclasses.replace(self._outer, write_mark=self._write_mark, histories={}, stranded=[])
+        self._view = dataclasses.replace(
+            self._outer, write_mark=self._write_mark, histories={}, stranded=finished
+        )
         self.scope = dataclasses.replace(
             outer, conversation=self._view, address=address, started={}, running=set()
         )
         self._held: list[Event] = []  # As they were made, from the first that an operator held back.
 
-    async def events(self, finished: list[Event]) -> AsyncGenerator[Event, None]:
+    async def events(self) -> AsyncGenerator[Event, None]:
         try:
-            async with Opened(self._made(finished)) as events:
+            async with Opened(self._made()) as events:
                 async for event in events:
                     if event.partial:
                         yield event
@@ -178,9 +184,9 @@ class _Attempt:
             self.scope.end(has_failed=not self.is_complete)
             self.activity.end()
 
-    async def _made(self, finished: list[Event]) -> AsyncGenerator[Event, None]:
+    async def _made(self) -> AsyncGenerator[Event, None]:
         """What earlier attempts finished, and then the agent's work from there."""
-        for event in finished:
+        for event in self._view.take_stranded():
             if event.is_mark:
                 await self._write_mark(event)
             else:

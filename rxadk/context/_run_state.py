@@ -128,13 +128,12 @@ class RunState:
         """Take from an event that was not stored the changes of finished steps, which a later one must carry."""
         done = []
         with self.lock:
-            for key in list(sealed := self._sealed.get(event.id, {})):
+            for key in self._sealed.get(event.id, ()):
                 carried = self._carried(event.id, key)
                 for change in [each for each in carried if each.is_done]:
                     change.event_id = None
                     done.append(change)
                 if carried and all(change.is_done for change in carried):
-                    del sealed[key]
                     event.actions.state_delta.pop(key, None)
         return done
 

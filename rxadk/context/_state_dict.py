@@ -5,12 +5,14 @@ from typing import Any
 
 from rxadk.data import State
 
+_Dict: Any = dict  # mypy cannot reconcile its methods with those that `MutableMapping` puts in their place.
 
-class StateDict(MutableMapping[str, Any], dict[str, Any]):  # type: ignore[misc]
+
+class StateDict(MutableMapping[str, Any], _Dict):  # type: ignore[misc]
     """A real dict, for code that needs one, whose reads and writes go through the step's transaction."""
 
     def __init__(self, state: State, values: dict[str, Any]) -> None:
-        dict.__init__(self, values)  # Native code, such as Pydantic's, reads this storage.
+        _Dict.__init__(self, values)  # Native code, such as Pydantic's, reads this storage.
         self._state = state
 
     def __getitem__(self, key: str) -> Any:
@@ -27,6 +29,9 @@ class StateDict(MutableMapping[str, Any], dict[str, Any]):  # type: ignore[misc]
 
     def __len__(self) -> int:
         return len(self._state)
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
 
     def __repr__(self) -> str:
         return repr(dict(self))

@@ -107,9 +107,9 @@ class Invocation:
                 if has_leftovers(scope) or self.outcome is RunOutcome.FAILED:
                     await self._store_leftovers()
             finally:
-                await self._end()
+                await self._close()
 
-    async def _end(self) -> None:
+    async def _close(self) -> None:
         scope = self._scope
         self._hold.is_ending = scope.run.is_over = True
         self._writer.close()

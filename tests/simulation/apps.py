@@ -40,6 +40,7 @@ class Ledger:
     effects: Counter = field(default_factory=Counter)  # By the key of the call.
     attempts: Counter = field(default_factory=Counter)
     pending: set = field(default_factory=set)  # Long-running calls whose results have not been sent.
+    started_as: dict = field(default_factory=dict)  # By key, the id of the call that started it.
     approved: set = field(default_factory=set)
     replies: dict = field(default_factory=dict)  # By agent, whether its last word was a good one.
     spoilt: set = field(default_factory=set)  # The rounds whose one bad reply has been given.
@@ -239,6 +240,7 @@ class Builder:
         self.begin(key, tool_context)
         self.take_effect(key, tool_context)
         self.ledgers[tool_context.session_id].pending.add(key)
+        self.ledgers[tool_context.session_id].started_as[key] = tool_context.function_call_id
         return {"status": "started"}
 
     def begin(self, key, context):

@@ -126,6 +126,17 @@ RARE = {
         "app": workflow("transfer", workflow("custom", ["pay"])),
         "faults": ["a/store:9=#"],
     },
+    "the caller leaves while a timed-out attempt's results are stored": {
+        "app": {"name": "n1", "calls": [["export", "slow"]]},
+        "plugins": ["timeout_agent"],
+        "faults": ["a/store:3=5ms!"],
+    },
+    "the caller leaves while a held result with an AgentTool's writes is stored": {
+        "app": {"name": "n1", "calls": [["pay"]], "helper": {"name": "n3", "calls": [["flaky"]]}},
+        "plugins": ["hold_back"],
+        "users": [{}, {}],
+        "faults": ["a/store:6=!", "a/model:1=20ms"],
+    },
 }
 
 

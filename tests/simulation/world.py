@@ -200,6 +200,7 @@ class World(Player):
             _response(each, {"confirmed": True, "payload": keys[id]}) for id, each in questions.items()
         ]
         by_key = {call.args["key"]: call for calls in approved.values() for call in calls.values()}
+        by_key |= {key: approved[id][id] for key, id in ledger.started_as.items() if id in approved}
         answers += [
             _response(by_key[key], {"receipt": key}) for key in sorted(ledger.pending & by_key.keys())
         ]

@@ -119,6 +119,9 @@ def _is_not_whole(line: TraceLine) -> bool:
 
 
 def only_done_is_output(here: Divergence) -> bool:
+    author = here.agent(_speaker(here.previous)) or here.agent(_speaker(here.java))
+    if author and here.last("fail", hook="after_agent") and list(delta(here.python)) == [author.output_key]:
+        return "content" not in here.python["event"]  # It puts the earlier output back.
     if has(here.python, at="store") and has(here.python["event"], error_code="EMPTY_RESPONSE"):
         silent = here.agent(_speaker(here.python))
         return bool(silent and silent.output_key and any(turn.makes_no_event() for turn in silent.turns))

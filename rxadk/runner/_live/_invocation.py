@@ -190,7 +190,7 @@ class LiveInvocation(Invocation):
         await self._save("input", line.media.unsaved)
 
     def _start_without_message(self) -> None:
-        route = self._router.route_text(self._scope.new_event("user"), ())
+        route = self._router.route_text(self._scope.new_event("user"))
         self._follow(route)
         self._scope.user_content, self._entries = clone(NO_WORDS), route.entries
         self._start_at(route.entries[0])
