@@ -130,7 +130,7 @@ def only_done_is_output(here: Divergence) -> bool:
         return False
     waits = any("long_running" in line.get("event", {}) for line in (here.java, *here.same_session()))
     return (
-        (waits or _is_not_whole(here.java))
+        (waits or _is_not_whole(here.java) or not str(delta(here.java).get(author.output_key)).strip())
         and here.events_differ_only_in("state_delta")
         and same(without(delta(here.java), author.output_key), delta(here.python))
     )
