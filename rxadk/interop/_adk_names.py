@@ -7,7 +7,12 @@ from rxadk._extras import needs_extra
 
 TESTED = "2.16 and 2.17"
 
-_IN_CLASSES = ("BaseNode._iter_static_children", "BaseTool._get_declaration", "BaseToolset._is_tool_selected")
+_IN_CLASSES = (
+    "BaseNode._iter_static_children",
+    "BaseTool._get_declaration",
+    "BaseToolset._is_tool_selected",
+    "FunctionTool._run_generator_as_node",
+)
 _IN_A_CONTEXT = (
     "_event_actions",
     "_invocation_context._abort_state.aborted",

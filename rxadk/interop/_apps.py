@@ -1,6 +1,7 @@
 """An ADK app as the instruments see it, and on ADK's own runner."""
 
 import copy
+import sys
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from pathlib import Path
@@ -29,6 +30,7 @@ from rxadk.interop._views import AgentFromAdk, is_a, is_function, is_remote
 _IN_THE_CLOUD = ("BigQueryAgentAnalyticsPlugin", "ModelArmorPlugin")
 _SERVICES = ("artifact_service", "credential_service", "memory_service", "session_service")
 
+_folders: dict[str, Path] = {}  # The agent folder that was last loaded under each name.
 _watched: "WeakKeyDictionary[adk.Runner, WatchedRunner]" = WeakKeyDictionary()
 
 
@@ -60,7 +62,18 @@ def _in_folder(folder: Path) -> Any:
     from google.adk.cli.utils.agent_loader import AgentLoader  # It brings ADK's whole command line.
 
     folder = folder.expanduser().resolve()
-    return AgentLoader(str(folder.parent)).load_agent(folder.name)
+    loader = AgentLoader(str(folder.parent))
+    if _folders.get(folder.name, folder) != folder:  # Python would give the other folder's modules.
+        loader.remove_agent_from_cache(folder.name)
+    sys.path[:] = dict.fromkeys([str(folder.parent), *sys.path])
+    found = loader.load_agent(folder.name)
+    homes = getattr(sys.modules.get(folder.name), "__path__", ())
+    if folder not in [Path(each).resolve() for each in homes][:1]:
+        raise ValueError(f"Cannot load {folder}, since another module named {folder.name!r} is imported.")
+    _folders[folder.name] = folder
+    return (
+        found if isinstance(found, adk.App) else adk.App.model_construct(name=folder.name, root_agent=found)
+    )
 
 
 def watched(target: Any, plugins: Iterable[Any] | None, store: Any, app_name: str | None) -> "WatchedRunner":
@@ -117,7 +130,8 @@ class WatchedRunner:
                 lanes.add(f"tool.{agent.name}")
             lanes.update(f"{name}.{hook}" for hook in CALLBACK_HOOKS for name in callback_names(agent, hook))
             names = (getattr(each, "name", None) or getattr(each, "__name__", None) for each in agent.tools)
-            lanes.update(f"tool.{name}" for name in names if name)
+            prompt = getattr(getattr(agent, "instruction", None), "prompt_name", None)
+            lanes.update(f"tool.{name}" for name in (*names, prompt) if name)
             if model := getattr(agent, "model", None):
                 lanes.add(f"model.{getattr(model, 'model', model)}")
         return lanes

@@ -2,30 +2,22 @@
 
 import functools
 import inspect
-import json
 from collections.abc import Callable, Collection
 from types import MethodType, SimpleNamespace
 from typing import Any
 
-from google.genai.types import ModelContent
-
 from rxadk.agents import LlmAgent
-from rxadk.context import ReadonlyContext
 from rxadk.hooks.internal import POINTS
 from rxadk.interop import _adk as adk
-from rxadk.interop._mirrors import our_tool, their_tool
-from rxadk.interop._seal import is_shut_out, refuse_if_shut_out, sealed
+from rxadk.interop._seal import refuse_if_shut_out
 from rxadk.interop._tap import borrow
-from rxadk.interop._to_nodes import Events, NodeCalls
+from rxadk.interop._to_nodes import Events, as_calls
 from rxadk.interop._to_occasion import Occasion
 from rxadk.interop._to_run import Run, invocation_in, run_of
-from rxadk.interop._values import our_result
+from rxadk.interop._to_toolsets import asks_a_server, recorded_listing
 from rxadk.interop._views import AgentFromAdk, is_a, is_function, is_remote
-from rxadk.records.internal import record_moment
-from rxadk.rx import Flowable
 
 CALLBACK_HOOKS = [name for name, point in POINTS.items() if hasattr(LlmAgent, point.method) and point.answer]
-_SERVED = ("APIHubToolset", "ComputerUseToolset", "EnvironmentToolset", "McpToolset", "ToolboxToolset")
 _run_on_adk = adk.BaseNode.run
 
 
@@ -46,10 +38,13 @@ def watch(root: Any, run: Run) -> None:
         for hook in CALLBACK_HOOKS:
             if getattr(agent, field := f"{hook}_callback", None):
                 stand_in(agent, field, functools.partial(_all_recorded, hook))
-        for toolset in filter(_asks_a_server, getattr(agent, "tools", ())):
-            stand_in(toolset, "get_tools", _recorded_listing)
+        for toolset in filter(asks_a_server, getattr(agent, "tools", ())):
+            stand_in(toolset, "get_tools", recorded_listing)
+            stand_in(toolset, "_use_invocation_cache", lambda *_: False)
         if is_remote(agent):
-            stand_in(agent, "_run_async_impl", _remote_calls)
+            stand_in(agent, "_run_async_impl", lambda *_: _run_remote)
+        if is_a(getattr(agent, "instruction", ""), "McpInstructionProvider"):
+            stand_in(agent, "instruction", _served_instruction)
         if executor := getattr(agent, "code_executor", None):
             stand_in(executor, "execute_code", _unless_shut_out)
 
@@ -98,30 +93,33 @@ async def _ask(occasion: Occasion, place: int, call: Callable[[], Any]) -> Any:
     return answer
 
 
-def _asks_a_server(entry: object) -> bool:
-    way = getattr(entry, "in_replay", "recorded" if is_a(entry, *_SERVED) else "run")
-    return isinstance(entry, adk.BaseToolset) and way == "recorded"
+@functools.wraps(_run_on_adk)
+def _run_node(node: adk.BaseNode, *, ctx: adk.Context, node_input: Any) -> Events:
+    events = _run_on_adk(node, ctx=ctx, node_input=node_input)
+    if (run := run_of(ctx._invocation_context)) and run.is_watched:
+        watch(node, run)
+    return as_calls(node, events, ctx, {"node_input": node_input}) if is_function(node) else events
 
 
-def _recorded_listing(toolset: adk.BaseToolset, get_tools: Callable[..., Any]) -> Callable[..., Any]:
-    async def listing(readonly_context: adk.ReadonlyContext | None = None) -> Any:
-        if readonly_context is None or not (run := run_of(readonly_context._invocation_context)):
-            return await get_tools(readonly_context)
+# On the class, since ADK makes nodes as it runs, and asks no plugin about them.
+adk.BaseNode.run = _run_node  # type: ignore[method-assign, assignment, misc]
 
-        async def ours(_: object) -> list[Any]:
-            if (seal := sealed.get()) and is_shut_out(type(toolset).__name__):
-                return seal.listed
-            return [our_tool(each) for each in await get_tools(readonly_context)]
 
-        scope = run.agent(readonly_context._invocation_context)
-        view: Any = SimpleNamespace(in_replay="recorded", get_tools=ours)
-        context = ReadonlyContext(scope.context)
-        found = await Flowable.defer(lambda: scope.run.outside.list_tools(view, context)).to_list()
-        tools = [each for item in found for each in (item if isinstance(item, list) else [item])]
-        record_moment("toolset", scope, (view, tools))
-        return [each for each in map(their_tool, tools) if toolset._is_tool_selected(each, readonly_context)]
+def _run_remote(ctx: Any) -> Events:
+    """It is bound to no agent, since ADK copies them."""
+    return as_calls(ctx.agent, type(ctx.agent)._run_async_impl(ctx.agent, ctx), adk.Context(ctx), {})
 
-    return listing
+
+def _served_instruction(agent: Any, provider: Any) -> Any:
+    async def instruction(context: adk.ReadonlyContext) -> Any:
+        async def fetch() -> Events:
+            yield adk.Event(output=await provider(context))
+
+        prompt = SimpleNamespace(name=provider.prompt_name)
+        events = as_calls(prompt, fetch(), adk.Context(context._invocation_context), {})
+        return [each.output async for each in events][0]
+
+    return instruction
 
 
 def _unless_shut_out(executor: object, execute: Callable[..., Any]) -> Callable[..., Any]:
@@ -130,39 +128,3 @@ def _unless_shut_out(executor: object, execute: Callable[..., Any]) -> Callable[
         return execute(*args, **keywords)
 
     return guarded
-
-
-def _remote_calls(agent: Any, run_agent: Callable[..., Events]) -> Callable[..., Events]:
-    def events(ctx: adk.InvocationContext) -> Events:
-        def said(reply: object) -> adk.Event:
-            content = ModelContent(reply if isinstance(reply, str) else json.dumps(reply))
-            return adk.Event(
-                author=agent.name, invocation_id=ctx.invocation_id, branch=ctx.branch, content=content
-            )
-
-        if not (run := run_of(ctx)) or not _takes_node_calls(run):
-            return run_agent(ctx)
-        return NodeCalls(agent, run_agent(ctx), said).events(run.context(adk.Context(ctx)), {})
-
-    return events
-
-
-@functools.wraps(_run_on_adk)
-def _run_node(node: adk.BaseNode, *, ctx: adk.Context, node_input: Any) -> Events:
-    events = _run_on_adk(node, ctx=ctx, node_input=node_input)
-    if not (run := run_of(ctx._invocation_context)) or not run.is_watched:
-        return events
-    watch(node, run)
-    if not (is_function(node) and _takes_node_calls(run)):
-        return events
-    calls = NodeCalls(node, events, lambda output: adk.Event(output=output))
-    return calls.events(run.context(ctx), our_result({"node_input": node_input}))
-
-
-def _takes_node_calls(run: Run) -> bool:
-    """A log or a trace should not show a node as a tool."""
-    return bool(run.scope.recorder.detailed or sealed.get())
-
-
-# On the class, since ADK makes nodes as it runs, and asks no plugin about them.
-adk.BaseNode.run = _run_node  # type: ignore[method-assign, assignment, misc]

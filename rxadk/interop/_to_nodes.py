@@ -3,18 +3,21 @@
 One that streams is a call for each event. One that runs other nodes is the app's own logic from there on.
 """
 
-import inspect
 import json
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import ExitStack, aclosing
 from typing import Any
+
+from google.genai.types import ModelContent
 
 from rxadk.context import Context
 from rxadk.interop import _adk as adk
 from rxadk.interop._hosted import AttemptContext, HostedContext
 from rxadk.interop._mirrors import their_context
-from rxadk.interop._seal import refuse_if_shut_out
+from rxadk.interop._seal import refuse_if_shut_out, sealed
+from rxadk.interop._to_run import run_of
 from rxadk.interop._values import our_result, update_actions
+from rxadk.interop._views import is_generator
 from rxadk.records import Outcome, ToolRecord
 from rxadk.records.internal import record_moment, recorded
 from rxadk.tools import BaseTool
@@ -27,15 +30,20 @@ _RUNS_NODES = {_STEP: {"runs_nodes": True}}
 _LEFT_OUT: Any = {"id": True, "invocation_id": True, "timestamp": True, "actions": {"requested_auth_configs"}}
 
 
-class NodeCalls(BaseTool):
-    """`events` are the real node's, and `from_output` makes an event of what a stand-in gives."""
+def as_calls(node: Any, events: Events, context: adk.Context, args: dict[str, Any]) -> Events:
+    """Only for a recording or an instrument, since a log or a trace should not show a node as a tool."""
+    run = run_of(context._invocation_context)
+    if run and (run.scope.recorder.detailed or sealed.get()):
+        return _NodeCalls(node, events).events(run.context(context), our_result(args))
+    return events
 
-    def __init__(self, node: Any, events: Events, from_output: Callable[[Any], adk.Event]) -> None:
+
+class _NodeCalls(BaseTool):
+    def __init__(self, node: Any, events: Events) -> None:
         super().__init__(node.name)
-        self._events, self._from_output = events, from_output
+        self._events, self._is_agent = events, isinstance(node, adk.BaseAgent)
         function = getattr(node, "_unwrapped_func", None)
-        is_generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
-        self._streams = is_generator or function is None
+        self._streams = function is None or is_generator(function)
         self._has_run = False
         self._made: adk.Event | None = None
 
@@ -85,8 +93,17 @@ class NodeCalls(BaseTool):
         update_actions(theirs.actions, context.actions)
         if _STEP not in ending:
             self._has_run = True
-            self._made = value if isinstance(value, adk.Event) else self._from_output(value)
+            self._made = value if isinstance(value, adk.Event) else self._event_of(value, theirs)
         return ending.get(_STEP, {})
+
+    def _event_of(self, value: object, theirs: adk.Context) -> adk.Event:
+        """What a stand-in gives is a node's output, or an agent's words."""
+        if not self._is_agent:
+            return adk.Event(output=value)
+        content = ModelContent(value if isinstance(value, str) else json.dumps(value))
+        return adk.Event(
+            author=self.name, invocation_id=theirs.invocation_id, branch=theirs.branch, content=content
+        )
 
 
 def _replayed(step: dict[str, Any], theirs: adk.Context) -> adk.Event | None:

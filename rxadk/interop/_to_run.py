@@ -49,6 +49,7 @@ class Run:
         self.state_delta: dict[str, Any] = {}  # The caller's, which ADK shows only with the stored message.
         self.borrowed = ExitStack()
         self.watched: dict[int, object] = {}  # The agents whose attributes are borrowed, by id.
+        self.listings: dict[int, list[adk.BaseTool]] = {}  # By the id of a toolset that asks a server.
         self.is_over = False
         self.refusal: Refusal | None = None  # Of the message.
         self._callers_exception = sys.exception()  # A run may well start in an `except` block.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 from google.genai.types import FunctionDeclaration
@@ -25,6 +26,10 @@ _LOCAL_AGENTS = {"BaseAgent", "BaseNode", *AGENT_KINDS}
 def is_a(value: object, *kinds: str) -> bool:
     """By name, since most of ADK's classes are private or need an extra."""
     return any(kind.__name__ in kinds for kind in type(value).__mro__)
+
+
+def is_generator(function: object) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 
 def is_remote(node: object) -> bool:
@@ -101,9 +106,10 @@ class ToolFromAdk(BaseTool):
         self.include_plugins = getattr(original, "include_plugins", True)
         code = getattr(original, "func", type(original).run_async)
         is_adks = str(getattr(code, "__module__", "")).startswith("google.adk.")
-        steers = is_adks and is_a(original, *_STEERING)
+        runs_a_node = is_generator(code) and type(original).run_async is adk.FunctionTool.run_async
+        steers = runs_a_node or (is_adks and is_a(original, *_STEERING))
         self.runs_agent = steers and self.include_plugins  # So no instrument stands in for it.
-        self._is_harmless = steers or (is_adks and self.name in _HARMLESS) or is_a(original, "_ToolInAdk")
+        self._is_harmless = steers or (is_adks and self.name in _HARMLESS)
         if isinstance(original, adk.AgentTool):
             self.agent = AgentFromAdk(original.agent)
         elif isinstance(original, adk.FunctionTool):

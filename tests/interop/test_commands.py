@@ -55,7 +55,7 @@ def write(files):
         ),
         pytest.param(
             {"shop/root_agent.yaml": "name: desk\nmodel: gemini-3.5-flash\ninstruction: Help.\n"},
-            "desk",
+            "shop",
             marks=[pytest.mark.slow, pytest.mark.filterwarnings("ignore")],
         ),
     ],

@@ -15,7 +15,9 @@ from tests.support.adk import lookup, on_adk, on_rxadk
 from tests.support.adk_comparison import Conversation, both
 
 
-@pytest.mark.parametrize("seeds", [range(20), pytest.param(range(20, 220), marks=pytest.mark.slow)], ids=len)
+@pytest.mark.parametrize(
+    "seeds", [[*range(18), 5057, 5115], pytest.param(range(20, 220), marks=pytest.mark.slow)], ids=len
+)
 async def test_a_plugin_sees_and_does_the_same_on_both_runners(seeds):
     for conversation in map(Conversation.of, seeds):
         on_adks, on_ours = await both(conversation)

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import sys
 
 import pytest
 from google.adk.agents import LlmAgent, RunConfig
@@ -185,3 +186,15 @@ def test_a_google_adk_that_lacks_a_private_name_is_refused_at_once(monkeypatch):
     monkeypatch.delattr("google.adk.tools.base_toolset.BaseToolset._is_tool_selected")
     with pytest.raises(ImportError, match=r"cannot work with google-adk .*_is_tool_selected.*tested with"):
         _adk_names.require_adk.__wrapped__("to_adk")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_two_agent_folders_of_one_name_are_not_mixed_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    for name in ("one", "two"):
+        (folder := tmp_path / name / "twin_bot").mkdir(parents=True)
+        source = f"from google.adk import Agent\nroot_agent = Agent(name={name!r}, model={GEMINI!r})"
+        (folder / "agent.py").write_text(source)
+        result = marbles.run(folder)
+        assert (result.events[0].author, result.session.app_name) == (name, "twin_bot")

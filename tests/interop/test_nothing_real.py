@@ -1,5 +1,7 @@
 """Under the instruments, an ADK app reaches nothing real that the test has not named."""
 
+import sys
+
 import pytest
 from google.adk.agents import BaseAgent, Context, LlmAgent, SequentialAgent
 from google.adk.apps import App
@@ -18,7 +20,7 @@ from google.adk.workflow import Workflow, node
 from google.genai import types
 
 from rxadk.testing import ScriptedLlm, marbles
-from tests.interop.test_replay import differences, record
+from tests.interop.test_replay import approval, differences, record
 from tests.support.adk import AdkScripted, said
 
 reached = []
@@ -184,6 +186,13 @@ def streaming(ctx: Context):
     raise ConnectionError("down")
 
 
+async def reporting():
+    """Look, and say so."""
+    reached.append("reporting")
+    yield Event(message="Looking")
+    yield {"found": 1}
+
+
 def asking():
     reached.append("asking")
     return RequestInput(message="Go on?")
@@ -217,14 +226,23 @@ RECORDED = {
         lambda model: SequentialAgent(name="s", sub_agents=[Remote(name="far"), desk(model=model)]),
         ["Go"],
     ),
+    "transfer": (lambda model: desk(model=model, sub_agents=[Remote(name="far")]), ["Go"]),
+    "generator tool": (lambda model: desk(model=model, tools=[reporting]), ["Go"]),
     "prefix": (lambda model: desk(model=model, tools=[Served(tool_name_prefix="shop")]), ["Go"]),
+}
+
+
+CALLS = {
+    "transfer": ScriptedLlm.call("transfer_to_agent", {"agent_name": "far"}),
+    "generator tool": ScriptedLlm.call("reporting"),
+    "prefix": ScriptedLlm.call("shop_refund"),
 }
 
 
 @pytest.mark.parametrize("name", RECORDED)
 def test_a_replay_runs_no_function_node_or_remote_agent(name, tmp_path):
     build, messages = RECORDED[name]
-    turns = [ScriptedLlm.call("shop_refund")] * (name == "prefix") + ["Done."] * 2
+    turns = [*([CALLS[name]] if name in CALLS else []), "Done.", "Done."]
     model = AdkScripted(script=ScriptedLlm(turns))
     file = record(tmp_path, App(name="shop", root_agent=build(model)), *messages)
     assert reached
@@ -236,3 +254,37 @@ def test_a_replay_catches_a_change_after_a_node(tmp_path):
     model = AdkScripted(script=ScriptedLlm(["Done."]))
     file = record(tmp_path, App(name="shop", root_agent=flow(charge, model=model)))
     assert "Be brief." in differences(file, flow(charge, model=model, instruction="Be brief."))
+
+
+SERVER = """
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("sums")
+server.tool("add", description="Add.")(lambda a, b: "3")
+server.prompt("brief")(lambda: "Be brief.")
+server.run()
+"""
+
+
+@pytest.mark.slow
+def test_an_mcp_server_is_needed_only_to_record(tmp_path):
+    from google.adk.agents.mcp_instruction_provider import McpInstructionProvider
+    from google.adk.tools.mcp_tool import McpToolset, StdioConnectionParams
+
+    def build(command, model):
+        server = StdioConnectionParams(
+            server_params={"command": command, "args": ["-c", SERVER]}, timeout=120
+        )
+        tools = McpToolset(connection_params=server, tool_name_prefix="sums", require_confirmation=True)
+        return desk(model=model, tools=[tools], instruction=McpInstructionProvider(server, "brief"))
+
+    turns = [ScriptedLlm.call("sums_add", {"a": "1", "b": "2"}), "Three."]
+    live = build(sys.executable, AdkScripted(script=(script := ScriptedLlm(turns))))
+    file = record(tmp_path, App(name="shop", root_agent=live), "Add", approval)
+    assert said(script.requests[-1].contents)[-1]["sums_add"]["content"][0]["text"] == "3"
+    gone = build("no-such-command", Provider(model="scripted"))
+    assert differences(file, gone) == ""
+    result = marbles.run(
+        gone, model="C|", tools=[marbles.tool("sums_add", "r|"), marbles.tool("brief", "b|")]
+    )
+    assert [each[0] for each in said(result.events)[:2]] == ["sums_add", "adk_request_confirmation"]

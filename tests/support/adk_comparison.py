@@ -184,13 +184,17 @@ async def play(conversation, on):
 
 
 def _with_chunks_last(seen):
-    """Named: ADK lets chunks queue up, so only their own order is compared."""
-    return sorted(seen, key=lambda each: each[0] == "on_event" and each[-1][1])
+    """Named: ADK lets chunks queue up, so only their own order is compared, and not the state by then."""
+    chunks = [each for each in seen if each[0] == "on_event" and each[-1][1]]
+    return [each for each in seen if each not in chunks] + [each[-1] for each in chunks]
 
 
 def _as_far_as_the_failure(seen, conversation):
     """Named: a failed step's writes vanish, a finished call's result is stored, and every plugin is told."""
     seen = [each for each in seen if not (each[0] == "on_event" and "{" in str(each[-1][0]))]
+    if (conversation.root, conversation.deed) == ("agent_tool", "writes"):
+        # Named: what an AgentTool's agent wrote in a step that finished is stored, in an event of its own.
+        seen = [each for each in seen if (each[0], each[-1]) != ("on_event", ([], False, None))]
     if conversation[4:6] == ("on_user_message", "fails") and conversation.root == "sequence":
         seen = [each for each in seen if each[0] != "on_run_error"]
     ending = [(*each[:2], {**each[2], "note": None}, *each[3:]) for each in seen[:-1]]

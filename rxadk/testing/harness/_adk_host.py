@@ -36,7 +36,7 @@ class AdkHost(RxadkHost):
 
     def stand_ins(self, tools: Iterable[Any]) -> list[Any]:
         """A name lets the app's own tool run. A function or an ADK tool is called as ADK would call it."""
-        tools, known = list(tools), self.lanes()
+        tools, known = [tools] if isinstance(tools, str) else list(tools), self.lanes()
         named = {each for each in tools if isinstance(each, str)}
         given = [
             each if isinstance(each, BaseTool) else tool_from_adk(each)
