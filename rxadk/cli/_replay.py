@@ -31,19 +31,17 @@ def replay(
     as_test: Annotated[bool, typer.Option("--pytest", help="Print a test that does this replay.")] = False,
 ) -> None:
     """Play recorded conversations through your app as it is now. Exits with 1 if any differs."""
-    from rxadk.testing.internal import pytest_text, recordings_at
+    from rxadk.testing.internal import recordings_at
 
     files = recordings_at(recordings)
     if as_test:
         ignored = [*(ignore or ()), *(["request.model"] if model else ())]
         with redirect_stdout(sys.stderr):  # What the app prints must not get into the test.
             load_app(target)
-        print(pytest_text(recordings, target, ignored), end="")
+        print(_pytest_text(recordings, target, ignored), end="")
         return
     if trace_svg and len(files) > 1:
-        raise CommandError(
-            f"--trace-svg draws one recording, and {recordings} has {len(files)}. Name one file."
-        )
+        raise CommandError(f"--trace-svg draws one recording, and {recordings} has {len(files)}. Name one.")
     check_picture_path(trace_svg)
     app = load_app(target)
     if model and is_adks(app):
@@ -58,11 +56,8 @@ def replay(
     finally:
         for logger in loggers:
             logger.removeHandler(quiet)
-    _say(
-        "",
-        *notes,
-        f"{sum(same)} of {len(files)} {'recording is' if len(files) == 1 else 'recordings are'} the same.",
-    )
+    subject = "recording is" if len(files) == 1 else "recordings are"
+    _say("", *notes, f"{sum(same)} of {len(files)} {subject} the same.")
     raise typer.Exit(0 if all(same) else 1)
 
 
@@ -87,6 +82,22 @@ def _replay_one(
     if trace or svg:
         draw(result.trace, _say if trace else None, svg)
     return not differences
+
+
+def _pytest_text(recordings: Path, target: str, ignore: list[str]) -> str:
+    """For a folder, each recording that is in it when pytest runs is a case."""
+    ignored = f", ignore={ignore!r}" if ignore else ""
+    imports = "from rxadk.cli import load_app\nfrom rxadk.testing import marbles\n"
+    check = f"load_app({target!r}){ignored}).expect_same()\n"
+    if not recordings.is_dir():
+        return f"{imports}\n\ndef test_replay():\n    marbles.replay({recordings.as_posix()!r}, {check}"
+    return (
+        f"from pathlib import Path\n\nimport pytest\n{imports}\n"
+        f"FILES = sorted(Path({recordings.as_posix()!r}).rglob('*.jsonl'))\n\n\n"
+        "def test_there_are_recordings():\n    assert FILES\n\n\n"
+        "@pytest.mark.parametrize('file', FILES, ids=str)\n"
+        f"def test_replay(file):\n    marbles.replay(file, {check}"
+    )
 
 
 def _say(*lines: str) -> None:

@@ -3,7 +3,7 @@
 from rxadk.testing._check_plugin import PluginFaultError
 from rxadk.testing.harness import ABSENT, Mismatch, Pattern, differences, mask, parse_pattern, shrink
 from rxadk.testing.marbles import replay
-from rxadk.testing.replay import RecordingError, pytest_text, recordings_at
+from rxadk.testing.replay import RecordingError, recordings_at
 
 __all__ = [
     "ABSENT",
@@ -14,7 +14,6 @@ __all__ = [
     "differences",
     "mask",
     "parse_pattern",
-    "pytest_text",
     "recordings_at",
     "replay",
     "shrink",

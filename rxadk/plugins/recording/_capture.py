@@ -10,8 +10,7 @@ from google.genai.types import Content, Part
 from rxadk import BaseTool, Context, Event
 from rxadk.plugins.recording._calls import ModelCall, ToolCall, enclosing_calls, note_order
 from rxadk.plugins.recording._effects import HookNotes
-from rxadk.plugins.recording._files import WrittenRun
-from rxadk.plugins.recording._format import FORMAT_VERSION, Json
+from rxadk.plugins.recording._format import FORMAT_VERSION, Json, WrittenRun
 from rxadk.plugins.recording._values import Values
 from rxadk.records import (
     ChunkRecord,
@@ -43,14 +42,13 @@ class Capture:
         assert start.context is not None
         run = start.context.invocation_context
         self.values = values
-        self.run_id = run.invocation_id
         self._events = run.session.events  # Reading one copies it.
         self.written = WrittenRun((run.app_name, run.user_id, run.session_id), len(self._events))
         self.calls: dict[int | None, Any] = {}  # Each `Call`, by its attempt's `start_order`.
         self._on_end, self._exit, self._state = on_end, run.exit, dict(run.session.state)
         plugins = [each for each in run.plugin_manager.walk() if each.in_replay != "skipped"]
         self._hooks = HookNotes(values, [each.get_name() for each in plugins if each.in_replay == "recorded"])
-        self._first: Json = {
+        self.first: Json = {
             "type": "run",
             "id": run.invocation_id,
             "time": round(start.start, 3),
@@ -66,8 +64,8 @@ class Capture:
         self._finished_tools: dict[str | None, ToolCall] = {}  # By call id, until their results are stored.
         self._streams: dict[tuple[str | None, str], list[Part]] = {}
         self._streamed: list[tuple[Json, list[Part]]] = []
-        self._waiting: deque[Record] = deque()
         self._size = 0
+        self._waiting: deque[Record] = deque()
         self.add(start)
 
     def add(self, record: Record) -> None:
@@ -123,13 +121,8 @@ class Capture:
                 self._on_message(record)
             case "delivery":
                 self._on_delivery(record, record.value)
-            case "request":
-                self._begin(record, ModelCall(record, self.values))
-                self._hooks.requests.append(record)
-            case "tool_call":
-                self._begin(record, call := ToolCall(record, self.values))
-                if "runs_agent" not in call.line:
-                    self._running_tools[call.context] = call
+            case "request" | "tool_call":
+                self._on_call(record)
             case "progress" if isinstance(record.context, Context) and record.context in self._running_tools:
                 self._running_tools[record.context].add_progress(record)
             case "toolset" if record.value[0].in_replay == "recorded":
@@ -147,21 +140,26 @@ class Capture:
         written.header = {"type": "recording", "version": FORMAT_VERSION}
         written.header.update(zip(("app", "user", "session"), ids, strict=True))
         message, self._state_delta = record.value
-        self._first["message"] = values.any(message)
-        self._first["config"] = values.any(run.run_config.model_dump(exclude_defaults=True), "instruction")
-        self._first["state"] = values.state(self._state, "instruction")
+        self.first["message"] = values.any(message)
+        self.first["config"] = values.any(run.run_config.model_dump(exclude_defaults=True), "instruction")
+        self.first["state"] = values.state(self._state, "instruction")
         written.last_turn = list(map(values.response, _last_turn(self._events, written.history_length)))
         if written.history_length:
-            written.history = self._events, values
+            written.history = self._events, values.response
 
     def _note_state_delta(self) -> None:
         """Not with the message, since ADK's runner shows it only as it stores that."""
-        if "state_delta" not in self._first:
-            self._first["state_delta"] = self.values.state(self._state_delta or {}, "user")
+        if "state_delta" not in self.first:
+            self.first["state_delta"] = self.values.state(self._state_delta or {}, "user")
 
-    def _begin(self, start: MomentRecord, call: ModelCall | ToolCall) -> None:
-        self.calls[start.attempt_order] = call
+    def _on_call(self, start: MomentRecord) -> None:
+        kind = ModelCall if start.name == "request" else ToolCall
+        call = self.calls[start.attempt_order] = kind(start, self.values)
         self._lines.append((start.start_order, call.line))
+        if not isinstance(call, ToolCall):
+            self._hooks.requests.append(start)
+        elif "runs_agent" not in call.line:
+            self._running_tools[call.context] = call
 
     def _on_call_end(self, record: ModelRecord | ToolRecord) -> None:
         if call := self.calls.get(record.start_order):
@@ -215,7 +213,7 @@ class Capture:
         too_late = {call.began for call in self.calls.values() if call.is_too_late}
         between = [line for at, line in sorted(self._lines, key=lambda each: each[0]) if at not in too_late]
         _note_lost_marks(between, self._events, last)
-        self.written.lines = [self._first, *between, last]
+        self.written.lines = [self.first, *between, last]
 
 
 def _last_turn(events: list[Event], end: int) -> list[Event]:

@@ -82,18 +82,14 @@ class HookNotes:
         if given and (request := record.arguments.get("llm_request")):
             gated = record.arguments["callback_context"] if record.hook == "gate_model" else None
             given |= self._values.request(request, gated)
-        writes = {
-            edit.path.partition(".")[2]: edit.after for edit in record.edits if edit.path.startswith("state.")
-        }
+        edits = (edit for edit in record.edits if edit.path.startswith("state."))
+        writes = {edit.path.removeprefix("state."): edit.after for edit in edits}
         return given | {"state": self._values.state(writes)} if writes else given
 
     def _effects(self, record: HookRecord) -> Iterator[Json]:
         for edit in record.edits:
-            yield {
-                "did": "edited",
-                "path": self._values.any(edit.path, "instruction"),
-                **_change(*self._sides(edit)),
-            }
+            path = self._values.any(edit.path, "instruction")
+            yield {"did": "edited", "path": path, **_change(*self._sides(edit))}
         if record.outcome is Outcome.ANSWERED:
             answer = self._values.any(getattr(record.answer, "content", record.answer))
             yield {"did": "answered", "value": _short(answer)}

@@ -11,8 +11,8 @@ from reactivex import Observable
 from rxadk import InvocationContext
 from rxadk.plugins import _options
 from rxadk.plugins.recording._capture import Capture
-from rxadk.plugins.recording._files import WrittenRun, append_run
-from rxadk.plugins.recording._format import LARGEST_FILE
+from rxadk.plugins.recording._files import append_run
+from rxadk.plugins.recording._format import LARGEST_FILE, WrittenRun
 from rxadk.plugins.recording._messages import LastRequests
 from rxadk.plugins.recording._values import Values
 from rxadk.plugins.telemetry._delivery import Delivery, PartialWriteError, Row
@@ -45,14 +45,10 @@ class RecordingPlugin(Exporter):
         if isinstance(sample, bool) or not isinstance(sample, int | float) or not 0 <= sample <= 1:
             raise ValueError(f"RecordingPlugin's sample is a share from 0 to 1, such as 0.1, not {sample!r}.")
         if _options.whole_number("RecordingPlugin's max_bytes", max_bytes) > LARGEST_FILE:
-            raise ValueError(
-                f"RecordingPlugin's max_bytes can be {LARGEST_FILE:,} at most, not {max_bytes:,}."
-            )
+            raise ValueError(f"RecordingPlugin's max_bytes is {LARGEST_FILE:,} at most, not {max_bytes:,}.")
         self._temp_keys = frozenset([temp_keys] if isinstance(temp_keys, str) else temp_keys)
         if not all(isinstance(key, str) and key.startswith("temp:") for key in self._temp_keys):
-            raise ValueError(
-                f'RecordingPlugin\'s temp_keys are state keys such as "temp:cart", not {temp_keys!r}.'
-            )
+            raise ValueError(f"RecordingPlugin's temp_keys are keys such as 'temp:cart', not {temp_keys!r}.")
         self._sample = sample
         self._only_failed = _options.switch("RecordingPlugin's only_failed", only_failed)
         self._folder, self._max_bytes = _folder_to_write(folder), max_bytes

@@ -20,9 +20,6 @@ from rxadk.testing.replay._stand_ins import has_refusal
 from rxadk.tracing import Trace
 from rxadk.tracing.internal import PastTrace, inert
 
-_NOT_COMPARED = (
-    "Not compared: ids, clock readings, the length of waits, and where one chunk ends and the next begins."
-)
 # More plays of a run that differs. The first two show whether anything in it varies.
 _FEWEST_PLAYS, _MOST_PLAYS = 2, 10
 _CLOCK_STEP = 3.17  # Seconds. Each play's clock is this much further off, so that no two read alike.
@@ -35,17 +32,13 @@ class Replay(MarbleRun):
     def __init__(self, recording: Recording, app: object, errors: Errors, ignore: list[str]) -> None:
         self._file, self._ignored = str(recording.path), ignored_paths(ignore)
         self._new_player = partial(ReplayPlayer, app, errors)
-        player = self._new_player(recording.runs)
+        player = self._new_player(recording.runs, late_by=0, drift=0)
         self._played = [player.play_run(run) for run in recording.runs]
         self._sameness = [Sameness(run.recorded, run.lines) for run in self._played]
         super().__init__(player)
         self.run_count = len(self._played)
         self.damaged_lines = [each.line for each in recording.damage]
-        notes = [
-            *_plugin_notes(player.plugins, recording),
-            *_recording_notes(recording, errors),
-            _NOT_COMPARED,
-        ]
+        notes = [*_plugin_notes(player.plugins, recording), *_recording_notes(recording, errors)]
         if any(run.has_broken_stream for run in self._played):
             notes.append("Chunks and progress are not compared in a run in which a stream broke off.")
         if short := [number for number, run in enumerate(self._played, 1) if run.reach < len(run.lines)]:
@@ -131,11 +124,8 @@ def _plugin_notes(outermost: list[Plugin], recording: Recording) -> Iterator[str
     lines = (line for run in recording.runs for line in run.lines if line["type"] == "answer")
     answers = Counter(line["plugin"] for line in lines if "answer" in line or "error" in line)
     for name in (plugin.get_name() for plugin in plugins if plugin.in_replay == "recorded"):
-        given = (
-            f"Its recorded answers were given: {answers[name]}."
-            if answers[name]
-            else "It had no recorded answer."
-        )
+        count = answers[name]
+        given = f"Its recorded answers were given: {count}." if count else "It had no recorded answer."
         yield f"Plugin {name!r} was not run, since it depends on other sessions or the clock. {given}"
     if skipped := [plugin.get_name() for plugin in plugins if plugin.in_replay == "skipped"]:
         yield f"Not run, since they only export: {', '.join(skipped)}."
@@ -157,3 +147,4 @@ def _recording_notes(recording: Recording, errors: Errors) -> Iterator[str]:
         yield f"Some runs of {recording.path} are compared without the messages up to a damaged or missing run."
     for line, reason in recording.damage:
         yield f"Line {line} of {recording.path} is damaged, so its run is left out: {reason}."
+    yield "Not compared: ids, clock readings, the length of waits, and where one chunk ends and the next begins."

@@ -89,9 +89,8 @@ def _partners(run: PlayedRun) -> dict[int, int]:
     partners = {index: waiting[lane].popleft() for index, lane in _lanes(run.lines) if waiting.get(lane)}
     calls = run.script.capture.calls if run.script.capture else {}
     pairs = {id(calls[order].line): id(line) for order, line in run.script.pairs.items() if order in calls}
-    return partners | {
-        index: places[pairs[id(line)]] for index, line in enumerate(run.lines) if id(line) in pairs
-    }
+    paired_calls = ((at, line) for at, line in enumerate(run.lines) if id(line) in pairs)
+    return partners | {at: places[pairs[id(line)]] for at, line in paired_calls}
 
 
 def steps_in_both(run: PlayedRun, again: PlayedRun) -> Iterator[tuple[Json, Json]]:
@@ -127,21 +126,18 @@ def _lanes(lines: list[Json]) -> Iterator[tuple[int, Any]]:
 
 def _is_required(line: Json, run: PlayedRun, is_recorded: bool) -> bool:
     """Whether a step that only one side has is a difference."""
-    if line["type"] not in _REQUIRED:
+    if line["type"] not in _REQUIRED or (is_partial(line) and run.has_broken_stream):
         return False
-    if is_partial(line) and run.has_broken_stream:
+    if is_recorded:
+        return True
+    if branch_of(line) in run.script.cut_off:
         return False
-    if not is_recorded and branch_of(line) in run.script.cut_off:
-        return False
-    if not is_recorded and "event" in line and run.has_failed_both_times:
-        if branch_of(line):  # It finished just before another branch failed, and just after it then.
-            return False
-        if run.is_format_1 and _format_1.holds_results(line):
-            return False
-    if not is_recorded and run.is_format_1 and _format_1.is_new_since_format_1(line):
+    if "event" in line and run.has_failed_both_times and branch_of(line):
+        return False  # It finished just before another branch failed, and just after it then.
+    if "event" in line and run.is_format_1 and _format_1.was_left_out(line, run.has_failed_both_times):
         return False
     # The recorded caller left at some moment after its last step, and a replay may get a little further.
-    return is_recorded or not run.script.was_cancelled or bool(run.script.unanswered)
+    return not run.script.was_cancelled or bool(run.script.unanswered)
 
 
 def _mismatch(recorded: Json, replayed: Json, run: PlayedRun, sameness: Sameness) -> Mismatch | None:
@@ -156,9 +152,8 @@ def _mismatch(recorded: Json, replayed: Json, run: PlayedRun, sameness: Sameness
     if run.recorded.has_gaps and old.get("request") and new.get("request"):
         old, new = _without_what_is_lost(old["request"], new["request"])
     for key in old.get("state", {}).keys() ^ new.get("state", {}).keys():
-        if _may_lack(
-            key, replayed if key in old["state"] else recorded, run, is_replayed=key in old["state"]
-        ):
+        is_replayed = key in old["state"]
+        if _may_lack(key, replayed if is_replayed else recorded, run, is_replayed):
             old["state"].pop(key, None)
             new["state"].pop(key, None)
     found = (each for name in old | new for each in sameness.mismatches(name, old.get(name), new.get(name)))
@@ -183,12 +178,9 @@ def _may_lack(key: str, line: Json, run: PlayedRun, is_replayed: bool) -> bool:
         return True
     lines = run.lines if is_replayed else run.recorded.lines
     earlier = takewhile(lambda each: each is not line, lines)
-    others = (
-        each
-        for each in earlier
-        if each["type"] == "stored" and not are_in_line(branch_of(each), branch_of(line))
-    )
-    return any(key in each["event"].get("actions", {}).get("state_delta", {}) for each in others)
+    stored = (each for each in earlier if each["type"] == "stored")
+    others = (each["event"] for each in stored if not are_in_line(branch_of(each), branch_of(line)))
+    return any(key in each.get("actions", {}).get("state_delta", {}) for each in others)
 
 
 def _compared(line: Json, run: PlayedRun) -> Json:

@@ -28,17 +28,13 @@ def was_written_in_format_1(key: str, replayed: Json) -> bool:
     return _is_not_done(replayed["event"]) or (replayed["type"] == "sent" and is_temp(key))
 
 
-def is_new_since_format_1(line: Json) -> bool:
-    """A `before_run` answer was not stored."""
-    return bool(line["type"] == "stored" and line["event"]["author"] == "model")
-
-
-def holds_results(line: Json) -> bool:
-    """A run that failed did not store the results of the calls that had finished."""
-    return any("function_response" in part for part in line["event"].get("content", {}).get("parts", ()))
+def was_left_out(line: Json, has_failed: bool) -> bool:
+    """A `before_run` answer was not stored, nor the results of the calls that had finished in a run that failed."""
+    parts = line["event"].get("content", {}).get("parts", ())
+    is_answer = line["type"] == "stored" and line["event"]["author"] == "model"
+    return is_answer or (has_failed and any("function_response" in part for part in parts))
 
 
 def _is_not_done(event: Json) -> bool:
-    return event["author"] != "model" and bool(
-        {"refused", "failed"} & {*(event.get("outcomes") or {}).values()}
-    )
+    outcomes = (event.get("outcomes") or {}).values()
+    return event["author"] != "model" and ("refused" in outcomes or "failed" in outcomes)

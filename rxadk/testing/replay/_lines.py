@@ -52,7 +52,7 @@ _LINES = {
         temp_keys=list[str],
         masked=bool,
     ),
-    "history": _object({"event": Event}),
+    "history": _object({"event": Event}, at=Count),
     "model": _object(
         {"agent": str, "request": Request, "responses": list[Response]}, keys=Keys, **_ORDER | _ENDING
     ),

@@ -53,27 +53,23 @@ class PlayedRun:
         """
         lines, last = self.recorded.lines, self.recorded.lines[-1]
         streams = [line for line in lines if line.get("responses") or line.get("progress")]
-        was_stopped = last["outcome"] == "cancelled" or any("cancelled" in line for line in streams)
-        return was_stopped or (
-            ("redacted" in last or self.is_format_1) and any("error" in line for line in streams)
-        )
+        if last["outcome"] == "cancelled" or any("cancelled" in line for line in streams):
+            return True
+        return ("redacted" in last or self.is_format_1) and any("error" in line for line in streams)
 
 
 class ReplayPlayer(Player):
     """The clocks read `late_by` seconds more than in the recording, and gain `drift` at each call."""
 
     clock: RecordedClock
+    plugins: list[Plugin]  # The app's own.
+    _script: Script
 
-    def __init__(
-        self, app: object, errors: Errors, runs: list[RecordedRun], late_by: float = 0, drift: float = 0
-    ) -> None:
+    def __init__(self, app: object, errors: Errors, runs: list[RecordedRun], late_by: float, drift: float):
         self._errors, self._late_by, self._drift = errors, late_by, drift
         self._events: dict[int, Event] = {}  # Runs share their histories' lines, so each is validated once.
-        self._script: Script
         clock = RecordedClock()
         clock.move_to(self._start_of(runs[0]))
-
-        self.plugins: list[Plugin] = []  # The app's own.
 
         def swap(plugins: list[Plugin]) -> list[Plugin]:
             self.plugins = plugins
@@ -84,7 +80,10 @@ class ReplayPlayer(Player):
     def play_run(self, run: RecordedRun) -> PlayedRun:
         first, user, session = run.lines[0], run.header["user"], run.header["session"]
         self._wait_until(self._start_of(run))
-        self.wait_for(self.host.restore(user, session, first["state"], list(map(self._event, run.history))))
+        new = (each for each in run.history if id(each) not in self._events)
+        self._events.update({id(each): Event.model_validate(clone(each)) for each in new})
+        history = [self._events[id(each)] for each in run.history]
+        self.wait_for(self.host.restore(user, session, first["state"], history))
         message = Content.model_validate(clone(first["message"]))
         config = RunConfig.model_validate(first["config"])
         caller = Caller("", user, session, [message], clone(first["state_delta"]), config)
@@ -118,11 +117,6 @@ class ReplayPlayer(Player):
                 self.wait_for(Completable.timer(pause / 1e6))
             except StillBusyError:  # A plugin's timer ticks through a long pause. It misses the rest.
                 self.clock.move_to(time)
-
-    def _event(self, line: Json) -> Event:
-        if id(line) not in self._events:
-            self._events[id(line)] = Event.model_validate(clone(line))
-        return self._events[id(line)]
 
     def _is_leaving(self, caller: Caller) -> bool:
         return self._script.is_leaving

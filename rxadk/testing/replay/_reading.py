@@ -40,9 +40,8 @@ def read_recording(path: Path) -> Recording:
     if runs := [each for each in found if isinstance(each, RecordedRun)]:
         return Recording(path, sorted(runs, key=lambda run: run.wall_time), damage)
     if found and b'"recording"' not in data:
-        raise RecordingError(
-            f'{path} is not a recording: those are UTF-8, and begin with {{"type": "recording", ...}}.'
-        )
+        start = '{"type": "recording", ...}'
+        raise RecordingError(f"{path} is not a recording: those are UTF-8, and begin with {start}.")
     cause = f" Line {damage[0].line} is damaged: {damage[0].reason}." if damage else ""
     raise RecordingError(f"{path} has no whole run, so there is nothing to replay.{cause}")
 

@@ -67,10 +67,8 @@ def _cause(run: PlayedRun, sameness: Sameness, divergence: Divergence) -> tuple[
     since = [f"Plugins since the recording: {'; '.join(changes)}."] if changes else []
     if found:
         who = found[0].effect
-        kind, name = (
-            "plugin" if "plugin" in who else "the callback of",
-            who.get("plugin", who.get("callback")),
-        )
+        kind = "plugin" if "plugin" in who else "the callback of"
+        name = who.get("plugin", who.get("callback"))
         own = [each for each in found if _is_alike(each.effect, who)]
         told = [next((each for each in own if each.is_new is is_new), None) for is_new in (False, True)]
         return who.get("plugin"), [

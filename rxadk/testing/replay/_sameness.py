@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from rxadk.plugins.internal import Json
+from rxadk.plugins.internal import Json, shared_start
 from rxadk.testing.harness import RANDOM_ID, Mismatch, differences
 from rxadk.testing.replay._transcript import RecordedRun
 
@@ -21,6 +21,7 @@ _NUMBER = re.compile(r"-?\d{1,40}(\.\d+)?(e-\d+)?", re.ASCII)
 _LARGE = 1e9  # Seconds since 1970, or a finer unit.
 _DECADE = 3.2e8
 _PLAIN = (str, int, float)
+_MOST_PUNCTUATIONS = 4  # That one format takes, as a number does with and without a sign or a fraction.
 _SHORTEST_ID = 8
 _INPUTS = ("message", "state_delta", "state", "responses", "result", "actions", "answer")
 
@@ -87,7 +88,7 @@ class Sameness:
         old, new, *others = (_FIELDS.split(self._as_text(each)) for each in (recorded, replayed, *again))
         alike = (each for each in others if len(each) == len(new))
         for at, field in enumerate(zip(old, new, *alike, strict=False)):
-            if field[0] != field[1] and not any(self._are_renewed(*map(way.split, field)) for way in _WORDS):
+            if field[0] != field[1] and not any(self._are_renewed(*each) for each in _cut(*field)):
                 return at
         return None if len(old) == len(new) else min(len(old), len(new))
 
@@ -119,6 +120,17 @@ class Sameness:
     def _fields(self) -> list[tuple[bool, str]]:
         fields = (each for line in self._recorded.lines for each in line.items())
         return [(name in _INPUTS, json.dumps(value)) for name, value in fields]
+
+
+def _cut(*fields: str) -> Iterator[list[list[str]]]:
+    """Ways to cut a field's versions into words. The first version is the recorded one."""
+    yield from ([way.split(each) for each in fields] for way in _WORDS)
+    if (
+        len({_WORDS[1].sub("", each) for each in fields[1:]}) > _MOST_PUNCTUATIONS
+    ):  # Its signs are random too.
+        start = min(shared_start(fields[1], each) for each in fields[2:])
+        end = min(shared_start(fields[1][::-1], each[::-1]) for each in fields[2:])
+        yield [[each[:start], each[start : len(each) - end], each[len(each) - end :]] for each in fields]
 
 
 def _is_a_count(words: tuple[str, ...]) -> bool:

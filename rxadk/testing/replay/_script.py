@@ -160,7 +160,7 @@ class Script(Outside):
         if context and context.branch and self.turns.is_cut_off(context.branch):
             self.cut_off.add(context.branch)
             return Flowable.never()
-        if context and self.capture and context.invocation_id != self.capture.run_id:
+        if context and self.capture and context.invocation_id != self.capture.first["id"]:
             what += ', in a runner that a hook started. Set in_replay = "recorded" on its plugin, and record again'
         if not self.was_cancelled or +self._to_come:  # Else it is past the point where the caller left.
             self.unanswered.append(what)

@@ -22,15 +22,15 @@ _WAYS = ("run", "recorded", "skipped")
 def for_replay(plugins: list[Plugin], runs: list[RecordedRun], script: Callable[[], Script]) -> list[Plugin]:
     """`script` gives the run that is being played."""
     lines = [line for run in runs for line in run.lines]
-    answered = {(line["plugin"], line["hook"]) for line in lines if line["type"] == "answer"}
-    helpers: list[Plugin] = []
-    if any(map(has_refusal, runs)):
-        helpers.append(Refusals(script))
-    if any(line["type"] == "stored" and line["event"].get("branch") for line in lines):
-        helpers.append(EventOrder(script))
     is_mended = any("callback" in line and line["hook"] == "on_tool_error" for line in lines)
-    has_failure = not is_mended and any(line["type"] == "tool" and "error" in line for line in lines)
-    return [*helpers, *_replayed(plugins, answered, script), *([Siblings(script)] if has_failure else [])]
+    stack = _replayed(plugins, [line for line in lines if line["type"] == "answer"], script)
+    if any(line["type"] == "stored" and line["event"].get("branch") for line in lines):
+        stack.insert(0, EventOrder(script))
+    if any(map(has_refusal, runs)):
+        stack.insert(0, Refusals(script))
+    if any(line["type"] == "tool" and "error" in line for line in lines) and not is_mended:
+        stack.append(Siblings(script))
+    return stack
 
 
 def has_refusal(run: RecordedRun) -> bool:
@@ -92,9 +92,7 @@ class Siblings(Helper):
         return Maybe(partial(self._script().turns.wait_for_siblings, tool_context.function_call_id))
 
 
-def _replayed(
-    plugins: list[Plugin], answered: set[tuple[str, str]], script: Callable[[], Script]
-) -> list[Plugin]:
+def _replayed(plugins: list[Plugin], answers: list[Json], script: Callable[[], Script]) -> list[Plugin]:
     kept = []
     for plugin in plugins:
         if plugin.in_replay not in _WAYS:
@@ -103,25 +101,22 @@ def _replayed(
             )
         if isinstance(plugin, PluginManager) and any(each.in_replay != "run" for each in plugin.walk()):
             bundle = copy.copy(plugin)  # A subclass keeps its own methods.
-            members = _replayed(plugin.plugins, answered, script)
-            PluginManager.__init__(
-                bundle, members, name=plugin.get_name(), close_timeout=plugin.close_timeout
-            )
+            members, name = _replayed(plugin.plugins, answers, script), plugin.get_name()
+            PluginManager.__init__(bundle, members, name=name, close_timeout=plugin.close_timeout)
             plugin = bundle
         if plugin.in_replay == "recorded":
-            kept.append(_recorded(plugin, answered, script))
+            kept.append(_recorded(plugin, answers, script))
         elif plugin.in_replay == "run":
             kept.append(plugin)
     return kept
 
 
-def _recorded(plugin: Plugin, answered: set[tuple[str, str]], script: Callable[[], Script]) -> Plugin:
+def _recorded(plugin: Plugin, answers: list[Json], script: Callable[[], Script]) -> Plugin:
     stand_in = BasePlugin(plugin.get_name())
     stand_in.in_replay = "recorded"
     stand_in.is_guard = plugin.is_guard
-    for point in POINTS.values():  # Those that it had then.
-        if (stand_in.name, point.name) in answered:
-            setattr(stand_in, point.method, _recorded_hook(stand_in.name, point, script))
+    for hook in {line["hook"] for line in answers if line["plugin"] == stand_in.name}:
+        setattr(stand_in, POINTS[hook].method, _recorded_hook(stand_in.name, POINTS[hook], script))
     return stand_in
 
 

@@ -56,6 +56,7 @@ class Transcript:
         self._repeats = 0
         self._lists: dict[int, list[Json]] = {}  # By the key of a start of each.
         self._session: list[Json] = []
+        self._salvaged: dict[int | None, Json] = {}  # Events by their places, from damaged runs too.
         self._earlier: dict[tuple[str, str], Json] = {}  # By kind of line and agent.
         self._drop_run()
 
@@ -76,7 +77,12 @@ class Transcript:
                         yield Damage(number, "the run before it has no end")
                     self._drop_run()
                     is_skipping = False
-                if not is_skipping and (run := self._take(number, line)):
+                if line["type"] == "history":
+                    check_line(line)
+                    self._salvaged[line.get("at")] = line["event"]
+                if line["type"] == "recording":
+                    self._begin(line)
+                elif not is_skipping and (run := self._take(number, line)):
                     yield run
             except (ValueError, LookupError, TypeError, AttributeError) as error:
                 if not is_skipping:
@@ -89,18 +95,16 @@ class Transcript:
 
     def _take(self, number: int, line: Json) -> RecordedRun | None:
         kind = line["type"]
-        if kind == "recording":
-            self._begin(line)
-            return None
         if not self._header or (self._run is None and kind != "run"):
             raise ValueError("it is in no run")
         check = line.pop("check", None) if kind == "end" else None
         self._as_written.append(line)
         if check is not None and check != check_of(as_text(self._as_written)):
             raise ValueError(_CHANGED)
-        check_line(line := self._in_full(line))
+        if kind != "history":
+            check_line(line := self._in_full(line))
         run = self._run = self._run or self._new_run(line)
-        if kind in ("history", "stored", "mark"):
+        if kind == "stored":
             self._stored[line["event"]["id"]] = line["event"]
         if kind == "history":
             run.history.append(line["event"])
@@ -113,9 +117,7 @@ class Transcript:
         check_line(header)
         if not 1 <= (version := header["version"]) <= FORMAT_VERSION:
             self._header = {}
-            raise ValueError(
-                f"it is in format {version!r:.20}, and this rxadk reads up to {FORMAT_VERSION}. Upgrade rxadk"
-            )
+            raise ValueError(f"it is in format {version!r:.20}, which this rxadk cannot read. Upgrade rxadk")
         self._header = header
         if version == 1:  # Its writer knew nothing of the lines before it.
             self._session, self._earlier = [], {}
@@ -124,7 +126,7 @@ class Transcript:
         count = first["history"]
         if (events := self._start_of(count, first, self._session)) is None:
             known = self._session if len(self._session) < count else []
-            events = known + [_LOST_EVENT] * (count - len(known))
+            events = known + [self._salvaged.get(at, _LOST_EVENT) for at in range(len(known), count)]
         return RecordedRun(self._header, events)
 
     def _end(self, run: RecordedRun) -> RecordedRun:

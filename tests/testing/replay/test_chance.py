@@ -1,5 +1,6 @@
 """Times and random ids are no difference, however they are written. What only looks like one is."""
 
+import base64
 import itertools
 import random
 import secrets
@@ -57,6 +58,7 @@ def recorded_last_year(folder, *stack):
         lambda context: f"{context.invocation_id}/{context.event_id}",
         lambda _: {str(uuid.uuid4()): [str(datetime.now())]},
         lambda _: f"{uuid.uuid1()} {time.monotonic()} {time.perf_counter_ns()} {random.random() / 1e4}",
+        lambda _: f"key={base64.b85encode(secrets.token_bytes(24)).decode()};",
         lambda _: "-".join(random.choices(["ox", "owl", "hare", "otter", "badger", "pelican"], k=4)),
     ],
 )
@@ -71,6 +73,7 @@ def test_a_time_or_a_random_id_is_no_difference(tmp_path, value):
         (lambda _: 1, lambda _: True),
         (lambda _: "a" * 32, lambda _: "b" * 32),
         (lambda _: ORDER, lambda _: uuid.uuid4().hex),
+        (lambda _: f"{uuid.uuid4()}:v1:{time.time()}", lambda _: f"{uuid.uuid4()}:v2:{time.time()}"),
         (lambda _: 1, lambda _: next(COUNT)),
         (lambda _: "call0", lambda _: f"call{next(COUNT)}"),
         (lambda _: f"Ref {uuid.uuid4()}", lambda _: f"Key {uuid.uuid4()}"),

@@ -42,7 +42,7 @@ def file(tmp_path_factory):
 
 @pytest.mark.parametrize("lost", [(0,), (1,), (0, 1), (1, 2), (0, 2, 4), (1, 2, 3), (0, 1, 2, 3)])
 def test_the_other_runs_replay_and_still_show_a_change(file, lost):
-    runs = [run[:-90] + b"\n" if at in lost else run for at, run in enumerate(runs_in(file))]
+    runs = [run[:90] + b"\n" if at in lost else run for at, run in enumerate(runs_in(file))]
     result = replayed(file, runs, app_of())
     result.expect_same()
     assert said(result) == "".join(word for at, word in enumerate("abcde") if at not in lost)
@@ -80,6 +80,18 @@ def test_any_kind_of_damage(file, seed):
     result = replayed(file, runs, app_of())
     result.expect_same()
     assert said(result) == "".join(word for at, word in enumerate("abcde") if at not in lost)
+
+
+def test_what_is_left_of_damaged_runs_still_serves_as_history(tmp_path):
+    def build():
+        app = app_of()
+        app.root_agent.instruction = lambda context: str([event.text for event in context.session.events])
+        return app
+
+    runs = runs_in(file := record(build(), tmp_path, *"1234"))
+    replayed(file, [*(run[:-90] + b"\n" for run in runs[:3]), runs[3]], build()).expect_same()
+    with pytest.raises(AssertionError, match="Damaged runs held part of this run's history"):
+        replayed(file, runs[3:], build()).expect_same()
 
 
 def test_a_run_goes_on_with_a_turn_whose_earlier_runs_are_lost(tmp_path):
