@@ -32,6 +32,7 @@ _NOT_TEXT = frozenset(
 )
 # These point into the text by position or spell it token by token, so redaction drops them whole.
 _ABOUT_TEXT = frozenset({"grounding_metadata", "citation_metadata", "logprobs_result"})
+_HASH = "rxadk_sent"  # Of a user's message. A short secret could be guessed from it.
 _NOT_IN_A_CONFIG = {"http_options", "system_instruction"}  # Headers hold keys.
 
 # Runs repeat their instructions, configs and last messages. These are values in which the masker found nothing.
@@ -144,8 +145,10 @@ class Values:
                 del fields[name]
         message = response.content
         if message and not (is_chunk and all(part.text is not None for part in message.parts or ())):
-            content = self._once(fields["content"], _origin_of(message, "agent"), message).data
-            fields["content"] = deepcopy(content) if is_chunk else content  # For `redact_chunks` to edit.
+            content = self._once(fields["content"], _origin_of(message, "agent"), message)
+            fields["content"] = deepcopy(content.data) if is_chunk else content.data  # Chunks are edited.
+            if content.was_redacted and _HASH in fields.get("custom_metadata", ()):
+                fields["custom_metadata"] = fields["custom_metadata"] | {_HASH: REDACTED}
         if isinstance(response, Event) and (actions := self.actions(vars(response.actions))):
             fields["actions"] = actions
         return fields

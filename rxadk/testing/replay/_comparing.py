@@ -193,6 +193,9 @@ def _compared(line: Json, run: PlayedRun) -> Json:
                 calls = json.dumps(event.get("content"))
                 event["long_running_tool_ids"] = sorted(pending, key=calls.find)
             state = dict(actions.pop("state_delta", {}))
+            # The runtime's own notes show in what it does with them, and older recordings lack some.
+            notes = (event.get("custom_metadata") or {}).items()
+            event["custom_metadata"] = {key: each for key, each in notes if not key.startswith("rxadk_")}
             event = _format_1.event_in_format_1(event) if run.is_format_1 else event
             return {"event": event | {"actions": actions}, "state": state}
         case "streamed":

@@ -19,8 +19,8 @@ def comparable_lines(replayed: list[Json], recorded: list[Json]) -> int:
 
 def event_in_format_1(event: Json) -> Json:
     kept = {name: value for name, value in event.items() if name not in ("step", "outcomes")}
-    metadata = event.get("custom_metadata") or {}
-    return kept | {"custom_metadata": {key: value for key, value in metadata.items() if key != REFUSED_BY}}
+    kept["custom_metadata"].pop(REFUSED_BY, None)
+    return kept
 
 
 def was_written_in_format_1(key: str, replayed: Json) -> bool:

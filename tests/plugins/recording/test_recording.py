@@ -165,6 +165,16 @@ def test_a_password_is_masked_wherever_it_goes_and_the_recording_still_replays(t
     marbles.replay(file, app).expect_same()
 
 
+def test_the_hash_of_a_message_that_held_a_secret_is_not_written(tmp_path):
+    class Adds(BasePlugin):
+        def on_user_message_callback(self, invocation_context, user_message):
+            user_message.parts.append(Part(text="Be brief."))
+
+    file = record(app := app_of(["a"], Adds("adds")), tmp_path, "password=fake-1", "two")
+    assert len(set(re.findall("[0-9a-f]{64}", file.read_text()))) == 1
+    marbles.replay(file, app).expect_same()
+
+
 def test_a_file_stays_under_its_limit_and_the_loss_is_counted(tmp_path, caplog):
     with recording_runner(app_of(), tmp_path, max_bytes=4000) as runner:
         assert all(say(runner, "hi") for _ in range(5))

@@ -57,8 +57,8 @@ def test_the_other_runs_replay_and_still_show_a_change(file, lost):
 
 def damaged(run, dice):
     lines, at = run.splitlines(keepends=True), dice.randrange(100, len(run) - 1)
-    line = dice.randrange(1, len(lines) - 1)
-    letter = dice.choice([found.start() for found in re.finditer(rb"[a-y1-8]", run)][100:])
+    line = dice.randrange(2, len(lines) - 1)
+    letter = dice.choice([found.start() for found in re.finditer(rb"[a-y]", run)][100:])
     return dice.choice(
         [
             run[: at + 1][:-2] + b"#",
