@@ -2,8 +2,11 @@
 
 import asyncio
 
-from rxadk import FunctionTool, SequentialAgent, StateConflictError
+import pytest
+
+from rxadk import FunctionTool, LoopAgent, SequentialAgent, StateConflictError
 from tests.support.core import Chat, agent, call, plugin, raising, reply, texts
+from tests.support.steps import answer, down, flow, step
 
 
 def retrying_runs():
@@ -58,3 +61,40 @@ def test_a_finished_steps_temp_output_is_there_again():
     chat.finish().assert_error(ConnectionError)
     assert texts(chat.ask()) == ["Edited."]
     assert edit.model.requests[-1].config.system_instruction.startswith("Edit: Dear Ann")
+
+
+@pytest.mark.parametrize("hooked", ["shop", "flow"])
+def test_before_agent_does_not_wipe_what_a_waiting_step_wrote(hooked):
+    def start(callback_context):
+        callback_context.state["cart"] = []
+
+    def add(tool_context):
+        tool_context.state["cart"].append("book")
+
+    def pay(tool_context):
+        charged.extend(tool_context.state["cart"])
+
+    charged, hooks = [], {"shop": {}, "flow": {}, hooked: {"before_agent_callback": start}}
+    tools = [add, FunctionTool(pay, require_confirmation=True)]
+    chat = Chat(
+        flow(step("shop", call("add"), call("pay"), "Paid.", tools=tools, **hooks["shop"]), **hooks["flow"])
+    )
+    chat.ask(answer(chat.ask()))
+    assert (charged, chat.session.state) == (["book"], {"cart": ["book"]})
+
+
+def test_a_finished_call_still_ends_its_loop_when_a_sibling_fails():
+    ledger, failures = [], [down()]
+
+    def settle(tool_context):
+        ledger.append("pay")
+        tool_context.actions.escalate = True
+
+    async def notify():
+        await asyncio.sleep(1)
+        if failures:
+            raise failures.pop()
+
+    close = step("close", [call("settle"), call("notify")], "Settled.", tools=[settle, notify])
+    Chat(LoopAgent("rounds", sub_agents=[close], max_iterations=3), retrying_runs()).ask()
+    assert ledger == ["pay"]

@@ -1,0 +1,140 @@
+"""A custom agent's code runs again from the top, and loses or repeats no step and no write."""
+
+import asyncio
+
+import pytest
+
+from rxadk import BaseAgent, Event, EventActions, FunctionTool, ParallelAgent, StateConflictError
+from tests.support.core import call
+from tests.support.steps import BLOCKED, answer, down, fail, payer, paying, results_in, said, step
+
+
+def test_code_that_pops_a_queue_skips_no_item(new_chat):
+    class Each(BaseAgent):
+        async def run_async_impl(self, ctx):
+            while ctx.state["queue"]:
+                ctx.state["item"] = ctx.state["queue"].pop(0)
+                async for event in self.sub_agents[0].run_async(ctx):
+                    yield event
+
+    def pay(tool_context):
+        ledger.append(tool_context.state["item"])
+
+    ledger, tool = [], FunctionTool(pay, require_confirmation=True)
+    chat = new_chat(Each("each", sub_agents=[step("billing", call("pay"), "Paid.", tools=[tool])]))
+    events = chat.ask(state_delta={"queue": ["a", "b", "c"]})
+    for _ in range(3):
+        events = chat.ask(answer(events))
+    assert (ledger, chat.session.state) == (["a", "b", "c"], {"queue": [], "item": "c"})
+
+
+def test_code_that_skips_a_step_which_it_no_longer_needs_goes_on(new_chat):
+    class Flow(BaseAgent):
+        async def run_async_impl(self, ctx):
+            for each in self.sub_agents[1:] if "customer" in ctx.state else self.sub_agents:
+                async for event in each.run_async(ctx):
+                    yield event
+
+    steps = [step("identify", "Ann", output_key="customer"), step("help", down(), "Here you are.")]
+    fail(chat := new_chat(Flow("flow", sub_agents=steps)))
+    assert said(chat.ask()) == ["Here you are."]
+
+
+def test_an_approval_reaches_a_fallback_step(new_chat):
+    class WithFallback(BaseAgent):
+        async def run_async_impl(self, ctx):
+            for each in self.sub_agents:
+                async for event in each.run_async(ctx):
+                    yield event
+                if ctx.last_outcome == "done":
+                    return
+
+    chat = new_chat(
+        WithFallback("either", sub_agents=[step("fast", BLOCKED), payer(ledger := [], confirm=True)])
+    )
+    assert (said(chat.ask(answer(chat.ask()))), ledger) == (["Paid."], ["pay"])
+
+
+def test_later_steps_run_after_an_approval_in_a_loops_last_round(new_chat):
+    class UntilOk(BaseAgent):
+        async def run_async_impl(self, ctx):
+            *round, ship = self.sub_agents
+            while ctx.state.get("verdict") != "ok":
+                for each in round:
+                    async for event in each.run_async(ctx):
+                        yield event
+            async for event in ship.run_async(ctx):
+                yield event
+
+    steps = [step("check", "ok", output_key="verdict"), payer([], confirm=True), step("ship", "Shipped.")]
+    chat = new_chat(UntilOk("until", sub_agents=steps))
+    assert said(chat.ask(answer(chat.ask()))) == ["Paid.", "Shipped."]
+
+
+@pytest.mark.parametrize("steps_before", [0, 1])
+def test_a_stored_write_is_not_repeated_by_a_resend(new_chat, steps_before):
+    class Metered(BaseAgent):
+        async def run_async_impl(self, ctx):
+            for each in self.sub_agents:
+                ctx.state["used"] = ctx.state.get("used", 0) + 1
+                yield Event.from_text(f"Starting {each.name}.", author=self.name)
+                async for event in each.run_async(ctx):
+                    yield event
+
+    steps = [*[step("a", "A.")][:steps_before], step("b", down(), "B.")]
+    fail(chat := new_chat(Metered("metered", sub_agents=steps)))
+    assert (said(chat.ask()), chat.session.state) == (["B."], {"used": len(steps)})
+
+
+def test_code_that_drops_a_steps_tool_results_fails_before_a_second_payment(new_chat):
+    class Quiet(BaseAgent):
+        async def run_async_impl(self, ctx):
+            async for event in self.sub_agents[0].run_async(ctx):
+                if event.is_final_response():
+                    yield event
+
+    def model(request):
+        return "Paid." if results_in(request) else call("pay")
+
+    chat = new_chat(Quiet("quiet", sub_agents=[step("billing", model, tools=[paying(ledger := [])])]))
+    error = chat.finish().assert_failure(RuntimeError).error
+    assert str(error).startswith("Agent 'quiet' did not yield the tool results of 'billing'")
+    assert ledger == ["pay"]
+
+
+def test_the_output_of_a_step_whose_reply_is_kept_back_is_stored(new_chat):
+    class Triage(BaseAgent):
+        async def run_async_impl(self, ctx):
+            async for _ in self.sub_agents[0].run_async(ctx):
+                pass
+            yield Event.from_text(f"Filed under {ctx.state['label']}.", author=self.name)
+
+    chat = new_chat(Triage("triage", sub_agents=[step("classify", "billing", output_key="label")]))
+    assert (said(chat.ask()), chat.session.state) == (["Filed under billing."], {"label": "billing"})
+
+
+@pytest.mark.parametrize("is_assigned", [True, False])
+def test_a_write_to_session_state_is_stored(new_chat, is_assigned):
+    class Own(BaseAgent):
+        async def run_async_impl(self, ctx):
+            if is_assigned:
+                ctx.session.state["cart"] = ["book"]
+            else:
+                ctx.session.state["cart"].append("book")
+            yield Event.from_text("Added.", author=self.name)
+
+    chat = new_chat(Own("own"))
+    chat.ask(state_delta={"cart": []})
+    assert chat.session.state == {"cart": ["book"]}
+
+
+def test_a_write_that_follows_a_read_from_session_state_clashes(new_chat):
+    class Count(BaseAgent):
+        async def run_async_impl(self, ctx):
+            count = ctx.session.state.get("n", 0)
+            await asyncio.sleep(0.05)
+            yield Event(author=self.name, actions=EventActions(state_delta={"n": count + 1}))
+
+    chat = new_chat(ParallelAgent("both", sub_agents=[Count("a"), Count("b")]))
+    chat.finish().assert_error(StateConflictError)
+    assert chat.session.state == {"n": 1}
