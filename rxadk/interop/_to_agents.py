@@ -117,7 +117,8 @@ def _served_instruction(agent: Any, provider: Any) -> Any:
 
         prompt = SimpleNamespace(name=provider.prompt_name)
         events = as_calls(prompt, fetch(), adk.Context(context._invocation_context), {})
-        return [each.output async for each in events][0]
+        [event] = [each async for each in events]
+        return event.output
 
     return instruction
 

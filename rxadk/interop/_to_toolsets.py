@@ -62,7 +62,7 @@ def _as_listed(toolset: Any, tool: Any) -> Any:
     from mcp.types import Tool
 
     declared = tool.declaration()
-    schemas = {"inputSchema": declared.parameters_json_schema or {"type": "object"}}
+    schemas: Any = {"inputSchema": declared.parameters_json_schema or {"type": "object"}}
     schemas["outputSchema"] = declared.response_json_schema
     return McpTool(
         mcp_tool=Tool(name=tool.name, description=tool.description, **schemas),

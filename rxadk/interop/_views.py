@@ -6,12 +6,14 @@ import inspect
 from typing import Any
 
 from google.genai.types import FunctionDeclaration
+from google.genai.types import Schema as GenaiSchema
 
 from rxadk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from rxadk.context import Context
 from rxadk.interop import _adk as adk
 from rxadk.interop._seal import refuse_if_shut_out
 from rxadk.tools import AgentTool, BaseTool, FunctionTool
+from rxadk.tools.internal import Schema
 
 AGENT_KINDS = {kind.__name__: kind for kind in (LlmAgent, LoopAgent, ParallelAgent, SequentialAgent)}
 
@@ -72,6 +74,13 @@ class AgentFromAdk:
     @property
     def root_agent(self) -> AgentFromAdk:
         return parent.root_agent if (parent := self.parent_agent) else self
+
+    @property
+    def canonical_output_schema(self) -> Schema | None:
+        schema = getattr(self.original, "output_schema", None)
+        if isinstance(schema, GenaiSchema):
+            schema = schema.json_schema.model_dump(mode="json", by_alias=True, exclude_none=True)
+        return Schema(schema) if schema else None
 
     @property
     def tools(self) -> list[Any]:

@@ -568,3 +568,17 @@ async def test_one_calls_hooks_get_one_tool_and_one_context_and_may_report_progr
     noting = plugin(before_tool=note, wrap_tool=wrap, on_tool_error=recover, after_tool=note)
     await host([noting], [ScriptedLlm.call("broken"), "done"], tools=[broken]).ask()
     assert (len(seen), len(set(seen))) == (4, 1)
+
+
+@pytest.mark.parametrize(
+    "schema", [list[int], types.Schema(type="ARRAY", items=types.Schema(type="INTEGER"))]
+)
+async def test_a_plugin_can_test_a_reply_against_an_adk_agents_schema(schema):
+    found = []
+    looking = plugin(
+        before_model=lambda context, request: found.append(context.agent.canonical_output_schema)
+    )
+    await on_adk([looking], ["[1]"], output_schema=schema).ask()
+    assert found[0].parse("[1]") == [1]
+    with pytest.raises(ValueError, match="integer"):
+        found[0].parse('["a"]')
