@@ -55,7 +55,8 @@ def run_console(block):
 def marked(page):
     """Each command is a new process, which takes seconds to start."""
     has_commands = "```console" in page.read_text(encoding="utf-8") or page.name == "adk.md"
-    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] if has_commands else [])
+    marks = [pytest.mark.slow, pytest.mark.timeout(600)] if has_commands else []
+    return pytest.param(page, id=page.name, marks=marks)
 
 
 @pytest.mark.parametrize("page", [marked(page) for page in PAGES])
