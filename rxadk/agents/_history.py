@@ -13,12 +13,13 @@ from rxadk.agents._messages import Messages
 from rxadk.agents._resends import RESENT
 from rxadk.agents._retelling import is_shown, retold, said_meanwhile
 from rxadk.context.internal import CONFIRMATION, are_apart
-from rxadk.data import Event, EventCompaction
+from rxadk.data import Event, EventCompaction, StepOutcome
 from rxadk.data.internal import (
     SUMMARY_MARK,
     USED_MARK,
     CopyOnRead,
     content,
+    outcome_of,
     parts_of,
     peek,
     peek_back,
@@ -48,6 +49,7 @@ class History:
         self._speakers = () if branch else ("user", agent.name)  # Those whose every message this agent hears.
         self._first = self._since = self._events_read = turn_start or 0  # `_since` follows the summary.
         self._covered_calls: tuple[Container[_CallKey], ...] = ()
+        self._last_two: tuple[Event, ...] = ()  # Of the events with content.
         self._start_again()
 
     def _start_again(self) -> None:
@@ -165,8 +167,10 @@ class History:
     def _add(self, event: Event) -> None:
         """Most of a long session is one text from the user or this agent, which is let through in half the time."""
         fields = event.__dict__
-        if fields["custom_metadata"] and RESENT in fields["custom_metadata"] and self._awaits_reply():
+        if fields["custom_metadata"] and RESENT in fields["custom_metadata"] and not self._came_to_nothing():
             return  # Or the model would take it for a second order.
+        if fields["content"] is not None:
+            self._last_two = (*self._last_two[-1:], event)
         if fields["author"] in self._speakers and (message := fields["content"]) is not None:
             said = message.__dict__
             if said["role"] and (parts := said["parts"]) and len(parts) == 1:
@@ -179,9 +183,15 @@ class History:
                     return
         self._add_any(event)
 
-    def _awaits_reply(self) -> bool:
-        count = len(self._contents)
-        return bool(count) and (count - 1 in self._unanswered or self._contents[count - 1].role == "user")
+    def _came_to_nothing(self) -> bool:
+        """Whether this agent's last word was refused or cut, or was a first call that got no result."""
+        if not self._last_two:
+            return True
+        before, last = self._last_two[0], self._last_two[-1]
+        is_first_call = before.author == "user" and before.text and last.get_function_calls()
+        return last.author == self._agent_name and (
+            bool(is_first_call) or outcome_of(last) is not StepOutcome.DONE
+        )
 
     def _add_any(self, event: Event) -> None:
         message = event.content

@@ -1,6 +1,5 @@
 """What a run that did not finish its turn knows and its events do not say. A mark hands it to the run that goes on."""
 
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from rxadk.agents._base import BaseAgent
@@ -15,18 +14,20 @@ _VERSION = 1
 
 def has_leftovers(scope: AgentScope) -> bool:
     run = scope.run
-    return bool(run.unclosed or run.missing_outputs or run.unfinished_agents)
+    return bool(run.unclosed or run.has_closed_a_step or run.missing_outputs or run.unfinished_agents)
 
 
-async def leftovers_mark(
-    scope: AgentScope, cleaned: Callable[[Event], Awaitable[Event]], has_failed_late: bool
-) -> Event | None:
-    """`cleaned` makes an `AgentTool`'s event fit to be stored. A late failure is one after the last step."""
+async def leftovers_mark(scope: AgentScope, has_failed_late: bool) -> Event | None:
+    """A late failure is one after the last step."""
     run, tools = scope.run, []
     for key, left in run.unfinished_agents.items():
-        if left.can_go_on and any(event.outcomes or event.get_function_responses() for event in left.events):
+        if (
+            run.cleaned
+            and left.can_go_on
+            and any(event.outcomes or event.get_function_responses() for event in left.events)
+        ):
             plain = [replace(event, actions=_without_state(event.actions)) for event in left.events]
-            events = [(each if each.is_mark else await cleaned(each)).model_dump_json() for each in plain]
+            events = [(each if each.is_mark else await run.cleaned(each)).model_dump_json() for each in plain]
             tools.append({"key": list(key), "address": left.address, "events": events})
     known = {
         "has_failed_late": has_failed_late,
@@ -34,7 +35,8 @@ async def leftovers_mark(
         "withheld": _withheld_in_tools(scope),
         "agent_tools": tools,
     }
-    if not any(known.values()):
+    # With no mark after a step's last event, the next run takes it that the process died there.
+    if not (any(known.values()) or (run.has_closed_a_step and _ended_steps(_last_of_agents(scope)))):
         return None
     known |= {"version": _VERSION, "turn": scope.address.partition("/")[0]}
     return scope.new_mark(step=None, custom_metadata={_KEY: known})
@@ -48,7 +50,10 @@ def failed_late(events: list[Event]) -> bool:
 def take_up_leftovers(scope: AgentScope, root: BaseAgent, turn: str) -> None:
     run = scope.run
     _restore_temp_outputs(scope, root, turn)
-    last = next((event for event in peek_back(run.session.events) if event.author != "user"), None)
+    last = _last_of_agents(scope)
+    ended = [step for step in _ended_steps(last) if is_inside(step, turn)]
+    if all(step.count("/") > 1 for step in ended):  # Else the whole turn is over.
+        run.unclosed.update(ended)
     if last is None or (known := _leftovers_in(last)).get("turn") != turn:
         return
     run.unclosed.update(known["unclosed"])
@@ -56,6 +61,15 @@ def take_up_leftovers(scope: AgentScope, root: BaseAgent, turn: str) -> None:
     for tool in known["agent_tools"]:
         events = [Event.model_validate_json(each) for each in tool["events"]]
         run.unfinished_agents[tuple(tool["key"])] = Unfinished(events, tool["address"])
+
+
+def _last_of_agents(scope: AgentScope) -> Event | None:
+    return next((event for event in peek_back(scope.run.session.events) if event.author != "user"), None)
+
+
+def _ended_steps(event: Event | None) -> list[str]:
+    outcomes = (event and event.outcomes) or {}
+    return [step for step, outcome in outcomes.items() if outcome is StepOutcome.DONE]
 
 
 def _withheld_in_tools(scope: AgentScope) -> dict[str, str]:

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from rxadk.agents._compaction import Compactor
 from rxadk.agents._confirmation import asking_event, unasked_questions
+from rxadk.agents._custom import is_stored
 from rxadk.agents._model_step import ModelStep
 from rxadk.agents._output import conclude, conclude_with_child
 from rxadk.agents._request import build_request, tools_of
@@ -70,7 +71,7 @@ class LlmTurn:
                     is_over = bool(event.partial or event.actions.end_invocation or ends_turn(event))
                     self._take_note(event, is_delegated=delegate is not None, is_over=is_over)
                     yield event
-                    if event.content and event.content.role == "user" and delegate is None:
+                    if not is_over and delegate is None and event.content and event.content.role == "user":
                         self._require_stored(event)
             if delegate is not None and scope.outcome is not StepOutcome.DONE:
                 return
@@ -86,11 +87,7 @@ class LlmTurn:
         custom = self._scope.parent
         while isinstance(custom, AgentScope) and not custom.is_custom:
             custom = custom.parent
-        if (
-            isinstance(custom, AgentScope)
-            and not results.partial
-            and results.id not in self._scope.conversation.journal.event_ids
-        ):
+        if isinstance(custom, AgentScope) and not is_stored(results, self._scope):
             raise RuntimeError(
                 f"Agent {custom.agent.name!r} did not yield the tool results of {self._agent.name!r}, whose model "
                 f"needs them stored. Yield each event as it comes, or run it as AgentTool({self._agent.name})."

@@ -32,7 +32,10 @@ class Sent(NamedTuple):
             is_same = known == _fingerprint(self.pieces, message)
         else:
             is_same = pieces_of(first.content) in (self.pieces, pieces_of(message.content))
-        return is_same and all(is_temp(key) or _is_repeated(key, first, message) for key in self.keys)
+        # If a hook took words out, it may have put them in state.
+        is_masked = any(isinstance(each, str) and each not in message.text for each in self.pieces)
+        keys = message.actions.state_delta if is_masked else self.keys
+        return is_same and all(is_temp(key) or _is_repeated(key, first, message) for key in keys)
 
     def drop_repeated_state(self, first: Event, message: Event) -> None:
         """Written again, it would undo what the finished steps have made of it."""

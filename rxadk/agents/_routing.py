@@ -21,7 +21,7 @@ from rxadk.context.internal import (
     is_inside,
 )
 from rxadk.data import Event, StepOutcome
-from rxadk.data.internal import parts_of, peek, peek_back, same_value
+from rxadk.data.internal import parts_of, peek, peek_back, refused_by, same_value
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Route:
     addressed: set[str] = field(default_factory=set)
     listener: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)  # To store the message with.
+    replies: list[Event] | None = None  # Set if its turn is done, and the caller may have missed the last.
     earlier: Event | None = None  # The same message, if this one is sent again.
 
 
@@ -46,6 +47,14 @@ class Router:
     @property
     def has_workflow(self) -> bool:
         return any(map(_is_workflow, self.root.walk()))
+
+    def has_had_effects(self, step: str) -> bool:
+        """Whether that turn may have done more than talk."""
+        turn = step.partition("/")[0]
+        events = takewhile(
+            lambda event: event.step is None or is_inside(event.step, turn), peek_back(self.events)
+        )
+        return self.has_workflow or any(event.get_function_responses() for event in events)
 
     def last_speaker(self) -> BaseAgent:
         """The agent that last held the conversation, if it can hand it back. Else the root."""
@@ -100,6 +109,12 @@ class Router:
                 route = self._to_waiting_step(journal)
                 if is_sent_again and not route and (entry := self._unfinished(first, journal)):
                     route = Route(journal, [entry], metadata={RESENT: True})
+                    if journal.outcome(entry) is StepOutcome.DONE:
+                        route.replies = [
+                            each
+                            for each in recent
+                            if each.is_final_response() and each.author != "user" and not refused_by(each)
+                        ][-1:]
                 if route:
                     route.earlier = first if is_sent_again else None
                     return route
@@ -130,7 +145,7 @@ class Router:
                 agent_name_in(address)
             ):
                 return address
-        return workflow if failed_late(self.events) else None
+        return steps[0] if failed_late(self.events) else None
 
     def _takes_answer(self, route: Route, response: FunctionResponse, wait: Wait | None) -> bool:
         """False for one that is used up and has left nothing to do."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from google.genai.types import Content
 
-from rxadk.agents._custom import HOOK_EVENT, halt_event, stored_events, work_of
+from rxadk.agents._custom import HOOK_EVENT, halt_event, work_of
 from rxadk.agents._output import conclude, own
 from rxadk.agents._wrapped import wrapped_work
 from rxadk.context.internal import Activity, AgentScope, Step, is_inside, wound_down
@@ -38,9 +38,9 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
         outcome = await parent.code.arrive_at(scope.address) if parent.code else None
         outcome = outcome or _outcome_already(scope, parent)
         is_done = outcome is StepOutcome.DONE
-        for event in stored_events(scope) if is_done and parent.first_message else ():
+        for event in parent.code.events_of(scope) if is_done and parent.code else ():
             yield event
-        if outcome is None or (is_done and scope.address in scope.run.unclosed):
+        if outcome is None or (is_done and scope.address in scope.run.unclosed and _has_closing_hooks(scope)):
             scope.run.unclosed.discard(scope.address)
             key = getattr(agent, "output_key", None)
             earlier_output = {key: scope.run.state.values.get(key, State.REMOVED)} if key else {}
@@ -58,7 +58,7 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
                     if answer is not None or (first and scope.end_invocation):
                         outcome = await _stored_outcome(scope)
                     else:
-                        is_open = True
+                        is_open = _has_closing_hooks(scope)
                         async with opened(_work(scope, is_done)) as events:
                             async for event in events:
                                 event = own(event, scope)
@@ -76,19 +76,22 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
                         answer = await _asked(
                             "after_agent", step, plugins.after_agent_callback(agent, step.context)
                         )
+                        scope.run.has_closed_a_step |= is_open and parent.parent is not None
                         is_open = False
                         if last := _hook_event(step, answer):
                             yield last
                 except Exception as error:
                     outcome = None
+                    if parent.code:
+                        parent.code.last_error = type(error)
                     await _fail(scope, error, earlier_output)
                     raise
     except GeneratorExit:  # A custom agent may stop reading at a step's last event.
         outcome = conversation.journal.outcome(scope.address)
         raise
     finally:
-        if is_open:
-            _note_unclosed(scope)
+        if is_open and conversation.journal.outcome(scope.address) is StepOutcome.DONE:
+            scope.run.unclosed.add(scope.address)  # A check in `after_agent` must not be skipped.
         _end(scope, parent, outcome)
         parent.running.discard(activity)
         activity.end()
@@ -103,12 +106,11 @@ def _work(scope: AgentScope, is_done: bool) -> object:
     return wrapped_work(scope) if registry_of(scope.plugins).chains["wrap_agent"].hooks else work_of(scope)
 
 
-def _note_unclosed(scope: AgentScope) -> None:
-    """A check in `after_agent` must not be skipped because the run was cut just before it."""
-    chains = (registry_of(scope.plugins).chains, scope.agent.callback_chains)
-    has_hooks = any(each["after_agent"].hooks for each in chains)
-    if has_hooks and scope.conversation.journal.outcome(scope.address) is StepOutcome.DONE:
-        scope.run.unclosed.add(scope.address)
+def _has_closing_hooks(scope: AgentScope) -> bool:
+    return bool(
+        registry_of(scope.plugins).chains["after_agent"].hooks
+        or scope.agent.callback_chains["after_agent"].hooks
+    )
 
 
 def _outcome_already(scope: AgentScope, parent: AgentScope) -> StepOutcome | None:
@@ -177,15 +179,12 @@ def _first_step(scope: AgentScope) -> Step:
     step, journal = Step(scope), scope.conversation.journal
 
     def is_of_finished_work(key: str) -> bool:
-        if any(address.startswith(f"{scope.address}/") for address in journal.outcomes):
-            return True
-        inside = (
-            event
+        return any(
+            key in event.actions.state_delta
             for event in peek_back(scope.conversation.session.events)
             if is_inside(event.step, scope.address)
-        )
-        return any(
-            key in each.actions.state_delta for each in inside if each.content and each.author != "user"
+            and event.author != "user"
+            and not (event.step == scope.address and event.id.endswith(HOOK_EVENT))
         )
 
     if scope.address in journal.event_counts and (journal.waits or len(journal.event_ids) > 1):

@@ -165,8 +165,13 @@ class InvocationContext(ScopeView, StoreAccess):
     @property
     def session(self) -> Session:
         """The run's copy of the session. In a custom agent's code, its `state` is this context's."""
-        session = self._scope.conversation.session
-        return replace(session, state=StateDict(self.state, session.state)) if self._scope.code else session
+        session, code = self._scope.conversation.session, self._scope.code
+        if code is None:
+            return session
+        if code.state_dict is None:
+            code.state_dict = StateDict(self.state, session.state)
+        code.state_dict.refresh()
+        return replace(session, state=code.state_dict)
 
     @property
     def parent(self) -> InvocationContext | Context | None:

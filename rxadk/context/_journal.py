@@ -18,7 +18,6 @@ CONFIRMATION = "adk_request_confirmation"
 # Keys of an event's `custom_metadata`.
 ABANDONED = "rxadk_abandoned"  # It gives up a wait.
 ESCALATED = "rxadk_escalated"  # One of its calls did so, and then its step failed.
-READS = "rxadk_reads"  # A mark: what a custom agent's code has read from state.
 
 
 def addresses_of(step: str) -> Iterator[str]:

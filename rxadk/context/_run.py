@@ -68,6 +68,7 @@ class Run:
     memory_service: BaseMemoryService | None = None
     outside: Outside = field(default_factory=outside.get)
     write_mark: Write | None = None  # The runner's way to the store, past the hooks.
+    cleaned: Callable[[Event], Awaitable[Event]] | None = None  # For an event that a mark is to hold.
     exit: Exit | None = None
     hook_data: dict[str, Any] = field(default_factory=dict)
     model_calls: int = 0
@@ -83,6 +84,7 @@ class Run:
     long_running_ids: set[str | None] = field(default_factory=set)  # Also of calls that are not stored yet.
     # By the calling step, the tool's name and the child's address.
     unfinished_agents: dict[tuple[str, ...], Unfinished] = field(default_factory=dict)
+    has_closed_a_step: bool = False
     unclosed: set[str] = field(default_factory=set)  # Steps that were done, and cut off before `after_agent`.
     is_left: bool = False  # The caller left at the last reply, so no new work starts.
     was_cut_short: bool = False  # That reply was not the last after all.
@@ -189,9 +191,7 @@ class AgentScope:
 
     def end(self, has_failed: bool) -> None:
         if (step := vars(self).pop("own_step", None)) is not None:
-            if has_failed:
-                step.discard()
-            step.end(f"agent {self.agent.name!r}")
+            (step.fail if has_failed else step.end)(f"agent {self.agent.name!r}")
         self.code = None
         self.drop_view()
 

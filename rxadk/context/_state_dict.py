@@ -1,7 +1,7 @@
 """`ctx.session.state` for a custom agent, which in ADK reads and writes state there."""
 
 from collections.abc import Iterator, MutableMapping
-from typing import Any
+from typing import Any, Self
 
 from rxadk.data import State
 
@@ -12,14 +12,24 @@ class StateDict(MutableMapping[str, Any], _Dict):  # type: ignore[misc]
     """A real dict, for code that needs one, whose reads and writes go through the step's transaction."""
 
     def __init__(self, state: State, values: dict[str, Any]) -> None:
-        _Dict.__init__(self, values)  # Native code, such as Pydantic's, reads this storage.
-        self._state = state
+        self._state, self._values = state, values
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Native code, such as Pydantic's, reads the dict's own storage."""
+        _Dict.clear(self)
+        _Dict.update(self, self._values)
 
     def __getitem__(self, key: str) -> Any:
         return self._state[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
         self._state[key] = value
+        _Dict.__setitem__(self, key, value)
+
+    def __ior__(self, other: Any) -> Self:
+        self.update(other)
+        return self
 
     def __delitem__(self, key: str) -> None:
         del self._state[key]

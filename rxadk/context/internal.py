@@ -14,7 +14,6 @@ from rxadk.context._journal import (
     ABANDONED,
     CONFIRMATION,
     ESCALATED,
-    READS,
     Journal,
     Transfer,
     Wait,
@@ -26,4 +25,5 @@ from rxadk.context._model_call import model_source
 from rxadk.context._outside import Outside, outside
 from rxadk.context._run import AgentScope, Conversation, Run, Unfinished
 from rxadk.context._run_state import RunState
+from rxadk.context._state_dict import StateDict
 from rxadk.context._step import Step, ToolStep

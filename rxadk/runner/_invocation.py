@@ -22,6 +22,7 @@ from rxadk.data.internal import (
     REFUSED_BY,
     clone,
     content,
+    copy_event,
     ends_turn,
     is_temp,
     private_copy,
@@ -50,6 +51,7 @@ class Invocation:
         self._scope, self._router, self._writer, self._hold = scope, router, writer, hold
         self._entries: list[str] = []  # Set once the message is stored.
         self._is_delivering = True
+        self._missed: list[Event] | None = None  # As `Route.replies`, until they are given.
         has_hooks = scope.exit.is_guarded and registry_of(scope.plugins).chains["on_event"].hooks
         self._last_door = Delivery(scope.exit) if has_hooks else None  # After the `on_event` hooks.
 
@@ -104,7 +106,7 @@ class Invocation:
             _raise_in_place_of(error, clean)
         finally:
             try:
-                if has_leftovers(scope) or self.outcome is RunOutcome.FAILED:
+                if has_leftovers(scope) or self.outcome is RunOutcome.FAILED or self._missed is not None:
                     await self._store_leftovers()
             finally:
                 await self._close()
@@ -157,7 +159,7 @@ class Invocation:
         event.step = route.entries[0]
         self._follow(route)
         await self._writer.commit(event)
-        scope.user_content, self._entries = event.content, route.entries
+        scope.user_content, self._entries, self._missed = event.content, route.entries, route.replies
         self._start_at(route.entries[0])
         if (turn := route.entries[0].partition("/")[0]) != router.run_id:
             take_up_leftovers(scope, router.root, turn)
@@ -212,6 +214,9 @@ class Invocation:
     async def _stored_events(self) -> AsyncGenerator[Event, None]:
         """The agent's events. Each whole one is stored before the next is asked for."""
         scope, state = self._scope, self._scope.run.state
+        missed, self._missed = self._missed, None
+        for event in missed or ():
+            yield copy_event(event)
         for entry in self._entries:
             if len(self._entries) > 1:
                 self._start_at(entry)
@@ -282,11 +287,12 @@ class Invocation:
     async def _store_leftovers(self) -> None:
         scope, writer = self._scope, self._writer
         is_done = scope.conversation.journal.outcome(writer.entry) is StepOutcome.DONE
-        # The caller will send the message again, which must not start a finished workflow anew.
-        has_failed_late = is_done and self.outcome is RunOutcome.FAILED and self._router.has_workflow
+        # The caller will send the message again, which must not have finished work done anew.
+        has_failed = self.outcome is RunOutcome.FAILED and self._router.has_had_effects(writer.entry)
+        has_failed_late = is_done and (has_failed or self._missed is not None)
 
         async def store() -> None:
-            if mark := await leftovers_mark(scope, writer.cleaned, has_failed_late):
+            if mark := await leftovers_mark(scope, has_failed_late):
                 await writer.commit(mark)
 
         if has_failed_late or (self._entries and not is_done and has_leftovers(scope)):

@@ -342,6 +342,7 @@ class Runner:
         scope = AgentScope(run, conversation, router.last_speaker(), plugins, recorder, run.id)
         writer = kind(scope, self.session_service, hold)
         run.write_mark = conversation.write_mark = writer.commit
+        run.cleaned = writer.cleaned
         return scope, writer
 
     def close(self) -> Completable:

@@ -118,7 +118,8 @@ class Writer:
 
     def close(self) -> None:
         self._is_closed = True
-        self._scope.run.write_mark = self._scope.conversation.write_mark = None
+        run = self._scope.run
+        run.write_mark = run.cleaned = self._scope.conversation.write_mark = None
 
     async def _append(self, event: Event) -> None:
         self._hold.require_held()

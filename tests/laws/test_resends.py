@@ -89,7 +89,7 @@ def test_no_step_is_repeated_after_a_closing_hook_failed():
 
     chat = Chat(flow(payer(ledger := [])), plugin(after_run=report))
     fail(chat)
-    assert (chat.ask(), ledger) == ([], ["pay"])
+    assert (texts(chat.ask()), ledger) == (["Paid."], ["pay"])
 
 
 def test_a_payment_inside_an_agent_tool_is_not_repeated(new_chat):

@@ -117,7 +117,7 @@ async def _kept(
 def _is_unfit(response: LlmResponse, context: Context) -> bool:
     """Whether it is cut short, or breaks the agent's schema and so will be asked for again."""
     if (
-        (schema := context.agent.canonical_output_schema)
+        (schema := getattr(context.agent, "canonical_output_schema", None))
         and response.text
         and not response.get_function_calls()
     ):

@@ -129,7 +129,7 @@ def test_a_message_is_withheld_when_an_earlier_plugin_answers_the_run():
     cuts=st.sets(st.integers(1, 60)),
 )
 def test_a_reply_split_anywhere_is_judged_whole(words, cuts):
-    text = "".join(words)
+    text = "".join(words) + "."  # Blank text would be no output.
     pieces = [text[start:stop] for start, stop in pairwise([0, *sorted(cuts), None])]
     chat = Chat([list(filter(None, pieces))], guard(deny_output=BAD), output_key="said")
     right = "no" if BAD in text else text
