@@ -7,7 +7,7 @@ from google.genai import types
 
 from rxadk import AgentTool, ParallelAgent, RunConfig, SequentialAgent
 from rxadk.plugins import SaveFilesAsArtifactsPlugin
-from tests.support.core import Chat, call, outline, plugin, raising
+from tests.support.core import Chat, call, outline, plugin, raising, texts
 from tests.support.steps import answer, answers, down, fail, flow, payer, paying, results_in, said, step
 
 
