@@ -3,9 +3,11 @@
 import asyncio
 
 import pytest
+from google.genai import types
 
 from rxadk import BaseAgent, Event, EventActions, FunctionTool, ParallelAgent, StateConflictError
-from tests.support.core import call
+from rxadk.plugins import RedactionPlugin
+from tests.support.core import Chat, call
 from tests.support.steps import BLOCKED, answer, down, fail, payer, paying, results_in, said, step
 
 
@@ -138,3 +140,154 @@ def test_a_write_that_follows_a_read_from_session_state_clashes(new_chat):
     chat = new_chat(ParallelAgent("both", sub_agents=[Count("a"), Count("b")]))
     chat.finish().assert_error(StateConflictError)
     assert chat.session.state == {"n": 1}
+
+
+def test_code_sees_its_own_state_delta_again(new_chat):
+    class Invoices(BaseAgent):
+        async def run_async_impl(self, ctx):
+            state = ctx.session.state
+            while state.get("i", 0) < 3:
+                yield Event(author=self.name, actions=EventActions(state_delta={"i": state.get("i", 0) + 1}))
+                yield Event.from_text(f"Invoice {state['i']} of 3.", author=self.name)
+                async for event in self.sub_agents[0].run_async(ctx):
+                    yield event
+
+    def pay(tool_context):
+        ledger.append(tool_context.state["i"])
+
+    ledger, tool = [], FunctionTool(pay, require_confirmation=True)
+    chat = new_chat(Invoices("invoices", sub_agents=[step("billing", call("pay"), "Paid.", tools=[tool])]))
+    events = chat.ask()
+    for _ in range(3):
+        events = chat.ask(answer(events))
+    assert (said(events), ledger, chat.session.state) == (["Paid."], [1, 2, 3], {"i": 3})
+
+
+def test_later_steps_run_after_an_approval_in_an_except_branch(new_chat):
+    class WithFallback(BaseAgent):
+        async def run_async_impl(self, ctx):
+            fast, billing, ship = self.sub_agents
+            try:
+                async for event in fast.run_async(ctx):
+                    yield event
+            except ConnectionError:
+                async for event in billing.run_async(ctx):
+                    yield event
+            async for event in ship.run_async(ctx):
+                yield event
+
+    steps = [step("fast", down()), payer(ledger := [], confirm=True), step("ship", "Shipped.")]
+    chat = new_chat(WithFallback("either", sub_agents=steps))
+    assert (said(chat.ask(answer(chat.ask()))), ledger) == (["Paid.", "Shipped."], ["pay"])
+
+
+def test_code_gets_a_reply_that_it_kept_back_again(new_chat):
+    class Triage(BaseAgent):
+        async def run_async_impl(self, ctx):
+            classify, *order = self.sub_agents
+            labels = [event.text async for event in classify.run_async(ctx)]
+            for each in order if labels == ["order"] else ():
+                async for event in each.run_async(ctx):
+                    yield event
+
+    steps = [step("classify", "order"), payer(ledger := [], confirm=True), step("ship", "Shipped.")]
+    chat = new_chat(Triage("triage", sub_agents=steps))
+    assert (said(chat.ask(answer(chat.ask()))), ledger) == (["Paid.", "Shipped."], ["pay"])
+
+
+def test_later_steps_run_although_the_code_read_a_value_that_is_redacted():
+    class Router(BaseAgent):
+        async def run_async_impl(self, ctx):
+            staff, public, ship = self.sub_agents
+            for each in (staff if ctx.state["email"].endswith("@example.com") else public, ship):
+                async for event in each.run_async(ctx):
+                    yield event
+
+    steps = [payer(ledger := [], confirm=True), step("public", "Hello."), step("ship", "Shipped.")]
+    chat = Chat(Router("router", sub_agents=steps), RedactionPlugin(r"\w+@example\.com"))
+    chat.runner.session_service.create_session(
+        app_name="router", user_id="u", session_id="s", state={"email": "ann@example.com"}
+    ).blocking_get()
+    assert (said(chat.ask(answer(chat.ask()))), ledger) == (["Paid.", "Shipped."], ["pay"])
+
+
+def test_code_that_chose_its_way_from_temp_state_fails_after_the_approved_step(new_chat):
+    class IfInStock(BaseAgent):
+        async def run_async_impl(self, ctx):
+            look, *order = self.sub_agents
+            async for event in look.run_async(ctx):
+                yield event
+            for each in order if ctx.state.get("temp:ok") else ():
+                async for event in each.run_async(ctx):
+                    yield event
+
+    def stock(tool_context):
+        tool_context.state["temp:ok"] = True
+
+    look = step("look", call("stock"), "In stock.", tools=[stock])
+    steps = [look, payer(ledger := [], confirm=True), step("ship", "Shipped.")]
+    chat = new_chat(IfInStock("shop", sub_agents=steps))
+    run = chat.finish(answer(chat.ask())).assert_error(RuntimeError)
+    assert str(run.error).startswith("Agent 'shop' ran again to go on with 'billing', and did not come to it")
+    assert (said(run.values), ledger) == (["Paid."], ["pay"])
+
+
+def test_the_output_of_a_step_whose_reply_is_kept_back_survives_a_later_failure(new_chat):
+    class Triage(BaseAgent):
+        async def run_async_impl(self, ctx):
+            async for _ in self.sub_agents[0].run_async(ctx):
+                pass
+            async for event in self.sub_agents[1].run_async(ctx):
+                yield event
+
+    steps = [
+        step("classify", "billing", output_key="label"),
+        step("help", down(), "Here.", instruction="About {label}."),
+    ]
+    fail(chat := new_chat(Triage("triage", sub_agents=steps)))
+    assert (said(chat.ask()), chat.session.state) == (["Here."], {"label": "billing"})
+
+
+def test_a_new_reply_of_its_own_is_not_passed_over_for_a_stored_one(new_chat):
+    class Archive(BaseAgent):
+        async def run_async_impl(self, ctx):
+            async for event in self.sub_agents[0].run_async(ctx):
+                yield event
+            if failures:
+                yield Event.from_text("The archive is down.", author=self.name)
+                raise failures.pop()
+            filed = EventActions(state_delta={"filed": True})
+            yield Event(author=self.name, content=types.ModelContent("Filed."), actions=filed)
+
+    failures = [down()]
+    fail(chat := new_chat(Archive("archive", sub_agents=[step("draft", "Dear Ann")])))
+    assert (said(chat.ask()), chat.session.state) == (["Filed."], {"filed": True})
+
+
+def test_code_may_keep_back_a_tool_result_that_ends_its_steps_turn(new_chat):
+    class Triage(BaseAgent):
+        async def run_async_impl(self, ctx):
+            async for _ in self.sub_agents[0].run_async(ctx):
+                pass
+            yield Event.from_text(f"Filed under {ctx.state['label']}.", author=self.name)
+
+    def record(label: str, tool_context):
+        tool_context.state["label"] = label
+        tool_context.actions.skip_summarization = True
+
+    classify = step("classify", call("record", {"label": "billing"}), tools=[record])
+    chat = new_chat(Triage("triage", sub_agents=[classify]))
+    assert (said(chat.ask()), chat.session.state) == (["Filed under billing."], {"label": "billing"})
+
+
+def test_code_may_yield_a_steps_events_as_new_ones(new_chat):
+    class Rebuilding(BaseAgent):
+        async def run_async_impl(self, ctx):
+            async for event in self.sub_agents[0].run_async(ctx):
+                yield Event(author=event.author, content=event.content, actions=event.actions)
+
+    def model(request):
+        return "Paid." if results_in(request) else call("pay")
+
+    chat = new_chat(Rebuilding("own", sub_agents=[step("billing", model, tools=[paying(ledger := [])])]))
+    assert (said(chat.ask()), ledger) == (["Paid."], ["pay"])

@@ -5,10 +5,31 @@ import itertools
 import pytest
 from google.genai import types
 
-from rxadk import AgentTool, ParallelAgent, RunConfig, SequentialAgent
-from rxadk.plugins import SaveFilesAsArtifactsPlugin
+from rxadk import AgentTool, FunctionTool, LoopAgent, Maybe, ParallelAgent, RunConfig, SequentialAgent
+from rxadk.agents._history import INTERRUPTED
+from rxadk.plugins import MaintenancePlugin, SaveFilesAsArtifactsPlugin
 from tests.support.core import Chat, call, outline, plugin, raising, texts
 from tests.support.steps import answer, answers, down, fail, flow, payer, paying, results_in, said, step
+
+
+def failing_once():
+    failures = [down()]
+
+    def hook(*_, **__):
+        if failures:
+            raise failures.pop()
+
+    return hook
+
+
+def obedient_payer(ledger, **options):
+    """Pays once for each order that its model reads."""
+
+    def model(request):
+        orders = outline(request).count("user: Pay Bo.")
+        return call("pay") if orders > len(results_in(request)) else "Paid."
+
+    return step("billing", model, tools=[paying(ledger)], **options)
 
 
 def test_its_state_does_not_undo_what_finished_steps_wrote():
@@ -81,13 +102,7 @@ def test_another_file_of_the_same_name_is_a_new_turn():
 
 
 def test_no_step_is_repeated_after_a_closing_hook_failed():
-    failures = [down()]
-
-    def report(_):
-        if failures:
-            raise failures.pop()
-
-    chat = Chat(flow(payer(ledger := [])), plugin(after_run=report))
+    chat = Chat(flow(payer(ledger := [])), plugin(after_run=failing_once()))
     fail(chat)
     assert (texts(chat.ask()), ledger) == (["Paid."], ["pay"])
 
@@ -138,3 +153,81 @@ def test_the_opposite_answer_to_a_used_question_is_an_error():
     fail(chat, answer(asked, confirmed=False))
     chat.finish(answer(asked, confirmed=True)).assert_failure(ValueError)
     assert ledger == []
+
+
+def test_it_is_no_second_order_in_a_loops_next_round():
+    steps = [obedient_payer(ledger := []), step("check", down(), "Again.", "Fine.")]
+    fail(chat := Chat(LoopAgent("rounds", sub_agents=steps, max_iterations=2)), "Pay Bo.")
+    assert (said(chat.ask("Pay Bo.")), ledger) == (["Again.", "Paid.", "Fine."], ["pay"])
+
+
+def test_it_is_no_second_order_for_a_step_whose_after_agent_failed():
+    chat = Chat(flow(obedient_payer(ledger := [], after_agent_callback=failing_once())))
+    fail(chat, "Pay Bo.")
+    assert (said(chat.ask("Pay Bo.")), ledger) == (["Paid."], ["pay"])
+
+
+def test_it_is_no_second_order_for_a_lone_agent_after_a_closing_hook_failed():
+    chat = Chat(obedient_payer(ledger := []), plugin(after_run=failing_once()))
+    fail(chat, "Pay Bo.")
+    assert (said(chat.ask("Pay Bo.")), ledger, len(chat.requests)) == (["Paid."], ["pay"], 2)
+
+
+def test_the_model_reads_it_after_a_cancellation_in_the_first_call():
+    chat = Chat(step("desk", call("hang"), "Found.", tools=[FunctionTool(Maybe.never, name="hang")]))
+    chat.finish("Find Bo.").dispose()
+    chat.clock.advance_by(1)
+    assert said(chat.ask("Find Bo.")) == ["Found."]
+    assert outline(chat.requests[-1]) == [
+        "user: Find Bo.",
+        "model: call hang",
+        f"user: result hang {INTERRUPTED}",
+        "user: Find Bo.",
+    ]
+
+
+def test_a_check_in_after_agent_is_made_although_the_process_died_in_it():
+    def check(callback_context):
+        at_death.append(chat.session.events)
+        raise ValueError("The claim is invalid.")
+
+    at_death = []
+    claim = flow(step("review", "Looks bad.", after_agent_callback=check), payer(ledger := []))
+    chat, restarted = Chat(claim), Chat(claim)
+    chat.finish().assert_error(ValueError)
+    store = restarted.runner.session_service
+    session = store.create_session(app_name="flow", user_id="u", session_id="s").blocking_get()
+    for event in at_death[0]:
+        store.append_event(session, event).blocking_get()
+    assert (str(restarted.finish().assert_error(ValueError).error), ledger) == ("The claim is invalid.", [])
+
+
+def test_no_step_is_repeated_although_a_resend_was_refused_in_between():
+    maintenance = MaintenancePlugin(message="Closed.")
+    fail(chat := Chat(flow(payer(ledger := [])), maintenance, plugin(after_run=failing_once())))
+    maintenance.active = True
+    assert said(chat.ask()) == ["Closed."]
+    maintenance.active = False
+    assert (said(chat.ask()), ledger) == (["Paid."], ["pay"])
+
+
+def test_it_gives_the_reply_that_the_caller_never_got():
+    deliver = failing_once()
+    report = plugin(on_event=lambda _, event: deliver() if event.text == "Paid." else None)
+    chat = Chat(flow(payer(ledger := [])), report)
+    assert said(chat.finish().assert_error(ConnectionError).values) == []
+    assert (said(chat.ask()), ledger) == (["Paid."], ["pay"])
+
+
+def test_two_orders_that_a_hook_masks_alike_are_two_turns():
+    def mask(context, message):
+        context.state["iban"] = message.parts[0].text.split()[-1]
+        return types.UserContent("Pay [IBAN]")
+
+    def pay(tool_context):
+        ledger.append(tool_context.state["iban"])
+
+    ledger, billing = [], step("billing", call("pay"), "Paid.", tools=[pay])
+    chat = Chat(flow(billing, step("receipt", down(), "Sent.")), plugin(on_user_message=mask))
+    fail(chat, "Pay DE11")
+    assert (said(chat.ask("Pay FR22")), ledger) == (["Paid.", "Sent."], ["DE11", "FR22"])

@@ -98,3 +98,17 @@ def test_a_finished_call_still_ends_its_loop_when_a_sibling_fails():
     close = step("close", [call("settle"), call("notify")], "Settled.", tools=[settle, notify])
     Chat(LoopAgent("rounds", sub_agents=[close], max_iterations=3), retrying_runs()).ask()
     assert ledger == ["pay"]
+
+
+def test_a_workflows_before_agent_hook_can_refresh_its_own_key():
+    def log_in(callback_context):
+        callback_context.state["token"] = next(tokens)
+
+    def pay(tool_context):
+        used.append(tool_context.state["token"])
+
+    tokens, used = iter(["old", "new"]), []
+    billing = step("billing", call("pay"), "Paid.", tools=[FunctionTool(pay, require_confirmation=True)])
+    chat = Chat(flow(step("quote", "Ten."), billing, before_agent_callback=log_in))
+    chat.ask(answer(chat.ask()))
+    assert (used, chat.session.state) == (["new"], {"token": "new"})
