@@ -113,9 +113,9 @@ def test_every_departure_has_a_recording():
     assert set(DEPARTURES) == unrecorded.union(*EXPECTED.values())
 
 
-def test_every_departure_has_a_row_in_the_docs():
+def test_every_departure_is_in_the_docs():
     page = (Path(__file__).parents[2] / "docs" / "departures.md").read_text("utf-8")
-    assert sorted(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)) == sorted(DEPARTURES)
+    assert sorted(re.findall(r"^- `(\w+)`:", page, re.MULTILINE)) == sorted(DEPARTURES)
 
 
 def test_comparing_leaves_the_traces_as_they_were():
