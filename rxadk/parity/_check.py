@@ -14,7 +14,6 @@ from rxadk.parity._error import ParityError
 from rxadk.parity._judge import Playthrough
 from rxadk.parity._jvm.build import ADK_JAVA_VERSION, JavaPlugin, source_files
 from rxadk.parity._pair import Pair, PortFactory, open_pair
-from rxadk.parity._port.arguments import PythonPlugin
 from rxadk.parity._recording import write_recording
 from rxadk.parity._report import ParityReport
 from rxadk.parity._scenarios.builtin import builtin_scenarios
@@ -44,9 +43,8 @@ def compare(
     If none differs, up to `search` more are then searched for. The search ends with its first
     difference, shrunk.
     """
-    options = {"measured": search > 0, "logs": logs, "real_clock": real_clock}
-    with open_pair(java, python, adk_version, ignore=ignore, **options) as pair:
-        searcher = _searcher(pair, java, python, search, seed)
+    with open_pair(java, python, adk_version, ignore=ignore, logs=logs, real_clock=real_clock) as pair:
+        searcher = _searcher(pair, java, search, seed)
         yield from (played.comparison for played in _playthroughs(pair, scenarios, [], searcher, search))
 
 
@@ -72,35 +70,34 @@ def check_port(
     """
     budget = (DEFAULT_BUDGET if builtin and java else 0) if search is None else search
     shipped = builtin_scenarios() if builtin else []
-    given = [*scenarios, *shipped]
+    given = len(scenarios) + len(shipped)
     if not given and not budget:
         raise ParityError(
             "There is nothing to play. With --no-builtin, give --scenarios, --generated or --search."
         )
     _check_outputs(java, record, save)
-    options = {"measured": True, "logs": logs, "real_clock": real_clock}
-    with _quiet(), open_pair(java, python, adk_version, ignore=ignore, **options) as pair:
-        evidence = Evidence(pair, source_files(java) if java else [])
-        evidence.tally.adk_version, evidence.tally.seed = adk_version, seed
-        searcher = _searcher(pair, java, python, budget, seed)
+    with (
+        _quiet(),
+        open_pair(java, python, adk_version, ignore=ignore, logs=logs, real_clock=real_clock) as pair,
+    ):
+        evidence = Evidence(pair, source_files(java) if java else [], adk_version)
+        searcher = _searcher(pair, java, budget, seed)
         recorded: list[Playthrough] = []
         for number, played in enumerate(_playthroughs(pair, scenarios, shipped, searcher, budget), 1):
-            evidence.add(played, searched=bool(searcher and searcher.spent))
-            if record and evidence.tally.searched <= _SEARCHED_TO_RECORD:
+            evidence.add(played)
+            if record and number <= given + _SEARCHED_TO_RECORD:
                 recorded.append(played)
             if progress:
                 progress(
-                    len(given) + int(searcher.spent) if searcher and searcher.spent else number,
-                    len(given) + budget,
+                    given + int(searcher.spent) if searcher and searcher.spent else number, given + budget
                 )
-        first = evidence.first_difference
-        if first and java and not evidence.tally.searched:
+        first = next(iter(evidence.differing), None)
+        if first and searcher and not searcher.spent:
             first = shrunk(pair, first)
         report = evidence.report(first.comparison if first else None, searcher.mutation if searcher else None)
-    if record:
-        wanted = [*filter(None, [first]), *recorded, *(searcher.kept if searcher else ())]
+    if record and searcher:
         write_recording(
-            record, adk_version, pair.settings, {id(played): played for played in wanted}.values()
+            record, adk_version, pair.settings, [*filter(None, [first]), *recorded, *searcher.kept]
         )
     if save and first:
         report.saved_to = _save(first.comparison.scenario, Path(save))
@@ -113,17 +110,10 @@ def check_port(
     return report
 
 
-def _searcher(
-    pair: Pair, java: JavaPlugin | None, python: PortFactory | None, budget: int, seed: int
-) -> Search | None:
-    if java is None:
-        if budget > 0:
-            raise ParityError(
-                "A search needs a plugin and its port. To compare the runtimes on more, use --generated."
-            )
-        return None
-    python_args = python.args if isinstance(python, PythonPlugin) else ()
-    return Search(pair, [*java.args, *java.fields.values()], python_args, seed)
+def _searcher(pair: Pair, java: JavaPlugin | None, budget: int, seed: int) -> Search | None:
+    if java is None and budget > 0:
+        raise ParityError("A search needs a plugin and its port. To compare the runtimes, use --generated.")
+    return Search(pair, [*java.args, *java.fields.values()], seed) if java else None
 
 
 def _playthroughs(

@@ -47,7 +47,7 @@ class Pair:
         return judge(played, self.port, self.settings.masks, whole=whole)
 
     def _play_java(self, scenario: Scenario, *, alone: bool = False) -> Playthrough:
-        self.jvm.send(vars(self.settings) | {"play": scenario.model_dump(), "alone": alone})
+        self.jvm.send(vars(self.settings) | {"play": scenario.model_dump(by_alias=True), "alone": alone})
         reply = self.jvm.receive(f"scenario {scenario.name!r}")
         measured = {"java_probes": frozenset(reply["probes"]), "operands": reply["operands"]}
         return Playthrough(Comparison(scenario, []), reply["lines"], size=reply["size"], **measured)
@@ -101,7 +101,6 @@ def open_pair(
     python: PortFactory | None,
     adk_version: str,
     *,
-    measured: bool = False,
     logs: bool = False,
     ignore: Sequence[str] = (),
     real_clock: bool = False,
@@ -124,7 +123,7 @@ def open_pair(
         getters = {name: takes_id for name, takes_id in hello["getters"].items() if name not in ignored}
         lacking = [name for name in getters if port and not counterpart(port.sample, name)]
         if port:
-            stack.enter_context(port.running(measured=measured))
+            stack.enter_context(port.running(measured=True))
             # A clock that is scripted on one side alone would make a faithful port differ.
             scripted = survey["reads_clock"] and not real_clock and port.script_clock()
             settings = port.settings = replace(

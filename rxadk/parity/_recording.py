@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from rxadk.parity._departures.compare import Comparison
 from rxadk.parity._error import ParityError
@@ -39,9 +39,10 @@ def write_recording(
     path: str | Path, adk_version: str, settings: Settings, playthroughs: Iterable[Playthrough]
 ) -> None:
     """One line of JSON for the header, and one for each scenario."""
+    distinct = {id(played): played for played in playthroughs}.values()
     entries = [
-        {"scenario": played.comparison.scenario.as_data(), "java": played.java, "whole": played.is_whole}
-        for played in playthroughs
+        {"scenario": each.comparison.scenario.as_data(), "java": each.java, "whole": each.is_whole}
+        for each in distinct
     ]
     header = {"format": _FORMAT, "version": VERSION, "adk_version": adk_version, "scenarios": len(entries)}
     lines = [
@@ -71,30 +72,19 @@ def assert_parity(recording: str | Path, python: PortFactory) -> None:
 
 
 def _read(path: Path) -> tuple[_Header, list[_Entry]]:
+    again = f"Write it with: rxadk parity --record {path.name} ..."
     try:
-        first, *rest = [line for line in path.read_text("utf-8-sig").split("\n") if line.strip()] or ["{}"]
-        fields = json.loads(first)
-        if (
-            isinstance(fields, dict)
-            and fields.get("format") == _FORMAT
-            and fields.get("version") not in (1, VERSION)
-        ):
+        first, *rest = [json.loads(line) for line in path.read_text("utf-8-sig").split("\n") if line.strip()]
+        if (version := first["version"]) not in (1, VERSION):
             raise ParityError(
-                f"{path} is a recording of version {fields.get('version')}, and this rxadk reads up to "
-                f"version {VERSION}. Upgrade rxadk, or record it again."
+                f"{path} is a recording of version {version}, and this rxadk reads up to version {VERSION}. "
+                "Upgrade rxadk, or record it again."
             )
-        header, entries = (
-            _Header.model_validate(fields),
-            [_Entry.model_validate(json.loads(line)) for line in rest],
-        )
+        header, entries = _Header.model_validate(first), [*map(_Entry.model_validate, rest)]
     except OSError as error:
-        raise ParityError(
-            f"{path}: {error.strerror}. Write it with: rxadk parity --record {path.name} ..."
-        ) from None
-    except (ValueError, ValidationError, RecursionError):
-        raise ParityError(
-            f"{path} is not a whole recording. Write it again with rxadk parity --record."
-        ) from None
+        raise ParityError(f"{path}: {error.strerror}. {again}") from None
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise ParityError(f"{path} is not a whole recording. {again}") from None
     if len(entries) != header.scenarios or not entries:
-        raise ParityError(f"{path} has {len(entries)} of its {header.scenarios} scenarios. Record it again.")
+        raise ParityError(f"{path} has {len(entries)} of its {header.scenarios} scenarios. {again}")
     return header, entries

@@ -2,7 +2,6 @@
 
 import io
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -17,37 +16,13 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rxadk.parity._departures.compare import Comparison
-from rxadk.parity._port.source import SourceLine
-from rxadk.parity._scenarios.script import HOOKS
 from rxadk.parity._traces.normalise import TraceLine
 from rxadk.testing.internal import ABSENT, differences
 from rxadk.tracing.internal import inert
 
 _CONTEXT_LINES = 4
 _MOST_ROWS = 8
-_MOST_GAPS = 30
 _LONGEST_CELL = 300
-
-
-@dataclass
-class Tally:
-    """The figures that a report prints."""
-
-    adk_version: str = ""
-    seed: int = 0
-    lines: int = 0
-    searched: int = 0
-    hook_by_hook: int = 0
-    cut_short: int = 0
-    differing: list[str] = field(default_factory=list)
-    departures: Counter[str] = field(default_factory=Counter)
-    outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
-    reached: dict[str, list[SourceLine]] = field(default_factory=dict)
-    not_compared: list[str] = field(default_factory=list)
-    unexplained: Comparison | None = None
-    accepted: dict[str, str] = field(default_factory=dict)
-    mutants: int = 0
-    survivors: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -62,7 +37,7 @@ class ParityReport:
     scenarios: int = 0
     """How many were compared."""
     saved_to: Path | None = None
-    _tally: Tally = field(default_factory=Tally, repr=False)
+    _body: list[RenderableType] = field(default_factory=list, repr=False)
 
     @property
     def verdict(self) -> Literal["differs", "same", "not proven"]:
@@ -77,82 +52,27 @@ class ParityReport:
         return as_text(self)
 
     def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
-        tally = self._tally
-        against = f"{counted(self.scenarios, 'scenario')} on ADK Java {tally.adk_version}"
         yield from (plain(f"Warning: {warning}", "yellow") for warning in self.warnings)
-        if self.difference:
-            yield difference(self.difference)
-            if self.saved_to:
-                yield plain(f"It is saved as {self.saved_to}.")
-            names = ", ".join(_first(tally.differing, 5))
-            yield plain(f"Differences in {len(tally.differing):,} of {against}: {names}", "bold red")
-            return
-        yield from _counts(tally)
-        yield plain(
-            f"No difference in {against} ({tally.lines:,} trace lines).",
-            "" if tally.reached else "bold green",
-        )
-        if tally.unexplained:
-            yield difference(tally.unexplained)
-        if self.gaps:
-            yield plain("Not proven.", "bold yellow")
-            yield from (_Unbroken(inert(f"  {gap}")) for gap in _first(self.gaps, _MOST_GAPS))
-        elif tally.reached:
-            but = f" but {counted(len(tally.accepted), 'accepted line')}" if tally.accepted else ""
-            yield plain(f"The same, with every branch reached{but}.", "bold green")
-        for line, reason in tally.accepted.items():
-            yield plain(f"  Accepted {line}\n    because: {reason}")
+        yield from self._body
+        if self.saved_to:
+            yield plain(f"The scenario is saved as {self.saved_to}.")
 
 
-def _first(items: list[str], most: int) -> list[str]:
+def at_most(most: int, items: list[str]) -> list[str]:
     return items if len(items) <= most else [*items[:most], f"and {len(items) - most} more"]
-
-
-def _counts(tally: Tally) -> Iterator[RenderableType]:
-    if tally.departures and not tally.reached:
-        yield _table(["Known departure", "Scenarios"], sorted(tally.departures.items()))
-    elif tally.departures:
-        names = [name for name, _ in tally.departures.most_common()]
-        yield plain(f"Known departures, commonest first: {', '.join(_first(names, 6))}.")
-    if tally.outcomes:
-        kinds = ("pass", "answer", "fail", "edit")
-        rows = [(hook, *(tally.outcomes[hook, kind] for kind in kinds)) for hook in HOOKS]
-        yield _table(
-            ["Your plugin's hook", "Passed", "Answered", "Failed", "Edited"],
-            (row for row in rows if any(row[1:])),
-        )
-    if tally.reached:
-        whole = (
-            f"{sum(not line.missed for line in lines)} of {len(lines)} in {side}"
-            for side, lines in tally.reached.items()
-        )
-        yield plain(f"Lines reached with all their branches: {', '.join(whole)}.")
-    if tally.searched:
-        yield plain(f"Scenarios found by search, with seed {tally.seed}: {tally.searched:,}.")
-    if tally.hook_by_hook:
-        yield plain(f"Compared hook by hook: {tally.hook_by_hook:,}.")
-    if tally.cut_short:
-        yield plain(f"Compared only up to a known departure: {tally.cut_short:,}.")
-    if tally.mutants:
-        caught = tally.mutants - len(tally.survivors)
-        rest = " The proof does not cover these:" if tally.survivors else ""
-        yield plain(f"The scenarios catch {caught} of {tally.mutants} small changes to the port.{rest}")
-        yield from (plain(f"  {each}") for each in _first(tally.survivors, 12))
-    if tally.not_compared:
-        yield plain(f"Not looked at: {'; '.join(tally.not_compared)}.")
 
 
 def difference(result: Comparison) -> Group:
     """The first difference, field by field, after the last lines that agree. Then its scenario, to paste."""
     assert result.difference
     columns = (Column(title, overflow="fold") for title in ("", "Java", "Python"))
-    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
-    table.add_row("", *(plain(_summary(line), "dim") for line in result.difference))
+    fields = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
+    fields.add_row("", *(plain(_summary(line), "dim") for line in result.difference))
     for path, *sides in islice(differences(*result.difference), _MOST_ROWS):
         texts = ["" if side is ABSENT else _text(side) for side in sides]
         start = max(0, len(commonprefix(texts)) - _LONGEST_CELL // 4)  # noqa: RUF071 - these are not paths
         cells = [f"> {path[1:]}", *(_clipped(text, start, _LONGEST_CELL) for text in texts)]
-        table.add_row(*(plain(cell, "bold") for cell in cells))
+        fields.add_row(*(plain(cell, "bold") for cell in cells))
     how = ", compared hook by hook," if result.hook_by_hook else ""
     return Group(
         plain(
@@ -160,15 +80,15 @@ def difference(result: Comparison) -> Group:
             "bold",
         ),
         *(plain(f"  {_summary(line)}", "dim") for line in result.agreed[-_CONTEXT_LINES:]),
-        table,
+        fields,
         *(plain(line) for line in (result.traceback or "").splitlines()),
         plain("The scenario, for a file to give to --scenarios:", "bold"),
-        _Unbroken(json.dumps(result.scenario.as_data())),
+        Unbroken(json.dumps(result.scenario.as_data())),
     )
 
 
 @dataclass
-class _Unbroken:
+class Unbroken:
     """Text that the terminal may wrap but rich must not, or it could not be pasted."""
 
     text: str
@@ -191,12 +111,12 @@ def plain(text: str, style: str = "") -> Text:
     return Text(inert(text), style)
 
 
-def _table(titles: list[str], rows: Iterable[tuple[object, ...]]) -> Table:
+def table(titles: list[str], rows: Iterable[tuple[object, ...]]) -> Table:
     numbers = (Column(title, justify="right") for title in titles[1:])
-    table = Table(titles[0], *numbers, box=box.SIMPLE_HEAD, pad_edge=False)
+    made = Table(titles[0], *numbers, box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows:
-        table.add_row(*map(str, row))
-    return table
+        made.add_row(*map(str, row))
+    return made
 
 
 def _clipped(text: str, start: int, length: int) -> str:

@@ -1,8 +1,10 @@
 """Gathers what the scenarios showed, and lists what they leave unproven."""
 
-import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+from rich.console import RenderableType
 
 from rxadk.hooks.internal import POINTS
 from rxadk.parity._departures.compare import Comparison
@@ -11,92 +13,130 @@ from rxadk.parity._pair import UNEXPLAINED, Pair
 from rxadk.parity._port.port import Port
 from rxadk.parity._port.probes import Outcome
 from rxadk.parity._port.source import SourceLine, file_of
-from rxadk.parity._report import ParityReport, Tally, counted
-from rxadk.parity._scenarios.script import SUBJECT
+from rxadk.parity._report import ParityReport, Unbroken, at_most, counted, difference, plain, table
+from rxadk.parity._scenarios.script import HOOKS, SUBJECT
 from rxadk.parity._search.mutation import MutationTest
 from rxadk.parity._search.shrink import shrunk
-from rxadk.parity._unreached import Sources, accepted_in
+from rxadk.parity._unreached import Unreached, by_line
+from rxadk.tracing.internal import inert
 
 _EFFECTS = ("answer", "fail", "call", "log", "artifact", "tool")
+_MOST_GAPS = 40
 
 
 class Evidence:
-    def __init__(self, pair: Pair, java_sources: Sequence[Path]) -> None:
-        self._pair = pair
-        self._scenarios = 0
-        self.tally = Tally()
+    def __init__(self, pair: Pair, java_sources: Sequence[Path], adk_version: str) -> None:
+        self._pair, self._adk_version = pair, adk_version
+        self._counts = Counter[str]()
+        self._departures = Counter[str]()
+        self._endings = Counter[tuple[str, str]]()  # Of the Java plugin's calls, by hook.
         self._java_probes: set[str] = set()
         self._outcomes: set[Outcome] = set()
         self._acted: set[str] = set()  # The hooks in which the Java plugin was seen to do something.
-        self.first_difference: Playthrough | None = None
+        self.differing: list[Playthrough] = []
         python_sources = [Path(file_of(module)) for module in pair.port.modules] if pair.port else []
-        self._sources = Sources([*java_sources, *python_sources])
-        self._accepted_file = python_sources[0].with_suffix(".parity.toml") if python_sources else Path()
-        self._accepted = accepted_in(self._accepted_file)
+        accepted = python_sources[0].with_suffix(".parity.toml") if python_sources else Path()
+        self._unreached = Unreached([*java_sources, *python_sources], accepted)
 
-    def add(self, played: Playthrough, *, searched: bool) -> None:
-        tally, result = self.tally, played.comparison
-        tally.searched += searched
-        self._scenarios += 1
-        tally.lines += len(result.agreed)
-        tally.departures.update(result.departures)
-        tally.hook_by_hook += result.hook_by_hook
+    def add(self, played: Playthrough) -> None:
+        result = played.comparison
+        self._counts.update(scenarios=1, lines=len(result.agreed), by_hook=result.hook_by_hook)
+        self._departures.update(result.departures)
         if result.difference:
-            tally.differing.append(result.scenario.name)
-            self.first_difference = self.first_difference or played
+            self.differing.append(played)
         elif result.cut_short_by and not result.hook_by_hook:
-            tally.cut_short += 1  # What it reached after that was not compared, so none of it counts.
+            self._counts["cut_short"] += (
+                1  # What it reached after that was not compared, so none of it counts.
+            )
         else:
             self._java_probes |= played.java_probes
             self._outcomes |= played.reach.outcomes
-            self._count_outcomes(played)
+            self._count_endings(played)
 
-    def _count_outcomes(self, played: Playthrough) -> None:
+    def _count_endings(self, played: Playthrough) -> None:
         hook, kept = None, dict[str, object]()
         for line in played.java:
-            hook = line["hook"] if line.get("by") == SUBJECT else hook
-            changes = [kept.get(name, now) != now for name, now in line.get("kept", {}).items()]
-            kept |= line.get("kept", {})
-            if hook and (line["at"] in _EFFECTS or line.get("edits") or any(changes) or _keeps_data(line)):
+            hook, now_kept = line["hook"] if line.get("by") == SUBJECT else hook, line.get("kept", {})
+            is_changed = any(kept.get(name, now) != now for name, now in now_kept.items())
+            keeps = is_changed or now_kept.get("callback_context_data")
+            kept |= now_kept
+            if hook and (line["at"] in _EFFECTS or line.get("edits") or keeps):
                 self._acted.add(hook)
             if hook and "edits" in line:
-                self.tally.outcomes[hook, line["at"]] += 1
-                self.tally.outcomes[hook, "edit"] += bool(line["edits"])
+                self._endings.update({(hook, line["at"]): 1, (hook, "edit"): bool(line["edits"])})
                 hook = None
 
     def report(self, first: Comparison | None, mutation: MutationTest | None) -> ParityReport:
-        tally, port = self.tally, self._pair.port
-        report = ParityReport(first, scenarios=self._scenarios, _tally=tally)
-        if port is None:
-            return report
-        report.warnings += self._pair.jvm.warnings
+        body: list[RenderableType] = []
+        report = ParityReport(first, [], list(self._pair.jvm.warnings), self._counts["scenarios"], _body=body)
+        against = f"{counted(report.scenarios, 'scenario')} on ADK Java {self._adk_version}"
+        agreed = f"No difference in {against} ({self._counts['lines']:,} trace lines)."
         if first:
-            return report
-        if "clashing_writes_fail" in tally.departures:
+            names = ", ".join(at_most(5, [each.comparison.scenario.name for each in self.differing]))
+            body += [
+                difference(first),
+                plain(f"Differences in {len(self.differing):,} of {against}: {names}", "bold red"),
+            ]
+        elif self._pair.port and mutation:
+            body += [*self._tallies(), *self._measured(report, self._pair.port, mutation), plain(agreed)]
+            body += self._verdict(report)
+        else:
+            body += [*self._tallies(), plain(agreed, "bold green")]
+        return report
+
+    def _tallies(self) -> Iterator[RenderableType]:
+        if self._departures and not self._pair.port:
+            yield table(["Known departure", "Scenarios"], sorted(self._departures.items()))
+        elif names := [name for name, _ in self._departures.most_common()]:
+            yield plain(f"Known departures, commonest first: {', '.join(at_most(6, names))}.")
+        rows = [
+            (hook, *(self._endings[hook, end] for end in ("pass", "answer", "fail", "edit")))
+            for hook in HOOKS
+        ]
+        if rows := [row for row in rows if any(row[1:])]:
+            yield table(["Your plugin's hook", "Passed", "Answered", "Failed", "Edited"], rows)
+        if count := self._counts["by_hook"]:
+            yield plain(f"Compared hook by hook: {count:,}.")
+        if count := self._counts["cut_short"]:
+            yield plain(f"Compared only up to a known departure: {count:,}.")
+
+    def _measured(self, report: ParityReport, port: Port, mutation: MutationTest) -> Iterator[RenderableType]:
+        """What the proof covers. What it lacks goes into the report's gaps."""
+        java, python = by_line(self._pair.java_lines(self._java_probes)), by_line(port.lines(self._outcomes))
+        report.gaps += [*self._gaps(port, java, python), *self._unreached.gaps([*java, *python])]
+        whole = [f"{sum(not line.missed for line in lines)} of {len(lines)}" for lines in (java, python)]
+        yield plain(f"Lines reached with all their branches: {whole[0]} in Java, {whole[1]} in Python.")
+        mutation.run()
+        left = [port.probes.all[number] for number in sorted(mutation.surviving)]
+        if total := len(mutation.caught) + len(left):
+            rest = " The proof does not cover these:" if left else ""
+            yield plain(
+                f"The scenarios catch {len(mutation.caught)} of {total} small changes to the port.{rest}"
+            )
+            changes = [f"{Path(each.file).name}:{each.line}: {each.change}" for each in left]
+            yield from (plain(f"  {each}") for each in at_most(12, changes))
+        yield plain(f"Not looked at: {'; '.join(self._not_compared())}.")
+
+    def _verdict(self, report: ParityReport) -> Iterator[RenderableType]:
+        report.warnings += self._unreached.warnings()
+        if "clashing_writes_fail" in self._departures:
             report.warnings.append(
                 "Where calls overlap, the port reads a state key and then writes it. Java loses an update there, "
                 "and rxadk fails the run. Use state.modify."
             )
         for reason, playthroughs in self._pair.set_aside.items():
             note = f"Set aside: {counted(len(playthroughs), 'scenario')} in which {reason}."
-            (report.gaps if reason == UNEXPLAINED else report.warnings).append(note)
-        if unexplained := self._pair.set_aside.get(UNEXPLAINED):
-            shortest = min(unexplained, key=lambda played: played.size)
-            tally.unexplained = shrunk(self._pair, shortest).comparison
-        java, python = (
-            _by_line(self._pair.java_lines(self._java_probes)),
-            _by_line(port.lines(self._outcomes)),
-        )
-        tally.reached = {"Java": java, "Python": python}
-        report.gaps += self._gaps(port, java, python)
-        self._list_unreached(report, [line for line in (*java, *python) if line.missed])
-        tally.not_compared += self._not_compared()
-        if mutation:
-            mutation.run()
-            survivors = [port.probes.all[number] for number in sorted(mutation.surviving)]
-            tally.mutants = len(mutation.caught) + len(survivors)
-            tally.survivors = [f"{Path(each.file).name}:{each.line}: {each.change}" for each in survivors]
-        return report
+            (report.gaps if reason == UNEXPLAINED else report.warnings).insert(0, note)
+            if reason == UNEXPLAINED:
+                yield difference(shrunk(self._pair, min(playthroughs, key=lambda each: each.size)).comparison)
+        accepted = self._unreached.accepted
+        if report.gaps:
+            yield plain("Not proven.", "bold yellow")
+            yield from (Unbroken(inert(f"  {gap}")) for gap in at_most(_MOST_GAPS, report.gaps))
+        else:
+            but = f" but {counted(len(accepted), 'accepted line')}" if accepted else ""
+            yield plain(f"The same, with every branch reached{but}.", "bold green")
+        yield from (plain(f"  Accepted {line}\n    because: {reason}") for line, reason in accepted.items())
 
     def _gaps(self, port: Port, java: list[SourceLine], python: list[SourceLine]) -> Iterator[str]:
         java_hooks = self._pair.java_hooks
@@ -119,27 +159,6 @@ class Evidence:
         elif not self._acted:
             yield "The plugin did nothing that a trace shows. Compare its logs with --logs, or give it a stand-in."
 
-    def _list_unreached(self, report: ParityReport, unreached: list[SourceLine]) -> None:
-        """Each is a gap, or is accepted."""
-        entries, unused = [], dict(self._accepted)
-        for line in unreached:
-            label = self._sources.label(line)
-            if entry := self._sources.entry_for(line, self._accepted):
-                self.tally.accepted[f"{label}  ({line.missed})"] = self._accepted[entry]
-                unused.pop(entry, None)
-            else:
-                key = json.dumps(label, ensure_ascii=False) if "'" in label else f"'{label}'"
-                entries.append(f'  {key} = ""  # {line.missed}')
-        if entries:
-            report.gaps.append(
-                f"Not reached: {counted(len(entries), 'line')}. Write a scenario for each. If nothing can reach it, "
-                f"copy it to {self._accepted_file.name}, beside the port, and give the reason."
-            )
-            report.gaps += entries
-        report.warnings += [
-            f"{self._accepted_file.name} accepts no unreached line with: {entry}" for entry in unused
-        ]
-
     def _not_compared(self) -> Iterator[str]:
         settings, survey = self._pair.settings, self._pair.survey
         if not settings.logs:
@@ -148,18 +167,6 @@ class Evidence:
             yield "what depends on the system's clock"
         yield from (f"the field {name}" for name in settings.ignore)
         yield from ("calls to anything but stand-ins", "races", "other arguments than those given")
-
-
-def _by_line(places: list[SourceLine]) -> list[SourceLine]:
-    """A line can hold several conditions and lambdas."""
-    missed: dict[tuple[str, int], dict[str, None]] = {}
-    for place in places:
-        missed.setdefault(place[:2], {})[place.missed] = None
-    return [SourceLine(*line, "; ".join(filter(None, missed[line]))) for line in sorted(missed)]
-
-
-def _keeps_data(line: dict[str, dict[str, object]]) -> bool:
-    return bool(line.get("kept", {}).get("callback_context_data"))
 
 
 def _methods(hooks: list[str]) -> str:

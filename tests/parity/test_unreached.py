@@ -4,7 +4,7 @@ import pytest
 
 from rxadk.parity import ParityError
 from rxadk.parity._port.source import SourceLine
-from rxadk.parity._unreached import Sources, accepted_in
+from rxadk.parity._unreached import Unreached, accepted_in
 
 GOOD = "'A.java:2: f(\"é\");' = 'dead'\n\n'A.java:3: g();' = ' '\n"
 
@@ -37,6 +37,10 @@ def test_a_fault_is_named(tmp_path, data, message):
 
 def test_an_entry_follows_its_line_unless_another_reads_the_same(tmp_path):
     (file := tmp_path / "A.java").write_text("g();\n  f();\ng();\n")
-    accepted = {"A.java:9: f();": "dead", "A.java:1: g();": "dead"}
-    entries = [Sources([file]).entry_for(SourceLine("A.java", n, "never ran"), accepted) for n in (1, 2, 3)]
-    assert entries == ["A.java:1: g();", "A.java:9: f();", None]
+    (accepted := tmp_path / "a.parity.toml").write_text(
+        "'A.java:9: f();' = 'moved'\n'A.java:1: g();' = 'dead'"
+    )
+    unreached = Unreached([file], accepted)
+    gaps = unreached.gaps([SourceLine("A.java", number, "never ran") for number in (1, 2, 3)])
+    assert list(unreached.accepted.values()) == ["dead", "moved"]
+    assert gaps[1:] == ["""  'A.java:3: g();' = ""  # never ran"""]

@@ -38,7 +38,7 @@ class Port:
     """Makes the port anew for each scenario. Its hooks run on an event loop of their own, in real time."""
 
     def __init__(self, python: Callable[[], Plugin] | PythonPlugin, settings: Settings) -> None:
-        self._python = python if isinstance(python, PythonPlugin) else PythonPlugin(python)
+        self.python = python if isinstance(python, PythonPlugin) else PythonPlugin(python)
         self.settings, self._writer, self._values = settings, TraceWriter(), PortValues()
         self.stuck_in: str | None = None
         self._own_calls = 0
@@ -129,7 +129,7 @@ class Port:
             )
 
         try:
-            plugin = make_plugin(self._python, stand_in, self._now)
+            plugin = make_plugin(self.python, stand_in, self._now)
             PluginManager([plugin])  # This checks its hooks.
         except Exception as error:
             raise ParityError(f"Cannot make the Python plugin: {_traceback(error)}") from error

@@ -69,7 +69,9 @@ class ConfigScript(StrictModel):
     """Settings that an agent gives its model."""
 
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
-    max_output_tokens: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    max_output_tokens: Annotated[int, Field(ge=1, lt=2**31, serialization_alias="maxOutputTokens")] | None = (
+        None
+    )
 
 
 class AgentScript(StrictModel):

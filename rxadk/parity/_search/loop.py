@@ -30,11 +30,11 @@ _MEASURED_AT = (0.5, 0.75)  # The shares of the budget after which the surviving
 
 
 class Search:
-    def __init__(self, pair: Pair, java_args: Sequence[Any], python_args: object, seed: int) -> None:
+    def __init__(self, pair: Pair, java_args: Sequence[Any], seed: int) -> None:
         assert pair.port
         java = [Constant(**each) for each in pair.survey["constants"]]
         python = in_port(pair.port.sample, pair.port.modules)
-        vocabulary = Vocabulary(java, python, in_values([list(java_args), python_args], "argument"))
+        vocabulary = Vocabulary(java, python, in_values([list(java_args), pair.port.python.args], "argument"))
         self._pair, self._seed, self._random = pair, seed, Random(seed)
         values = Values(vocabulary, self._random)
         stand_ins = StandIns(values, stand_ins_in(java_args), pair.settings.shapes)
@@ -63,8 +63,7 @@ class Search:
     @property
     def kept(self) -> list[Playthrough]:
         """Playthroughs that together reach all that was reached, and catch each mutant that was caught."""
-        every = [*self._smallest.values(), *self.mutation.caught.values()]
-        return list({id(played): played for played in every}.values())
+        return [*self._smallest.values(), *self.mutation.caught.values()]
 
     def run(self, budget: int) -> Iterator[Playthrough]:
         """Play up to `budget` scenarios. The first that differs is shrunk, and is the last."""

@@ -59,7 +59,7 @@ final class Agents {
   private LlmAgent.Builder llmAgent(JsonNode script) {
     return LlmAgent.builder()
         .model(new Model(script))
-        .generateContentConfig(config(script.get("config")))
+        .generateContentConfig(Trace.JSON.convertValue(script.get("config"), GenerateContentConfig.class))
         .instruction(script.get("instruction").asText())
         .outputKey(script.get("output_key").textValue())
         .includeContents(
@@ -77,17 +77,6 @@ final class Agents {
         .afterToolCallback(this.<Callbacks.AfterToolCallback>callbacks(script, "after_tool", s -> s::call))
         .onToolErrorCallback(
             this.<Callbacks.OnToolErrorCallback>callbacks(script, "on_tool_error", s -> s::call));
-  }
-
-  private static GenerateContentConfig config(JsonNode script) {
-    GenerateContentConfig.Builder config = GenerateContentConfig.builder();
-    if (script.hasNonNull("temperature")) {
-      config.temperature(script.get("temperature").floatValue());
-    }
-    if (script.hasNonNull("max_output_tokens")) {
-      config.maxOutputTokens(script.get("max_output_tokens").asInt());
-    }
-    return config.build();
   }
 
   private <T> List<T> callbacks(JsonNode agent, String hook, Function<Hooks.ScriptedHook, T> adapt) {

@@ -14,7 +14,6 @@ import java.util.Arrays;
 import java.util.Comparator;
 import java.util.Locale;
 import java.util.Map;
-import java.util.Optional;
 import java.util.concurrent.ConcurrentHashMap;
 
 /** A collaborator of the plugin under test, which traces its calls. The Python twin is _port/arguments.py. */
@@ -45,28 +44,18 @@ record StandIn(JsonNode script, Trace trace) implements InvocationHandler {
     JsonNode returns = (scripted.path("returns").has(name) ? scripted : script).path("returns");
     JsonNode given = returns.has(name) ? returns.get(name) : NullNode.instance;
     JavaType type = Trace.JSON.constructType(method.getGenericReturnType());
-    if (scripted.hasNonNull("error")) {
-      return failed(type, ScriptedError.of(scripted));
-    }
+    Exception error = scripted.hasNonNull("error") ? ScriptedError.of(scripted) : null;
     if (type.hasRawClass(Completable.class)) {
-      return Completable.complete();
+      return error == null ? Completable.complete() : Completable.error(error);
     }
     if (type.hasRawClass(Maybe.class) || type.hasRawClass(Single.class)) {
-      Object item = Values.read(given, type.containedTypeOrUnknown(0));
-      Maybe<?> maybe = Maybe.fromOptional(Optional.ofNullable(item));
+      Maybe<?> maybe = error == null ? Maybe.fromCallable(() -> Values.read(given, type.containedTypeOrUnknown(0))) : Maybe.error(error);
       return type.hasRawClass(Single.class) ? maybe.toSingle() : maybe;
     }
+    if (error != null) {
+      throw error;
+    }
     return type.hasRawClass(void.class) ? null : Values.read(given, type);
-  }
-
-  private static Object failed(JavaType type, Throwable error) throws Throwable {
-    if (type.hasRawClass(Completable.class)) {
-      return Completable.error(error);
-    }
-    if (type.hasRawClass(Maybe.class) || type.hasRawClass(Single.class)) {
-      return type.hasRawClass(Single.class) ? Single.error(error) : Maybe.error(error);
-    }
-    throw error;
   }
 
   static String snakeCase(String name) {
