@@ -18,6 +18,7 @@ __all__ = [
     "divide",
     "is_blank",
     "length",
+    "message",
     "parse_int",
     "parse_long",
     "pattern",
@@ -75,6 +76,11 @@ def text(content: Content) -> str | None:
     if not content.parts:
         return None
     return "".join(part.text or "" for part in content.parts if not part.thought)
+
+
+def message(error: BaseException) -> str | None:
+    """`error.getMessage()`, which is `None` for an error that was given no message."""
+    return str(error) if error.args else None
 
 
 def to_string(value: object) -> str:

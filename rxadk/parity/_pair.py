@@ -19,7 +19,6 @@ from rxadk.parity._port.settings import Settings
 from rxadk.parity._port.source import SourceLine
 from rxadk.parity._scenarios.scenario import Scenario
 from rxadk.parity._scenarios.script import PluginScript
-from rxadk.parity._traces.normalise import dump
 
 PortFactory = Callable[[], Plugin] | PythonPlugin
 
@@ -66,9 +65,6 @@ class Pair:
             return "the Java plugin crashed on its input"
         if played.accident == "library" and all(line["at"] == "fail" for line in lines):
             return "both plugins failed, with the messages of their own libraries"
-        theirs, ours = (dump(line).replace("null", "").replace('""', "") for line in lines)
-        if theirs == ours and any(line.get("error") == "" for line in result.agreed):
-            return "Java wrote null for an error that has no message"
         if result.hook_by_hook or is_in_a_call(result):
             return None
         idle = PluginScript.model_validate(

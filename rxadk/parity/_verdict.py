@@ -21,7 +21,7 @@ from rxadk.parity._unreached import Unreached, by_line
 from rxadk.tracing.internal import inert
 
 _EFFECTS = ("answer", "fail", "call", "log", "artifact", "tool")
-_MOST_GAPS = 40
+_MOST_GAPS = 60
 
 
 class Evidence:

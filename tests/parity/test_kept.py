@@ -76,7 +76,14 @@ def till(classes, tmp_path_factory):
     folder = tmp_path_factory.mktemp("till")
     (folder / "till_port.parity.toml").write_text(f"'{DEAD}' = 'ADK always gives a tool.'")
     file = folder / "till.jsonl"
-    return checked(classes, port(folder), search=150, ignore=["capacity"], record=file), file
+    agent = {"name": "a", "tools": ["t"], "turns": [{"calls": ["t"]}]}
+    quote = {"amountDue": 900, "band": "LOW", "notes": []}
+    dear = Scenario.model_validate(
+        {"name": "dear", "agent": agent, "stand_ins": {"prices": {"returns": {"quote": quote}}}}
+    )
+    return checked(
+        classes, port(folder), scenarios=[dear], search=150, ignore=["capacity"], record=file
+    ), file
 
 
 def test_a_faithful_port_is_the_same_once_its_dead_line_is_accepted(till):

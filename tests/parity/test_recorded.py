@@ -109,7 +109,12 @@ def test_the_recordings_show_every_hook_passing_answering_and_failing():
 def test_every_departure_has_a_recording():
     # Other tests ask the jar for these: one is too long to commit, and the rest need a plugin.
     unrecorded = {"transfers_are_limited", "any_instruction_can_grow", "tool_error_not_wrapped"}
-    unrecorded |= {"tools_in_declared_order", "maps_keep_their_order", "clashing_writes_fail"}
+    unrecorded |= {
+        "tools_in_declared_order",
+        "maps_keep_their_order",
+        "clashing_writes_fail",
+        "built_in_tools_wording",
+    }
     assert set(DEPARTURES) == unrecorded.union(*EXPECTED.values())
 
 

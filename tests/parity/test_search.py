@@ -21,7 +21,7 @@ from rxadk.parity._search.scenarios import ScenarioWriter
 from rxadk.parity._search.shrink import smallest_scenario
 from rxadk.parity._search.stand_ins import StandIns
 from rxadk.parity._search.values import Values
-from rxadk.parity._search.variations import Variations
+from rxadk.parity._search.variations import Variations, joined
 from rxadk.testing.internal import parse_pattern
 
 PORT = """
@@ -175,6 +175,21 @@ def test_the_search_writes_contents_that_only_the_types_bound():
     }
     assert shapes >= {(None, "text"), ("user", "text", "functionResponse"), ("user",), ("user", None)}
     assert any("groundingMetadata" in each for each in responses)
+
+
+def test_joined_conversations_keep_each_calls_outcome():
+    def one(outcome):
+        agent = {
+            "name": "a",
+            "turns": [{"calls": [{"name": "t"}]}],
+            "tools": [{"name": "t", "outcomes": [outcome]}],
+        }
+        return {"name": "x", "agent": agent}
+
+    fails, works = one({"error": "down"}), one({})
+    both = Scenario.model_validate(joined([fails, works, fails]))
+    assert (len(both.messages), len(both.agent.turns)) == (3, 3)
+    assert [each.error for each in both.agent.tools[0].outcomes] == ["down", None, "down"]
 
 
 def test_a_scenario_survives_being_printed():

@@ -1,6 +1,6 @@
-"""Departures in the order of what a plugin is given. They read raw traces, since only those keep it.
+"""Departures in the order or wording of what a plugin is given. They read raw traces, since only those keep it.
 
-They matter only if the runs go on to differ. The port is then compared hook by hook, in Java's order.
+They matter only if the runs go on to differ. The port is then compared hook by hook, with Java's values.
 """
 
 import json
@@ -20,6 +20,16 @@ def tools_in_declared_order(java: Trace, python: Trace) -> bool:
 def maps_keep_their_order(java: Trace, python: Trace) -> bool:
     given = (pair for field in ("args", "result", "state") for pair in _given(java, python, field))
     return any(theirs == ours and json.dumps(theirs) != json.dumps(ours) for theirs, ours in given)
+
+
+def built_in_tools_wording(java: Trace, python: Trace) -> bool:
+    def descriptions(config: dict[str, Any]) -> dict[str, str]:
+        declared = (
+            one for tool in config.get("tools") or () for one in tool.get("functionDeclarations") or ()
+        )
+        return {one.get("name"): one.get("description") for one in declared}
+
+    return any(descriptions(theirs) != descriptions(ours) for theirs, ours in _given(java, python, "config"))
 
 
 def _given(java: Trace, python: Trace, field: str) -> Iterator[tuple[Any, Any]]:

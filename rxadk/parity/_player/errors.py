@@ -56,7 +56,7 @@ def error_named(name: str, message: str) -> Exception:
 def scripted_error(script: Failure) -> Exception:
     def made(kind: str, message: str) -> Exception:
         of_api = ClientException if message < "500" else ServerException
-        return error_named(_KINDS.get(kind, of_api).__name__, message)
+        return error_named(kind if kind.endswith("Exception") else _KINDS.get(kind, of_api).__name__, message)
 
     error = made(script.error_kind, script.error or "")
     error.__cause__ = None if script.cause is None else made(script.cause_kind, script.cause)

@@ -54,7 +54,7 @@ class TracedArtifacts(InMemoryArtifactService):
 def play_python(
     scenario: Scenario, writer: TraceWriter | None = None, subject: Plugin | None = None
 ) -> Trace:
-    """The scenario's raw trace. `subject`, the plugin under test, is asked before the scenario's own."""
+    """The scenario's raw trace. `subject`, the plugin under test, is asked before those not `ahead`."""
     writer = writer or TraceWriter()
     writer.stand_ins = scenario.stand_ins
     # Java's close has no time limit, so a scripted delay must not run into ours.
@@ -64,8 +64,9 @@ def play_python(
         app_name="app",
         plugins=[
             Stagger(writer),
+            *(scripted_plugin(each, writer, close_timeout) for each in scenario.plugins if each.ahead),
             *([subject] if subject else []),
-            *(scripted_plugin(plugin, writer, close_timeout) for plugin in scenario.plugins),
+            *(scripted_plugin(each, writer, close_timeout) for each in scenario.plugins if not each.ahead),
         ],
         session_service=_Store(writer),
         artifact_service=TracedArtifacts(writer),

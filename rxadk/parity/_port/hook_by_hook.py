@@ -32,16 +32,19 @@ _REPLACED_BY_ANSWER = {"message", "response", "result", "event"}
 def hook_by_hook(scenario: Scenario, java: Trace, port: Port) -> tuple[Trace, Trace]:
     """Both sides' raw lines. For each call: Java's question, what the hook did, its outcome, and its edits."""
     writer = TraceWriter()
-    runs, plugin = _RebuiltRuns(scenario, writer), port.traced(writer, asks=False)
+    port.start(writer)
     writer.stand_ins = scenario.stand_ins
+    return port.wait_for(lambda: _replay(_RebuiltRuns(scenario, writer), java, port, writer)) or ([], [])
+
+
+async def _replay(runs: "_RebuiltRuns", java: Trace, port: Port, writer: TraceWriter) -> tuple[Trace, Trace]:
     theirs: Trace = []
     ours: Trace = []
     for asked, *done in runs.calls_in(java):
         hook, args = asked["hook"], runs.arguments(asked)
         before = frozen(describe_fully(hook, args))
-        getattr(plugin, POINTS[hook].method)(*args.values())
-        if not (lines := writer.trace()):  # The port is stuck.
-            break
+        await port.ask(hook, [*args.values()])
+        lines = writer.trace()
         if done[-1].get("accident") == "library" and not done[-1]["error"] and lines[-1]["at"] != "fail":
             break  # Java refused to edit an immutable map, and the port has no such map.
         if done[-1].get("error") == ONE_INSTRUCTION:
@@ -103,7 +106,7 @@ class _RebuiltRuns:
             "event": lambda: _event(asked["event"]),
             "llm_request": lambda: self._request(asked),
             "llm_response": lambda: LlmResponse.model_validate(_response_fields(asked["response"])),
-            "tool": lambda: self._tool(asked["agent"], asked["tool"]),
+            "tool": lambda: self._tool(asked, asked["tool"]),
             "tool_args": lambda: asked["args"],
             "result": lambda: asked["result"] or {},
             "error": lambda: _error(asked),
@@ -151,14 +154,16 @@ class _RebuiltRuns:
             model=asked["model"],
             contents=asked["contents"],
             config=GenerateContentConfig.model_validate(config),
-            tools_dict={name: self._tool(asked["agent"], name) for name in asked["callable"]},
+            tools_dict={name: self._tool(asked, name) for name in asked["callable"]},
         )
 
-    def _tool(self, agent: str, name: str) -> BaseTool:
+    def _tool(self, asked: TraceLine, name: str) -> BaseTool:
         """The runtime's tool for transfers, and one that the plugin added, are stood in for by name."""
-        return self._tools.get((agent, name)) or ScriptedTool(
+        tool = self._tools.get((asked["agent"], name)) or ScriptedTool(
             ToolScript.model_construct(name=name), self._writer
         )
+        tool.description = asked["setting"].get("descriptions", {}).get(name, tool.description)
+        return tool
 
 
 def _response_fields(raw: TraceLine) -> TraceLine:

@@ -4,12 +4,14 @@ import asyncio
 import contextvars
 import logging
 import threading
+import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from rxadk.data import LlmResponse
 from rxadk.hooks import BasePlugin, Plugin, PluginManager
@@ -28,6 +30,8 @@ from rxadk.parity._traces.normalise import dump
 from rxadk.parity._traces.writer import TraceWriter, describe_fully, named, run_of
 from rxadk.rx import Maybe
 
+T = TypeVar("T")
+
 _PATIENCE = 30  # Seconds, for one hook.
 _CLOCK_NAMES = {"time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "now", "utcnow", "today"}
 _MOST_OWN_CALLS = 12
@@ -41,7 +45,7 @@ class Port:
         self.python = python if isinstance(python, PythonPlugin) else PythonPlugin(python)
         self.settings, self._writer, self._values = settings, TraceWriter(), PortValues()
         self.stuck_in: str | None = None
-        self._own_calls = 0
+        self._last_call = ("", time.monotonic())
         self.probes = Probes()
         self.sample = self._made()
         self.modules = own_modules(self.sample)
@@ -93,7 +97,7 @@ class Port:
         root.setLevel(logging.DEBUG)
 
     def take_reach(self, played: Scenario) -> Reach:
-        """What the port that `traced` last made has reached."""
+        """What the port that was last made has reached."""
         if self.stuck_in:
             hook, scenario = POINTS[self.stuck_in].method, dump(played.as_data())
             raise ParityError(f"The port's {hook} blocked for {2 * _PATIENCE} s in:\n{scenario}")
@@ -103,23 +107,22 @@ class Port:
         ran = {self.probes.all[number][:2] for number, _ in outcomes}
         return in_use(self.sample, self.modules, self.probes.lines(outcomes), ran)
 
-    def traced(self, writer: TraceWriter, *, asks: bool = True) -> Plugin:
-        """A new port, with Java's hooks traced, and if `asks`, what they are given.
-
-        Its other hooks run untraced: what they do shows in the other lines.
-        """
-        self._writer, self._own_calls, self._asks = writer, 0, asks
-        plugin = self._made()
+    def start(self, writer: TraceWriter) -> None:
+        """Make a new port, which `ask` then calls."""
+        self._writer, self._own_calls = writer, 0
+        self._plugin = self._made()
+        self._manager = PluginManager([self._plugin])
         self.probes.take()  # Making the plugin is not one of its hooks.
-        inner, traced, hooks = PluginManager([plugin]), BasePlugin(SUBJECT), self.settings.hooks
-        for name in {*hooks, *self.hooks, *self.extra_hooks}:
-            method = getattr(inner, POINTS[name].method)
-            setattr(
-                traced,
-                POINTS[name].method,
-                self._traced_hook(name, method, plugin) if name in hooks else method,
-            )
-        traced.observe_dispatch = inner.observe_dispatch  # type: ignore[method-assign]
+
+    def traced(self, writer: TraceWriter) -> Plugin:
+        """A new port, with Java's hooks traced. Its others run untraced: what they do shows in the other lines."""
+        self.start(writer)
+        traced = BasePlugin(SUBJECT)
+        for name in {*self.settings.hooks, *self.hooks, *self.extra_hooks}:
+            method = POINTS[name].method
+            own = getattr(self._manager, method)
+            setattr(traced, method, partial(self._traced_call, name) if name in self.settings.hooks else own)
+        traced.observe_dispatch = self._manager.observe_dispatch  # type: ignore[method-assign]
         return traced
 
     def _made(self) -> Plugin:
@@ -135,47 +138,53 @@ class Port:
             raise ParityError(f"Cannot make the Python plugin: {_traceback(error)}") from error
         return plugin
 
-    def _kept(self, plugin: Plugin, args: dict[str, Any]) -> dict[str, Any]:
+    def _kept(self, args: dict[str, Any]) -> dict[str, Any]:
         run, kept = run_of(args), {}
         if run and self.settings.run_data:
             kept["callback_context_data"] = self._values.plain(run.callback_context_data)
-        return kept | read_getters(plugin, self.settings.getters, self._values, run, args.get("tool"))
+        return kept | read_getters(self._plugin, self.settings.getters, self._values, run, args.get("tool"))
 
-    def _traced_hook(
-        self, hook: str, method: Callable[..., Any], plugin: Plugin
-    ) -> Callable[..., Maybe[Any]]:
+    def _traced_call(self, hook: str, *values: Any) -> Maybe[Any]:
         """Each call is waited for, so that the port's own threads and timers cannot reorder the trace."""
-        writer = self._writer
+        if self._own_calls >= _MOST_OWN_CALLS and "model" in hook:  # No script would end such a run.
+            return Maybe.error(RuntimeError("The plugin keeps answering with a call."))
+        args = named(hook, values)
+        self._writer.add("ask", by=SUBJECT, hook=hook, **describe_fully(hook, args))
+        had_call = _has_call(args.get("llm_response"))
+        answer, error = self.wait_for(lambda: self.ask(hook, values)) or (None, TimeoutError())
+        if "model" in hook and _has_call(answer) and not had_call:
+            self._own_calls += 1
+        return Maybe.from_callable(lambda: answer) if error is None else Maybe.error(error)
 
-        def call(*values: Any) -> Maybe[Any]:
-            if self._own_calls >= _MOST_OWN_CALLS and "model" in hook:  # No script would end such a run.
-                return Maybe.error(RuntimeError("The plugin keeps answering with a call."))
-            args = named(hook, values)
-            if self._asks:
-                writer.add("ask", by=SUBJECT, hook=hook, **describe_fully(hook, args))
-            had_call = _has_call(args.get("llm_response"))
-            writer.in_subject = True
-            # In a context of its own, since the caller's holds the scenario's virtual clock.
-            done = contextvars.Context().run(
-                asyncio.run_coroutine_threadsafe, _outcome(method, values), self._loop
-            )
-            if self.stuck_in or wait([done], 2 * _PATIENCE).not_done:
-                self.stuck_in = self.stuck_in or hook
-                return Maybe.error(TimeoutError())
-            writer.in_subject = False
-            kept = self._kept(plugin, args)
-            answer, error = done.result()
-            writer.add_outcome(SUBJECT, hook, answer, error, kept=kept, traceback=error and _traceback(error))
-            if "model" in hook and _has_call(answer) and not had_call:
-                self._own_calls += 1
-            return Maybe.from_callable(lambda: answer) if error is None else Maybe.error(error)
+    def wait_for(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T | None:
+        """Do `work` on the port's loop. None if a hook blocks that loop."""
+        if self.stuck_in:
+            return None
+        # In a context of its own, since the caller's holds the scenario's virtual clock.
+        done = contextvars.Context().run(asyncio.run_coroutine_threadsafe, work(), self._loop)
+        while wait([done], _PATIENCE).not_done:
+            hook, since = self._last_call
+            if time.monotonic() - since >= 2 * _PATIENCE:
+                self.stuck_in = hook
+                return None
+        return done.result()
 
-        return call
+    async def ask(self, hook: str, values: Sequence[Any]) -> tuple[Any, Exception | None]:
+        """Call a hook, and trace its answer or its error."""
+        self._last_call, self._writer.in_subject = (hook, time.monotonic()), True
+        # A task for each call, so that none sees the context variables of another.
+        answer, error = await asyncio.create_task(
+            _outcome(getattr(self._manager, POINTS[hook].method), values)
+        )
+        self._writer.in_subject = False
+        kept = self._kept(named(hook, values))
+        self._writer.add_outcome(
+            SUBJECT, hook, answer, error, kept=kept, traceback=error and _traceback(error)
+        )
+        return answer, error
 
 
-async def _outcome(
-    method: Callable[..., Maybe[Any]], values: tuple[Any, ...]
-) -> tuple[Any, Exception | None]:
+async def _outcome(method: Callable[..., Maybe[Any]], values: Sequence[Any]) -> tuple[Any, Exception | None]:
     """The answer and the error."""
     limit = asyncio.timeout(_PATIENCE)
     try:

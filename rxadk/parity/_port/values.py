@@ -73,7 +73,8 @@ class PortValues:
             case "enum", _:
                 return getattr(kind, given, given)
             case "list", list():
-                return [self.typed(item, shape["of"]) for item in given]
+                items = [self.typed(item, shape["of"]) for item in given]
+                return set(items) if shape["class"] == "Set" else items
             case "object", dict():
                 fields = {name: self.typed(given.get(name), of) for name, of in shape["fields"].items()}
                 return _instance(kind, fields)

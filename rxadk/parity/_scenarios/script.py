@@ -96,6 +96,7 @@ class PluginScript(StrictModel):
     name: Name
     hooks: dict[Hook, ShortHookScript] = {}
     plugins: list[PluginScript] = []
+    ahead: bool = False  # Of the plugin under test.
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -13,7 +13,7 @@ from rxadk.data import LlmResponse
 from rxadk.parity._scenarios.script import StrictModel, Ticks, ToolName, short_for
 
 Tokens = Annotated[int, Field(ge=0, lt=2**30)]
-ErrorKind = Literal["state", "timeout", "argument", "io", "api"]
+_ERROR_KIND = re.compile("state|timeout|argument|io|api|(?!(Client|Server)Exception)[A-Za-z]{0,60}Exception")
 API_ERROR = re.compile(r"\A([45][0-9][0-9]) ([A-Z_]+)\. (.+)", re.DOTALL)
 
 
@@ -50,13 +50,17 @@ class Failure(StrictModel):
     """An error's message and kind, and those of its cause. An empty message is null in Java."""
 
     error: str | None = None
-    error_kind: ErrorKind = "state"
+    error_kind: str = "state"
     cause: str | None = None
-    cause_kind: ErrorKind = "state"
+    cause_kind: str = "state"
 
     @model_validator(mode="after")
-    def _check_api_errors(self) -> Self:
+    def _check_kinds(self) -> Self:
         for kind, message in ((self.error_kind, self.error), (self.cause_kind, self.cause)):
+            if not _ERROR_KIND.fullmatch(kind):
+                raise ValueError(
+                    "an error's kind is state, timeout, argument, io, api or a name such as QuotaException"
+                )
             if kind == "api" and not API_ERROR.match(message or ""):
                 raise ValueError('an error of kind "api" reads like "429 RESOURCE_EXHAUSTED. Slow down."')
         return self

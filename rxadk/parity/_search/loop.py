@@ -14,15 +14,14 @@ from rxadk.parity._scenarios.scenario import Scenario
 from rxadk.parity._search.bounds import Bounds
 from rxadk.parity._search.constants import Constant, Vocabulary, in_port, in_values
 from rxadk.parity._search.hints import Hints
-from rxadk.parity._search.mutation import MutationTest
+from rxadk.parity._search.mutation import USUAL_SIZE, MutationTest
 from rxadk.parity._search.raw import RawWriter
 from rxadk.parity._search.scenarios import ScenarioWriter
 from rxadk.parity._search.shrink import shrunk
 from rxadk.parity._search.stand_ins import StandIns
 from rxadk.parity._search.values import Json, Values
-from rxadk.parity._search.variations import Variations
+from rxadk.parity._search.variations import Variations, joined
 
-_USUAL_SIZE = 25_000  # Bytes of trace. A longer scenario counts as several, which bounds the search's time.
 _USUAL_STEPS, _MOST_STEPS = 6, 130
 _GIVEN_CONTENT = {"on_user_message", "before_model", "after_model", "on_model_error", "on_event"}
 _WHOLE_EVERY = 12  # These, and those that reach something new, are played on rxadk too.
@@ -78,7 +77,7 @@ class Search:
             is_new = any(step not in self._hits for step in _reached(played))
             if not played.is_whole and (is_new or number % _WHOLE_EVERY == 0):
                 played = self._pair.judge(played)
-            self.spent += max(1, played.size / _USUAL_SIZE)
+            self.spent += max(1, played.size / USUAL_SIZE)
             if self._pair.sets_aside(played):
                 continue
             if played.comparison.difference:
@@ -108,17 +107,22 @@ class Search:
     def _drawn(self) -> Json:
         if self._hints and self._random.random() < 0.3:
             return self._hints.follow()
+        if self._hits and self._random.random() < 0.25:
+            # A few things that the plugin does, in any order, such as a failure, a success and two more failures.
+            few = [self._kept_for_a_rare_step() for _ in range(self._random.randint(2, 3))]
+            return joined(self._random.choices(few, k=self._random.randint(3, 6)))
         if self._hits and self._random.random() < 0.5:
-            [step] = self._random.choices(list(self._hits), [hits**-1.5 for hits in self._hits.values()])
-            self._hits[step] += (
-                1  # So that a step that variations keep losing does not take the whole budget.
-            )
-            data = self._variations.of(self._smallest[step].comparison.scenario.as_data())
+            data = self._variations.of(self._kept_for_a_rare_step())
         else:
             data = self._writer.fresh()
         if self._random.random() < self._raw_chance:
             self._raw.roughen(data)
         return data
+
+    def _kept_for_a_rare_step(self) -> Json:
+        [step] = self._random.choices(list(self._hits), [hits**-1.5 for hits in self._hits.values()])
+        self._hits[step] += 1  # So that a step that variations keep losing does not take the whole budget.
+        return self._smallest[step].comparison.scenario.as_data()
 
 
 def _reached(played: Playthrough) -> list[Hashable]:

@@ -6,6 +6,7 @@ from rxadk.parity._judge import Playthrough
 from rxadk.parity._pair import Pair
 from rxadk.parity._port.probes import Probes
 
+USUAL_SIZE = 25_000  # Bytes of trace. A longer scenario counts as several, which bounds the time.
 _TRIES = 30  # For each change, in one round.
 _REPLAYS = 120  # In one round, besides each change's first.
 
@@ -31,10 +32,10 @@ class MutationTest:
         replays = [
             (number, each[turn]) for turn in range(_TRIES) for number, each in queues.items() if each[turn:]
         ]
-        left = _REPLAYS + len(queues)
+        left = (_REPLAYS + len(queues)) * USUAL_SIZE
         for number, played in replays:
-            if left and number in self.surviving:
-                left -= 1
+            if left > 0 and number in self.surviving:
+                left -= max(USUAL_SIZE, played.size)
                 if not self._pair.agrees_with_change(played, number):
                     self.caught[number] = played
                     self.surviving.remove(number)

@@ -1,9 +1,10 @@
 """Writes new scenarios as JSON."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Sequence
 from typing import Any
 
-from rxadk.parity._scenarios.script import AGENT_HOOKS, NAME, TOOL_NAME
+from rxadk.parity._scenarios.script import AGENT_HOOKS, NAME, NOTIFICATIONS, TOOL_NAME
 from rxadk.parity._search.stand_ins import StandIns
 from rxadk.parity._search.values import MOST_REPEATS, Json, Values
 
@@ -21,9 +22,9 @@ class ScenarioWriter:
     """Spends a scenario's length on the hooks that the plugin has."""
 
     def __init__(
-        self, values: Values, hooks: Collection[str], stand_ins: StandIns, *, reads_clock: bool
+        self, values: Values, hooks: Sequence[str], stand_ins: StandIns, *, reads_clock: bool
     ) -> None:
-        self._stand_ins = stand_ins
+        self._stand_ins, self._hooks = stand_ins, hooks
         self._delay_chances = [0, 0.4, 0.8] if reads_clock else [0, 0, 0, 0.4]
         self._values, self._random, self._chance = values, values.random, values.chance
         self._call_chance = 0.8 if any("tool" in hook for hook in hooks) else 0.3
@@ -31,7 +32,7 @@ class ScenarioWriter:
         hears_errors = {"on_model_error", "on_run_error"} & {*hooks}
         self._model_error_chances = [0, 0, 0.1, 0.5] if hears_errors else [0, 0, 0, 0.15]
         tested = {kind: 6 for name, kind in _ERROR_KINDS.items() if name in values.vocabulary.classes}
-        self._error_kinds = {"state": 10, "timeout": 0.5, "argument": 0.5, "io": 0.5} | tested
+        self._error_kinds = {"state": 10, "timeout": 0.5, "argument": 0.5, "io": 0.5, "named": 1} | tested
 
     def fresh(self) -> Json:
         values = self._values
@@ -43,13 +44,19 @@ class ScenarioWriter:
         runs = max(1, self._count(most=12)) + self._random.choice([0, 0, 1, 2])
         runs += 2 * (self._model_error_chance > 0.4)  # Room to fail, recover and fail again.
         others = 0.4 if self._chance(0.2) else 0
-        scenario = {
+        scenario: Json = {
             "agent": self._agents(runs),
             "messages": [self._message(others) for _ in range(runs)],
             "state": values.mapping(nulls=False)
             if self._chance(0.6 if values.vocabulary.keys else 0.2)
             else {},
         }
+        if self._hooks and self._chance(
+            0.12
+        ):  # The plugin then hears of the end of a step, but not of its start.
+            scenario["plugins"] = [
+                {"name": "earlier", "ahead": True, "hooks": dict([self._interruption(self._hooks)])}
+            ]
         return scenario | {
             "stand_ins": self._stand_ins.scripts(),
             "streaming": self._streaming,
@@ -107,20 +114,21 @@ class ScenarioWriter:
             "tools": [self._tool(name, called.count(name)) for name in dict.fromkeys(names)],
         }
         return agent | self._some(
-            callbacks=(0.12, self._callback),
+            callbacks=(0.12, self._callbacks),
             description=(0.15, values.text),
             instruction=(0.3, lambda: values.text().replace("{", "(")),
             config=(0.3, lambda: {"temperature": 0.5, "max_output_tokens": values.whole_number(2**20) or 1}),
         )
 
-    def _callback(self) -> Json:
-        """Another party that answers or fails after the plugin has passed."""
-        step = {"do": self._random.choice(["answer", "answer", "fail"])}
-        return {
-            self._random.choice([*AGENT_HOOKS, "after_agent"]): [
-                step | self._some(only=(0.5, lambda: self._random.randint(1, 3)))
-            ]
-        }
+    def _interruption(self, hooks: Sequence[str]) -> tuple[str, Json]:
+        """A hook at which another party answers or fails."""
+        hook = self._random.choice(hooks)
+        do = "fail" if hook in NOTIFICATIONS or self._chance(0.3) else "answer"
+        return hook, {"do": do, "only": self._random.choice([None, None, 1, 2, 3])}
+
+    def _callbacks(self) -> Json:
+        hook, step = self._interruption([*AGENT_HOOKS, "after_agent"])
+        return {hook: [step]}
 
     def tool_name(self) -> str:
         name = self._values.name(TOOL_NAME, ["lookup", "search"], 0.6)
@@ -196,6 +204,8 @@ class ScenarioWriter:
             message = f"{f'{code} UNKNOWN' if code >= 400 else self._random.choice(_STATUSES)}. {message}"
         elif self._chance(0.07):
             message = ""
+        if kind == "named":
+            kind = f"{re.sub('[^A-Za-z]', '', self._values.word().title())[:40].removesuffix('Exception')}Exception"
         return {field: message, f"{field}_kind": kind}
 
     def _call(self, names: list[str]) -> Json:

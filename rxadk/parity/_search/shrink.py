@@ -41,5 +41,5 @@ def smallest_scenario(scenario: Scenario, differs: Callable[[Scenario], bool]) -
 
     # Messages come first, since each one that goes makes every later try cheaper.
     data = dict(sorted(scenario.as_data().items(), key=lambda item: item[0] != "messages"))
-    names = ("name", "kind", "do", "user", "session")
+    names = ("name", "kind", "do", "role", "user", "session")
     return Scenario.model_validate(shrink(data, holds, simpler=sub_agents, keep=names, tries=600))

@@ -23,7 +23,7 @@ _STOCK = (
 )  # fmt: skip
 # Java and Python disagree about which of these are white space.
 _SPACES = ("  ", "\r\n", *"  \n\t\r\xa0\u2003\x1f\x85\u200b\u2028\x00")
-_NEIGHBOURS = ("x", "X", "7", "_", "-", ".", ":", "#", "\xe9", "\u4e2d", "s")
+_NEIGHBOURS = ("x", "X", "7", "_", "-", ".", ":", "#", "\xe9", "\u4e2d", "s", "e\u0301", "\xb2")
 _JOINS = (" ", " ", " ", " and ", "\n", "\n", ": ", ", ", "=", "")
 _NUMBERS = (0, 1, -1, 2, 7, -7, 0.5, -2.5, 2.0, 1e-5, 1e10, 3_000_000_000)
 _CASE_TWINS = str.maketrans("ksiKSI", "\u212a\u017f\u0130" * 2)  # Equal only if case is folded as Unicode.

@@ -7,9 +7,29 @@ from rxadk.parity._search.scenarios import ScenarioWriter
 from rxadk.parity._search.stand_ins import StandIns
 from rxadk.parity._search.values import MAPPINGS, MOST_REPEATS, Json, Values, places
 
+_MOST_MESSAGES = 10
 _TEXTS = ("text", "error", "cause", "instruction")
 _SEQUENCES = ("messages", "turns", "calls", "outcomes", "parts", "contents")
 _CHANGED = {*_TEXTS, *MAPPINGS, *_SEQUENCES, "tokens", "delay", "tools", "agent"}
+
+
+def joined(scenarios: list[Json]) -> Json:
+    """One conversation after another with the first one's agent, for what a plugin remembers between runs."""
+    first, *rest = map(deepcopy, scenarios)
+    agent, messages = first["agent"], first.setdefault("messages", [{"text": "hi"}])
+    for more in rest if "kind" not in agent else ():
+        if "sub_agents" not in more["agent"] and len(messages) < _MOST_MESSAGES:
+            messages += more.get("messages", [{"text": "hi"}])
+            agent.setdefault("turns", []).extend(more["agent"].get("turns", ()))
+            for tool in more["agent"].get("tools", ()):
+                known = next(
+                    (each for each in agent.setdefault("tools", []) if each["name"] == tool["name"]), None
+                )
+                if known is None:
+                    agent["tools"].append(tool)
+                elif "outcomes" in known:
+                    known["outcomes"] += tool.get("outcomes", ())
+    return first
 
 
 class Variations:
@@ -21,7 +41,7 @@ class Variations:
     def of(self, scenario: Json) -> Json:
         scenario = deepcopy(scenario)
         if self._chance(0.15):
-            self._lengthen(scenario)
+            scenario = joined([scenario, self._writer.fresh() if self._chance(0.6) else scenario])
         if self._chance(0.3):
             self._move_a_message(scenario)
         if self._chance(0.25):
@@ -63,16 +83,6 @@ class Variations:
             ways += [{"text": text, "chunks": halves}, {"text": text, "chunks": [{"text": text}]}]
         holder.update(self._random.choice(ways))
         scenario["streaming"] = scenario.get("streaming", False) or "chunks" in holder
-
-    def _lengthen(self, scenario: Json) -> None:
-        """Go on with another conversation, for what a plugin remembers from one run to the next."""
-        more, agent = self._writer.fresh() if self._chance(0.6) else deepcopy(scenario), scenario["agent"]
-        messages = scenario.setdefault("messages", [{"text": "hi"}])
-        if "kind" not in agent and "sub_agents" not in more["agent"] and len(messages) < 8:
-            messages += more.get("messages", [{"text": "hi"}])
-            agent["turns"] = [*agent.get("turns", ()), *more["agent"].get("turns", ())]
-            tools = [*more["agent"].get("tools", ()), *agent.get("tools", ())]
-            agent["tools"] = list({tool["name"]: tool for tool in tools}.values())
 
     def _change(self, holder: Json, field: str) -> None:
         values, old = self._values, holder[field]

@@ -6,7 +6,7 @@ from typing import Any
 
 from rxadk.testing.internal import mask
 
-_ERRORS_PACKAGE = re.compile(r"rxadk\.parity\.(_player\.errors\.)?(?=[SC])|com\.google\.genai\.errors\.")
+_ERRORS_PACKAGE = re.compile(r"rxadk\.parity\.(_player\.errors\.)?(?=[A-Z])|com\.google\.genai\.errors\.")
 # A reading of the scripted clock, which the two languages spell differently.
 _SCRIPTED_TIME = re.compile(r"(202[01]-\d\d-\d\d)[T ](\d\d:\d\d)(:\d\d)?(?:\.0+\b)?(?:Z|\+00:00)?", re.ASCII)
 # The departures are recognised by these, so they are always compared.

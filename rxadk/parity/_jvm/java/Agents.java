@@ -59,7 +59,7 @@ final class Agents {
   private LlmAgent.Builder llmAgent(JsonNode script) {
     return LlmAgent.builder()
         .model(new Model(script))
-        .generateContentConfig(Trace.JSON.convertValue(script.get("config"), GenerateContentConfig.class))
+        .generateContentConfig(Trace.SCRIPT.convertValue(script.get("config"), GenerateContentConfig.class))
         .instruction(script.get("instruction").asText())
         .outputKey(script.get("output_key").textValue())
         .includeContents(
@@ -169,7 +169,7 @@ final class Agents {
       JsonNode turn = turns.next();
       Flowable<LlmResponse> responses =
           Flowable.fromIterable(turn.get("responses"))
-              .map(response -> Trace.JSON.treeToValue(response, LlmResponse.class))
+              .map(response -> Trace.SCRIPT.treeToValue(response, LlmResponse.class))
               .filter(response -> stream || !response.partial().orElse(false));
       if (!turn.get("error").isNull()) {
         responses = responses.concatWith(Flowable.error(ScriptedError.of(turn)));

@@ -86,10 +86,9 @@ public final class Harness {
     trace.standIns = scenario.get("stand_ins");
     Stage stage = new Stage(trace);
     List<Plugin> plugins = new ArrayList<>(List.of(stage));
-    if (subject != null) {
-      plugins.add(subject);
-    }
-    scenario.get("plugins").forEach(plugin -> plugins.add(Hooks.plugin(plugin, trace)));
+    List<Plugin> behind = new ArrayList<>(subject == null ? List.of() : List.of(subject));
+    scenario.get("plugins").forEach(each -> (each.get("ahead").asBoolean() ? plugins : behind).add(Hooks.plugin(each, trace)));
+    plugins.addAll(behind);
     BaseSessionService store = Stores.sessions(trace);
     Runner runner =
         Runner.builder()
@@ -111,7 +110,7 @@ public final class Harness {
       finish(
           trace,
           "end",
-          Single.fromCallable(() -> Trace.JSON.treeToValue(message.get("content"), Content.class))
+          Single.fromCallable(() -> Trace.SCRIPT.treeToValue(message.get("content"), Content.class))
               .flatMapPublisher(said -> runner.runAsync(user, session, said, config, Trace.map(message.get("state_delta"))))
               .doOnNext(event -> trace.add("emit", "event", Trace.event(event)))
               .ignoreElements());

@@ -61,7 +61,11 @@ record HookCall(String by, String hook, Object... args) {
 
   /** What else _port/hook_by_hook.py needs to make this call on the port. It is not compared. */
   ObjectNode setting() {
+    ObjectNode descriptions = Trace.object();
+    request().ifPresent(request -> request.tools().forEach((name, tool) -> descriptions.put(name, tool.description())));
+    arg(BaseTool.class).ifPresent(tool -> descriptions.put(tool.name(), tool.description()));
     return Trace.object(
+        "descriptions", descriptions,
         "user_id", run().map(InvocationContext::userId),
         "session_id", run().map(r -> r.session().id()),
         "user_content", run().flatMap(InvocationContext::userContent),

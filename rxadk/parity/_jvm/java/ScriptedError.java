@@ -5,10 +5,17 @@ import com.google.common.base.Strings;
 import com.google.genai.errors.ClientException;
 import com.google.genai.errors.ServerException;
 import java.io.IOException;
+import java.lang.invoke.MethodHandles;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeoutException;
+import org.objectweb.asm.ClassWriter;
+import org.objectweb.asm.tree.ClassNode;
 
 /** A scenario's errors. They have the same class names in _player/errors.py, since plugins print those. */
 final class ScriptedError extends IllegalStateException {
+  private static final Map<String, Class<?>> NAMED = new ConcurrentHashMap<>();
+
   ScriptedError(String message) {
     super(message);
   }
@@ -24,18 +31,42 @@ final class ScriptedError extends IllegalStateException {
 
   private static Exception of(JsonNode script, String field) {
     String message = Strings.emptyToNull(script.get(field).asText());
-    return switch (script.get(field + "_kind").asText()) {
+    String kind = script.get(field + "_kind").asText();
+    return switch (kind) {
       case "timeout" -> new ScriptedTimeout(message);
       case "argument" -> new ScriptedBadArgument(message);
       case "io" -> new ScriptedIoError(message);
       case "api" -> ofApi(message.split("\\.? ", 3));
-      default -> new ScriptedError(message);
+      case "state" -> new ScriptedError(message);
+      default -> named(kind, message);
     };
+  }
+
+  /** An error whose class is {@link Unnamed} under that name. */
+  private static Exception named(String name, String message) {
+    try {
+      if (!NAMED.containsKey(name)) {
+        ClassNode type = OwnCode.parse(OwnCode.bytes("rxadk/parity/Unnamed"));
+        ClassWriter renamed = new ClassWriter(0);
+        type.name = "rxadk/parity/" + name;
+        type.accept(renamed);
+        NAMED.put(name, MethodHandles.lookup().defineClass(renamed.toByteArray()));
+      }
+      return (Exception) NAMED.get(name).getDeclaredConstructor(String.class).newInstance(message);
+    } catch (IOException | ReflectiveOperationException impossible) {
+      throw new AssertionError(impossible);
+    }
   }
 
   private static Exception ofApi(String[] said) {
     int code = Integer.parseInt(said[0]);
     return code < 500 ? new ClientException(code, said[1], said[2]) : new ServerException(code, said[1], said[2]);
+  }
+}
+
+final class Unnamed extends IllegalStateException {
+  Unnamed(String message) {
+    super(message);
   }
 }
 

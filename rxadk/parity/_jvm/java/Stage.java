@@ -37,11 +37,11 @@ final class Stage extends BasePlugin {
       builder.model(request.get("model").asText());
     }
     if (request.hasNonNull("contents")) {
-      builder.contents(List.of(Trace.JSON.convertValue(request.get("contents"), Content[].class)));
+      builder.contents(List.of(Trace.SCRIPT.convertValue(request.get("contents"), Content[].class)));
     }
     if (request.get("config") instanceof ObjectNode fields && !fields.isEmpty()) {
       JsonNode config = Trace.JSON.<ObjectNode>valueToTree(builder.config()).setAll(fields);
-      builder.config(Trace.JSON.convertValue(config, GenerateContentConfig.class));
+      builder.config(Trace.SCRIPT.convertValue(config, GenerateContentConfig.class));
     }
     return Maybe.empty();
   }

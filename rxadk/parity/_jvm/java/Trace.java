@@ -2,6 +2,8 @@ package rxadk.parity;
 
 import com.fasterxml.jackson.annotation.JsonInclude;
 import com.fasterxml.jackson.annotation.JsonInclude.Include;
+import com.fasterxml.jackson.annotation.JsonSetter;
+import com.fasterxml.jackson.annotation.Nulls;
 import com.fasterxml.jackson.core.type.TypeReference;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
@@ -33,6 +35,9 @@ final class Trace {
           .disable(SerializationFeature.WRITE_DATES_AS_TIMESTAMPS)
           // A null in a map is a value. ADK's own mapper would leave it out.
           .setDefaultPropertyInclusion(JsonInclude.Value.construct(Include.NON_ABSENT, Include.ALWAYS));
+
+  /** Reads a scenario's values. A field that is null is left out, since the builders would refuse it. */
+  static final ObjectMapper SCRIPT = JSON.copy().setDefaultSetterInfo(JsonSetter.Value.forValueNulls(Nulls.SKIP));
 
   private static final List<String> RESPONSE_FIELDS =
       List.of(

@@ -9,6 +9,7 @@ import com.google.genai.types.Content;
 import io.reactivex.rxjava3.core.Completable;
 import io.reactivex.rxjava3.core.Maybe;
 import io.reactivex.rxjava3.core.Notification;
+import io.reactivex.rxjava3.exceptions.CompositeException;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
 import java.util.HashSet;
@@ -100,6 +101,9 @@ final class TracedPlugin {
 
   /** "crash" if the plugin was not written for its input; "library" if the message is a library's. */
   private static String accident(Throwable error) {
+    if (error instanceof CompositeException both) { // A handler of an error failed in its turn.
+      return accident(both.getExceptions().get(both.size() - 1));
+    }
     if (error instanceof NullPointerException || error instanceof ClassCastException || error instanceof Error) {
       return "crash";
     }

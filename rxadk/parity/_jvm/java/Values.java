@@ -166,7 +166,7 @@ final class Values {
       return shape.put("kind", boxed == Double.class ? "float" : "int");
     } else if (raw.isEnum()) {
       return shape.put("kind", "enum").set("names", plain(raw.getEnumConstants()));
-    } else if (raw == List.class && depth < 4) {
+    } else if ((raw == List.class || raw == Set.class && type.getContentType().hasRawClass(String.class)) && depth < 4) {
       return shape.put("kind", "list").set("of", shape(type.getContentType(), depth + 1));
     } else if (isValueClass(raw) && depth < 4) {
       ObjectNode fields = shape.put("kind", "object").putObject("fields");
