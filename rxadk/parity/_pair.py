@@ -107,7 +107,7 @@ def open_pair(
         )
     ignored = (ignore,) if isinstance(ignore, str) else tuple(ignore)
     now = int(time.time())
-    settings = Settings(now if real_clock else _START, logs=logs, ignore=ignored, played_at=now)
+    settings = Settings(now if real_clock else _START, logs=logs, ignore=ignored, played_at=now, waits=True)
     port = Port(python, settings) if python else None  # A mistake here should not wait for Maven.
     with ExitStack() as stack:
         jvm = stack.enter_context(start_jvm(java, adk_version, logs=logs))

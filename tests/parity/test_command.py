@@ -55,8 +55,11 @@ def test_a_worked_port_is_the_same_as_its_java(command, classes, name, args):
     slow = {"name": "slow", "outcomes": [{"error": "one"}, {"error": "two"}], "delay": 4}
     slow |= {"error": "again", "failures": 6}
     tools, turns = [slow, {"name": "ask", "confirm": True}], [{"calls": ["ask"]}, {"calls": ["slow", "slow"]}]
-    spender = {"name": "a", "turns": [{"chunks": ["a"], "text": "a", "tokens": 1000}]}
-    spends = {"name": "spends", "agent": spender, "streaming": True, "messages": ["hi", "hi"]}
+    spender = {
+        "name": "a",
+        "turns": [{"usage": {"prompt": 1}, "no_parts": True}, {"chunks": ["a"], "text": "a", "tokens": 1000}],
+    }
+    spends = {"name": "spends", "agent": spender, "streaming": True, "messages": ["hi", "hi", "hi"]}
     Path("two.json").write_text(
         json.dumps([{"name": "two", "agent": {"name": "a", "tools": tools, "turns": turns}}, spends])
     )
@@ -64,6 +67,7 @@ def test_a_worked_port_is_the_same_as_its_java(command, classes, name, args):
     done = command(*pair, "--args", args, "--no-builtin", "--scenarios", "two.json", "--search", "30")
     assert done.exit_code == 0, done.output
     assert "confirmation_pauses" in done.stdout
+    assert "for 0.01" not in done.stdout  # Retry's proof covers the length of its waits.
 
 
 @pytest.mark.parametrize("name", ["Budget", "Guard", "Retry"])

@@ -38,6 +38,19 @@ _MOST_OWN_CALLS = 12
 _RXADK = str(Path(__file__).parents[2])
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    """Adds up the delays of its timers as they fire. The Java twin is `java/Waits.java`."""
+
+    waited_ms = 0
+
+    def call_later(self, delay: float, callback: Callable[..., object], *args: Any, **options: Any) -> Any:  # type: ignore[override]
+        def fire() -> None:
+            self.waited_ms += round(delay * 1000)
+            callback(*args)
+
+        return super().call_later(delay, fire, **options)
+
+
 class Port:
     """Makes the port anew for each scenario. Its hooks run on an event loop of their own, in real time."""
 
@@ -64,7 +77,7 @@ class Port:
             yield
 
     def _start_loop(self) -> None:
-        loop = self._loop = asyncio.new_event_loop()
+        loop = self._loop = _Loop()
 
         def serve() -> None:
             with asyncio.Runner(loop_factory=lambda: loop):  # It cancels the tasks left.
@@ -172,15 +185,17 @@ class Port:
     async def ask(self, hook: str, values: Sequence[Any]) -> tuple[Any, Exception | None]:
         """Call a hook, and trace its answer or its error."""
         self._last_call, self._writer.in_subject = (hook, time.monotonic()), True
+        self._loop.waited_ms = 0
         # A task for each call, so that none sees the context variables of another.
         answer, error = await asyncio.create_task(
             _outcome(getattr(self._manager, POINTS[hook].method), values)
         )
         self._writer.in_subject = False
-        kept = self._kept(named(hook, values))
-        self._writer.add_outcome(
-            SUBJECT, hook, answer, error, kept=kept, traceback=error and _traceback(error)
-        )
+        more = {
+            "kept": self._kept(named(hook, values)),
+            "waited_ms": self.settings.waits and self._loop.waited_ms,
+        }
+        self._writer.add_outcome(SUBJECT, hook, answer, error, traceback=error and _traceback(error), **more)
         return answer, error
 
 

@@ -14,6 +14,7 @@ class Settings:
     logs: bool = False
     ignore: tuple[str, ...] = ()
     played_at: int = 0  # By the system's clock. In a recording of version 1, `start` is that time.
+    waits: bool = False  # Whether the delays of a hook's timers are traced.
     run_data: bool = False  # Whether Java uses callbackContextData. If not, the port may keep anything there.
     getters: dict[str, bool] = field(default_factory=dict)  # Whether each takes a string.
     shapes: dict[str, dict[str, Shape]] = field(default_factory=dict)  # Of each stand-in's results.

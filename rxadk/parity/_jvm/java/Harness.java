@@ -41,6 +41,8 @@ public final class Harness {
     System.setIn(InputStream.nullInputStream());
     System.setOut(System.err);
     RxJavaPlugins.setErrorHandler(Throwable::printStackTrace);
+    RxJavaPlugins.setComputationSchedulerHandler(Waits::new);
+    RxJavaPlugins.setIoSchedulerHandler(Waits::new);
     ObjectWriter ascii = Trace.JSON.writer().with(JsonWriteFeature.ESCAPE_NON_ASCII);
     JsonNode subject = Trace.JSON.readTree(in.readLine());
     int status = 1;

@@ -60,6 +60,11 @@ public final class ScriptedClock extends Clock {
     return systemUTC().millis();
   }
 
+  public static void sleep(long millis) throws InterruptedException {
+    Thread.sleep(millis);
+    Waits.MILLIS.addAndGet(millis);
+  }
+
   public static long nanoTime() {
     return replacesSystem ? (start + elapsed) * 1_000_000_000 : System.nanoTime();
   }

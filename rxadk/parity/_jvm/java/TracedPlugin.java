@@ -53,6 +53,7 @@ final class TracedPlugin {
     ObjectNode before = call.describeFully();
     trace.add("ask", "by", call.by(), "hook", call.hook(), "setting", call.setting()).setAll(before);
     trace.inSubject = true;
+    Waits.MILLIS.set(0);
     Notification<?> outcome =
         Maybe.defer(() -> invoke(method, call.args()))
             .timeout(30, TimeUnit.SECONDS, Maybe.error(new IllegalStateException("no outcome in 30 s")))
@@ -69,7 +70,7 @@ final class TracedPlugin {
         .filter(field -> field.getValue().equals(edits.get(field.getKey())))
         .forEach(field -> edits.remove(field.getKey()));
     trace.add(at, "by", call.by(), "hook", call.hook(), "value", outcome.getValue(), "error", error,
-        "edits", edits, "kept", kept(call), "accident", error == null ? null : accident(error));
+        "waited_ms", Waits.MILLIS.get(), "edits", edits, "kept", kept(call), "accident", error == null ? null : accident(error));
     return Maybe.just(outcome).dematerialize(known -> known);
   }
 

@@ -19,6 +19,7 @@ final class ClockCalls {
       Set.of(
           "java/lang/System.currentTimeMillis()J",
           "java/lang/System.nanoTime()J",
+          "java/lang/Thread.sleep(J)V",
           "java/time/Instant.now()Ljava/time/Instant;",
           "java/time/Clock.systemUTC()" + CLOCK,
           "java/time/Clock.systemDefaultZone()" + CLOCK,
