@@ -151,6 +151,10 @@ def test_a_right_port_passes_whatever_order_it_is_given_and_whatever_it_calls(cl
                 "turns": [{"calls": ["t"]}],
             }
         },
+        "resent_turn_goes_on": {
+            "agent": {"name": "a", "turns": [{"error": "down"}]},
+            "messages": ["hi", "hi"],
+        },
         "unknown_tool_answered": {"agent": {"name": "a"}, "messages": [{"text": "hi", "user": "stuck"}]},
     }
     given = [Scenario.model_validate(each | {"name": name}) for name, each in scenarios.items()]

@@ -32,6 +32,7 @@ EXPECTED = {
     "step_is_blocked": {"workflow_stops_unless_done"},
     "step_waits_for_a_long_call": {"workflow_stops_unless_done"},
     "cut_reply_and_output_key": {"only_done_is_output"},
+    "empty_reply_and_output_key": {"only_done_is_output"},
     "inner_loop_exits": {"escalation_ends_own_loop"},
     "sequence_in_a_branch": {"branch_sees_own_steps"},
     "transfer_to_a_forbidden_parent": {"transfer_wording", "forbidden_transfer_refused"},
@@ -108,7 +109,12 @@ def test_the_recordings_show_every_hook_passing_answering_and_failing():
 
 def test_every_departure_has_a_recording():
     # Other tests ask the jar for these: one is too long to commit, and the rest need a plugin.
-    unrecorded = {"transfers_are_limited", "any_instruction_can_grow", "tool_error_not_wrapped"}
+    unrecorded = {
+        "transfers_are_limited",
+        "any_instruction_can_grow",
+        "resent_turn_goes_on",
+        "tool_error_not_wrapped",
+    }
     unrecorded |= {
         "tools_in_declared_order",
         "maps_keep_their_order",

@@ -1,6 +1,7 @@
 """The departures of `forks.py` that follow from the laws of a run: each step is a transaction with one outcome."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from rxadk.parity._departures.divergence import (
     Divergence,
@@ -174,6 +175,22 @@ def branch_sees_own_steps(here: Divergence) -> bool:
     if agent.include_contents == "none":  # Its turn then starts at that step's message.
         return same(theirs[len(theirs) - len(ours) :], ours)
     return len(python) > len(java) and same(theirs, ours)
+
+
+def resent_turn_goes_on(here: Divergence) -> bool:
+    """After a failed run, Java takes the same message for a new turn."""
+    endings = [line for line in here.java_trace[: here.index] if line["at"] == "end"]
+    runs = sum(line["at"] == "session" for line in here.java_trace[: here.index])
+    *before, now = here.scenario.messages[: runs + 1]
+    same_session = [
+        (message.content, bool(errors_in(ending)))
+        for message, ending in zip(before, endings, strict=False)
+        if (message.user, message.session) == (now.user, now.session)
+    ]
+    return any(
+        failed and said == later
+        for (said, failed), (later, _) in pairwise([*same_session, (now.content, False)])
+    )
 
 
 def _names(agent: AgentScript) -> set[str]:

@@ -93,11 +93,13 @@ class RawWriter:
     def _fields(self, model: type[BaseModel], depth: int = 0) -> Json:
         """Mostly those that the plugin or its port names. The others show whether a copy is whole."""
         named, share = self._values.vocabulary.members | _USUAL, self._random.choice([0.4, 0.8, 0.95])
-        fields = {
-            field.alias or name: self._value(field.annotation, name, depth + 1)
-            for name, field in model.model_fields.items()
-            if name not in _NOT_SET and self._chance(share if name in named else 0.1 * (depth == 0))
-        }
+        fields = {}
+        for name, field in model.model_fields.items():
+            is_simple = depth == 0 and field.annotation in (str | None, int | None, bool | None)
+            # Python would fill in a default where Java has nothing.
+            chance = 1 if field.default is not None else share if name in named else 0.2 * is_simple
+            if name not in _NOT_SET and self._chance(chance):
+                fields[field.alias or name] = self._value(field.annotation, name, depth + 1)
         return {name: value for name, value in fields.items() if value is not None}
 
     def _value(self, kind: Any, name: str, depth: int) -> Any:
