@@ -8,6 +8,7 @@ from rxadk.plugins.internal import Json
 from rxadk.testing.replay._comparing import Divergence
 from rxadk.testing.replay._player import PlayedRun
 from rxadk.testing.replay._sameness import Sameness
+from rxadk.testing.replay._stand_ins import Helper
 from rxadk.testing.replay._turns import are_in_line
 from rxadk.text import Origin
 
@@ -100,7 +101,8 @@ def _effects(lines: list[Json], end: int, is_new: bool) -> list[Suspect]:
     if end < len(lines) and lines[end]["type"] == "streamed":
         end = next((at for at in range(end, len(lines)) if lines[at]["type"] == "sent"), len(lines))
     hooks = ((index, line) for index, line in enumerate(lines[:end]) if line["type"] == "hook")
-    return [Suspect(line, is_new, index > last_sent) for index, line in hooks]
+    theirs = (each for each in hooks if not each[1].get("plugin", "").startswith(Helper.PREFIX))
+    return [Suspect(line, is_new, index > last_sent) for index, line in theirs]
 
 
 def _is_cleaned_now(run: PlayedRun, divergence: Divergence) -> bool:
@@ -127,7 +129,8 @@ def _bearing(effect: Json, divergence: Divergence) -> int:
     """3 if the effect bears on the very value that differs, 2 if on its step, 1 if it might, and 0 if it cannot."""
     path, edited = divergence.mismatch.path if divergence.mismatch else "", _target(effect)
     is_asked = path.partition(".")[0] in _INPUTS.values()
-    if edited and path and _overlap(edited, path):
+    # Edits shift a list's items, so indexes and what follows them do not count.
+    if edited and path and are_in_line(edited.partition("[")[0], path.partition("[")[0]):
         return 3
     if edited.startswith("state."):  # An instruction, a tool or a hook may read it.
         return 1
@@ -154,8 +157,3 @@ def _target(effect: Json) -> str:
     if argument == "actions":
         return f"event.actions.{rest}"
     return str((_INPUTS | _OUTPUTS).get(argument, argument) + dot + rest)
-
-
-def _overlap(one: str, other: str) -> bool:
-    """Whether one lies inside the other. Edits shift a list's items, so indexes and what follows do not count."""
-    return are_in_line(one.partition("[")[0], other.partition("[")[0])

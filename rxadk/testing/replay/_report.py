@@ -13,6 +13,7 @@ from rxadk.testing.replay._player import PlayedRun
 from rxadk.testing.replay._sameness import Sameness
 from rxadk.tracing.internal import inert
 
+_WHO = ("plugin", "callback", "hook")
 _WIDTH = 160
 _LEAD = 40  # Characters shown before the first that differs.
 
@@ -69,7 +70,7 @@ def _cause(run: PlayedRun, sameness: Sameness, divergence: Divergence) -> tuple[
         who = found[0].effect
         kind = "plugin" if "plugin" in who else "the callback of"
         name = who.get("plugin", who.get("callback"))
-        own = [each for each in found if _is_alike(each.effect, who)]
+        own = [each for each in found if all(each.effect.get(key) == who.get(key) for key in _WHO)]
         told = [next((each for each in own if each.is_new is is_new), None) for is_new in (False, True)]
         return who.get("plugin"), [
             f"Caused by {kind} {name!r}, in {who['hook']}:",
@@ -83,10 +84,6 @@ def _cause(run: PlayedRun, sameness: Sameness, divergence: Divergence) -> tuple[
         return names[0], [guess, *since]
     advice = "No plugin acted otherwise here, so look at the agents: their instructions, tools and models."
     return None, [advice, *since]
-
-
-def _is_alike(one: Json, other: Json) -> bool:
-    return all(one.get(name) == other.get(name) for name in ("plugin", "callback", "hook"))
 
 
 def _effect(suspect: Suspect | None) -> str:

@@ -13,6 +13,7 @@ from rxadk.hooks.internal import POINTS, HookPoint
 from rxadk.plugins.internal import REFUSED, Json, enclosing_calls
 from rxadk.rx import Flowable, Maybe
 from rxadk.testing.replay._script import Script
+from rxadk.testing.replay._tools import runs_again
 from rxadk.testing.replay._transcript import RecordedRun
 from rxadk.text import Refusal
 
@@ -89,7 +90,10 @@ class Siblings(Helper):
     """Stands last, so that it is asked only about a tool's failure that no plugin has mended."""
 
     def on_tool_error_callback(self, tool: Any, tool_args: Json, tool_context: Context, error: Any) -> Any:
-        return Maybe(partial(self._script().turns.wait_for_siblings, tool_context.function_call_id))
+        script = self._script()
+        if runs_again(tool) and script.lines[-1].get("error", {}).get("message") != str(error):
+            return Maybe.empty()  # The runtime mends a made-up name, unless the model keeps to it.
+        return Maybe(partial(script.turns.wait_for_siblings, tool_context.function_call_id))
 
 
 def _replayed(plugins: list[Plugin], answers: list[Json], script: Callable[[], Script]) -> list[Plugin]:

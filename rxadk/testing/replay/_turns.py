@@ -29,6 +29,7 @@ class Turns:
         self._marks = [line for line in lines if line["type"] == "mark"]
         self._attempts: dict[str | None, Json] = {}  # The last of each tool call, by that call's new id.
         # Each by the id of a line.
+        self._failing: set[int] = set()
         self._places = {id(call): at for at, call in enumerate(self._calls)}
         self._begun: defaultdict[int, Signal] = defaultdict(Signal)
         self._ended: defaultdict[int, Signal] = defaultdict(Signal)
@@ -87,14 +88,17 @@ class Turns:
 
     async def wait_for_siblings(self, call_id: str | None) -> None:
         """A call's failure is about to cancel the other calls of its response. Let them get as far as they did."""
-        if call := self._attempts.get(call_id):
-            at, branch = self._places[id(call)], branch_of(call)
-            # Its agent's model calls lie before and after the response's calls.
-            sides = self._calls[at::-1], self._calls[at:]
-            near = (each for side in sides for each in takewhile(partial(_is_not_model_of, branch), side))
-            await self._hurry(
-                [each for each in near if are_in_line(branch_of(each), branch)], _HEDGES_PATIENCE
-            )
+        if (call := self._attempts.get(call_id)) is None:
+            return
+        at, branch = self._places[id(call)], branch_of(call)
+        # Its agent's model calls lie before and after the response's calls.
+        sides = self._calls[at::-1], self._calls[at:]
+        near = (each for side in sides for each in takewhile(partial(_is_not_model_of, branch), side))
+        siblings = [each for each in near if are_in_line(branch_of(each), branch)]
+        if any(id(each) in self._failing and branch_of(each) == branch for each in siblings):
+            await Completable.timer(2 * _HEDGES_PATIENCE)  # The first failure is the one that counts.
+        self._failing.add(id(call))
+        await self._hurry(siblings, _HEDGES_PATIENCE)
 
     async def wait_for_events(self, branch: str, is_failing: bool) -> None:
         """Wait for the events of other branches that were stored before this one's next. Later requests show it."""

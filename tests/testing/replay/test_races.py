@@ -50,6 +50,21 @@ def test_a_call_that_ended_just_after_its_sibling_failed_ends_again(tmp_path, si
     marbles.replay(file, build()).expect_same()
 
 
+@pytest.mark.parametrize("first", ["made_up", "refuse"])
+def test_the_failure_that_ended_a_run_ends_it_again(tmp_path, first):
+    async def refuse():
+        """Fail as soon as `fail` is about to."""
+        await asyncio.sleep(0.02)
+        raise KeyError("Never.")
+
+    def build():
+        calls = [Part.from_function_call(name=name, args={}) for name in (first, "fail")]
+        reply = LlmResponse(content={"role": "model", "parts": calls})
+        return App(name="shop", root_agent=agent("clerk", reply, tools=[refuse, fail]))
+
+    marbles.replay(record(build(), tmp_path), build()).expect_same()
+
+
 @pytest.mark.parametrize("is_late_then", [True, False])
 def test_a_hedge_that_begins_as_the_answer_arrives_is_no_difference(tmp_path, is_late_then):
     class Hedges(BasePlugin):
