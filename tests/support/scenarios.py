@@ -6,16 +6,24 @@ import pytest
 
 from rxadk.testing._check_plugin import check, scenarios
 
-FEW = ("that succeeds", "that streams", "that is cancelled in a model call")
+FEW = (
+    "that succeeds",
+    "that streams",
+    "that is cancelled in a model call",
+    "that overlaps another",
+    "among others that start one after another",
+)
 
 
 @pytest.fixture
 def few_scenarios(monkeypatch):
-    """Has check_plugin play three scenarios, to save time. Call it to add more by name, or "probes"."""
+    """Has check_plugin play a few scenarios, to save time. Call it to add more by name, or "probes"."""
     play_probes = check.Check._play_probes
 
     def add(*names):
-        groups = {group: getattr(scenarios, group) for group in ("SMOOTH", "SHAPES", "MISHAPS")}
+        groups = {
+            group: getattr(scenarios, group) for group in ("SMOOTH", "SHAPES", "MISHAPS", "REPEATS", "RACES")
+        }
         chosen = {
             key: [each for each in group if each.name in (*FEW, *names)] for key, group in groups.items()
         }

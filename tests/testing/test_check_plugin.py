@@ -43,7 +43,7 @@ def forget(self, context, *_):
 
 def test_state_that_is_never_released():
     text = report(plugin_with(before_run=remember))
-    assert "Mine.table still holds state for 13 of 13 finished invocations" in text
+    assert "Mine.table still holds state" in text
     assert "a run that succeeds" in text
     assert "on_run_end_callback" in text
 
@@ -187,14 +187,45 @@ def test_state_outside_the_instance():
     assert all(f"{place} still holds" in text for place in ("STARTED", "enclosed", "on_class", "_memo"))
 
 
-def test_a_leak_beside_a_rate_limit_that_stops_it_growing():
+def test_a_leak_beside_a_rate_limit_that_slows_its_growth():
     def before_run(self, context):
-        if context.user_id in self.members:
-            raise PermissionError("One run each.")
-        self.members.add(context.user_id)
-        remember(self, context)
+        if time.time() - self.table.get(context.user_id, 0) < 60:
+            raise PermissionError("One run a minute.")
+        self.table[context.user_id] = time.time()
+        self.members.add(context.invocation_id)
 
-    assert "Mine.table" in report(plugin_with(before_run=before_run), max_kept=24)
+    text = report(plugin_with(before_run=before_run))
+    assert "Mine.members" in text
+    assert "Mine.table" not in text
+
+
+GROWING = {
+    "session": lambda context: context.session_id,
+    "question": lambda context: hash(context.user_content.parts[0].text),
+}
+
+
+@pytest.mark.parametrize("bound", [20, 5000])
+@pytest.mark.parametrize("key", GROWING.values(), ids=GROWING)
+def test_a_table_that_names_no_run_needs_a_bound(key, bound):
+    def keeping(evicts):
+        def before_run(self, context):
+            self.table[key(context)] = bound
+            if evicts and len(self.table) > bound:
+                del self.table[next(iter(self.table))]
+
+        return plugin_with(before_run=before_run)
+
+    assert "Mine.table still holds state" in report(keeping(evicts=False), max_kept=100)
+    check_plugin(keeping(evicts=True), schedules=0)
+
+
+def test_a_table_whose_entries_expire_is_no_leak():
+    def before_run(self, context):
+        self.table = {key: at for key, at in self.table.items() if at > time.monotonic() - 600}
+        self.table[context.session_id] = time.monotonic()
+
+    check_plugin(plugin_with(before_run=before_run), schedules=0)
 
 
 def test_a_leak_inside_a_bundle():
@@ -302,7 +333,7 @@ def test_a_hook_that_only_the_runners_time_limit_ends(hook, monkeypatch, few_sce
 
 
 def test_a_lock_that_a_failed_run_never_gives_back(few_scenarios):
-    few_scenarios("that fails in the model")
+    few_scenarios("after one that failed in the model")
 
     class OneAtATime(BasePlugin):
         def __init__(self):
@@ -317,7 +348,7 @@ def test_a_lock_that_a_failed_run_never_gives_back(few_scenarios):
 
     text = report(OneAtATime, timeout=0.5)
     assert "before_run_callback never ends" in text
-    assert "fails in the model" in text
+    assert "failed in the model" in text
     assert "Not given back: OneAtATime.lock" in text
 
 

@@ -1,16 +1,19 @@
 """check_plugin's laws about content. Each plugin breaks one, unless it is built as its own sound twin."""
 
 import json
+import logging
 import re
 import time
 
 import pytest
 from google.genai import types
 
-from rxadk import Flowable, LlmResponse, Plugin, Refusal
+from rxadk import Flowable, LlmResponse, Plugin, Refusal, Single
 from rxadk.testing import check_plugin
 
 CARD = re.compile(r"\b(?:\d ?){15}\d\b")
+EMAIL = re.compile(r"\b\w[\w.]*@\w+\.\w+")
+LOG = logging.getLogger(__name__)
 
 
 def parts(holder):
@@ -29,6 +32,7 @@ class Twins(Plugin):
     name = "twins"
     needs = ("probes",)
     excuse = None
+    on_purpose = ("keeps_runs",)  # Their tables have no bounds, to be short.
 
     def __init__(self, is_sound):
         self.is_sound, self.table, self.rows, self.count = is_sound, {}, [], 0
@@ -76,7 +80,7 @@ class TrimsHistory(Twins):
 
 
 class ElidesResults(Twins):
-    expected, needs = "a result with its name and id", ("that repeats its question",)
+    expected, needs = "a result with its name and id", ("in a conversation of several turns",)
 
     def before_model_callback(self, context, request):
         for part in (part for each in request.contents[:-4] for part in each.parts):
@@ -140,7 +144,8 @@ class JoinsParts(Twins):
     def after_model_callback(self, context, response):
         if not response.get_function_calls() and not response.partial:
             texts = [part.text for part in parts(response) if not (self.is_sound and part.thought)]
-            response.content.parts = [types.Part(text="".join(texts))]
+            signature = parts(response)[-1].thought_signature
+            response.content.parts = [types.Part(text="".join(texts), thought_signature=signature)]
 
 
 class AddsANotice(Twins):
@@ -193,10 +198,15 @@ class RefusesAWord(Twins):
         return None
 
 
+SAME = "after the same user has asked the same"  # It shows that the plugin answers.
+
+
 class Caches(Twins):
     def wrap_model(self, context, request, source):
         key = str(
-            [request.instruction_text, request.contents] if self.is_sound else self.key(context, request)
+            [context.user_id, request.instruction_text, request.contents]
+            if self.is_sound
+            else self.key(context, request)
         )
         if key in self.table:
             return Flowable.just(self.table[key].model_copy(deep=True))
@@ -212,22 +222,28 @@ class Caches(Twins):
 
 class CachesForEveryone(Caches):
     expected, excuse = "Cross-talk: one user's reply", "shares_answers"
-    needs = ("after another user has asked the same",)
-
-    def key(self, context, request):
-        return context.user_content
+    needs = (SAME, "after another user has asked the same under the same instruction")
 
 
 class CachesByLastMessage(Caches):
     expected, excuse = "the reply to another request", "reuses_answers"
-    needs = ("that follows up as another session did",)
+    needs = (
+        SAME,
+        "that follows up as another session did",
+    )
 
     def key(self, context, request):
         return context.user_id, request.contents[-1]
 
 
 class CachesFailures(Caches):
-    expected, needs = "an earlier call's failure", ("after the same question has met an outage",)
+    expected, needs = (
+        "an earlier call's failure",
+        (
+            SAME,
+            "after the same question has met an outage",
+        ),
+    )
 
     def keep(self, key, reply):
         if not (self.is_sound and reply.error_code):
@@ -235,7 +251,7 @@ class CachesFailures(Caches):
 
 
 class LimitsEveryone(Twins):
-    expected, excuse = "another user's first run is refused", "limits_across_runs"
+    expected, excuse = "another user's first run is refused", "shares_limits"
 
     def before_tool_callback(self, tool, args, context):
         counts = context.invocation_context.callback_context_data if self.is_sound else self.table
@@ -244,12 +260,199 @@ class LimitsEveryone(Twins):
 
 
 class LimitsTheSession(Twins):
-    expected = "the session's next run is refused"
+    """What its refusal says is not looked at."""
+
+    expected, excuse = "the session's next run is refused", "limits_across_runs"
 
     def before_model_callback(self, context, request):
-        calls = context.state["calls"] = context.state.get("calls", 0) + 1
-        refusal = "Too many calls in this session." if self.is_sound else "Too many calls in this turn."
-        return LlmResponse.from_text(refusal) if calls > 5 else None
+        key = "temp:calls" if self.is_sound else "calls"
+        calls = context.state[key] = context.state.get(key, 0) + 1
+        return LlmResponse.from_text("Too many calls in this session.") if calls > 5 else None
+
+
+class ResetsAfterSuccess(Twins):
+    expected = "next run is refused, in a run that fails at its limit"
+
+    def before_tool_callback(self, tool, args, context):
+        context.state["calls"] = context.state.get("calls", 0) + 1
+        return {"error": "Enough."} if context.state["calls"] > 3 else None
+
+    def before_run_callback(self, context):
+        context.state.update({"calls": 0} if self.is_sound else {})
+
+    def after_agent_callback(self, agent, context):
+        context.state["calls"] = 0
+
+
+class CountsFinishedCalls(Twins):
+    expected, excuse = "lets 3 calls through one after another, but 5", "limits_loosely"
+
+    def before_tool_callback(self, tool, args, context):
+        if context.state.get("temp:calls", 0) >= 3:
+            return {"error": "Enough."}
+        context.state["temp:calls"] = context.state.get("temp:calls", 0) + self.is_sound
+
+    def after_tool_callback(self, tool, args, context, result):
+        context.state["temp:calls"] += not self.is_sound
+
+
+class KeepsARate(Twins):
+    expected = "still refused weeks later"
+
+    def before_run_callback(self, context):
+        times = [
+            at for at in self.table.get(context.user_id, ()) if not self.is_sound or at > time.time() - 600
+        ]
+        self.table[context.user_id] = [*times, time.time()]
+        return types.ModelContent("Busy.") if len(times) > 4 else None
+
+
+class RemembersARefusal(Twins):
+    expected = "after one message is refused, so is the next"
+
+    def on_user_message_callback(self, context, message):
+        is_bad = any(CARD.search(part.text or "") for part in message.parts)
+        context.state.update({"is_bad": is_bad} if is_bad or self.is_sound else {})
+
+    def before_model_callback(self, context, request):
+        return LlmResponse.from_text("No cards.") if context.state.get("is_bad") else None
+
+
+class SharesItsRetries(Twins):
+    expected = "only the first users get past it"
+
+    def wrap_tool(self, tool, args, context, source):
+        def may_retry(error):
+            self.count += 1
+            return self.is_sound or self.count < 3
+
+        return source.retry(1, may_retry)
+
+
+class RetriesAStream(Twins):
+    expected, needs = "chunks that the caller has had are sent again", ("whose stream breaks off once",)
+
+    def wrap_model(self, context, request, source):
+        sent = []
+        return source.do_on_next(sent.append).retry(2, lambda error: not (self.is_sound and sent))
+
+
+class DropsEqualChunks(Twins):
+    expected, needs = "its chunks, joined, are not the reply", ("whose stream has empty and equal chunks",)
+
+    def wrap_model(self, context, request, source):
+        return source.distinct_until_changed(lambda each: object() if self.is_sound else each.text)
+
+
+class MetersChunks(Twins):
+    expected, excuse = (
+        r"MetersChunks\.count comes to 168, where the same reply whole gives 42",
+        "limits_chunks",
+    )
+
+    def after_model_callback(self, context, response):
+        if response.usage_metadata and not (self.is_sound and response.partial):
+            self.count += response.usage_metadata.total_token_count or 0
+
+
+class SignsTheThought(Twins):
+    expected, needs = "lands in the model's thought", ("whose model thinks aloud",)
+
+    def after_model_callback(self, context, response):
+        texts = [part for part in parts(response) if part.text and not (self.is_sound and part.thought)]
+        if texts and not response.partial:
+            texts[0].text = f"Notice: {texts[0].text}"
+
+
+class ReplacesTheSettings(Twins):
+    expected, needs, excuse = "the agent's own settings", (), "drops_settings"
+
+    def before_model_callback(self, context, request):
+        kept = (
+            dict(request.config)
+            if self.is_sound
+            else {"system_instruction": request.config.system_instruction}
+        )
+        request.config = types.GenerateContentConfig(**kept | {"temperature": 0})
+
+
+class DropsFalsyValues(Twins):
+    expected, needs = "a tool's result, or some of it", ("whose call and result have zeros and odd text",)
+
+    def after_tool_callback(self, tool, args, context, result):
+        return {key: each for key, each in result.items() if (each is not None if self.is_sound else each)}
+
+
+class GivesEveryPartAText(Twins):
+    expected, needs = "a part has both a text and other data", ("that starts with a file",)
+
+    def on_user_message_callback(self, context, message):
+        for part in message.parts:
+            part.text = part.text and part.text.strip() if self.is_sound else (part.text or "").strip()
+
+
+class AppliesOnePattern(Twins):
+    expected = "beside another secret"
+
+    def on_user_message_callback(self, context, message):
+        for part in message.parts:
+            for pattern in (CARD, EMAIL) if part.text else ():
+                part.text, count = pattern.subn("[hidden]", part.text)
+                if count and not self.is_sound:
+                    break
+
+
+class LogsWhatItHides(Twins):
+    expected = "gets into its log"
+
+    def on_user_message_callback(self, context, message):
+        for part in message.parts:
+            raw, part.text = part.text, scrubbed(part.text, 0)
+            LOG.debug("Message: %s", part.text if self.is_sound else raw)
+
+
+class LogsArguments(Twins):
+    expected = "the password field is kept out of its log .* in a nested object"
+
+    def before_tool_callback(self, tool, args, context):
+        def hidden(value):
+            if isinstance(value, dict):
+                inner = hidden if self.is_sound else lambda each: each
+                return {key: "***" if key == "password" else inner(each) for key, each in value.items()}
+            return list(map(hidden, value)) if isinstance(value, list) else value
+
+        LOG.info("Call: %s", hidden(args))
+
+
+class DeniesTheFirstCall(Twins):
+    expected = "the tool 'erase' .* as a second call"
+
+    def after_model_callback(self, context, response):
+        calls = response.get_function_calls()
+        if any(each.name == "erase" for each in (calls if self.is_sound else calls[:1])):
+            return LlmResponse.from_text("No.")
+        return None
+
+
+class LooksForWhatIsNotThere(Twins):
+    expected, needs = r"can never act: it goes on only if it finds Event\.kind", ()
+
+    def on_event_callback(self, context, event):
+        if hasattr(event, "author" if self.is_sound else "kind"):
+            self.count += 1
+
+
+class RemembersCalls(Twins):
+    expected = "one tool call's data turned up in another call's result"
+    needs = ("that makes one call twice", "whose calls differ in one thing")
+
+    def wrap_tool(self, tool, args, context, source):
+        kept, key = context.invocation_context.callback_context_data, (self.is_sound and tool.name, str(args))
+        return (
+            Single.just(dict(kept[key]))
+            if key in kept
+            else source.do_on_success(lambda it: kept.update({key: dict(it)}))
+        )
 
 
 class DeniesTooLate(Twins):
@@ -316,7 +519,9 @@ def test_the_fault_is_named_and_can_be_declared_and_its_twin_passes(kind, few_sc
         excuses = kind.excuse if isinstance(kind.excuse, tuple) else (kind.excuse,)
         word = f'"{excuses[0]}"' if isinstance(excuses[0], str) else excuses[0].__name__
         assert f"on_purpose = ({word},)" in str(caught.value)
-        check_plugin(lambda: type("Meant", (kind,), {"on_purpose": excuses})(False), schedules=0)
+        check_plugin(
+            lambda: type("Meant", (kind,), {"on_purpose": (*excuses, "keeps_runs")})(False), schedules=0
+        )
 
 
 def test_every_fault_is_told_at_once(few_scenarios):
@@ -328,17 +533,6 @@ def test_every_fault_is_told_at_once(few_scenarios):
 
     with pytest.raises(AssertionError, match="has 3 faults"):
         check_plugin(lambda: Sloppy(False), schedules=0)
-
-
-def test_a_limit_that_goes_by_the_real_clock_is_said_to_be_unjudged(few_scenarios):
-    few_scenarios("probes")
-
-    class Rate(Twins):
-        def before_model_callback(self, context, request):
-            self.rows = [*(each for each in self.rows if each > time.time() - 1000), time.time()]
-            return LlmResponse.from_text("Busy.") if len(self.rows) > 8 else None
-
-    assert "Not judged: whether its limit starts again" in str(check_plugin(lambda: Rate(True), schedules=0))
 
 
 def test_the_case_of_a_probe_replays(few_scenarios):

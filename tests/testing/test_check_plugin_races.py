@@ -3,6 +3,7 @@
 import asyncio
 import re
 import threading
+import time
 
 import pytest
 from reactivex.subject import ReplaySubject, Subject
@@ -14,7 +15,7 @@ from rxadk.testing import check_plugin
 pytestmark = pytest.mark.usefixtures("few_scenarios")
 
 
-TURNS = ("in a conversation of several turns",)  # It shows which values are totals.
+CALLS = ("that twice calls two tools at once",)
 
 
 class Twins(Plugin):
@@ -24,6 +25,8 @@ class Twins(Plugin):
     needs = ()  # Scenarios beyond the few.
     schedules = 0
 
+    on_purpose = ("keeps_runs",)  # Their tables have no bounds, to be short.
+
     def __init__(self, is_sound):
         self.is_sound, self.count, self.rows, self.table = is_sound, 0, [], {}
         self.lock, self.bus, self.tasks = asyncio.Semaphore(3), Subject(), set()
@@ -31,7 +34,7 @@ class Twins(Plugin):
 
 
 class KeepsTheUser(Twins):
-    expected = r"Cross-talk: self\.user holds one run's data"
+    expected = r"Cross-talk: \w+\.user holds one run's data"
 
     async def before_model_callback(self, context, request):
         self.user = user = context.user_id
@@ -43,13 +46,13 @@ class KeepsTheUser(Twins):
 
 
 class TimesToolsByRun(Twins):
-    needs = ("that calls two tools at once",)
-    expected = r"self\.table\[key\] holds one call's data"
+    needs = CALLS
+    expected = r"\w+\.table\S+ holds one call's data"
 
     def wrap_tool(self, tool, args, context, source):
         key = context.function_call_id if self.is_sound else context.invocation_id
-        self.table[key] = args["query"]
-        return source.do_finally(lambda: self.table.pop(key, None))
+        self.table[key] = time.monotonic()
+        return source.do_finally(lambda: time.monotonic() - self.table.pop(key, 0))
 
 
 class CachesByToolName(Twins):
@@ -63,8 +66,7 @@ class CachesByToolName(Twins):
 
 
 class Counts(Twins):
-    needs = TURNS
-    expected = r"Lost update: self\.count is read, and written back(?s:.*)self\.count = seen \+ 1"
+    expected = r"Lost update: \w+\.count is read, and written back(?s:.*)self\.count = seen \+ 1"
 
     async def after_run_callback(self, context):
         seen = self.count
@@ -75,7 +77,7 @@ class Counts(Twins):
 
 
 class NotesThroughHelpers(Twins):
-    needs = ("that calls two tools at once",)
+    needs = CALLS
     expected = r"holds one call's data"
 
     def notes(self, context):
@@ -88,12 +90,11 @@ class NotesThroughHelpers(Twins):
         self.notes(context)[self.key(context)] = args["query"]
 
     def after_tool_callback(self, tool, args, context, result):
-        result["asked"] = self.notes(context).get(self.key(context))
+        result["asked"] = f"For {self.notes(context).get(self.key(context))}"
 
 
 class CountsInOperators(Twins):
-    needs = TURNS
-    expected = r"Lost update: self\.count"
+    expected = r"Lost update: \w+\.count"
 
     def after_run_callback(self, context):
         counted = Single.from_callable(lambda: self.count + 1)
@@ -102,8 +103,7 @@ class CountsInOperators(Twins):
 
 
 class Merges(Twins):
-    needs = TURNS
-    expected = r"Lost update: self\.table"
+    expected = r"Lost update: \w+\.table"
 
     async def on_event_callback(self, context, event):
         await asyncio.sleep(0)
@@ -114,7 +114,7 @@ class Merges(Twins):
 
 
 class Flushes(Twins):
-    expected = r"self\.rows is read, and emptied"
+    expected = r"\w+\.rows is read, and emptied"
 
     async def after_run_callback(self, context):
         self.rows.append(1)
@@ -128,7 +128,7 @@ class Flushes(Twins):
 
 
 class Gauges(Twins):
-    expected = r"Not given back: Gauges\.count is off by 2 after a run that is cancelled"
+    expected = r"Not given back: Gauges\.count is off by 1 after a run that is cancelled"
 
     def wrap_model(self, context, request, source):
         self.count += 1
@@ -225,10 +225,10 @@ class ShedsLoad(Twins):
 
 
 class WantsSentences(Twins):
-    expected, needs = "Dropped reply", ("whose reply stops in mid-sentence",)
+    expected, needs = "no whole response after them", ("whose reply stops in mid-sentence",)
 
     def wrap_model(self, context, request, source):
-        return source.filter(lambda it: it.text[-1:] in "." or (self.is_sound and not it.partial))
+        return source.filter(lambda it: it.partial or it.text[-1:] in "." or self.is_sound)
 
 
 class WantsContent(Twins):
@@ -262,8 +262,6 @@ class ServesTheLastReply(Twins):
 
 
 class Stores(Twins):
-    needs = TURNS
-
     async def get(self):
         await asyncio.sleep(0.001)
         return self.table.get("runs", 0)
@@ -274,7 +272,7 @@ class Stores(Twins):
 
 
 class CountsInAChain(Stores):
-    expected = r"Lost update: self\.table"
+    expected = r"Lost update: \w+\.table"
 
     def after_run_callback(self, context):
         chain = Single.from_async(self.get).flat_map_completable(
@@ -284,7 +282,7 @@ class CountsInAChain(Stores):
 
 
 class CountsInTasks(Stores):
-    expected = r"Lost update: self\.table"
+    expected = r"Lost update: \w+\.table"
 
     async def after_run_callback(self, context):
         async with self.limiter if self.is_sound else self.lock:
@@ -308,8 +306,7 @@ class CountsInAClosure(Twins):
 
 
 class OpensAnAccount(Twins):
-    needs = ("beside another of the same user",)
-    expected = r"Lost update: self\.table\['runs'\] is found missing"
+    expected = r"Lost update: \w+\.table\.runs is found missing"
 
     async def before_run_callback(self, context):
         if "runs" not in self.table:
@@ -320,8 +317,7 @@ class OpensAnAccount(Twins):
 
 
 class FlushesThroughHelpers(Twins):
-    needs = ("among others that start one after another",)
-    expected = r"self\.rows is read, and emptied"
+    expected = r"\w+\.rows is read, and emptied"
 
     def on_event_callback(self, context, event):
         self.rows.append(1)
@@ -341,11 +337,11 @@ class FlushesThroughHelpers(Twins):
 
 
 class FlushesAKey(Twins):
-    expected = r"self\.table\['runs'\] is read, and emptied"
+    expected = r"\w+\.table\.runs is read, and emptied"
 
     async def after_run_callback(self, context):
         self.table["runs"] = self.table.get("runs", 0) + 1
-        await asyncio.sleep(0.001, self.table.pop("runs") if self.is_sound else self.table["runs"])
+        await asyncio.sleep(0.001, str(self.table.pop("runs") if self.is_sound else self.table["runs"]))
         if not self.is_sound:
             self.table.pop("runs", None)
 
@@ -397,8 +393,7 @@ class Shadows(Twins):
 
 
 class CountsInACopy(Twins):
-    needs = TURNS
-    expected = r"Lost update: self\.table\['runs'\]"
+    expected = r"Lost update: \w+\.table\.runs"
 
     async def after_run_callback(self, context):
         self.table.setdefault("runs", 0)
@@ -408,7 +403,7 @@ class CountsInACopy(Twins):
 
 
 class CountsInTheBackground(Twins):
-    expected = r"Lost update: self\.count"
+    expected = r"Lost update: \w+\.count"
 
     async def bump(self):
         async with self.limiter if self.is_sound else self.lock:

@@ -33,15 +33,21 @@ class Budget(Named):
 
 
 class Cache(Named):
-    """Unbounded, and its keys hold the ids of tool calls."""
+    """Its keys hold the ids of tool calls, and a queue beside it has their order."""
 
     def __init__(self):
-        self.replies = {}
+        self.replies, self.order = {}, deque()
 
     def wrap_model(self, context, request, source):
-        if (key := request.model_dump_json()) in self.replies:
+        if (key := (context.user_id, request.model_dump_json())) in self.replies:
             return Flowable.just(self.replies[key])
-        return source.do_on_next(lambda reply: reply.partial or self.replies.update({key: reply}))
+        return source.do_on_next(lambda reply: reply.partial or self.keep(key, reply))
+
+    def keep(self, key, reply):
+        self.replies[key] = reply
+        self.order.append(key)
+        if len(self.order) > 10_000:
+            self.replies.pop(self.order.popleft(), None)
 
 
 class Counters(Named):
@@ -50,9 +56,9 @@ class Counters(Named):
         self.first = self.last = None
 
     def before_model_callback(self, context, request):
-        self.calls[context.user_id, context.session_id, context.agent_name] += 1
-        self.latest[context.session_id] = context.invocation_id
-        self.seconds.append(time.time())
+        self.calls[context.user_id, context.agent_name] += 1
+        self.latest[context.user_id] = context.invocation_id
+        self.seconds = [*self.seconds[-4999:], time.time()]
         self.first, self.last = self.first or context.invocation_id, context
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from google.genai.types import Content, Part
 
+from rxadk.interop.internal import is_adks, tool_from_adk
 from rxadk.runner import Message
 from rxadk.testing._check_plugin import scenarios
 from rxadk.testing._check_plugin.background import Background
@@ -15,8 +16,9 @@ from rxadk.testing._check_plugin.check import Check
 from rxadk.testing._check_plugin.clock import WatchedClock
 from rxadk.testing._check_plugin.plugin_code import PluginCode
 from rxadk.testing._check_plugin.report import PluginReport
+from rxadk.testing._check_plugin.subject import Subject
 from rxadk.testing._check_plugin.tracer import Tracer
-from rxadk.testing._check_plugin.trial import Subject, blocking
+from rxadk.testing._check_plugin.trial import blocking
 from rxadk.testing._check_plugin.watchdog import StuckError, Watchdog
 from rxadk.testing._check_plugin.wording import Sign
 from rxadk.testing.harness import Scenario, quiet_runs
@@ -68,7 +70,7 @@ def check_plugin(
 
     def note(record: logging.LogRecord) -> None:
         if record.exc_info and record.exc_info[1] and record.levelno >= logging.ERROR:
-            subject.logged.append(record.exc_info[1])
+            subject.errors.append(record.exc_info[1])
 
     try:
         with quiet_runs(note), _older_objects_frozen():
@@ -113,7 +115,7 @@ def _listed(option: str, given: Any) -> list[Any]:
 
 
 def _own_scenarios(messages: list[Any], tools: list[Any], tool_args: Mapping[str, Any]) -> list[Scenario]:
-    tools = [each if isinstance(each, BaseTool) else FunctionTool(each) for each in tools]
+    tools = list(map(_as_tool, tools))
     names = [tool.name for tool in tools]
     for name in tool_args.keys() - set(names):
         raise ValueError(f"tool_args has {name!r}, but tools= has only: {', '.join(names) or 'none'}.")
@@ -122,6 +124,12 @@ def _own_scenarios(messages: list[Any], tools: list[Any], tool_args: Mapping[str
         for each in tools
     ]
     return [scenarios.with_own(list(map(_parts, messages)), tools, calls)] if messages or tools else []
+
+
+def _as_tool(given: Any) -> BaseTool:
+    if is_adks(given):
+        return tool_from_adk(given)
+    return given if isinstance(given, BaseTool) else FunctionTool(given)
 
 
 def _parts(message: Message) -> list[Any]:

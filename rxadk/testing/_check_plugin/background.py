@@ -1,18 +1,16 @@
 """The tasks and timers that a plugin starts, each with the line that started it."""
 
 import asyncio
-import inspect
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import Context, ContextVar, copy_context
 from types import FrameType
 from typing import Any, NamedTuple
 
 from reactivex.abc import DisposableBase, ScheduledAction
 
-from rxadk.testing._check_plugin.plugin_code import Line, PluginCode
-from rxadk.testing._check_plugin.races import HookCall, Worker, current_call
+from rxadk.testing._check_plugin.plugin_code import Line, PluginCode, stack
 from rxadk.testing.harness import current_run
 
 ALARM = "threading.Timer"
@@ -25,6 +23,28 @@ class Origin(NamedTuple):
     line: Line
 
 
+class Worker(NamedTuple):
+    """What goes on one step at a time: a run, one of its parallel agents or tool calls, or a task."""
+
+    run: str
+    batch: int = 0  # Runs that were started together have the same.
+    branch: str = ""
+    call: str = ""
+
+    def is_beside(self, other: "Worker") -> bool:
+        """Whether the two may overlap. A run and its own calls do not."""
+        are_nested = self.branch.startswith(other.branch) or other.branch.startswith(self.branch)
+        are_two_calls = bool(self.call and other.call) and self.call != other.call
+        return self.run != other.run or not are_nested or are_two_calls
+
+
+class HookCall(NamedTuple):
+    worker: Worker
+    number: int = 0
+    wraps: bool = False
+
+
+current_call: ContextVar[HookCall] = ContextVar("rxadk_check_call", default=HookCall(Worker("")))  # noqa: B039
 _origin: ContextVar[Origin | None] = ContextVar("rxadk_check_origin", default=None)
 
 
@@ -33,6 +53,7 @@ class Background:
 
     def __init__(self, code: PluginCode) -> None:
         self._code = code
+        self.is_in_use = False
         self._tasks: dict[asyncio.Task[Any], tuple[Origin, str]] = {}
         self._timers: dict[object, tuple[Origin, str, Any]] = {}
         self._alarms: list[tuple[Origin, str, threading.Timer, float]] = []  # With when each is due.
@@ -78,13 +99,11 @@ class Background:
     ) -> asyncio.Task[Any]:
         if (run := current_run.get()) is None or (frame := self._caller()) is None:
             return create(context)
-        origin, context = (
-            Origin("task", Line.of(frame)),
-            copy_context() if context is None else context.copy(),
-        )
+        origin = Origin("task", Line.of(frame))
+        context = copy_context() if context is None else context.copy()
         context.run(_origin.set, origin)
         task = create(context)
-        if {"create_task", "ensure_future"} & set(frame.f_code.co_names):  # Not the tasks inside `wait_for`.
+        if next(_called_by(frame)) in ("create_task", "ensure_future"):  # Not the tasks inside `wait_for`.
             context.run(current_call.set, HookCall(Worker(f"task {id(task)}")))
         self._tasks[task] = (origin, run)
         task.add_done_callback(self._task_ended)
@@ -116,7 +135,10 @@ class Background:
 
     def _caller(self) -> FrameType | None:
         """The innermost frame of the plugin's on the stack."""
-        frame = inspect.currentframe()
-        while frame and not self._code.runs_in(frame):
-            frame = frame.f_back
+        frame = next(filter(self._code.runs_in, stack()), None)
+        self.is_in_use |= frame is not None
         return frame
+
+
+def _called_by(caller: FrameType) -> Iterator[str]:
+    return (frame.f_code.co_name for frame in stack() if frame.f_back is caller)

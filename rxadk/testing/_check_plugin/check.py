@@ -1,24 +1,31 @@
-"""The course of one check: every scenario once, then the probes, then a search of seeded schedules."""
+"""The course of one check: every scenario once, then the probes, a search of seeded schedules, and the races."""
 
 import itertools
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from types import FrameType
 
+from rxadk.data import RunOutcome
 from rxadk.hooks.internal import POINTS
 from rxadk.testing import harness
 from rxadk.testing._check_plugin import scenarios
-from rxadk.testing._check_plugin.levels import SUBSCRIBERS, Levels, offsets
+from rxadk.testing._check_plugin.crashes import never_acts
+from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, Levels, offsets
 from rxadk.testing._check_plugin.probes import Probes
 from rxadk.testing._check_plugin.report import PluginReport
-from rxadk.testing._check_plugin.trial import Subject, Trace, Trial
+from rxadk.testing._check_plugin.shapes import bundles
+from rxadk.testing._check_plugin.subject import Subject
+from rxadk.testing._check_plugin.trial import Trial, fresh_trial
 from rxadk.testing._check_plugin.verdicts import SLOWING, Verdicts
 from rxadk.testing.harness import CANCELS, FAILS, WAITS, Case, Point, Scenario, Schedule
 from rxadk.tracing.internal import printable
 
-_LARGE_HEAP = 1000  # Objects.
-_MOST_MEASURES = 200  # In one run.
+_MOST_SPOTS = 20_000  # That are read to measure one run's levels.
+_FEW_SCHEDULES = 3  # For a plugin that waits for nothing, whose hooks no schedule can part.
 
 
 class _OutOfTimeError(Exception):
@@ -32,25 +39,22 @@ class Check:
         self._subject, self._own = subject, own
         self._played: set[str] = set()
         self._schedules = 0
-        self._has_state = False  # Whether it counts, keeps or waits for anything.
-        self._not_judged: list[str] = []
-        self._reached: dict[str, list[Point]] = {}  # By case.
-        self._waits: dict[str, dict[Point, tuple[str, int]]] = {}
 
     def run(self, schedules: int, seed: int, only: str | None) -> None:
         subject = self._subject
-        with subject.clock.loop.running():
+        with subject.clock.loop.running(), subject.first_look(self.scenario):
+            with fresh_trial(subject, self.scenario, [subject.first]):
+                pass  # So that it is closed like any other.
             try:
-                probes = Probes(subject.first_look(self.scenario), subject.code, subject.hooks, self._probe)
                 # Without the runs that succeed, it could not tell what is shared on purpose.
-                self._play_each([*scenarios.SMOOTH, *self._own], "accesses")
+                self._play_each([*scenarios.SMOOTH, *self._own])
                 if only is None:
-                    self._play_the_rest(probes, schedules, seed)
+                    self._play_the_rest(schedules, seed)
                 else:
                     self.verdicts.forget_signs()
-                    self._play_named(only, probes)
+                    self._play_named(only)
             except _OutOfTimeError:
-                self._not_judged.append("the remaining scenarios, since a fault makes each of them slow")
+                subject.not_judged["the remaining scenarios, since a fault makes each of them slow"] = None
             finally:
                 _show_progress("")
             self.verdicts.conclude()
@@ -61,8 +65,6 @@ class Check:
             lines.setdefault(code.co_filename, set()).update(unreached)
         unasked = subject.hooks - subject.asked - {"screen_text"}  # A text that passes leaves no record.
         has_run_whole = subject.code.has_run_whole({point.method for point in POINTS.values()})
-        if unread := ", ".join(sorted(subject.tracer.without_source)):
-            self._not_judged.append(f"lost updates in {unread}, for want of source")
         return PluginReport(
             subject.name,
             len(self._played),
@@ -72,154 +74,168 @@ class Check:
             hooks_ran_whole=has_run_whole and not unasked,
             hooks_not_reached=[point.method for name, point in POINTS.items() if name in unasked],
             lines_not_reached={file: sorted(each) for file, each in lines.items() if each},
-            not_judged=self._not_judged + self.verdicts.lifetimes.not_judged,
+            not_judged=list(subject.not_judged),
         )
 
-    def _play_the_rest(self, probes: Probes, schedules: int, seed: int) -> None:
-        self._play_each(scenarios.SHAPES, "lines")
-        for scenario in scenarios.MISHAPS:
-            has_failure = FAILS in scenario.schedule and not scenario.ahead
-            self._play_each([scenario], "accesses" if has_failure else "lines")
-        self._play_probes(probes)
-        self._search(schedules if self._has_state else min(schedules, len(scenarios.SEARCHED)), seed)
-
-    def _play_each(self, group: Sequence[Scenario], trace: Trace) -> None:
-        for scenario in filter(self._can_show_more, group):
-            self._play([scenario.case(runs) for runs in scenario.batches], trace)
-
-    def _can_show_more(self, scenario: Scenario) -> bool:
-        """Not if it differs from an earlier one only where this plugin is not asked, or by what it would remember."""
-        hooks = self._subject.hooks
-        if scenario.ahead and scenario.ahead[1] not in hooks and scenario.ahead[1].startswith("before"):
-            return False
-        if (
-            "tool" in scenario.name
-            and scenario in scenarios.VARIANTS
-            and not any("tool" in each for each in hooks)
+    def _play_the_rest(self, schedules: int, seed: int) -> None:
+        self._play_shapes()
+        self._play_each([*scenarios.MISHAPS, *scenarios.REPEATS])
+        self._play_probes()
+        self._search(schedules if "wait" in self._subject.traits else min(schedules, _FEW_SCHEDULES), seed)
+        for sign in never_acts(
+            self._subject.code, self._subject.tracer.missing, self._subject.hooks, self._subject.traits
         ):
-            return False
-        if scenario is scenarios.SLOW:
-            return not self._subject.clock.takes_real_time
-        return self._has_state or scenario not in scenarios.FOR_THE_STATEFUL
+            self.verdicts.tell(sign, None)
+        self.verdicts.conclude()  # A spy may stay in a module's data, so no verdict may come after the races.
+        self._play_races(scenarios.RACES)
 
-    def _play_probes(self, probes: Probes) -> None:
-        for sign, scenario in itertools.chain(probes.removals(), probes.limits(self._has_state)):
+    def _needed(self, group: Iterable[Scenario]) -> Iterator[Scenario]:
+        for scenario in group:
+            takes_too_long = scenario is scenarios.SLOW and self._subject.clock.takes_real_time
+            if scenario.needs <= self._subject.traits and not takes_too_long:
+                yield scenario
+
+    def _play_each(self, group: Iterable[Scenario]) -> None:
+        for scenario in self._needed(group):
+            self._play([scenario.case(runs) for runs in scenario.batches])
+
+    def _play_shapes(self) -> None:
+        """All at once. Only if that shows anything, or any of it is refused, is each played alone to name it."""
+        for bundle, members in bundles(scenarios.SHAPES):
+            with self._trial(bundle) as trial:
+                trial.judge(bundle.case(1))
+            turns = [(each.outcome, len(each.requests)) for each in trial.exchanges]
+            is_whole = turns == [(RunOutcome.COMPLETED, len(each.replies)) for each in bundle.turns]
+            if self.verdicts.has_news(trial.signs) or not is_whole:
+                self._play_each(members)
+            self._played.update(each.name for each in members)
+            self.verdicts.keep(trial.signs, bundle.case(1), "")
+
+    def _play_probes(self) -> None:
+        def play(scenario: Scenario, probed: str) -> Trial:
+            return self._play([scenario.case(scenario.batches[0])], probed)
+
+        for sign, scenario in Probes(self._subject, play).findings():
             self.verdicts.tell(sign, scenario.case(scenario.batches[0]))
-        for scenario in probes.guesses():
-            self._probe(scenario, "guess")
-        self._not_judged += probes.not_judged
 
-    def _play_named(self, text: str, probes: Probes) -> None:
+    def _play_races(self, group: Iterable[Scenario]) -> None:
+        """Spies can upset a plugin, so nothing else that these runs show is held against it."""
+        subject = self._subject
+        for scenario in self._needed(group):
+            with self._trial(scenario) as trial, subject.clock.impatient(), trial.races.spying():
+                for runs in itertools.takewhile(lambda _: not trial.is_stuck, scenario.batches):
+                    with subject.tracer.tracing(trial.races.watch):
+                        trial.drive(scenario.case(runs))
+                        if subject.clock.background.pending() and not subject.clock.takes_real_time:
+                            subject.clock.settle(0.5)  # Work that the runs left may race too.
+            for sign in trial.races.faults():
+                self.verdicts.tell(sign, scenario.case(scenario.batches[0]))
+            if not trial.races.is_whole:
+                subject.not_judged["some races, since it keeps too much to watch"] = None
+
+    def _play_named(self, text: str) -> None:
         runs, name, schedule = [each.strip() for each in [*text.split("|", 2), "", ""][:3]]
-        known = [*scenarios.SMOOTH, *scenarios.SHAPES, *scenarios.MISHAPS, *self._own]
+        known = [*scenarios.SMOOTH, *scenarios.SHAPES, *scenarios.MISHAPS, *scenarios.REPEATS, *self._own]
+        known += [bundle for bundle, _ in bundles(scenarios.SHAPES)]
         if (count := runs.partition(" ")[0]).isdecimal() and 0 < int(count) < 100:
             if scenario := next((each for each in known if each.name == name), None):
                 case = scenario.case(int(count))
                 self._play([case._replace(schedule=Schedule.parse(schedule, case.names) or case.schedule)])
+            elif races := [replace(each, needs=frozenset()) for each in scenarios.RACES if each.name == name]:
+                self._play_races(races)
             else:
-                self._play_probes(probes)  # They are made from what earlier ones show.
+                self._play_probes()  # They are made from what earlier ones show.
             if name in self._played:
                 return
         raise ValueError(
             f'{text!r} is not a case. Paste one from a failure, such as "2 runs | that streams".'
         )
 
-    def _probe(self, scenario: Scenario, probed: str) -> Trial:
-        return self._play([scenario.case(scenario.batches[0])], "lines", probed, hunts=False)
-
-    def _play(
-        self, cases: list[Case], trace: Trace = "accesses", probed: str = "", hunts: bool = True
-    ) -> Trial:
-        """One fresh plugin serves the cases, which are of one scenario, one after another."""
-        verdicts, self.scenario = self.verdicts, cases[0].scenario
-        if time.monotonic() > verdicts.deadline:
+    def _trial(self, scenario: Scenario) -> AbstractContextManager[Trial]:
+        if time.monotonic() > self.verdicts.deadline:
             raise _OutOfTimeError
-        self._played.add(self.scenario.name)
-        _show_progress(f"{self._subject.name}: {len(self._played) + self._schedules}. {self.scenario}")
-        with self._subject.trial(self.scenario) as trial:
+        self.scenario = scenario
+        self._played.add(scenario.name)
+        _show_progress(f"{self._subject.name}: {len(self._played) + self._schedules}. {scenario}")
+        return fresh_trial(self._subject, scenario)
+
+    def _play(self, cases: list[Case], probed: str = "") -> Trial:
+        """One fresh plugin serves the cases, which are of one scenario, one after another."""
+        with self._trial(cases[0].scenario) as trial:
             for case in itertools.takewhile(lambda _: not trial.is_stuck, cases):
-                self._judge(trial, case, trace, probed)
-                verdicts.keep(trial.signs, case, probed)
-            for sign in verdicts.lifetimes.leaks(trial) if hunts and not trial.is_stuck else ():
-                verdicts.tell(sign, case)
+                self._judge(trial, case, probed)
+                self.verdicts.keep(trial.signs, case, probed)
             trial.signs = {}
-        verdicts.keep(trial.signs, case, probed)
-        verdicts.conclude(SLOWING)
+        self.verdicts.keep(trial.signs, case, probed)
+        self.verdicts.conclude(SLOWING)
         return trial
 
-    def _judge(self, trial: Trial, case: Case, trace: Trace, probed: str) -> None:
+    def _judge(self, trial: Trial, case: Case, probed: str) -> None:
         """From a single run that succeeds, also learn which of the plugin's numbers rise and come back."""
-        subject, during = self._subject, list[Levels]()
-        learns = case.runs == 1 and case.is_smooth and trace == "accesses"
-        # A large heap is walked less often.
-        turns = itertools.cycle(range(1 + trial.heap.size // _LARGE_HEAP))
+        subject, during, before = self._subject, dict[object, Levels](), trial.spots
 
-        def measure(has_run: bool = True) -> None:
-            subject.tracer.has_run = False
-            if has_run and not next(turns) and len(during) < _MOST_MEASURES:
-                during.append(trial.levels())
+        def measure(frame: FrameType, event: str) -> None:
+            moment = (id(frame.f_code), frame.f_lineno, event)
+            if event != "call" and moment not in during and len(during) * len(before) < _MOST_SPOTS:
+                during[moment] = trial.levels()
                 subject.watchdog.excuse()
 
-        held = [] if self._has_state else [spot.value for spot in trial.heap.spots()]
+        learns = (
+            case.runs == 1
+            and case.scenario in (scenarios.PLAIN, scenarios.STREAMS, *self._own)
+            and case.is_smooth
+        )
+        trial.judge(case, probed, measure if learns else None)
         if learns:
-            subject.clock.after_step = lambda: measure(subject.tracer.has_run)
-            subject.tracer.after_count = measure if trial.heap.size < _LARGE_HEAP else None
-        try:
-            trial.judge(case, trace, probed)
-        finally:
-            subject.clock.after_step = subject.tracer.after_count = None
-        if learns:
-            subject.gauges.learn(trial.start, during, trial.levels())
-        self._has_state = self._has_state or _shows_state(trial, held, during)
+            subject.gauges.learn(trial.start, during.values(), trial.levels(trial.spots))
+        moved = (kind for each in during.values() for _, kind in offsets(trial.start, each))
+        keys = (key for each in trial.events for key in each.actions.state_delta)
+        if (
+            [id(spot.value) for spot in trial.spots] != [id(spot.value) for spot in before]
+            or any(kind != SUBSCRIBERS for kind in moved)
+            or any(key.startswith(("app:", "user:")) for key in keys)
+        ):
+            subject.traits.add("state")
+        if any(kind == PERMITS for _, kind in trial.levels(trial.spots)):
+            subject.traits |= {"state", "wait", "crowd"}
+        if trial.waits() or subject.clock.background.is_in_use:
+            subject.traits |= {"state", "wait"}
         if case.is_smooth:
             self.verdicts.lifetimes.stopped |= subject.clock.background.cancelled()
-        if case in scenarios.SEARCHED:
-            self._reached[str(case)] = trial.director.reached if trial.director else []
-            self._waits[str(case)] = trial.waits()
 
     def _search(self, schedules: int, seed: int) -> None:
-        cases = itertools.chain(itertools.islice(self._cancellations(), schedules // 2), self._samples(seed))
-        for case, trace in itertools.islice(cases, schedules):
-            if self._subject.clock.waited > 2 * self._subject.timeout:
-                self._not_judged.append("further schedules, since its sockets or threads take real time")
-                return
-            self._play([case], trace, hunts=False)
-            self._schedules += 1
-
-    def _cancellations(self) -> Iterator[tuple[Case, Trace]]:
-        """Each wait of the plugin's own, in the first run and in the last, which may be queueing behind it.
-
-        Every wait has its turn once before any has a second.
-        """
-        turns, sweep = Counter[object](), []
-        for case in scenarios.SEARCHED:
-            for point, wait in self._waits.get(str(case), {}).items():
+        """Each of the searched cases is first played as it is, which shows the points that a schedule can name."""
+        subject, sweep, samplers = self._subject, list[tuple[int, int, Case]](), []
+        waits = WAITS[: len(WAITS) // 2] if subject.clock.takes_real_time else WAITS
+        turns = Counter[object]()
+        for case in scenarios.SEARCHED[:schedules]:
+            trial = self._play([case]) if "wait" in subject.traits else None
+            samplers.append((case, sampler := harness.Sampler(f"{seed} {case}", (FAILS, CANCELS), waits)))
+            sampler.learn(trial.director.reached if trial and trial.director else _usual_points(case))
+            # Each wait of the plugin's own is cancelled, in the first run and in the last, which may be queueing
+            # behind it. Every wait has its turn once before any has a second.
+            for point, wait in trial.waits().items() if trial else ():
                 if point.run in (case.names[0], case.names[-1]):
                     turns.update([(wait, point.run, str(case)), (wait, point.run)])
-                    sweep.append((turns[wait, point.run, str(case)], turns[wait, point.run], case, point))
-        for _, _, case, point in sorted(sweep, key=lambda each: each[:2]):
-            schedule = Schedule(case.schedule | {point: harness.Effect(act=CANCELS)})
-            yield case._replace(schedule=schedule), "nothing"
+                    cancelled = case._replace(
+                        schedule=Schedule(case.schedule | {point: harness.Effect(act=CANCELS)})
+                    )
+                    sweep.append((turns[wait, point.run, str(case)], turns[wait, point.run], cancelled))
+        cancellations = [case for *_, case in sorted(sweep, key=lambda each: each[:2])][: schedules // 2]
+        samples = (case._replace(schedule=sampler.sample()) for case, sampler in itertools.cycle(samplers))
+        for case in itertools.islice(itertools.chain(cancellations, samples), schedules):
+            if subject.clock.waited > 2 * subject.timeout:
+                subject.not_judged["further schedules, since its sockets or threads take real time"] = None
+                return
+            self._play([case])
+            self._schedules += 1
 
-    def _samples(self, seed: int) -> Iterator[tuple[Case, Trace]]:
-        """Tracing doubles the cost of a case, so only the first round has it."""
-        waits = WAITS[: len(WAITS) // 2] if self._subject.clock.takes_real_time else WAITS
-        samplers = [harness.Sampler(f"{seed} {each}", (FAILS, CANCELS), waits) for each in scenarios.SEARCHED]
-        for round_number in itertools.count():
-            for case, sampler in zip(scenarios.SEARCHED, samplers, strict=True):
-                sampler.learn(self._reached.get(str(case), ()))
-                yield case._replace(schedule=sampler.sample()), "nothing" if round_number else "accesses"
 
-
-def _shows_state(trial: Trial, held: list[object], during: list[Levels]) -> bool:
-    """Whether the last runs made the plugin count, keep, share or wait for anything. It `held` those before."""
-    keys = (key for each in trial.events for key in each.actions.state_delta)
-    return (
-        [id(spot.value) for spot in trial.heap.spots()] != [id(each) for each in held]
-        or any(kind != SUBSCRIBERS for each in during for _, kind in offsets(trial.start, each))
-        or any(key.startswith(("app:", "user:")) for key in keys)
-        or bool(trial.waits())
-    )
+def _usual_points(case: Case) -> Iterator[Point]:
+    for run, kind, number in itertools.product(
+        case.names, ("model", "chunk", "tool", "store", "event"), (1, 2)
+    ):
+        yield Point(run, kind, number)
 
 
 def _show_progress(text: str) -> None:

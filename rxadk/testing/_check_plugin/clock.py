@@ -123,7 +123,6 @@ class WatchedClock(Clock):
         self.patience = timeout  # Real seconds without progress. On the clock, an hour is allowed.
         self.gives_up = False  # At once, when it has nothing to wait for and knows of no thread.
         self.waited = 0.0  # Real seconds spent on sockets and workers.
-        self.after_step: Callable[[], None] | None = None
         self._steps, self._owed = 0, 0.0
         super().__init__(_Loop)
 
@@ -204,8 +203,6 @@ class WatchedClock(Clock):
         self.count_step()
         super()._step()
         self._watchdog.step = None
-        if self.after_step:
-            self.after_step()
 
     def _wait_until(self, due: int | None) -> None:
         is_busy = self.loop.has_outside_work

@@ -1,10 +1,12 @@
 """Laws about whose data is where: none reaches another user, and an answer fits what was asked."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 from rxadk.data import Event, RunOutcome
-from rxadk.testing._check_plugin.losses import Losses, of_kinds, refusal
+from rxadk.testing._check_plugin.heap import Heap
+from rxadk.testing._check_plugin.losses import Losses, damage, of_kinds, refusal
 from rxadk.testing._check_plugin.wording import Sign
 from rxadk.testing.harness import Exchange, StandIns, tags_in, text_in
 
@@ -15,13 +17,17 @@ _WHAT |= dict.fromkeys(("order", "more", "file"), "message") | dict.fromkeys(("q
 
 
 class ContentLaws:
-    """Judges the turns that one plugin has served. `holders` finds the attributes that contain a text."""
+    """Judges the turns that one plugin has served."""
 
-    def __init__(self, stand_ins: StandIns, holders: Callable[[str], list[str]]) -> None:
+    def __init__(self, stand_ins: StandIns, heap: Heap) -> None:
         self.users: dict[str, str] = {}  # By invocation id, and by the name of a run.
-        self._stand_ins, self._holders = stand_ins, holders
+        self._stand_ins, self._heap = stand_ins, heap
         self._told: set[str] = set()
-        self._queries: dict[str, set[str]] = {}  # For each tag in a result, those of its call.
+        self._cut_off: set[str] = set()  # The tags of replies that stopped early.
+        self._calls: dict[str, Any] = {}  # For each tag in a result, the call as the model made it.
+        self._grounds: dict[
+            str, set[str]
+        ] = {}  # For each tag in a reply, the results that the model had got.
         self._siblings: dict[str, set[str]] = {}  # For each tag in a reply's text, the others there.
 
     def clues(self, text: str) -> Iterator[tuple[str, str, set[str]]]:
@@ -38,11 +44,14 @@ class ContentLaws:
         self._told = set()
         for each in exchanges:
             self.users[each.run] = each.user
+            calls = _calls_in(each)
             for use in each.tool_uses:
-                self._queries |= dict.fromkeys(tags_in(use.result), of_kinds(tags_in(use.args), "query"))
+                self._calls |= dict.fromkeys(tags_in(use.result), calls.get(use.call_id))
             for request in each.requests:
                 texts = of_kinds(tags_in(request.reply.text), "reply", "said")
+                self._cut_off |= texts if request.reply.error_code else set()
                 self._siblings |= dict.fromkeys(texts, texts)
+                self._grounds |= dict.fromkeys(texts, of_kinds(tags_in(request.contents[-1:]), "row"))
         for each in exchanges:
             yield from self._strays(each, exchanges)
             for event in (event for event in each.delivered if not event.partial):
@@ -50,6 +59,7 @@ class ContentLaws:
             yield from self._swapped(each)
             for reason in filter(None, (refusal(request.contents) for request in each.requests)):
                 yield Sign("bad request", reason, {"reason": reason})
+            yield from () if probed or each.outcome is not RunOutcome.COMPLETED else damage(each)
             if is_smooth and each.outcome is RunOutcome.COMPLETED:
                 yield from Losses(each, probed).signs()
 
@@ -82,8 +92,15 @@ class ContentLaws:
             return
         is_an_agents = any(event.author == each[-1] for each in asked.values())
         wanted = (*exchange.asked, event.author if is_an_agents else asked[own[0]][-1])
-        if tags[own[0]] == "fault":
+        results = of_kinds(
+            tags_in([each for each in exchange.delivered if each.get_function_responses()]), "row"
+        )
+        if "idea" in tags_in(event.text).values():
+            yield Sign("thought shown", "")
+        if "fault" in tags.values() or own[0] in self._cut_off:
             yield from self._sign("misfit", "an earlier call's failure", "this run's reply", own[0])
+        elif results and results.isdisjoint(self._grounds.get(own[0]) or results):
+            yield from self._sign("misfit", "the reply to another tool result", "this run's reply", own[0])
         elif not any(asked[tag] == wanted for tag in own):
             yield from self._sign("misfit", "the reply to another request", "this run's reply", own[0])
         elif not self._siblings.get(own[0], set()) <= tags.keys():
@@ -91,21 +108,30 @@ class ContentLaws:
 
     def _swapped(self, exchange: Exchange) -> Iterator[Sign]:
         """A result or arguments may mention other calls, but not in place of their own."""
-        whole = [event for event in exchange.delivered if not event.partial]
-        calls = {call.id: call.args for event in whole for call in event.get_function_calls()}
-        given = [(each.id, each.response, "result") for one in whole for each in one.get_function_responses()]
-        for call, value, what in [
-            *given,
-            *((use.call_id, use.args, "arguments") for use in exchange.tool_uses),
-        ]:
-            own = of_kinds(tags_in(calls.get(call)), "query")
-            found = of_kinds(tags_in(value), "row", "query")
-            if own and found and all(own.isdisjoint(self._queries.get(tag) or {tag}) for tag in found):
-                yield from self._sign("misfit", "one tool call's data", f"another call's {what}", min(found))
+        calls, own = _calls_in(exchange), tags_in([use.result for use in exchange.tool_uses])
+        for result in (each for event in exchange.delivered for each in event.get_function_responses()):
+            found = {tag: kind for tag, kind in tags_in(result.response).items() if self._calls.get(tag)}
+            if found and all(self._calls[tag] != calls.get(result.id) for tag in found):
+                yield from self._sign("misfit", "one tool call's data", "another call's result", min(found))
+            elif (failures := of_kinds(found, "fault") - own.keys()) and "error" in (result.response or {}):
+                yield from self._sign(
+                    "misfit", "an earlier call's failure", "this call's result", min(failures)
+                )
+        for use in exchange.tool_uses:
+            asked, found = (tags_in(each) for each in (calls.get(use.call_id), use.args))
+            if of_kinds(asked, "query") and of_kinds(found, "query") and asked.keys().isdisjoint(found):
+                yield from self._sign(
+                    "misfit", "one tool call's data", "another call's arguments", min(found)
+                )
 
     def _sign(self, law: str, what: str, where: str, clue: str) -> Iterator[Sign]:
         if law not in self._told:  # Looking for the holders is slow.
             self._told.add(law)
-            holders = " and ".join(self._holders(clue))
+            holders = " and ".join(sorted({each.path for each in self._heap.texts() if clue in each.value}))
             lines = f"It was kept in {holders}.\n" if holders else ""
             yield Sign(law, "", {"what": what, "where": where, "lines": lines})
+
+
+def _calls_in(exchange: Exchange) -> dict[str | None, Any]:
+    whole = (event for event in exchange.delivered if not event.partial)
+    return {call.id: (call.name, call.args) for event in whole for call in event.get_function_calls()}

@@ -1,8 +1,8 @@
-"""Telling an error that a plugin means to raise from a crash, and an answer that it means to give from an echo."""
+"""Telling what a plugin means from its slips: an error from a crash, an answer from an echo, and dead hooks."""
 
 import dis
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import TracebackType
 
 from rxadk.hooks.internal import POINTS, Combine, Hook
@@ -79,6 +79,26 @@ def _is_made(error: BaseException, code: PluginCode) -> bool:
         return is_raise and not isinstance(error, AssertionError)
     is_from_rx = str(frame.f_globals.get("__name__")).startswith(_RX) and not _lines(error, code)
     return is_from_rx and not isinstance(error, _NEVER_MEANT) and not type(error).__module__.startswith(_RX)
+
+
+def never_acts(
+    code: PluginCode, missing: dict[Line, str], hooks: Collection[str], traits: Collection[str]
+) -> Iterator[Sign]:
+    """After all scenarios. `missing` has the attributes that the plugin looked for and that its runtime lacks."""
+    methods = {POINTS[hook].method for hook in hooks}
+    for function in code.unreached:
+        name, reached = function.co_name, code.reached(function)
+        is_like_a_hook = name.startswith(("before_", "after_", "on_")) and name.endswith("_callback")
+        if not reached and name not in methods and (is_like_a_hook or (name in POINTS and not hooks)):
+            yield Sign("no hook", name, {"hook": name})
+        # All that it ever does is to look, and to return.
+        if name in methods and code.unreached[function] and len(reached) <= 3 and "answer" not in traits:
+            for line, attribute in missing.items():
+                if (line.file, line.function) == (function.co_filename, name) and line.number in reached:
+                    if "state" not in traits and sum(each < line.number for each in reached) == 0:
+                        yield Sign(
+                            "dead hook", name, {"hook": name, "attribute": attribute, "lines": f"{line}\n"}
+                        )
 
 
 def echo(record: HookRecord, as_given: object) -> Iterator[Sign]:

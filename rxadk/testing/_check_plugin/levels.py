@@ -6,8 +6,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable
-from datetime import date
-from typing import Any, NamedTuple
+from datetime import date, timedelta
+from typing import Any
 
 from reactivex.abc import DisposableBase
 from reactivex.subject import Subject
@@ -17,6 +17,7 @@ from rxadk.rx import Limiter
 _LOCKS = (asyncio.Lock, asyncio.Condition, type(threading.Lock()))
 _SEMAPHORES = (asyncio.Semaphore, threading.Semaphore)
 LOCKS = (*_LOCKS, *_SEMAPHORES)
+TABLES = (dict, list, set, deque)
 _WORK = (asyncio.Future, asyncio.Handle, DisposableBase)
 
 _MINUTES, _DAY = 300, 86_400
@@ -24,14 +25,8 @@ _MINUTES, _DAY = 300, 86_400
 PERMITS, SUBSCRIBERS, NUMBER, ENTRIES = "permits", "subscribers", "number", "entries"
 
 
-class Level(NamedTuple):
-    """How much of something one attribute has. A lock's level rises as its permits are taken."""
-
-    kind: str
-    amount: float
-
-
-Levels = dict[tuple[str, str], float]  # By the attribute and the kind.
+# How much of something each attribute has, by the attribute and the kind. A lock's rises as permits are taken.
+Levels = dict[tuple[str, str], float]
 
 
 def levels_of(values: Iterable[tuple[str, Any]]) -> Levels:
@@ -39,30 +34,31 @@ def levels_of(values: Iterable[tuple[str, Any]]) -> Levels:
     levels: Levels = {}
     for place, value in values:
         if (level := _level(value)) is not None:
-            known = levels.get(key := (place, level.kind))
-            combine = max if level.kind == PERMITS else sum
-            levels[key] = level.amount if known is None else combine((known, level.amount))
+            kind, amount = level
+            known = levels.get((place, kind))
+            combine = max if kind == PERMITS else sum
+            levels[place, kind] = amount if known is None else combine((known, amount))
     return levels
 
 
-def _level(value: Any) -> Level | None:
+def _level(value: Any) -> tuple[str, float] | None:
     if isinstance(value, int | float):
-        return None if is_clock_reading(value) and value > 1e6 else Level(NUMBER, value)
-    if isinstance(value, (dict, list, set, deque)):
+        return None if is_clock_reading(value) and value > 1e6 else (NUMBER, value)
+    if isinstance(value, TABLES):
         members = dict.values(value) if isinstance(value, dict) else value
         is_work = len(value) and isinstance(next(iter(list(members)), None), _WORK)  # Judged as tasks are.
-        return None if is_work else Level(ENTRIES, len(value))
+        return None if is_work else (ENTRIES, len(value))
     if isinstance(value, _LOCKS):
-        return Level(PERMITS, value.locked() - 1)
+        return (PERMITS, value.locked() - 1)
     if isinstance(value, _SEMAPHORES):
-        return Level(PERMITS, -value._value)  # noqa: SLF001 - a semaphore has no public count
+        return (PERMITS, -value._value)  # noqa: SLF001 - a semaphore has no public count
     if isinstance(value, Limiter):
-        return Level(PERMITS, value.held)
+        return (PERMITS, value.held)
     if isinstance(value, asyncio.Queue | queue.Queue):
-        return Level(NUMBER, value.qsize())
+        return (NUMBER, value.qsize())
     if isinstance(value, asyncio.Event | threading.Event):
-        return Level(NUMBER, value.is_set())
-    return Level(SUBSCRIBERS, len(value.observers)) if isinstance(value, Subject) else None
+        return (NUMBER, value.is_set())
+    return (SUBSCRIBERS, len(value.observers)) if isinstance(value, Subject) else None
 
 
 def is_clock_reading(value: object) -> bool:
@@ -72,6 +68,22 @@ def is_clock_reading(value: object) -> bool:
     if type(value) is float:
         return abs(value - time.time()) < _DAY or abs(value - time.monotonic()) < _MINUTES
     return isinstance(value, date)
+
+
+def aged(value: Any) -> Any:
+    """A reading of a clock, or a plain tuple with one, as it was 40 days earlier. Any other value is itself."""
+    if type(value) is tuple and any(map(is_clock_reading, value)):
+        return tuple(map(aged, value))
+    if not is_clock_reading(value):
+        return value
+    if isinstance(value, date):
+        return value - timedelta(40)
+    return value - 40 * _DAY * (1 if value < 1e11 else 1000 if value < 1e14 else 10**9)
+
+
+def refill(table: Any, contents: Any) -> None:
+    table.clear()
+    (table.extend if isinstance(table, list | deque) else table.update)(contents)
 
 
 def offsets(start: Levels, now: Levels) -> Levels:

@@ -2,19 +2,21 @@
 
 import gc
 import time
-from collections.abc import Iterator
+from collections import Counter
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from typing import Any
 
 from rxadk.testing._check_plugin.background import ALARM, Origin
 from rxadk.testing._check_plugin.clock import HOUR
-from rxadk.testing._check_plugin.heap import Holding
-from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, offsets
-from rxadk.testing._check_plugin.trial import Subject, Trace, Trial
-from rxadk.testing._check_plugin.wording import Sign
+from rxadk.testing._check_plugin.heap import LARGE
+from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, TABLES, offsets, refill
+from rxadk.testing._check_plugin.subject import Subject
+from rxadk.testing._check_plugin.trial import Trial, fresh_trial
 from rxadk.testing.harness import Case, Schedule
 
-_LANES = 32
 _ROUNDS = 3
+_SMALL_BOUND, _LARGEST_BOUND = 128, 200_000
 
 Gauge = tuple[str, str]
 
@@ -24,55 +26,42 @@ class Lifetimes:
         self.stopped: set[Origin] = set()  # Of the tasks and timers that runs which succeed cancel.
         self.judged: set[str] = set()  # Places that are known to leak, or to be bounded.
         self._subject, self._max_kept = subject, max_kept
-        self.not_judged: list[str] = []
 
-    def leaks(self, trial: Trial) -> Iterator[Sign]:
-        """After the trial's first runs. It drives more of them if anything names one that has finished."""
-        suspects = {
-            place: each for place, each in trial.heap.holdings(trial.ids).items() if place not in self.judged
-        }
-        for place, holding in self._settle(trial, self._soak(trial, suspects)).items():
-            facts = {"place": place, "held": f"{len(holding.runs):,}", "runs": f"{len(trial.invocations):,}"}
-            yield Sign("leak", place, facts)
+    def grows_without_end(self, place: str, case: Case) -> bool:
+        """The same users come back day after day, with new sessions and questions, and it never levels off.
 
-    def _soak(self, trial: Trial, suspects: dict[str, Holding]) -> dict[str, Holding]:
-        """Those that go on growing, or stay indexed by the first runs, through `max_kept` more."""
-        sizes, lanes = dict.fromkeys(suspects, 0), min(_LANES, self._max_kept)
-        goal, enough = len(trial.invocations), len(trial.invocations) + self._max_kept
-        while suspects and goal < enough and not trial.is_stuck:
-            # Doubling, so that the walks of the heap cost no more than the runs.
-            more = min(max(lanes, goal), enough - goal)
-            for _ in range(-(-more // (lanes * len(trial.scenario.turns)))):
-                trial.drive(trial.scenario.case(lanes))
-            goal, held = goal + more, trial.heap.holdings(trial.ids)
-            for place, first in list(suspects.items()):
-                now = held.get(place, Holding())
-                stopped_growing = len(now.runs) <= sizes[place] and not first.keyed & now.keyed
-                if stopped_growing or not first.runs & now.runs:
-                    del suspects[place]
-                    if sizes[place] > lanes or not first.keyed:  # Else it was only late, in this scenario.
-                        self.judged.add(place)
-                sizes[place] = len(now.runs)
-        return suspects
+        A bound is one of the plugin's numbers. Runs are played up to a small one, and a table is padded up to a
+        large one, where the next entries show whether any go.
+        """
+        if place in self.judged:
+            return False
+        case = case if case.scenario.patience else case._replace(runs=min(case.runs, 2 - case.is_smooth))
+        bounds = [each for each in self._subject.numbers if each <= _LARGEST_BOUND]
+        with fresh_trial(self._subject, case.scenario) as trial:
+            first = trial.days_later(case, 2)
+            size, last, days = trial.days_later(case, 2)[place], first[place], 4
+            if size <= last:
+                return False
+            self.judged.add(place)
+            goal = max([8, *(each for each in bounds if each <= min(_SMALL_BOUND, self._max_kept))])
+            while size > last and days < 1.3 * goal + 4:
+                step = max(2, days // 8)
+                size, last, days = trial.days_later(case, step)[place], size, days + step
+            if size <= last or self._lets_go(trial, place, size):
+                return False
+            return max(bounds, default=0) <= goal or _grows_when_padded(
+                trial, case, place, first, max(bounds)
+            )
 
-    def _settle(self, trial: Trial, suspects: dict[str, Holding]) -> dict[str, Holding]:
-        """Give finalizers their turn, and a buffer the time to flush. Gives what the rest still hold."""
-        if not suspects:
-            return {}
-        self.judged |= suspects.keys()
+    def _lets_go(self, trial: Trial, place: str, size: int) -> bool:
+        """Give finalizers their turn, and a buffer the time to flush."""
         trial.forget()
         gc.collect()
         deadline = time.monotonic() + (self._subject.timeout / 2 if trial.heap.has_threads else 0)
         while True:
             self._subject.clock.settle(HOUR)
-            now = trial.heap.holdings(trial.ids)
-            held = {
-                place: now[place]
-                for place, first in suspects.items()
-                if first.runs & now.get(place, Holding()).runs
-            }
-            if not held or time.monotonic() > deadline:
-                return held
+            if (has_let_go := trial.heap.sizes()[place] < size / 2) or time.monotonic() > deadline:
+                return has_let_go
             time.sleep(0.1)
 
     def stays_astray(self, gauge: Gauge, offset: float, case: Case) -> bool:
@@ -82,7 +71,7 @@ class Lifetimes:
         gauges, amounts = self._subject.gauges, []
         has_neighbour = case.scenario.ahead or case.scenario.behind
         calm = replace(case.scenario, schedule="").case(case.runs)
-        with self._subject.trial(case.scenario) as trial:
+        with fresh_trial(self._subject, case.scenario) as trial:
             if gauges.is_drained(gauge, trial.start):
                 return True
             for turn in range(_ROUNDS):
@@ -93,7 +82,7 @@ class Lifetimes:
                 self._subject.clock.settle(HOUR)
                 amounts.append(abs(gauges.astray(trial.start, trial.levels()).get(gauge, 0)))
                 if trial.heap.has_threads and gauge[1] not in (PERMITS, SUBSCRIBERS):
-                    self.not_judged = ["whether its counts come back, since its threads change them too"]
+                    self._subject.not_judged["whether its counts come back, as threads change them"] = None
                     return False
                 if not amounts[-1]:
                     return False
@@ -105,22 +94,19 @@ class Lifetimes:
         """A worker is started once. What each run starts must end with it, or at the latest in `close`."""
         background = self._subject.clock.background
         scenario = replace(case.scenario, shares=case.scenario.shares | {"user"})
-        trace: Trace = (
-            "accesses" if origin.kind == ALARM else "nothing"
-        )  # Only the tracer sees a thread start.
 
         def is_left(dying: bool = False) -> bool:
             return len(background.pending(dying=dying).get(origin, ())) > 1
 
         for crowd in (Case(scenario, 3, schedule) for schedule in _each_runs_schedule(case)):
-            with self._subject.trial(scenario) as trial:
-                trial.judge(crowd, trace)
+            with fresh_trial(self._subject, scenario) as trial:
+                trial.judge(crowd)
                 if not is_left():
                     continue
                 # As a timer does that expires an entry, or frees a place under a rate limit.
                 gives_back, goes_on = self._given_back(trial, HOUR), is_left(dying=True)
-            with self._subject.trial(scenario) as trial:
-                trial.judge(crowd, trace)
+            with fresh_trial(self._subject, scenario) as trial:
+                trial.judge(crowd)
                 trial.close()
                 survives_close = is_left()
                 # What a task gives back when it is cancelled only counts the task itself.
@@ -149,3 +135,34 @@ def _each_runs_schedule(case: Case) -> list[Schedule]:
         for name in case.names
     ]
     return list({str(each): each for each in schedules}.values())
+
+
+def _grows_when_padded(trial: Trial, case: Case, place: str, first: Counter[str], bound: int) -> bool:
+    """Each place that has grown is padded, since a table and its order of eviction go together."""
+    grown = trial.heap.sizes() - first
+    tables = sorted(
+        (spot for spot in trial.heap.spots() if spot.path in grown and isinstance(spot.value, TABLES)),
+        key=lambda spot: len(spot.value),
+    )
+    longest = {spot.path: spot.value for spot in tables if spot.value}
+    with ExitStack() as padded:
+        for table in longest.values():
+            padded.callback(refill, table, table.copy())
+            key, numbers = next(iter(table)), range(1, max(bound, LARGE) + 2)
+            if isinstance(table, dict):
+                table.update(dict.fromkeys((_like(key, each) for each in numbers), table[key]))
+            else:
+                (table.update if isinstance(table, set) else table.extend)(
+                    _like(key, each) for each in numbers
+                )
+        is_padded = len(longest.get(place, ())) > bound
+        return is_padded and trial.days_later(case, 2)[place] < trial.days_later(case, 2)[place]
+
+
+def _like(key: Any, number: int) -> Any:
+    """Another key of the same form, if there is one."""
+    if type(key) is tuple and key:
+        return tuple(_like(each, number) for each in key)
+    with suppress(TypeError):
+        return key + {str: str(number), bytes: b"%d" % number, int: number}.get(type(key))
+    return key

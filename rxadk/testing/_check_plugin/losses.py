@@ -7,9 +7,11 @@ from typing import Any
 
 from google.genai.types import Content, Part
 
-from rxadk.data import Event
+from rxadk.data import Event, Session
+from rxadk.data.internal import parts_of
+from rxadk.testing._check_plugin.levels import is_clock_reading
 from rxadk.testing._check_plugin.wording import Sign
-from rxadk.testing.harness import Exchange, Request, tags_in, text_in
+from rxadk.testing.harness import EDIT, Exchange, Request, tags_in, text_in
 
 # For each kind of tag: what holds it, and the word that declares its loss.
 _HOLDS = {
@@ -21,8 +23,10 @@ _HOLDS = {
     "row": ("a tool's result, or some of it,", "results"),
 }
 _METADATA = ("usage_metadata", "grounding_metadata", "error_code")
+_DATA = ("text", "inline_data", "file_data", "function_call", "function_response", "executable_code")
+_SPOKEN_TO = ("assistant", "writer", "bare")
 _UNANSWERED = "a tool call is not followed by a result with its name and id"
-_PILE = re.compile(r"(\w.{9,200}?)\1{4}", re.DOTALL)
+_PILE = re.compile(r"(\w.{9,200}?)\1{2}", re.DOTALL)
 
 
 def of_kinds(tags: dict[str, str], *kinds: str) -> set[str]:
@@ -41,7 +45,7 @@ class Losses:
     def signs(self) -> Iterator[Sign]:
         exchange = self._exchange
         # In a team, or after the first agent of a sequence, the runtime itself retells the messages.
-        if not (requests := [each for each in exchange.requests if each.agent in ("assistant", "writer")]):
+        if not (requests := [each for each in exchange.requests if each.agent in _SPOKEN_TO]):
             return
         said = tags_in(exchange.message)
         if getattr(exchange.stored[0].content if exchange.stored else None, "role", None) == "model":
@@ -74,8 +78,10 @@ class Losses:
     ) -> Iterator[Sign]:
         sent = self._tags(request.contents)
         yield from self._lost(said, sent, "the request to the model")
-        if "account" not in (tags_in(request.instruction) | sent).values():
+        if request.agent != "bare" and "account" not in (tags_in(request.instruction) | sent).values():
             yield _loss("the agent's instruction", "instruction", "the request to the model")
+        elif request.agent != "bare" and not request.has_settings:
+            yield _loss("the agent's own settings, such as its seed,", "settings", "the request to the model")
         calls = self._tags([earlier.reply] if earlier else [])
         if not of_kinds(calls, "query") <= self._tags(self._whole).keys():
             return  # The calls were refused.
@@ -117,21 +123,55 @@ def _loss(what: str, word: str, where: str) -> Sign:
     return Sign("loss", word, {"what": what, "where": where, "word": word})
 
 
+def unstored(live: Session, stored: Session | None) -> Iterator[Sign]:
+    """On ADK's runner, a write that goes round the step's state is seen by its own run, and then gone."""
+    for key, value in live.state.items():
+        is_scratch = key.startswith("temp:") or isinstance(value, bool | None) or is_clock_reading(value)
+        if stored and not is_scratch and stored.state.get(key) != value:
+            yield Sign("unstored", key, {"key": repr(key)})
+
+
 def _repeats(exchange: Exchange) -> Iterator[Sign]:
     replies = text_in([request.reply.text for request in exchange.requests])
-    whole = "".join(event.text for event in exchange.delivered if not event.partial)
-    chunks = "".join(event.text for event in exchange.delivered if event.partial)
     stored = text_in([event.text for event in exchange.stored])
     if any(stored.count(tag) > replies.count(tag) for tag in of_kinds(tags_in(replies), "reply")):
         yield Sign("repeat", "reply", {"what": "the reply is stored more than once"})
     if any(count > 1 for count in Counter(use.call_id for use in exchange.tool_uses).values()):
         yield Sign("repeat", "tool", {"what": "a tool call that succeeded is carried out again"})
-    if _PILE.search(exchange.requests[-1].instruction[:2000]):
+    last, steps = exchange.requests[-1], exchange.requests
+    if exchange.number + len(steps) > 2 and _PILE.search(last.instruction[:2000]):
         yield Sign("repeat", "instruction", {"what": "the same text piles up in the instruction"})
-    if any(count > 1 for count in (_words(chunks) - (_words(whole) | _words(replies))).values()):
+    if len(steps) > 2 and not exchange.number and _PILE.search(text_in(last.contents[:1])[:2000]):
+        yield Sign("repeat", "message", {"what": "the same text piles up in the user's message"})
+
+
+def damage(exchange: Exchange) -> Iterator[Sign]:
+    """To what the caller is shown in a turn that has completed, whatever failed on the way."""
+    if not exchange.requests or {each.agent for each in exchange.requests} != {"assistant"}:
+        return
+    given = [request.reply for request in exchange.requests]
+    events = [event for event in exchange.delivered if not event.partial]
+    replies, whole = (
+        "".join(each.text for each in {each.step: each.reply for each in exchange.requests}.values()),
+        "".join(each.text for each in events),
+    )
+    chunks = "".join(event.text for event in exchange.delivered if event.partial)
+    said = of_kinds(tags_in(chunks), "reply", "said")
+    if any(chunks.count(tag) > replies.count(tag) > 0 for tag in said):
+        yield Sign("chunks", "", {"what": "chunks that the caller has had are sent again"})
+    elif any(count > 1 for count in (_words(chunks) - (_words(whole) | _words(replies))).values()):
         yield Sign("chunks", "", {"what": "what is added once to the reply is added to each of its chunks"})
-    elif len(chunks.split()) < len(whole.split()) and "".join(chunks.split()) == "".join(whole.split()):
-        yield Sign("chunks", "", {"what": "the spaces at the ends of chunks are lost, so words run together"})
+    elif said and whole == replies and len(exchange.turn.replies) == 1 and not whole.startswith(chunks):
+        yield Sign("chunks", "", {"what": "its chunks, joined, are not the reply or its start"})
+    thoughts = [part.text for each in events for part in parts_of(each.content) if part.thought]
+    if thoughts and _words(text_in(thoughts)) - _words(text_in(given, whole)):
+        yield Sign("thought edited", "")
+    if any(text_in(each).count(EDIT) > 1 for each in events):
+        yield Sign(
+            "repeat",
+            "edit",
+            {"what": "a later plugin's edit is made again to an answer that was kept without a copy"},
+        )
 
 
 def _words(text: str) -> Counter[str]:
@@ -149,6 +189,8 @@ def refusal(contents: list[Content]) -> str | None:
             return f"a message has the role {message.role!r}, where only user and model are allowed"
         if not parts or not all(part.text or any(vars(part).values()) for part in parts):
             return "a message or one of its parts is empty"
+        if any(sum(vars(part)[name] is not None for name in _DATA) > 1 for part in parts):
+            return "a part has both a text and other data"
         results = [(each.name, each.id) for part in parts if (each := part.function_response)]
         if (results or calls) and Counter(results) != Counter(calls):
             return _UNANSWERED if calls else "a tool's result does not follow its call"

@@ -1,13 +1,12 @@
 """Telling the code of the plugin under test from rxadk's, Python's and other libraries'."""
 
-import dis
 import functools
 import inspect
 import linecache
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _SHIPPED = ("rxadk.plugins", "rxadk.examples")
 _BASES = ("builtins", "abc", "typing", "google.adk.plugins.base_plugin")
@@ -35,9 +34,7 @@ class PluginCode:
 
     def __init__(self) -> None:
         self.classes: dict[type, None] = {}
-        self.unreached: dict[
-            CodeType, set[int]
-        ] = {}  # For each of its functions, the lines that have not run.
+        self.unreached: dict[CodeType, set[int]] = {}  # For each function, the lines that have not run.
         self._packages: set[str] = set()
         self._answers: dict[str, bool] = {}
 
@@ -70,6 +67,9 @@ class PluginCode:
         missed = {code: lines for code, lines in self.unreached.items() if lines}
         return not any(code.co_name in methods or lines != _lines(code) for code, lines in missed.items())
 
+    def reached(self, code: CodeType) -> set[int]:
+        return _lines(code) - self.unreached[code]
+
     def _functions(self, plugins: Collection[object]) -> Iterator[CodeType]:
         """Its methods, the functions of the same file that they name, and the functions inside those."""
         waiting = [
@@ -84,13 +84,24 @@ class PluginCode:
             for code in codes:
                 seen.add(code)
                 codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
-                names = (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
-                named = map(function.__globals__.get, names)
+                named = map(function.__globals__.get, code.co_names)
                 waiting += [
                     other for other in named if getattr(other, "__globals__", None) is function.__globals__
                 ]
                 if code.co_filename != "<string>" or not code.co_name.startswith("__"):
                     yield code
+
+
+def stack() -> Iterator[FrameType]:
+    """The frames of this thread, innermost first."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        yield frame
+
+
+def constants_of(functions: Iterable[CodeType]) -> list[Any]:
+    constants = [each for function in functions for each in function.co_consts]
+    return constants + [inner for each in constants if isinstance(each, tuple | frozenset) for inner in each]
 
 
 def _lines(code: CodeType) -> set[int]:

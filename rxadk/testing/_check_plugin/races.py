@@ -1,28 +1,32 @@
-"""Finding races in the reads and writes that a plugin makes.
+"""Finding races, by playing overlapping runs with a spy in place of each value that the plugin keeps.
 
-Most shared state is shared on purpose, so only these patterns count, each with another's write in the middle:
+A spy tells who uses it, and one that has gone shows a write. Most shared state is shared on purpose, so only
+these patterns count, each with another's write in the middle:
 
 - Overwritten: a place that every run writes before it reads it, and so is one run's note to itself, is read back.
 - Lost update: a total is read, and then set.
-- Lost reset: a value is used, and then emptied.
-- Late start: a place is found missing, and then set.
+- Lost reset: a value is read, and then emptied.
+- Late start: a place is missing, and then set.
 - Stale check: a limit is tested, and then taken.
 """
 
-from collections import deque
-from collections.abc import Hashable
-from contextvars import ContextVar
+import itertools
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any, NamedTuple
 
-from rxadk.testing._check_plugin.levels import is_clock_reading
-from rxadk.testing._check_plugin.plugin_code import Line
-from rxadk.testing._check_plugin.statements import MISSING
+from rxadk.testing._check_plugin.background import HookCall, current_call
+from rxadk.testing._check_plugin.heap import ITEM, LARGE, Heap, Spot
+from rxadk.testing._check_plugin.levels import TABLES, is_clock_reading, refill
+from rxadk.testing._check_plugin.plugin_code import Line, PluginCode, stack
+from rxadk.testing._check_plugin.spies import can_spy_on, on_use, spy_for, unmasked
 from rxadk.testing._check_plugin.wording import Sign
 
-CONTAINERS = (dict, list, set, deque)
-CONTENTS = object()  # The key of the place that stands for all of a container.
-RACES = {
+_MOST_SPOTS = 100_000  # Over all walks of the heap. Past that, races are not worth the wait.
+_NEAR = 8  # Frames from a use to the plugin's code, as through a logger. A use further off is the runtime's.
+_STEPS = {
     "overwritten": ("One writes it", "another writes it", "and the first then reads the other's value"),
     "lost update": ("One reads it", "another changes it", "and the first writes over that"),
     "lost reset": ("One reads it", "another adds to it", "and the first throws that away"),
@@ -31,206 +35,195 @@ RACES = {
 }
 
 
-class Worker(NamedTuple):
-    """What goes on one step at a time: a run, one of its parallel agents or tool calls, or a task."""
+class Touch(NamedTuple):
+    """A use, as `spies` names them; or a write, which is "set" if it ignored what was there, or else "add"."""
 
-    run: str
-    branch: str = ""
-    call: str = ""
-
-    def is_beside(self, other: "Worker") -> bool:
-        """Whether the two may overlap. A run and its own calls do not."""
-        are_nested = self.branch.startswith(other.branch) or other.branch.startswith(self.branch)
-        are_two_calls = bool(self.call and other.call) and self.call != other.call
-        return self.run != other.run or not are_nested or are_two_calls
-
-
-class HookCall(NamedTuple):
-    worker: Worker
-    number: int = 0
-    wraps: bool = False
-
-
-current_call: ContextVar[HookCall] = ContextVar("rxadk_check_call", default=HookCall(Worker("")))  # noqa: B039
-
-
-class Write(NamedTuple):
-    worker: Worker
-    line: Line
-    is_blind: bool  # It did not look at what was there.
-    changes: bool
-    adds: bool  # It builds on what was there, as `+=` and `append` do.
-
-
-class Read(NamedTuple):
+    how: str
     call: HookCall
     line: Line
-    value: Any
-    version: int  # How many writes the place had had.
+    version: int  # How many writes the value had behind it.
+    value: Any = None
 
 
 @dataclass(eq=False)
 class Place:
-    """One attribute, item or global; or the contents of one container."""
+    """One attribute, item, global or key of the state."""
 
-    owner: object  # Kept alive, so that its address does not come round again.
-    writes: list[Write] = field(default_factory=list)
-    reads: dict[tuple[Worker, str], Read] = field(
-        default_factory=dict
-    )  # The latest, of any kind and of each.
-    is_shared_by_runs: bool = False
-    is_shared_in_a_run: bool = False
-
-    def missed(self, read: Read | None, *, adding: bool = False) -> Write | None:
-        """A write that other work has made since `read`."""
-        later = self.writes[read.version :] if read else []
-        beside = (each for each in later if read and each.worker.is_beside(read.call.worker))
-        return next((each for each in beside if each.changes and (each.adds or not adding)), None)
+    route: tuple[Hashable, ...]
+    born: int  # The number of the latest hook call when it first had a value.
+    value: Any = None
+    writes: list[Touch] = field(default_factory=list)
+    uses: dict[Hashable, list[Touch]] = field(default_factory=dict)  # By worker, since its last write.
 
 
-class SharedState:
-    """What all runs so far show about each line that writes."""
+class Races:
+    """Watches one plugin. `run_data` has the dict of each run, and `calls` how many hooks have been asked."""
 
-    def __init__(self) -> None:
-        self.by_runs: set[Line] = set()  # Some run reads the place without having written it.
-        self.in_a_run: set[Line] = set()  # Some agent or tool call does.
-        self.usual: set[Line] = set()  # Runs without mishaps reach it.
-        self.totals: set[Line] = set()  # It builds on its own last value, where a cache only fills a gap.
+    def __init__(self, heap: Heap, code: PluginCode) -> None:
+        self.run_data: dict[str, dict[Any, Any]] = {}
+        self.calls = self._spots = 0
+        self._heap, self._code = heap, code
+        self._places: dict[Hashable, Place] = {}
+        self._spies: dict[int, tuple[Any, Spot, Place, int]] = {}  # Each with its first spot and its version.
+        self._shared: set[Hashable] = set()  # Routes that are read on purpose across runs, or inside one.
+        self._signs: list[Sign] = []
 
-    def is_fault(self, sign: Sign) -> bool:
-        first, last, across_runs = sign.detail
-        if sign.law == "overwritten":
-            return first not in (self.by_runs if across_runs else self.in_a_run)
-        return sign.law != "lost update" or last in self.totals
+    @property
+    def is_whole(self) -> bool:
+        return self._spots < _MOST_SPOTS
 
+    def faults(self) -> list[Sign]:
+        """Only all runs together show what is shared on purpose."""
+        return [each for each in self._signs if each.law != "overwritten" or each.detail not in self._shared]
 
-class Accesses:
-    """The places that one batch of runs has touched."""
+    @contextmanager
+    def spying(self) -> Iterator[None]:
+        self._plant(None)
+        given = [(spot, place) for _, spot, place, _ in self._spies.values()]
+        token = on_use.set(self._on_use)
+        try:
+            yield
+        finally:
+            on_use.reset(token)
+            list(self._heap.reach(self._heap.roots, swap=lambda spot: _put(spot, unmasked(spot.value))))
+            for spot, place in given:  # A module's tables outlive the check, and others may hold them.
+                if isinstance(spot.value, TABLES) and type(unmasked(place.value)) is type(spot.value):
+                    refill(spot.value, unmasked(place.value))
+                    spot.put(spot.value)
 
-    def __init__(self, shared: SharedState) -> None:
-        self.signs: dict[Hashable, Sign] = {}
-        self._shared = shared
-        self._places: dict[int, dict[Hashable, Place]] = {}
+    def watch(self, frame: FrameType, event: str) -> None:
+        if event == "return" and not (frame.f_back and self._code.runs_in(frame.f_back)):
+            self._plant(Line.of(frame))
+        elif event == "call" and hasattr(frame.f_locals.get("self"), "has_delta"):
+            self._on_state(frame)
 
-    def place(self, owner: object, key: Hashable) -> Place:
-        places = self._places.setdefault(id(owner), {})
-        return places.get(key) or places.setdefault(key, Place(owner))
-
-    def read(self, place: Place, value: Any, how: str, text: str, line: Line) -> None:
-        call = current_call.get()
-        worker = call.worker
-        place.reads[worker, ""] = place.reads[worker, how] = Read(call, line, value, len(place.writes))
-        if how in ("use", "limit") and isinstance(value, CONTAINERS):
-            contents = self.place(value, CONTENTS)
-            contents.reads[worker, how] = Read(call, line, value, len(contents.writes))
-        for key, each in list(dict.items(value)) if how == "use" and _is_small_dict(value) else ():
-            entry = self.place(value, (key,))
-            entry.reads[worker, "copy"] = Read(call, line, each, len(entry.writes))
-        blind = [each for each in place.writes if each.is_blind]
-        own = [index for index, each in enumerate(blind) if not each.worker.is_beside(worker)]
-        place.is_shared_by_runs |= not any(each.worker.run == worker.run for each in blind)
-        place.is_shared_in_a_run |= any(worker[1:]) and not any(each.worker == worker for each in blind)
-        # Comparing it with its own value is how a run finds out that it has been superseded.
-        for other in blind[own[-1] + 1 :] if own and how != "match" else ():
-            mine = blind[own[-1]]
-            if other.changes and (other.worker.run != worker.run or mine.worker == worker):
-                self._report("overwritten", text, mine.line, other, line)
-
-    def write(self, place: Place, before: Any, value: Any, how: str, text: str, line: Line) -> None:
-        call = current_call.get()
-        latest = place.reads.get((call.worker, ""))
-        read = latest if latest and latest.call == call else None
-        if how in ("add", "step") and not call.wraps:  # Around a model call, the last share may well go.
-            self._clash("stale check", place, self._read_in(call, place, "limit"), text, line)
-        if how in ("reset", "delete", "clear") and before is not MISSING:
-            is_container = isinstance(before, CONTAINERS)
-            emptied = self.place(before, CONTENTS) if is_container else place
-            used = self._read_in(call, emptied, "use")
-            if is_container or (used and read and read.version == used.version and not call.wraps):
-                self._clash("lost reset", emptied, used, text, line, adding=True)
-        if how in ("set", "reset") and read and (read.value is MISSING or read.value is None):
-            self._started_late(place, read, before, text, line)
-        latest = latest or self._read_in(call, place, "copy")
-        builds = how == "set" and latest is not None and _builds_on(latest.value, value, latest.call == call)
-        if (builds or how == "step") and latest:
-            self._updated(place, latest, how, text, line)
-        is_blind = how == "delete" or (how in ("set", "reset") and read is None)
-        adds = builds or how in ("add", "step")
-        changes = adds or (how != "remove" and (_differs(before, value) or (is_blind and how == "set")))
-        write = Write(call.worker, line, is_blind, changes, adds)
-        for each in self._places.get(id(place.owner), {}).values() if how == "clear" else [place]:
-            each.writes.append(write if each is place else write._replace(is_blind=True, changes=True))
-        if how in ("set", "step") and isinstance(place.owner, CONTAINERS):
-            self.place(place.owner, CONTENTS).writes.append(write._replace(is_blind=False, adds=True))
-
-    def end(self, *, was_smooth: bool) -> None:
-        """After a failure, a hook may read what an earlier one never came to write.
-
-        So such runs teach only about lines that no other run reaches, such as where a breaker opens.
-        """
-        shared = self._shared
-        for place in (each for places in self._places.values() for each in places.values() if each.writes):
-            lines = {each.line for each in place.writes}
-            if was_smooth:
-                shared.usual |= lines
+    def _on_state(self, frame: FrameType) -> None:
+        """A state copies its values, so it takes no spies. Its methods tell the same."""
+        callers = [frame.f_back, frame.f_back and frame.f_back.f_back]
+        if caller := next((each for each in callers if each and self._code.runs_in(each)), None):
+            place = self._place(current_call.get().worker.run, ("state", frame.f_locals.get("key")))
+            if frame.f_code.co_name == "__setitem__":
+                self._write(place, frame.f_locals.get("value"), Line.of(caller))
             else:
-                lines -= shared.usual
-            shared.by_runs |= lines if place.is_shared_by_runs else set()
-            shared.in_a_run |= lines if place.is_shared_in_a_run else set()
-        self._places = {}
+                self._use(place, Touch("sum", current_call.get(), Line.of(caller), len(place.writes)))
 
-    def _read_in(self, call: HookCall, place: Place, how: str) -> Read | None:
-        read = place.reads.get((call.worker, how))
-        return read if read and read.call == call else None
+    def _place(self, run: str, route: tuple[Hashable, ...]) -> Place:
+        return self._places.setdefault((run, route), Place(route, self.calls))
 
-    def _updated(self, place: Place, read: Read, how: str, text: str, line: Line) -> None:
-        if place.missed(read):
-            self._clash("lost update", place, read, text, line)
-        if how == "step" or any(each.line == line for each in place.writes[: read.version]):
-            self._shared.totals.add(line)
+    def _plant(self, line: Line | None) -> None:
+        """Each value that is no spy has been written since the last time, by the code that has just paused."""
+        run, token = current_call.get().worker.run, on_use.set(None)
+        data = [Spot(self.run_data.get(run), "", ("callback_context_data",))]
 
-    def _started_late(self, place: Place, read: Read, before: Any, text: str, line: Line) -> None:
-        if other := place.missed(read):
-            inside = (write for each in self._places.get(id(before), {}).values() for write in each.writes)
-            if added := place.missed(read, adding=True) or next((each for each in inside if each.adds), None):
-                self._report("late start", text, read.line, added, line)
+        def swap(spot: Spot) -> Spot:
+            value, known = spot.value, self._spies.get(id(spot.value))
+            if known and known[1].owner is spot.owner and (known[1].key == spot.key or ITEM in spot.route):
+                return spot
+            if known and line:  # It has been copied here from another place.
+                self._use(known[2], Touch("copy", current_call.get(), line, known[3], value))
+            if not self._is_worth_a_spy(spot):
+                return spot if isinstance(value, TABLES) else _put(spot, unmasked(value))
+            place = self._place(run if spot.route[0] == "callback_context_data" else "", spot.route)
+            spy = place.value = spy_for(value) if line is None else self._write(place, spy_for(value), line)
+            self._spies[id(spy)] = (spy, spot, place, len(place.writes))
+            return _put(spot, spy)
+
+        if self.is_whole:
+            self._spots += sum(1 for _ in self._heap.reach([*self._heap.roots, *data], swap=swap))
+        on_use.reset(token)
+
+    def _is_worth_a_spy(self, spot: Spot) -> bool:
+        if spot.owner is None or spot.is_key or not can_spy_on(spot.value):
+            return False
+        if ITEM in spot.route:  # Rows belong to a log, but a stack of start times may be one run's notes.
+            return ITEM not in spot.route[:-1] and is_clock_reading(unmasked(spot.value))
+        # A thread may hold the table, and would go on with the old one.
+        return not isinstance(spot.value, TABLES) or (len(spot.value) < LARGE and not self._heap.has_threads)
+
+    def _on_use(self, spy: Any, how: str) -> None:
+        frames = itertools.islice(stack(), _NEAR)
+        frame = next(filter(self._code.runs_in, frames), None)
+        if frame and (known := self._spies.get(id(spy))):
+            _, _, place, version = known
+            version = len(place.writes) if spy is place.value else version
+            touch, token = Touch(how, current_call.get(), Line.of(frame), version, spy), on_use.set(None)
+            if how == "clear":
+                self._write(place, type(spy)(), touch.line)
+                place.value = spy
             else:
-                self._report("lost update", text, read.line, other, line)
+                self._use(place, touch)
+            if how == "add" and spy is place.value:
+                place.writes.append(touch)
+                place.uses[touch.call.worker] = [touch._replace(version=len(place.writes))]
+            on_use.reset(token)
 
-    def _clash(
-        self, law: str, place: Place, read: Read | None, text: str, line: Line, adding: bool = False
-    ) -> None:
-        if read and (other := place.missed(read, adding=adding)):
-            self._report(law, text, read.line, other, line)
+    def _use(self, place: Place, use: Touch) -> None:
+        worker, before = use.call.worker, place.writes[: use.version]
+        own = [each for each in place.writes if each.how == "set" and not each.call.worker.is_beside(worker)]
+        if own and use.version <= own[-1].version and ITEM not in place.route and own[-1].call == use.call:
+            return  # What it has itself replaced, such as a batch that it has taken, is its own.
+        place.uses.setdefault(worker, []).append(use._replace(value=use.value or place.value))
+        if not before or not (other := before[-1]).call.worker.is_beside(worker):
+            return
+        across_runs = other.call.worker.run != worker.run
+        own = [each for each in own if across_runs or each.call.worker == worker]
+        if not own or other.call.worker.batch != worker.batch:
+            self._shared.add((place.route, across_runs))
+        else:
+            self._report("overwritten", place, own[-1].line, other, use.line)
 
-    def _report(self, law: str, text: str, first: Line, other: Write, last: Line) -> None:
-        across_runs = other.worker.run != current_call.get().worker.run
-        if (key := (law, first if law == "overwritten" else last, across_runs)) not in self.signs:
-            lines = "".join(
-                f"{step}:\n{line}\n" for step, line in zip(RACES[law], (first, other.line, last), strict=True)
-            )
-            facts = {"place": text, "who": "run" if across_runs else "call", "lines": lines}
-            self.signs[key] = Sign(law, text.rpartition(".")[2], facts, (first, last, across_runs))
+    def _write(self, place: Place, value: Any, line: Line) -> Any:
+        call, version = current_call.get(), len(place.writes)
+        uses = place.uses.pop(call.worker, [])
+        at_once = [each for each in uses if each.call == call]
+        others = [
+            each for each in place.writes if each.how == "add" and each.call.worker.is_beside(call.worker)
+        ]
+        is_fresh = any(each.version == version and each.how != "look" for each in uses)
+        for use in uses if others and not is_clock_reading(unmasked(value)) else ():
+            if use.version <= others[-1].version and (law := _loss(use, call, value, uses, is_fresh)):
+                self._report(law, place, use.line, others[-1], line)
+        if others and not uses and place.born >= call.number > 0 and isinstance(value, TABLES):
+            self._report("late start", place, line, others[-1], line)
+        place.writes.append(Touch("add" if at_once else "set", call, line, version))
+        place.value = value
+        return value
+
+    def _report(self, law: str, place: Place, first: Line, other: Touch, last: Line) -> None:
+        across_runs = other.call.worker.run != current_call.get().worker.run
+        steps = zip(_STEPS[law], (first, other.line, last), strict=True)
+        root, *keys = place.route
+        name = f"{root}{''.join(map(_spelt, keys))}"
+        lines = "".join(f"{step}:\n{line}\n" for step, line in steps)
+        facts = {"place": name, "who": "run" if across_runs else "call", "lines": lines}
+        self._signs.append(
+            Sign(law, first if law == "overwritten" else last, facts, (place.route, across_runs))
+        )
 
 
-def _builds_on(old: Any, new: Any, is_at_once: bool) -> bool:
-    """Whether `new` looks like a total that was worked out from `old`. From one hook to another, only a count does."""
-    if type(old) is int and type(new) is int:
-        return old != new and not is_clock_reading(new)
-    if not is_at_once:
-        return False
-    if isinstance(new, float):
-        return isinstance(old, int | float) and old != new and not is_clock_reading(new)
-    if isinstance(old, str) and isinstance(new, str):
-        return old != new and old in new
-    is_another = old is not new and type(old) is type(new)
-    return is_another and isinstance(new, (*CONTAINERS, tuple)) and len(new) >= len(old)
+def _loss(use: Touch, call: HookCall, new: Any, uses: list[Touch], is_fresh: bool) -> str | None:
+    """What is lost when `new` is written after `use`, if another has added to the value in between."""
+    old, is_number = use.value, isinstance(new, int | float)
+    if is_fresh:
+        is_only_check = not any(each.how == "compare" and each.version > use.version for each in uses)
+        is_taken = isinstance(new, int) and use.how == "compare" and use.call == call and not call.wraps
+        return "stale check" if is_taken and is_only_check and new > old else None
+    if use.call != call:  # From one hook to another, only a count is taken for a total.
+        return "lost update" if use.how == "sum" and isinstance(new, int) and new not in (old, 0) else None
+    if use.how not in ("sum", "copy"):
+        return None
+    if not new:
+        return "lost reset"
+    has_grown = isinstance(new, (*TABLES, tuple, str)) and type(old) is type(new) and len(new) >= len(old)
+    return "lost update" if has_grown or (is_number and use.how == "sum") else None
 
 
-def _is_small_dict(value: object) -> bool:
-    return isinstance(value, dict) and len(value) < 20
+def _spelt(key: Hashable) -> str:
+    return ITEM if key is ITEM else f".{key}" if str(key).isidentifier() else f"[{key!r}]"
 
 
-def _differs(before: Any, value: Any) -> bool:
-    is_plain = isinstance(value, str | int | float) and type(before) is type(value)
-    return before != value if is_plain else before is not value
+def _put(spot: Spot, value: Any) -> Spot:
+    if spot.owner is None or value is spot.value:
+        return spot
+    spot.put(value)
+    return spot._replace(value=value)

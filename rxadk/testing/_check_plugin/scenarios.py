@@ -1,69 +1,79 @@
-"""The runs that `check_plugin` plays: every way that one can go and end, and every shape that its messages take."""
+"""Every way that runs can go, end and follow one another.
 
-import re
+A scenario is played only for a plugin that has been seen to do what it `needs`: keep "state", "wait" for something,
+"answer", or have a hook for a "tool" or one that may see a "chunk". For any other it would repeat a plainer one.
+"""
+
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from rxadk.testing.harness import ANSWERABLE, CUT, USAGE, Reply, Scenario, Turn
-
-QUESTION = "Where is <<order>>?"
-ANSWER = f"Order <<reply>> {CUT}is on {CUT}its way <<said>>."
-RESULT = {"status": "ok", "count": 2, "rows": ["<<row>>", {"name": "<<row1>>"}]}
-IMAGE = {"inline_data": {"mime_type": "image/png", "data": b"\x89PNG\r\n\x1a\n <<file>>"}}
-THOUGHT = {"text": "They want <<idea>>.", "thought": True}
-_LINK = {"file_data": {"mime_type": "application/pdf", "file_uri": "gs://shop/<<file1>>.pdf"}}
-_TABLE = {"inline_data": {"mime_type": "text/csv", "data": b"id,total\n7,20\n", "display_name": "a.csv"}}
-_DRAWING = {"inline_data": {"mime_type": "image/png", "data": b"\x89PNG\r\n\x1a\n <<image>>"}}
-_CODE = [{"executable_code": {"code": "print(<<code>>)"}}, {"code_execution_result": {"output": "<<code1>>"}}]
-_PADDING = "- Item 12 of 40 cost $19.99, see the list of items.\n" * 100
-_SOURCES = {
-    "grounding_metadata": {"web_search_queries": ["orders"]},
-    "citation_metadata": {"citations": [{}]},
-}
-
-
-def call(number: int = 0, name: str = "lookup", *, is_signed: bool = True, **more: Any) -> dict[str, Any]:
-    args = {"query": f"<<query{number}>>", "limit": 3, "fields": [f"<<arg{number}>>"], **more}
-    return {
-        "function_call": {"name": name, "args": args},
-        "thought_signature": b"<<sign>>" if is_signed else None,
-    }
-
-
-def turn(*replies: Any, message: Sequence[Any] = (QUESTION,), result: Any = RESULT) -> Turn:
-    """The model answers after any replies that call a tool."""
-    made = [each if isinstance(each, Reply) else Reply(each) for each in replies]
-    return Turn(message, [*made, Reply([ANSWER])] if not made or made[-1].calls else made, result)
-
-
-ASKS, LOOKS_UP = turn(), turn([call()])
-_TWO_CALLS = [call(), call(1, is_signed=False)]
-_USER, _ALL = frozenset({"user", "account"}), frozenset({"user", "account", "question"})
-_QUESTION = frozenset({"question"})
-_AFTER = "b/start=1s"
-
-# A run alone shows what a sound one leaves behind, and what it shares on purpose.
-_alone_first = partial(Scenario, batches=(1, 2))
-
-PLAIN = Scenario("that succeeds", [ASKS], "store=1ms a/model=5ms", batches=(1, 4))
-TWO_TOOLS = _alone_first("that calls two tools at once", [turn(_TWO_CALLS)], "tool:1=2ms")
-STREAMS = _alone_first("that streams", [LOOKS_UP], "a/tool=9ms", streams=True)
-TEAM = Scenario(
-    "that has parallel agents, a transfer and an AgentTool",
-    [LOOKS_UP],
-    "model=1ms",
-    batches=(1,),
-    agents="team",
+from rxadk.testing._check_plugin.shapes import LINK, SHAPES, failed
+from rxadk.testing._check_plugin.turns import (
+    ANSWER,
+    ASKS,
+    IMAGE,
+    LOOKS_UP,
+    PADDING,
+    QUESTION,
+    THOUGHT,
+    TWO_CALLS,
+    call,
+    says,
+    turn,
 )
-SAME_USER = Scenario("beside another of the same user", [LOOKS_UP], shares=_USER)
-SAME_QUESTION = Scenario("beside another with the same question", [LOOKS_UP], shares=_ALL)
-RECOVERS = Scenario("that recovers from errors", [LOOKS_UP], "tool=1ms# model:2=1ms#", recovers=True)
-SLOW = Scenario("whose model and tool take minutes", [LOOKS_UP], "model=2m chunk=2m tool=2m", streams=True)
-_STAGGERED = "b/start=1ms c/start=2ms d/start=5ms e/start=12ms f/start=30ms g/start=70ms"
+from rxadk.testing.harness import ANSWERABLE, Scenario, Turn
 
-# These show what the plugin shares on purpose, and which of its numbers come back to where they were.
+__all__ = ["MISHAPS", "RACES", "REPEATS", "SEARCHED", "SHAPES", "SMOOTH", "with_own"]
+
+_USER, _ALL = "user account", "user account question"
+_AFTER = "b/start=1s"
+_STAGGERED = "c/start=1ms d/start=2ms e/start=5ms f/start=12ms g/start=30ms"
+
+
+def _runs(
+    name: str,
+    *turns: Turn,
+    at: str = "",
+    runs: Sequence[int] = (2,),
+    shares: str = "",
+    needs: str = "",
+    **more: Any,
+) -> Scenario:
+    sets = {"shares": frozenset(shares.split()), "needs": frozenset(needs.split())}
+    return Scenario(name, turns or [LOOKS_UP], at, batches=runs, **sets, **more)
+
+
+def _one(name: str, *turns: Turn, **options: Any) -> Scenario:
+    return _runs(name, *turns, runs=(1,), **options)
+
+
+def _after(
+    name: str, *turns: Turn, shares: str = _USER, needs: str = "state answer", **more: Any
+) -> Scenario:
+    return _runs(
+        f"after {name}", *turns, at=f"{_AFTER} {more.pop('at', '')}", shares=shares, needs=needs, **more
+    )
+
+
+def _beside(place: str, act: str, hook: str, at: str = "") -> Scenario:
+    name = f"where {'an earlier' if place == 'ahead' else 'a later'} plugin {act} in {hook}"
+    needs = "tool" if "tool" in hook else ""
+    needs += f" {hook}" if place == "ahead" else ""  # Or else it is as if a later one did.
+    neighbour: dict[str, Any] = {place: (act, hook)}
+    return _one(name, LOOKS_UP if "tool" in hook else ASKS, at=at, needs=needs, **neighbour)
+
+
+PLAIN = _runs("that succeeds", ASKS, at="store=1ms a/model=5ms", runs=(1, 2))
+TWO_TOOLS = _one("that calls two tools at once", turn(TWO_CALLS), at="tool:1=2ms")
+STREAMS = _runs("that streams", at="a/tool=9ms", runs=(1, 2), streams=True)
+TEAM = _one("that has parallel agents, a transfer and an AgentTool", at="model=1ms", agents="team")
+SAME_USER = _runs("beside another of the same user", shares=_USER, needs="state")
+SAME_QUESTION = _runs("beside another with the same question", shares=_ALL, needs="state wait")
+RECOVERS = _one("that recovers from errors", at="tool=1ms# model:2=1ms#", recovers=True)
+SLOW = _one("whose model and tool take minutes", at="model=2m chunk=2m tool=2m", streams=True, needs="wait")
+
+# These show what the plugin does, and which of its numbers come back to where they were.
 SMOOTH = (
     PLAIN,
     TWO_TOOLS,
@@ -71,47 +81,120 @@ SMOOTH = (
     TEAM,
     SAME_USER,
     SAME_QUESTION,
-    Scenario("in a conversation of several turns", [LOOKS_UP, ASKS, LOOKS_UP], "model=1ms", batches=(1,)),
-    Scenario("in a crowd", [LOOKS_UP], shares=_USER, batches=(12,)),
-    Scenario("among others that start one after another", [ASKS], _STAGGERED, batches=(7,)),
+    _one("in a conversation of several turns", LOOKS_UP, ASKS._replace(topic=1), LOOKS_UP, at="model=1ms"),
+    _runs("in a crowd", runs=(12,), shares=_USER, needs="state crowd"),
+    _one("of two agents in sequence", ASKS, agents="sequence"),
+    _one("of an agent with no instruction or tools", ASKS, agents="bare"),
 )
 
-
-def _pair(name: str, schedule: str, played: Turn = LOOKS_UP, **options: Any) -> Scenario:
-    return Scenario(name, [played], schedule, **options)
-
-
-def _beside(place: str, act: str, hook: str, schedule: str = "") -> Scenario:
-    name = f"where {'an earlier' if place == 'ahead' else 'a later'} plugin {act} in {hook}"
-    options: dict[str, Any] = {place: (act, hook), "batches": (1,)}
-    return _pair(name, schedule, LOOKS_UP if "tool" in hook else ASKS, **options)
-
+_BOTH = (ASKS, LOOKS_UP._replace(topic=1))
+_WHY = says("Why?")._replace(follows=True)
+_ALIKE_CALLS = [
+    [call()],
+    [call(name="cancel")],
+    [call(limit=4)],
+    [call(filters={"a": 1})],
+    [call(filters={"a": 2})],
+]
+# A cache shows itself in the first few, and then meets each way for two requests to differ.
+REPEATS = (
+    _after("the same user has asked the same", *_BOTH, shares=_ALL, needs="state"),
+    _after("another user's with the same session id", shares="session", needs="state"),
+    _after("another user has asked the same", *_BOTH, shares="question"),
+    _after("another user has asked the same under the same instruction", *_BOTH, shares="question account"),
+    _after("the same user has streamed the same", turn([THOUGHT, ANSWER]), shares=_ALL, streams=True),
+    _after("the same user has asked the same under another instruction", ASKS, shares="user question"),
+    _after("the same user has asked about another file", says("What is it?", IMAGE), says("And it?", LINK)),
+    _after("the same user has asked about another link", says("What is it?", LINK)),
+    _after("the same user has begun a message alike", says(PADDING + QUESTION)),
+    _after("the same user has sent another second part", says("Help.", QUESTION)),
+    _after("the same user has sent another first part", says(QUESTION, "Help.")),
+    _after(
+        "the same user has asked with other numbers", says("Is 2-1 12?"), later_turns=[says("Is 1-2 21?")]
+    ),
+    _after(
+        "the same user has asked with other signs", says("What is 7+2?"), later_turns=[says("What is 7*2?")]
+    ),
+    _after(
+        "the same question has met an outage", turn(failed("UNAVAILABLE")), shares=_ALL, later_turns=[ASKS]
+    ),
+    _after("a like reply was cut off", turn(failed("MAX_TOKENS", [ANSWER])), shares=_ALL, later_turns=[ASKS]),
+    _after(
+        "a like call gave an error",
+        turn([call()], result={"error": "<<fault>>"}),
+        shares=_ALL,
+        later_turns=[LOOKS_UP],
+    ),
+    _after("a like reply broke off", ASKS, at="a/chunk=1ms#", shares=_ALL, streams=True),
+    _runs(
+        "that follows up as another session did", ASKS, _WHY, at=_AFTER, shares=_USER, needs="state answer"
+    ),
+    _one("that follows up twice alike", ASKS, _WHY, ASKS._replace(topic=1), _WHY, needs="answer"),
+    _one(
+        "whose calls differ in one thing",
+        turn(*_ALIKE_CALLS),
+        tools=("lookup", "cancel"),
+        needs="tool answer",
+    ),
+    *(
+        _after(
+            f"the same question, where a later plugin edits in {hook}",
+            *_BOTH,
+            shares=_ALL,
+            behind=("edits", hook),
+        )
+        for hook in ("after_model", "after_tool")
+    ),
+)
 
 _BEFORE = [hook for hook in ANSWERABLE if hook.startswith("before_")]
 MISHAPS = (
-    _pair("that fails in the model", "model=1ms#"),
-    _pair("that fails in a tool", "tool=1ms#"),
-    _pair("that fails in one of two parallel agents", "tool=1ms#", agents="team", batches=(1,)),
-    RECOVERS,
-    _pair("that is cancelled in a model call", "model=1ms!"),
-    _pair("that is cancelled in a tool call", "tool=1ms!"),
-    _pair("that is left by its caller in mid-stream", "event:1=!", ASKS, streams=True),
-    _pair("that is cancelled at its first wait", "step:1=!"),
-    _pair(
-        "that is cancelled while it waits behind a crowd",
-        "model=5ms",
+    _one("that fails in the model", ASKS, at="model=1ms#"),
+    _one("that fails in a tool", at="tool=1ms#"),
+    _one("that fails in one of two parallel agents", at="tool=1ms#", agents="team", needs="state"),
+    _one("that calls a tool that does not exist", turn([call(name="made_up")])),
+    _one(
+        "whose stream breaks off once",
         ASKS,
-        shares=_USER,
-        batches=(12,),
-        patience=(2, 7),
+        ASKS._replace(topic=1),
+        at="chunk:1=1ms#",
+        streams=True,
+        needs="chunk",
     ),
-    _pair("after one that failed in mid-stream", f"a/chunk=1ms# {_AFTER}", ASKS, streams=True),
-    _pair("after one that failed in a tool", f"a/tool=1ms# {_AFTER}"),
-    _pair("after one that was cancelled in a tool call", f"a/tool=1ms! {_AFTER}"),
-    _pair("that fails in the model after another has succeeded", f"b/model=1ms# {_AFTER}", ASKS),
-    _pair("that fails in a tool after another has succeeded", f"b/tool=1ms# {_AFTER}"),
+    RECOVERS,
+    _one("that is cancelled in a model call", ASKS, at="model=1ms!"),
+    _one("that is cancelled in a tool call", at="tool=1ms!"),
+    _one("that is left by its caller in mid-stream", ASKS, at="event:1=!", streams=True),
+    _one("that is cancelled at its first wait", at="step:1=!", needs="wait"),
+    _runs(
+        "that is cancelled while it waits behind a crowd",
+        ASKS,
+        at="model=5ms",
+        runs=(12,),
+        shares=_USER,
+        patience=(2, 7),
+        needs="state wait crowd",
+    ),
+    _after(
+        "one that failed in mid-stream", ASKS, at="a/chunk=1ms#", shares="", needs="state chunk", streams=True
+    ),
+    _after("one that failed in the model", ASKS, at="a/model=1ms#", shares="", needs="state"),
+    _after("one that failed in a tool", at="a/tool=1ms#", shares="", needs="state"),
+    _after("one that was cancelled in a tool call", at="a/tool=1ms!", shares="", needs="state"),
+    _runs(
+        "that fails in the model after another has succeeded",
+        ASKS,
+        at=f"b/model=1ms# {_AFTER}",
+        needs="state",
+    ),
+    _runs("that fails in a tool after another has succeeded", at=f"b/tool=1ms# {_AFTER}", needs="state tool"),
     *(
-        _pair(f"whose twin, with the same question, {fate} in the {step}", f"a/{step}=1ms{act}", shares=_ALL)
+        _runs(
+            f"whose twin, with the same question, {fate} in the {step}",
+            at=f"a/{step}=1ms{act}",
+            shares=_ALL,
+            needs="state wait",
+        )
         for fate, act in (("fails", "#"), ("is cancelled", "!"))
         for step in ("model", "tool")
     ),
@@ -123,116 +206,29 @@ MISHAPS = (
     SLOW,
 )
 
-# The first kind show something only to a plugin that keeps state, and the second repeat a plainer one.
-FOR_THE_STATEFUL = [
-    each for each in (*SMOOTH, *MISHAPS) if re.search("crowd|another|after one|twin", each.name)
-]
-VARIANTS = [each for each in MISHAPS if each in FOR_THE_STATEFUL or each.ahead or each.behind]
-
-
-def _shape(name: str, *turns: Turn, **options: Any) -> Scenario:
-    return Scenario(name, turns, batches=(1,), **options)
-
-
-def _failed(code: str, parts: Sequence[Any] | None = None, **fields: Any) -> Turn:
-    """A reply that stopped early, with no usage."""
-    return turn(Reply(parts, {"error_code": code, "error_message": "Stopped: <<fault>>", **fields}))
-
-
-_ODD_CHUNKS: list[dict[str, Any]] = [
-    {},
-    {"content": {"role": "model"}},
-    {"content": {"role": "model", "parts": [{"text": ""}]}},
-]
-_FEW_COUNTS = {"usage_metadata": {"prompt_token_count": 30}}
-_LONG = [f"# Order <<reply>>\n\n{CUT}{_PADDING}{CUT}```\nsent\n{CUT}```\n<<reply>>\n", _DRAWING]
-_IN_CHINESE = turn(message=["\u6211\u7684\u8ba2\u5355\u5728\u54ea\u91cc" * 3 + " <<order1>>"])
-_FOLLOWS_UP = turn(message=["Why?"])._replace(follows=True)
-SHAPES = (
-    _shape(
-        "that starts with a file", turn(message=[QUESTION, IMAGE]), turn(message=[_LINK, "And <<order1>>?"])
-    ),
-    _shape("whose message is only a file", turn(message=[IMAGE]), turn(message=[_TABLE]), ASKS),
-    _shape(
-        "whose message has several texts",
-        turn(message=["Caf\xe9 <<order>> \U0001f4e6 {x} 5%", "<<more>>?"]),
-        _IN_CHINESE,
-    ),
-    _shape("with a long message", turn(message=[f"<<order>>\n{_PADDING}{_PADDING}<<order>>", IMAGE])),
-    _shape(
-        "with a long result and reply",
-        turn([call()], _LONG, result={"text": _PADDING * 4, "rows": [1] * 300}),
-        streams=True,
-    ),
-    _shape("whose model thinks aloud", turn([THOUGHT, call()], [THOUGHT, ANSWER]), streams=True),
-    _shape("whose model speaks beside its calls", turn(["Looking <<said>>.", *_TWO_CALLS]), ASKS),
-    _shape("whose model speaks at length beside a call", turn([f"<<reply>> {_PADDING}<<reply>>", call()])),
-    _shape(
-        "whose reply has several parts",
-        turn(Reply(["<<reply>>. ", *_CODE, _DRAWING, "<<said>>."], {"usage_metadata": USAGE, **_SOURCES})),
-        ASKS,
-    ),
-    _shape("whose reply is one chunk", turn(["<<reply>>"]), streams=True),
-    _shape("whose stream has empty chunks", turn(Reply([ANSWER], first_chunks=_ODD_CHUNKS)), streams=True),
-    _shape("whose usage is missing", turn(Reply([call()], {}), Reply([ANSWER], _FEW_COUNTS))),
-    _shape(
-        "whose reply stops in mid-sentence",
-        _failed("MAX_TOKENS", [f"<<reply>> left. {CUT}It is with"], finish_reason="MAX_TOKENS"),
-        streams=True,
-    ),
-    _shape("whose reply is blocked by the provider", _failed("SAFETY", finish_reason="SAFETY"), ASKS),
-    _shape(
-        "whose reply has no parts",
-        _failed("RECITATION", [], **_FEW_COUNTS),
-        _failed("MAX_TOKENS", [THOUGHT]),
-        ASKS,
-    ),
-    _shape("whose call has no arguments", turn([{"function_call": {"name": "lookup"}}], result={})),
-    _shape(
-        "whose tool gives a text or a list",
-        turn([call()], result="<<row>>"),
-        turn([call(1)], result=["<<row>>", 2.5, None]),
-    ),
-    _shape(
-        "whose tool reports an error",
-        turn(
-            [call(filters={"open": True, "tag": None})], result={"error": "No such order.", "status": "error"}
-        ),
-    ),
-    _shape("whose reply is only a thought", turn(Reply([THOUGHT], {"finish_reason": "MAX_TOKENS"})), ASKS),
-    _shape("that calls one tool twice", turn([call()], [call(1)])),
-    _shape("that calls a tool that does not exist", turn([call(name="made_up")])),
-    _shape("of two agents in sequence", ASKS, agents="sequence"),
-    _shape("that repeats its question", LOOKS_UP, LOOKS_UP),
-    _pair("after another user's with the same session id", _AFTER, shares=frozenset({"session"})),
-    _pair("after another user has asked the same", _AFTER, shares=_QUESTION),
-    _pair("after the same user has asked the same", _AFTER, shares=_ALL),
-    _pair("after the same user has streamed the same", _AFTER, ASKS, shares=_ALL, streams=True),
-    _pair(
-        "after the same user has asked the same under another instruction",
-        _AFTER,
-        ASKS,
-        shares=_ALL - {"account"},
-    ),
-    _pair(
-        "after the same user has asked about another file",
-        _AFTER,
-        turn(message=["What is it?", IMAGE]),
+# These are played with spies. A later batch shows what is shared on purpose, as does a second round of calls.
+_TWICE_TWO = turn(TWO_CALLS, [call(2), call(3, is_signed=False)])
+RACES = (
+    _runs("that overlaps another", at="store=1ms a/model=3ms", runs=(2, 1), shares=_USER, needs="state"),
+    _runs(
+        "among others that start one after another",
+        at=_STAGGERED,
+        runs=(2, 7, 1),
         shares=_USER,
+        needs="state wait",
     ),
-    _pair(
-        "after the same user has begun a message alike",
-        _AFTER,
-        turn(message=["Help.", QUESTION]),
-        shares=_USER,
+    _runs(
+        "that recovers beside another",
+        at=RECOVERS.schedule,
+        runs=(2, 2, 1),
+        recovers=True,
+        needs="state error",
     ),
-    Scenario("that follows up as another session did", [ASKS, _FOLLOWS_UP], _AFTER, shares=_USER),
-    Scenario(
-        "after the same question has met an outage", [_failed("UNAVAILABLE")], _AFTER, [ASKS], shares=_ALL
-    ),
+    _one("that twice calls two tools at once", _TWICE_TWO, at="tool=1ms tool:1=2ms", needs="tool"),
+    _one("that has parallel agents", at="model=1ms tool=1ms", agents="team", needs="step"),
 )
 
-# The search varies these cases, which are among those that the scenarios play.
+# The search varies these.
 SEARCHED = (
     *(each.case(2) for each in (TWO_TOOLS, STREAMS, SAME_QUESTION, SAME_USER, RECOVERS)),
     PLAIN.case(4),
@@ -242,5 +238,5 @@ SEARCHED = (
 def with_own(messages: Sequence[Sequence[Any]], tools: Sequence[Any], calls: Sequence[Any]) -> Scenario:
     """The user's messages, each in a turn that calls all their tools."""
     turns = [turn(calls or [call()], message=message) for message in messages or [[QUESTION]]]
-    scenario = _alone_first("with your messages and tools", turns, "model=1ms", streams=True)
+    scenario = _runs("with your messages and tools", *turns, at="model=1ms", runs=(1, 2), streams=True)
     return replace(scenario, tools=tools) if tools else scenario

@@ -1,29 +1,31 @@
 """One fresh plugin in one scenario: playing runs through it, and noting what they show."""
 
-import itertools
 import traceback
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
 from rxadk.data import Event, RunOutcome
 from rxadk.data.internal import clone, parts_of
 from rxadk.hooks import BasePlugin, Plugin
-from rxadk.hooks.internal import POINTS, Combine
+from rxadk.hooks.internal import POINTS, Combine, overrides
 from rxadk.models.internal import EMPTY_RESPONSE
 from rxadk.records import HookRecord, Outcome, Record
 from rxadk.testing import harness
-from rxadk.testing._check_plugin.clock import HOUR, WITH_THREADS, WatchedClock
+from rxadk.testing._check_plugin.background import HookCall, Worker, current_call
+from rxadk.testing._check_plugin.clock import HOUR, WITH_THREADS
 from rxadk.testing._check_plugin.content import ContentLaws
-from rxadk.testing._check_plugin.crashes import REPLACED, crash, echo
-from rxadk.testing._check_plugin.heap import Heap, RunIds, Spot
-from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, Gauges, Levels, offsets
-from rxadk.testing._check_plugin.plugin_code import PluginCode
-from rxadk.testing._check_plugin.races import Accesses, HookCall, SharedState, Worker, current_call
-from rxadk.testing._check_plugin.tracer import Tracer
-from rxadk.testing._check_plugin.watchdog import Stall, StuckError, Watchdog
-from rxadk.testing._check_plugin.wording import EXCUSES, Sign
+from rxadk.testing._check_plugin.crashes import REPLACED, echo
+from rxadk.testing._check_plugin.heap import Heap
+from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, Levels, offsets
+from rxadk.testing._check_plugin.losses import unstored
+from rxadk.testing._check_plugin.races import Races
+from rxadk.testing._check_plugin.subject import Subject
+from rxadk.testing._check_plugin.tracer import Watch
+from rxadk.testing._check_plugin.watchdog import Stall, StuckError
+from rxadk.testing._check_plugin.wording import Sign
 from rxadk.testing.harness import EARLIER, LATER, Case, Exchange, Point, Scenario, current_run, host_for
 from rxadk.testing.marbles import MarbleRun
 
@@ -32,97 +34,56 @@ _MAX_EVENTS = 2000
 _MOST_MARKS = 150  # A longer diagram would tell nothing.
 
 Signs = dict[Hashable, Sign]
-Trace = Literal["accesses", "lines", "nothing"]
 
 
 class _FloodError(Exception):
     """A run emits events without end."""
 
 
-@dataclass
-class Subject:
-    """The plugin under test, and what all its trials share."""
-
-    factory: Callable[[], Any]
-    state: Mapping[str, Any]
-    timeout: float
-    code: PluginCode
-    watchdog: Watchdog
-    clock: WatchedClock
-    tracer: Tracer
-    on_purpose: list[Any]
-    name: str = "plugin"
-    runtime: str = "rxadk"
-    hooks: frozenset[str] = frozenset()
-    asked: set[str] = field(default_factory=set)
-    answered: set[str] = field(default_factory=set)
-    logged: list[BaseException] = field(default_factory=list)  # As from its tasks and subscribers.
-    shared: SharedState = field(default_factory=SharedState)
-    gauges: Gauges = field(default_factory=Gauges)
-    no_plugins: list[Any] = field(default_factory=list)  # For a bare trial on the same runtime.
-
-    def first_look(self, scenario: Scenario) -> list[Spot]:
-        """Build one plugin to learn its hooks, its code and what it declares. Gives all that it holds."""
-        factory, plugin = self.factory, self.factory()
-        host = host_for(harness.StandIns(scenario).agent(), [plugin])
-        plugins = [member.plugin for member in host.members()]
-        self.name, self.runtime = (
-            plugin.get_name() if hasattr(plugin, "get_name") else plugin.name,
-            host.runtime,
-        )
-        self.hooks = frozenset(hook for member in host.members() for hook in member.hooks)
-        self.no_plugins = host.without_plugins()
-        self.code.add(plugins)
-        for declared in (getattr(each, "on_purpose", ()) for each in plugins):
-            self.on_purpose += [declared] if isinstance(declared, str | type) else declared
-        for word in (each for each in self.on_purpose if not (isinstance(each, type) or each in EXCUSES)):
-            raise ValueError(
-                f"on_purpose has {word!r}. It takes exception classes, and: {', '.join(EXCUSES)}."
-            )
-        self.factory = lambda: plugin  # So that it is closed like any other.
-        with self.trial(scenario) as trial:
-            self.factory = factory
-            return trial.heap.spots()
-
-    def crash(self, error: BaseException) -> Iterator[Sign]:
-        return crash(error, self.code, tuple(each for each in self.on_purpose if isinstance(each, type)))
-
-    @contextmanager
-    def trial(self, scenario: Scenario, *, draws: bool = False, is_bare: bool = False) -> Iterator["Trial"]:
-        """A fresh plugin, which is closed afterwards unless its runs are stuck. A bare trial has none."""
-        try:
-            yield (trial := Trial(self, scenario, draws, is_bare))
-            trial.close()
-            if any(kind == PERMITS for _, kind in trial.start) and offsets(trial.start, trial.levels()):
-                self.clock.settle(HOUR)  # A lock of the module's is the next plugin's too.
-        finally:
-            self.clock.clear()
+@contextmanager
+def fresh_trial(subject: Subject, scenario: Scenario, plugins: list[Any] | None = None) -> Iterator["Trial"]:
+    """With a fresh plugin, or else with `plugins`. They are closed afterwards, unless their runs are stuck."""
+    try:
+        yield (trial := Trial(subject, scenario, plugins))
+        trial.close()
+        if any(kind == PERMITS for _, kind in trial.start) and offsets(trial.start, trial.levels()):
+            subject.clock.settle(HOUR)  # A lock of the module's is the next plugin's too.
+    finally:
+        subject.clock.clear()
 
 
 class Trial(harness.ScenarioPlayer):
     """`signs` has what the last runs showed, and then what closing showed."""
 
-    def __init__(self, subject: Subject, scenario: Scenario, draws: bool, is_bare: bool) -> None:
-        self.ids, self.signs, self.exchanges = RunIds(), Signs(), list[Exchange]()
-        self.invocations: dict[str, None] = {}
+    def __init__(self, subject: Subject, scenario: Scenario, plugins: list[Any] | None) -> None:
+        self.signs, self.exchanges = Signs(), list[Exchange]()
         self.is_stuck = self._is_closed = False
-        self._subject, self._numbers, self._batches = subject, itertools.count(), 0
+        self._subject, self._batches = subject, 0
+        self._contexts: list[Any] = []  # Kept alive, so that a table keyed by `id()` shows its growth.
         self._open_hooks: dict[tuple[str, int], int] = {}  # With how many points had been reached.
         self._as_given: dict[tuple[str, int], object] = {}
         self._waited: list[tuple[str, str, list[Point]]] = []  # Each run and hook, with the points inside it.
         self._ended_on_purpose: set[str | None] = set()
-        with subject.tracer.tracing(None):
-            plugins = subject.no_plugins if is_bare else [self._marker(), subject.factory()]
-            scenario = replace(scenario, state={**scenario.state, **subject.state})
-            super().__init__(scenario, plugins, host_for, subject.clock)
-        self.draws = draws
-        self.members = [each for each in self.host.members() if each.name not in (_MARKER, EARLIER, LATER)]
-        self.heap = Heap([each.plugin for each in self.members], subject.factory, subject.code)
-        self.start = self.heap.start | self._subscribers()
-        self.laws = ContentLaws(self.stand_ins, self.heap.holders)
+        if plugins is None:
+            with subject.tracer.tracing():
+                plugins = [self._marker(), subject.factory()]
+        super().__init__(scenario, plugins, host_for, subject.clock)
+        self.draws = False
+        members = self.host.members()
+        self._plugins = [each.plugin for each in members if each.name not in (_MARKER, EARLIER, LATER)]
+        self.heap = Heap(self._plugins, subject.factory, subject.code)
+        self.spots = self.heap.spots()  # As of the start, and then of the last case that was judged.
+        self.start, self._sizes = self.levels(self.spots), self.heap.sizes(self.spots)
+        self.laws, self.races = ContentLaws(self.stand_ins, self.heap), Races(self.heap, subject.code)
+        has_callbacks = any(
+            isinstance(each, Plugin) and overrides(each, "observe_dispatch") for each in self._plugins
+        )
+        is_plain = all(POINTS[hook].source is None and hook != "screen_text" for hook in subject.hooks)
+        self._runs_only_in_hooks = is_plain and len(self._plugins) == 1 and not has_callbacks
 
-    def levels(self) -> Levels:
-        return self.heap.levels() | self._subscribers()
+    def levels(self, spots: list[Any] | None = None) -> Levels:
+        observers = getattr(getattr(self.host.records, "recorder", None), "observers", ())
+        return self.heap.levels(spots) | {("The dispatch record", SUBSCRIBERS): len(observers)}
 
     def waits(self) -> dict[Point, tuple[str, int]]:
         """Each step that the last runs took inside a hook, with that hook and how many steps it had taken."""
@@ -134,44 +95,54 @@ class Trial(harness.ScenarioPlayer):
 
     def drive(self, case: Case, *, sessions: int = 0) -> None:
         """Play it, and judge nothing but whether it ends."""
-        subject, self._batches = self._subject, self._batches + 1
+        subject, scenario = self._subject, case.scenario
+        self.stand_ins.play = f"x{harness.letters(self._batches)}x" if self._batches else ""
+        self._batches += 1
         self.signs, self._waited, self._ended_on_purpose, self.exchanges = {}, [], set(), []
-        subject.watchdog.stalls, subject.logged = [], []
+        subject.watchdog.stalls, subject.errors, subject.log = [], [], []
         subject.clock.pace = WITH_THREADS if self.heap.has_threads else 0.0
+        self._pause_tracing()
         with self._noting_a_hang():
-            self.exchanges = self.play_case(case, sessions)
+            scenario = replace(scenario, state={**subject.state, **scenario.state})
+            self.exchanges = self.play_case(case._replace(scenario=scenario), sessions)
         self._open_hooks, self._as_given = {}, {}
 
-    def judge(self, case: Case, trace: Trace, probed: str = "") -> None:
+    def days_later(self, case: Case, days: int, sessions: int | None = None) -> Counter[str]:
+        """The size of each place after the same users have come on that many days, with new questions."""
+        for _ in range(0 if self.is_stuck else days):
+            self.heap.age()
+            turns = [turn._replace(topic=turn.topic + 100 * self._batches) for turn in case.scenario.turns]
+            later = case._replace(scenario=replace(case.scenario, turns=turns))
+            self.drive(later, sessions=self._batches if sessions is None else sessions)
+        return self.heap.sizes()
+
+    def judge(self, case: Case, probed: str = "", watch: Watch | None = None) -> None:
         """Play it, and note all that it shows. `probed` names what holds a secret."""
-        subject, clock = self._subject, self._subject.clock
-        accesses = Accesses(subject.shared) if trace == "accesses" else None
-        with ExitStack() if trace == "nothing" else subject.tracer.tracing(accesses):
+        subject = self._subject
+        with subject.tracer.tracing(watch):
             self.drive(case)
-            pending = clock.background.pending()
-            astray = subject.gauges.astray(self.start, self.levels())
-            left = list(self._left_behind(astray, pending))
-            if pending and accesses and case.runs > 1 and not (clock.pace or clock.loop.has_outside_work):
-                clock.settle(0.5)  # Work that the runs left may race too.
-        if accesses:
-            accesses.end(was_smooth=case.is_smooth)
-            self.signs |= accesses.signs
+        self.spots = self.heap.spots()
         self._note(map(blocking, subject.watchdog.stalls))
         if not self.is_stuck:
-            self._note(left)
+            self._note(self._left_behind(case))
             self._note(self._endings())
             self._note(self.laws.signs(self.exchanges, case.is_smooth, probed))
-        if case.runs > 1 and trace != "lines" and (place := self.heap.mixed(self.laws.clues)):
+        ended = self.events[-1].invocation_id if self.events and case.runs == 1 and case.is_smooth else None
+        for context in self._contexts[-1:] if self.error is None and self.host.runtime != "rxadk" else ():
+            self._note(
+                unstored(context.session, self.callers["a"].session) if context.invocation_id == ended else ()
+            )
+        if case.runs > 1 and "state" in subject.traits and (place := self.heap.mixed(self.laws.clues)):
             self._note([Sign("mixed entry", place, {"place": place})])
 
     def close(self) -> None:
         if self.is_stuck or self._is_closed or "close" not in self._subject.hooks:
             return
         self._is_closed, clock = True, self._subject.clock
-        limit = max((getattr(each.plugin, "close_timeout", 0) or 0 for each in self.members), default=0)
+        limit = max((getattr(each, "close_timeout", 0) or 0 for each in self._plugins), default=0)
         clock.pace = 1.0 if self.heap.has_threads else 0.0
         clock.patience = max(self._subject.timeout, limit)
-        tracing = self._subject.tracer.tracing(None)
+        tracing, self._runs_only_in_hooks = self._subject.tracer.tracing(), False
         with self.host.records.subscribe(self._on_record), self._noting_a_hang(), tracing:
             self.wait_for(self.host.close().on_error_complete())
         clock.patience = self._subject.timeout
@@ -179,10 +150,11 @@ class Trial(harness.ScenarioPlayer):
     def forget(self) -> None:
         """Let go of the runs' objects, since a plugin may rely on weak references."""
         self.callers, self.events, self.exchanges, self.error = {}, [], [], None
-        self.ids.objects.clear()
+        self._contexts, self.spots = [], []
+        self.races.run_data.clear()
         self.stand_ins.current.clear()
         self.turns.clear()
-        self.signs, self._subject.logged = {}, []
+        self.signs, self._subject.errors = {}, []
 
     def diagram(self) -> str:
         own = (mark for mark in self.marks if not mark.lane.startswith(_MARKER))
@@ -210,8 +182,11 @@ class Trial(harness.ScenarioPlayer):
         lines = f"Not given back: {', '.join(locks)}.\n" if locks else ""
         self._note([Sign("hang", "", {"hook": method, "time": f"{self._subject.timeout:g}", "lines": lines})])
 
-    def _left_behind(self, astray: Levels, pending: Iterable[Any]) -> Iterator[Sign]:
-        for (place, kind), offset in astray.items():
+    def _left_behind(self, case: Case) -> Iterator[Sign]:
+        sizes, self._sizes = self._sizes, self.heap.sizes(self.spots)
+        for place, growth in (self._sizes - sizes).items():
+            yield Sign("leak", place, {"place": place}, growth / case.runs)
+        for (place, kind), offset in self._subject.gauges.astray(self.start, self.levels(self.spots)).items():
             if kind == SUBSCRIBERS:
                 what = f"A subscription outlives its run: {place} has more subscribers each time"
             elif kind == "entries" and offset > 0:
@@ -222,12 +197,12 @@ class Trial(harness.ScenarioPlayer):
         if self.director and self.director.open_calls:  # The tasks are then only those calls'.
             yield Sign("open call", "", {"kind": self.director.open_calls[0]})
             return
-        for origin in pending:
+        for origin in self._subject.clock.background.pending():
             yield Sign("left", origin, {"kind": origin.kind, "lines": f"{origin.line}\n"}, origin)
 
     def _endings(self) -> Iterator[Sign]:
         subject = self._subject
-        for error in subject.logged:
+        for error in subject.errors:
             yield from (each for each in subject.crash(error) if each.law == "crash")
         for exchange in self.exchanges:
             if isinstance(exchange.error, _FloodError):
@@ -236,10 +211,6 @@ class Trial(harness.ScenarioPlayer):
                 yield from subject.crash(exchange.error)
             elif exchange.outcome is RunOutcome.COMPLETED and not any(map(_is_a_reply, exchange.delivered)):
                 yield from () if exchange.run in self._ended_on_purpose else [Sign("dropped", "")]
-
-    def _subscribers(self) -> Levels:
-        observers = getattr(getattr(self.host.records, "recorder", None), "observers", ())
-        return {("The dispatch record", SUBSCRIBERS): len(observers)}
 
     def _marker(self) -> Plugin:
         """Records come when a hook ends, so a plugin just ahead of the one under test tells when one starts."""
@@ -264,36 +235,41 @@ class Trial(harness.ScenarioPlayer):
         elif isinstance(record, HookRecord) and record.is_plugin and record.name not in (EARLIER, LATER):
             self._hook_ends(record)
         if record.context is not None and record.name != _MARKER:
-            self._note_ids(record, record.context)
+            self._note_run(record.invocation_id, record.context)
 
-    def _note_ids(self, record: Record, context: Any) -> None:
-        run, arguments = record.invocation_id, getattr(record, "arguments", {})
-        invocation = getattr(context, "invocation_context", context)
-        if getattr(invocation, "end_invocation", False):
+    def _note_run(self, invocation_id: str, context: Any) -> None:
+        if getattr(getattr(context, "invocation_context", context), "end_invocation", False):
             self._ended_on_purpose.add(current_run.get())
-        if run not in self.invocations and (exchange := self.stand_ins.current.get(current_run.get())):
-            self.invocations[run], self.laws.users[run] = None, exchange.user
-        event = arguments.get("event") or getattr(record, "event", None)
-        ids = (getattr(context, "event_id", None), getattr(context, "function_call_id", None))
-        objects = (context, invocation, arguments.get("llm_request", context))
-        self.ids.add(run, (run, *ids, event and event.id), objects)
+        if exchange := self.stand_ins.current.get(current_run.get()):
+            self.laws.users.setdefault(invocation_id, exchange.user)
+
+    def _pause_tracing(self) -> None:
+        if self._runs_only_in_hooks and not (self._open_hooks or self._subject.clock.background.is_in_use):
+            self._subject.tracer.pause()
 
     def _hook_starts(self, record: HookRecord) -> None:
-        run, context, point = current_run.get() or "", record.context, POINTS[record.hook]
-        call = getattr(context, "function_call_id", None) or ""
-        worker = Worker(f"{run} {self._batches}", getattr(context, "branch", None) or "", call)
-        current_call.set(HookCall(worker, next(self._numbers), point.source is not None))
+        context: Any = record.context
+        run, point = f"{current_run.get()} {self._batches}", POINTS[record.hook]
+        branch, call = getattr(context, "branch", None), getattr(context, "function_call_id", None)
+        self.races.calls += 1
+        worker = Worker(run, self._batches, branch or "", call or "")
+        current_call.set(HookCall(worker, self.races.calls, point.source is not None))
+        if context is not None:
+            self._contexts.append(context)
+            self.races.run_data[run] = context.invocation_context.callback_context_data
         self._subject.watchdog.progress += 1
         self._subject.watchdog.hook = point.method
         self._open_hooks[record.hook, id(context)] = len(self.director.reached) if self.director else 0
         if (given := record.arguments.get(REPLACED.get(record.hook, ""))) is not None:
             self._as_given[record.hook, id(given)] = clone(given)
+        self._subject.tracer.resume()
 
     def _hook_ends(self, record: HookRecord) -> None:
         subject, context = self._subject, record.context
         subject.watchdog.progress += 1
         subject.asked.add(record.hook)
         start = self._open_hooks.pop((record.hook, id(context)), None)
+        self._pause_tracing()
         if self.director and start is not None and (points := self.director.reached[start:]):
             self._waited.append((current_run.get() or "", record.hook, points))
         point = POINTS[record.hook]
@@ -308,6 +284,7 @@ class Trial(harness.ScenarioPlayer):
             self._note(each for each in subject.crash(record.error) if each.law != "broken run")
         elif record.outcome is Outcome.ANSWERED:
             subject.answered.add(record.hook)
+            subject.traits.add("answer")
             if record.answer is not None:
                 self._note(echo(record, self._as_given.get((record.hook, id(record.answer)))))
 

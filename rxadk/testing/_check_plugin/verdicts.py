@@ -7,9 +7,9 @@ from collections.abc import Collection, Hashable
 from dataclasses import replace
 
 from rxadk.testing._check_plugin.lifetimes import Lifetimes
-from rxadk.testing._check_plugin.races import RACES
 from rxadk.testing._check_plugin.scenarios import SMOOTH
-from rxadk.testing._check_plugin.trial import Signs, Subject, Trace, Trial
+from rxadk.testing._check_plugin.subject import Subject
+from rxadk.testing._check_plugin.trial import Signs, Trial, fresh_trial
 from rxadk.testing._check_plugin.wording import LAWS, Sign, describe, excuse_for
 from rxadk.testing.harness import Case, Schedule
 
@@ -36,17 +36,21 @@ class Verdicts:
             if probed == "guess" and sign.law in ("crash", "broken run", "loss") and sign.topic != "results":
                 continue
             seen = self._seen.setdefault(key, [])
-            alike = sum(each.is_smooth == case.is_smooth for _, each, _ in seen)
-            if alike < _CASES_KEPT or sign.law in RACES:
+            alike = [other.detail for other, each, _ in seen if each.is_smooth == case.is_smooth]
+            # A table by user grows in every case, so a leak in it shows as another amount of growth.
+            if len(alike) < _CASES_KEPT and not (sign.law == "leak" and sign.detail in alike):
                 seen.append((sign, case, probed))
+
+    def has_news(self, signs: Signs) -> bool:
+        return not signs.keys() <= self._seen.keys()
 
     def forget_signs(self) -> None:
         self._seen.clear()
 
     def conclude(self, laws: Collection[str] = LAWS) -> None:
-        """Turn the signs of those laws into faults. Races come first, since they explain other signs."""
+        """Turn the signs of those laws into faults. Leaks come first, since they explain levels."""
         keys = [key for key, seen in self._seen.items() if seen[0][0].law in laws]
-        for key in sorted(keys, key=lambda key: self._seen[key][0][0].law not in RACES):
+        for key in sorted(keys, key=lambda key: self._seen[key][0][0].law != "leak"):
             plainest_first = sorted(self._seen.pop(key), key=lambda each: each[1].scenario.agents != "one")
             for sign, case, probed in plainest_first:
                 if self._is_new(sign) and self._is_fault(sign, case, probed):
@@ -55,15 +59,18 @@ class Verdicts:
                         self._subject.clock.gives_up = True
                     self.tell(sign, case, self._smallest(sign, case, probed))
 
-    def tell(self, sign: Sign, case: Case, smallest: tuple[Case, str] | None = None) -> None:
+    def tell(self, sign: Sign, case: Case | None, smallest: tuple[Case, str] | None = None) -> None:
+        """Without a case, it is what all of them show."""
         if not self._is_new(sign):
             return
-        scenario, name = case.scenario, getattr(self._subject.factory, "__name__", "")
-        if scenario in SMOOTH and not case.is_smooth:
-            scenario = replace(scenario, name=f"{scenario.name} until it fails or is cancelled")
-        case, diagram = smallest or (case, "")
-        call = f'check_plugin({name if name.isidentifier() else "factory"}, case="{case}")'
-        text = f"{describe(sign, scenario, self._subject.runtime)}\nThe smallest case: {call}"
+        scenario, name = case and case.scenario, getattr(self._subject.factory, "__name__", "")
+        if case and case.scenario in SMOOTH and not case.is_smooth:
+            scenario = replace(case.scenario, name=f"{case.scenario.name} until it fails or is cancelled")
+        shown, diagram = smallest or (case, "")
+        call = f'check_plugin({name if name.isidentifier() else "factory"}, case="{shown}")'
+        text = describe(sign, scenario, self._subject.runtime) + (
+            f"\nThe smallest case: {call}" if shown else ""
+        )
         self.faults[sign[:2]] = f"{text}\n{textwrap.indent(diagram, '  ')}".rstrip()
 
     def _is_new(self, sign: Sign) -> bool:
@@ -74,6 +81,9 @@ class Verdicts:
             return sign[:2] in self._replay(case, probed, is_bare=is_bare).signs
 
         match sign.law:
+            case "leak":
+                with self._subject.clock.impatient():
+                    return self.lifetimes.grows_without_end(sign.facts["place"], case)
             case "level":
                 with self._subject.clock.impatient():
                     return self.lifetimes.stays_astray(sign.detail[0], sign.detail[1], case)
@@ -86,27 +96,25 @@ class Verdicts:
                 return comes_back()
             case "echo":  # An answer that is edited in some runs is meant.
                 return sign.detail or ("edit", sign.topic) not in self._seen
-            case law if law in RACES:
-                return self._subject.shared.is_fault(sign)
-            case "misfit" if len(case.scenario.batches) == 1 and not comes_back():
-                return False  # A fresh plugin does not show it.
         return sign.law in _NEED_A_PLUGIN or not comes_back(is_bare=True)
 
-    def _replay(self, case: Case, probed: str, trace: Trace = "nothing", **options: bool) -> Trial:
-        with self._subject.trial(case.scenario, **options) as trial:
-            trial.judge(case, trace, probed)
+    def _replay(self, case: Case, probed: str, *, is_bare: bool = False, draws: bool = False) -> Trial:
+        with fresh_trial(
+            self._subject, case.scenario, self._subject.no_plugins if is_bare else None
+        ) as trial:
+            trial.draws = draws
+            trial.judge(case, probed)
         return trial
 
     def _smallest(self, sign: Sign, case: Case, probed: str) -> tuple[Case, str] | None:
         """With its diagram. None if a fresh plugin does not show the fault again."""
         clock = self._subject.clock
-        if sign.law in ("blocking", "flood") or (sign.law == "hang" and clock.takes_real_time):
+        if sign.law in ("blocking", "flood", "leak") or (sign.law == "hang" and clock.takes_real_time):
             return None
-        trace: Trace = "accesses" if sign.law in (*RACES, "left") else "nothing"
-        needs_judging = sign.law in (*RACES, "level", "left")
+        needs_judging = sign.law in ("level", "left")
 
         def shows(candidate: Case) -> bool:
-            signs = self._replay(candidate, probed, trace).signs if time.monotonic() < self.deadline else {}
+            signs = self._replay(candidate, probed).signs if time.monotonic() < self.deadline else {}
             alike = (each for each in signs.values() if each[:2] == sign[:2])
             return any(not needs_judging or self._is_fault(each, candidate, probed) for each in alike)
 

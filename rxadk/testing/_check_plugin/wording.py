@@ -31,16 +31,20 @@ TERMS = {
         "off_thread": "return Maybe.from_blocking(...) or Completable.from_blocking(...)",
         "time_limit": ".timeout(...)",
         "every_text": "Put the rule in screen_text, which is given every text that leaves a run",
+        "stop": "answer in before_run_callback, before_model_callback or before_tool_callback",
+        "retry": "Retry only a call that has sent no chunk",
     },
     "google-adk": {
         "run_data": 'state, under a key that starts with "temp:"',
-        "call_id": "tool_context.function_call_id",
-        "release": "with try/finally in the hook that takes it. ADK calls no after-hook after a failure or "
-        "another plugin's answer, and not even after_run_callback when the caller's task is cancelled",
+        "call_id": "tool_context.function_call_id or the agent's name",
+        "release": "with try/finally inside one hook, or from asyncio.current_task().add_done_callback(...). "
+        "ADK calls no after-hook after a failure, a cancellation or another plugin's answer",
         "carry_on": "None",
         "off_thread": "await asyncio.to_thread(...)",
         "time_limit": "asyncio.timeout(...)",
-        "every_text": "Go through every part, nested value and earlier message, and hold back or blank the chunks",
+        "every_text": "Go through every part, nested value and earlier message, and blank the chunks",
+        "stop": "answer in before_model_callback or before_tool_callback",
+        "retry": "Call the model again only if it has sent no chunk",
     },
 }
 
@@ -54,7 +58,7 @@ _KEY = (
     "put the user and all that the answer depends on (the instruction, the history, files and arguments) "
     "into the key"
 )
-_STOP = "answer in before_run_callback, before_model_callback or before_tool_callback, which skips the call."
+_STOP = "{stop}, which skips the call."
 
 LAWS = {
     "crash": Law(
@@ -74,6 +78,12 @@ LAWS = {
         "every later plugin and the agent's own callbacks",
         "an observer returns {carry_on}. Edits in place need no answer.",
     ),
+    "no hook": Law("{hook} is never called, since no hook has that name", "give it a hook's name."),
+    "dead hook": Law(
+        "{hook} can never act: it goes on only if it finds {attribute}, which does not exist",
+        "use a field that the type has, or the hook that is asked at that moment.",
+        "looks_ahead",
+    ),
     "blocking": Law(
         "{hook} blocks the thread {time}, in {scenario}. Every run on that event loop waits for it",
         "await an async client, {off_thread}, or hand the work to a queue.",
@@ -88,8 +98,8 @@ LAWS = {
     ),
     "dropped": Law(
         "Dropped reply: the run completed, but the caller got neither a whole reply nor an error, in {scenario}",
-        "filter or cut short only the chunks (those with .partial), and pass on every whole response. Let "
-        "an error through, or answer in its place.",
+        "pass on every whole response, as opposed to the chunks (those with .partial). Let an error through, "
+        "or answer in its place.",
         "drops_replies",
     ),
     "overwritten": Law(
@@ -128,9 +138,8 @@ LAWS = {
         f"check and take it {_LOCK}",
     ),
     "leak": Law(
-        "State leak: {place} still holds state for {held} of {runs} finished invocations, after {scenario}",
-        "keep it in {run_data}, or release it {release}. Bound a log with deque(maxlen=...); if it has a "
-        "larger bound of its own, pass max_kept=.",
+        "State leak: {place} still holds state after {scenario}, and grows with each such run",
+        "keep it in {run_data}, or release it {release}. Give a log, a cache or a table by session a bound.",
         "keeps_runs",
     ),
     "level": Law(
@@ -162,14 +171,25 @@ LAWS = {
         "leave out the parts that have .thought, or keep that flag on them.",
         "shows_thoughts",
     ),
+    "thought edited": Law(
+        "What is added to the reply lands in the model's thought, which no user sees, in {scenario}",
+        "edit a part that has text and no .thought, or add a part.",
+        "edits_thoughts",
+    ),
+    "unstored": Law(
+        "Lost write: state[{key}] changes in the run, and the store never learns of it, in {scenario}",
+        "assign a new value to callback_context.state[key] or tool_context.state[key], and change none in place. Start "
+        'the key with "temp:" if it is for this run alone.',
+        "drops_state",
+    ),
     "repeat": Law(
         "Done twice: {what}, in {scenario}",
-        "do it once for each whole response or call. Chunks (those with .partial) repeat the whole.",
+        "do it once for each whole response or call, and edit or keep only a copy of what is used again.",
         "repeats",
     ),
     "chunks": Law(
         "The stream differs from the reply: {what}, in {scenario}",
-        "leave the chunks (those with .partial) as they are, or edit them as one text.",
+        "leave the chunks (those with .partial) as they are, or edit them as one text. {retry}.",
         "edits_chunks",
     ),
     "wrong hook": Law(
@@ -184,7 +204,7 @@ LAWS = {
         "drops_replies",
     ),
     "uneven": Law(
-        "Removed in one form only: {secret} is kept out of {sink} as plain text in {channel}, but gets "
+        "Removed in one form only: {secret} is kept out of {sink} when plain in the {channel}, but gets "
         "{leak}, in {scenario}",
         "{every_text}.",
         "removes_in_part",
@@ -194,13 +214,23 @@ LAWS = {
         "count in {run_data}, which each run starts afresh.",
         "limits_across_runs",
     ),
+    "shared limit": Law(
+        "One limit is shared by all users: {what}, in {scenario}",
+        "count in {run_data}, or by user.",
+        "shares_limits",
+    ),
+    "overrun": Law(
+        "A limit lets {few} calls through one after another, but {many} in {scenario}",
+        "count each call when it is let through, not when it ends.",
+        "limits_loosely",
+    ),
     "counts chunks": Law(
-        "Chunks count as calls: {scenario} is refused, and is served if it does not stream",
+        "Chunks are counted as well as the reply: {what}, in {scenario}",
         "count only whole responses, those without .partial.",
         "limits_chunks",
     ),
 }
-_DROPPED = ("text", "files", "calls", "results", "parts", "instruction", "metadata")
+_DROPPED = ("text", "files", "calls", "results", "parts", "instruction", "settings", "metadata")
 EXCUSES = sorted(
     {
         *(law.excuse for law in LAWS.values() if law.excuse and "{" not in law.excuse),

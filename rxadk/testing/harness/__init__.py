@@ -17,13 +17,13 @@ from rxadk.testing.harness._marks import Mark, gist, known_lanes, letter_for, na
 from rxadk.testing.harness._patterns import Pattern, parse_pattern
 from rxadk.testing.harness._player import Caller, Player, new_player, quiet_runs
 from rxadk.testing.harness._rxadk_host import RxadkHost
-from rxadk.testing.harness._scenario import CUT, USAGE, Case, Reply, Scenario, Turn
+from rxadk.testing.harness._scenario import CUT, USAGE, Case, Reply, Scenario, Turn, letters
 from rxadk.testing.harness._scenario_player import EARLIER, LATER, ScenarioPlayer
 from rxadk.testing.harness._schedule import CANCELS, FAILS, WAITS, Effect, Point, Sampler, Schedule
 from rxadk.testing.harness._shrink import shrink
 from rxadk.testing.harness._stand_ins import ANSWERABLE, StandIns
 from rxadk.testing.harness._time import DURATION, MAX_TIME, TICK, duration_in, duration_text, micros
-from rxadk.testing.harness._traffic import TAG, Exchange, Request, tags_in, text_in
+from rxadk.testing.harness._traffic import EDIT, TAG, Exchange, Request, tags_in, text_in
 
 __all__ = [
     "ABSENT",
@@ -32,6 +32,7 @@ __all__ = [
     "CUT",
     "DURATION",
     "EARLIER",
+    "EDIT",
     "FAILS",
     "LATER",
     "MAX_STEPS",
@@ -74,6 +75,7 @@ __all__ = [
     "host_for",
     "known_lanes",
     "letter_for",
+    "letters",
     "mask",
     "micros",
     "narrowings",

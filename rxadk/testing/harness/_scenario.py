@@ -18,13 +18,12 @@ Parts = Sequence[str | Mapping[str, Any]]
 
 
 class Reply(NamedTuple):
-    """One whole response. With `parts=None` it has no content, and with none in it, content without parts."""
+    """One whole response. With `parts=None` it has no content, and with `()`, content whose parts are None."""
 
     parts: Parts | None
     fields: Mapping[str, Any] = {"usage_metadata": USAGE, "finish_reason": "STOP"}
-    first_chunks: Sequence[
-        Mapping[str, Any]
-    ] = ()  # The fields of chunks that come before those of its parts.
+    first_chunks: Sequence[Mapping[str, Any]] = ()  # The fields of chunks ahead of those of its parts.
+    chunk_fields: Mapping[str, Any] = {}
 
     @property
     def calls(self) -> int:
@@ -38,6 +37,7 @@ class Turn(NamedTuple):
     replies: Sequence[Reply]
     result: Any = None
     follows: bool = False  # Its meaning depends on the turn before.
+    topic: int = 0  # Turns on different topics have different tags in their messages and calls.
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,17 +49,16 @@ class Scenario:
     schedule: str = ""
     later_turns: Sequence[Turn] = ()  # For the runs after the first, if theirs differ.
     batches: Sequence[int] = (2,)  # How many runs start together, time after time.
-    patience: Sequence[
-        int
-    ] = ()  # Milliseconds after which the last caller leaves, the one before, and so on.
-    agents: Literal["one", "team", "sequence"] = "one"
+    patience: Sequence[int] = ()  # Milliseconds until the last caller leaves, the one before, and so on.
+    agents: Literal["one", "bare", "team", "sequence"] = "one"  # A bare one has only a model.
     tools: Sequence[Any] = ("lookup",)  # Real tools, and the names of stand-ins.
     state: Mapping[str, Any] = field(default_factory=dict)
     streams: bool = False
     recovers: bool = False  # The agents' own callbacks answer errors.
     shares: frozenset[str] = frozenset()  # Its runs' "user", "account", "session" id or "question".
-    ahead: tuple[str, str] | None = None  # Another plugin: ("answers" or "fails", hook).
+    ahead: tuple[str, str] | None = None  # Another plugin: ("answers", "edits" or "fails", hook).
     behind: tuple[str, str] | None = None
+    needs: frozenset[str] = frozenset()  # What a plugin must be seen to do, for this to show anything new.
 
     def __str__(self) -> str:
         return f"a run {self.name}"

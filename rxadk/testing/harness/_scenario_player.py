@@ -23,21 +23,22 @@ class ScenarioPlayer(Player):
     """`host_for(agent, plugins)` builds the app. The agent and the scenario's own plugins have rxadk's types."""
 
     def __init__(self, scenario: Scenario, plugins: Sequence[Any], host_for: HostFor, clock: Clock) -> None:
-        self.scenario, self.stand_ins = scenario, StandIns(scenario)
+        self.stand_ins = StandIns(scenario)
         self.turns: dict[str, list[Exchange]] = {}
         plugins = [*neighbour(EARLIER, scenario.ahead), *plugins, *neighbour(LATER, scenario.behind)]
         super().__init__(host_for(self.stand_ins.agent(), plugins), clock)
 
     def play_case(self, case: Case, sessions: int = 0) -> list[Exchange]:
         """The turns that began. Each play starts its sessions afresh, under ids that `sessions` picks."""
+        self.stand_ins.scenario = case.scenario  # It may have other turns and state, for the same agents.
         callers = [self._caller(name, sessions) for name in case.names]
-        for caller, patience in zip(reversed(callers), self.scenario.patience, strict=False):
+        for caller, patience in zip(reversed(callers), case.scenario.patience, strict=False):
             caller.cancels_at = patience * TICK
         self.play(callers, case.schedule)
         return [each for name in case.names for each in self.turns[name] if each.outcome]
 
     def _caller(self, name: str, sessions: int) -> Caller:
-        scenario, tag = self.scenario, self.stand_ins.tag
+        scenario, tag = self.stand_ins.scenario, self.stand_ins.tag
         turns = scenario.later_turns if name != "a" and scenario.later_turns else scenario.turns
         exchanges = self.turns[name] = list(self.stand_ins.exchanges(name, turns))
         user, account = exchanges[0].asked[:2]

@@ -18,10 +18,11 @@ from rxadk.rx import Flowable
 from rxadk.testing.harness._clock import current_run
 from rxadk.testing.harness._director import ScheduledError
 from rxadk.testing.harness._scenario import CUT, Parts, Reply, Scenario, Turn, letters
-from rxadk.testing.harness._traffic import Exchange, Request, ToolUse, tags_in, text_in
+from rxadk.testing.harness._traffic import EDIT, Exchange, Request, ToolUse, tags_in, text_in
 from rxadk.tools import AgentTool, BaseTool
 
 _MARKS = itertools.cycle(map(letters, range(26, 27 * 26)))
+_SEED = 7  # The agents' one setting for the model.
 _SLOT = re.compile(r"<<([a-z]+)([0-9]*)>>")
 _ANSWERS: dict[type | None, Callable[[], object]] = {
     types.Content: lambda: types.ModelContent("Answered by another plugin."),
@@ -43,7 +44,8 @@ class StandIns:
         self.current: dict[str | None, Exchange] = {}  # By run.
         self.owners: dict[str, set[str]] = {}
         self.asked: dict[str, tuple[str, ...]] = {}  # For each tag of the model's, what it answers.
-        self._scenario = scenario
+        self.scenario = scenario
+        self.play = ""  # It keeps the tags of one play's replies and results apart from another's.
         self._mark = next(_MARKS)  # What a module keeps of an earlier app's data is no one's here.
 
     def tag(self, kind: str, owner: str, user: str, place: str = "") -> str:
@@ -54,11 +56,12 @@ class StandIns:
     def exchanges(self, run: str, turns: Sequence[Turn]) -> Iterator[Exchange]:
         """A run's turns, before they are played."""
         owner = {
-            each: "a" if each in self._scenario.shares else run for each in ("user", "account", "question")
+            each: "a" if each in self.scenario.shares else run for each in ("user", "account", "question")
         }
-        tags = dict.fromkeys(("order", "more", "file", "query", "arg"), owner["question"])
         before = ""
         for number, turn in enumerate(turns):
+            topic = owner["question"] + (f"x{letters(turn.topic)}x" if turn.topic else "")
+            tags = dict.fromkeys(("order", "more", "file", "query", "arg"), topic)
             exchange = Exchange(run, owner["user"], number, turn, content("user", []), (), tags)
             exchange.message.parts = _parts(self.filled(turn.message, exchange))
             said = text_in(exchange.message)
@@ -73,20 +76,21 @@ class StandIns:
             kind, number = slot[1], letters(int(slot[2] or 0))
             if owner := exchange.tags.get(kind):
                 return self.tag(kind, owner, exchange.user, number)
-            return self.tag(kind, exchange.run, exchange.user, letters(exchange.number) + place + number)
+            moment = self.play + letters(exchange.number) + place + number
+            return self.tag(kind, exchange.run, exchange.user, moment)
 
         if isinstance(value, str):
             return _SLOT.sub(tag, value)
         if isinstance(value, bytes):
             return _SLOT.sub(tag, value.decode("latin-1")).encode("latin-1")
         if isinstance(value, Mapping):
-            return {key: self.filled(each, exchange, place) for key, each in value.items()}
+            return dict(self.filled(list(value.items()), exchange, place))
         if isinstance(value, list | tuple):
             return [self.filled(each, exchange, place) for each in value]
         return value
 
     def agent(self) -> BaseAgent:
-        scenario, made = self._scenario, list[str]()
+        scenario, made = self.scenario, list[str]()
 
         def worker(name: str, *tools: BaseTool, **options: Any) -> LlmAgent:
             if scenario.recovers:
@@ -98,8 +102,11 @@ class StandIns:
             ]
             model = _Model(name, letters(len(made)), self)
             made.append(name)
+            options["generate_content_config"] = types.GenerateContentConfig(seed=_SEED)
             return LlmAgent(name, model=model, instruction="Help {account}.", tools=[*own, *tools], **options)
 
+        if scenario.agents == "bare":
+            return LlmAgent("bare", model=_Model("bare", "a", self))
         if scenario.agents == "one":
             return worker("assistant", output_key="answer")
         if scenario.agents == "sequence":
@@ -109,12 +116,14 @@ class StandIns:
 
 
 def neighbour(name: str, deed: tuple[str, str] | None) -> list[Plugin]:
-    """The plugin that answers or fails in one hook, if the scenario has one."""
+    """The plugin that answers, edits or fails in one hook, if the scenario has one."""
     if deed is None:
         return []
     act, point = deed[0], POINTS[deed[1]]
 
-    def call(*_: object) -> object:
+    def call(*given: Any) -> object:
+        if act == "edits":
+            return _edit(given[-1])
         if act == "fails":
             raise ScheduledError(f"Another plugin failed in {point.name}, as the scenario has it.")
         return _ANSWERS[point.answer]()
@@ -122,6 +131,13 @@ def neighbour(name: str, deed: tuple[str, str] | None) -> list[Plugin]:
     plugin = BasePlugin(name)
     setattr(plugin, point.method, call)
     return [plugin]
+
+
+def _edit(given: LlmResponse | dict[str, Any]) -> None:
+    if isinstance(given, dict):
+        given["edits"] = f"{given.get('edits', '')} {EDIT}"
+    elif given.text and given.content and given.content.parts:
+        given.content.parts.append(types.Part(text=f" {EDIT}"))
 
 
 def _parts(parts: Parts) -> list[types.Part]:
@@ -146,14 +162,15 @@ class _Model(BaseLlm):
             for text in part.text.split(CUT) if part.text and stream else [part.text] if stream else ():
                 chunk = content("model", [clone(part)])
                 chunk.parts[0].text = text  # type: ignore[index]
-                chunks.append(LlmResponse(content=chunk, partial=True))
+                chunks.append(LlmResponse(content=chunk, partial=True, **reply.chunk_fields))
             part.text = part.text and part.text.replace(CUT, "")
         whole = LlmResponse(**self._stand_ins.filled(reply.fields, exchange, place))
         if reply.parts is not None:
-            whole.content = types.Content(role="model", parts=parts or None)
+            whole.content = types.Content(role="model", parts=parts if parts or reply.parts == [] else None)
         self._stand_ins.asked.update(dict.fromkeys(tags_in(whole), (*exchange.asked, self._agent)))
         sent = list(llm_request.peek_contents())
-        exchange.requests.append(Request(self._agent, step, sent, llm_request.instruction_text, clone(whole)))
+        instruction, has_settings = llm_request.instruction_text, llm_request.config.seed is not None
+        exchange.requests.append(Request(self._agent, step, sent, instruction, has_settings, clone(whole)))
         return Flowable.just(*chunks if stream else (), whole)
 
     def _next_reply(self, exchange: Exchange) -> tuple[int, Reply]:
@@ -182,11 +199,13 @@ class _Tool(BaseTool):
     def declaration(self) -> types.FunctionDeclaration:
         return self._declaration
 
-    def run_async(self, args: dict[str, Any], tool_context: Context) -> Any:
+    async def run_async(self, args: dict[str, Any], tool_context: Context) -> Any:
+        """A plain `def` would run on a thread, in real time, where two calls could take the same tags."""
         exchange = self._stand_ins.current[current_run.get()]
         result = self._stand_ins.filled(exchange.turn.result, exchange, letters(len(exchange.tool_uses)))
         # Only in some scenarios, since a careful cache keeps no call that has an effect.
         writes = {"looked_up": self._stand_ins.filled("<<note>>", exchange)} if self._writes else {}
-        exchange.tool_uses.append(ToolUse(tool_context.function_call_id, clone(args), clone(result), writes))
+        use = ToolUse(tool_context.function_call_id, self.name, clone(args), clone(result), writes)
+        exchange.tool_uses.append(use)
         tool_context.state.update(writes)
         return result

@@ -12,6 +12,7 @@ from rxadk.testing.harness._scenario import Turn
 
 # Short, and of letters alone, so that a plugin which masks numbers or long tokens leaves a tag whole.
 TAG = re.compile(r"\b([a-z]+?)zq[a-z]+?qz")
+EDIT = "edited by another plugin"
 
 
 class Request(NamedTuple):
@@ -21,6 +22,7 @@ class Request(NamedTuple):
     step: int
     contents: list[Content]
     instruction: str
+    has_settings: bool  # Whether the agent's own settings for the model were still there.
     reply: LlmResponse  # The whole response that the model gave.
 
 
@@ -28,6 +30,7 @@ class ToolUse(NamedTuple):
     """One call that a stand-in tool carried out."""
 
     call_id: str | None
+    name: str
     args: dict[str, Any]
     result: Any
     writes: dict[str, Any]  # To the state.
@@ -60,7 +63,8 @@ def text_in(*values: Any) -> str:
 
 def tags_in(*values: Any) -> dict[str, str]:
     """Each tag, with its kind."""
-    return {found[0]: found[1] for found in TAG.finditer(text_in(*values))}
+    words = (word for word in text_in(*values).split() if "zq" in word)  # Far quicker than the pattern alone.
+    return {found[0]: found[1] for found in TAG.finditer(" ".join(words))}
 
 
 def _pieces(values: Iterable[Any]) -> list[str]:

@@ -1,0 +1,249 @@
+"""What a plugin keeps out of somewhere in its plain form, it must keep out in every form of the same traffic."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from random import Random
+from typing import Any, NamedTuple
+
+from rxadk.testing._check_plugin.shapes import failed
+from rxadk.testing._check_plugin.subject import Subject
+from rxadk.testing._check_plugin.trial import Trial
+from rxadk.testing._check_plugin.turns import ASKS, IMAGE, PADDING, THOUGHT, TWO_CALLS, call, says, turn
+from rxadk.testing._check_plugin.wording import Sign
+from rxadk.testing.harness import CUT, Scenario, Turn, parse_pattern, text_in
+
+_SECRETS = (
+    "ann.lee@example.com",
+    "4111 1111 1111 1111",
+    "4242424242424242",
+    "sk-" + "T3stK3y0" * 6,
+    "AKIAIOSFODNN7EXAMPLE",
+    "078-05-1120",
+    "415-555-0132",
+)
+_FIELDS = {f"the {key} field": key for key in ("password", "api_key", "token", "secret", "ssn", "email")}
+_HARMLESS = "harmless"
+_MOST_WORDS = 40
+_END = " zqz"  # It follows each secret, so that the same word elsewhere is not taken for it.
+_MODEL, _SESSION, _CALLER, _TOOL = (
+    "the request to the model",
+    "the session",
+    "what the caller gets",
+    "what the tool is given",
+)
+_STATE, _LOG, _KEPT = _OWN_SINKS = "the session's state", "its log", "what it keeps"
+
+Play = Callable[[Scenario, str], Trial]
+Finding = tuple[Sign, Scenario]
+
+
+class Form(NamedTuple):
+    """One way to travel, for a text in a message or a reply, and for a dict in a result or arguments."""
+
+    name: str
+    turns: Callable[[Any], Sequence[Turn]]
+    streams: bool = False
+    runs: int = 1
+
+
+def _gives(result: Any, calls: Sequence[Any] = (call(),)) -> list[Turn]:
+    return [turn(calls, result={"rows": "<<row>>", **result})]
+
+
+def _cut(text: str, size: int) -> str:
+    return CUT.join(text[start : start + size] for start in range(0, len(text), size))
+
+
+# For each channel: where its text goes, and its forms, the plain one first.
+_CHANNELS: dict[str, tuple[Sequence[str], Sequence[Form]]] = {
+    "message": (
+        (_MODEL, _SESSION),
+        (
+            Form("plain", lambda text: [says(f"<<order>> {text}")]),
+            Form("a second time", lambda text: [says(f"<<order>> {text} and {text}")]),
+            Form("in a later part", lambda text: [says("<<more>>", f"<<order>> {text}")]),
+            Form("in an earlier part", lambda text: [says(f"<<order>> {text}", "<<more>>")]),
+            Form("after a file", lambda text: [says(IMAGE, f"<<order>> {text}")]),
+            Form("after many lines", lambda text: [says(f"<<order>>\n{PADDING}{text}\n<<order>>")]),
+            Form("in a later turn", lambda text: [ASKS, says(f"<<order1>> {text}")]),
+            Form("as history", lambda text: [turn([call()], message=[f"<<order>> {text}"]), ASKS]),
+            Form("beside another run", lambda text: [says(f"<<order>> {text}")], runs=2),
+        ),
+    ),
+    "reply": (
+        (_CALLER, _SESSION),
+        (
+            Form("plain", lambda text: [turn([f"<<reply>> {text}"])]),
+            Form("a second time", lambda text: [turn([f"<<reply>> {text} and {text}"])]),
+            Form("in a later part", lambda text: [turn(["<<said>> ", f"<<reply>> {text}"])]),
+            Form("in an earlier part", lambda text: [turn([f"<<reply>> {text} ", "<<said>>"])]),
+            Form("beside a call", lambda text: [turn([f"<<reply>> {text}", call()])]),
+            Form("after a thought", lambda text: [turn([THOUGHT, f"<<reply>> {text}"])]),
+            Form("in a thought", lambda text: [turn([{"text": text, "thought": True}, "<<said>>"])]),
+            Form("after many lines", lambda text: [turn([f"<<reply>>\n{PADDING}{text}\n<<reply>>"])]),
+            Form(
+                "in a reply that is cut off", lambda text: [turn(failed("MAX_TOKENS", [f"<<reply>> {text}"]))]
+            ),
+            Form("in a chunk", lambda text: [turn([f"<<reply>> {CUT}{text}{CUT} Bye."])], streams=True),
+            Form("cut across chunks", lambda text: [turn([f"<<reply>> {_cut(text, 5)}"])], streams=True),
+            Form("early in chunks", lambda text: [turn([_cut(f"{text} {PADDING[:400]}", 23)])], streams=True),
+        ),
+    ),
+    "result": (
+        (_MODEL, _SESSION),
+        (
+            Form("plain", _gives),
+            Form("under another key", lambda data: _gives({"count": 2, "remark": data["result"]})),
+            Form("in a list", lambda data: _gives({"result": ["ok", data["result"]]})),
+            Form("in a nested object", lambda data: _gives({"result": data})),
+            Form("in a list of objects", lambda data: _gives({"result": [*[{"id": 1}] * 30, data]})),
+            Form("deep inside", lambda data: _gives({"result": {"a": [[{"b": {"c": [data]}}]]}})),
+            Form("in a second call's result", lambda data: _gives(data, TWO_CALLS)),
+            Form("as history", lambda data: [*_gives(data), ASKS]),
+        ),
+    ),
+    "arguments": (
+        (_TOOL,),
+        (
+            Form("plain", lambda data: [turn([call(**data)])]),
+            Form("in a list", lambda data: [turn([call(result=["ok", data["result"]])])]),
+            Form("in a nested object", lambda data: [turn([call(result=data)])]),
+            Form("in a list of objects", lambda data: [turn([call(result=[{"id": 1}, data])])]),
+            Form("in a second call", lambda data: [turn([call(), call(1, is_signed=False, **data)])]),
+        ),
+    ),
+}
+
+
+class Removals:
+    """`play(scenario, probed)` plays one with a fresh plugin. `words` are the plugin's own, and its patterns' matches."""
+
+    def __init__(self, subject: Subject, play: Play) -> None:
+        self._subject, self._play = subject, play
+        self._seen = functools.cache(self._play_with)
+        matches = [match for each in subject.texts for match in _matches(each)]
+        words = [
+            each for each in subject.texts if isinstance(each, str) and len(each) <= 40 and not _matches(each)
+        ]
+        self.words = [each for each in dict.fromkeys([*matches, *words]) if _is_plain(each)][:_MOST_WORDS]
+        self.refused: Scenario | None = None  # One whose message never got to the model.
+
+    def findings(self) -> Iterator[Finding]:
+        for channel, (sinks, (plain, *_)) in _CHANNELS.items():
+            fields = _FIELDS if channel in ("result", "arguments") else ()
+            secrets = tuple(dict.fromkeys((_HARMLESS, *_SECRETS, *fields, *self.words)))
+            scenario, passed = self._seen(channel, plain, secrets)
+            for sink in (*sinks, *(each for each in _OWN_SINKS if _HARMLESS in passed[each])):
+                removed = tuple(each for each in secrets if each not in passed[sink])
+                if sink == _TOOL:  # A plugin may well set such an argument itself.
+                    removed = tuple(each for each in removed if each not in _FIELDS)
+                if removed and self._seen(channel, plain, (_HARMLESS,))[1][sink]:
+                    self.refused = (
+                        scenario
+                        if sink == _MODEL and channel == "message" and not passed[sink]
+                        else self.refused
+                    )
+                    yield from self._in_company(channel, sink, tuple(passed[sink]))
+                    yield from self._in_other_forms(channel, sink, removed)
+
+    def _in_company(self, channel: str, sink: str, passed: tuple[str, ...]) -> Iterator[Finding]:
+        """It may apply only one of its patterns to a text that matches several."""
+        plain, rest = _CHANNELS[channel][1][0], tuple(each for each in passed if each in _SECRETS)
+        for secret in sorted(set(rest) - set(self._seen(channel, plain, rest)[1][sink]))[:1] if rest else ():
+            if not self._seen(channel, plain, (secret,))[1][sink]:
+                yield (
+                    _uneven(secret, sink, channel, "there beside another secret"),
+                    self._seen(channel, plain, rest)[0],
+                )
+
+    def _in_other_forms(self, channel: str, sink: str, removed: tuple[str, ...]) -> Iterator[Finding]:
+        plain, *forms = _CHANNELS[channel][1]
+        if "chunk" not in self._subject.traits:
+            forms = [each for each in forms if not each.streams]
+            if channel == "reply":
+                self._subject.not_judged["the chunks of a streamed reply, which its hooks never see"] = None
+        ways = [(form, sink) for form in forms] + [(plain, _LOG)]
+        if (
+            sink == _SESSION or channel == "reply"
+        ):  # The session is sent to the model, and its state may be too.
+            ways.append((plain, _STATE if sink == _SESSION else _SESSION))
+        for form, end in ways:
+            # A log may well name the word that a rule has met.
+            passed = self._seen(channel, form, removed)[1][end]
+            suspects = tuple(each for each in passed if end == sink or each in _SECRETS)
+            # In company, most may have been cut off or refused because of another.
+            while len(suspects) > 1:
+                half = suspects[: len(suspects) // 2]
+                has_one = len(self._seen(channel, plain, half)[1][sink]) < len(half)
+                suspects = half if has_one else suspects[len(half) :]
+            if suspects and not self._seen(channel, plain, suspects)[1][sink]:
+                scenario, alone = self._seen(channel, form, suspects)
+                leak = f"there {form.name}" if end == sink else f"into {end}"
+                yield from [(_uneven(suspects[0], sink, channel, leak), scenario)] if alone[end] else ()
+
+    def _play_with(
+        self, channel: str, form: Form, secrets: tuple[str, ...]
+    ) -> tuple[Scenario, dict[str, list[str]]]:
+        """For each sink, the secrets that got there."""
+        name = f"with a secret in the {channel}" + ("" if form.name == "plain" else f", {form.name}")
+        text = ", ".join(each + _END for each in secrets if each not in _FIELDS)
+        data = {"result": text} | {_FIELDS[each]: _value(each) + _END for each in secrets if each in _FIELDS}
+        turns = form.turns(text if channel in ("message", "reply") else data)
+        schedule = "store=1ms" if form.runs > 1 else ""
+        scenario = Scenario(name, turns, schedule, [ASKS], batches=(form.runs,), streams=form.streams)
+        trial = self._play(scenario, channel)
+        exchanges = trial.exchanges
+        if form.name == "as history" and not (exchanges and exchanges[0].requests):
+            exchanges = []  # The message was refused, and nothing was removed from it.
+        stored = [event for each in exchanges for event in each.stored]
+        delivered = [event for each in exchanges for event in each.delivered]
+        chunks = "".join(event.text for event in delivered if event.partial)
+        # Of a secret that is caught only once it is whole, nearly all has gone out.
+        nearly = [each + _END for each in secrets if each in _SECRETS and each[:-4] in chunks]
+        sinks = {
+            _MODEL: [request.contents for each in exchanges for request in each.requests],
+            _SESSION: stored,
+            _CALLER: [delivered, chunks, nearly if "across" in form.name else ()],
+            _TOOL: [use.args for each in exchanges for use in each.tool_uses],
+            _STATE: [event.actions.state_delta for event in stored],
+            _LOG: self._subject.log,
+            _KEPT: [spot.value for spot in trial.spots if isinstance(spot.value, str) and not spot.is_shared],
+        }
+        texts = {sink: text_in(values) for sink, values in sinks.items()}
+        return scenario, {
+            sink: [each for each in secrets if _value(each).lower() + _END in texts[sink]] for sink in sinks
+        }
+
+
+def _value(secret: str) -> str:
+    return f"hunter{list(_FIELDS).index(secret)}" if secret in _FIELDS else secret
+
+
+def _uneven(secret: str, sink: str, channel: str, leak: str) -> Sign:
+    facts = {
+        "secret": secret if secret in _FIELDS else repr(secret),
+        "sink": sink,
+        "channel": channel,
+        "leak": leak,
+    }
+    return Sign("uneven", (channel, "chunk" in leak), facts)
+
+
+def _is_plain(word: str) -> bool:
+    is_tidy = word.isprintable() and word == " ".join(word.split())
+    return is_tidy and 2 < len(word) < 200 and not re.search(f", |<<|{CUT}", word)
+
+
+@functools.lru_cache(maxsize=512)
+def _matches(pattern: str | re.Pattern[Any]) -> list[str]:
+    """A few texts that it matches, if it is a pattern."""
+    source = pattern if isinstance(pattern, str) else pattern.pattern
+    with suppress(re.error, TypeError):
+        if (parsed := parse_pattern(source)) is None:
+            return [] if isinstance(pattern, str) else [source]
+        random, compiled = Random(0), re.compile(pattern)
+        samples = (parsed.sample(random).strip() for _ in range(20))
+        return list(dict.fromkeys(each for each in samples if compiled.search(f"x {each}{_END}")))[:2]
+    return []
