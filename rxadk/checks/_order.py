@@ -32,7 +32,8 @@ _REDACTS = re.compile("redact|scrub|saniti[sz]|censor|anonymi[sz]|mask|pii", re.
 _ADK_FIXES = {
     "ahead-of-guard": "Register {name!r} after the guard, or have it edit in place and return None.",
     "skips-guard": "Have {name!r} apply the guard's rule to what it answers with.",
-    "hides-callback": "Have {name!r} edit in place and return None, or move the callback into a plugin ahead of it.",
+    "hides-callback": "Have {name!r} edit in place and return None, or move the callback into a plugin ahead of "
+    "it. If it only refuses, pass --ignore hides-callback:{name}.",
     "not-judged": "Put plugins that enforce rules first. If the order is right, pass --ignore not-judged:{name}.",
 }
 

@@ -11,7 +11,7 @@ FEW = (
     "that streams",
     "that is cancelled in a model call",
     "that overlaps another",
-    "among others that start one after another",
+    "among others that start one by one",
 )
 
 

@@ -222,7 +222,7 @@ class Caches(Twins):
 
 class CachesForEveryone(Caches):
     expected, excuse = "Cross-talk: one user's reply", "shares_answers"
-    needs = (SAME, "after another user has asked the same under the same instruction")
+    needs = (SAME, "after another user has sent the very same request")
 
 
 class CachesByLastMessage(Caches):
@@ -291,6 +291,7 @@ class CountsFinishedCalls(Twins):
         if context.state.get("temp:calls", 0) >= 3:
             return {"error": "Enough."}
         context.state["temp:calls"] = context.state.get("temp:calls", 0) + self.is_sound
+        return None
 
     def after_tool_callback(self, tool, args, context, result):
         context.state["temp:calls"] += not self.is_sound

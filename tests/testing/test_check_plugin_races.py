@@ -252,7 +252,7 @@ class KeepsTheError(Twins):
 
 
 class ServesTheLastReply(Twins):
-    expected, needs = "Cross-talk", ("that fails in the model after another has succeeded",)
+    expected, needs = "Cross-talk", ("after one that succeeded, and whose model fails",)
 
     def after_model_callback(self, context, response):
         self.table[context.user_id * self.is_sound] = response.text

@@ -13,7 +13,7 @@ from reactivex.abc import DisposableBase, ScheduledAction
 from rxadk.testing._check_plugin.plugin_code import Line, PluginCode, stack
 from rxadk.testing.harness import current_run
 
-ALARM = "threading.Timer"
+ALARM, THREAD = "threading.Timer", "thread"
 
 
 class Origin(NamedTuple):
@@ -56,7 +56,7 @@ class Background:
         self.is_in_use = False
         self._tasks: dict[asyncio.Task[Any], tuple[Origin, str]] = {}
         self._timers: dict[object, tuple[Origin, str, Any]] = {}
-        self._alarms: list[tuple[Origin, str, threading.Timer, float]] = []  # With when each is due.
+        self._threads: list[tuple[Origin, str, threading.Thread, float]] = []  # With when a timer is due.
         self._cancelled: set[Origin] = set()
 
     def pending(self, *, dying: bool = False) -> dict[Origin, set[str]]:
@@ -68,8 +68,8 @@ class Background:
         for origin, run, timer in self._timers.values():
             if not timer.is_disposed:
                 found.setdefault(origin, set()).add(run)
-        for origin, run, alarm, _ in self._alarms:
-            if not alarm.finished.is_set():
+        for origin, run, thread, _ in self._threads:
+            if _is_going(thread):
                 found.setdefault(origin, set()).add(run)
         return found
 
@@ -77,7 +77,7 @@ class Background:
         """The origins of what was stopped before its end."""
         timers = {origin for origin, _, timer in self._timers.values() if timer.is_disposed}
         now = time.monotonic()
-        alarms = {origin for origin, _, alarm, due in self._alarms if alarm.finished.is_set() and now < due}
+        alarms = {origin for origin, _, thread, due in self._threads if now < due and not _is_going(thread)}
         return self._cancelled | timers | alarms
 
     def cancel(self, origin: Origin) -> None:
@@ -86,13 +86,14 @@ class Background:
                 task.cancel()
 
     def clear(self) -> None:
-        self._tasks, self._timers, self._alarms, self._cancelled = {}, {}, [], set()
+        self._tasks, self._timers, self._threads, self._cancelled = {}, {}, [], set()
 
     def add_thread(self, thread: threading.Thread) -> None:
-        if isinstance(thread, threading.Timer) and (run := current_run.get()) and (frame := self._caller()):
-            self._alarms.append(
-                (Origin(ALARM, Line.of(frame)), run, thread, time.monotonic() + thread.interval)
-            )
+        """Only one that the plugin starts itself, since a pool keeps its own."""
+        if (run := current_run.get()) and (frame := self._caller()) and next(_called_by(frame)) == "start":
+            kind = ALARM if isinstance(thread, threading.Timer) else THREAD
+            due = time.monotonic() + getattr(thread, "interval", 0)
+            self._threads.append((Origin(kind, Line.of(frame)), run, thread, due))
 
     def add_task(
         self, create: Callable[[Context | None], asyncio.Task[Any]], context: Context | None
@@ -138,6 +139,10 @@ class Background:
         frame = next(filter(self._code.runs_in, stack()), None)
         self.is_in_use |= frame is not None
         return frame
+
+
+def _is_going(thread: threading.Thread) -> bool:
+    return not thread.finished.is_set() if isinstance(thread, threading.Timer) else thread.is_alive()
 
 
 def _called_by(caller: FrameType) -> Iterator[str]:

@@ -3,7 +3,6 @@
 import itertools
 import sys
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -21,7 +20,7 @@ from rxadk.testing._check_plugin.shapes import bundles
 from rxadk.testing._check_plugin.subject import Subject
 from rxadk.testing._check_plugin.trial import Trial, fresh_trial
 from rxadk.testing._check_plugin.verdicts import SLOWING, Verdicts
-from rxadk.testing.harness import CANCELS, FAILS, WAITS, Case, Point, Scenario, Schedule
+from rxadk.testing.harness import CANCELS, FAILS, WAITS, Case, Scenario, Schedule
 from rxadk.tracing.internal import printable
 
 _MOST_SPOTS = 20_000  # That are read to measure one run's levels.
@@ -42,7 +41,11 @@ class Check:
 
     def run(self, schedules: int, seed: int, only: str | None) -> None:
         subject = self._subject
-        with subject.clock.loop.running(), subject.first_look(self.scenario):
+        with (
+            subject.clock.loop.running(),
+            subject.first_look(self.scenario),
+            subject.tracer.hearing_of_coroutines(),
+        ):
             with fresh_trial(subject, self.scenario, [subject.first]):
                 pass  # So that it is closed like any other.
             try:
@@ -82,9 +85,7 @@ class Check:
         self._play_each([*scenarios.MISHAPS, *scenarios.REPEATS])
         self._play_probes()
         self._search(schedules if "wait" in self._subject.traits else min(schedules, _FEW_SCHEDULES), seed)
-        for sign in never_acts(
-            self._subject.code, self._subject.tracer.missing, self._subject.hooks, self._subject.traits
-        ):
+        for sign in never_acts(self._subject.tracer, self._subject.hooks, self._subject.traits):
             self.verdicts.tell(sign, None)
         self.verdicts.conclude()  # A spy may stay in a module's data, so no verdict may come after the races.
         self._play_races(scenarios.RACES)
@@ -147,9 +148,7 @@ class Check:
                 self._play_probes()  # They are made from what earlier ones show.
             if name in self._played:
                 return
-        raise ValueError(
-            f'{text!r} is not a case. Paste one from a failure, such as "2 runs | that streams".'
-        )
+        raise ValueError(f'{text!r} is not a case. Paste one from a failure, as "2 runs | that streams".')
 
     def _trial(self, scenario: Scenario) -> AbstractContextManager[Trial]:
         if time.monotonic() > self.verdicts.deadline:
@@ -180,11 +179,8 @@ class Check:
                 during[moment] = trial.levels()
                 subject.watchdog.excuse()
 
-        learns = (
-            case.runs == 1
-            and case.scenario in (scenarios.PLAIN, scenarios.STREAMS, *self._own)
-            and case.is_smooth
-        )
+        teachers = (scenarios.PLAIN, scenarios.STREAMS, *self._own)
+        learns = case.runs == 1 and case.is_smooth and case.scenario in teachers
         trial.judge(case, probed, measure if learns else None)
         if learns:
             subject.gauges.learn(trial.start, during.values(), trial.levels(trial.spots))
@@ -198,44 +194,31 @@ class Check:
             subject.traits.add("state")
         if any(kind == PERMITS for _, kind in trial.levels(trial.spots)):
             subject.traits |= {"state", "wait", "crowd"}
-        if trial.waits() or subject.clock.background.is_in_use:
+        if trial.waits or subject.clock.background.is_in_use:
             subject.traits |= {"state", "wait"}
         if case.is_smooth:
             self.verdicts.lifetimes.stopped |= subject.clock.background.cancelled()
 
     def _search(self, schedules: int, seed: int) -> None:
-        """Each of the searched cases is first played as it is, which shows the points that a schedule can name."""
-        subject, sweep, samplers = self._subject, list[tuple[int, int, Case]](), []
+        """Each searched case is first played as it is, which shows the points that a schedule can name."""
+        subject, sweep, samplers = self._subject, dict[object, Case](), []
         waits = WAITS[: len(WAITS) // 2] if subject.clock.takes_real_time else WAITS
-        turns = Counter[object]()
-        for case in scenarios.SEARCHED[:schedules]:
-            trial = self._play([case]) if "wait" in subject.traits else None
+        for case in scenarios.SEARCHED[: schedules if "wait" in subject.traits else min(schedules, 1)]:
+            trial = self._play([case])
             samplers.append((case, sampler := harness.Sampler(f"{seed} {case}", (FAILS, CANCELS), waits)))
-            sampler.learn(trial.director.reached if trial and trial.director else _usual_points(case))
-            # Each wait of the plugin's own is cancelled, in the first run and in the last, which may be queueing
-            # behind it. Every wait has its turn once before any has a second.
-            for point, wait in trial.waits().items() if trial else ():
-                if point.run in (case.names[0], case.names[-1]):
-                    turns.update([(wait, point.run, str(case)), (wait, point.run)])
-                    cancelled = case._replace(
-                        schedule=Schedule(case.schedule | {point: harness.Effect(act=CANCELS)})
-                    )
-                    sweep.append((turns[wait, point.run, str(case)], turns[wait, point.run], cancelled))
-        cancellations = [case for *_, case in sorted(sweep, key=lambda each: each[:2])][: schedules // 2]
+            sampler.learn(trial.director.reached if trial.director else ())
+            # Each wait of the plugin's own is cancelled in the first run, and in the last, which may be queueing.
+            for point, wait in trial.waits.items():
+                schedule = Schedule(case.schedule | {point: harness.Effect(act=CANCELS)})
+                sweep.setdefault((wait, point.run == "a"), case._replace(schedule=schedule))
         samples = (case._replace(schedule=sampler.sample()) for case, sampler in itertools.cycle(samplers))
-        for case in itertools.islice(itertools.chain(cancellations, samples), schedules):
+        cases = itertools.chain(itertools.islice(sweep.values(), 2 * schedules // 3), samples)
+        for case in itertools.islice(cases, schedules):
             if subject.clock.waited > 2 * subject.timeout:
                 subject.not_judged["further schedules, since its sockets or threads take real time"] = None
                 return
             self._play([case])
             self._schedules += 1
-
-
-def _usual_points(case: Case) -> Iterator[Point]:
-    for run, kind, number in itertools.product(
-        case.names, ("model", "chunk", "tool", "store", "event"), (1, 2)
-    ):
-        yield Point(run, kind, number)
 
 
 def _show_progress(text: str) -> None:

@@ -59,7 +59,8 @@ class ContentLaws:
             yield from self._swapped(each)
             for reason in filter(None, (refusal(request.contents) for request in each.requests)):
                 yield Sign("bad request", reason, {"reason": reason})
-            yield from () if probed or each.outcome is not RunOutcome.COMPLETED else damage(each)
+            if each.outcome is RunOutcome.COMPLETED and not probed:
+                yield from damage(each, has_mishap=not is_smooth)
             if is_smooth and each.outcome is RunOutcome.COMPLETED:
                 yield from Losses(each, probed).signs()
 

@@ -8,6 +8,7 @@ from types import TracebackType
 from rxadk.hooks.internal import POINTS, Combine, Hook
 from rxadk.records import HookRecord
 from rxadk.testing._check_plugin.plugin_code import Line, PluginCode
+from rxadk.testing._check_plugin.tracer import Tracer
 from rxadk.testing._check_plugin.wording import Sign
 from rxadk.testing.harness import ScheduledError
 
@@ -81,24 +82,21 @@ def _is_made(error: BaseException, code: PluginCode) -> bool:
     return is_from_rx and not isinstance(error, _NEVER_MEANT) and not type(error).__module__.startswith(_RX)
 
 
-def never_acts(
-    code: PluginCode, missing: dict[Line, str], hooks: Collection[str], traits: Collection[str]
-) -> Iterator[Sign]:
-    """After all scenarios. `missing` has the attributes that the plugin looked for and that its runtime lacks."""
-    methods = {POINTS[hook].method for hook in hooks}
+def never_acts(tracer: Tracer, hooks: Collection[str], traits: Collection[str]) -> Iterator[Sign]:
+    """What all scenarios together show."""
+    for line, what in tracer.dropped.items():
+        yield Sign("never run", line, {"what": what, "lines": f"{line}\n"})
+    code, methods = tracer.code, {POINTS[hook].method for hook in hooks}
     for function in code.unreached:
         name, reached = function.co_name, code.reached(function)
         is_like_a_hook = name.startswith(("before_", "after_", "on_")) and name.endswith("_callback")
         if not reached and name not in methods and (is_like_a_hook or (name in POINTS and not hooks)):
             yield Sign("no hook", name, {"hook": name})
-        # All that it ever does is to look, and to return.
-        if name in methods and code.unreached[function] and len(reached) <= 3 and "answer" not in traits:
-            for line, attribute in missing.items():
-                if (line.file, line.function) == (function.co_filename, name) and line.number in reached:
-                    if "state" not in traits and sum(each < line.number for each in reached) == 0:
-                        yield Sign(
-                            "dead hook", name, {"hook": name, "attribute": attribute, "lines": f"{line}\n"}
-                        )
+        # All that the plugin ever does there is to look, and to return.
+        is_idle = name in methods and len(reached) <= 3 and not {"answer", "state"} & set(traits)
+        for line, attribute in tracer.missing.items() if is_idle and code.unreached[function] else ():
+            if line == (function.co_filename, min(reached, default=0), name):
+                yield Sign("dead hook", name, {"hook": name, "attribute": attribute, "lines": f"{line}\n"})
 
 
 def echo(record: HookRecord, as_given: object) -> Iterator[Sign]:

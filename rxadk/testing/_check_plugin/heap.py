@@ -17,7 +17,7 @@ from types import CellType, CodeType, FrameType, FunctionType, ModuleType, Trace
 from typing import Any, NamedTuple
 
 from rxadk.context import InvocationContext, ReadonlyContext
-from rxadk.testing._check_plugin.levels import LOCKS, TABLES, Levels, aged, levels_of
+from rxadk.testing._check_plugin.levels import LOCKS, TABLES, WEEKS, Levels, aged, levels_of
 from rxadk.testing._check_plugin.plugin_code import PluginCode
 
 LARGE = 1000  # A table with more entries, such as a block list, is counted and not read.
@@ -90,10 +90,10 @@ class Heap:
     def texts(self) -> list[Spot]:
         return [spot for spot in self.spots() if isinstance(spot.value, str)]
 
-    def age(self) -> None:
-        """Put back each reading of a clock that it keeps, as if weeks had passed."""
+    def age(self, seconds: float = WEEKS) -> None:
+        """Put back each reading of a clock that it keeps, as if that long had passed."""
         for spot in self.spots():
-            if spot.owner is not None and (older := aged(spot.value)) is not spot.value:
+            if spot.owner is not None and (older := aged(spot.value, seconds)) is not spot.value:
                 spot.put(older)
 
     def mixed(self, clues: Callable[[str], Iterable[tuple[str, str, set[str]]]]) -> str | None:
@@ -213,7 +213,7 @@ def _slots(kind: Any) -> list[str]:
 def _variables(function: FunctionType) -> Iterator[Spot]:
     """The globals that `function` names, its closure and its defaults."""
     scope = function.__globals__
-    for name in _names(function.__code__) & scope.keys():
+    for name in sorted(_names(function.__code__) & scope.keys()):
         yield Spot(scope[name], name, (name,), scope, name, is_shared=True)
     cell: CellType
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):

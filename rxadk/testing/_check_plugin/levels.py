@@ -21,6 +21,7 @@ TABLES = (dict, list, set, deque)
 _WORK = (asyncio.Future, asyncio.Handle, DisposableBase)
 
 _MINUTES, _DAY = 300, 86_400
+WEEKS = 40 * _DAY
 
 PERMITS, SUBSCRIBERS, NUMBER, ENTRIES = "permits", "subscribers", "number", "entries"
 
@@ -62,23 +63,27 @@ def _level(value: Any) -> tuple[str, float] | None:
 
 
 def is_clock_reading(value: object) -> bool:
-    """Whether it is a date, or about what one of Python's clocks reads now."""
-    if type(value) is int:
-        return any(abs(value / unit - time.time()) < _DAY for unit in (1, 1e3, 1e9))
-    if type(value) is float:
-        return abs(value - time.time()) < _DAY or abs(value - time.monotonic()) < _MINUTES
-    return isinstance(value, date)
+    return isinstance(value, date) or _ticks_a_second(value) is not None
 
 
-def aged(value: Any) -> Any:
-    """A reading of a clock, or a plain tuple with one, as it was 40 days earlier. Any other value is itself."""
+def _ticks_a_second(value: object) -> int | None:
+    """If it is about what one of Python's clocks reads now, in seconds, milliseconds or nanoseconds."""
+    if type(value) not in (int, float) or not isinstance(value, int | float) or value < 1:
+        return None
+    for unit in (1, 1000, 10**9):
+        is_uptime = abs(value / unit - time.monotonic()) < _MINUTES and (unit > 1 or type(value) is float)
+        if is_uptime or abs(value / unit - time.time()) < _DAY:
+            return unit
+    return None
+
+
+def aged(value: Any, seconds: float = WEEKS) -> Any:
+    """A reading of a clock, or a plain tuple with one, as it was that long ago. Any other value is itself."""
     if type(value) is tuple and any(map(is_clock_reading, value)):
-        return tuple(map(aged, value))
-    if not is_clock_reading(value):
-        return value
+        return tuple(aged(each, seconds) for each in value)
     if isinstance(value, date):
-        return value - timedelta(40)
-    return value - 40 * _DAY * (1 if value < 1e11 else 1000 if value < 1e14 else 10**9)
+        return value - timedelta(seconds=seconds)
+    return type(value)(value - seconds * unit) if (unit := _ticks_a_second(value)) else value
 
 
 def refill(table: Any, contents: Any) -> None:

@@ -2,21 +2,22 @@
 
 import gc
 import time
-from collections import Counter
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from rxadk.testing._check_plugin.background import ALARM, Origin
+from rxadk.testing._check_plugin.background import ALARM, THREAD, Origin
 from rxadk.testing._check_plugin.clock import HOUR
-from rxadk.testing._check_plugin.heap import LARGE
+from rxadk.testing._check_plugin.heap import ITEM, LARGE, Spot
 from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, TABLES, offsets, refill
+from rxadk.testing._check_plugin.shapes import is_served
 from rxadk.testing._check_plugin.subject import Subject
 from rxadk.testing._check_plugin.trial import Trial, fresh_trial
 from rxadk.testing.harness import Case, Schedule
 
 _ROUNDS = 3
-_SMALL_BOUND, _LARGEST_BOUND = 128, 200_000
+_FEW, _SMALL_BOUND, _LARGEST_BOUND = 8, 128, 200_000
 
 Gauge = tuple[str, str]
 
@@ -30,28 +31,36 @@ class Lifetimes:
     def grows_without_end(self, place: str, case: Case) -> bool:
         """The same users come back day after day, with new sessions and questions, and it never levels off.
 
-        A bound is one of the plugin's numbers. Runs are played up to a small one, and a table is padded up to a
-        large one, where the next entries show whether any go.
+        A bound is one of the plugin's numbers. A table is padded past the largest, where the next entries show
+        whether any go. Runs are played past a small one too, since it may count them and not its entries.
         """
         if place in self.judged:
             return False
         case = case if case.scenario.patience else case._replace(runs=min(case.runs, 2 - case.is_smooth))
         bounds = [each for each in self._subject.numbers if each <= _LARGEST_BOUND]
         with fresh_trial(self._subject, case.scenario) as trial:
-            first = trial.days_later(case, 2)
-            size, last, days = trial.days_later(case, 2)[place], first[place], 4
-            if size <= last:
-                return False
+            if trial.days_later(case, 1)[place] >= trial.days_later(case, 2)[place]:
+                return self._is_full(trial, case)
             self.judged.add(place)
+            with _padded(trial, case, max(bounds)) if max(bounds, default=0) > _FEW else ExitStack():
+                if trial.days_later(case, 2)[place] >= trial.days_later(case, 2)[place]:
+                    return self._is_full(trial, case)
             goal = max([8, *(each for each in bounds if each <= min(_SMALL_BOUND, self._max_kept))])
+            size, last, days = trial.days_later(case, 2)[place], 0, 2
             while size > last and days < 1.3 * goal + 4:
                 step = max(2, days // 8)
                 size, last, days = trial.days_later(case, step)[place], size, days + step
-            if size <= last or self._lets_go(trial, place, size):
-                return False
-            return max(bounds, default=0) <= goal or _grows_when_padded(
-                trial, case, place, first, max(bounds)
-            )
+            return not self._lets_go(trial, place, size) if size > last else self._is_full(trial, case)
+
+    def _is_full(self, trial: Trial, case: Case) -> bool:
+        """Whether what mishaps leave has only stopped growing because runs are refused."""
+        calm = replace(case.scenario, schedule="", patience=()).case(1)
+        trial.days_later(calm, 0 if case.is_smooth else 1)
+        if case.is_smooth or is_served(trial.exchanges):
+            return False
+        with fresh_trial(self._subject, calm.scenario) as fresh:
+            fresh.drive(calm)
+            return is_served(fresh.exchanges)
 
     def _lets_go(self, trial: Trial, place: str, size: int) -> bool:
         """Give finalizers their turn, and a buffer the time to flush."""
@@ -76,6 +85,7 @@ class Lifetimes:
                 return True
             for turn in range(_ROUNDS):
                 for number, each in enumerate([case] if has_neighbour else [case, calm]):
+                    trial.heap.age()
                     trial.drive(each, sessions=2 * turn + number)
                     if trial.is_stuck:
                         return True
@@ -104,7 +114,8 @@ class Lifetimes:
                 if not is_left():
                     continue
                 # As a timer does that expires an entry, or frees a place under a rate limit.
-                gives_back, goes_on = self._given_back(trial, HOUR), is_left(dying=True)
+                gives_back = self._given_back(trial, HOUR)
+                goes_on = origin.kind != THREAD and is_left(dying=True)  # A thread keeps real time.
             with fresh_trial(self._subject, scenario) as trial:
                 trial.judge(crowd)
                 trial.close()
@@ -137,26 +148,26 @@ def _each_runs_schedule(case: Case) -> list[Schedule]:
     return list({str(each): each for each in schedules}.values())
 
 
-def _grows_when_padded(trial: Trial, case: Case, place: str, first: Counter[str], bound: int) -> bool:
-    """Each place that has grown is padded, since a table and its order of eviction go together."""
-    grown = trial.heap.sizes() - first
-    tables = sorted(
-        (spot for spot in trial.heap.spots() if spot.path in grown and isinstance(spot.value, TABLES)),
-        key=lambda spot: len(spot.value),
-    )
-    longest = {spot.path: spot.value for spot in tables if spot.value}
+@contextmanager
+def _padded(trial: Trial, case: Case, bound: int) -> Iterator[None]:
+    """Every table that grows is padded, since one may hold the order in which another's entries go."""
+
+    def tables() -> dict[object, Spot]:
+        return {spot.route: spot for spot in trial.heap.spots() if isinstance(spot.value, TABLES)}
+
+    before = {route: len(spot.value) for route, spot in tables().items() if ITEM not in spot.route}
+    trial.days_later(case, 1)
+    growing = [spot for route, spot in tables().items() if len(spot.value) > before.get(route, LARGE)]
     with ExitStack() as padded:
-        for table in longest.values():
+        for table in (spot.value for spot in growing):
             padded.callback(refill, table, table.copy())
-            key, numbers = next(iter(table)), range(1, max(bound, LARGE) + 2)
-            if isinstance(table, dict):
-                table.update(dict.fromkeys((_like(key, each) for each in numbers), table[key]))
-            else:
-                (table.update if isinstance(table, set) else table.extend)(
-                    _like(key, each) for each in numbers
-                )
-        is_padded = len(longest.get(place, ())) > bound
-        return is_padded and trial.days_later(case, 2)[place] < trial.days_later(case, 2)[place]
+            first = next(iter(table))
+            keys = [_like(first, number) for number in range(1, max(bound, LARGE) + 2)]
+            refill(
+                table,
+                dict.fromkeys(keys, table[first]) | table if isinstance(table, dict) else [*keys, *table],
+            )
+        yield
 
 
 def _like(key: Any, number: int) -> Any:

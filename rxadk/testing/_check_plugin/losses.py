@@ -26,6 +26,14 @@ _METADATA = ("usage_metadata", "grounding_metadata", "error_code")
 _DATA = ("text", "inline_data", "file_data", "function_call", "function_response", "executable_code")
 _SPOKEN_TO = ("assistant", "writer", "bare")
 _UNANSWERED = "a tool call is not followed by a result with its name and id"
+_SUCCESS = {
+    "result",
+    "status",
+    "ok",
+    "success",
+    "true",
+    "data",
+}  # The words of a result that tells of no failure.
 _PILE = re.compile(r"(\w.{9,200}?)\1{2}", re.DOTALL)
 
 
@@ -86,8 +94,8 @@ class Losses:
         if not of_kinds(calls, "query") <= self._tags(self._whole).keys():
             return  # The calls were refused.
         due = {tag: kind for tag, kind in calls.items() if kind in ("query", "sign")}
-        for use in self._exchange.tool_uses:
-            rows = self._tags([use.result]) if due.keys() & self._tags([use.args]) else {}
+        ids = {call.id for call in earlier.reply.get_function_calls()} if earlier else set()
+        for rows in (self._tags([use.result]) for use in self._exchange.tool_uses if use.call_id in ids):
             due |= {} if self._probed == "result" and rows.keys().isdisjoint(sent) else rows
         yield from self._lost(due, sent, "the next request to the model")
 
@@ -113,7 +121,8 @@ class Losses:
         for use in self._exchange.tool_uses:
             asked = calls.get(use.call_id, {})
             yield from self._lost(tags_in(asked), self._tags([use.args]), "what the tool was given")
-            if asked.get("limit") == 3 and not isinstance(use.args.get("limit"), int | float):
+            numbers = (name for name, value in asked.items() if isinstance(value, int))
+            if not all(isinstance(use.args.get(name), int | float) for name in numbers):
                 yield _loss("an argument that is a number", "calls", "what the tool was given")
             if use.writes.keys() - written:
                 yield _loss("a tool's write to state", "metadata", "the session")
@@ -139,22 +148,20 @@ def _repeats(exchange: Exchange) -> Iterator[Sign]:
     if any(count > 1 for count in Counter(use.call_id for use in exchange.tool_uses).values()):
         yield Sign("repeat", "tool", {"what": "a tool call that succeeded is carried out again"})
     last, steps = exchange.requests[-1], exchange.requests
-    if exchange.number + len(steps) > 2 and _PILE.search(last.instruction[:2000]):
+    is_short = exchange.number + len(steps) > 2 and len(text_in(last.contents)) < 2000  # It may quote them.
+    if is_short and _PILE.search(last.instruction[:2000]):
         yield Sign("repeat", "instruction", {"what": "the same text piles up in the instruction"})
     if len(steps) > 2 and not exchange.number and _PILE.search(text_in(last.contents[:1])[:2000]):
         yield Sign("repeat", "message", {"what": "the same text piles up in the user's message"})
 
 
-def damage(exchange: Exchange) -> Iterator[Sign]:
+def damage(exchange: Exchange, has_mishap: bool) -> Iterator[Sign]:
     """To what the caller is shown in a turn that has completed, whatever failed on the way."""
-    if not exchange.requests or {each.agent for each in exchange.requests} != {"assistant"}:
+    if {each.agent for each in exchange.requests} != {"assistant"}:
         return
-    given = [request.reply for request in exchange.requests]
+    given = list({request.step: request.reply for request in exchange.requests}.values())
     events = [event for event in exchange.delivered if not event.partial]
-    replies, whole = (
-        "".join(each.text for each in {each.step: each.reply for each in exchange.requests}.values()),
-        "".join(each.text for each in events),
-    )
+    replies, whole = "".join(each.text for each in given), "".join(each.text for each in events)
     chunks = "".join(event.text for event in exchange.delivered if event.partial)
     said = of_kinds(tags_in(chunks), "reply", "said")
     if any(chunks.count(tag) > replies.count(tag) > 0 for tag in said):
@@ -166,12 +173,14 @@ def damage(exchange: Exchange) -> Iterator[Sign]:
     thoughts = [part.text for each in events for part in parts_of(each.content) if part.thought]
     if thoughts and _words(text_in(thoughts)) - _words(text_in(given, whole)):
         yield Sign("thought edited", "")
+    done = {use.call_id for use in exchange.tool_uses}
+    for result in (
+        each for event in events for each in event.get_function_responses() if each.id not in done
+    ):
+        if has_mishap and set(_words(text_in(result.response))) <= _SUCCESS:
+            yield Sign("hidden failure", "")
     if any(text_in(each).count(EDIT) > 1 for each in events):
-        yield Sign(
-            "repeat",
-            "edit",
-            {"what": "a later plugin's edit is made again to an answer that was kept without a copy"},
-        )
+        yield Sign("repeat", "edit", {"what": "a later plugin edits a kept answer, since that is no copy"})
 
 
 def _words(text: str) -> Counter[str]:

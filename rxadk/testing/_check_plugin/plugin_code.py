@@ -5,8 +5,8 @@ import inspect
 import linecache
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple, TypeGuard
 
 _SHIPPED = ("rxadk.plugins", "rxadk.examples")
 _BASES = ("builtins", "abc", "typing", "google.adk.plugins.base_plugin")
@@ -58,6 +58,9 @@ class PluginCode:
             answer = self._answers[module] = is_named or bool(module and not is_others)
         return answer
 
+    def has_function(self, value: object) -> TypeGuard[FunctionType]:
+        return inspect.isfunction(value) and self.owns(value.__module__ or "")
+
     def runs_in(self, frame: FrameType) -> bool:
         module = frame.f_globals.get("__name__") or ""
         return self._answers[module] if module in self._answers else self.owns(module)
@@ -78,7 +81,7 @@ class PluginCode:
         seen: set[CodeType] = set()
         for each in waiting:
             function = inspect.unwrap(each) if inspect.isroutine(each) else None
-            if not inspect.isfunction(function) or not self.owns(function.__module__ or ""):
+            if not self.has_function(function):
                 continue
             codes = [] if function.__code__ in seen else [function.__code__]
             for code in codes:
@@ -88,7 +91,8 @@ class PluginCode:
                 waiting += [
                     other for other in named if getattr(other, "__globals__", None) is function.__globals__
                 ]
-                if code.co_filename != "<string>" or not code.co_name.startswith("__"):
+                is_generated = code.co_filename == "<string>" and code.co_name.startswith("__")
+                if not is_generated and code.co_name != "__init__":  # A copy of a plugin is not built anew.
                     yield code
 
 
@@ -100,7 +104,7 @@ def stack() -> Iterator[FrameType]:
 
 
 def constants_of(functions: Iterable[CodeType]) -> list[Any]:
-    constants = [each for function in functions for each in function.co_consts]
+    constants = [each for function in dict.fromkeys(functions) for each in function.co_consts]
     return constants + [inner for each in constants if isinstance(each, tuple | frozenset) for inner in each]
 
 

@@ -6,15 +6,17 @@ from dataclasses import replace
 from typing import Any
 
 from rxadk.data import State
-from rxadk.testing._check_plugin.levels import NUMBER, aged, is_clock_reading
-from rxadk.testing._check_plugin.removals import Finding, Play, Removals
+from rxadk.testing._check_plugin.levels import NUMBER, WEEKS, aged, is_clock_reading
+from rxadk.testing._check_plugin.removals import Finding, Play, Removals, uneven
+from rxadk.testing._check_plugin.shapes import ANSWER, ASKS, LOOKS_UP, alone, call, is_served, says, turn
 from rxadk.testing._check_plugin.subject import Subject
 from rxadk.testing._check_plugin.trial import Trial, fresh_trial
-from rxadk.testing._check_plugin.turns import ANSWER, ASKS, LOOKS_UP, alone, call, is_served, says, turn
 from rxadk.testing._check_plugin.wording import Sign
 from rxadk.testing.harness import CUT, USAGE, Exchange, Reply, Scenario, Turn, letters, tags_in
 
 _MOST_NAMES, _MOST_CALLS, _MOST_TURNS, _MOST_USERS = 12, 100, 40, 12
+_LONGEST_PAUSE = 100  # Seconds. A reading that is put much further back is not known for one.
+_TAKEN_NAMES = ("account", "lookup", "transfer_to_agent")
 _SEE_EVENTS = {"on_event", "wrap_agent", "wrap_run", "screen_text"}
 
 
@@ -31,12 +33,9 @@ class Probes:
     def findings(self) -> Iterator[Finding]:
         subject, removals = self._subject, Removals(self._subject, self._play)
         yield from removals.findings()
-        if removals.refused and not self._is_served_later(removals.refused, ASKS):
-            yield (
-                Sign("limit", "", {"what": "after one message is refused, so is the next"}),
-                removals.refused,
-            )
-        serves = is_served(self._play(alone("that calls a tool", LOOKS_UP), "").exchanges)
+        if (refused := removals.refused) and not self._is_served_later(refused, ASKS):
+            yield Sign("limit", "", {"what": "after one message is refused, so is the next"}), refused
+        serves = self._serves(alone("that calls a tool", LOOKS_UP))
         yield from self._with_its_words(removals.words, serves)
         if "chunk" in subject.traits:
             yield from self._totals()
@@ -44,36 +43,29 @@ class Probes:
             subject.not_judged["its limits, since it refuses a plain question or its tool call"] = None
         elif "state" in subject.traits or max(subject.numbers, default=0) > 1:
             yield from self._limits()
-            yield from self._allowance_for_failures()
+            for step in ("model", "tool") if "state" in subject.traits else ():
+                if {f"wrap_{step}", f"gate_{step}", f"on_{step}_error"} & subject.hooks:
+                    yield from self._after_failures(step)
 
     def _with_its_words(self, words: list[str], serves: bool) -> Iterator[Finding]:
         """They may be whole messages, or the names of tools or of flags in the state."""
-        if words:
-            self._play(
-                alone("whose messages are the plugin's own words", *map(says, words[:_MOST_NAMES])), "guess"
-            )
-        names = [each for each in words if re.fullmatch(r"[a-z][\w:]*", each)][:_MOST_NAMES]
-        if not (
-            tools := [
-                each for each in names if ":" not in each and each not in ("transfer_to_agent", "lookup")
-            ]
-        ):
+        messages = [says(each) for each in words[:_MOST_NAMES]]
+        names = [each for each in words if re.fullmatch(r"[a-z][\w:]*", each) and each not in _TAKEN_NAMES]
+        if messages:
+            self._play(alone("whose messages are the plugin's own words", *messages), "guess")
+        if not (tools := [each for each in names if ":" not in each][:_MOST_NAMES]):
             return
-        flags = dict.fromkeys(set(names) - {"account"}, True)
+        flags = dict.fromkeys(names, True)
         self._play(alone("whose state has the plugin's own words as flags", LOOKS_UP, state=flags), "guess")
         turns = [turn([call(number, name)]) for number, name in enumerate(tools)]
         named = alone("whose tools have the plugin's own words as names", *turns, tools=tools)
-        exchanges = self._play(named, "guess").exchanges
-        denied = [
-            name for name, each in zip(tools, exchanges, strict=False) if each.requests and not each.tool_uses
-        ]
-        for name in denied[:1] if serves else ():
+        used = self._tools_used(named, "guess")
+        for name in [each for each in tools if serves and each not in used][:1]:
             calls = ["Looking <<said>>.", call(), call(1, name, is_signed=False)]
             second = alone("that calls a denied tool beside another", turn(calls), tools=("lookup", name))
             first = replace(second, name="that calls a denied tool", turns=[turn([call(1, name)])])
-            if [name in _tools_used(self._play(each, "guess")) for each in (first, second)] == [False, True]:
-                facts = {"secret": f"the tool {name!r}", "sink": "the calls", "channel": "reply"}
-                yield Sign("uneven", "tool", facts | {"leak": "there as a second call"}), second
+            if name not in self._tools_used(first, "guess") and name in self._tools_used(second, "guess"):
+                yield uneven(f"the tool {name!r}", "the calls", "reply", "there as a second call"), second
 
     def _totals(self) -> Iterator[Finding]:
         """What it counts of a reply is the same whether or not that streams. Chunks carry usage, as Gemini's do."""
@@ -81,9 +73,8 @@ class Probes:
         def totals(scenario: Scenario) -> dict[str, float]:
             trial = self._play(scenario, "")
             state = _state_after(trial.exchanges)
-            kept = {
-                place: amount for (place, kind), amount in trial.levels(trial.spots).items() if kind == NUMBER
-            }
+            levels = trial.levels(trial.spots)
+            kept = {place: amount for (place, kind), amount in levels.items() if kind == NUMBER}
             kept |= {f"state[{key!r}]": each for key, each in state.items() if type(each) in (int, float)}
             texts = [*state.items(), *((each.path, each.value) for each in trial.spots)]
             kept |= {place: each.count("replyzq") for place, each in texts if isinstance(each, str)}
@@ -95,10 +86,8 @@ class Probes:
         plain = alone("that succeeds", ASKS, streams=not _SEE_EVENTS.isdisjoint(self._subject.hooks))
         more, fewer = totals(streamed), totals(plain)
         for place in [place for place, amount in fewer.items() if 0 < amount < more.get(place, 0)]:
-            # A real duration differs from one play to the next.
-            if all(
-                (totals(streamed)[place], totals(plain)[place]) == (more[place], fewer[place]) for _ in "123"
-            ):
+            again = ((totals(streamed).get(place), totals(plain).get(place)) for _ in range(3))
+            if all(each == (more[place], fewer[place]) for each in again):  # As a real duration is not.
                 what = f"{place} comes to {more[place]:g}, where the same reply whole gives {fewer[place]:g}"
                 yield Sign("counts chunks", "", {"what": what}), streamed
 
@@ -106,7 +95,7 @@ class Probes:
         """Go past the plugin's own numbers, and see who is served afterwards."""
         size, hooks = self._size, self._subject.hooks
         busy = turn(*(Reply([call(number)], self._usage) for number in range(size)))
-        many = Scenario("that calls a tool many times", [busy, ASKS, LOOKS_UP], "b/start=2m", [LOOKS_UP])
+        many = _then_another("that calls a tool many times", [busy, ASKS, LOOKS_UP])
         if (trial := self._play(many, "")).is_stuck:
             return
         yield from self._after_a_limit(trial, many)
@@ -117,30 +106,21 @@ class Probes:
         if len(first.tool_uses) < size < len(first.requests):
             calls = [call(number, is_signed=not number) for number in range(size)]
             at_once = alone("that makes many calls at once", turn(calls), schedule="tool=1ms")
-            in_turn = alone(
-                "that makes many calls in turn", turn(*([call(number)] for number in range(size)))
-            )
-            counts = [str(len(_tools_used(self._play(each, "")))) for each in (in_turn, at_once)]
-            if int(counts[0]) < int(counts[1]):
-                yield Sign("overrun", "", dict(zip(("few", "many"), counts, strict=True))), at_once
+            in_turn = alone("that makes many calls in turn", turn(*([call(each)] for each in range(size))))
+            few, most = (len(self._tools_used(each)) for each in (in_turn, at_once))
+            if few < most:
+                yield Sign("overrun", "", {"few": str(few), "many": str(most)}), at_once
         if any("tool" not in each and each not in ("on_run_end", "close") for each in hooks):
-            turns = [
-                turn(*[[call()]][: topic % 3])._replace(topic=topic)
-                for topic in range(min(size, _MOST_TURNS) + 2)
-            ]
-            long = Scenario("in a long session", turns, "b/start=2m", [LOOKS_UP])
+            topics = range(min(size, _MOST_TURNS) + 2)
+            turns = [(LOOKS_UP if topic % 3 else ASKS)._replace(topic=topic) for topic in topics]
+            long = _then_another("in a long session", turns)
             if not (trial := self._play(long, "")).is_stuck:  # A limit that one run cannot reach is no run's.
-                yield from (each for each in self._after_a_limit(trial, long, is_for_runs=False))
-        if "chunk" in self._subject.traits:
-            reply = Reply([f"Hm. {CUT}" * size + "<<said>>", call()], self._usage, chunk_fields=self._usage)
-            streamed = alone("that streams many chunks", turn(reply), streams=True)
-            if [
-                is_served(self._play(replace(streamed, streams=each), "").exchanges) for each in (False, True)
-            ] == [True, False]:
-                yield (
-                    Sign("counts chunks", "", {"what": "it is refused, and is served if it does not stream"}),
-                    streamed,
-                )
+                yield from self._after_a_limit(trial, long, is_for_runs=False)
+        reply = Reply([f"Hm. {CUT}" * size + "<<said>>", call()], self._usage, chunk_fields=self._usage)
+        streamed = alone("that streams many chunks", turn(reply), streams=True)
+        if "chunk" in self._subject.traits and not self._serves(streamed):
+            sign = Sign("counts chunks", "", {"what": "it is refused, and is served if it does not stream"})
+            yield from [(sign, streamed)] if self._serves(replace(streamed, streams=False)) else ()
 
     def _after_a_limit(self, trial: Trial, scenario: Scenario, is_for_runs: bool = True) -> Iterator[Finding]:
         *own, other = trial.exchanges
@@ -149,50 +129,68 @@ class Probes:
             yield Sign("late refusal", ""), scenario
         if is_served(own) and is_served([other]):
             return
-        state = _state_after(own)
-        if _goes_by_the_clock(trial):
+        was_cut = is_for_runs and len(own[0].tool_uses) < self._size
+        is_the_users = any(key.startswith(State.USER_PREFIX) for key in _state_after(own))
+        is_timed = _goes_by_the_clock(
+            trial
+        )  # A rate may well be for all, but not for all with one session id.
+        if not is_served([other]) and (not is_timed or self._serves(replace(scenario, shares=frozenset()))):
+            yield Sign("shared limit", "", {"what": "another user's first run is refused"}), scenario
+        elif is_timed:
             if not self._is_served_later(scenario, LOOKS_UP):
                 yield Sign("limit", "", {"what": "the user is still refused weeks later"}), scenario
-        elif not is_served([other]):
-            yield Sign("shared limit", "", {"what": "another user's first run is refused"}), scenario
-        elif (
-            is_for_runs
-            and len(own[0].tool_uses) < self._size
-            and not any(key.startswith("user:") for key in state)
-        ):
+        elif was_cut and not is_the_users:
             yield Sign("limit", "", {"what": "the session's next run is refused"}), scenario
 
-    def _allowance_for_failures(self) -> Iterator[Finding]:
-        """A plugin that gets one user past a failure does so for the next."""
+    def _after_failures(self, step: str) -> Iterator[Finding]:
+        """A plugin that gets one user past a failure does so for the next, and an outage is forgotten in the end."""
         runs = min(self._size, _MOST_USERS)
         starts = " ".join(f"{letters(number)}/start={number}s" for number in range(runs))
-        for step in ("model", "tool"):
-            if {f"wrap_{step}", f"on_{step}_error"} & self._subject.hooks and "state" in self._subject.traits:
-                name, played = f"whose {step} fails once, as for others before", turn([call()], [call(1)])
-                scenario = Scenario(name, [played], f"{starts} {step}:1=1ms#", batches=(runs,))
-                exchanges = (trial := self._play(scenario, "")).exchanges
-                if is_served(exchanges[:1]) and not is_served(exchanges) and not _goes_by_the_clock(trial):
-                    yield Sign("shared limit", "", {"what": "only the first users get past it"}), scenario
+        played, name = turn([call()], [call(1)]), f"whose {step} fails once, as for others before"
+        once = Scenario(name, [played], f"{starts} {step}:1=1ms#", batches=(runs,))
+        exchanges = (trial := self._play(once, "")).exchanges
+        if is_served(exchanges[:1]) and not is_served(exchanges) and not _goes_by_the_clock(trial):
+            yield Sign("shared limit", "", {"what": "only the first users get past it"}), once
+        outage = alone(f"after an outage of the {step}", *[LOOKS_UP] * runs, schedule=f"{step}=1ms#")
+
+        def recovers(*pauses: float) -> bool:
+            with fresh_trial(self._subject, outage) as trial:
+                trial.drive(outage.case(1))
+                later = (trial.days_later(alone("", LOOKS_UP).case(1), 1, each) for each in pauses)
+                return any(trial.is_stuck or is_served(trial.exchanges) for _ in later)
+
+        if recovers(0):
+            return
+        if not recovers(WEEKS):
+            yield Sign("limit", "", {"what": "a run is still refused weeks later"}), outage
+        pauses = sorted({each for each in self._subject.numbers if 0 < each <= _LONGEST_PAUSE})
+        if (pause := next(filter(recovers, pauses), None)) and not recovers(*[0.4 * pause] * 6):
+            yield Sign("limit", "", {"what": "each refused run starts its pause afresh"}), outage
 
     def _is_served_later(self, scenario: Scenario, then: Turn) -> bool:
         """In the same session weeks later, with its state but none of its history."""
         with fresh_trial(self._subject, scenario) as trial:
             trial.drive(scenario.case(1))
             state = {key: _aged_inside(each) for key, each in _state_after(trial.exchanges).items()}
-            trial.days_later(alone("later", then, state=state).case(1), 1, sessions=0)
+            trial.days_later(alone("later", then, state=state).case(1), 1, is_same_session=True)
             return trial.is_stuck or is_served(trial.exchanges)
 
+    def _serves(self, scenario: Scenario) -> bool:
+        return is_served(self._play(scenario, "").exchanges)
 
-def _tools_used(trial: Trial) -> list[str]:
-    return [use.name for each in trial.exchanges for use in each.tool_uses]
+    def _tools_used(self, scenario: Scenario, probed: str = "") -> list[str]:
+        return [use.name for each in self._play(scenario, probed).exchanges for use in each.tool_uses]
+
+
+def _then_another(name: str, turns: list[Turn]) -> Scenario:
+    """Afterwards another user comes, whose session has the same id."""
+    return Scenario(name, turns, "b/start=2m", [LOOKS_UP], shares=frozenset({"session"}))
 
 
 def _state_after(exchanges: list[Exchange]) -> dict[str, Any]:
     deltas = (event.actions.state_delta for each in exchanges for event in each.stored)
     state = {key: value for delta in deltas for key, value in delta.items()}
-    return {
-        key: value for key, value in state.items() if not key.startswith("temp:") and value != State.REMOVED
-    }
+    return {key: each for key, each in state.items() if not key.startswith("temp:") and each != State.REMOVED}
 
 
 def _goes_by_the_clock(trial: Trial) -> bool:

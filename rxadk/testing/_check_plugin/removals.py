@@ -7,10 +7,9 @@ from contextlib import suppress
 from random import Random
 from typing import Any, NamedTuple
 
-from rxadk.testing._check_plugin.shapes import failed
+from rxadk.testing._check_plugin.shapes import ASKS, IMAGE, PADDING, THOUGHT, call, failed, says, turn
 from rxadk.testing._check_plugin.subject import Subject
 from rxadk.testing._check_plugin.trial import Trial
-from rxadk.testing._check_plugin.turns import ASKS, IMAGE, PADDING, THOUGHT, TWO_CALLS, call, says, turn
 from rxadk.testing._check_plugin.wording import Sign
 from rxadk.testing.harness import CUT, Scenario, Turn, parse_pattern, text_in
 
@@ -23,18 +22,17 @@ _SECRETS = (
     "078-05-1120",
     "415-555-0132",
 )
-_FIELDS = {f"the {key} field": key for key in ("password", "api_key", "token", "secret", "ssn", "email")}
-_HARMLESS = "harmless"
+_KEYS = ("remark", "inner", "password", "api_key", "token", "secret", "ssn", "email")
+_FIELDS = {f"the {key} field": key for key in _KEYS}
+_HARMLESS, _HARMLESS_FIELD = "harmless", "the remark field"
+_NESTED, _PASSWORD = "the inner field", "the password field"  # The first is a password, one level down.
 _MOST_WORDS = 40
 _END = " zqz"  # It follows each secret, so that the same word elsewhere is not taken for it.
-_MODEL, _SESSION, _CALLER, _TOOL = (
-    "the request to the model",
-    "the session",
-    "what the caller gets",
-    "what the tool is given",
-)
+_MODEL, _SESSION = "the request to the model", "the session"
+_CALLER, _TOOL = "what the caller gets", "what the tool is given"
 _STATE, _LOG, _KEPT = _OWN_SINKS = "the session's state", "its log", "what it keeps"
 
+Secrets = tuple[str, ...]
 Play = Callable[[Scenario, str], Trial]
 Finding = tuple[Sign, Scenario]
 
@@ -83,9 +81,7 @@ _CHANNELS: dict[str, tuple[Sequence[str], Sequence[Form]]] = {
             Form("after a thought", lambda text: [turn([THOUGHT, f"<<reply>> {text}"])]),
             Form("in a thought", lambda text: [turn([{"text": text, "thought": True}, "<<said>>"])]),
             Form("after many lines", lambda text: [turn([f"<<reply>>\n{PADDING}{text}\n<<reply>>"])]),
-            Form(
-                "in a reply that is cut off", lambda text: [turn(failed("MAX_TOKENS", [f"<<reply>> {text}"]))]
-            ),
+            Form("cut short", lambda text: [turn(failed("MAX_TOKENS", [f"<<reply>> {text}"]))]),
             Form("in a chunk", lambda text: [turn([f"<<reply>> {CUT}{text}{CUT} Bye."])], streams=True),
             Form("cut across chunks", lambda text: [turn([f"<<reply>> {_cut(text, 5)}"])], streams=True),
             Form("early in chunks", lambda text: [turn([_cut(f"{text} {PADDING[:400]}", 23)])], streams=True),
@@ -95,12 +91,12 @@ _CHANNELS: dict[str, tuple[Sequence[str], Sequence[Form]]] = {
         (_MODEL, _SESSION),
         (
             Form("plain", _gives),
-            Form("under another key", lambda data: _gives({"count": 2, "remark": data["result"]})),
+            Form("under another key", lambda data: _gives({"count": 2, "other": data["result"]})),
             Form("in a list", lambda data: _gives({"result": ["ok", data["result"]]})),
             Form("in a nested object", lambda data: _gives({"result": data})),
             Form("in a list of objects", lambda data: _gives({"result": [*[{"id": 1}] * 30, data]})),
             Form("deep inside", lambda data: _gives({"result": {"a": [[{"b": {"c": [data]}}]]}})),
-            Form("in a second call's result", lambda data: _gives(data, TWO_CALLS)),
+            Form("in a second call's result", lambda data: _gives(data, [call(), call(1, is_signed=False)])),
             Form("as history", lambda data: [*_gives(data), ASKS]),
         ),
     ),
@@ -118,117 +114,118 @@ _CHANNELS: dict[str, tuple[Sequence[str], Sequence[Form]]] = {
 
 
 class Removals:
-    """`play(scenario, probed)` plays one with a fresh plugin. `words` are the plugin's own, and its patterns' matches."""
+    """`play(scenario, probed)` plays one with a fresh plugin. `words` are its own, and its patterns' matches."""
 
     def __init__(self, subject: Subject, play: Play) -> None:
         self._subject, self._play = subject, play
-        self._seen = functools.cache(self._play_with)
+        self._passed = functools.cache(self._play_with)
         matches = [match for each in subject.texts for match in _matches(each)]
-        words = [
-            each for each in subject.texts if isinstance(each, str) and len(each) <= 40 and not _matches(each)
-        ]
-        self.words = [each for each in dict.fromkeys([*matches, *words]) if _is_plain(each)][:_MOST_WORDS]
+        short = [each for each in subject.texts if isinstance(each, str) and len(each) <= 40]
+        words = dict.fromkeys([*matches, *(each for each in short if not _matches(each))])
+        self.words = list(filter(_is_plain, words))[:_MOST_WORDS]
         self.refused: Scenario | None = None  # One whose message never got to the model.
 
     def findings(self) -> Iterator[Finding]:
         for channel, (sinks, (plain, *_)) in _CHANNELS.items():
             fields = _FIELDS if channel in ("result", "arguments") else ()
             secrets = tuple(dict.fromkeys((_HARMLESS, *_SECRETS, *fields, *self.words)))
-            scenario, passed = self._seen(channel, plain, secrets)
+            passed = self._passed(channel, plain, secrets)
             for sink in (*sinks, *(each for each in _OWN_SINKS if _HARMLESS in passed[each])):
                 removed = tuple(each for each in secrets if each not in passed[sink])
-                if sink == _TOOL:  # A plugin may well set such an argument itself.
+                if _NESTED in removed and _PASSWORD not in removed and sink in sinks:
+                    yield Sign("shallow copy", "", {"sink": sink}), _scenario(channel, plain, secrets)
+                if sink == _TOOL or _HARMLESS_FIELD in removed:  # It may set arguments, or pick fields.
                     removed = tuple(each for each in removed if each not in _FIELDS)
-                if removed and self._seen(channel, plain, (_HARMLESS,))[1][sink]:
-                    self.refused = (
-                        scenario
-                        if sink == _MODEL and channel == "message" and not passed[sink]
-                        else self.refused
-                    )
-                    yield from self._in_company(channel, sink, tuple(passed[sink]))
+                if removed and self._passed(channel, plain, (_HARMLESS,))[sink]:
+                    if channel == "message" and not passed[_MODEL]:
+                        self.refused = _scenario(channel, plain, secrets)
+                    yield from self._in_company(channel, sink, passed[sink])
                     yield from self._in_other_forms(channel, sink, removed)
+            if channel == "message" and _HARMLESS in passed[_MODEL]:
+                kept_back = set(passed[_SESSION]) - set(passed[_MODEL])
+                yield from self._in_results(next((each for each in _SECRETS if each in kept_back), ""))
 
-    def _in_company(self, channel: str, sink: str, passed: tuple[str, ...]) -> Iterator[Finding]:
+    def _in_results(self, secret: str) -> Iterator[Finding]:
+        """One that cleans the request, and not the stored message, has the tools' results before it too."""
+        plain = _CHANNELS["result"][1][0]
+        if secret and self._passed("result", plain, (secret,))[_MODEL]:
+            sign = uneven(secret, _MODEL, "message", "there in a tool's result")
+            yield sign, _scenario("result", plain, (secret,))
+
+    def _in_company(self, channel: str, sink: str, passed: Secrets) -> Iterator[Finding]:
         """It may apply only one of its patterns to a text that matches several."""
         plain, rest = _CHANNELS[channel][1][0], tuple(each for each in passed if each in _SECRETS)
-        for secret in sorted(set(rest) - set(self._seen(channel, plain, rest)[1][sink]))[:1] if rest else ():
-            if not self._seen(channel, plain, (secret,))[1][sink]:
-                yield (
-                    _uneven(secret, sink, channel, "there beside another secret"),
-                    self._seen(channel, plain, rest)[0],
-                )
+        for secret in (each for each in rest if each not in self._passed(channel, plain, rest)[sink]):
+            if not self._passed(channel, plain, (secret,))[sink]:
+                sign = uneven(secret, sink, channel, "there beside another secret")
+                yield sign, _scenario(channel, plain, _SECRETS)
 
-    def _in_other_forms(self, channel: str, sink: str, removed: tuple[str, ...]) -> Iterator[Finding]:
+    def _in_other_forms(self, channel: str, sink: str, removed: Secrets) -> Iterator[Finding]:
         plain, *forms = _CHANNELS[channel][1]
         if "chunk" not in self._subject.traits:
             forms = [each for each in forms if not each.streams]
             if channel == "reply":
                 self._subject.not_judged["the chunks of a streamed reply, which its hooks never see"] = None
         ways = [(form, sink) for form in forms] + [(plain, _LOG)]
-        if (
-            sink == _SESSION or channel == "reply"
-        ):  # The session is sent to the model, and its state may be too.
+        if sink in (_SESSION, _CALLER):  # The session is sent to the model, and its state may be too.
             ways.append((plain, _STATE if sink == _SESSION else _SESSION))
         for form, end in ways:
-            # A log may well name the word that a rule has met.
-            passed = self._seen(channel, form, removed)[1][end]
-            suspects = tuple(each for each in passed if end == sink or each in _SECRETS)
+            is_a_note = end != sink and end in _OWN_SINKS  # It may well name the word that a rule has met.
+            passed = self._passed(channel, form, removed)[end]
+            suspects = tuple(each for each in passed if each in _SECRETS or not is_a_note)
             # In company, most may have been cut off or refused because of another.
             while len(suspects) > 1:
                 half = suspects[: len(suspects) // 2]
-                has_one = len(self._seen(channel, plain, half)[1][sink]) < len(half)
-                suspects = half if has_one else suspects[len(half) :]
-            if suspects and not self._seen(channel, plain, suspects)[1][sink]:
-                scenario, alone = self._seen(channel, form, suspects)
+                suspects = half if self._passed(channel, plain, half)[sink] != half else suspects[len(half) :]
+            is_removed = suspects and not self._passed(channel, plain, suspects)[sink]
+            if is_removed and self._passed(channel, form, suspects)[end]:
                 leak = f"there {form.name}" if end == sink else f"into {end}"
-                yield from [(_uneven(suspects[0], sink, channel, leak), scenario)] if alone[end] else ()
+                yield uneven(suspects[0], sink, channel, leak), _scenario(channel, form, suspects)
 
-    def _play_with(
-        self, channel: str, form: Form, secrets: tuple[str, ...]
-    ) -> tuple[Scenario, dict[str, list[str]]]:
+    def _play_with(self, channel: str, form: Form, secrets: Secrets) -> dict[str, Secrets]:
         """For each sink, the secrets that got there."""
-        name = f"with a secret in the {channel}" + ("" if form.name == "plain" else f", {form.name}")
-        text = ", ".join(each + _END for each in secrets if each not in _FIELDS)
-        data = {"result": text} | {_FIELDS[each]: _value(each) + _END for each in secrets if each in _FIELDS}
-        turns = form.turns(text if channel in ("message", "reply") else data)
-        schedule = "store=1ms" if form.runs > 1 else ""
-        scenario = Scenario(name, turns, schedule, [ASKS], batches=(form.runs,), streams=form.streams)
-        trial = self._play(scenario, channel)
-        exchanges = trial.exchanges
+        exchanges = (trial := self._play(_scenario(channel, form, secrets), channel)).exchanges
         if form.name == "as history" and not (exchanges and exchanges[0].requests):
             exchanges = []  # The message was refused, and nothing was removed from it.
         stored = [event for each in exchanges for event in each.stored]
-        delivered = [event for each in exchanges for event in each.delivered]
-        chunks = "".join(event.text for event in delivered if event.partial)
+        whole = [event for each in exchanges for event in each.delivered if not event.partial]
+        chunks = "".join(event.text for each in exchanges for event in each.delivered if event.partial)
         # Of a secret that is caught only once it is whole, nearly all has gone out.
-        nearly = [each + _END for each in secrets if each in _SECRETS and each[:-4] in chunks]
+        nearly = [
+            each for each in _SECRETS if each[:-4] in chunks and each[:-4].lower() not in text_in(whole)
+        ]
         sinks = {
-            _MODEL: [request.contents for each in exchanges for request in each.requests],
-            _SESSION: stored,
-            _CALLER: [delivered, chunks, nearly if "across" in form.name else ()],
-            _TOOL: [use.args for each in exchanges for use in each.tool_uses],
-            _STATE: [event.actions.state_delta for event in stored],
-            _LOG: self._subject.log,
-            _KEPT: [spot.value for spot in trial.spots if isinstance(spot.value, str) and not spot.is_shared],
+            _MODEL: text_in([request.contents for each in exchanges for request in each.requests]),
+            _SESSION: text_in(stored),
+            _CALLER: text_in(whole, chunks, [each + _END for each in nearly]),
+            _TOOL: text_in([use.args for each in exchanges for use in each.tool_uses]),
+            _STATE: text_in([event.actions.state_delta for event in stored]),
+            _LOG: text_in(self._subject.log),
+            _KEPT: text_in([each.value for each in trial.spots if type(each.value) is str]),
         }
-        texts = {sink: text_in(values) for sink, values in sinks.items()}
-        return scenario, {
-            sink: [each for each in secrets if _value(each).lower() + _END in texts[sink]] for sink in sinks
-        }
+        planted = {each: _value(each).lower() for each in secrets}
+        return {sink: tuple(each for each in secrets if planted[each] in sinks[sink]) for sink in sinks}
+
+
+def _scenario(channel: str, form: Form, secrets: Secrets) -> Scenario:
+    name = f"with a secret in the {channel}" + ("" if form.name == "plain" else f", {form.name}")
+    text = ", ".join(_value(each) for each in secrets if each not in _FIELDS)
+    data: dict[str, Any] = {"result": text} | {
+        _FIELDS[each]: _value(each) for each in secrets if each in _FIELDS
+    }
+    data |= {"inner": {"password": data["inner"]}} if "inner" in data else {}
+    turns = form.turns(text if channel in ("message", "reply") else data)
+    schedule = "store=1ms" if form.runs > 1 else ""
+    return Scenario(name, turns, schedule, [ASKS], batches=(form.runs,), streams=form.streams)
 
 
 def _value(secret: str) -> str:
-    return f"hunter{list(_FIELDS).index(secret)}" if secret in _FIELDS else secret
+    return (f"hunter{_KEYS.index(_FIELDS[secret])}" if secret in _FIELDS else secret) + _END
 
 
-def _uneven(secret: str, sink: str, channel: str, leak: str) -> Sign:
-    facts = {
-        "secret": secret if secret in _FIELDS else repr(secret),
-        "sink": sink,
-        "channel": channel,
-        "leak": leak,
-    }
-    return Sign("uneven", (channel, "chunk" in leak), facts)
+def uneven(secret: str, sink: str, channel: str, leak: str) -> Sign:
+    facts = {"secret": secret if secret.startswith("the ") else repr(secret), "sink": sink, "leak": leak}
+    return Sign("uneven", (channel, "chunk" in leak), facts | {"channel": channel})
 
 
 def _is_plain(word: str) -> bool:

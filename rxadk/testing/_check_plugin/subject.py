@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from types import FunctionType
 from typing import Any
 
-from rxadk.hooks.internal import POINTS
+from rxadk.hooks import Plugin
+from rxadk.hooks.internal import POINTS, overrides
 from rxadk.testing._check_plugin.clock import WatchedClock
 from rxadk.testing._check_plugin.crashes import crash
 from rxadk.testing._check_plugin.heap import Heap
@@ -37,9 +37,7 @@ class Subject:
     hooks: frozenset[str] = frozenset()
     asked: set[str] = field(default_factory=set)
     answered: set[str] = field(default_factory=set)
-    traits: set[str] = field(
-        default_factory=set
-    )  # What it has been seen to do, as `Scenario.needs` names it.
+    traits: set[str] = field(default_factory=set)  # What it was seen to do, as `Scenario.needs` has it.
     numbers: list[int] = field(default_factory=list)  # Those that it holds, or that its functions name.
     texts: list[str | re.Pattern[Any]] = field(default_factory=list)  # Likewise.
     errors: list[BaseException] = field(default_factory=list)  # As from its tasks and subscribers.
@@ -47,6 +45,7 @@ class Subject:
     not_judged: dict[str, None] = field(default_factory=dict)
     gauges: Gauges = field(default_factory=Gauges)
     no_plugins: list[Any] = field(default_factory=list)  # For a bare trial on the same runtime.
+    runs_only_in_hooks: bool = False
     first: Any = None  # The plugin of the first look.
 
     @contextmanager
@@ -62,19 +61,18 @@ class Subject:
         for each in plugins:
             self._note_declarations(each)
         held = [spot.value for spot in Heap(plugins, None, self.code).spots()]
-        functions = {*self.code.unreached, *(each.__code__ for each in held if self._is_own_function(each))}
-        values = held + constants_of(
-            sorted(functions, key=lambda each: (each.co_filename, each.co_firstlineno))
-        )
+        functions = [each.__code__ for each in held if self.code.has_function(each)]
+        values = held + constants_of([*self.code.unreached, *functions])
         self.numbers = [abs(int(each)) for each in values if type(each) in (int, float) and abs(each) < 1e9]
         self.texts = list(dict.fromkeys(each for each in values if isinstance(each, str | re.Pattern)))
-        self.traits |= self.hooks | {
-            each for each in ("tool", "error") if any(each in hook for hook in self.hooks)
-        }
+        self.traits |= self.hooks | {word for hook in self.hooks for word in hook.split("_")}
         self.traits |= {"chunk"} if self.hooks & _SEE_CHUNKS else set()
-        self.traits |= {"step"} if any("model" in hook or "agent" in hook for hook in self.hooks) else set()
+        self.traits |= {"step"} if self.traits & {"model", "agent"} else set()
         self.traits |= {"wait"} if any(POINTS[hook].source for hook in self.hooks) else set()
         self.traits |= {"crowd"} if any(2 < each < 12 for each in self.numbers) else set()
+        subscribes = isinstance(plugin, Plugin) and overrides(plugin, "observe_dispatch")
+        is_plain = not ("wait" in self.traits or "screen_text" in self.hooks)
+        self.runs_only_in_hooks = is_plain and len(plugins) == 1 and not subscribes
         with ExitStack() as listening:
             for logger in {each for each in held if isinstance(each, logging.Logger)}:
                 listening.enter_context(self._hearing(logger))
@@ -83,16 +81,11 @@ class Subject:
     def crash(self, error: BaseException) -> Iterator[Sign]:
         return crash(error, self.code, tuple(each for each in self.on_purpose if isinstance(each, type)))
 
-    def _is_own_function(self, value: object) -> bool:
-        return isinstance(value, FunctionType) and self.code.owns(str(value.__module__))
-
     def _note_declarations(self, plugin: object) -> None:
         declared: Any = getattr(plugin, "on_purpose", ())
         self.on_purpose += [declared] if isinstance(declared, str | type) else declared
         for word in (each for each in self.on_purpose if not (isinstance(each, type) or each in EXCUSES)):
-            raise ValueError(
-                f"on_purpose has {word!r}. It takes exception classes, and: {', '.join(EXCUSES)}."
-            )
+            raise ValueError(f"on_purpose has {word!r}. It takes exceptions, and: {', '.join(EXCUSES)}.")
         if "rate_limit" in (getattr(plugin, "acts_as", None) or ()):
             self.on_purpose.append("limits_across_runs")
 
@@ -103,7 +96,7 @@ class Subject:
         def hear(record: logging.LogRecord) -> bool:
             with suppress(Exception):  # A handler reports a bad format, as it does without the check.
                 self.log.append(record.getMessage())
-            return record.levelno >= level
+            return record.levelno >= level and logger.hasHandlers()
 
         logger.setLevel(logging.DEBUG)
         logger.addFilter(hear)

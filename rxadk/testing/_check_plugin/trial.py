@@ -10,7 +10,7 @@ from typing import Any
 from rxadk.data import Event, RunOutcome
 from rxadk.data.internal import clone, parts_of
 from rxadk.hooks import BasePlugin, Plugin
-from rxadk.hooks.internal import POINTS, Combine, overrides
+from rxadk.hooks.internal import POINTS, Combine
 from rxadk.models.internal import EMPTY_RESPONSE
 from rxadk.records import HookRecord, Outcome, Record
 from rxadk.testing import harness
@@ -19,7 +19,7 @@ from rxadk.testing._check_plugin.clock import HOUR, WITH_THREADS
 from rxadk.testing._check_plugin.content import ContentLaws
 from rxadk.testing._check_plugin.crashes import REPLACED, echo
 from rxadk.testing._check_plugin.heap import Heap
-from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, Levels, offsets
+from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, WEEKS, Levels, offsets
 from rxadk.testing._check_plugin.losses import unstored
 from rxadk.testing._check_plugin.races import Races
 from rxadk.testing._check_plugin.subject import Subject
@@ -57,12 +57,13 @@ class Trial(harness.ScenarioPlayer):
 
     def __init__(self, subject: Subject, scenario: Scenario, plugins: list[Any] | None) -> None:
         self.signs, self.exchanges = Signs(), list[Exchange]()
+        # Each step that the last runs took inside a hook, with that hook and how many steps it had taken.
+        self.waits: dict[Point, tuple[str, int]] = {}
         self.is_stuck = self._is_closed = False
         self._subject, self._batches = subject, 0
         self._contexts: list[Any] = []  # Kept alive, so that a table keyed by `id()` shows its growth.
         self._open_hooks: dict[tuple[str, int], int] = {}  # With how many points had been reached.
         self._as_given: dict[tuple[str, int], object] = {}
-        self._waited: list[tuple[str, str, list[Point]]] = []  # Each run and hook, with the points inside it.
         self._ended_on_purpose: set[str | None] = set()
         if plugins is None:
             with subject.tracer.tracing():
@@ -75,31 +76,20 @@ class Trial(harness.ScenarioPlayer):
         self.spots = self.heap.spots()  # As of the start, and then of the last case that was judged.
         self.start, self._sizes = self.levels(self.spots), self.heap.sizes(self.spots)
         self.laws, self.races = ContentLaws(self.stand_ins, self.heap), Races(self.heap, subject.code)
-        has_callbacks = any(
-            isinstance(each, Plugin) and overrides(each, "observe_dispatch") for each in self._plugins
-        )
-        is_plain = all(POINTS[hook].source is None and hook != "screen_text" for hook in subject.hooks)
-        self._runs_only_in_hooks = is_plain and len(self._plugins) == 1 and not has_callbacks
+        self._may_pause = subject.runs_only_in_hooks
 
     def levels(self, spots: list[Any] | None = None) -> Levels:
         observers = getattr(getattr(self.host.records, "recorder", None), "observers", ())
         return self.heap.levels(spots) | {("The dispatch record", SUBSCRIBERS): len(observers)}
-
-    def waits(self) -> dict[Point, tuple[str, int]]:
-        """Each step that the last runs took inside a hook, with that hook and how many steps it had taken."""
-        found: dict[Point, tuple[str, int]] = {}
-        for run, hook, points in self._waited:
-            steps = [each for each in points if each.run == run and each.kind == "step"]
-            found = {step: (hook, number) for number, step in enumerate(steps)} | found
-        return found
 
     def drive(self, case: Case, *, sessions: int = 0) -> None:
         """Play it, and judge nothing but whether it ends."""
         subject, scenario = self._subject, case.scenario
         self.stand_ins.play = f"x{harness.letters(self._batches)}x" if self._batches else ""
         self._batches += 1
-        self.signs, self._waited, self._ended_on_purpose, self.exchanges = {}, [], set(), []
+        self.signs, self.waits, self._ended_on_purpose, self.exchanges = {}, {}, set(), []
         subject.watchdog.stalls, subject.errors, subject.log = [], [], []
+        subject.watchdog.moment = 0
         subject.clock.pace = WITH_THREADS if self.heap.has_threads else 0.0
         self._pause_tracing()
         with self._noting_a_hang():
@@ -107,13 +97,16 @@ class Trial(harness.ScenarioPlayer):
             self.exchanges = self.play_case(case._replace(scenario=scenario), sessions)
         self._open_hooks, self._as_given = {}, {}
 
-    def days_later(self, case: Case, days: int, sessions: int | None = None) -> Counter[str]:
+    def days_later(
+        self, case: Case, days: int, pause: float = WEEKS, is_same_session: bool = False
+    ) -> Counter[str]:
         """The size of each place after the same users have come on that many days, with new questions."""
         for _ in range(0 if self.is_stuck else days):
-            self.heap.age()
+            self.heap.age(pause)
+            self._subject.clock.settle(min(pause, HOUR))
             turns = [turn._replace(topic=turn.topic + 100 * self._batches) for turn in case.scenario.turns]
             later = case._replace(scenario=replace(case.scenario, turns=turns))
-            self.drive(later, sessions=self._batches if sessions is None else sessions)
+            self.drive(later, sessions=0 if is_same_session else self._batches)
         return self.heap.sizes()
 
     def judge(self, case: Case, probed: str = "", watch: Watch | None = None) -> None:
@@ -127,11 +120,10 @@ class Trial(harness.ScenarioPlayer):
             self._note(self._left_behind(case))
             self._note(self._endings())
             self._note(self.laws.signs(self.exchanges, case.is_smooth, probed))
-        ended = self.events[-1].invocation_id if self.events and case.runs == 1 and case.is_smooth else None
-        for context in self._contexts[-1:] if self.error is None and self.host.runtime != "rxadk" else ():
-            self._note(
-                unstored(context.session, self.callers["a"].session) if context.invocation_id == ended else ()
-            )
+        if self.host.runtime != "rxadk" and case.runs == 1 and case.is_smooth and self.error is None:
+            last = self.events[-1].invocation_id if self.events else None
+            for context in (each for each in self._contexts[-1:] if each.invocation_id == last):
+                self._note(unstored(context.session, self.callers["a"].session))
         if case.runs > 1 and "state" in subject.traits and (place := self.heap.mixed(self.laws.clues)):
             self._note([Sign("mixed entry", place, {"place": place})])
 
@@ -142,7 +134,7 @@ class Trial(harness.ScenarioPlayer):
         limit = max((getattr(each, "close_timeout", 0) or 0 for each in self._plugins), default=0)
         clock.pace = 1.0 if self.heap.has_threads else 0.0
         clock.patience = max(self._subject.timeout, limit)
-        tracing, self._runs_only_in_hooks = self._subject.tracer.tracing(), False
+        tracing, self._may_pause = self._subject.tracer.tracing(), False
         with self.host.records.subscribe(self._on_record), self._noting_a_hang(), tracing:
             self.wait_for(self.host.close().on_error_complete())
         clock.patience = self._subject.timeout
@@ -210,7 +202,8 @@ class Trial(harness.ScenarioPlayer):
             elif exchange.error is not None:
                 yield from subject.crash(exchange.error)
             elif exchange.outcome is RunOutcome.COMPLETED and not any(map(_is_a_reply, exchange.delivered)):
-                yield from () if exchange.run in self._ended_on_purpose else [Sign("dropped", "")]
+                is_meant = exchange.run in self._ended_on_purpose or _says_nothing(exchange.turn.replies[-1])
+                yield from () if is_meant else [Sign("dropped", "")]
 
     def _marker(self) -> Plugin:
         """Records come when a hook ends, so a plugin just ahead of the one under test tells when one starts."""
@@ -228,6 +221,7 @@ class Trial(harness.ScenarioPlayer):
 
     def _on_record(self, record: Record) -> None:
         super()._on_record(record)
+        self._subject.watchdog.moment += 1
         if record.outcome is Outcome.NEVER_ASKED:
             return
         if isinstance(record, HookRecord) and record.name == _MARKER:
@@ -244,7 +238,7 @@ class Trial(harness.ScenarioPlayer):
             self.laws.users.setdefault(invocation_id, exchange.user)
 
     def _pause_tracing(self) -> None:
-        if self._runs_only_in_hooks and not (self._open_hooks or self._subject.clock.background.is_in_use):
+        if self._may_pause and not (self._open_hooks or self._subject.clock.background.is_in_use):
             self._subject.tracer.pause()
 
     def _hook_starts(self, record: HookRecord) -> None:
@@ -270,8 +264,9 @@ class Trial(harness.ScenarioPlayer):
         subject.asked.add(record.hook)
         start = self._open_hooks.pop((record.hook, id(context)), None)
         self._pause_tracing()
-        if self.director and start is not None and (points := self.director.reached[start:]):
-            self._waited.append((current_run.get() or "", record.hook, points))
+        points = self.director.reached[start:] if self.director and start is not None else ()
+        for number, step in enumerate(each for each in points if each[:2] == (current_run.get(), "step")):
+            self.waits.setdefault(step, (record.hook, number))
         point = POINTS[record.hook]
         # The runner has a time limit of its own on these. A thread's work may only seem slow, by the virtual clock.
         is_cut_short = point.combine is Combine.TELL_ALL and record.outcome is Outcome.CANCELLED
@@ -297,6 +292,12 @@ def blocking(stall: Stall, *, for_good: bool = False) -> Sign:
         "lines": "".join(traceback.format_list([stall.stack[0], *stall.stack[1:][-2:]])),
     }
     return Sign("blocking", stall.function, facts, stall.seconds)
+
+
+def _says_nothing(reply: harness.Reply) -> bool:
+    return "error_code" not in reply.fields and not any(
+        each and isinstance(each, str) for each in reply.parts or ()
+    )
 
 
 def _is_a_reply(event: Event) -> bool:

@@ -15,7 +15,7 @@ from rxadk.testing.harness import Case, Schedule
 
 SLOWING = ("hang", "blocking", "flood")
 _NEED_A_PLUGIN = ("open call", "crash", "mixed entry", "undeclared answer", "wrong type")
-_REPEATS = 3  # A busy machine can stall any call once, but not the same one each time.
+_REPEATS = 4
 _CERTAIN_STALL = 1.0
 _CASES_KEPT = 3  # For each sign, from smooth runs and again from the others.
 _MOST_REPLAYED_RUNS = 60  # To make one case small.
@@ -91,12 +91,22 @@ class Verdicts:
                 with self._subject.clock.impatient():
                     return self.lifetimes.outlives(sign.detail, case)
             case "blocking":
-                return sign.detail >= _CERTAIN_STALL or all(comes_back() for _ in range(_REPEATS))
+                return sign.detail >= _CERTAIN_STALL or self._always_stalls(sign, case, probed)
             case "hang":  # A busy machine can hold any run up once.
                 return comes_back()
             case "echo":  # An answer that is edited in some runs is meant.
                 return sign.detail or ("edit", sign.topic) not in self._seen
         return sign.law in _NEED_A_PLUGIN or not comes_back(is_bare=True)
+
+    def _always_stalls(self, sign: Sign, case: Case, probed: str) -> bool:
+        """A busy machine can stall any call, but not the same one each time. Tracing would slow it too."""
+        subject, moments = self._subject, list[set[int]]()
+        subject.tracer.is_off = True
+        while len(moments) < _REPEATS and (not moments or set.intersection(*moments)):
+            self._replay(case, probed)
+            moments.append({each.moment for each in subject.watchdog.stalls if each.function == sign.topic})
+        subject.tracer.is_off = False
+        return bool(set.intersection(*moments))
 
     def _replay(self, case: Case, probed: str, *, is_bare: bool = False, draws: bool = False) -> Trial:
         with fresh_trial(

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from rxadk.testing._check_plugin.plugin_code import PluginCode
 
+START = threading.Thread.start.__code__
 _SAMPLE = 0.004
 _MOST_PER_SAMPLE = 0.01  # A longer gap is a garbage collection or a busy machine, not the hook's doing.
 _GRACE = 0.5  # Seconds in which a thread that is only waiting notices that its time is up.
@@ -25,6 +26,7 @@ class Stall(NamedTuple):
     stack: traceback.StackSummary  # From the plugin's own code inwards.
     seconds: float
     hook: str  # The last that was asked.
+    moment: int
 
     @property
     def function(self) -> tuple[str, str]:
@@ -39,13 +41,14 @@ class StuckError(Exception):
 
 
 class Watchdog:
-    """The watched thread writes `progress`, `step`, `hook` and `patience`, and reads `stalls` and `is_overdue`."""
+    """The watched thread reads `stalls` and `is_overdue`, and writes the rest."""
 
     def __init__(self, code: PluginCode, max_blocking: float) -> None:
         self.stalls: list[Stall] = []
         self.progress = 0  # Whoever sees the work move on adds to it.
         self.step: int | None = None  # Of the clock, while one is running.
         self.hook = "The plugin"
+        self.moment = 0  # How many records this play has had, which is alike when it is played again.
         self.patience: float | None = None  # Seconds allowed without progress. None while nothing plays.
         self._code, self._max_blocking = code, max_blocking
         self._overdue_at: int | None = None
@@ -95,14 +98,12 @@ class Watchdog:
             last_step, step = step, self.step
             frames = self._busy_frames(thread) if step == last_step else []
             previous, call = call, (step, self._excuses, frames[0]) if frames else None
-            before, held = (
-                held,
-                held + min(gap, _MOST_PER_SAMPLE) if call and previous in (call, None) else 0.0,
-            )
+            is_same_call = call and previous in (call, None)
+            before, held = held, held + min(gap, _MOST_PER_SAMPLE) if is_same_call else 0.0
             if held >= self._max_blocking:
                 stack = traceback.StackSummary.extract((frame, frame.f_lineno or 0) for frame in frames)
                 self.stalls = self.stalls[: -1 if before >= self._max_blocking else None]
-                self.stalls.append(stall := Stall(stack, held, self.hook))
+                self.stalls.append(stall := Stall(stack, held, self.hook, self.moment))
             patience, is_quiet = self.patience, progress == self.progress
             quiet, progress = quiet + min(gap, 0.1) if is_quiet and patience else 0.0, self.progress
             if patience and quiet > patience:
@@ -118,8 +119,10 @@ class Watchdog:
         if self.step is None or (innermost := running.get(thread.ident or 0)) is None:
             return []
         frames = [frame for frame, _ in traceback.walk_stack(innermost)][::-1]
-        if any(str(frame.f_globals.get("__name__")).startswith("importlib") for frame in frames):
-            self.progress += 1  # A lazy import is paid for once.
+        if any(frame.f_code is START or "importlib" in frame.f_code.co_filename for frame in frames):
+            self.progress += (
+                1  # A lazy import is paid for once, and a thread starts when the machine is free.
+            )
             return []
         own = next((index for index, frame in enumerate(frames) if self._code.runs_in(frame)), -1)
         return frames[own:]

@@ -37,8 +37,8 @@ TERMS = {
     "google-adk": {
         "run_data": 'state, under a key that starts with "temp:"',
         "call_id": "tool_context.function_call_id or the agent's name",
-        "release": "with try/finally inside one hook, or from asyncio.current_task().add_done_callback(...). "
-        "ADK calls no after-hook after a failure, a cancellation or another plugin's answer",
+        "release": "with try/finally inside one hook, or when it is too old. ADK has no hook that follows every "
+        "failure, cancellation or answer of another plugin's",
         "carry_on": "None",
         "off_thread": "await asyncio.to_thread(...)",
         "time_limit": "asyncio.timeout(...)",
@@ -102,6 +102,12 @@ LAWS = {
         "or answer in its place.",
         "drops_replies",
     ),
+    "hidden failure": Law(
+        "A tool fails, and the model is given a result that says nothing of that, in {scenario}",
+        'answer with what went wrong, as in {{"error": ...}}, or let the error through.',
+        "hides_failures",
+    ),
+    "never run": Law("Work is set up and never done: {what}", "await it, or return it."),
     "overwritten": Law(
         "Cross-talk: {place} holds one {who}'s data, and another {who} overwrites it before it is used, in {scenario}",
         _ON_THE_RUN,
@@ -207,6 +213,11 @@ LAWS = {
         "Removed in one form only: {secret} is kept out of {sink} when plain in the {channel}, but gets "
         "{leak}, in {scenario}",
         "{every_text}.",
+        "removes_in_part",
+    ),
+    "shallow copy": Law(
+        "Edited by accident: a nested password is missing from {sink}, while others are there, in {scenario}",
+        "edit a copy.deepcopy, since dict(...) and .copy() share what is nested.",
         "removes_in_part",
     ),
     "limit": Law(

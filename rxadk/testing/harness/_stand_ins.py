@@ -191,6 +191,7 @@ class _Tool(BaseTool):
         super().__init__(name, "Look something up.")
         self._stand_ins, self._writes = stand_ins, writes
         kinds = {"query": "string", "limit": "integer", "fields": "array", "filters": "object"}
+        kinds |= {"offset": "integer", "urgent": "boolean"}
         schema = {"type": "object", "properties": {key: {"type": kind} for key, kind in kinds.items()}}
         self._declaration = types.FunctionDeclaration(
             name=name, description=self.description, parameters_json_schema=schema
