@@ -1,5 +1,6 @@
 """check_plugin's laws about content. Each plugin breaks one, unless it is built as its own sound twin."""
 
+import copy
 import json
 import logging
 import re
@@ -454,6 +455,73 @@ class RemembersCalls(Twins):
             if key in kept
             else source.do_on_success(lambda it: kept.update({key: dict(it)}))
         )
+
+
+class CleansTheRequest(Twins):
+    expected = "but gets there in a tool's result"
+
+    def before_model_callback(self, context, request):
+        for part in (part for each in request.contents for part in each.parts):
+            part.text = scrubbed(part.text, 0)
+            if self.is_sound and (result := part.function_response):
+                result.response = scrubbed(result.response, 9)
+
+
+class MasksAShallowCopy(Twins):
+    expected = "Edited by accident: a nested password is missing from what the tool is given"
+
+    def before_tool_callback(self, tool, args, context):
+        shown = copy.deepcopy(args) if self.is_sound else dict(args)
+        for each in (shown, *shown.values()):
+            if isinstance(each, dict):
+                each.pop("password", None)
+
+
+class HidesAFailure(Twins):
+    expected, needs, excuse = (
+        "a result that says nothing of that",
+        ("that fails in a tool",),
+        "hides_failures",
+    )
+
+    def on_tool_error_callback(self, tool, args, context, error):
+        return {"status": "failed" if self.is_sound else "ok"}
+
+
+class ForgetsToSubscribe(Twins):
+    expected, needs = r"a cold source is never subscribed to(?s:.*)save_artifact", ()
+
+    async def after_run_callback(self, context):
+        if self.is_sound:
+            await context.save_artifact("run.txt", types.Part(text="Done."))
+        else:
+            context.save_artifact("run.txt", types.Part(text="Done."))
+
+
+class ForgetsToAwait(Twins):
+    expected, needs = "coroutine .*note.* was never awaited", ()
+
+    async def note(self):
+        self.count += 1
+
+    def after_run_callback(self, context):
+        if self.is_sound:
+            return self.note()
+        self.note()
+        return None
+
+
+class Breaks(Twins):
+    expected = "each refused run starts its pause afresh"
+    failed_at = 0.0
+
+    def fail(self, error):
+        if not (self.is_sound and isinstance(error, Refusal)):
+            self.count, self.failed_at = self.count + 1, time.monotonic()
+
+    def gate_model(self, context, request, source):
+        is_open = self.count >= 2 and time.monotonic() - self.failed_at < 20
+        return (Flowable.error(Refusal("Later.")) if is_open else source).do_on_error(self.fail)
 
 
 class DeniesTooLate(Twins):

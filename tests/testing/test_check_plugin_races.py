@@ -181,6 +181,36 @@ class WatchesOnAThread(Twins):
         return (source.do_finally if self.is_sound else source.do_on_complete)(alarm.cancel)
 
 
+class Uploads(Twins):
+    expected = "A thread outlives its run"
+
+    def __init__(self, is_sound):
+        super().__init__(is_sound)
+        self.is_closing = threading.Event()
+
+    def after_run_callback(self, context):
+        self.tasks.add(thread := threading.Thread(target=self.is_closing.wait, args=(2,), daemon=True))
+        thread.start()
+
+    def close(self):
+        for thread in self.tasks if self.is_sound else ():
+            self.is_closing.set()
+            thread.join()
+
+
+class FillsUp(Twins):
+    """What cancelled runs leave stops growing, but only since it then refuses every run."""
+
+    expected, on_purpose = r"FillsUp\.tasks still holds state", ()
+
+    def wrap_model(self, context, request, source):
+        if len(self.tasks) >= 4:
+            return Flowable.just(LlmResponse.from_text("Busy."))
+        self.tasks.add(context.event_id)
+        operator = source.do_finally if self.is_sound else source.do_on_terminate
+        return operator(lambda: self.tasks.discard(context.event_id))
+
+
 class Reports(Twins):
     expected = r"A task outlives its run(?s:.*)create_task"
 
@@ -529,6 +559,43 @@ def test_it_looks_inside_an_adk_plugin():
 
     with pytest.raises(AssertionError, match=r"Not given back: Theirs\.open"):
         check_plugin(lambda: from_adk(Theirs("theirs")))
+
+
+@pytest.mark.slow
+def test_the_slips_that_only_adks_runner_allows_and_a_tool_of_adks(few_scenarios):
+    few_scenarios("in a conversation of several turns")
+    adk, tools = pytest.importorskip("google.adk.plugins"), pytest.importorskip("google.adk.tools")
+    paid = []
+
+    def refund(euros: int) -> str:
+        paid.append(euros)
+        return "paid"
+
+    class Theirs(adk.BasePlugin):
+        async def before_llm_callback(self, *, callback_context, llm_request):
+            print(llm_request)
+
+        async def before_run_callback(self, *, invocation_context):
+            invocation_context.session.state["visits"] = 1
+
+    with pytest.raises(
+        AssertionError, match=r"has 2 faults(?s:.*)before_llm_callback is never(?s:.*)Lost write"
+    ):
+        check_plugin(lambda: Theirs("theirs"), tools=[tools.FunctionTool(refund)], schedules=0)
+    assert set(paid) == {1}
+
+
+@pytest.mark.slow
+def test_an_adk_hook_that_returns_its_argument_is_found_through_from_adk():
+    adk = pytest.importorskip("google.adk.plugins")
+    from rxadk.interop import from_adk
+
+    class Theirs(adk.BasePlugin):
+        async def after_model_callback(self, *, callback_context, llm_response):
+            return llm_response
+
+    with pytest.raises(AssertionError, match="returns the very llm_response"):
+        check_plugin(lambda: from_adk(Theirs("theirs")), schedules=0)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from rxadk.testing._check_plugin.plugin_code import Line, PluginCode, stack
 from rxadk.testing._check_plugin.spies import can_spy_on, on_use, spy_for, unmasked
 from rxadk.testing._check_plugin.wording import Sign
 
-_MOST_SPOTS = 100_000  # Over all walks of the heap. Past that, races are not worth the wait.
+_MOST_SPOTS = 30_000  # Over all walks of the heap. Past that, races are not worth the wait.
 _NEAR = 8  # Frames from a use to the plugin's code, as through a logger. A use further off is the runtime's.
 _STEPS = {
     "overwritten": ("One writes it", "another writes it", "and the first then reads the other's value"),

@@ -28,6 +28,7 @@ class Verdicts:
         self.faults: dict[Hashable, str] = {}
         self.lifetimes, self.deadline = Lifetimes(subject, max_kept), math.inf
         self._subject = subject
+        self._chance_stalls: dict[Hashable, float] = {}  # By function, the longest that did not come back.
         self._seen: dict[Hashable, list[tuple[Sign, Case, str]]] = {}
 
     def keep(self, signs: Signs, case: Case, probed: str) -> None:
@@ -42,7 +43,7 @@ class Verdicts:
                 seen.append((sign, case, probed))
 
     def has_news(self, signs: Signs) -> bool:
-        return not signs.keys() <= self._seen.keys()
+        return any(key not in self._seen and sign.law != "blocking" for key, sign in signs.items())
 
     def forget_signs(self) -> None:
         self._seen.clear()
@@ -101,6 +102,9 @@ class Verdicts:
     def _always_stalls(self, sign: Sign, case: Case, probed: str) -> bool:
         """A busy machine can stall any call, but not the same one each time. Tracing would slow it too."""
         subject, moments = self._subject, list[set[int]]()
+        if sign.detail <= 2 * self._chance_stalls.get(sign.topic, 0):
+            return False
+        self._chance_stalls[sign.topic] = sign.detail
         subject.tracer.is_off = True
         while len(moments) < _REPEATS and (not moments or set.intersection(*moments)):
             self._replay(case, probed)
