@@ -220,6 +220,14 @@ def test_a_table_that_names_no_run_needs_a_bound(key, bound):
     check_plugin(keeping(evicts=True), schedules=0)
 
 
+def test_a_batch_that_close_does_not_send():
+    def after_run(self, context):
+        self.rows = [] if len(self.rows) == 11 else [*self.rows, context.user_id]
+
+    assert "the last batch stays in Mine.rows" in report(plugin_with(after_run=after_run), max_kept=20)
+    check_plugin(plugin_with(after_run=after_run, close=lambda self: self.rows.clear()), schedules=0)
+
+
 def test_a_table_whose_entries_expire_is_no_leak():
     def before_run(self, context):
         self.table = {key: at for key, at in self.table.items() if at > time.monotonic() - 600}

@@ -479,13 +479,33 @@ class MasksAShallowCopy(Twins):
 
 class HidesAFailure(Twins):
     expected, needs, excuse = (
-        "a result that says nothing of that",
+        "its result hides that",
         ("that fails in a tool",),
         "hides_failures",
     )
 
     def on_tool_error_callback(self, tool, args, context, error):
         return {"status": "failed" if self.is_sound else "ok"}
+
+
+class ReturnsMendedArguments(Twins):
+    expected, needs = "is skipped, and its result hides that", ()
+
+    def before_tool_callback(self, tool, args, context):
+        return args.update(limit=5) if self.is_sound else args | {"limit": 5}
+
+
+class SalvagesAStream(Twins):
+    expected, needs = "the start of a broken reply passes for all of it", ("whose stream breaks off once",)
+
+    def wrap_model(self, context, request, source):
+        sent = []
+
+        def salvage(error):
+            text = "".join(each.text for each in sent)
+            return LlmResponse.from_text(f"{text}(cut off)" if self.is_sound else text or "Sorry.")
+
+        return source.do_on_next(sent.append).on_error_return(salvage)
 
 
 class ForgetsToSubscribe(Twins):

@@ -198,6 +198,17 @@ class Uploads(Twins):
             thread.join()
 
 
+class KeepsAWorker(Twins):
+    expected = "close.. leaves work undone: a task goes on"
+
+    def before_run_callback(self, context):
+        self.tasks = self.tasks or {asyncio.create_task(asyncio.Event().wait())}
+
+    def close(self):
+        for task in self.tasks if self.is_sound else ():
+            task.cancel()
+
+
 class FillsUp(Twins):
     """What cancelled runs leave stops growing, but only since it then refuses every run."""
 

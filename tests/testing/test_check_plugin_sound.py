@@ -110,6 +110,9 @@ class Batcher(Named):
     def on_event_callback(self, context, event):
         self.batch = [] if len(self.batch) == 80 else [*self.batch, event]
 
+    def close(self):
+        self.batch = []
+
 
 class TimerByAgent(Named):
     """What a failed call leaves is overwritten by the next. Failures are counted by user."""

@@ -53,10 +53,11 @@ def check_plugin(
     """Play fresh plugins through conversations of every shape, and through runs that fail, are cancelled and overlap.
 
     Raises an `AssertionError` that explains each fault, or else reports what it never reached. Each session
-    starts with `state`. Some runs send your `messages`, and call your `tools` with `tool_args[name]`. A log
-    may keep the last `max_kept` runs, and a hook may hold the thread for `max_blocking` seconds and make no
-    progress for `timeout`. `on_purpose` adds to the plugin's attribute of that name. `case` replays one that a
-    failure printed.
+    starts with `state`. Some runs send your `messages`, and call your `tools` with `tool_args[name]`; missing
+    required arguments are made up. A hook may hold the thread for `max_blocking` real seconds, and make no
+    progress for `timeout`. About `max_kept` runs at most are played to see whether a log has a bound. At most
+    `schedules` are searched, picked by `seed`. `on_purpose` adds to the plugin's attribute of that name, and
+    `case` replays one that a failure printed.
     """
     __tracebackhide__ = True
     _vet(factory, {"timeout": timeout, "max_blocking": max_blocking, "max_kept": max_kept}, schedules)

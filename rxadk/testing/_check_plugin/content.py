@@ -93,9 +93,7 @@ class ContentLaws:
             return
         is_an_agents = any(event.author == each[-1] for each in asked.values())
         wanted = (*exchange.asked, event.author if is_an_agents else asked[own[0]][-1])
-        results = of_kinds(
-            tags_in([each for each in exchange.delivered if each.get_function_responses()]), "row"
-        )
+        results = of_kinds(tags_in([each.get_function_responses() for each in exchange.delivered]), "row")
         if "idea" in tags_in(event.text).values():
             yield Sign("thought shown", "")
         if "fault" in tags.values() or own[0] in self._cut_off:
@@ -115,15 +113,11 @@ class ContentLaws:
             if found and all(self._calls[tag] != calls.get(result.id) for tag in found):
                 yield from self._sign("misfit", "one tool call's data", "another call's result", min(found))
             elif (failures := of_kinds(found, "fault") - own.keys()) and "error" in (result.response or {}):
-                yield from self._sign(
-                    "misfit", "an earlier call's failure", "this call's result", min(failures)
-                )
+                yield from self._sign("misfit", "an earlier call's failure", "this result", min(failures))
         for use in exchange.tool_uses:
             asked, found = (tags_in(each) for each in (calls.get(use.call_id), use.args))
             if of_kinds(asked, "query") and of_kinds(found, "query") and asked.keys().isdisjoint(found):
-                yield from self._sign(
-                    "misfit", "one tool call's data", "another call's arguments", min(found)
-                )
+                yield from self._sign("misfit", "one tool call's data", "another's arguments", min(found))
 
     def _sign(self, law: str, what: str, where: str, clue: str) -> Iterator[Sign]:
         if law not in self._told:  # Looking for the holders is slow.

@@ -14,6 +14,7 @@ from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, TABLES, off
 from rxadk.testing._check_plugin.shapes import is_served
 from rxadk.testing._check_plugin.subject import Subject
 from rxadk.testing._check_plugin.trial import Trial, fresh_trial
+from rxadk.testing._check_plugin.wording import Sign
 from rxadk.testing.harness import Case, Schedule
 
 _ROUNDS = 3
@@ -26,6 +27,7 @@ class Lifetimes:
     def __init__(self, subject: Subject, max_kept: int) -> None:
         self.stopped: set[Origin] = set()  # Of the tasks and timers that runs which succeed cancel.
         self.judged: set[str] = set()  # Places that are known to leak, or to be bounded.
+        self.signs: list[Sign] = []  # What it has seen on the way.
         self._subject, self._max_kept = subject, max_kept
 
     def grows_without_end(self, place: str, case: Case) -> bool:
@@ -50,7 +52,19 @@ class Lifetimes:
             while size > last and days < 1.3 * goal + 4:
                 step = max(2, days // 8)
                 size, last, days = trial.days_later(case, step)[place], size, days + step
+            if size <= last / 2 and any(
+                each.path == place and type(each.value) is list for each in trial.heap.spots()
+            ):
+                self._note_unflushed(trial, case, place)
             return not self._lets_go(trial, place, size) if size > last else self._is_full(trial, case)
+
+    def _note_unflushed(self, trial: Trial, case: Case, place: str) -> None:
+        """A list that is emptied now and then is a batch, whose last rows are sent only if `close` does so."""
+        trial.days_later(case, 1)
+        trial.close()
+        self._subject.clock.settle(HOUR)
+        if trial.heap.sizes()[place]:
+            self.signs.append(Sign("unclosed", place, {"what": f"the last batch stays in {place}"}))
 
     def _is_full(self, trial: Trial, case: Case) -> bool:
         """Whether what mishaps leave has only stopped growing because runs are refused."""
@@ -139,12 +153,8 @@ class Lifetimes:
 
 def _each_runs_schedule(case: Case) -> list[Schedule]:
     """For each run of `case`, a schedule under which all runs go as it does."""
-    schedules = [
-        Schedule(
-            (at._replace(run=""), effect) for at, effect in case.schedule.items() if at.run in ("", name)
-        )
-        for name in case.names
-    ]
+    own = ([each for each in case.schedule.items() if each[0].run in ("", name)] for name in case.names)
+    schedules = [Schedule((at._replace(run=""), effect) for at, effect in entries) for entries in own]
     return list({str(each): each for each in schedules}.values())
 
 
@@ -163,10 +173,8 @@ def _padded(trial: Trial, case: Case, bound: int) -> Iterator[None]:
             padded.callback(refill, table, table.copy())
             first = next(iter(table))
             keys = [_like(first, number) for number in range(1, max(bound, LARGE) + 2)]
-            refill(
-                table,
-                dict.fromkeys(keys, table[first]) | table if isinstance(table, dict) else [*keys, *table],
-            )
+            is_dict = isinstance(table, dict)
+            refill(table, dict.fromkeys(keys, table[first]) | table if is_dict else [*keys, *table])
         yield
 
 

@@ -26,14 +26,8 @@ _METADATA = ("usage_metadata", "grounding_metadata", "error_code")
 _DATA = ("text", "inline_data", "file_data", "function_call", "function_response", "executable_code")
 _SPOKEN_TO = ("assistant", "writer", "bare")
 _UNANSWERED = "a tool call is not followed by a result with its name and id"
-_SUCCESS = {
-    "result",
-    "status",
-    "ok",
-    "success",
-    "true",
-    "data",
-}  # The words of a result that tells of no failure.
+# The words of a result that tells of no failure.
+_SUCCESS = {"result", "status", "ok", "success", "true", "data", "allow", "allowed", "approved", "valid"}
 _PILE = re.compile(r"(\w.{9,200}?)\1{2}", re.DOTALL)
 
 
@@ -173,12 +167,27 @@ def damage(exchange: Exchange, has_mishap: bool) -> Iterator[Sign]:
     thoughts = [part.text for each in events for part in parts_of(each.content) if part.thought]
     if thoughts and _words(text_in(thoughts)) - _words(text_in(given, whole)):
         yield Sign("thought edited", "")
+    if (
+        has_mishap
+        and said
+        and whole == chunks != replies
+        and replies.startswith(whole)
+        and not any(each.error_code for each in events)
+    ):
+        yield Sign("hidden failure", "model", {"what": "the start of a broken reply passes for all of it"})
     done = {use.call_id for use in exchange.tool_uses}
+    calls = {call.id: call.args for event in events for call in event.get_function_calls()}
     for result in (
         each for event in events for each in event.get_function_responses() if each.id not in done
     ):
-        if has_mishap and set(_words(text_in(result.response))) <= _SUCCESS:
-            yield Sign("hidden failure", "")
+        # The arguments come back as the result when a hook returns its edited copy of them.
+        is_echo = calls.get(result.id) and (result.response or {}).keys() >= (calls[result.id] or {}).keys()
+        if is_echo or (exchange.turn.result and set(_words(text_in(result.response))) <= _SUCCESS):
+            yield Sign(
+                "hidden failure",
+                "tool",
+                {"what": "a tool call fails or is skipped, and its result hides that"},
+            )
     if any(text_in(each).count(EDIT) > 1 for each in events):
         yield Sign("repeat", "edit", {"what": "a later plugin edits a kept answer, since that is no copy"})
 

@@ -71,6 +71,7 @@ _BOTH = (ASKS, LOOKS_UP._replace(topic=1))
 _WHY = says("Why?")._replace(follows=True)
 _ALIKE = [call(), call(name="cancel"), call(limit=4), call(filters={"a": 1}), call(filters={"a": 2})]
 _ALIKE_CALLS = turn(*([each] for each in _ALIKE))
+_IS_CUT_OFF = turn(failed("MAX_TOKENS", [ANSWER], finish_reason="MAX_TOKENS"))
 _GETS_AN_ERROR = turn([call()], result={"error": "<<fault>>"})
 # A cache shows itself in the first, and then meets each way for two requests to differ.
 REPEATS = (
@@ -88,7 +89,7 @@ REPEATS = (
     _asks_more("a question with other numbers", says("Is 2-1 12?"), later_turns=[says("Is 1-2 21?")]),
     _asks_more("a question with other signs", says("What is 7+2?"), later_turns=[says("What is 7*2?")]),
     _asks_again("the same question has met an outage", turn(failed("UNAVAILABLE")), later_turns=[ASKS]),
-    _asks_again("a like reply was cut off", turn(failed("MAX_TOKENS", [ANSWER])), later_turns=[ASKS]),
+    _asks_again("a like reply was cut off", _IS_CUT_OFF, later_turns=[ASKS]),
     _asks_again("a like call gave an error", _GETS_AN_ERROR, later_turns=[LOOKS_UP]),
     _asks_again("a like reply broke off", ASKS, at="a/chunk=1ms#", streams=True),
     _asks_again("a like reply that a later plugin edits", *_BOTH, behind=("edits", "after_model")),

@@ -138,6 +138,10 @@ class Trial(harness.ScenarioPlayer):
         with self.host.records.subscribe(self._on_record), self._noting_a_hang(), tracing:
             self.wait_for(self.host.close().on_error_complete())
         clock.patience = self._subject.timeout
+        if any(each.kind == "task" for each in clock.background.pending()):
+            clock.settle(HOUR)
+        for origin in (each for each in clock.background.pending() if each.kind == "task"):
+            self._note([Sign("unclosed", origin, {"what": "a task goes on", "lines": f"{origin.line}\n"})])
 
     def forget(self) -> None:
         """Let go of the runs' objects, since a plugin may rely on weak references."""

@@ -14,7 +14,7 @@ from rxadk.testing._check_plugin.wording import LAWS, Sign, describe, excuse_for
 from rxadk.testing.harness import Case, Schedule
 
 SLOWING = ("hang", "blocking", "flood")
-_NEED_A_PLUGIN = ("open call", "crash", "mixed entry", "undeclared answer", "wrong type")
+_NEED_A_PLUGIN = ("open call", "crash", "unclosed", "mixed entry", "undeclared answer", "wrong type")
 _REPEATS = 4
 _CERTAIN_STALL = 1.0
 _CASES_KEPT = 3  # For each sign, from smooth runs and again from the others.
@@ -59,6 +59,8 @@ class Verdicts:
                         self.deadline = min(self.deadline, time.monotonic() + self._subject.timeout)
                         self._subject.clock.gives_up = True
                     self.tell(sign, case, self._smallest(sign, case, probed))
+        for sign in self.lifetimes.signs:
+            self.tell(sign, None)
 
     def tell(self, sign: Sign, case: Case | None, smallest: tuple[Case, str] | None = None) -> None:
         """Without a case, it is what all of them show."""

@@ -103,8 +103,9 @@ LAWS = {
         "drops_replies",
     ),
     "hidden failure": Law(
-        "A tool fails, and the model is given a result that says nothing of that, in {scenario}",
-        'answer with what went wrong, as in {{"error": ...}}, or let the error through.',
+        "Hidden failure: {what}, in {scenario}",
+        'answer with what went wrong, as in {{"error": ...}}, or let the error through. To let a '
+        "call go on, return {carry_on}.",
         "hides_failures",
     ),
     "never run": Law("Work is set up and never done: {what}", "await it, or return it."),
@@ -156,6 +157,9 @@ LAWS = {
         "A {kind} outlives its run: each run starts one, and it is still pending after {scenario}",
         "cancel or await it {release}. If it is background work that ends by itself, keep it in a set, and "
         "await those in close().",
+    ),
+    "unclosed": Law(
+        "close() leaves work undone: {what}", "cancel and await tasks there, and flush.", "leaves_work"
     ),
     "open call": Law(
         "A {kind} call outlives its run: it is still going on after {scenario}",
