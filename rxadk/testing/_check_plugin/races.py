@@ -150,6 +150,8 @@ class Races:
             if how == "clear":
                 self._write(place, type(spy)(), touch.line)
                 place.value = spy
+            elif how == "remove" and not isinstance(spy, TABLES):
+                self._look_for_losses(place, 0, touch.line)
             else:
                 self._use(place, touch)
             if how == "add" and spy is place.value:
@@ -173,9 +175,16 @@ class Races:
             self._report("overwritten", place, own[-1].line, other, use.line)
 
     def _write(self, place: Place, value: Any, line: Line) -> Any:
+        self._look_for_losses(place, value, line)
+        call = current_call.get()
+        has_looked = any(each.call == call for each in place.uses.pop(call.worker, []))
+        place.writes.append(Touch("add" if has_looked else "set", call, line, len(place.writes)))
+        place.value = value
+        return value
+
+    def _look_for_losses(self, place: Place, value: Any, line: Line) -> None:
         call, version = current_call.get(), len(place.writes)
-        uses = place.uses.pop(call.worker, [])
-        at_once = [each for each in uses if each.call == call]
+        uses = place.uses.get(call.worker, [])
         others = [
             each for each in place.writes if each.how == "add" and each.call.worker.is_beside(call.worker)
         ]
@@ -185,9 +194,6 @@ class Races:
                 self._report(law, place, use.line, others[-1], line)
         if others and not uses and place.born >= call.number > 0 and isinstance(value, TABLES):
             self._report("late start", place, line, others[-1], line)
-        place.writes.append(Touch("add" if at_once else "set", call, line, version))
-        place.value = value
-        return value
 
     def _report(self, law: str, place: Place, first: Line, other: Touch, last: Line) -> None:
         across_runs = other.call.worker.run != current_call.get().worker.run

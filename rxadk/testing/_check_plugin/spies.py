@@ -18,6 +18,7 @@ _USES = {
     "look": "__bool__ __len__ __contains__ __getitem__ __mul__ __rmul__ __truediv__ __mod__ __round__ get",
     "add": "__setitem__ __iadd__ append appendleft add extend insert update setdefault",
     "clear": "clear",
+    "remove": "pop __delitem__",  # It is told of the value that leaves a dict.
 }
 
 on_use: ContextVar[Callable[[Any, str], None] | None] = ContextVar("rxadk_check_on_use", default=None)
@@ -54,7 +55,8 @@ def _spy_kind(kind: type) -> type:
         def call(self: Any, *arguments: Any, **named: Any) -> Any:
             if tell := on_use.get():
                 is_slice = use == "look" and any(type(each) is slice for each in arguments)
-                tell(self, "copy" if is_slice else use)
+                is_item = use == "remove" and isinstance(self, dict) and arguments
+                tell(dict.get(self, arguments[0]) if is_item else self, "copy" if is_slice else use)
             return method(self, *arguments, **named)
 
         return call

@@ -3,6 +3,7 @@
 import math
 import textwrap
 import time
+from collections import Counter
 from collections.abc import Collection, Hashable
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from rxadk.testing.harness import Case, Schedule
 
 SLOWING = ("hang", "blocking", "flood")
 _NEED_A_PLUGIN = ("open call", "crash", "unclosed", "mixed entry", "undeclared answer", "wrong type")
-_REPEATS = 4
+_REPEATS = 3
 _CERTAIN_STALL = 1.0
 _CASES_KEPT = 3  # For each sign, from smooth runs and again from the others.
 _MOST_REPLAYED_RUNS = 60  # To make one case small.
@@ -28,7 +29,7 @@ class Verdicts:
         self.faults: dict[Hashable, str] = {}
         self.lifetimes, self.deadline = Lifetimes(subject, max_kept), math.inf
         self._subject = subject
-        self._chance_stalls: dict[Hashable, float] = {}  # By function, the longest that did not come back.
+        self._chance_stalls: dict[Hashable, list[float]] = {}  # By function, those that did not come back.
         self._seen: dict[Hashable, list[tuple[Sign, Case, str]]] = {}
 
     def keep(self, signs: Signs, case: Case, probed: str) -> None:
@@ -103,16 +104,20 @@ class Verdicts:
 
     def _always_stalls(self, sign: Sign, case: Case, probed: str) -> bool:
         """A busy machine can stall any call, but not the same one each time. Tracing would slow it too."""
-        subject, moments = self._subject, list[set[int]]()
-        if sign.detail <= 2 * self._chance_stalls.get(sign.topic, 0):
+        subject, moments = self._subject, Counter[int]()
+        earlier = self._chance_stalls.setdefault(sign.topic, [])
+        if len(earlier) >= _REPEATS and sign.detail <= 2 * max(earlier):
             return False
-        self._chance_stalls[sign.topic] = sign.detail
+        earlier.append(sign.detail)
         subject.tracer.is_off = True
-        while len(moments) < _REPEATS and (not moments or set.intersection(*moments)):
+        replays = 0
+        # It can also keep the watchdog from seeing a real one, so one miss is allowed.
+        while (most := max(moments.values(), default=0)) < _REPEATS and replays - most < 2:
             self._replay(case, probed)
-            moments.append({each.moment for each in subject.watchdog.stalls if each.function == sign.topic})
+            moments.update({each.moment for each in subject.watchdog.stalls if each.function == sign.topic})
+            replays += 1
         subject.tracer.is_off = False
-        return bool(set.intersection(*moments))
+        return most == _REPEATS
 
     def _replay(self, case: Case, probed: str, *, is_bare: bool = False, draws: bool = False) -> Trial:
         with fresh_trial(
