@@ -14,7 +14,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType, TracebackType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from rxadk.context import InvocationContext, ReadonlyContext
 from rxadk.testing._check_plugin.levels import LOCKS, TABLES, WEEKS, Levels, aged, levels_of
@@ -30,6 +30,12 @@ _CLOSED = (
     *(weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet, weakref.ref, BaseException),
 )
 _DATA = ("rxadk.data", "rxadk.records", "google.adk.events")
+
+T = TypeVar("T")
+
+
+def _once_per_type(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    return functools.lru_cache(maxsize=1024)(function)
 
 
 class Spot(NamedTuple):
@@ -145,12 +151,12 @@ class Heap:
         return self._code.owns(str(value.__module__)) and (has_closure or not is_ours)
 
 
-@functools.lru_cache(maxsize=1024)
+@_once_per_type
 def _is_closed(kind: Any) -> bool:
     return issubclass(kind, _CLOSED) or _is_context(kind)
 
 
-@functools.lru_cache(maxsize=1024)
+@_once_per_type
 def _is_context(kind: Any) -> bool:
     """One of ours, or one of those that ADK's plugins are given."""
     is_adks = kind.__module__.startswith(("google.adk", "rxadk.interop"))
@@ -161,7 +167,7 @@ def _is_context(kind: Any) -> bool:
 def _is_bounded(value: Any) -> bool:
     if isinstance(value, (queue.Queue, asyncio.Queue)):
         return value.maxsize > 0
-    if isinstance(value, type(_slots)):
+    if isinstance(value, type(_names)):
         return value.cache_info().maxsize is not None
     return isinstance(value, deque) and value.maxlen is not None
 
@@ -204,7 +210,7 @@ def _attributes(value: object) -> dict[str, object]:
     return slots | own if type(own) is dict else slots
 
 
-@functools.lru_cache(maxsize=1024)
+@_once_per_type
 def _slots(kind: Any) -> list[str]:
     names = (name for each in kind.__mro__ for name in vars(each).get("__slots__", ()))
     return [name for name in names if not name.startswith("__")]

@@ -131,15 +131,14 @@ class Probes:
             return
         was_cut = is_for_runs and len(own[0].tool_uses) < self._size
         is_the_users = any(key.startswith(State.USER_PREFIX) for key in _state_after(own))
-        is_timed = _goes_by_the_clock(
-            trial
-        )  # A rate may well be for all, but not for all with one session id.
+        waits = [self._is_served_later(scenario, LOOKS_UP, pause) for pause in (0, WEEKS)]
+        # A rate may well be for all users, but not for all who have one session id.
+        is_timed = waits == [False, True] or _goes_by_the_clock(trial)
         if not is_served([other]) and (not is_timed or self._serves(replace(scenario, shares=frozenset()))):
             yield Sign("shared limit", "", {"what": "another user's first run is refused"}), scenario
-        elif is_timed:
-            if not self._is_served_later(scenario, LOOKS_UP):
-                yield Sign("limit", "", {"what": "the user is still refused weeks later"}), scenario
-        elif was_cut and not is_the_users:
+        elif is_timed and not waits[1]:
+            yield Sign("limit", "", {"what": "the user is still refused weeks later"}), scenario
+        elif was_cut and not (is_timed or is_the_users):
             yield Sign("limit", "", {"what": "the session's next run is refused"}), scenario
 
     def _after_failures(self, step: str) -> Iterator[Finding]:
@@ -167,12 +166,12 @@ class Probes:
         if (pause := next(filter(recovers, pauses), None)) and not recovers(*[0.4 * pause] * 6):
             yield Sign("limit", "", {"what": "each refused run starts its pause afresh"}), outage
 
-    def _is_served_later(self, scenario: Scenario, then: Turn) -> bool:
-        """In the same session weeks later, with its state but none of its history."""
+    def _is_served_later(self, scenario: Scenario, then: Turn, pause: float = WEEKS) -> bool:
+        """In the same session after a pause, with its state but none of its history."""
         with fresh_trial(self._subject, scenario) as trial:
             trial.drive(scenario.case(1))
             state = {key: _aged_inside(each) for key, each in _state_after(trial.exchanges).items()}
-            trial.days_later(alone("later", then, state=state).case(1), 1, is_same_session=True)
+            trial.days_later(alone("later", then, state=state).case(1), 1, pause, is_same_session=True)
             return trial.is_stuck or is_served(trial.exchanges)
 
     def _serves(self, scenario: Scenario) -> bool:

@@ -19,8 +19,8 @@ _STAGGERED = "c/start=1ms d/start=2ms e/start=5ms f/start=12ms g/start=30ms"
 
 
 def _runs(name: str, *turns: Turn, at: str = "", shares: str = "", needs: str = "", **more: Any) -> Scenario:
-    sets = {"shares": frozenset(shares.split()), "needs": frozenset(needs.split())}
-    return Scenario(name, turns or [LOOKS_UP], at, **sets, **more)
+    more |= {"shares": frozenset(shares.split()), "needs": frozenset(needs.split())}
+    return Scenario(name, turns or [LOOKS_UP], at, **more)
 
 
 def _after(name: str, *turns: Turn, at: str = "", needs: str = "state", **more: Any) -> Scenario:

@@ -21,14 +21,18 @@ _TABLE = {"inline_data": {"mime_type": "text/csv", "data": b"Caf\xc3\xa9,20\n", 
 _SECOND_IMAGE = {"inline_data": {"mime_type": "image/png", "data": b"\x89PNG\r\n\x1a\n <<file3>>"}}
 _DRAWING = {"inline_data": {"mime_type": "image/png", "data": b"\x89PNG\r\n\x1a\n <<image>>"}}
 _CODE = [{"executable_code": {"code": "print(<<code>>)"}}, {"code_execution_result": {"output": "<<code1>>"}}]
-_SOURCES = {"grounding_metadata": {"grounding_chunks": [{}]}, "citation_metadata": {"citations": [{}]}}
-_RICH = ["<<reply>>. ", *_CODE, _DRAWING, "<<said>>."]
+_SOURCES: Any = {"grounding_metadata": {"grounding_chunks": [{}]}, "citation_metadata": {"citations": [{}]}}
+_RICH: list[Any] = ["<<reply>>. ", *_CODE, _DRAWING, "<<said>>."]
 _AWKWARD = "Caf\xe9 \U0001f4e6 {x} 5% of $1 :) C:\\users [it's \"odd"  # For codecs, templates and patterns.
 _CHINESE = "\u6211\u7684\u8ba2\u5355\u5728\u54ea\u91cc"
 _LONG = [f"# Order <<reply>>\n\n{CUT}{PADDING}{CUT}```\nsent\n{CUT}```\n<<reply>>\n", _DRAWING]
 _STUTTER = f"<<reply>> {CUT}so {CUT}so {CUT}far{CUT} {CUT}<<said>>"
 _UNFINISHED, _CUT_OFF = f"<<reply>> left. {CUT}It is with", {"finish_reason": "MAX_TOKENS"}
-_ODD_CHUNKS = [{}, {"content": {"role": "model"}}, {"content": {"role": "model", "parts": [{"text": ""}]}}]
+_ODD_CHUNKS: Any = [
+    {},
+    {"content": {"role": "model"}},
+    {"content": {"role": "model", "parts": [{"text": ""}]}},
+]
 _FEW_COUNTS = {"usage_metadata": {"prompt_token_count": 30}}
 _ZERO_COUNTS = {"usage_metadata": dict.fromkeys(USAGE, 0)}
 _SIGNED_END = {"text": "", "thought_signature": b"<<sign1>>"}  # As Gemini ends a stream.

@@ -82,16 +82,16 @@ class Tracer:
     def hearing_of_coroutines(self) -> Iterator[None]:
         """Python warns of one that is dropped."""
 
-        def show(message: Any, category: Any, file: str, number: int, *rest: Any) -> None:
+        def show(message: Any, category: Any, file: str, number: int, *rest: Any, **named: Any) -> None:
             functions = (each for each in self.code.unreached if each.co_filename == file)
             name = next((each.co_name for each in functions if number in self.code.reached(each)), None)
             if name and "never awaited" in str(message):
                 self.dropped[Line(file, number, name)] = str(message)
             else:
-                before(message, category, file, number, *rest)
+                before(message, category, file, number, *rest, **named)
 
         with warnings.catch_warnings():
-            before, warnings.showwarning = warnings.showwarning, show
+            before, warnings.showwarning = warnings.showwarning, show  # type: ignore[assignment]
             warnings.filterwarnings("always", "coroutine .* was never awaited")
             yield
 

@@ -103,7 +103,8 @@ class Trial(harness.ScenarioPlayer):
         """The size of each place after the same users have come on that many days, with new questions."""
         for _ in range(0 if self.is_stuck else days):
             self.heap.age(pause)
-            self._subject.clock.settle(min(pause, HOUR))
+            (clock := self._subject.clock).settle(min(pause, HOUR))
+            clock.move_to(clock.micros + harness.micros(pause))
             turns = [turn._replace(topic=turn.topic + 100 * self._batches) for turn in case.scenario.turns]
             later = case._replace(scenario=replace(case.scenario, turns=turns))
             self.drive(later, sessions=0 if is_same_session else self._batches)

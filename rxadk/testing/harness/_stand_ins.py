@@ -123,7 +123,8 @@ def neighbour(name: str, deed: tuple[str, str] | None) -> list[Plugin]:
 
     def call(*given: Any) -> object:
         if act == "edits":
-            return _edit(given[-1])
+            _edit(given[-1])
+            return None
         if act == "fails":
             raise ScheduledError(f"Another plugin failed in {point.name}, as the scenario has it.")
         return _ANSWERS[point.answer]()
