@@ -47,6 +47,7 @@ class Lifetimes:
             with _padded(trial, case, max(bounds)) if max(bounds, default=0) > _FEW else ExitStack():
                 if trial.days_later(case, 2)[place] >= trial.days_later(case, 2)[place]:
                     return self._is_full(trial, case)
+        with fresh_trial(self._subject, case.scenario) as trial:
             goal = max([8, *(each for each in bounds if each <= min(_SMALL_BOUND, self._max_kept))])
             size, last, days = trial.days_later(case, 2)[place], 0, 2
             while size > last and days < 1.3 * goal + 4:
