@@ -181,8 +181,9 @@ def damage(exchange: Exchange, has_mishap: bool) -> Iterator[Sign]:
         each for event in events for each in event.get_function_responses() if each.id not in done
     ):
         # The arguments come back as the result when a hook returns its edited copy of them.
-        is_echo = calls.get(result.id) and (result.response or {}).keys() >= (calls[result.id] or {}).keys()
-        if is_echo or (exchange.turn.result and set(_words(text_in(result.response))) <= _SUCCESS):
+        given_args, response = calls.get(result.id), result.response or {}
+        is_echo = given_args and response.keys() >= given_args.keys() and "error" not in response
+        if exchange.turn.result and (is_echo or set(_words(text_in(response))) <= _SUCCESS):
             yield Sign(
                 "hidden failure",
                 "tool",

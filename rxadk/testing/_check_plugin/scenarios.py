@@ -150,6 +150,7 @@ SEARCHED = [each.case(2) for each in (STREAMS, TWO_TOOLS, SAME_QUESTION, SAME_US
 
 def with_own(messages: Sequence[Sequence[Any]], tools: Sequence[Any], calls: Sequence[Any]) -> Scenario:
     """The user's messages, each in a turn that calls all their tools."""
-    turns = [turn(calls or [call()], message=message) for message in messages or [[QUESTION]]]
+    result = None if tools else shapes.RESULT  # Only a stand-in tool has one that is known.
+    turns = [turn(calls or [call()], message=each, result=result) for each in messages or [[QUESTION]]]
     scenario = _alone_first("with your messages and tools", *turns, at="model=1ms", streams=True)
     return replace(scenario, tools=tools) if tools else scenario

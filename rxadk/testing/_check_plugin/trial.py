@@ -121,7 +121,8 @@ class Trial(harness.ScenarioPlayer):
             self._note(self._left_behind(case))
             self._note(self._endings())
             self._note(self.laws.signs(self.exchanges, case.is_smooth, probed))
-        if self.host.runtime != "rxadk" and case.runs == 1 and case.is_smooth and self.error is None:
+        is_on_adk = bool(subject.no_plugins)
+        if is_on_adk and case.runs == 1 and case.is_smooth and self.error is None:
             last = self.events[-1].invocation_id if self.events else None
             for context in (each for each in self._contexts[-1:] if each.invocation_id == last):
                 self._note(unstored(context.session, self.callers["a"].session))
