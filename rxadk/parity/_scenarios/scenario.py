@@ -69,7 +69,7 @@ class ConfigScript(StrictModel):
     """Settings that an agent gives its model."""
 
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
-    max_output_tokens: int | None = Field(None, ge=1, lt=2**31, serialization_alias="maxOutputTokens")
+    max_output_tokens: int | None = Field(default=None, ge=1, lt=2**31, serialization_alias="maxOutputTokens")
 
 
 class AgentScript(StrictModel):
