@@ -151,7 +151,8 @@ class Transaction(State):
         with self._shared.lock:
             self._shared.withdraw(change for change in self.changes if not change.is_done)
             self.changes = [change for change in self.changes if change.is_done]
-            self._unpublished, self._own, self._loans = [], {}, {}
+            self._unpublished, self._own, self._loans, self._shown = [], {}, {}, {}
+            self._delta().clear()
 
     def _current(self, key: str) -> Any:
         if self._past and key in self._past:

@@ -43,6 +43,7 @@ from rxadk.text import Refusal
 from rxadk.text.internal import Delivery, log_error, screened_error, screened_message, screened_state
 
 _LAST_WRITES_TIMEOUT = 60.0
+_CUT_SHORT = (RunOutcome.FAILED, RunOutcome.CANCELLED)
 
 
 class Invocation:
@@ -51,6 +52,7 @@ class Invocation:
         self._scope, self._router, self._writer, self._hold = scope, router, writer, hold
         self._entries: list[str] = []  # Set once the message is stored.
         self._is_delivering = True
+        self._has_given_the_end = False
         self._missed: list[Event] | None = None  # As `Route.replies`, until they are given.
         has_hooks = scope.exit.is_guarded and registry_of(scope.plugins).chains["on_event"].hooks
         self._last_door = Delivery(scope.exit) if has_hooks else None  # After the `on_event` hooks.
@@ -76,6 +78,7 @@ class Invocation:
                             event = replacement(event, edited)
                             for shown in await last_door.push(event) if last_door else (event,):
                                 try:
+                                    self._has_given_the_end |= is_last
                                     if not run.is_left:
                                         yield self._for_the_caller(shown)
                                 except GeneratorExit:
@@ -106,7 +109,7 @@ class Invocation:
             _raise_in_place_of(error, clean)
         finally:
             try:
-                if has_leftovers(scope) or self.outcome is RunOutcome.FAILED or self._missed is not None:
+                if has_leftovers(scope) or self.outcome in _CUT_SHORT or self._missed is not None:
                     await self._store_leftovers()
             finally:
                 await self._close()
@@ -289,7 +292,8 @@ class Invocation:
         is_done = scope.conversation.journal.outcome(writer.entry) is StepOutcome.DONE
         # The caller will send the message again, which must not have finished work done anew.
         has_failed = self.outcome is RunOutcome.FAILED and self._router.has_had_effects(writer.entry)
-        has_failed_late = is_done and (has_failed or self._missed is not None)
+        has_missed_the_end = self.outcome is RunOutcome.CANCELLED and not self._has_given_the_end
+        has_failed_late = is_done and (has_failed or has_missed_the_end or self._missed is not None)
 
         async def store() -> None:
             if mark := await leftovers_mark(scope, has_failed_late):

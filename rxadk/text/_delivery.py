@@ -93,7 +93,7 @@ class Delivery:
         self._exit, self._is_last = exit, is_last
         self._follows_the_store = follows_the_store  # Then whole events have just been screened.
         self._chunks: dict[tuple[str | None, str], tuple[_Chunks, Event]] = {}  # By branch and author.
-        self._reports: dict[str, Reports] = {}  # By the call's id.
+        self._reports: dict[tuple[str | None, str, str], Reports] = {}  # By those and the call's id.
 
     async def pass_on(self, source: Flowable[Event]) -> AsyncGenerator[Event, None]:
         async with source.open() as events:
@@ -109,15 +109,18 @@ class Delivery:
             await screen_event(self._exit, event)  # For all but the report itself.
             if self._was_released((event.id, repr(event.progress.value))):
                 return self._passed_on([event])
-            reports = self._reports.setdefault(event.progress.function_call_id, Reports(self._exit))
+            call = (event.branch, event.author, event.progress.function_call_id)
+            reports = self._reports.setdefault(call, Reports(self._exit))
             return self._passed_on(await reports.push(event))
         # An `AgentTool` streams its child's whole events as partial ones too.
         if event.partial and not (event.turn_complete and "@" in (event.branch or "")):
             return self._passed_on(await self._push_chunk(event))
         earlier = await self._rest_of((event.branch, event.author))
-        for result in event.get_function_responses() if self._reports else ():
-            if ended := self._reports.pop(result.id or "", None):
-                earlier += await ended.flush()
+        for call in list(self._reports):
+            # Once its agent has a whole event, a call is over, even one that failed.
+            is_answered = any(result.id == call[2] for result in event.get_function_responses())
+            if is_answered or call[:2] == (event.branch, event.author):
+                earlier += await self._reports.pop(call).flush()
         if event.partial or not self._follows_the_store:
             await screen_event(self._exit, event)
         return [*self._passed_on(earlier), event]

@@ -137,6 +137,17 @@ RARE = {
         "users": [{}, {}],
         "faults": ["a/store:6=!", "a/model:1=20ms"],
     },
+    "the caller leaves while the last reply is stored": {
+        "app": {"name": "n0"},
+        "plugins": ["hold_back"],
+        "faults": ["a/store:2=5ms!", "a/store:3=40s"],
+    },
+    "another branch stores an event just after an AgentTool timed out": {
+        "app": workflow(
+            "parallel", ["slow"], {"name": "n7", "helper": {"name": "n9", "calls": [["pay", "slow"]]}}
+        ),
+        "plugins": ["reflect", "breaker", "timeout"],
+    },
 }
 
 

@@ -163,7 +163,9 @@ class World(Player):
         """Whether the latest turn that the user's request began is done. Outside a workflow, any turn may finish it."""
         if all(isinstance(agent, LlmAgent) for agent in self.runner.agent.walk()):
             return any(is_good_reply(event.text) for event in session.events)
-        turns = [each.step for each in session.events if each.author == "user" and each.text == FIRST]
+        # A workflow also starts on a question, if the wait that the user asked about is over by then.
+        starts = (FIRST,) if isinstance(self.runner.agent, LlmAgent) else (FIRST, NEWS)
+        turns = [each.step for each in session.events if each.author == "user" and each.text in starts]
         return bool(turns) and step_outcomes(session)[turns[-1]] is StepOutcome.DONE
 
     def note_results(self, session, event):

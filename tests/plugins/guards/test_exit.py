@@ -286,3 +286,19 @@ def test_a_guarded_run_is_freed_without_the_cycle_collector():
         assert sessions[0]() is None
     finally:
         gc.enable()
+
+
+def test_a_held_report_of_a_failed_call_comes_before_what_its_agent_does_next():
+    async def work():
+        yield "use sk-"
+        raise OSError
+
+    retry = plugin(wrap_agent=lambda self, agent, callback_context, source: source.retry(1))
+    chat = Chat(
+        [call("work"), "ok"], RedactionPlugin(API_KEY), retry, tools=[FunctionTool(work, streaming=True)]
+    )
+    assert [event.progress.value if event.progress else event.text for event in chat.events()] == [
+        "",
+        "use sk-",
+        "ok",
+    ]
