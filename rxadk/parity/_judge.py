@@ -31,7 +31,7 @@ class Playthrough:
 
 
 def judge(played: Playthrough, port: Port | None, masks: Masks, *, whole: bool = True) -> Playthrough:
-    """Unless `whole`, the scenario is played on rxadk only to confirm a difference in a call."""
+    """Unless `whole`, the scenario is played on rxadk only if a call differs."""
     scenario = played.comparison.scenario
     # Java never asked the hooks that it lacks, so its calls do not show what a port with such hooks does.
     if port is None or port.extra_hooks:
@@ -46,7 +46,7 @@ def judge(played: Playthrough, port: Port | None, masks: Masks, *, whole: bool =
         return by_call
     by_run, departure = _judge_run(by_call, port, masks)
     run = by_run.comparison
-    if not departure and (by_call.calls_agree or not run.difference or is_in_a_call(run)):
+    if not departure and (by_call.calls_agree or is_in_a_call(run)):
         return by_run
     met = run.departures.union(filter(None, [departure]))
     parted = replace(by_call.comparison, departures=met, cut_short_by=departure)

@@ -70,6 +70,7 @@ def test_each_change_is_made_alone_and_then_undone():
     [
         ("(x or '').lower()", ["user"], ["`x` was never false"]),
         ("(x or '').lower()", ["user", None], []),
+        ("list(x or [])", [[1]], []),
         ("x or str(x)", [0, 1], []),  # Nothing branches on the last value.
         ("1 if x and x != 'a' else 2", ["", "b"], ["`x != 'a'` was never false"]),
         ("[each for each in x if each]", [[1, 2]], ["`each` was never false"]),

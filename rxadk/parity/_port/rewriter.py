@@ -84,7 +84,9 @@ class Rewriter(ast.NodeTransformer):
     def visit_BoolOp(self, node: ast.BoolOp, *, branches: bool = False) -> ast.AST:
         *firsts, last = node.values
         dropped = isinstance(node.op, ast.And)
-        node.values = [self._condition(each, dropped) for each in firsts]
+        # `parts or []` only satisfies a type checker: None and an empty list mean the same.
+        is_guard = len(firsts) == 1 and ast.unparse(last) in ("[]", "()", "{}")
+        node.values = [self._condition(each, dropped, branches=not is_guard) for each in firsts]
         node.values.append(self._condition(last, dropped, branches=branches))
         return node
 
