@@ -55,6 +55,9 @@ def parity(
         ),
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed repeats a search.")] = 0,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit with 3 if the port is not proven. This is the default.")
+    ] = True,
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="FIELD", help="A field that is not compared. Repeatable.")
     ] = None,
@@ -122,7 +125,7 @@ def parity(
             status.print(plain(line), soft_wrap=True)
         raise typer.Exit(2) from None
     Console().print(report, crop=False)
-    raise typer.Exit(report.exit_status())
+    raise typer.Exit(report.exit_status(strict=strict))
 
 
 def _arguments(option: str, own: str | None, shared: str) -> Any:

@@ -9,25 +9,3 @@ from rxadk.hooks._manager import registry_of
 from rxadk.hooks._registration import declared_answers, hooks_of, name_of, overrides
 from rxadk.hooks._signatures import positional
 from rxadk.hooks._table import POINTS, STEPS, Combine, HookPoint
-
-__all__ = [
-    "POINTS",
-    "STEPS",
-    "CallbackField",
-    "Callbacks",
-    "Chain",
-    "Combine",
-    "Gate",
-    "Hook",
-    "HookPoint",
-    "ask_agent",
-    "declared_answers",
-    "hooks_of",
-    "logger",
-    "name_of",
-    "new_dispatch",
-    "overrides",
-    "positional",
-    "refused_result",
-    "registry_of",
-]

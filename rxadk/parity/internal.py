@@ -2,5 +2,3 @@
 
 from rxadk.parity._jvm.build import ADK_JAVA_VERSION
 from rxadk.parity._report import plain
-
-__all__ = ["ADK_JAVA_VERSION", "plain"]

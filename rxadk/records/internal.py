@@ -11,19 +11,3 @@ from rxadk.records._recorder import (
     record_screening,
     recorded,
 )
-
-__all__ = [
-    "EditWatch",
-    "Recorder",
-    "Span",
-    "StreamWatch",
-    "differences",
-    "fields_for",
-    "has_origin",
-    "note_origin",
-    "record_moment",
-    "record_never_asked",
-    "record_screening",
-    "recorded",
-    "snapshot",
-]

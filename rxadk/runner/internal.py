@@ -1,5 +1,3 @@
 """What the other packages use of `rxadk.runner`. It is outside the compatibility promise."""
 
 from rxadk.runner._messages import user_content
-
-__all__ = ["user_content"]

@@ -5,16 +5,3 @@ from rxadk.tools._base import cold, offers, request_editor, tool_result
 from rxadk.tools._built_in import FinalAnswerTool, TransferTool, unknown_agent
 from rxadk.tools._function import REJECTED
 from rxadk.tools._schema import Schema
-
-__all__ = [
-    "REJECTED",
-    "FinalAnswerTool",
-    "Schema",
-    "TransferTool",
-    "cold",
-    "faults_in",
-    "offers",
-    "request_editor",
-    "tool_result",
-    "unknown_agent",
-]
