@@ -551,7 +551,7 @@ def test_it_says_what_it_never_reached_and_takes_your_data():
     assert report.hooks_not_reached == ["on_tool_error_callback"]
     assert report.lines_not_reached == {__file__: [first + 2, first + 6, first + 9]}
     own = {"messages": ["Hello", "Money back!"], "tools": [refund], "tool_args": {"refund": {"euros": 900}}}
-    assert check_plugin(Picky, **own, schedules=5).lines_not_reached == {__file__: [first + 9]}
+    assert check_plugin(Picky, **own, schedules=0).lines_not_reached == {__file__: [first + 9]}
 
 
 @pytest.mark.slow

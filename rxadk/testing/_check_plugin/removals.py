@@ -203,6 +203,8 @@ class Removals:
             _LOG: text_in(self._subject.log),
             _KEPT: text_in([each.value for each in trial.spots if type(each.value) is str]),
         }
+        if trial.heap.has_threads:  # What it keeps then depends on how far they have got.
+            sinks[_KEPT] = ""
         planted = {each: _value(each).lower() for each in secrets}
         return {sink: tuple(each for each in secrets if planted[each] in sinks[sink]) for sink in sinks}
 

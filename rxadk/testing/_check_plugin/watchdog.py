@@ -17,6 +17,7 @@ from rxadk.testing._check_plugin.plugin_code import PluginCode
 START = threading.Thread.start.__code__
 _SAMPLE = 0.004
 _MOST_PER_SAMPLE = 0.01  # A longer gap is a garbage collection or a busy machine, not the hook's doing.
+_IDLE = 0.001  # Seconds of work, under which a call is only waiting.
 _GRACE = 0.5  # Seconds in which a thread that is only waiting notices that its time is up.
 
 
@@ -89,7 +90,7 @@ class Watchdog:
 
     def _watch(self, thread: threading.Thread, done: concurrent.futures.Future[None]) -> None:
         call: tuple[int | None, int, FrameType] | None = None
-        held = quiet = 0.0
+        held = quiet = waited = began = 0.0
         step = None
         progress, then = self.progress, time.monotonic()
         while not concurrent.futures.wait([done], _SAMPLE).done:
@@ -99,7 +100,11 @@ class Watchdog:
             frames = self._busy_frames(thread) if step == last_step else []
             previous, call = call, (step, self._excuses, frames[0]) if frames else None
             is_same_call = call and previous in (call, None)
-            before, held = held, held + min(gap, _MOST_PER_SAMPLE) if is_same_call else 0.0
+            work = time.process_time() - time.thread_time()  # Of the other threads.
+            waited, began = (waited + min(gap, _MOST_PER_SAMPLE), began) if is_same_call else (0.0, work)
+            # On a busy machine, a call that computes takes far longer than its work.
+            is_computing = work - began > max(_IDLE, waited / 50)
+            before, held = held, min(waited, work - began) if is_computing else waited
             if held >= self._max_blocking:
                 stack = traceback.StackSummary.extract((frame, frame.f_lineno or 0) for frame in frames)
                 self.stalls = self.stalls[: -1 if before >= self._max_blocking else None]
