@@ -220,6 +220,16 @@ def test_a_table_that_names_no_run_needs_a_bound(key, bound):
     check_plugin(keeping(evicts=True), schedules=0)
 
 
+def test_a_table_that_is_bounded_by_its_characters_is_no_leak():
+    def before_run(self, context):
+        self.table[context.session_id] = text = context.user_content.parts[0].text
+        self.size = getattr(self, "size", 0) + len(text) + 100
+        if self.size > 30_000_000:
+            self.table, self.size = {}, 0
+
+    check_plugin(plugin_with(before_run=before_run), schedules=0)
+
+
 def test_a_batch_that_close_does_not_send():
     def after_run(self, context):
         self.rows = [] if len(self.rows) == 11 else [*self.rows, context.user_id]

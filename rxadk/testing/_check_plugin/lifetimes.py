@@ -45,7 +45,9 @@ class Lifetimes:
                 return self._is_full(trial, case)
             self.judged.add(place)
             with _padded(trial, case, max(bounds)) if max(bounds, default=0) > _FEW else ExitStack():
-                if trial.days_later(case, 2)[place] >= trial.days_later(case, 2)[place]:
+                size = trial.days_later(case, 2)[place]
+                was_emptied = size < LARGE and max(self._subject.numbers, default=0) > _SMALL_BOUND
+                if was_emptied or size >= trial.days_later(case, 2)[place]:
                     return self._is_full(trial, case)
         with fresh_trial(self._subject, case.scenario) as trial:
             goal = max([8, *(each for each in bounds if each <= min(_SMALL_BOUND, self._max_kept))])
@@ -167,9 +169,16 @@ def _padded(trial: Trial, case: Case, bound: int) -> Iterator[None]:
         return {spot.route: spot for spot in trial.heap.spots() if isinstance(spot.value, TABLES)}
 
     before = {route: len(spot.value) for route, spot in tables().items() if ITEM not in spot.route}
+    counts = {spot.route: spot.value for spot in trial.heap.spots() if type(spot.value) is int}
     trial.days_later(case, 1)
     growing = [spot for route, spot in tables().items() if len(spot.value) > before.get(route, LARGE)]
     with ExitStack() as padded:
+        for spot in (each for each in trial.heap.spots() if type(each.value) is int and not each.inside):
+            if spot.owner is not None and spot.value > counts.get(
+                spot.route, spot.value
+            ):  # It may be a size.
+                padded.callback(spot.put, spot.value)
+                spot.put(10**9)
         for table in (spot.value for spot in growing):
             padded.callback(refill, table, table.copy())
             first = next(iter(table))
