@@ -44,9 +44,15 @@ class Lifetimes:
             if trial.days_later(case, 1)[place] >= trial.days_later(case, 2)[place]:
                 return self._is_full(trial, case)
             self.judged.add(place)
-            with _padded(trial, case, max(bounds)) if max(bounds, default=0) > _FEW else ExitStack():
+            bound = 0 if trial.heap.has_threads else max(bounds, default=0)  # They would meet the padding.
+            if trial.heap.has_threads and max(self._subject.numbers, default=0) > _SMALL_BOUND:
+                self._subject.not_judged[f"whether {place} has a bound, since threads share it"] = None
+                return False
+            with _padded(trial, case, bound) if bound > _FEW else ExitStack():
                 size = trial.days_later(case, 2)[place]
-                was_emptied = size < LARGE and max(self._subject.numbers, default=0) > _SMALL_BOUND
+                was_emptied = (
+                    size < LARGE and bound > _FEW and max(self._subject.numbers, default=0) > _SMALL_BOUND
+                )
                 if was_emptied or size >= trial.days_later(case, 2)[place]:
                     return self._is_full(trial, case)
         with fresh_trial(self._subject, case.scenario) as trial:
