@@ -42,7 +42,8 @@ class _WrappedWork:
                         continue
                     if made.id in self._given_again and made.id in self._let_out:
                         continue
-                    await self._wound_down()
+                    # The attempt that gave this event cannot end until we go on.
+                    await wound_down(each.activity for each in self._attempts if each.last_id != made.id)
                     scope.conversation.stranded += self._from_cut_attempts()
                     for event in chain(
                         scope.conversation.take_stranded(scope.address), [self._checked(made)]
@@ -157,6 +158,7 @@ class _Attempt:
     def __init__(self, outer: AgentScope, address: str, let_out: set[str], finished: list[Event]) -> None:
         self.activity = Activity()
         self.is_complete = False
+        self.last_id = ""  # Of the last whole event that it gave.
         self._outer, self._let_out = outer.conversation, let_out
         self._view = dataclasses.replace(
             self._outer, write_mark=self._write_mark, histories={}, stranded=finished
@@ -173,6 +175,7 @@ class _Attempt:
                     if event.partial:
                         yield event
                         continue
+                    self.last_id = event.id
                     stored_before, as_made = len(self._let_out), copy_event(event)
                     yield event
                     if self._held or len(self._let_out) == stored_before:

@@ -148,6 +148,11 @@ RARE = {
         ),
         "plugins": ["reflect", "breaker", "timeout"],
     },
+    "an outer timeout comes as an inner retry hands on finished work": {
+        "app": workflow("parallel", ["export", "approve_export"]),
+        "plugins": ["timeout_agent"],
+        "faults": ["a/tool:5=40s", "a/tool:3=40s"],
+    },
 }
 
 
