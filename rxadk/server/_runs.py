@@ -117,9 +117,9 @@ class Runs:
             run.cancel()
 
     async def close(self) -> None:
-        if self._heartbeat is not None:
-            self._heartbeat.cancel()
-            await asyncio.wait([self._heartbeat])
+        while self._heartbeat is not None and not self._heartbeat.done():
+            self._heartbeat.cancel()  # Again if need be: the Redis client can swallow one as its reply comes.
+            await asyncio.wait([self._heartbeat], timeout=0.1)
         await self._log.close()
 
     def _check_room(self, user_id: str | None) -> None:
