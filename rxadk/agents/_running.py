@@ -40,8 +40,9 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
         is_done = outcome is StepOutcome.DONE
         for event in parent.code.events_of(scope) if is_done and parent.code else ():
             yield event
-        if outcome is None or (is_done and scope.address in scope.run.unclosed and _has_closing_hooks(scope)):
-            scope.run.unclosed.discard(scope.address)
+        is_unclosed = is_done and scope.address in scope.run.unclosed and _has_closing_hooks(scope)
+        scope.run.unclosed.discard(scope.address)
+        if outcome is None or is_unclosed:
             key = getattr(agent, "output_key", None)
             earlier_output = {key: scope.run.state.values.get(key, State.REMOVED)} if key else {}
             with recorded(AgentRecord, agent.name, scope) as record:

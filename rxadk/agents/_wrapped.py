@@ -113,7 +113,8 @@ class _WrappedWork:
         reconsider(event, key)
         is_own = event.step in (scope.address, self._address)
         if event.content or event.error_code:
-            self._last_word = outcome_of(event) if is_own and event.is_final_response() else None
+            is_reply = is_own and event.is_final_response() and not event.long_running_tool_ids
+            self._last_word = outcome_of(event) if is_reply else None
         is_waiting = scope.conversation.journal.holding(scope.address)
         if self._last_word and event.author == scope.agent.name and has_text(event) and not is_waiting:
             event.actions.state_delta.pop(key or "", None)

@@ -153,6 +153,11 @@ RARE = {
         "plugins": ["timeout_agent"],
         "faults": ["a/tool:5=40s", "a/tool:3=40s"],
     },
+    "a long-running call times out after the caller has left": {
+        "app": workflow("loop", ["approve_export"]),
+        "plugins": ["timeout_agent"],
+        "faults": ["a/tool:1=40s", "a/event:1=!"],
+    },
 }
 
 

@@ -141,7 +141,7 @@ class Lifetimes:
                 goes_on = origin.kind != THREAD and is_left(dying=True)  # A thread keeps real time.
             with fresh_trial(self._subject, scenario) as trial:
                 trial.judge(crowd)
-                trial.close()
+                trial.close(lets_tasks_end=False)
                 survives_close = is_left()
                 # What a task gives back when it is cancelled only counts the task itself.
                 background.cancel(origin)

@@ -17,6 +17,7 @@ from rxadk.testing.harness import CUT, USAGE, Exchange, Reply, Scenario, Turn, l
 _MOST_NAMES, _MOST_CALLS, _MOST_TURNS, _MOST_USERS = 12, 100, 40, 12
 _LONGEST_PAUSE = 100  # Seconds. A reading that is put much further back is not known for one.
 _TAKEN_NAMES = ("account", "lookup", "transfer_to_agent")
+_MOST_SLOW_CALLS, _REAL_WAITING = 14, 0.5  # For a plugin that has waited that many seconds for its own I/O.
 _SEE_EVENTS = {"on_event", "wrap_agent", "wrap_run", "screen_text"}
 
 
@@ -26,6 +27,11 @@ class Probes:
     def __init__(self, subject: Subject, play: Play) -> None:
         self._subject, self._play = subject, play
         self._size = max([4, *(each + 2 for each in subject.numbers if each <= _MOST_CALLS)])
+        if self._size > _MOST_SLOW_CALLS and subject.clock.waited > _REAL_WAITING:
+            self._size = _MOST_SLOW_CALLS
+            subject.not_judged[
+                f"limits above {_MOST_SLOW_CALLS - 2}, since its sockets or threads take real time"
+            ] = None
         tokens = max([42, *(each // 4 for each in subject.numbers if each <= 10**8)])
         counts = {"prompt_token_count": tokens - 12, "total_token_count": tokens}
         self._usage = {"usage_metadata": USAGE | counts}

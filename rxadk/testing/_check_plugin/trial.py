@@ -129,7 +129,7 @@ class Trial(harness.ScenarioPlayer):
         if case.runs > 1 and "state" in subject.traits and (place := self.heap.mixed(self.laws.clues)):
             self._note([Sign("mixed entry", place, {"place": place})])
 
-    def close(self) -> None:
+    def close(self, *, lets_tasks_end: bool = True) -> None:
         if self.is_stuck or self._is_closed or "close" not in self._subject.hooks:
             return
         self._is_closed, clock = True, self._subject.clock
@@ -140,6 +140,8 @@ class Trial(harness.ScenarioPlayer):
         with self.host.records.subscribe(self._on_record), self._noting_a_hang(), tracing:
             self.wait_for(self.host.close().on_error_complete())
         clock.patience = self._subject.timeout
+        if not lets_tasks_end:
+            return
         if any(each.kind == "task" for each in clock.background.pending()):
             clock.settle(HOUR)
         for origin in (each for each in clock.background.pending() if each.kind == "task"):
