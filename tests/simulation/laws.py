@@ -25,6 +25,7 @@ def _only_simulated_errors(world, name):
         "scheduled",
         "is open in this session",
         "a new turn has begun",
+        "waits for a confirmation",  # The user looked before a slow store had the question.
         "circuit",
         "let chunks out",
     )

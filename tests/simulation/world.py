@@ -116,7 +116,8 @@ class World(Player):
             has_ended_well = all(await Single.zip(*sendings))
             await Completable.timer(2)
             session = await self.store.get_session(app_name="app", user_id="user", session_id=caller.name)
-            earlier += [message] if is_answer else []
+            was_refused = any("waits for a confirmation" in str(each) for each in self.errors[caller.name][-1:])
+            earlier += [message] if is_answer and not was_refused else []
             answers = self._answers(session)
             if not answers and self._is_done(session):
                 if earlier and habits.get("sends_again_later"):
