@@ -28,6 +28,6 @@ nav:
   - Test a google-adk app: [adk.md]
   - Run a service: [services.md, sessions.md, laws.md, plugins.md, guards.md, observability.md]
   - Build an app: [agents.md, tools.md, models.md, live.md, cli.md]
-  - Judge it: [evidence.md, performance.md]
+  - evidence.md
   - reference.md
   - architecture.md

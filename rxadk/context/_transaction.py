@@ -28,9 +28,8 @@ class Transaction(State):
         super().__init__(shared.values, delta)
         self.changes: list[Change] = []  # Published, and not yet given to an event.
         self.ended: str | None = None  # What has ended, once writes are refused.
-        self.is_written_already: Callable[[str], bool] | None = (
-            None  # For a hook that is asked a second time.
-        )
+        # For a hook that is asked a second time.
+        self.is_written_already: Callable[[str], bool] | None = None
         self._past: dict[str, Any] | None = None
         self._seen: dict[str, Any] | None = None
         self._written: set[str] = set()  # Since `take_reads`.

@@ -67,9 +67,8 @@ class Events:
             ours = copy_event(ours)
             ours = await scope.plugins.on_event_callback(scope.view(), ours) or ours
             ours = replace(ours, partial=event.partial if ours.partial is None else ours.partial)
-            if (
-                scope.exit.is_guarded
-            ):  # ADK takes one event for one, so a chunk that is held back goes out empty.
+            # ADK takes one event for one, so a chunk that is held back goes out empty.
+            if scope.exit.is_guarded:
                 ours = (await self._delivery.push(ours) or [scope.new_event(ours.author, partial=True)])[-1]
             event = their_event(ours, event)
         record_moment("delivery", scope, ours)

@@ -45,9 +45,8 @@ class Evidence:
         if result.difference:
             self.differing.append(played)
         elif result.cut_short_by and not result.hook_by_hook:
-            self._counts["cut_short"] += (
-                1  # What it reached after that was not compared, so none of it counts.
-            )
+            # What it reached after that was not compared, so none of it counts.
+            self._counts["cut_short"] += 1
         else:
             self._java_probes |= played.java_probes
             self._outcomes |= played.reach.outcomes

@@ -55,9 +55,8 @@ async def concat_map_to_the_end(items: Iterable[Any], mapper: Callable[[Any], Co
 
     async def finish(unfinished: Iterable[Completable]) -> None:
         for source in unfinished:
-            with suppress(
-                Exception, asyncio.CancelledError
-            ):  # A loop that shuts down cuts only this one short.
+            # A loop that shuts down cuts only this one short.
+            with suppress(Exception, asyncio.CancelledError):
                 await source
 
     if first := next(rest := sources(), None):

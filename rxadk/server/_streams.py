@@ -17,9 +17,8 @@ from rxadk.server._adk_json import Frames
 from rxadk.server._log import Page, Record
 from rxadk.server._service import Service
 
-Prepare = Callable[
-    [], Awaitable[tuple[dict[str, Any], Frames]]
-]  # Gives the rest of `runner.start`'s arguments.
+# Gives the rest of `runner.start`'s arguments.
+Prepare = Callable[[], Awaitable[tuple[dict[str, Any], Frames]]]
 
 RUN_ID = "X-Run-Id"
 GONE = "These events are no longer kept. Read the session instead."

@@ -116,7 +116,9 @@ class World(Player):
             has_ended_well = all(await Single.zip(*sendings))
             await Completable.timer(2)
             session = await self.store.get_session(app_name="app", user_id="user", session_id=caller.name)
-            was_refused = any("waits for a confirmation" in str(each) for each in self.errors[caller.name][-1:])
+            was_refused = any(
+                "waits for a confirmation" in str(each) for each in self.errors[caller.name][-1:]
+            )
             earlier += [message] if is_answer and not was_refused else []
             answers = self._answers(session)
             if not answers and self._is_done(session):

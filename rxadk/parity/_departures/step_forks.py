@@ -120,8 +120,9 @@ def _is_not_whole(line: TraceLine) -> bool:
 
 
 def only_done_is_output(here: Divergence) -> bool:
-    author = here.agent(_speaker(here.previous)) or here.agent(_speaker(here.java))
-    if author and here.last("fail", hook="after_agent") and list(delta(here.python)) == [author.output_key]:
+    keys = {agent.output_key for agent in here.scenario.agent.walk()}
+    has_objected = here.last("fail", hook="after_agent") or here.last("throw", hook="after_agent")
+    if has_objected and delta(here.python) and delta(here.python).keys() <= keys:
         return "content" not in here.python["event"]  # It puts the earlier output back.
     if has(here.python, at="store") and has(here.python["event"], error_code="EMPTY_RESPONSE"):
         silent = here.agent(_speaker(here.python))

@@ -51,9 +51,8 @@ class ScenarioWriter:
             if self._chance(0.6 if values.vocabulary.keys else 0.2)
             else {},
         }
-        if self._hooks and self._chance(
-            0.12
-        ):  # The plugin then hears of the end of a step, but not of its start.
+        # The plugin then hears of the end of a step, but not of its start.
+        if self._hooks and self._chance(0.12):
             scenario["plugins"] = [
                 {"name": "earlier", "ahead": True, "hooks": dict([self._interruption(self._hooks)])}
             ]

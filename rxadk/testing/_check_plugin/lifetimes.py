@@ -180,9 +180,8 @@ def _padded(trial: Trial, case: Case, bound: int) -> Iterator[None]:
     growing = [spot for route, spot in tables().items() if len(spot.value) > before.get(route, LARGE)]
     with ExitStack() as padded:
         for spot in (each for each in trial.heap.spots() if type(each.value) is int and not each.inside):
-            if spot.owner is not None and spot.value > counts.get(
-                spot.route, spot.value
-            ):  # It may be a size.
+            # It may be a size.
+            if spot.owner is not None and spot.value > counts.get(spot.route, spot.value):
                 padded.callback(spot.put, spot.value)
                 spot.put(10**9)
         for table in (spot.value for spot in growing):

@@ -125,9 +125,8 @@ class Watchdog:
             return []
         frames = [frame for frame, _ in traceback.walk_stack(innermost)][::-1]
         if any(frame.f_code is START or "importlib" in frame.f_code.co_filename for frame in frames):
-            self.progress += (
-                1  # A lazy import is paid for once, and a thread starts when the machine is free.
-            )
+            # A lazy import is paid for once, and a thread starts when the machine is free.
+            self.progress += 1
             return []
         own = next((index for index, frame in enumerate(frames) if self._code.runs_in(frame)), -1)
         return frames[own:]

@@ -125,9 +125,8 @@ class Sameness:
 def _cut(*fields: str) -> Iterator[list[list[str]]]:
     """Ways to cut a field's versions into words. The first version is the recorded one."""
     yield from ([way.split(each) for each in fields] for way in _WORDS)
-    if (
-        len({_WORDS[1].sub("", each) for each in fields[1:]}) > _MOST_PUNCTUATIONS
-    ):  # Its signs are random too.
+    # Its signs are random too.
+    if len({_WORDS[1].sub("", each) for each in fields[1:]}) > _MOST_PUNCTUATIONS:
         start = min(shared_start(fields[1], each) for each in fields[2:])
         end = min(shared_start(fields[1][::-1], each[::-1]) for each in fields[2:])
         yield [[each[:start], each[start : len(each) - end], each[len(each) - end :]] for each in fields]
