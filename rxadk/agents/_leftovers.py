@@ -26,7 +26,8 @@ async def leftovers_mark(scope: AgentScope, has_failed_late: bool) -> Event | No
             and left.can_go_on
             and any(event.outcomes or event.get_function_responses() for event in left.events)
         ):
-            plain = [replace(event, actions=_without_state(event.actions)) for event in left.events]
+            needed = [event for event in left.events if event.content or event.outcomes or event.is_mark]
+            plain = [replace(event, actions=_without_state(event.actions)) for event in needed]
             events = [(each if each.is_mark else await run.cleaned(each)).model_dump_json() for each in plain]
             tools.append({"key": list(key), "address": left.address, "events": events})
     known = {

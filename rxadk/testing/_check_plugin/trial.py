@@ -1,5 +1,6 @@
 """One fresh plugin in one scenario: playing runs through it, and noting what they show."""
 
+import re
 import traceback
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
@@ -30,6 +31,7 @@ from rxadk.testing.harness import EARLIER, LATER, Case, Exchange, Point, Scenari
 from rxadk.testing.marbles import MarbleRun
 
 _MARKER = "check_plugin"
+_CAPPED = re.compile(r" in (\w+) has subscribed to its source ")  # How the runtime ends an endless retry.
 _MAX_EVENTS = 2000
 _MOST_MARKS = 150  # A longer diagram would tell nothing.
 
@@ -207,6 +209,8 @@ class Trial(harness.ScenarioPlayer):
         for exchange in self.exchanges:
             if isinstance(exchange.error, _FloodError):
                 yield Sign("flood", "")
+            elif type(exchange.error) is RuntimeError and (capped := _CAPPED.search(str(exchange.error))):
+                yield Sign("endless retry", "", {"hook": capped[1]})
             elif exchange.error is not None:
                 yield from subject.crash(exchange.error)
             elif exchange.outcome is RunOutcome.COMPLETED and not any(map(_is_a_reply, exchange.delivered)):

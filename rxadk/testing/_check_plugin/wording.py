@@ -88,6 +88,10 @@ LAWS = {
         "{hook} blocks the thread {time}, in {scenario}. Every run on that event loop waits for it",
         "await an async client, {off_thread}, or hand the work to a queue.",
     ),
+    "endless retry": Law(
+        "{hook} never ends: it subscribes to its source until the runtime stops it, in {scenario}",
+        "give the retry a limit, as in source.retry(3).",
+    ),
     "hang": Law(
         "{hook} never ends: it made no progress for {time} s, in {scenario}",
         "finish on every path, put {time_limit} on what it waits for, and give back locks {release}. If it "
