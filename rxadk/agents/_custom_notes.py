@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from rxadk.agents._leftovers import held_in_a_mark
 from rxadk.context.internal import AgentScope, agent_name_in
 from rxadk.data import Event, EventActions
-from rxadk.data.internal import clone, copy_event, same_value
+from rxadk.data.internal import clone, same_value
 
 _KEY = "rxadk_reads"  # In the mark's `custom_metadata`.
 _VERSION = 1
@@ -49,7 +50,7 @@ class Notes:
         """All of it passes the hooks and guards that a stored event passes."""
         scope, run = self._scope, self._scope.run
         known = {event.id for event in self.kept_back}
-        replies = [copy_event(each) for each in kept_back if each.id not in known and each.content]
+        replies = [each for each in kept_back if each.id not in known and each.content]
         write, cleaned = scope.conversation.write_mark, run.cleaned
         if not (write and cleaned and (reads or error or replies)):
             return
@@ -64,15 +65,13 @@ class Notes:
             # A masked value would send the code another way, so it reads such a key afresh.
             for key in [key for key in changed if not same_value(delta.get(key), changed[key])]:
                 del changed[key], reads[key]
-        for reply in replies:
-            reply.actions.state_delta = {}
         note = {
             "version": _VERSION,
             "after": after,
             "keys": list(reads),
             "changed": changed,
             "raised": error and _name_of(error),
-            "kept_back": [(await cleaned(reply)).model_dump_json() for reply in replies],
+            "kept_back": [await held_in_a_mark(reply, cleaned) for reply in replies],
         }
         await write(mark := scope.new_mark(custom_metadata={_KEY: note}))
         self.read(mark)

@@ -1,12 +1,17 @@
 """What a run that did not finish its turn knows and its events do not say. A mark hands it to the run that goes on."""
 
-from typing import Any
+from __future__ import annotations
 
-from rxadk.agents._base import BaseAgent
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
 from rxadk.agents._output import has_text
 from rxadk.context.internal import AgentScope, Unfinished, is_inside
-from rxadk.data import Event, EventActions, StepOutcome
-from rxadk.data.internal import is_temp, peek, peek_back, replace
+from rxadk.data import Event, StepOutcome
+from rxadk.data.internal import copy_event, is_temp, peek, peek_back
+
+if TYPE_CHECKING:
+    from rxadk.agents._base import BaseAgent
 
 _KEY = "rxadk_leftovers"  # In the mark's `custom_metadata`.
 _VERSION = 1
@@ -27,8 +32,7 @@ async def leftovers_mark(scope: AgentScope, has_failed_late: bool) -> Event | No
             and any(event.outcomes or event.get_function_responses() for event in left.events)
         ):
             needed = [event for event in left.events if event.content or event.outcomes or event.is_mark]
-            plain = [replace(event, actions=_without_state(event.actions)) for event in needed]
-            events = [(each if each.is_mark else await run.cleaned(each)).model_dump_json() for each in plain]
+            events = [await held_in_a_mark(each, run.cleaned) for each in needed]
             tools.append({"key": list(key), "address": left.address, "events": events})
     known = {
         "has_failed_late": has_failed_late,
@@ -41,6 +45,13 @@ async def leftovers_mark(scope: AgentScope, has_failed_late: bool) -> Event | No
         return None
     known |= {"version": _VERSION, "turn": scope.address.partition("/")[0]}
     return scope.new_mark(step=None, custom_metadata={_KEY: known})
+
+
+async def held_in_a_mark(event: Event, cleaned: Callable[[Event], Awaitable[Event]]) -> str:
+    """As JSON, past the hooks and guards that a stored event passes. Another event has stored its writes."""
+    copy = copy_event(event)
+    copy.actions.state_delta = {}
+    return (copy if copy.is_mark else await cleaned(copy)).model_dump_json()
 
 
 def failed_late(events: list[Event]) -> bool:
@@ -82,11 +93,6 @@ def _withheld_in_tools(scope: AgentScope) -> dict[str, str]:
 
 def _leftovers_in(event: Event) -> dict[str, Any]:
     return (event.custom_metadata or {}).get(_KEY, {}) if event.is_mark else {}
-
-
-def _without_state(actions: EventActions) -> EventActions:
-    """The call's own event has stored those writes."""
-    return replace(actions, state_delta={})
 
 
 def _restore_temp_outputs(scope: AgentScope, root: BaseAgent, turn: str) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from google.genai.types import Content
 
 from rxadk.data import Event
-from rxadk.data.internal import is_temp, parts_of, same_value, text_of
+from rxadk.data.internal import is_temp, parts_of, same_value
 
 # In the `custom_metadata` of a user's message.
 RESENT = "rxadk_resent"
@@ -58,7 +58,7 @@ def _is_repeated(key: str, first: Event, message: Event) -> bool:
 
 def _fingerprint(pieces: Pieces, stored: Event) -> str:
     """What a hook took out of a text stays out, since a short secret can be guessed from its hash."""
-    words, whole = text_of(stored.content), hashlib.sha256()
+    words, whole = stored.text, hashlib.sha256()
     for piece in pieces:
         data = piece if isinstance(piece, bytes) else (piece if piece in words else words).encode()
         whole.update(hashlib.sha256(data).digest())
