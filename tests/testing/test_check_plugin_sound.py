@@ -275,6 +275,30 @@ def test_a_stall_that_happens_once_is_not_a_fault(few_scenarios):
     assert next(first, None) is None
 
 
+def test_a_hook_is_not_blamed_for_its_wait_while_other_threads_compute(few_scenarios):
+    def spin(seconds):
+        until = time.thread_time() + seconds
+        while time.thread_time() < until:
+            pass
+
+    def write():
+        while rows.get():
+            spin(0.1)
+
+    class HandsOver(Named):
+        def on_model_error_callback(self, *_):
+            rows.put("row")
+            spin(0.06)
+
+    few_scenarios("that fails in the model")
+    rows = queue.SimpleQueue()
+    threading.Thread(target=write).start()
+    try:
+        check_plugin(HandsOver, max_blocking=0.09, case="1 run | that fails in the model")
+    finally:
+        rows.put(None)
+
+
 def test_a_run_that_is_stuck_once_is_not_a_fault(few_scenarios):
     first = iter([Maybe.never()])
 

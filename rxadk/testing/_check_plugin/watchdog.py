@@ -17,7 +17,7 @@ from rxadk.testing._check_plugin.plugin_code import PluginCode
 START = threading.Thread.start.__code__
 _SAMPLE = 0.004
 _MOST_PER_SAMPLE = 0.01  # A longer gap is a garbage collection or a busy machine, not the hook's doing.
-_IDLE = 0.001  # Seconds of work, under which a call is only waiting.
+_IDLE = 0.1  # The share of a sample that threads may work, if the watched one is to count as asleep.
 _GRACE = 0.5  # Seconds in which a thread that is only waiting notices that its time is up.
 
 
@@ -39,6 +39,27 @@ class StuckError(Exception):
 
     def __init__(self, stall: Stall | None = None) -> None:
         self.stall = stall
+
+
+class _Usage(NamedTuple):
+    """Seconds so far, as the watching thread reads them."""
+
+    wall: float
+    watched: float  # Of work by the watched thread.
+    all_threads: float  # Of work by it and the others, but not the watcher.
+
+    @staticmethod
+    def of(thread: threading.Thread) -> "_Usage":
+        watched = all_threads = time.process_time() - time.thread_time()
+        if sys.platform == "linux":  # Elsewhere, Python cannot read another thread's clock.
+            watched = time.clock_gettime(time.pthread_getcpuclockid(thread.ident or 0))
+        return _Usage(time.monotonic(), watched, all_threads)
+
+    def held_since(self, then: "_Usage") -> float:
+        """Its own work or sleep. A wait for the GIL or for a core is not a hook's doing."""
+        gap = min(self.wall - then.wall, _MOST_PER_SAMPLE)
+        is_asleep = self.all_threads - then.all_threads < _IDLE * gap
+        return gap if is_asleep else min(gap, self.watched - then.watched)
 
 
 class Watchdog:
@@ -67,6 +88,7 @@ class Watchdog:
     def run(self, work: Callable[[], None]) -> None:
         """Raises what `work` raises, or `StuckError` if a call keeps its thread for good."""
         done: concurrent.futures.Future[None] = concurrent.futures.Future()
+        unwatched = threading.Event()
 
         def serve() -> None:
             try:
@@ -74,6 +96,7 @@ class Watchdog:
                 done.set_result(None)
             except BaseException as error:
                 done.set_exception(error)
+            unwatched.wait()  # The clock of a thread that has ended cannot be read.
 
         context = contextvars.copy_context()
         thread = threading.Thread(target=context.run, args=(serve,), name="rxadk-check-plugin", daemon=True)
@@ -81,6 +104,7 @@ class Watchdog:
         try:
             self._watch(thread, done)
         finally:
+            unwatched.set()
             if not done.done():
                 # A hook that spins would slow every later test. Python has no other way to end a thread.
                 self._is_abandoned = True
@@ -90,21 +114,18 @@ class Watchdog:
 
     def _watch(self, thread: threading.Thread, done: concurrent.futures.Future[None]) -> None:
         call: tuple[int | None, int, FrameType] | None = None
-        held = quiet = waited = began = 0.0
+        held = quiet = 0.0
         step = None
-        progress, then = self.progress, time.monotonic()
+        progress, then = self.progress, _Usage.of(thread)
         while not concurrent.futures.wait([done], _SAMPLE).done:
-            gap, then = time.monotonic() - then, time.monotonic()
+            now = _Usage.of(thread)
+            gap, cost, then = now.wall - then.wall, now.held_since(then), now
             # Looking at its stack slows the thread, so that waits until one step has lasted.
             last_step, step = step, self.step
             frames = self._busy_frames(thread) if step == last_step else []
             previous, call = call, (step, self._excuses, frames[0]) if frames else None
             is_same_call = call and previous in (call, None)
-            work = time.process_time() - time.thread_time()  # Of the other threads.
-            waited, began = (waited + min(gap, _MOST_PER_SAMPLE), began) if is_same_call else (0.0, work)
-            # On a busy machine, a call that computes takes far longer than its work.
-            is_computing = work - began > max(_IDLE, waited / 50)
-            before, held = held, min(waited, work - began) if is_computing else waited
+            before, held = held, held + cost if is_same_call else 0.0
             if held >= self._max_blocking:
                 stack = traceback.StackSummary.extract((frame, frame.f_lineno or 0) for frame in frames)
                 self.stalls = self.stalls[: -1 if before >= self._max_blocking else None]
