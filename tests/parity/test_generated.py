@@ -22,7 +22,7 @@ def hands_to(other):
 
 
 @needs_java
-def test_generated_scenarios_and_endless_transfers_differ_only_by_named_departures(no_logging):
+def test_generated_scenarios_and_endless_transfers_differ_only_by_named_departures(no_logging, warm_jvm):
     agent = {"name": "a", **hands_to("b"), "sub_agents": [{"name": "b", **hands_to("a")}]}
     endless = Scenario.model_validate({"name": "ping_pong", "agent": agent, "max_llm_calls": 200})
     *generated, last = compare([*map(generate_scenario, range(100)), endless])

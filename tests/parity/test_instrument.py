@@ -1,6 +1,6 @@
 """The comparison can fail: broken runtimes and altered traces are caught."""
 
-from copy import deepcopy
+from itertools import zip_longest
 
 import pytest
 
@@ -54,7 +54,7 @@ def alterations(line):
     """The line with each of its values, however deep, changed in turn."""
     for key, value in line.items() if isinstance(line, dict) else enumerate(line):
         for changed in alterations(value) if isinstance(value, dict | list) else ["altered"]:
-            copy = deepcopy(line)
+            copy = line.copy()
             copy[key] = changed
             yield copy
 
@@ -63,7 +63,9 @@ def alterations(line):
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_no_departure_excuses_a_lost_or_altered_line(name):
     scenario, java = SCENARIOS[name], recorded()[name]
-    python = our_trace(scenario)
+    # A line that is the very same object compares at once.
+    lines = zip_longest(java, our_trace(scenario))
+    python = [theirs if same(theirs, ours) else ours for theirs, ours in lines if ours]
     for index, line in enumerate(compared(scenario, java, python).agreed):
         for instead in [[], *([changed] for changed in alterations(line))]:
             result = compared(scenario, java, [*python[:index], *instead, *python[index + 1 :]])

@@ -84,7 +84,7 @@ def test_rxadk_does_what_the_jar_did(name):
 
 
 @needs_java
-def test_the_jar_still_gives_the_recorded_traces():
+def test_the_jar_still_gives_the_recorded_traces(warm_jvm):
     fresh = traces_from_the_jar()
     assert fresh.keys() == recorded().keys()
     assert [name for name in fresh if dump(fresh[name]) != dump(recorded()[name])] == []

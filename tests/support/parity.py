@@ -3,6 +3,7 @@
 import functools
 import json
 import logging
+import os
 import re
 import shutil
 import subprocess
@@ -55,7 +56,7 @@ def recorded():
 
 def traces_from_the_jar():
     with open_pair(None, None, ADK_JAVA_VERSION) as pair:
-        return {name: normalise(pair.play(each).java, each) for name, each in SCENARIOS.items()}
+        return {name: normalise(pair._play_java(each).java, each) for name, each in SCENARIOS.items()}
 
 
 def our_trace(scenario):
@@ -67,7 +68,9 @@ def compared(scenario, java, python):
 
 
 def methods_from_the_jar():
-    command = ["javap", "-public", "-cp", adk_classpath(), *(f"com.google.adk.{name}" for name in CLASSES)]
+    jar = next(each for each in adk_classpath().split(os.pathsep) if "google-adk-" in each)
+    command = ["javap", "-J-XX:TieredStopAtLevel=1", "-public", "-cp", jar]
+    command += [f"com.google.adk.{name}" for name in CLASSES]
     listings = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split(
         "Compiled from"
     )

@@ -75,11 +75,10 @@ def compare_traces(scenario: Scenario, java: Trace, python: Trace) -> tuple[Comp
 def _rewrite(here: Divergence) -> list[str] | None:
     """The departures that make Java's line equal to ours, or None if it still differs."""
     here.java_trace[here.index] = deepcopy(here.java)  # It is edited in place, and it is the caller's.
-    applied = [rewrite.__name__ for rewrite in REWRITES if _changes(rewrite, here)]
+    applied, text = [], dump(here.java)
+    for rewrite in REWRITES:
+        rewrite(here)
+        before, text = text, dump(here.java)
+        if text != before:
+            applied.append(rewrite.__name__)
     return applied if same(here.java, here.python) else None
-
-
-def _changes(rewrite: Callable[[Divergence], None], here: Divergence) -> bool:
-    before = dump(here.java)
-    rewrite(here)
-    return dump(here.java) != before

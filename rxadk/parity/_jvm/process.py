@@ -20,6 +20,8 @@ _PATIENCE = 300  # Seconds, for one scenario.
 # Most runs are short, so the quick compiler alone finishes sooner. The JVM would leave out the stack of
 # an exception that it throws often, and the harness reads that stack.
 _OPTIONS = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-OmitStackTraceInFastThrow", "-Xss16m"]
+# Verifying the thousands of classes that ADK loads would take a quarter of a short run.
+_OPTIONS += ["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]
 _REPLY = b"rxadk-reply "  # The JVM's own warnings go to the same stream.
 
 

@@ -64,7 +64,7 @@ def _typed_by_java(value: Any) -> Any:
 
 def same(left: object, right: object) -> bool:
     """Equal as JSON. Python's `==` would take `true` and `1.0` for `1`."""
-    return left == right and dump(left) == dump(right)
+    return left is right or (left == right and dump(left) == dump(right))
 
 
 def dump(value: object) -> str:

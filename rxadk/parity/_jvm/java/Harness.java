@@ -40,22 +40,26 @@ public final class Harness {
     // What a plugin reads or prints must not mix with the requests and replies.
     System.setIn(InputStream.nullInputStream());
     System.setOut(System.err);
+    try {
+      serve(in, out);
+    } catch (Throwable failure) {
+      failure.printStackTrace();
+      System.exit(1);
+    }
+    System.exit(0); // A plugin's thread pool would keep the JVM alive.
+  }
+
+  /** The first line says which plugin is under test. An empty line ends the requests. */
+  public static void serve(BufferedReader in, PrintStream out) throws Exception {
     RxJavaPlugins.setErrorHandler(Throwable::printStackTrace);
     RxJavaPlugins.setComputationSchedulerHandler(Waits::new);
     RxJavaPlugins.setIoSchedulerHandler(Waits::new);
     ObjectWriter ascii = Trace.JSON.writer().with(JsonWriteFeature.ESCAPE_NON_ASCII);
     JsonNode subject = Trace.JSON.readTree(in.readLine());
-    int status = 1;
-    try {
-      for (String line; (line = in.readLine()) != null; ) {
-        out.println("\nrxadk-reply " + ascii.writeValueAsString(reply(Trace.JSON.readTree(line), subject)));
-        out.flush();
-      }
-      status = 0;
-    } catch (Throwable failure) {
-      failure.printStackTrace();
+    for (String line; (line = in.readLine()) != null && !line.isEmpty(); ) {
+      out.println("\nrxadk-reply " + ascii.writeValueAsString(reply(Trace.JSON.readTree(line), subject)));
+      out.flush();
     }
-    System.exit(status); // A plugin's thread pool would keep the JVM alive.
   }
 
   private static JsonNode reply(JsonNode request, JsonNode subject) throws Exception {

@@ -43,7 +43,7 @@ public final class Jacoco implements ClassFileTransformer {
 
   @Override
   public byte[] transform(ClassLoader loader, String name, Class<?> old, ProtectionDomain domain, byte[] bytes) {
-    if (loader != ClassLoader.getSystemClassLoader() || !own.notice(name, domain, bytes)) {
+    if (loader != Jacoco.class.getClassLoader() || !own.notice(name, domain, bytes)) {
       return null;
     }
     try {

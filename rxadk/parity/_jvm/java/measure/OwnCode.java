@@ -132,12 +132,12 @@ final class OwnCode {
   }
 
   private static String url(String name) {
-    URL found = ClassLoader.getSystemResource(name + ".class");
+    URL found = OwnCode.class.getResource("/" + name + ".class");
     return found == null ? "" : found.toString();
   }
 
   static byte[] bytes(String name) throws IOException {
-    try (InputStream file = ClassLoader.getSystemResourceAsStream(name + ".class")) {
+    try (InputStream file = OwnCode.class.getResourceAsStream("/" + name + ".class")) {
       return file.readAllBytes();
     }
   }
