@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator
 from itertools import islice
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
@@ -35,6 +36,7 @@ INTERRUPTED = {"error": "This call was interrupted, and whether it took effect i
 _PENDING = {"status": "This call is still running. Its result will come later."}
 
 _CallKey = tuple[str | None, int]
+_result_in = attrgetter("function_response")
 
 
 class History:
@@ -57,7 +59,7 @@ class History:
         self._long_running: dict[str | None, str] = {}  # By the id of such a call, the agent that made it.
         self._contents = Messages()
         self._calls: dict[_CallKey, tuple[int, int]] = {}  # To the index of its results, and its place there.
-        self._unanswered: dict[int, Event] = {}
+        self._unanswered: dict[int, list[FunctionCall]] = {}  # By the index of their results.
         self._late_result: int | None = None
 
     def copy(self) -> History:
@@ -160,9 +162,9 @@ class History:
         return bool(event.content or event.id.endswith(USED_MARK)) and self._is_on_branch(event)
 
     def _is_on_branch(self, event: Event) -> bool:
-        if event.branch not in self._apart:
-            self._apart[event.branch] = are_apart(self._branch, event.branch, self._root)
-        return not self._apart[event.branch]
+        if (branch := event.branch) not in self._apart:
+            self._apart[branch] = are_apart(self._branch, branch, self._root)
+        return not self._apart[branch]
 
     def _add(self, event: Event) -> None:
         """Most of a long session is one text from the user or this agent, which is let through in half the time."""
@@ -201,24 +203,24 @@ class History:
             return
         calls, results, is_visible = [], [], False
         for part in message.parts:
-            if part.function_call:
-                calls.append(part.function_call)
+            if call := part.function_call:
+                calls.append(call)
             elif part.function_response:
                 results.append(part)
             elif not is_visible:
                 is_visible = is_shown(part)
-        if calls and calls[0].name == CONFIRMATION and event.long_running_tool_ids:
+        if calls and event.long_running_tool_ids and calls[0].name == CONFIRMATION:
             self._note_questions(event, calls)
             return
         self._note_calls(event, calls)
-        if event.author != self._agent_name and event.author != "user":
+        if event.author not in (self._agent_name, "user"):
             self._append(retold(event.author, message.parts))
         elif results:
             self._add_results(message, results)
         elif calls or is_visible:
             self._append(message)
             if calls:
-                self._expect_results(event, calls)
+                self._expect_results(message, calls)
 
     def _note_calls(self, event: Event, calls: list[FunctionCall]) -> None:
         for call in calls:
@@ -243,19 +245,19 @@ class History:
             self._contents.append(message)
             self._late_result = None
 
-    def _expect_results(self, event: Event, calls: list[FunctionCall]) -> None:
+    def _expect_results(self, message: Content, calls: list[FunctionCall]) -> None:
         index = len(self._contents)
-        self._contents.append(self._contents[index - 1])  # Holds the place of the results.
-        self._unanswered[index] = event
+        self._contents.append(message)  # Holds the place of the results.
+        self._unanswered[index] = calls
         for position, key in enumerate(_keys(calls)):
             self._calls[key] = (index, position)
 
     def _add_results(self, message: Content, results: list[Part], is_news: bool = True) -> None:
-        keys = list(_keys([part.function_response for part in results]))  # type: ignore[misc]
-        places = [self._calls.get(key) for key in keys]
+        keys = _keys(map(_result_in, results))
+        places = list(map(self._calls.get, keys))
         last = len(self._contents) - 1
-        calling = self._unanswered.get(last)
-        if calling and places == [(last, position) for position in range(len(calling.get_function_calls()))]:
+        calls = self._unanswered.get(last)
+        if calls and places == [(last, position) for position in range(len(calls))]:
             del self._unanswered[last]
             self._contents[last] = message
             self._late_result = None
@@ -287,8 +289,8 @@ class History:
             self._append(retold(self._agent_name, results))
 
     def _results_at(self, index: int) -> list[Part]:
-        if event := self._unanswered.pop(index, None):
-            self._contents[index] = content("user", list(map(self._stand_in, event.get_function_calls())))
+        if calls := self._unanswered.pop(index, None):
+            self._contents[index] = content("user", list(map(self._stand_in, calls)))
         return sorted(self._contents[index].parts or (), key=lambda part: not part.function_response)
 
     def _stand_in(self, call: FunctionCall) -> Part:
@@ -300,10 +302,12 @@ def _continues_turn(message: Event) -> bool:
     return is_for_earlier_run or bool(message.get_function_responses())
 
 
-def _keys(calls: Sequence[FunctionCall | FunctionResponse]) -> Iterator[_CallKey]:
+def _keys(calls: Iterable[FunctionCall | FunctionResponse]) -> list[_CallKey]:
     """Calls pair by id; with none, by name and order."""
     seen: dict[str | None, int] = {}
+    keys = []
     for call in calls:
         name = call.id or call.name
         seen[name] = seen.get(name, 0) + 1
-        yield name, seen[name]
+        keys.append((name, seen[name]))
+    return keys

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections import Counter, deque
 from collections.abc import AsyncGenerator
-from functools import partial
 from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
@@ -22,8 +21,7 @@ from rxadk.context.internal import AgentScope
 from rxadk.data import Event, StepOutcome
 from rxadk.data.internal import content, ends_turn, text_part
 from rxadk.models.internal import EMPTY_RESPONSE
-from rxadk.rx import Flowable
-from rxadk.rx.internal import take_turns
+from rxadk.rx.internal import Opened, take_turns
 from rxadk.tools.internal import faults_in, unknown_agent
 
 if TYPE_CHECKING:
@@ -59,13 +57,13 @@ class LlmTurn:
                     return
                 if self._transfers:
                     delegate = self._transfer_target(self._transfers.popleft())
-                    step = delegate.run_async(scope.context)
+                    step = delegate.run_async(scope.context).open()
                 elif model_step := await self._model_step():
-                    step = Flowable(model_step.events)
+                    step = Opened(model_step.events())
                 else:
                     return
             is_over = delegate is None or self._has_had_last_word(delegate)
-            async with step.open() as events:
+            async with step as events:
                 async for event in events:
                     # Decided first, since hooks and the caller may edit the event.
                     is_over = bool(event.partial or event.actions.end_invocation or ends_turn(event))
@@ -99,14 +97,14 @@ class LlmTurn:
         elif not event.partial and (target := event.actions.transfer_to_agent):
             self._transfers = deque([target])
 
-    async def _answered_calls(self) -> Flowable[Event] | None:
+    async def _answered_calls(self) -> Opened[Event] | None:
         """The first step, if the message answers questions of this step that are still open."""
         scope, waits = self._scope, self._scope.conversation.journal.waits
         answers = [each for each in scope.run.approvals.get(scope.address, ()) if waits[each.id].is_open]
         if not answers:
             return None
         tools = await tools_of(self._agent, scope)
-        return run_tools(scope, [ToolCall(scope, tools, each.call, each) for each in answers])
+        return run_tools(scope, [ToolCall(scope, tools, each.call, each) for each in answers]).open()
 
     async def _model_step(self) -> ModelStep | None:
         await self._compactor.before_request()
@@ -118,8 +116,11 @@ class LlmTurn:
             )
             request.contents += [content("model", [text_part(text)])] if text else []
             request.contents.append(content("user", [text_part(correction)]))
-        new_step = self._scope.conversation.model_step or partial(ModelStep, compactor=self._compactor)
-        return None if self._scope.end_invocation else new_step(self._scope, model, request)
+        if self._scope.end_invocation:
+            return None
+        if live_step := self._scope.conversation.model_step:
+            return live_step(self._scope, model, request)  # type: ignore[no-any-return]
+        return ModelStep(self._scope, model, request, self._compactor)
 
     def _owes_output(self) -> bool:
         has_output = self._agent.output_key or self._agent.canonical_output_schema

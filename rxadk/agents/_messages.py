@@ -21,7 +21,7 @@ class Messages:
         return Messages(self._own)
 
     def for_request(self, count: int) -> list[Content]:
-        self._in_use = len(self)
+        self._in_use = self._inherited_count + len(self._own)
         inherited = min(count, self._inherited_count)
         return CopyOnRead.unopened([(self._inherited, inherited), (self._own, count - inherited)])
 

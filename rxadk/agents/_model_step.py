@@ -249,7 +249,7 @@ class ModelStep:
         return {
             call.id
             for part in message.parts or ()
-            if (call := part.function_call) and call.name in tools and tools[call.name].is_long_running
+            if (call := part.function_call) and (tool := tools.get(call.name or "")) and tool.is_long_running
         }
 
     def _tool_call(self, call: FunctionCall) -> ToolCall:
@@ -260,10 +260,10 @@ class ModelStep:
 
 def _is_a_reply(event: Event) -> bool:
     """Thoughts and blank text are none, and nor is a closing response that only says that the turn is complete."""
-    is_blank = all(
-        part.thought or (part.text is not None and not part.text.strip()) for part in parts_of(event.content)
-    )
-    return not is_blank or outcome_of(event) is not StepOutcome.DONE
+    for part in parts_of(event.content):
+        if not part.thought and ((text := part.text) is None or text.strip()):
+            return True
+    return outcome_of(event) is not StepOutcome.DONE
 
 
 def _without_unsound_calls(response: LlmResponse) -> LlmResponse:
@@ -276,16 +276,12 @@ def _without_unsound_calls(response: LlmResponse) -> LlmResponse:
 
 def _with_call_ids(message: Content, scope: AgentScope) -> Content:
     """Each call gets an id of ours if it has none, or one that a call which is still waited for has."""
-    unfit = {
-        None,
-        "",
-        *scope.run.long_running_ids,
-        *(wait.call.id for wait in scope.conversation.journal.waits.values() if wait.is_open),
-    }
-    parts = [
-        replace(part, function_call=replace(part.function_call, id=OWN_CALL_ID_PREFIX + new_id()))
-        if part.function_call and part.function_call.id in unfit
-        else part
-        for part in message.parts or ()
-    ]
+    unfit = {None, "", *scope.run.long_running_ids}
+    for wait in scope.conversation.journal.waits.values():
+        if wait.is_open:
+            unfit.add(wait.call.id)
+    parts = list(message.parts or ())
+    for index, part in enumerate(parts):
+        if (call := part.function_call) and call.id in unfit:
+            parts[index] = replace(part, function_call=replace(call, id=OWN_CALL_ID_PREFIX + new_id()))
     return content(message.role or "model", parts)

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import ValidationError
 
 from rxadk.context.internal import AgentScope, ToolStep
 from rxadk.data import Event, LlmResponse, StepOutcome
 from rxadk.data.internal import REFUSED_BY, clone, outcome_of, replace, with_role
-
-if TYPE_CHECKING:
-    pass
 
 _BREAKS_SCHEMA = "OUTPUT_SCHEMA"
 
@@ -46,7 +43,7 @@ def conclude(
     `answered` has the ids of calls whose results are on their way to the store.
     """
     waits = scope.conversation.journal.holding(scope.address).values()
-    if event.long_running_tool_ids or any(wait.call.id not in answered for wait in waits):
+    if event.long_running_tool_ids or (waits and any(wait.call.id not in answered for wait in waits)):
         scope.outcome = StepOutcome.WAITING
     elif call is not None:
         scope.outcome = _save_result(event, scope, call)
@@ -88,9 +85,9 @@ def conclude_with_child(
 
 def save_reply(event: Event, scope: AgentScope) -> StepOutcome:
     """Save the text of a final reply under the agent's `output_key`, if it is whole and well formed."""
-    if (outcome := outcome_of(event)) is not StepOutcome.DONE or not has_text(event):
+    if (outcome := outcome_of(event)) is not StepOutcome.DONE or not (text := event.text).strip():
         return outcome
-    return _save(event, scope, event.text)
+    return _save(event, scope, text)
 
 
 def has_text(reply: LlmResponse) -> bool:

@@ -35,7 +35,7 @@ async def build_request(agent: LlmAgent, model: BaseLlm, scope: AgentScope) -> L
     tools = await tools_of(agent, scope)
     if targets := agent.transfer_targets():
         instructions.append(_transfer_instruction(agent, targets))
-    config = clone(agent.generate_content_config)
+    config = agent.generate_content_config and clone(agent.generate_content_config)
     changes: dict[str, object] = {}
     if agent.planner is not None:
         changes["thinking_config"] = clone(agent.planner.thinking_config)
@@ -55,7 +55,7 @@ async def build_request(agent: LlmAgent, model: BaseLlm, scope: AgentScope) -> L
     request = _request(
         model=model.model,
         contents=contents_for(scope, whole=agent.include_contents == "default"),
-        config=replace(config, **changes) if config else _config(**changes),
+        config=replace(config, **changes) if config else _config(changes),
         tools_dict=tools,
     )
     for tool in list(tools.values()):
@@ -70,7 +70,7 @@ async def tools_of(agent: LlmAgent, scope: AgentScope) -> dict[str, BaseTool]:
     """The agent's own, and those for a transfer and for a final answer."""
     tools: dict[str, BaseTool] = {}
     for entry in agent.tool_entries():
-        for tool in await _listed(entry, scope) if isinstance(entry, BaseToolset) else (entry,):
+        for tool in (entry,) if isinstance(entry, BaseTool) else await _listed(entry, scope):
             _add(tools, tool, agent)
     if targets := agent.transfer_targets():
         _add(tools, TransferTool([target.name for target in targets], partial(_is_forbidden, agent)), agent)

@@ -94,9 +94,7 @@ class Router:
         return route
 
     def route_text(self, message: Event, sent: Sent | None = None) -> Route:
-        last = next(
-            (event for event in peek_back(self.events) if event.author != "user" and event.step), None
-        )
+        last = next(filter(_is_an_agents, peek_back(self.events)), None)
         # A crash kept its question back.
         if last and last.step and last.actions.requested_tool_confirmations:
             return Route(self.whole_journal(), [self._workflow_round(last.step) or last.step])
@@ -258,6 +256,10 @@ def _is_workflow(agent: BaseAgent) -> bool:
 def _ends_turn_well(event: Event) -> bool:
     outermost = "/".join((event.step or "").split("/")[:2])
     return (event.outcomes or {}).get(outermost) is StepOutcome.DONE
+
+
+def _is_an_agents(event: Event) -> bool:
+    return event.author != "user" and bool(event.step)
 
 
 def _starts_turn(event: Event) -> bool:

@@ -126,7 +126,8 @@ def _outcome_already(scope: AgentScope, parent: AgentScope) -> StepOutcome | Non
         run.was_cut_short = True
         return StepOutcome.FAILED
     holder = parent.address if parent.is_custom else address
-    is_held = any(parent.is_custom or wait.address == address for wait in journal.holding(holder).values())
+    waits = journal.holding(holder).values()
+    is_held = waits and (parent.is_custom or any(wait.address == address for wait in waits))
     if is_held and not any(is_inside(step, address) for step in run.addressed):
         return StepOutcome.WAITING
     journal.outcomes.pop(address, None)

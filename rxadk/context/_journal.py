@@ -109,7 +109,7 @@ class Journal:
         }
 
     def read(self, event: Event) -> None:
-        self.event_ids.add(event.id)
+        self.event_ids.add(id := event.id)
         if (step := event.step) is None:
             return
         if step not in self.event_counts:
@@ -117,15 +117,15 @@ class Journal:
                 self.event_counts.setdefault(address, 0)
         if event.author == "user":
             self._read_message(event)
-        elif event.id.endswith(USED_MARK):
-            self._start_approved_call(event.id.removesuffix(USED_MARK))
         elif not event.is_mark:
             self._read_agents_event(event, step)
-        if event.outcomes:
-            self.outcomes.update(event.outcomes)
+        elif id.endswith(USED_MARK):
+            self._start_approved_call(id.removesuffix(USED_MARK))
+        if outcomes := event.outcomes:
+            self.outcomes.update(outcomes)
             for wait in self.waits.values():
-                wait.is_unread = wait.is_unread and event.outcomes.get(wait.address) is not StepOutcome.DONE
-            for address, outcome in event.outcomes.items():
+                wait.is_unread = wait.is_unread and outcomes.get(wait.address) is not StepOutcome.DONE
+            for address, outcome in outcomes.items():
                 if outcome == StepOutcome.WAITING:
                     del self.outcomes[address]  # The open waits say so, for as long as it is true.
 
@@ -145,27 +145,29 @@ class Journal:
 
     def _read_agents_event(self, event: Event, step: str) -> None:
         self.event_counts[step] += 1
-        for wait in self.waits.values() if event.content and not refused_by(event) else ():
-            wait.is_unread = wait.is_unread and (wait.address, wait.event.author) != (step, event.author)
-        if target := event.actions.transfer_to_agent:
+        if self.waits and event.content and not refused_by(event):
+            for wait in self.waits.values():
+                wait.is_unread = wait.is_unread and (wait.address, wait.event.author) != (step, event.author)
+        actions = event.actions
+        if target := actions.transfer_to_agent:
             waits = self.holding(step).values()
             is_aside = any(wait.address == step and wait.is_from_earlier_message for wait in waits)
             self.transfers[step] = (*self.transfers.get(step, ()), Transfer(target, is_aside))
-        if event.actions.requested_tool_confirmations:
-            self.unasked.update(dict.fromkeys(event.actions.requested_tool_confirmations, event))
-        if event.actions.escalate or ESCALATED in (event.custom_metadata or ()):
+        if actions.requested_tool_confirmations:
+            self.unasked.update(dict.fromkeys(actions.requested_tool_confirmations, event))
+        if actions.escalate or ESCALATED in (event.custom_metadata or ()):
             self.escalations.add(step)
         for part in parts_of(event.content):
-            if part.function_call:
-                self._read_call(part.function_call, event, step)
-            elif part.function_response and self.waits:
+            if call := part.function_call:
+                self._read_call(call, event, step)
+            elif self.waits and part.function_response:
                 self._read_result(part.function_response, event)
 
     def _read_call(self, call: FunctionCall, event: Event, step: str) -> None:
         for address in addresses_of(step) if self.outcomes else ():  # An earlier reply was not its last.
             self.outcomes.pop(address, None)
         # Only we set these ids, so no model can forge a wait.
-        if call.id is None or call.id not in (event.long_running_tool_ids or ()):
+        if call.id not in (event.long_running_tool_ids or ()) or call.id is None:
             return
         wait = Wait(step, call, event)
         if call.name == CONFIRMATION and call.args:

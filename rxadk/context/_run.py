@@ -53,7 +53,7 @@ class Unfinished:
         return not (self.call and self.call.is_answered)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Run:
     """What all the agents of one run share."""
 
@@ -113,7 +113,7 @@ class Run:
             raise self.fatal
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Conversation:
     """The events that some agents see: the stored session's, an `AgentTool`'s, or those that a hook holds back."""
 

@@ -32,9 +32,9 @@ def with_role(message: Content, default: str) -> Content:
 
 
 def parts_of(message: Content | None) -> list[Part]:
-    return (message and message.parts) or []
+    return (message is not None and message.parts) or []
 
 
 def text_of(message: Content | None) -> str:
     """What was said, without the model's thoughts."""
-    return "".join(part.text for part in parts_of(message) if part.text and not part.thought)
+    return "".join([text for part in parts_of(message) if (text := part.text) and not part.thought])

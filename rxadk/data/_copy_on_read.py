@@ -11,7 +11,6 @@ from rxadk.data._copying import clone
 from rxadk.data._placeholders import (
     REAL_CLASS,
     Loan,
-    all_unread,
     filled,
     give_back,
     is_lent,
@@ -30,11 +29,12 @@ _WORTH_A_LOAN = 16  # Fewer placeholders are quicker to make than to lend.
 class Shared(list[M]):
     """Models that no one edits, in a list that only grows. What is worked out from them is kept with it."""
 
-    def __init__(self, items: Iterable[M] = ()) -> None:
-        super().__init__(items)
-        self.derived: dict[object, Any] = {}
-        self._loan: Loan | None = None
-        self._placeholders: list[M] = []
+    _loan: Loan | None = None
+    _placeholders: list[M]  # Of that loan.
+
+    @property
+    def derived(self) -> dict[object, Any]:
+        return vars(self).setdefault("_derived", {})  # type: ignore[no-any-return]
 
     def lend(self, borrower: CopyOnRead[M], count: int) -> None:
         """Extend `borrower` by placeholders for the first `count` items. Each is made once."""
@@ -93,7 +93,8 @@ class CopyOnRead(list[M]):
         """For an `OpenedOnRead` field alone. It holds the shared items until someone asks for the field."""
         items = cls()
         for shared, count in starts:
-            items.extend(_first(shared, count))
+            if count:
+                items.extend(_first(shared, count))
         items.starts, items.is_open = starts, False
         return items
 
@@ -102,7 +103,8 @@ class CopyOnRead(list[M]):
             if not self.is_open:
                 self.clear()
                 for shared, count in self.starts:
-                    shared.lend(self, count)
+                    if count:
+                        shared.lend(self, count)
                 self.is_open = True
 
     def unedited_start(self) -> Start[M] | None:
@@ -188,7 +190,9 @@ def _first(items: list[T], count: int) -> list[T]:
 def peek(items: list[T], start: int = 0, end: int | None = None) -> list[T]:
     """The items from `start` on, uncopied. For code that promises not to change them."""
     found = list.__getitem__(items, slice(start, end))
-    return found if type(items) is CopyOnRead and not items.is_open else all_unread(found)
+    if type(items) is CopyOnRead and not items.is_open:
+        return found
+    return [original_of(item) if type(item) in REAL_CLASS else item for item in found]
 
 
 def peek_back(items: list[T]) -> Iterator[T]:

@@ -24,6 +24,12 @@ _set_extra = BaseModel.__dict__["__pydantic_extra__"].__set__
 _set_private = BaseModel.__dict__["__pydantic_private__"].__set__
 
 
+class _Blank(BaseModel):
+    """Its slots take plain assignment, which is quicker still. It is then given its real class."""
+
+    __setattr__, __delattr__ = object.__setattr__, object.__delattr__
+
+
 def clone(value: T) -> T:
     """`copy.deepcopy` for trees of models and JSON, several times faster."""
     kind = type(value)
@@ -40,6 +46,12 @@ def clone_to_keep(model: M) -> M:
     """
     kept: M = _FOR_KEEPING[type(model)](model)
     return kept
+
+
+def keep_only_one(usual: BaseModel) -> None:
+    """Have `clone_to_keep` put `usual` itself in the place of each model that equals it."""
+    copy, values = _FOR_KEEPING[type(usual)], usual.__dict__
+    _FOR_KEEPING[type(usual)] = lambda model: usual if model.__dict__ == values else copy(model)
 
 
 def replace(model: M, /, **changes: Any) -> M:
@@ -62,14 +74,23 @@ def maker(template: M) -> Callable[..., M]:
 
     def make(given: dict[str, Any] | None = None, /, **changes: Any) -> M:
         changes = given or changes
-        model = _new(kind)
-        _set_values(model, defaults | changes)
-        _set_fields_set(model, set(changes))
-        _set_extra(model, None)
-        _set_private(model, None)
-        return model
+        model: Any = _new(_Blank)
+        model.__dict__ = defaults | changes
+        model.__pydantic_fields_set__ = set(changes)
+        model.__pydantic_extra__ = model.__pydantic_private__ = None
+        model.__class__ = kind
+        return model  # type: ignore[no-any-return]
 
     return make
+
+
+def _is_plain(kind: type[BaseModel]) -> bool:
+    """Whether it holds only its fields, in the usual slots."""
+    try:
+        _new(_Blank).__class__ = kind  # type: ignore[assignment]
+    except TypeError:
+        return False
+    return kind.model_config.get("extra") != "allow"
 
 
 def _is_scalar(hint: Any) -> bool:
@@ -88,7 +109,7 @@ class _Cloners(dict[type, Callable[[Any], Any]]):
     def __missing__(self, kind: type) -> Callable[[Any], Any]:
         if own := vars(kind).get("_cloner"):  # The types in `_copy_on_read` bring their own.
             return self.setdefault(kind, own(self))
-        if issubclass(kind, BaseModel) and kind.model_config.get("extra") != "allow":
+        if issubclass(kind, BaseModel) and _is_plain(kind):
             return self.setdefault(kind, self._for_model(kind))
         is_constant = kind in _IMMUTABLE or issubclass(kind, Enum | type)
         return self.setdefault(kind, (lambda value: value) if is_constant else deepcopy)
@@ -114,21 +135,22 @@ class _Cloners(dict[type, Callable[[Any], Any]]):
         has_private, shares_names = bool(kind.__private_attributes__), self._shares_names
 
         @functools.lru_cache(maxsize=256)
-        def layout(fields_set: frozenset[str]) -> tuple[set[str], tuple[str, ...]]:
-            return set(fields_set), tuple(nesting & fields_set | by_default)
+        def layout(*fields_set: str) -> tuple[set[str], tuple[str, ...]]:
+            return set(fields_set), tuple(nesting.intersection(fields_set) | by_default)
 
         def clone_model(model: M) -> M:
             values = model.__dict__.copy()
-            fields_set, to_copy = layout(frozenset(model.__pydantic_fields_set__))
+            fields_set, to_copy = layout(*model.__pydantic_fields_set__)
             for name in to_copy:
                 if (value := values.get(name)) is not None:
                     values[name] = self[type(value)](value)
-            copy = _new(kind)
-            _set_values(copy, values)
-            _set_fields_set(copy, fields_set if shares_names else fields_set.copy())
-            _set_extra(copy, None)
-            _set_private(copy, clone(model.__pydantic_private__) if has_private else None)
-            return copy
+            copy: Any = _new(_Blank)
+            copy.__dict__ = values
+            copy.__pydantic_fields_set__ = fields_set if shares_names else fields_set.copy()
+            copy.__pydantic_extra__ = None
+            copy.__pydantic_private__ = clone(model.__pydantic_private__) if has_private else None
+            copy.__class__ = kind
+            return copy  # type: ignore[no-any-return]
 
         return clone_model
 

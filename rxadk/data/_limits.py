@@ -1,8 +1,6 @@
 """How large one message, tool result or state value may be. What is past a limit is refused at the door."""
 
 import dataclasses
-import functools
-import operator
 from collections import deque
 from collections.abc import Collection
 from typing import Any, TypeGuard
@@ -17,7 +15,6 @@ MAX_NAME = 256
 
 _TEXTS = (str, bytes, bytearray)
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
-_is_given = functools.partial(operator.is_not, None)
 _TOO_BIG = 10**MAX_DIGITS
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep, or contains itself"
 _TOO_MANY = f"it has more than {MAX_ITEMS:,} items"
@@ -52,19 +49,20 @@ def excess(value: object) -> str | None:
     for _ in range(MAX_DEPTH + 1):
         below: list[Any] = []
         for each in level:
-            if isinstance(each, _TEXTS):
+            kind = type(each)  # On a model, an `isinstance` that fails is slow.
+            if issubclass(kind, _TEXTS):
                 if (size := size + len(each)) > MAX_SIZE:
                     return _TOO_LARGE
                 if not each.isascii() and (reason := _surrogate_in(each)):
                     return reason
-            elif isinstance(each, int):
+            elif issubclass(kind, int):
                 if not -_TOO_BIG < each < _TOO_BIG:
                     return f"it has an integer of more than {MAX_DIGITS:,} digits"
             elif each is not None and (inside := _inside(each)):
                 if (items := items + len(inside)) > MAX_ITEMS:
                     return _TOO_MANY
                 below += inside
-                below += each.values() if isinstance(each, dict) else ()
+                below += each.values() if issubclass(kind, dict) else ()
         if not below:
             return None
         level = below
@@ -87,10 +85,10 @@ def is_small_and_flat(value: object) -> TypeGuard[dict[str, Any]]:
 
 
 def _inside(value: Any) -> Collection[Any]:
-    if isinstance(value, _CONTAINERS):
-        return value
+    if issubclass(type(value), _CONTAINERS):
+        return value  # type: ignore[no-any-return]
     if isinstance(value, BaseModel):
-        return list(filter(_is_given, value.__dict__.values()))
+        return [each for each in value.__dict__.values() if each is not None]
     if dataclasses.is_dataclass(type(value)):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     return ()

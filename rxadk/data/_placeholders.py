@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABCMeta
-from collections.abc import Iterable
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -101,7 +100,3 @@ def unread(item: T) -> T:
     """The original behind a placeholder, or else the item itself."""
     original: T = original_of(item) if type(item) in REAL_CLASS else item
     return original
-
-
-def all_unread(items: Iterable[T]) -> list[T]:
-    return [original_of(item) if type(item) in REAL_CLASS else item for item in items]

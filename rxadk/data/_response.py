@@ -45,7 +45,7 @@ class LlmResponse(Value):
 
     def get_function_calls(self) -> list[types.FunctionCall]:
         """The tool calls in the content, in order."""
-        return [part.function_call for part in parts_of(self.content) if part.function_call]
+        return [call for part in parts_of(self.content) if (call := part.function_call)]
 
     def get_function_responses(self) -> list[types.FunctionResponse]:
         """The tool results in the content, in order."""

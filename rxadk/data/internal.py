@@ -10,7 +10,7 @@ from rxadk.data._content import (
     with_role,
 )
 from rxadk.data._copy_on_read import CopyOnRead, Shared, Start, peek, peek_back
-from rxadk.data._copying import clone, clone_to_keep, maker, replace
+from rxadk.data._copying import clone, clone_to_keep, keep_only_one, maker, replace
 from rxadk.data._equality import same_value
 from rxadk.data._event import (
     OUTCOME_MARK,

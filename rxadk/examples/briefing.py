@@ -24,7 +24,9 @@ class RetryDroppedConnections(BasePlugin):
     def wrap_model(
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
     ) -> Observable[LlmResponse]:
-        return source.retry(2, lambda error: isinstance(error, ConnectionError))
+        sent: list[LlmResponse] = []  # A chunk cannot be taken back, so there is no retry after one.
+        call = source.do_on_next(sent.append)
+        return call.retry(2, lambda error: isinstance(error, ConnectionError) and not sent)
 
 
 def _script(*turns: object) -> ScriptedLlm:

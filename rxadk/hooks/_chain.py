@@ -33,17 +33,27 @@ class Chain:
         """The first answer wins, and the first failure fails the step."""
         return Maybe(partial(self._first_answer, recorder, args)) if self.hooks else EMPTY
 
-    def _first_answer(self, recorder: Recorder, args: tuple[Any, ...]) -> Any:
+    async def _first_answer(self, recorder: Recorder, args: tuple[Any, ...]) -> Any:
         dispatch = new_dispatch(args, recorder, self.hooks)
-        return _checked(dispatch, self._in_turn.concat_map_maybe(dispatch.ask).first_element())
+        try:
+            answer = await self._in_turn.concat_map_maybe(dispatch.ask).first_element()
+            if answer is not None:
+                _take(dispatch, answer)
+        except BaseException as ending:
+            dispatch.fail(ending)
+        dispatch.end()
+        return answer
 
     def in_order(self, recorder: Recorder, args: tuple[Any, ...]) -> Completable:
         """The first failure stops the rest."""
 
         def run() -> Any:
             dispatch = new_dispatch(args, recorder, self.hooks)
-            asked = self._in_turn.concat_map_maybe(lambda hook: _without_items(dispatch.ask(hook)))
-            return _checked(dispatch, asked.first_element())
+
+            def ask(hook: Hook) -> Any:
+                return None if (returned := dispatch.ask(hook)) is COMPLETE else _without_items(returned)
+
+            return _unanswered(dispatch, self._in_turn.concat_map_maybe(ask).first_element())
 
         return Completable(run) if self.hooks else COMPLETE
 
@@ -51,8 +61,7 @@ class Chain:
         """Every hook runs, whatever the others do and even after disposal. Failures are only logged."""
 
         def run() -> Any:
-            dispatch = new_dispatch(args, recorder, self.hooks)
-            return concat_map_to_the_end(self.hooks, lambda hook: _tell(dispatch, hook))
+            return concat_map_to_the_end(self.hooks, partial(_tell, new_dispatch(args, recorder, self.hooks)))
 
         return Completable(run) if self.hooks else COMPLETE
 
@@ -69,22 +78,20 @@ COMBINERS = {
 }
 
 
-async def _checked(dispatch: Dispatch, result: Maybe[Any]) -> Any:
-    """Hold the result to the contract, and name the hook in any failure."""
+async def _unanswered(dispatch: Dispatch, result: Maybe[Any]) -> None:
+    """Wait for a hook that may give no answer, and name it in any failure."""
     try:
         if (answer := await result) is not None:
             dispatch.accept(answer)
-            if dispatch.hook.is_guard:
-                _mark_refused(dispatch)
     except BaseException as ending:
         dispatch.fail(ending)
     dispatch.end()
-    return answer
 
 
-def _mark_refused(dispatch: Dispatch) -> None:
-    """A guard's answer in a step's place is a refusal, and no output."""
-    if dispatch.hook.point.replaces in ("run", "agent", "model"):
+def _take(dispatch: Dispatch, answer: Any) -> None:
+    """Hold `answer` to the contract. A guard's answer in a step's place is a refusal, and no output."""
+    dispatch.accept(answer)
+    if dispatch.hook.is_guard and dispatch.hook.point.replaces in ("run", "agent", "model"):
         for context in dispatch.args:
             if isinstance(context, Context):
                 step_of(context).refused_by = dispatch.hook.name
@@ -109,11 +116,11 @@ def _tell(dispatch: Dispatch, hook: Hook) -> Completable | None:
     # With a time limit, since disposal cannot end it.
     told = Maybe.from_observable(_without_items(returned))
     limited = told.timeout(TELL_TIMEOUT, Maybe.from_action(give_up))
-    return Completable(lambda: _checked(dispatch, limited))
+    return Completable(lambda: _unanswered(dispatch, limited))
 
 
 def _without_items(returned: Any) -> Any:
     """At a hook that has no answer, a stock timer's 0 is not one."""
-    if returned is not COMPLETE and isinstance(returned, Observable) and not isinstance(returned, OneShot):
+    if isinstance(returned, Observable) and not isinstance(returned, OneShot):
         return Completable.from_observable(returned)
     return returned

@@ -9,10 +9,10 @@ Message = str | Part | Content
 
 def user_content(message: Message) -> Content:
     check_message(message)
-    if isinstance(message, str | Part):
-        message = content("user", [text_part(message) if isinstance(message, str) else clone(message)])
-    elif isinstance(message, Content):
+    if isinstance(message, Content):
         message = with_role(clone(message), "user")
+    elif isinstance(message, str | Part):
+        message = content("user", [text_part(message) if isinstance(message, str) else clone(message)])
     else:
         raise TypeError(f"new_message must be a str, a Part or a Content, not {type(message).__name__}.")
     if not message.parts or all(part.text == "" for part in message.parts):

@@ -16,6 +16,7 @@ from rxadk.data.internal import (
     check_name,
     clone,
     clone_to_keep,
+    keep_only_one,
     replace,
     storable,
 )
@@ -25,7 +26,10 @@ from rxadk.services._errors import SessionKey, SessionNotFoundError
 from rxadk.services._holding.hold import ForeignHold, Hold
 from rxadk.services._shared_keys import check_expected, holding_keys, require_unchanged
 
+_KEY_NAMES = ("app_name", "user_id", "session_id")
 _NO_ACTIONS = EventActions()
+_NO_VALUES = vars(_NO_ACTIONS)
+keep_only_one(_NO_ACTIONS)  # Those of most events, and a third of their objects.
 
 
 class SessionSummary(NamedTuple):
@@ -146,24 +150,23 @@ def new_key(app_name: str, user_id: str, session_id: str | None) -> SessionKey:
 
 def check_key(key: tuple[str, ...]) -> None:
     """Of an app, a user or a session."""
-    for what, name in zip(("app_name", "user_id", "session_id"), key, strict=False):
-        check_name(what, name)
+    for index, name in enumerate(key):
+        check_name(_KEY_NAMES[index], name)
 
 
 def storable_state(state: Mapping[str, Any] | None) -> dict[str, Any]:
     """For a store's `create_session`: a deep copy without `temp:` keys. A value that cannot be kept is named."""
-    return storable(state or {})
+    return storable(state) if state else {}
 
 
 def storable_event(event: Event) -> Event:
     """For a store's `append_event`: a deep copy without `temp:` keys. Keep it, but never edit it."""
-    if event.actions.__dict__ == _NO_ACTIONS.__dict__:  # Most events, and a third of their objects.
-        stored = clone_to_keep(replace(event, actions=None))
-        stored.__dict__["actions"] = _NO_ACTIONS
-        return stored
+    if event.actions.__dict__ == _NO_VALUES:
+        return clone_to_keep(event)
     delta = event.actions.state_delta
-    stored = clone_to_keep(replace(event, actions=replace(event.actions, state_delta={})))
-    stored.actions.state_delta.update(storable(delta))
+    actions = clone_to_keep(replace(event.actions, state_delta={}))
+    stored = clone_to_keep(replace(event, actions=None))
+    stored.__dict__["actions"] = replace(actions, state_delta=storable(delta))
     return stored
 
 
@@ -172,8 +175,9 @@ def update_session(session: Session, event: Event, stored: Event) -> None:
     if delta := event.actions.state_delta:
         # Copied, so that an edit to the event cannot reach the state. A `temp:` value may be any object.
         apply_delta(session.state, delta | clone(stored.actions.state_delta))
-    if not isinstance(session.events, CopyOnRead):
-        own, session.events = session.events, CopyOnRead()
-        session.events.extend(own)
-    session.events.append_shared(stored)
+    if not isinstance(events := session.events, CopyOnRead):
+        own, events = events, CopyOnRead()
+        events.extend(own)
+        session.events = events
+    events.append_shared(stored)
     session.__dict__["last_update_time"] = event.timestamp

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rxadk.data import Event, Session
-from rxadk.data.internal import CopyOnRead, Shared, apply_delta, clone, replace, split_by_scope
+from rxadk.data.internal import CopyOnRead, Shared, apply_delta, clone, maker, split_by_scope
 from rxadk.rx import Completable, Maybe, Single
 from rxadk.rx.internal import fork_safe_lock
 from rxadk.services._errors import SessionExistsError, SessionKey, SessionNotFoundError
@@ -21,7 +21,7 @@ from rxadk.services._sessions import (
     update_session,
 )
 
-_SESSION = Session(id="", app_name="", user_id="")
+_session = maker(Session(id="", app_name="", user_id=""))
 _lock = fork_safe_lock()
 
 
@@ -124,8 +124,7 @@ class InMemorySessionService(BaseSessionService):
 
     def _copy(self, key: SessionKey, events: list[Event]) -> Session:
         stored, shared = self._sessions[key], self._shared_state
-        return replace(
-            _SESSION,
+        return _session(
             app_name=key[0],
             user_id=key[1],
             id=key[2],

@@ -140,6 +140,17 @@ def test_instructions_are_appended_to_every_shape(shape):
     assert request.instruction_text == "one\n\ntwo\n\nthree"
 
 
+def test_a_model_with_unusual_slots_is_cloned_too():
+    class Lean(pydantic.BaseModel):
+        __slots__ = ()
+        items: list[int]
+
+    original = Lean(items=[1])
+    copy = clone(original)
+    assert (type(copy), copy) == (Lean, original)
+    assert copy.items is not original.items
+
+
 def test_a_copy_of_a_kept_clone_has_its_own_field_names():
     one, other = clone_to_keep(message()), clone_to_keep(message())
     clone(one).parts[0].text = "set"

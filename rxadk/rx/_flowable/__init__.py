@@ -5,7 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import itertools
 import operator
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Iterator
 from functools import partial
 from types import AsyncGeneratorType
 from typing import Any
@@ -17,12 +17,13 @@ from rxadk.rx._arguments import is_source, is_source_of_sources, sources_of
 from rxadk.rx._engine.demand import ON_READ, Demand
 from rxadk.rx._engine.fiber import stepping, take_turns
 from rxadk.rx._engine.source import Opened, OpenedForUser, Read
-from rxadk.rx._engine.type_vars import T_co
+from rxadk.rx._engine.type_vars import R, T_co
 from rxadk.rx._flowable.delegating import Delegating
 from rxadk.rx._flowable.flattening import Flattening
 from rxadk.rx._flowable.reducing import Reducing
 from rxadk.rx._in_turn import first_value
 from rxadk.rx._maybe import Maybe
+from rxadk.rx._one_shot import Result, as_one_shot
 from rxadk.rx._operators import foreign, sequential
 from rxadk.rx._operators.threads import in_own_fiber
 from rxadk.rx._operators.upstream import PLAIN, Upstream
@@ -84,12 +85,17 @@ class Flowable(Flattening[T_co], Reducing[T_co], Delegating[T_co], Publisher[T_c
             lambda item: item if is_source(item) or isinstance(item, Awaitable) else Flowable.just(item)
         )
 
-    def _each_maybe(self, mapper: Callable[[Any], Any]) -> Flowable[Any]:
+    def concat_map_maybe(self, mapper: Callable[[T_co], Result[R]]) -> Flowable[R]:
+        """`concat_map` for sources of at most one value: a Maybe, an awaitable, a plain value or None."""
+        if not self._is_passive:
+            return self.concat_map(lambda item: as_one_shot(mapper(item)))
         each = _new(_MaybeEach)
         each._source, each._mapper = self, mapper
         if self._upstream is not PLAIN:
             each._upstream = self._upstream
         return each
+
+    concat_map_single = concat_map_maybe
 
     def to_flowable(self) -> Flowable[T_co]:
         """This same Flowable."""
@@ -177,11 +183,14 @@ class _MaybeEach(Flowable[Any]):
                     yield value
 
     def first_element(self) -> Maybe[Any]:
-        if (items := self._source._items) is None:
+        if self._source._items is None:
             return super().first_element()
         first = _new(Maybe)
-        first._work = partial(first_value, items, self._mapper)
+        first._work = self._first_value
         return first
+
+    def _first_value(self) -> Coroutine[Any, Any, Any]:
+        return first_value(self._source._items, self._mapper)  # type: ignore[arg-type]
 
 
 def as_flowable(source: object) -> Flowable[Any]:

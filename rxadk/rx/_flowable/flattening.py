@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sized
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rxadk import rx
 from rxadk.rx._arguments import is_count, otherwise
@@ -36,13 +36,9 @@ class Flattening(Transforming[T_co]):
             return self._like(lambda demand: sequential.concat_mapped(self, inner, demand))
         return self._like(lambda demand: concurrency.merged(self, inner, 1, demand, demand))
 
-    def concat_map_maybe(self, mapper: Callable[[T_co], Result[R]]) -> rx.Flowable[R]:
-        """`concat_map` for sources of at most one value: a Maybe, an awaitable, a plain value or None."""
-        if self._is_passive:
-            return self._each_maybe(mapper)
-        return self.concat_map(lambda item: as_one_shot(mapper(item)))
+    if TYPE_CHECKING:
 
-    concat_map_single = concat_map_maybe
+        def concat_map_maybe(self, mapper: Callable[[T_co], Result[R]]) -> rx.Flowable[R]: ...
 
     @otherwise(_NO_PREFETCH)
     def concat_map_completable(self, mapper: Callable[[T_co], object]) -> rx.Completable:

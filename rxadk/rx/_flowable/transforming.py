@@ -31,7 +31,6 @@ class Transforming(Creating[T_co]):
         def _on_end(
             self, action: Callable[..., object], on_end: Callable[[Any], object]
         ) -> rx.Flowable[Any]: ...
-        def _each_maybe(self, mapper: Callable[[Any], Any]) -> rx.Flowable[Any]: ...
 
     def _stream_of(self, source: Any) -> Stream[Any]:
         return rx.Flowable._from(source)
