@@ -6,13 +6,8 @@ import pytest
 
 from rxadk.testing._check_plugin import check, scenarios
 
-FEW = (
-    "that succeeds",
-    "that streams",
-    "that is cancelled in a model call",
-    "that overlaps another",
-    "among others that start one by one",
-)
+FEW = ("that succeeds", "that streams", "that is cancelled in a model call")
+OVERLAPS = ("that overlaps another", "among others that start one by one")  # They cost more than the few.
 
 
 @pytest.fixture

@@ -5,11 +5,13 @@ import functools
 import threading
 import time
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 
 from rxadk import BasePlugin, Completable, Flowable, LlmResponse, Maybe, Plugin, PluginManager
 from rxadk.testing import check_plugin
+from rxadk.testing._check_plugin import levels
 
 pytestmark = pytest.mark.usefixtures("few_scenarios")
 
@@ -228,6 +230,13 @@ def test_a_table_that_is_bounded_by_its_characters_is_no_leak():
             self.table, self.size = {}, 0
 
     check_plugin(plugin_with(before_run=before_run), schedules=0)
+
+
+@pytest.mark.parametrize("uptime", [20.123456, 1000.123456, 3600.123456])
+def test_no_count_or_setting_is_taken_for_a_clock_reading_at_any_uptime(uptime, monkeypatch):
+    monkeypatch.setattr(levels, "time", SimpleNamespace(monotonic=lambda: uptime, time=time.time))
+    assert not any(map(levels.is_clock_reading, (1, 4, 168, 30.0, 2.5, 3600.0, 20_000, 1_000_000)))
+    assert all(map(levels.is_clock_reading, (uptime, uptime - 100, int(uptime * 1000), int(uptime * 1e9))))
 
 
 def test_a_batch_that_close_does_not_send():

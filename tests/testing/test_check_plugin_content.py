@@ -11,6 +11,7 @@ from google.genai import types
 
 from rxadk import Flowable, LlmResponse, Plugin, Refusal, Single
 from rxadk.testing import check_plugin
+from tests.support.scenarios import OVERLAPS
 
 CARD = re.compile(r"\b(?:\d ?){15}\d\b")
 EMAIL = re.compile(r"\b\w[\w.]*@\w+\.\w+")
@@ -603,7 +604,6 @@ def test_the_fault_is_named_and_can_be_declared_and_its_twin_passes(kind, few_sc
     few_scenarios(*kind.needs)
     with pytest.raises(AssertionError, match=kind.expected) as caught:
         check_plugin(lambda: kind(False), schedules=0)
-    check_plugin(lambda: kind(True), schedules=0)
     if kind.excuse:
         excuses = kind.excuse if isinstance(kind.excuse, tuple) else (kind.excuse,)
         word = f'"{excuses[0]}"' if isinstance(excuses[0], str) else excuses[0].__name__
@@ -611,6 +611,8 @@ def test_the_fault_is_named_and_can_be_declared_and_its_twin_passes(kind, few_sc
         check_plugin(
             lambda: type("Meant", (kind,), {"on_purpose": (*excuses, "keeps_runs")})(False), schedules=0
         )
+    few_scenarios(*kind.needs, *OVERLAPS)
+    check_plugin(lambda: kind(True), schedules=0)
 
 
 def test_every_fault_is_told_at_once(few_scenarios):

@@ -11,6 +11,7 @@ from reactivex.subject import ReplaySubject, Subject
 from rxadk import Completable, Flowable, LlmResponse, Plugin, Single
 from rxadk.rx import Limiter
 from rxadk.testing import check_plugin
+from tests.support.scenarios import OVERLAPS
 
 pytestmark = pytest.mark.usefixtures("few_scenarios")
 
@@ -34,6 +35,7 @@ class Twins(Plugin):
 
 
 class KeepsTheUser(Twins):
+    needs = OVERLAPS
     expected = r"Cross-talk: \w+\.user holds one run's data"
 
     async def before_model_callback(self, context, request):
@@ -66,6 +68,7 @@ class CachesByToolName(Twins):
 
 
 class Counts(Twins):
+    needs = OVERLAPS
     expected = r"Lost update: \w+\.count is read, and written back(?s:.*)self\.count = seen \+ 1"
 
     async def after_run_callback(self, context):
@@ -94,6 +97,7 @@ class NotesThroughHelpers(Twins):
 
 
 class CountsInOperators(Twins):
+    needs = OVERLAPS
     expected = r"Lost update: \w+\.count"
 
     def after_run_callback(self, context):
@@ -103,6 +107,7 @@ class CountsInOperators(Twins):
 
 
 class Merges(Twins):
+    needs = OVERLAPS
     expected = r"Lost update: \w+\.table"
 
     async def on_event_callback(self, context, event):
@@ -114,6 +119,7 @@ class Merges(Twins):
 
 
 class Flushes(Twins):
+    needs = OVERLAPS
     expected = r"\w+\.rows is read, and emptied"
 
     async def after_run_callback(self, context):
@@ -313,6 +319,7 @@ class Stores(Twins):
 
 
 class CountsInAChain(Stores):
+    needs = OVERLAPS
     expected = r"Lost update: \w+\.table"
 
     def after_run_callback(self, context):
@@ -323,6 +330,7 @@ class CountsInAChain(Stores):
 
 
 class CountsInTasks(Stores):
+    needs = OVERLAPS
     expected = r"Lost update: \w+\.table"
 
     async def after_run_callback(self, context):
@@ -332,6 +340,7 @@ class CountsInTasks(Stores):
 
 
 class CountsInAClosure(Twins):
+    needs = OVERLAPS
     expected = "Lost update: total is read"
 
     def __init__(self, is_sound):
@@ -347,6 +356,7 @@ class CountsInAClosure(Twins):
 
 
 class OpensAnAccount(Twins):
+    needs = OVERLAPS
     expected = r"Lost update: \w+\.table\.runs is found missing"
 
     async def before_run_callback(self, context):
@@ -358,6 +368,7 @@ class OpensAnAccount(Twins):
 
 
 class FlushesThroughHelpers(Twins):
+    needs = OVERLAPS
     expected = r"\w+\.rows is read, and emptied"
 
     def on_event_callback(self, context, event):
@@ -378,6 +389,7 @@ class FlushesThroughHelpers(Twins):
 
 
 class FlushesAKey(Twins):
+    needs = OVERLAPS
     expected = r"\w+\.table\.runs is read, and emptied"
 
     async def after_run_callback(self, context):
@@ -434,6 +446,7 @@ class Shadows(Twins):
 
 
 class CountsInACopy(Twins):
+    needs = OVERLAPS
     expected = r"Lost update: \w+\.table\.runs"
 
     async def after_run_callback(self, context):
@@ -444,6 +457,7 @@ class CountsInACopy(Twins):
 
 
 class CountsInTheBackground(Twins):
+    needs = OVERLAPS
     expected = r"Lost update: \w+\.count"
 
     async def bump(self):
@@ -499,6 +513,7 @@ def test_the_fault_is_named_and_its_twin_passes(kind, few_scenarios):
         check_plugin(lambda: kind(False), schedules=kind.schedules)
     assert "Fix: " in str(caught.value)
     assert "The smallest case" in str(caught.value)
+    few_scenarios(*kind.needs, *OVERLAPS)
     check_plugin(lambda: kind(True), schedules=kind.schedules)
 
 
@@ -513,7 +528,9 @@ def test_the_smallest_case_replays():
     check_plugin(lambda: Gauges(False), case="2 runs | that streams | b/chunk:2=#")
 
 
-def test_what_is_shared_on_purpose_passes():
+def test_what_is_shared_on_purpose_passes(few_scenarios):
+    few_scenarios(*OVERLAPS)
+
     class Shares(Twins):
         config = worker = None
 

@@ -13,6 +13,7 @@ from google.genai import types
 
 from rxadk import BasePlugin, Completable, Flowable, LlmResponse, Maybe, Plugin
 from rxadk.testing import check_plugin
+from tests.support.scenarios import OVERLAPS
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.slow]
 
@@ -195,7 +196,7 @@ class OffTheThread(Named):
     ],
 )
 def test_a_sound_plugin_passes(factory, few_scenarios):
-    few_scenarios("that fails in the model", "that calls a tool that does not exist")
+    few_scenarios("that fails in the model", "that calls a tool that does not exist", *OVERLAPS)
     check_plugin(factory, max_kept=96, schedules=4)
 
 

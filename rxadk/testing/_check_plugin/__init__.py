@@ -89,6 +89,8 @@ def check_plugin(
 def _older_objects_frozen() -> Iterator[None]:
     """A collection that walks all of the process's objects takes as long as a hook that blocks."""
     with ExitStack() as stack:
+        stack.callback(gc.set_threshold, *(usual := gc.get_threshold()))
+        gc.set_threshold(usual[0] and max(usual[0], 20_000))  # Most of a run's objects are gone by then.
         if not gc.get_freeze_count():
             gc.freeze()
             stack.callback(gc.unfreeze)

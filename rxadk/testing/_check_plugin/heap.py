@@ -81,7 +81,8 @@ class Heap:
         has_worker = any(isinstance(spot.value, _WORKERS) and not spot.is_shared for spot in spots)
         given = {spot.path for spot in spots if id(spot.value) in self._given}
         for spot in spots:
-            value = spot.value
+            if type(value := spot.value) is str and len(value) < 32 and spot.inside:
+                continue
             is_row = ITEM in spot.route or isinstance(value, list | deque)
             if _is_context(type(value)):
                 sizes[spot.path] += spot.inside

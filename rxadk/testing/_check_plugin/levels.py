@@ -34,7 +34,7 @@ def levels_of(values: Iterable[tuple[str, Any]]) -> Levels:
     """From each value, with the attribute that holds it. The numbers in one container add up."""
     levels: Levels = {}
     for place, value in values:
-        if (level := _level(value)) is not None:
+        if type(value) is not str and (level := _level(value)) is not None:
             kind, amount = level
             known = levels.get((place, kind))
             combine = max if kind == PERMITS else sum
@@ -68,12 +68,14 @@ def is_clock_reading(value: object) -> bool:
 
 def _ticks_a_second(value: object) -> int | None:
     """If it is about what one of Python's clocks reads now, in seconds, milliseconds or nanoseconds."""
-    if type(value) not in (int, float) or not isinstance(value, int | float) or value < 1:
+    if type(value) not in (int, float) or not isinstance(value, int | float) or abs(value) < 1:
         return None
+    uptime, now = time.monotonic(), time.time()
     for unit in (1, 1000, 10**9):
-        is_uptime = abs(value / unit - time.monotonic()) < _MINUTES and (unit > 1 or type(value) is float)
-        if is_uptime or abs(value / unit - time.time()) < _DAY:
-            return unit
+        # On a machine that has just started, any count is within minutes of its uptime.
+        reach = min(_MINUTES, uptime / 2) if unit > 1 else _MINUTES if type(value) is float else 0
+        if abs(value / unit - uptime) < reach or abs(value / unit - now) < _DAY:
+            return None if float(f"{value:.3g}") == value else unit  # A round number is a setting.
     return None
 
 
