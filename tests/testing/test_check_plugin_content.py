@@ -620,7 +620,7 @@ def test_every_fault_is_told_at_once(few_scenarios):
 
     class Sloppy(AddsUpUsage, ReplacesTheInstruction):
         def after_run_callback(self, context):
-            time.sleep(0.03)
+            time.sleep(0.06)
 
     with pytest.raises(AssertionError, match="has 3 faults"):
         check_plugin(lambda: Sloppy(False), schedules=0)

@@ -181,7 +181,7 @@ class WatchesOnAThread(Twins):
     expected = r"A threading\.Timer outlives its run"
 
     def wrap_model(self, context, request, source):
-        alarm = threading.Timer(5, list)
+        alarm = threading.Timer(60, list)
         alarm.daemon = True
         alarm.start()
         return (source.do_finally if self.is_sound else source.do_on_complete)(alarm.cancel)
@@ -195,7 +195,7 @@ class Uploads(Twins):
         self.is_closing = threading.Event()
 
     def after_run_callback(self, context):
-        self.tasks.add(thread := threading.Thread(target=self.is_closing.wait, args=(2,), daemon=True))
+        self.tasks.add(thread := threading.Thread(target=self.is_closing.wait, args=(60,), daemon=True))
         thread.start()
 
     def close(self):

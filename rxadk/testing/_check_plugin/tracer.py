@@ -6,7 +6,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from reactivex import Observable
@@ -28,47 +28,58 @@ class Tracer:
         self.dropped: dict[Line, str] = {}  # Cold sources and coroutines that were never started.
         self._given: weakref.ref[Any] | None = None  # A source that a call has just given to the plugin.
         self.code, self._on_thread = code, on_thread
-        self.is_off = self._starts_threads = False
+        self.is_off = self._has_seen_it = self._starts_threads = False
         self._trace: Any = None
+        self._others: dict[int, CodeType] = {}  # Code that is of no interest, by address.
 
     @contextmanager
     def tracing(self, watch: Watch | None = None) -> Iterator[None]:
         """Without `watch`, it costs nothing once all lines have been reached."""
-        before, outer, others = sys.gettrace(), self._trace, set[str]()
+        before, outer, others = sys.gettrace(), self._trace, self._others
         # By address, since hashing a code object reads all of it.
         unreached = {id(code): lines for code, lines in self.code.unreached.items() if lines}
+        depth = 0  # How many of the plugin's frames that are followed are on the stack.
 
         def on_call(frame: FrameType, event: str, _: Any) -> Any:
-            code, self._given = frame.f_code, None
-            if code is START:
-                self._starts_threads = True
-                self._on_thread(frame.f_locals["self"])
-            elif watch and code.co_name in _OF_STATE:
-                watch(frame, event)
-            elif watch and code.co_filename not in others:
-                if self.code.runs_in(frame):
-                    return on_line
-                others.update({code.co_filename} - {"<string>"})
-            if id(code) not in unreached and frame.f_back and id(frame.f_back.f_code) in unreached:
-                return self._on_callee
-            return on_line if id(code) in unreached else None
+            nonlocal depth
+            if not depth and id(frame.f_code) in others:  # As nearly all calls are, so it comes first.
+                return None
+            self._given = None
+            is_own = self._is_own(frame, watch)
+            if id(frame.f_code) in unreached or (watch and is_own):
+                depth += 1
+                return on_line
+            return self._on_callee if frame.f_back and id(frame.f_back.f_code) in unreached else None
 
         def on_line(frame: FrameType, event: str, _: Any) -> Any:
+            nonlocal depth
             if self._given and self._given() is None:  # It is gone, and nothing has been called since.
                 self.dropped[self._line] = "a cold source is never subscribed to"
             if event == "line":
                 unreached.get(id(frame.f_code), set()).discard(frame.f_lineno)
+            elif event == "return" and depth:
+                depth -= 1
             if watch and self._trace is on_call:
                 watch(frame, event)
             return on_line
 
-        self._trace = on_call if (watch or unreached or self._starts_threads) and not self.is_off else None
+        is_needed = watch or self._starts_threads or (unreached and not self._has_seen_it)
+        self._trace = on_call if is_needed and not self.is_off else None
         self.resume()
         try:
             yield
         finally:
             self._trace = outer
             sys.settrace(before)
+
+    @contextmanager
+    def resting(self) -> Iterator[None]:
+        """For a case that has been played before, and so reaches no new line."""
+        before, self._has_seen_it = self._has_seen_it, True
+        try:
+            yield
+        finally:
+            self._has_seen_it = before
 
     def pause(self) -> None:
         if self._trace:
@@ -94,6 +105,20 @@ class Tracer:
             before, warnings.showwarning = warnings.showwarning, show  # type: ignore[assignment]
             warnings.filterwarnings("always", "coroutine .* was never awaited")
             yield
+
+    def _is_own(self, frame: FrameType, watch: Watch | None) -> bool:
+        """Of the calls that are not the plugin's, those that start a thread or use a state are passed on."""
+        if (code := frame.f_code) is START:
+            self._starts_threads = True
+            self._on_thread(frame.f_locals["self"])
+        elif code.co_name in _OF_STATE:
+            if watch:
+                watch(frame, "call")
+        elif self.code.runs_in(frame):
+            return True
+        else:
+            self._others[id(code)] = code
+        return False
 
     def _on_callee(self, frame: FrameType, event: str, argument: Any) -> Any:
         if frame.f_back is None:

@@ -120,9 +120,8 @@ class Verdicts:
         return most == _REPEATS
 
     def _replay(self, case: Case, probed: str, *, is_bare: bool = False, draws: bool = False) -> Trial:
-        with fresh_trial(
-            self._subject, case.scenario, self._subject.no_plugins if is_bare else None
-        ) as trial:
+        plugins = self._subject.no_plugins if is_bare else None
+        with self._subject.tracer.resting(), fresh_trial(self._subject, case.scenario, plugins) as trial:
             trial.draws = draws
             trial.judge(case, probed)
         return trial
