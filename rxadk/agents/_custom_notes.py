@@ -1,9 +1,10 @@
 """What a custom agent's code saw between two steps, kept in a mark so that it can take the same way again."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+from rxadk.agents._custom_endings import Ending
 from rxadk.agents._leftovers import held_in_a_mark
-from rxadk.context.internal import AgentScope, agent_name_in
+from rxadk.context.internal import AgentScope
 from rxadk.data import Event, EventActions
 from rxadk.data.internal import clone, same_value
 
@@ -11,48 +12,51 @@ _KEY = "rxadk_reads"  # In the mark's `custom_metadata`.
 _VERSION = 1
 
 
+class Attempt(NamedTuple):
+    """A step that is not done keeps its address, so the code may come to one address many times."""
+
+    address: str = ""
+    earlier: int = 0
+
+
 class Notes:
     def __init__(self, scope: AgentScope) -> None:
-        self.reads: dict[str, dict[str, Any]] = {}  # By the step that they followed, or "".
-        self.raised: dict[str, str] = {}  # By step, the class of an error that the code caught.
+        self.reads: dict[Attempt, dict[str, Any]] = {}  # By the attempt that they followed.
+        self.endings: dict[Attempt, Ending] = {}
+        self.arrivals: list[Attempt] = []
         self.kept_back: list[Event] = []  # Replies of steps, which the code did not yield.
         self._scope = scope
         self._values: dict[str, Any] = {}  # The last that was noted for each key.
+        # The code's writes are stored with the next event. Until then a note may tell of a way that left no trace.
+        self.unconfirmed: list[dict[str, Any]] = []
 
-    def read(self, mark: Event) -> None:
-        note = (mark.custom_metadata or {}).get(_KEY)
-        if note is None or mark.step != self._scope.address:
-            return
-        self._values |= note["changed"]
-        self.reads[note["after"]] = {key: self._values[key] for key in note["keys"] if key in self._values}
-        if note["raised"]:
-            self.raised[note["after"]] = note["raised"]
-        self.kept_back += map(Event.model_validate_json, note["kept_back"])
+    def read(self, event: Event) -> None:
+        """Each event inside the agent, in order."""
+        if event.outcomes or not event.is_mark:
+            self._confirm()
+        elif event.step == self._scope.address and (note := (event.custom_metadata or {}).get(_KEY)):
+            self._take(note)
+            self.unconfirmed = [note] if note["starts_over"] else [*self.unconfirmed, note]
 
-    def error_of(self, step: str) -> Exception:
-        """One of the class that `step` raised. Only classes that are loaded already are looked at."""
-        kinds: list[type[Exception]] = [Exception]
-        for kind in kinds:
-            if _name_of(kind) == self.raised[step]:
-                break
-            kinds += type.__subclasses__(kind)
-        else:
-            kind = RuntimeError
-        words = f"Agent {agent_name_in(step)!r} failed earlier in this turn."
-        try:
-            return kind.__new__(kind, words)  # Its own arguments are not known.
-        except TypeError:
-            return RuntimeError(words)
+    def was_left(self, address: str) -> bool:
+        """Whether the code went on from that step, and did not try it again."""
+        tries = sum(each.address == address for each in self.endings)
+        return tries > 0 and Attempt(address, tries) not in self.arrivals
 
     async def add(
-        self, after: str, reads: dict[str, Any], kept_back: list[Event], error: type[Exception] | None
+        self,
+        after: Attempt,
+        at: Attempt,
+        reads: dict[str, Any],
+        kept_back: list[Event],
+        endings: dict[Attempt, Ending],
     ) -> None:
         """All of it passes the hooks and guards that a stored event passes."""
         scope, run = self._scope, self._scope.run
         known = {event.id for event in self.kept_back}
         replies = [each for each in kept_back if each.id not in known and each.content]
         write, cleaned = scope.conversation.write_mark, run.cleaned
-        if not (write and cleaned and (reads or error or replies)):
+        if not (write and cleaned and (reads or endings or replies or self.unconfirmed)):
             return
         changed = {
             key: value
@@ -67,15 +71,26 @@ class Notes:
                 del changed[key], reads[key]
         note = {
             "version": _VERSION,
-            "after": after,
+            "starts_over": bool(self.unconfirmed),
+            "after": list(after),
+            "at": list(at),
             "keys": list(reads),
             "changed": changed,
-            "raised": error and _name_of(error),
+            "endings": [[list(attempt), list(ending)] for attempt, ending in endings.items()],
             "kept_back": [await held_in_a_mark(reply, cleaned) for reply in replies],
         }
-        await write(mark := scope.new_mark(custom_metadata={_KEY: note}))
-        self.read(mark)
+        await write(scope.new_mark(custom_metadata={_KEY: note}))
+        self.unconfirmed = []
+        self._take(note)
 
+    def _take(self, note: dict[str, Any]) -> None:
+        self._values |= note["changed"]
+        values = {key: self._values[key] for key in note["keys"] if key in self._values}
+        self.reads[Attempt(*note["after"])] = values
+        self.kept_back += map(Event.model_validate_json, note["kept_back"])
 
-def _name_of(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
+    def _confirm(self) -> None:
+        for note in self.unconfirmed:
+            self.arrivals.append(Attempt(*note["at"]))
+            self.endings |= {Attempt(*attempt): Ending(*ending) for attempt, ending in note["endings"]}
+        self.unconfirmed = []

@@ -26,12 +26,8 @@ async def leftovers_mark(scope: AgentScope, has_failed_late: bool) -> Event | No
     """A late failure is one after the last step."""
     run, tools = scope.run, []
     for key, left in run.unfinished_agents.items():
-        if (
-            run.cleaned
-            and left.can_go_on
-            and any(event.outcomes or event.get_function_responses() for event in left.events)
-        ):
-            needed = [event for event in left.events if event.content or event.outcomes or event.is_mark]
+        if run.cleaned and left.can_go_on and any(map(_has_taken_effect, left.events)):
+            needed = [each for each in left.events if each.content or each.is_mark or _has_taken_effect(each)]
             events = [await held_in_a_mark(each, run.cleaned) for each in needed]
             tools.append({"key": list(key), "address": left.address, "events": events})
     known = {
@@ -73,6 +69,10 @@ def take_up_leftovers(scope: AgentScope, root: BaseAgent, turn: str) -> None:
     for tool in known["agent_tools"]:
         events = [Event.model_validate_json(each) for each in tool["events"]]
         run.unfinished_agents[tuple(tool["key"])] = Unfinished(events, tool["address"])
+
+
+def _has_taken_effect(event: Event) -> bool:
+    return bool(event.outcomes or event.actions.state_delta or event.get_function_responses())
 
 
 def _last_of_agents(scope: AgentScope) -> Event | None:

@@ -63,18 +63,18 @@ def conclude_with_child(
 
     If that is not certain, the run only notes it, for a caller who leaves at this event.
     """
-    if not event.outcomes:
-        return
     run = scope.run
+    if not event.outcomes and run.perhaps_last[0] != event.id:
+        return
 
     def own_child(address: str) -> bool:
         return address.rpartition("/")[0] == scope.address
 
-    for address, outcome in list(event.outcomes.items()):
+    for address, outcome in list((event.outcomes or {}).items()):
         if own_child(address) and not is_certain:
             run.perhaps_last = (event.id, scope.address)
         elif own_child(address) and (is_last_child or outcome is not StepOutcome.DONE):
-            event.outcomes = {**event.outcomes, scope.address: outcome}
+            event.outcomes = {**(event.outcomes or {}), scope.address: outcome}
     if (
         run.perhaps_last[0] == event.id
         and own_child(run.perhaps_last[1])

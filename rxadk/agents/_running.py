@@ -26,20 +26,25 @@ if TYPE_CHECKING:
 
 # One function, since each generator between an agent and the caller costs every event a step.
 async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Event, None]:  # noqa: C901
-    if parent.running and not parent.agent.keeps_branches_apart:
+    if code := parent.code:
+        await code.make_way(agent.name)
+    elif parent.running and not parent.agent.keeps_branches_apart:
         await wound_down(parent.running)
     scope, outcome, activity = parent.child(agent), None, Activity()
+    cut_by: BaseException | None = None
     conversation, plugins = scope.conversation, scope.plugins
     is_open = False  # Its work has begun, and `after_agent` has not been asked.
     parent.running.add(activity)
     try:
         for event in conversation.take_stranded(scope.address):
             yield event
-        outcome = await parent.code.arrive_at(scope.address) if parent.code else None
-        outcome = outcome or _outcome_already(scope, parent)
+        ending = await code.arrive_at(scope.address) if code else None
+        outcome = None if ending else _outcome_already(scope, parent)
         is_done = outcome is StepOutcome.DONE
-        for event in parent.code.events_of(scope) if is_done and parent.code else ():
+        for event in code.events_of(scope) if code and (is_done or ending) else ():
             yield event
+        if ending:
+            outcome = await ending.again(agent.name)
         is_unclosed = is_done and scope.address in scope.run.unclosed and _has_closing_hooks(scope)
         scope.run.unclosed.discard(scope.address)
         if outcome is None or is_unclosed:
@@ -63,9 +68,13 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
                         async with opened(_work(scope, is_done)) as events:
                             async for event in events:
                                 event = own(event, scope)
-                                yield event
-                                if parent.code:
-                                    parent.code.note_passed(event)
+                                try:
+                                    yield event
+                                except GeneratorExit:
+                                    activity.is_closing = True
+                                    raise
+                                if code:
+                                    code.note_passed(event)
                         if scope.run.was_cut_short:
                             return
                         if scope.running:
@@ -83,20 +92,24 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
                             yield last
                 except Exception as error:
                     outcome = None
-                    if parent.code:
-                        parent.code.last_error = type(error)
                     await _fail(scope, error, earlier_output)
                     raise
     except GeneratorExit:  # A custom agent may stop reading at a step's last event.
         outcome = conversation.journal.outcome(scope.address)
         raise
+    except BaseException as error:
+        cut_by = error
+        raise
     finally:
+        if code:
+            code.note_end(scope, outcome, cut_by)
+        cut_by = None  # Its traceback holds this frame.
         if is_open and conversation.journal.outcome(scope.address) is StepOutcome.DONE:
             scope.run.unclosed.add(scope.address)  # A check in `after_agent` must not be skipped.
         _end(scope, parent, outcome)
         parent.running.discard(activity)
         activity.end()
-    if parent.code and (parent.code.is_halted or scope.run.was_cut_short):
+    if code and (code.is_halted or scope.run.was_cut_short):
         yield halt_event(parent)
 
 

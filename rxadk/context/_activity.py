@@ -15,6 +15,7 @@ class Activity:
 
     def __init__(self) -> None:
         self.has_ended = False
+        self.is_closing = False  # Its reader has left.
         self._actor = current_actor()
         self._waiters: list[Signal] = []
 
@@ -24,7 +25,7 @@ class Activity:
         fiber = self._actor
         while isinstance(fiber, Fiber) and not fiber.disposed:
             fiber = fiber.parent
-        return isinstance(fiber, Fiber)
+        return self.is_closing or isinstance(fiber, Fiber)
 
     def end(self) -> None:
         self.has_ended = True

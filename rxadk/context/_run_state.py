@@ -48,12 +48,18 @@ class RunState:
         self.values = values  # The session's own dict: the stored values, with the published changes.
         self.lock = threading.RLock()  # Blocking tools run on threads.
         self.last_writes: dict[str, LastWrite] = {}
+        self.readers: dict[
+            str, set[str]
+        ] = {}  # By key, the places of the tools and instructions that read it.
         self.conflict: Exception | None = None  # Raised once the results of its step are stored.
         self._stored = values.copy()
         self._pending: dict[str, list[Change]] = {}
         # By event id and key, each value that we gave the event. A hook may hold a copy with an earlier one.
         self._sealed: dict[str, dict[str, list[Any]]] = {}
         self._set_aside: dict[str, list[Change]] = {}  # By event id.
+
+    def note_read(self, key: str, place: str) -> None:
+        self.readers.setdefault(key, set()).add(place)
 
     def publish(self, change: Change, place: str) -> None:
         with self.lock:

@@ -115,8 +115,8 @@ class Step:
         run_state.adopt(event, self.place)
         if changes := self.take_changes():
             run_state.seal(event, changes)
-        for change in changes:
-            change.is_done = True
+        for change in changes:  # A custom agent's code makes its writes again, unless they were stored.
+            change.is_done = change.is_done or self.is_over or self.scope.code is None
         if (
             self.given_actions is not None
             and (actions := self.other_actions())

@@ -40,6 +40,7 @@ async def _value(match: re.Match[str], context: ReadonlyContext) -> str:
                 f"output in this turn. Write {{{key}?}} if the step can go on without it."
             )
     elif key in context.session.state:
+        scope_of(context).run.state.note_read(key, scope_of(context).address)
         value = context.session.state[key]
         return "" if value is None else str(value)
     if match["optional"]:

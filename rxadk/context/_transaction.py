@@ -160,6 +160,8 @@ class Transaction(State):
 
     def _read(self, key: str) -> Any:
         value = self._current(key)
+        if self._is_private:
+            self._shared.note_read(key, self._place)
         if self._seen is not None and key not in self._written and not is_temp(key):
             self._seen[key] = value
         return value

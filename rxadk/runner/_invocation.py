@@ -268,11 +268,10 @@ class Invocation:
 
     def _is_last(self, event: Event, follows_the_last: bool) -> bool:
         """Whether only closing hooks can follow, or the start of a long-running call that is then waited for."""
-        if not event.outcomes:
-            return follows_the_last and ends_turn(event)
         entry = self._entries[-1]
-        # If more follows a step of a custom agent after all, the run is cancelled then.
-        return entry in event.outcomes or self._scope.run.perhaps_last == (event.id, entry)
+        if self._scope.run.perhaps_last == (event.id, entry):
+            return True  # If a custom agent's code has more after all, the run is cancelled then.
+        return entry in event.outcomes if event.outcomes else follows_the_last and ends_turn(event)
 
     def _for_the_caller(self, event: Event) -> Event:
         """Every event that is delivered passes here."""

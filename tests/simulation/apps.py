@@ -78,9 +78,8 @@ class Custom(BaseAgent):
     async def run_async_impl(self, ctx):
         yield Event.from_text("Starting.", author=self.name)
         for step in self.sub_agents:
-            async with step.run_async(ctx).open() as events:
-                async for event in events:
-                    yield event
+            async for event in step.run_async(ctx):  # Never closed, as in most users' code.
+                yield event
             if ctx.last_outcome != "done":
                 return
 
