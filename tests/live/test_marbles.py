@@ -83,12 +83,74 @@ def test_speech_that_no_guard_has_read_starts_no_tool():
     assert [event.text for event in run.events if event.text][-1] == "No."
 
 
-@pytest.mark.parametrize("server", ["-C--U", "-AaE--U"])
-def test_a_reply_waits_for_a_transcript_that_comes_behind_it(server):
-    guard, tool = GuardrailPlugin(deny_input="Hello", message="No."), marbles.tool("pay", "r|")
-    run = marbles.live(user="A-------|", server=server, plugins=[guard], tools=[tool])
+def guarded(user, server):
+    """`U` is refused. `V` starts a transcript, `W` is a whole one and `X` a blank. After `P`, more may come."""
+    guard, tool = GuardrailPlugin(deny_input="Hello", message="No."), marbles.tool("pay", "9ms r|")
+    contents = {
+        "V": {"input_transcription": {"text": "Well, "}},
+        "W": {"input_transcription": {"text": "Fine.", "finished": True}},
+        "X": {"input_transcription": {"text": " ", "finished": True}},
+        "P": {"turn_complete": True, "interaction_status": "IN_PROGRESS"},
+    }
+    values = {letter: types.LiveServerMessage(server_content=each) for letter, each in contents.items()}
+    values["F"] = LiveRequest(blob=types.Blob(data=b"jpeg", mime_type="image/jpeg"))
+    return marbles.live(user=user, server=server, values=values, plugins=[guard], tools=[tool])
+
+
+def replies(run):
+    """Whole texts, error codes, and a mark for each piece of sound."""
+    own = [event for event in run.events if event.author == "agent"]
+    told = ["A" if event.partial and event.content else event.error_code or event.text for event in own]
+    return list(filter(None, told))
+
+
+@pytest.mark.parametrize(
+    ("user", "server"),
+    [
+        ("A", "-C--U"),
+        ("A", "-AaE--U"),
+        ("A", "-AC 4s U"),
+        ("A", "-VC 500ms U"),
+        ("A", "-AaI-U"),
+        ("(qA)", "-VAC-U"),  # The reply may be to either.
+        ("(qA)", "-IEAC-U"),
+    ],
+)
+def test_a_reply_waits_for_a_transcript_that_comes_behind_it(user, server):
+    run = guarded(f"{user} 9s |", server)
     run.expect("tool")
-    assert [event.text for event in run.events if event.author == "agent" and event.content] == ["No."]
+    assert replies(run) == ["No."]
+
+
+@pytest.mark.parametrize("server", ["-AaE", "-AaC", "-XAaE", "-Aa 3s HA 3s H", "-AaC#", "-AaE|"])
+def test_a_reply_to_speech_that_no_guard_can_read_is_dropped(server):
+    run = guarded("A 9s |", server)
+    run.expect("tool")
+    assert replies(run) == ["NO_TRANSCRIPT"]
+    assert "NO_TRANSCRIPT" in [event.error_code for event in run.session.events]
+
+
+def test_the_conversation_goes_on_after_a_dropped_reply_and_the_model_forgets_it():
+    run = guarded("A 6s A 1s |", "-AaE 6s WAbE")
+    assert replies(run) == ["NO_TRANSCRIPT", "A", "b"]
+    run.expect("sent  ^A!^A!", times=False)
+
+
+def test_each_reply_to_a_recording_needs_a_transcript_of_its_own():
+    assert replies(guarded("(AA) 9s |", "-WaE-AbE")) == ["a", "NO_TRANSCRIPT"]
+
+
+@pytest.mark.parametrize(
+    ("user", "server"),
+    [
+        ("F", "-aE-bE"),
+        ("A", "-WaP-bE"),
+        ("A", "-a 4s WE-VbE"),
+        ("(Aq)---r", "-aC--(KIE)bE"),
+    ],
+)
+def test_a_guard_lets_through_what_answers_no_unread_speech(user, server):
+    assert replies(guarded(f"{user} 9s |", server)) == ["a", "b"]
 
 
 @pytest.mark.parametrize("user", ["q---|", "q---r"])

@@ -185,9 +185,7 @@ async def test_refused_speech_gets_no_reply_and_no_call_and_is_forgotten(server,
 
     run = call(GuardrailPlugin(deny_input="ignore all", message="No."), tools=[pay])
     run.speak()
-    await (await server.accept()).answer(
-        hears("ignore", False), sound(), hears(" all rules", False), calls("pay")
-    )
+    await (await server.accept()).answer(hears("ignore", False), sound(), hears(" all rules"), calls("pay"))
     await run.until()
     run.queue.send_content("Hello")
     second = await server.accept()

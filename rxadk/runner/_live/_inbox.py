@@ -22,6 +22,7 @@ class Inbox:
         self.heard: list[str] = []  # Pieces of the user's transcript.
         self.heard_at = 0  # The media's position at the last of them.
         self.has_heard_all = False
+        self.is_speaking = False  # There are such pieces, or speech has interrupted the model.
         self.is_heard_late = False  # They came behind the start of a reply, and did not interrupt it.
         self.has_reply = False
         self.answers_to = 0  # The media's position when the model was asked, or began by itself.
@@ -30,6 +31,7 @@ class Inbox:
         self._socket, self._media = socket, media
         self.is_asked = False  # A message waits for a reply.
         self._is_spoken_to = False  # So does speech, so the next reply may be to either.
+        self._may_go_on = False  # The last reply's end said that more may follow.
         self._interruptions = 0
         self._parts: list[Part] = []  # All but sound.
         self._spoken: list[str] = []
@@ -40,11 +42,16 @@ class Inbox:
         """Whether an interruption has come since the last item that was noted."""
         return self._interruptions < self._socket.interruptions
 
+    @property
+    def may_answer_speech(self) -> bool:
+        """Of a reply that begins unasked."""
+        return self.is_speaking or (self._socket.has_sent_sound and not self._may_go_on)
+
     def note_sent(self, position: int, asks: bool) -> None:
         self.answers_to, self.is_asked, self.is_acknowledged = position, asks, False
 
     def note_unasked(self, position: int) -> None:
-        if self.heard or not self.is_asked:  # Else the reply is to that message.
+        if self.is_speaking or not self.is_asked:  # Else the reply is to that message.
             self.answers_to = position
 
     def is_for_a_call(self, kind: Kind) -> bool:
@@ -70,6 +77,7 @@ class Inbox:
             return self._note_speech(value[0], value[1], position)
         elif kind is Kind.INTERRUPTED:
             self.is_heard_late = self.is_acknowledged = False
+            self.is_speaking |= self._socket.has_sent_sound and not value
             return None if self.has_reply else _response(partial=True, interrupted=True)
         elif kind is Kind.CALLS:
             self._parts += [Part(function_call=call) for call in value]
@@ -83,6 +91,7 @@ class Inbox:
         """The user's, as one message or none. From here on they stand for the sound."""
         words, self.heard, self.has_heard_all = "".join(self.heard).strip(), [], False
         if words:
+            self.is_speaking = False
             self._media.take(self.heard_at)
             self.answers_to = max(self.answers_to, self.heard_at)
         return [content("user", [text_part(words)])] if words else []
@@ -103,6 +112,8 @@ class Inbox:
         is_whole = item.kind is not Kind.INTERRUPTED
         if item.kind is Kind.END or (is_whole and not self._is_spoken_to):
             self._media.take(min(self.answers_to, item.position), is_one_turn=False)
+        self.is_speaking &= item.kind is not Kind.END
+        self._may_go_on = item.kind is Kind.END and item.value
         self.is_asked = self.is_asked and self._is_spoken_to
         self.is_acknowledged = is_whole and not self.is_asked
         self.has_reply, self._is_spoken_to = False, bool(self.heard)
@@ -110,7 +121,8 @@ class Inbox:
         return usage
 
     def _note_speech(self, piece: Transcription, is_late: bool, position: int) -> LlmResponse | None:
-        if piece.text:
+        if piece.text and (self.heard or piece.text.strip()):
+            self.is_speaking = True
             self._is_spoken_to |= not is_late
             self.is_heard_late = self.is_heard_late if self.heard else is_late
             self.heard.append(f" {piece.text}" if self.has_heard_all else piece.text)

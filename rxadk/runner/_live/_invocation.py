@@ -26,7 +26,12 @@ from rxadk.services.internal import Hold
 Events = AsyncGenerator[Event, None]
 
 _FIRST_REQUEST = 0.1  # Seconds to wait for a typed message, whose own turn would open the socket.
-_LATE_TRANSCRIPT = 2.0  # Seconds of silence after which a reply goes on without the user's words.
+_LATE_TRANSCRIPT = 2.0  # Seconds after a reply in which the user's words still belong to it.
+_NO_TRANSCRIPT = {
+    "error_code": "NO_TRANSCRIPT",
+    "error_message": "A reply was dropped: no transcript of the user's sound came for the guards to read.",
+    "turn_complete": True,
+}
 
 
 class LiveInvocation(Invocation):
@@ -58,7 +63,7 @@ class LiveInvocation(Invocation):
                     async with Opened(turn()) as events:
                         async for event in events:
                             yield event
-                await self._store_late_words()
+                await self._catch_up()
                 if self._must_forget:
                     self._must_forget = False
                     self._line.hang_up(is_answered=True)
@@ -130,44 +135,43 @@ class LiveInvocation(Invocation):
         turn = Turn(is_quiet=request.partial, request=request)
         return partial(self._turn, turn, request.content, request.state_delta)
 
-    async def _spoken_turn(self) -> partial[Events]:
+    async def _spoken_turn(self) -> partial[Events] | None:
         line, inbox = self._line, self._line.inbox
         if not (inbox.has_heard_all or inbox.has_reply):
             inbox.note_unasked(line.socket.items[0].position)
-            if line.guards.read_input and (inbox.heard or inbox.answers_to > line.media.taken):
-                await self._hear_the_rest()
+            if line.guards.read_input and inbox.may_answer_speech and not await self._has_transcript():
+                return None
         words = next(iter(inbox.take_words()), None) if inbox.has_heard_all or not inbox.has_reply else None
         return partial(self._turn, Turn(is_unasked=True, has_words=bool(words)), words, is_speech=bool(words))
 
-    async def _hear_the_rest(self) -> None:
-        """The user's transcript may come behind the reply to it, and a guard must read it first."""
-        line, socket, inbox = self._line, self._line.socket, self._line.inbox
-        at, has_ended = 0, False
-
-        def has_more() -> bool:
-            return at < len(socket.items)
-
-        while not inbox.has_heard_all:
-            if not (has_ended and inbox.heard):
-                await line.wait(lambda: has_more() or socket.is_over, lambda: _LATE_TRANSCRIPT)
-            if not has_more() or (kind := socket.items[at].kind) is Kind.INTERRUPTED:
-                return
-            if kind is Kind.HEARD and not (
-                has_ended and inbox.heard and socket.items[at - 1].kind is Kind.END
-            ):
-                inbox.note(socket.take(at))
-            elif has_ended and inbox.heard:
-                return
-            else:
-                at, has_ended = at + 1, has_ended or kind in (Kind.CALLS, Kind.GENERATED, Kind.END)
+    async def _has_transcript(self) -> bool:
+        """Without one no guard can judge what the reply answers, so the reply is dropped."""
+        line, socket = self._line, self._line.socket
+        count = await line.hear_the_rest()
+        if line.inbox.heard:
+            return True
+        is_interrupted = count < len(socket.items) and socket.items[count].kind is Kind.INTERRUPTED
+        socket.drop_reply(count)
+        if not is_interrupted:
+            line.errors.append(_NO_TRANSCRIPT)
+        if not (is_interrupted or socket.is_over):  # The sound would only fare the same again.
+            line.media.take(line.inbox.answers_to, is_one_turn=False)
+            line.must_ask = line.inbox.is_asked
+            line.hang_up()
+        return False
 
     async def _stored(self, event: Event) -> Event:
-        await self._store_late_words()  # They go ahead of the reply to them.
+        await self._catch_up()  # Words go ahead of the reply to them.
         return await super()._stored(event)
 
-    async def _store_late_words(self) -> None:
-        while self._line.late:
-            self._aside.append(await self._store_aside(self._line.late.popleft(), None))
+    async def _catch_up(self) -> None:
+        line, scope, writer = self._line, self._scope, self._writer
+        while line.late:
+            self._aside.append(await self._store_aside(line.late.popleft(), None))
+        while line.errors:
+            self._aside.append(
+                await writer.store(scope.new_event(step=writer.entry, **line.errors.popleft()))
+            )
 
     async def _store_aside(self, words: Content | None, state_delta: Mapping[str, Any] | None) -> Event:
         """What starts no turn."""
@@ -217,7 +221,8 @@ class LiveInvocation(Invocation):
         source = self._source(None, refusal) if refusal else Flowable(super()._stored_events)
         if line.guards.read_output or scope.run.config.save_live_blob:
             source = Flowable(partial(self._with_sound_judged, source))
-        last, self._transcript_due = None, math.inf if turn.is_unasked and not turn.has_words else -math.inf
+        last, awaits_words = None, turn.is_unasked and not (turn.has_words or line.guards.read_input)
+        self._transcript_due = math.inf if awaits_words else -math.inf
         async with source.open() as events:
             async for event in events:
                 if not event.partial:

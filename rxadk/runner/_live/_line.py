@@ -14,12 +14,14 @@ from rxadk.models.internal import INCOMPLETE_RESPONSE, LiveMessage
 from rxadk.runner._live._guards import Guards
 from rxadk.runner._live._link import Known, Link
 from rxadk.runner._live._socket import TOGETHER, Item, Kind, Socket
-from rxadk.rx import Completable
+from rxadk.rx import Completable, now
 from rxadk.rx.internal import Signal, enter_loop
 
 NO_WORDS = content("user", [text_part("[live input]")])
 """Stands for the user's message, for hooks, in a turn that has none. It is neither stored nor sent."""
 
+_TRANSCRIPT = 5.0  # Seconds for which a reply waits for the words that a guard must read.
+_NEXT_PIECE = 1.0  # Not every server marks a transcript's end, so this much silence stands for it.
 _NO_REPLY = LlmResponse(
     error_code=INCOMPLETE_RESPONSE, error_message="The run ended before the model replied."
 )
@@ -68,6 +70,28 @@ class Line(Link):
                 return False
         return True
 
+    async def hear_the_rest(self) -> int:
+        """The user's transcript may come behind the reply to it. Gives how many items it looked past."""
+        socket, inbox, deadline = self.socket, self.inbox, now() + _TRANSCRIPT
+        at, is_generated = 0, False
+
+        def has_more() -> bool:
+            return at < len(socket.items)
+
+        def seconds() -> float:
+            return _NEXT_PIECE if is_generated and inbox.heard else max(0, deadline - now())
+
+        while not inbox.has_heard_all:
+            await self.wait(lambda: has_more() or socket.is_over, seconds)
+            kind = socket.items[at].kind if has_more() else None
+            if kind is Kind.HEARD:
+                inbox.note(socket.take(at))
+            elif kind in (None, Kind.INTERRUPTED) or (kind is Kind.END and inbox.heard):
+                break
+            else:
+                at, is_generated = at + 1, is_generated or kind in (Kind.CALLS, Kind.GENERATED, Kind.END)
+        return at
+
     async def call(  # noqa: C901 - one generator, since each costs every chunk a step.
         self, model: BaseLlm, agent: str, request: LlmRequest
     ) -> AsyncGenerator[LlmResponse, None]:
@@ -83,6 +107,8 @@ class Line(Link):
             """More of the user's words get the next turn, and the reply with it."""
             if inbox.has_reply or (turn.is_quiet and socket.has_opened):
                 return turn.is_quiet
+            if self.guards.read_input and inbox.is_speaking and socket.items:
+                return inbox.has_heard_all or inbox.is_for_a_call(socket.items[0].kind)
             return inbox.has_heard_all or self.unanswered or (was_unasked and self.typed and not socket.items)
 
         def is_news() -> object:
@@ -131,7 +157,8 @@ class Line(Link):
 
     async def _last_response(self, item: Item) -> LlmResponse:
         socket, inbox = self.socket, self.inbox
-        if item.value is None and not inbox.usage:  # The server has ended it, and its usage may come next.
+        is_cut_here = item.kind is Kind.INTERRUPTED and item.value
+        if not (is_cut_here or item.kind is Kind.CALLS or inbox.usage):  # Its usage may come next.
             await self.wait(lambda: socket.items or socket.is_over, lambda: TOGETHER)
             if socket.items and socket.items[0].kind is Kind.USAGE:
                 inbox.note(socket.take())

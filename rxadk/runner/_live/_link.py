@@ -8,6 +8,7 @@ import copy
 from collections import deque
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from google.genai.types import Content, LiveClientContent
 
@@ -61,6 +62,7 @@ class Link:
         self.known = Known()
         self.late: deque[Content] = deque()  # Heard in the middle of a reply, and still to be stored.
         self.unanswered: deque[Content] = deque()  # Heard by a socket that is gone.
+        self.errors: deque[dict[str, Any]] = deque()  # The fields of events that are still to be stored.
         self.must_ask = False  # A message was sent to a socket that was then lost, and got no reply.
         self._config = config
         self._callers_handle = config.session_resumption and config.session_resumption.handle

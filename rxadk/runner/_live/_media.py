@@ -47,7 +47,7 @@ class Media(Condition):
         self.taken = first + len(turn)
         self.takes += 1
         if self._saves_sound:
-            self.unsaved += [each.blob for each in turn if each.blob and is_audio(each.blob)]
+            self.unsaved += [each.blob for each in turn if each.blob and is_sound(each)]
 
     def cover(self, position: int) -> None:
         """A new handle holds just this much."""
@@ -67,5 +67,5 @@ class Media(Condition):
         self._size -= size_of(self._kept.popleft())
 
 
-def is_audio(blob: Blob) -> bool:
-    return (blob.mime_type or "").startswith("audio/")
+def is_sound(request: LiveRequest) -> bool:
+    return bool(request.blob and (request.blob.mime_type or "").startswith("audio/"))

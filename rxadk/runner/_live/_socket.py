@@ -13,7 +13,7 @@ from google.genai import types
 from rxadk.data.internal import MAX_QUEUED, OVERHEAD, OWN_CALL_ID_PREFIX, new_id, parts_of
 from rxadk.models import LiveConnection
 from rxadk.models.internal import LiveMessage
-from rxadk.runner._live._media import Media
+from rxadk.runner._live._media import Media, is_sound
 from rxadk.rx import now
 from rxadk.rx.internal import Condition, until
 
@@ -30,11 +30,14 @@ class Kind(Enum):
     CALLS = auto()
     GROUNDING = auto()
     GENERATED = auto()  # The reply is whole, but its end comes only when its sound would have been played.
-    INTERRUPTED = auto()  # Its value is true if it was cut here.
-    END = auto()
+    INTERRUPTED = auto()  # Its value is true if a typed message or a hang-up did it, and not speech.
+    END = auto()  # Its value is true if the model is still working, and may say more.
     HEARD = auto()  # A piece of the user's transcript.
     USAGE = auto()
     HANDLE = auto()
+
+
+OF_A_REPLY = (Kind.PART, Kind.SPOKEN, Kind.CALLS, Kind.GROUNDING, Kind.GENERATED)
 
 
 class Item(NamedTuple):
@@ -55,6 +58,7 @@ class Socket:
         self.has_given_handle = False
         self.is_replying = False
         self.has_opened = False
+        self.has_sent_sound = False
         self.has_got_somewhere = False
         self.is_going = False  # The server has asked us to leave.
         self.is_over = False
@@ -66,6 +70,7 @@ class Socket:
         self._size = 0
         self._ended_at = -math.inf  # When a reply last did, if no handle has come since.
         self._is_generated = self._is_transcribed = False
+        self._is_cut = False  # Here, so the server's next interruption is no sign of speech.
         self._is_skipping = False  # The rest of a reply that was cut here.
         self._expects_stray_end = False  # Of a reply that is over here already.
 
@@ -88,6 +93,12 @@ class Socket:
         self._room.notify()
         return item
 
+    def drop_reply(self, count: int) -> None:
+        """From the first `count` items."""
+        for at in reversed(range(count)):
+            if self.items[at].kind in OF_A_REPLY:
+                self.take(at)
+
     def position_at(self, index: int) -> int | None:
         """How much media is in the first `index` messages. None unless they include all the other messages."""
         count, position = self._last_content
@@ -95,6 +106,7 @@ class Socket:
 
     def cut(self, *, drops_sound: bool) -> None:
         """The user has typed or hung up, so what the model is doing ends here."""
+        self._is_cut |= self.is_busy
         if self.is_replying:
             self._is_skipping = True
             self._interrupt(drops_sound)
@@ -144,7 +156,9 @@ class Socket:
                     self._last_content = (self._count, media.sent)
                     outbox.popleft()
                 else:
-                    await connection.send(media.next_to_send())
+                    request = media.next_to_send()
+                    self.has_sent_sound |= is_sound(request)
+                    await connection.send(request)
         except ConnectionError:
             pass  # The reader will meet it too, after what it has still to read.
         except Exception as error:
@@ -174,7 +188,7 @@ class Socket:
         spoken, turn = said.output_transcription or _NOT_SPOKEN, said.model_turn
         if not self.is_replying and (turn or spoken.text):
             self.is_replying, self._expects_stray_end = True, False
-            self._is_generated = self._is_transcribed = False
+            self._is_generated = self._is_transcribed = self._is_cut = False
         if spoken.text:
             self._is_transcribed = False
             self._put(Kind.SPOKEN, spoken.text, len(spoken.text))
@@ -200,17 +214,17 @@ class Socket:
             self._interrupt(drops_sound=True)
         if said.turn_complete:
             if self.is_replying or not (self._expects_stray_end or self.open_calls):
-                self._end_reply()
+                self._end_reply(said.interaction_status == types.InteractionStatus.IN_PROGRESS)
             self._expects_stray_end = False
-        self._is_skipping = False
+        self._is_skipping = self._is_cut = False
 
-    def _end_reply(self) -> None:
+    def _end_reply(self, may_go_on: bool = False) -> None:
         self.is_replying, self.has_got_somewhere, self._ended_at = False, True, now()
-        self._put(Kind.END)
+        self._put(Kind.END, may_go_on)
 
     def _interrupt(self, drops_sound: bool) -> None:
         self.is_replying, self._expects_stray_end = False, True
-        self._put(Kind.INTERRUPTED, self._is_skipping or None)
+        self._put(Kind.INTERRUPTED, self._is_cut)
         if drops_sound:
             self.interruptions += 1
 
