@@ -118,6 +118,40 @@ async def test_a_budget_counts_each_turn_and_then_stops_the_sound(server, call, 
     assert server.connections == [line]
 
 
+def spent(*plugins, **diagrams):
+    budget, totals = TokenBudgetPlugin(1000, per="day"), []
+
+    class Total(BasePlugin):
+        def on_run_end_callback(self, invocation_context, outcome):
+            totals.append(budget.spent(invocation_context))
+
+    values = {"w": "word " * 40, "T": types.LiveServerMessage(usage_metadata={"total_token_count": 7})}
+    marbles.live(plugins=[budget, Total("total"), *plugins], values=values, **diagrams)
+    return totals[0]
+
+
+def test_a_budget_counts_what_a_slow_reader_left_unread():
+    assert spent(marbles.plugin("slow", on_event="1s |"), user="A", server="-aE-bE", cancel="9ms !") == 20
+
+
+@pytest.mark.parametrize(
+    ("server", "tokens"), [("-aE-T", 17), ("-aIE", 10), ("-aIE#", 10), ("-aIE#-bE", 20), ("-aEG-T", 17)]
+)
+def test_a_budget_counts_usage_that_no_reply_follows(server, tokens):
+    assert spent(user="q 1s |", server=server) == tokens
+
+
+def test_a_budget_counts_a_reply_that_a_hook_took_the_place_of():
+    assert spent(marbles.plugin("faq", before_model=["|", "n|"]), user="A 1s |", server="-(UaE)") == 10
+
+
+@pytest.mark.parametrize(
+    "diagrams", [{"user": "q---|"}, {"user": "q", "cancel": "---!"}, {"user": "q 1s |", "server": "-Aw#"}]
+)
+def test_a_reply_that_is_left_before_its_usage_is_charged_by_its_words(diagrams):
+    assert 50 <= spent(**{"server": "-Aw"} | diagrams) < 100
+
+
 async def test_a_hook_that_answers_for_a_connection_that_fails_ends_the_run(server, call):
     server.refusal = (1008, "No such model.")
     run = call(

@@ -16,7 +16,7 @@ from rxadk.runner._live._guards import guards_of, refuse_what_cannot_apply
 from rxadk.runner._live._line import NO_WORDS, Line, Turn
 from rxadk.runner._live._requests import AFTER_HANGING_UP, Requests
 from rxadk.runner._live._socket import TOGETHER, Kind
-from rxadk.runner._live._step import LiveStep
+from rxadk.runner._live._step import LiveStep, count_at_the_gate
 from rxadk.runner._live._writer import LiveWriter
 from rxadk.runner._writer import Writer
 from rxadk.rx import Flowable, now
@@ -67,10 +67,21 @@ class LiveInvocation(Invocation):
                 if self._must_forget:
                     self._must_forget = False
                     self._line.hang_up(is_answered=True)
+                await self._count_unread()
                 while self._aside:
                     yield self._aside.pop(0)
         finally:
-            await shielded(self._line.close())
+            await shielded(self._leave())
+
+    async def _leave(self) -> None:
+        await self._line.close()
+        await self._count_unread()
+
+    async def _count_unread(self) -> None:
+        while self._line.uncounted:
+            await self._despite_disposal(
+                partial(count_at_the_gate, self._scope, *self._line.uncounted.popleft())
+            )
 
     async def _next_turn(self) -> partial[Events] | None:
         """Waits for something to do, and does it if it is no turn."""

@@ -12,8 +12,8 @@ from typing import Any
 
 from google.genai.types import Content, LiveClientContent
 
-from rxadk.data import LlmRequest, RunConfig
-from rxadk.data.internal import replace
+from rxadk.data import LlmRequest, LlmResponse, RunConfig
+from rxadk.data.internal import content, replace, text_part
 from rxadk.models import BaseLlm, is_transient
 from rxadk.runner._live._inbox import Inbox
 from rxadk.runner._live._media import Media
@@ -63,6 +63,7 @@ class Link:
         self.late: deque[Content] = deque()  # Heard in the middle of a reply, and still to be stored.
         self.unanswered: deque[Content] = deque()  # Heard by a socket that is gone.
         self.errors: deque[dict[str, Any]] = deque()  # The fields of events that are still to be stored.
+        self.uncounted: deque[tuple[LlmRequest, LlmResponse]] = deque()  # Paid for, but given to no call.
         self.must_ask = False  # A message was sent to a socket that was then lost, and got no reply.
         self._config = config
         self._callers_handle = config.session_resumption and config.session_resumption.handle
@@ -153,8 +154,12 @@ class Link:
         """Sound that had no turn will be sent again, so its words are kept only if they would not come again."""
         socket, inbox = self.socket, self.inbox
         for item in socket.items:
-            if item.kind in (Kind.HEARD, Kind.INTERRUPTED):
+            if item.kind in (Kind.HEARD, Kind.INTERRUPTED, Kind.USAGE):
                 inbox.note(item)
+        if self.known.request and (inbox.usage or socket.unreported):
+            said = content("model", [text_part(socket.unreported)])
+            rest = LlmResponse(partial=True, content=said, usage_metadata=inbox.usage)
+            self.uncounted.append((self.known.request, rest))
         if inbox.heard and (inbox.is_heard_late or inbox.has_heard_all or inbox.heard_at <= self.media.taken):
             (for_late_words if inbox.is_heard_late else self.unanswered).extend(inbox.take_words())
         self._has_ever_opened |= socket.has_opened

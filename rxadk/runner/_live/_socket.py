@@ -54,6 +54,7 @@ class Socket:
         self.open_calls: set[str | None] = set()
         self.cancelled_calls: set[str | None] = set()
         self.interruptions = 0
+        self.unreported = ""  # The words of a reply that has neither ended nor had its usage.
         self.first_handle: str | None = None  # It came before anything was sent.
         self.has_given_handle = False
         self.is_replying = False
@@ -172,6 +173,8 @@ class Socket:
             self._put(Kind.USAGE, message.usage_metadata)
         if not self._is_skipping:
             self._read_output(said, message.tool_call.function_calls if message.tool_call else None)
+        if message.usage_metadata or message.tool_call:
+            self.unreported = ""
         if message.tool_call_cancellation:
             self._cancel(set(message.tool_call_cancellation.ids or ()))
         if said.interrupted or said.turn_complete:
@@ -189,8 +192,10 @@ class Socket:
         if not self.is_replying and (turn or spoken.text):
             self.is_replying, self._expects_stray_end = True, False
             self._is_generated = self._is_transcribed = self._is_cut = False
+            self.unreported += " "  # Sound alone is paid for too.
         if spoken.text:
             self._is_transcribed = False
+            self.unreported += spoken.text
             self._put(Kind.SPOKEN, spoken.text, len(spoken.text))
         for part in parts_of(turn):
             self._put(Kind.PART, part, len(part.text or (part.inline_data and part.inline_data.data) or ""))
@@ -214,6 +219,7 @@ class Socket:
             self._interrupt(drops_sound=True)
         if said.turn_complete:
             if self.is_replying or not (self._expects_stray_end or self.open_calls):
+                self.unreported = ""
                 self._end_reply(said.interaction_status == types.InteractionStatus.IN_PROGRESS)
             self._expects_stray_end = False
         self._is_skipping = self._is_cut = False

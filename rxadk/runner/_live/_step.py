@@ -1,12 +1,12 @@
 """A model step whose model is the open socket. While its tools run, the model may go on, or cancel them."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
 from functools import partial
 
 from google.genai.types import FunctionCall
 
 from rxadk.agents.internal import ModelStep, ProgressChannel, ToolCall, uninterruptible_calls
-from rxadk.context.internal import AgentScope
+from rxadk.context.internal import AgentScope, Step, model_source
 from rxadk.data import Event, LlmRequest, LlmResponse
 from rxadk.data.internal import clone
 from rxadk.models import BaseLlm
@@ -18,22 +18,33 @@ from rxadk.rx.internal import interleaved, until
 _CANCELLED = {"error": "This call was cancelled, because the user interrupted."}
 
 
-class _OnTheLine(BaseLlm):
-    def __init__(self, line: Line, model: BaseLlm, agent: str) -> None:
-        super().__init__(model.model)
-        self._call = partial(line.call, model, agent)
+Replies = AsyncIterable[LlmResponse] | Iterable[LlmResponse]
 
-    def generate_content(
-        self, llm_request: LlmRequest, stream: bool = False
-    ) -> AsyncGenerator[LlmResponse, None]:
+
+class _Model(BaseLlm):
+    def __init__(self, name: str, call: Callable[[LlmRequest], Replies]) -> None:
+        super().__init__(name)
+        self._call = call
+
+    def generate_content(self, llm_request: LlmRequest, stream: bool = False) -> Replies:
         return self._call(llm_request)
+
+
+async def count_at_the_gate(scope: AgentScope, request: LlmRequest, unread: LlmResponse) -> None:
+    """Budgets count what passes the gate, so what no call has read passes it now. It goes no further."""
+    step = Step(scope)
+    step.is_counted = True  # It is the rest of a call that `max_llm_calls` has counted.
+    try:
+        await model_source(step, _Model(request.model or "", lambda _: [unread]), request).ignore_elements()
+    finally:
+        step.finish("the model call")
 
 
 class LiveStep(ModelStep):
     def __init__(self, line: Line, scope: AgentScope, model: BaseLlm, request: LlmRequest) -> None:
         if not (line.turn.has_words or line.turn.has_reached_model):
             request.contents.append(clone(NO_WORDS))
-        super().__init__(scope, _OnTheLine(line, model, scope.agent.name), request)
+        super().__init__(scope, _Model(model.model, partial(line.call, model, scope.agent.name)), request)
         self._line = line
 
     def _tool_call(self, call: FunctionCall) -> ToolCall:
