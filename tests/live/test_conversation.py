@@ -248,7 +248,8 @@ async def test_an_approval_answers_the_open_call(server, call, is_approved):
     assert run.outcomes == [RunOutcome.COMPLETED]
 
 
-async def test_a_transfer_gives_the_other_agent_the_conversation(server, call):
+async def test_a_transfer_gives_the_other_agent_the_conversation(server, call, monkeypatch):
+    monkeypatch.setattr("rxadk.runner._live._link._LISTENING", 0)
     run = call(sub_agents=[LlmAgent("billing", instruction="You bill.")])
     run.speak(b"first")
     first = await server.accept()
@@ -264,6 +265,7 @@ async def test_a_transfer_gives_the_other_agent_the_conversation(server, call):
     assert (second.texts[0], second.sounds) == ("My bill?", [b"second"])
     assert (await run.stored())[-3:] == [("billing", "Ten."), ("user", "Thanks"), ("billing", "Bye.")]
     await first.closed.wait()
+    assert not any(event.error_code for event in run.events)
 
 
 async def test_an_agent_tool_asks_its_own_model_in_text(server, call):

@@ -122,7 +122,7 @@ def test_a_reply_waits_for_a_transcript_that_comes_behind_it(user, server):
     assert replies(run) == ["No."]
 
 
-@pytest.mark.parametrize("server", ["-AaE", "-AaC", "-XAaE", "-Aa 3s HA 3s H", "-AaC#", "-AaE|"])
+@pytest.mark.parametrize("server", ["-AaE", "-AaC", "-XAaE", "-Aa 3s HA 3s H", "-AaE|"])
 def test_a_reply_to_speech_that_no_guard_can_read_is_dropped(server):
     run = guarded("A 9s |", server)
     run.expect("tool")
@@ -136,6 +136,13 @@ def test_the_conversation_goes_on_after_a_dropped_reply_and_the_model_forgets_it
     run.expect("sent  ^A!^A!", times=False)
 
 
+@pytest.mark.parametrize(
+    ("server", "told"), [("-aE-W-bE", ["NO_TRANSCRIPT", "b"]), ("-aIE-W-bE", ["b"]), ("-aC#-W-bE", ["b"])]
+)
+def test_the_next_turns_words_release_no_earlier_reply(server, told):
+    assert replies(guarded("A 9s |", server)) == told
+
+
 def test_each_reply_to_a_recording_needs_a_transcript_of_its_own():
     assert replies(guarded("(AA) 9s |", "-WaE-AbE")) == ["a", "NO_TRANSCRIPT"]
 
@@ -146,6 +153,8 @@ def test_each_reply_to_a_recording_needs_a_transcript_of_its_own():
         ("F", "-aE-bE"),
         ("A", "-WaP-bE"),
         ("A", "-a 4s WE-VbE"),
+        ("A", "-aE-W 2s WbE"),
+        ("(Aq)", "-WaIE-bE"),  # The message has crossed the reply to the speech.
         ("(Aq)---r", "-aC--(KIE)bE"),
     ],
 )

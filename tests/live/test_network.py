@@ -7,7 +7,7 @@ from google.genai import types
 
 from rxadk import FunctionTool, InMemoryRunner, LiveRequest, LiveRequestQueue, LlmAgent, RunConfig, RunOutcome
 from rxadk.testing import marbles
-from tests.support.live_server import END, INTERRUPTED, calls, hears, says, sound
+from tests.support.live_server import END, INTERRUPTED, calls, hears, says, sound, speech_ends
 
 in_both_apis = pytest.mark.parametrize("gemini", ["gemini", "vertex"], indirect=True)
 
@@ -90,7 +90,8 @@ async def test_a_message_that_crosses_a_handle_is_sent_again(server, call):
     assert second.known == ["Note", "Well?"]
 
 
-async def test_a_marked_turn_ends_at_its_mark(server, call):
+@pytest.mark.parametrize("reply", [[says("A")], [says("A"), END]])
+async def test_a_marked_turn_ends_at_its_mark(server, call, reply):
     run = call()
     for data in (b"one", b"two"):
         run.queue.send_activity_start()
@@ -100,12 +101,71 @@ async def test_a_marked_turn_ends_at_its_mark(server, call):
     run.speak(b"three")
     first = await server.accept()
     await first.read_until(b"three")
-    await first.send(hears("One"))
-    await run.until(lambda event: event.text == "One")
+    await first.send(hears("One"), *reply)
+    await run.until(lambda event: event.turn_complete if END in reply else event.output_transcription)
     first.drop()
     second = await server.accept()
     await second.read_until(b"three")
     assert second.known == ["One", b"two", b"three"]
+    assert not any(event.error_code for event in run.events)
+
+
+@in_both_apis
+@pytest.mark.parametrize("order", [1, -1])
+async def test_the_servers_offset_says_where_a_turn_ended_even_inside_a_blob(server, call, order):
+    one, two, three = (bytes([number]) * 3200 for number in (1, 2, 3))  # Each is a tenth of a second.
+    run = call()
+    run.speak(one + two)
+    run.speak(three)
+    line = await server.accept()
+    await line.read_until(three)
+    for words, rest in [("One", [two, three]), ("Two", [three])]:
+        await line.send(*[speech_ends("0.100s"), hears(words)][::order], says("Hm"))
+        await run.until(lambda event: event.output_transcription and event.partial)
+        line.drop()
+        line = await server.accept()
+        await line.read_until(three)
+        assert line.sounds == rest
+    assert line.known == ["One", "Two", three]
+    assert not any(event.error_code for event in run.events)
+
+
+def errors(run):
+    return [event.error_code for event in run.events if event.error_code]
+
+
+@pytest.mark.parametrize(
+    ("server", "is_told"),
+    [
+        ("-Ua#-bE", True),
+        ("-UaI#", True),
+        ("-UC#-bE", True),
+        ("-UaE#", False),
+        ("-#-UaE", False),
+        ("-aE#", True),
+        ("-aEU#", False),
+        ("-aEH#", False),
+    ],
+)
+def test_a_loss_is_an_error_unless_the_next_socket_is_known_to_get_all_speech(server, is_told):
+    run = marbles.live(user="(AA) 1s A 3s |", server=server, tools=[marbles.tool("look", "r|")])
+    assert errors(run) == ["SPEECH_MAY_BE_LOST"] * is_told
+
+
+@pytest.mark.parametrize(
+    ("then", "is_told", "lasts"),
+    [("", False, "1001ms"), ("E", False, "100ms"), ("I", True, "100ms"), ("#", True, "100ms")],
+)
+def test_a_socket_that_is_left_on_purpose_is_heard_out(then, is_told, lasts):
+    faq = marbles.plugin("faq", before_model=["|", "n|"])
+    run = marbles.live(user="(AA) 3s |", server=f"-U 98ms {then}", plugins=[faq])
+    assert errors(run) == ["SPEECH_MAY_BE_LOST"] * is_told
+    run.expect(f"sent  ^AA {lasts} !")
+
+
+def test_sound_that_was_too_old_to_keep_is_an_error(monkeypatch):
+    monkeypatch.setattr("rxadk.runner._live._media.MAX_QUEUED", 5000)
+    assert errors(marbles.live(user="AAAAA 3s |", server="9ms #")) == ["SPEECH_MAY_BE_LOST"]
 
 
 async def test_without_transcripts_the_handle_holds_the_sound(server, call):

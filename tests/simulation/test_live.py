@@ -20,6 +20,7 @@ SECRET, SILENCE = "sk-123456", "~"
 PLUGINS = [
     lambda: RedactionPlugin([r"sk-\d{6}"]),
     lambda: GuardrailPlugin(deny_output="sk-"),
+    lambda: GuardrailPlugin(deny_input="never said", name="input_guard"),
     lambda: RetryPlugin(jitter=False),
     lambda: TimeoutPlugin(5),
     lambda: TokenBudgetPlugin(10_000),
@@ -47,7 +48,6 @@ class Service(BaseLlm):
         finally:
             self.open -= 1
             connection.stop()
-            self.world.clipped |= connection.crossed_a_turn - connection.acknowledged
 
 
 class Wire:
@@ -70,10 +70,7 @@ class Connection(LiveConnection):
         self.service, self.world, self.known, self.speech = service, service.world, known, speech
         self.up, self.down = Wire(self.world), Wire(self.world)
         self.sent, self.count, self.reply, self.call = [], 0, None, None
-        self.crossed_a_turn, self.acknowledged = set(), set()
-        self.turn = (
-            None  # A spoken one that the client has not been told of: its words, and the count at its end.
-        )
+        self.seconds = 0.0  # Of the sound that has come.
         self.tasks = [asyncio.create_task(each()) for each in (self._serve, self._trouble, self._tick)]
 
     def stop(self):
@@ -89,7 +86,7 @@ class Connection(LiveConnection):
                 await asyncio.sleep(0.2)
             while not self.down.queue.empty():
                 self.down.queue.get_nowait()
-            self.down.put((None, None))
+            self.down.put(None)
             self.stop()
 
     async def _tick(self):
@@ -106,20 +103,19 @@ class Connection(LiveConnection):
             self._say(session_resumption_update={"new_handle": handle, **index})
 
     async def receive(self):
-        message, turn = await self.down.get()
-        if message is None:
+        if (message := await self.down.get()) is None:
             raise ConnectionError("simulated")
-        if turn:
-            self.acknowledged.update(turn[0])
-            self.crossed_a_turn.update(self.sent[turn[1] :])
         return message
 
-    def _say(self, ends_turn=False, **message):
-        turn, self.turn = (self.turn, None) if ends_turn else (None, self.turn)
-        self.down.put((types.LiveServerMessage.model_validate(message), turn))
+    def _say(self, **message):
+        self.down.put(types.LiveServerMessage.model_validate(message))
+
+    def _say_activity(self, kind):
+        if self.world.gives_offsets:
+            self._say(voice_activity={"voice_activity_type": kind, "audio_offset": f"{self.seconds:.3f}s"})
 
     async def send(self, message):
-        self.sent.append(message.blob.data.decode() if isinstance(message, LiveRequest) else None)
+        self.sent.append(message.blob.data.decode().strip() if isinstance(message, LiveRequest) else None)
         self.up.put(message)
         return 1
 
@@ -128,7 +124,8 @@ class Connection(LiveConnection):
             message = await self.up.get()
             self.count += 1
             if isinstance(message, LiveRequest):
-                self._hear(message.blob.data.decode())
+                self.seconds += len(message.blob.data) / 32_000
+                self._hear(message.blob.data.decode().strip())
             elif isinstance(message, types.LiveClientToolResponse):
                 ids = [each.id for each in message.function_responses]
                 if ids == [self.call]:
@@ -151,17 +148,22 @@ class Connection(LiveConnection):
     def _hear(self, word):
         if word != SILENCE:
             self._learn(word)
+            if not self.speech:
+                self._say_activity("ACTIVITY_START")
             self._barge_in()
             self.speech.append(word)
             if self.world.transcribes_at_once:
                 self._say(server_content={"input_transcription": {"text": f"{word} "}})
         elif self.speech:
             words, self.speech = " ".join(self.speech), []
-            self.turn = [*(self.turn[0] if self.turn else ()), *words.split()], self.count
+            if self.world.gives_offsets == "first":
+                self._say_activity("ACTIVITY_END")
             if not self.world.transcribes_at_once:
                 self._say(server_content={"input_transcription": {"text": f"{words} "}})
             if self.world.marks_transcripts:
-                self._say(ends_turn=True, server_content={"input_transcription": {"finished": True}})
+                self._say(server_content={"input_transcription": {"finished": True}})
+            if self.world.gives_offsets == "last":
+                self._say_activity("ACTIVITY_END")
             self._barge_in()
             self.reply = asyncio.create_task(self._reply(words))
 
@@ -180,11 +182,11 @@ class Connection(LiveConnection):
             self.call = f"call-{first}"
             self.known.append(self.call)
             call = {"id": self.call, "name": "pay", "args": {"key": first}}
-            self._say(ends_turn=True, tool_call={"function_calls": [call]})
+            self._say(tool_call={"function_calls": [call]})
             return
         for piece in (SECRET[:2], SECRET[2:]) if first.startswith("leak") else ("re ", "ply"):
             sound = {"data": first.encode() or b"-", "mime_type": "audio/pcm"}
-            self._say(ends_turn=True, server_content={"model_turn": {"parts": [{"inline_data": sound}]}})
+            self._say(server_content={"model_turn": {"parts": [{"inline_data": sound}]}})
             self._say(server_content={"output_transcription": {"text": piece}})
             await self.world.pause(30)
         self._say(server_content={"turn_complete": True}, usage_metadata={"total_token_count": 1})
@@ -206,7 +208,7 @@ class World(BasePlugin):
         self.plugins = [make() for make in PLUGINS if draw.random() < 0.3]
         self.broken, self.paid, self.ends, self.events = [], Counter(), [], []
         self.last_known, self.crossings, self.resumes = [], 0, 0
-        self.clipped = set()  # Sent as the turn before was being acknowledged, by a socket that then closed.
+        self.gives_offsets = draw.choice([None, None, "first", "last"])  # Beside the transcript's end.
         self.service = Service(self)
 
     async def pause(self, most):
@@ -226,7 +228,7 @@ class World(BasePlugin):
             quiet = [SILENCE] * self.random.choice([0, 2, 12])
             for sound in quiet if is_typed else [*quiet, *words, SILENCE]:
                 await self.pause(50)
-                yield LiveRequest(blob=types.Blob(data=sound.encode(), mime_type="audio/pcm"))
+                yield LiveRequest(blob=types.Blob(data=sound.encode().ljust(640), mime_type="audio/pcm"))
             if is_typed:
                 yield LiveRequest(content=types.UserContent(" ".join(words)))
 
@@ -278,12 +280,15 @@ class World(BasePlugin):
 
     def _lost_or_repeated(self, stored):
         heard = " ".join(event.text for event in stored if event.author == "user").split()
+        is_told = any(event.error_code == "SPEECH_MAY_BE_LOST" for event in self.events)
+        if is_told and self.gives_offsets == "first":
+            yield "Law 6: speech is in doubt, although the server said where each turn ended."
         for place, words in (("stored", heard), ("known to the model", self.last_known)):
             for word in (word for words in self.said for word in words):
-                if words.count(word) > 1 or not (word in words or word in self.clipped):
+                if words.count(word) > 1 or not (word in words or is_told):
                     yield f"Law 6: {word} is not {place} once, in {words}."
         last = [event for event in stored if event.content and not event.get_function_responses()][-1]
-        if (last.author == "user" or last.interrupted) and not self.clipped - {SILENCE, None}:
+        if (last.author == "user" or last.interrupted) and not is_told:
             yield "Law 6: the last message got no whole reply."
 
 
@@ -295,7 +300,7 @@ def broken_laws(world):
     return list(world.broken_laws()) if played.completed else [f"Law 7: it hung or failed: {played.error!r}"]
 
 
-@pytest.mark.parametrize("seeds", [range(24), pytest.param(range(24, 200), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(28), pytest.param(range(28, 200), marks=pytest.mark.slow)], ids=str)
 def test_live_conversations_keep_the_laws(seeds):
     worlds = {seed: World(seed) for seed in seeds}
     assert {seed: broken for seed, world in worlds.items() if (broken := broken_laws(world))} == {}

@@ -32,6 +32,10 @@ def hears(text, finished=True):
     return {"serverContent": {"inputTranscription": {"text": text, "finished": finished}}}
 
 
+def speech_ends(offset):
+    return {"voiceActivity": {"type": "ACTIVITY_END", "audioOffset": offset}}
+
+
 def calls(name, id="c1", **args):
     return {"toolCall": {"functionCalls": [{"id": id, "name": name, "args": args}]}}
 

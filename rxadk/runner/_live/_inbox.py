@@ -31,7 +31,9 @@ class Inbox:
         self._socket, self._media = socket, media
         self.is_asked = False  # A message waits for a reply.
         self._is_spoken_to = False  # So does speech, so the next reply may be to either.
-        self._may_go_on = False  # The last reply's end said that more may follow.
+        self._speech_end: float | None = None  # The server's offset for it, until that sound is taken.
+        self._is_in_step = True  # Each turn that the caller marked has had a reply of its own.
+        self._crossings = 0  # Messages that may interrupt the reply to something else, as speech would.
         self._interruptions = 0
         self._parts: list[Part] = []  # All but sound.
         self._spoken: list[str] = []
@@ -45,13 +47,14 @@ class Inbox:
     @property
     def may_answer_speech(self) -> bool:
         """Of a reply that begins unasked."""
-        return self.is_speaking or (self._socket.has_sent_sound and not self._may_go_on)
+        return self.is_speaking or (self._socket.has_sent_sound and not self.is_asked)
 
     def note_sent(self, position: int, asks: bool) -> None:
+        self._crossings += self.is_asked or self._is_spoken_to
         self.answers_to, self.is_asked, self.is_acknowledged = position, asks, False
 
     def note_unasked(self, position: int) -> None:
-        if self.is_speaking or not self.is_asked:  # Else the reply is to that message.
+        if not self.is_asked:  # Else the reply is to that message.
             self.answers_to = position
 
     def is_for_a_call(self, kind: Kind) -> bool:
@@ -76,25 +79,43 @@ class Inbox:
         elif kind is Kind.HEARD:
             return self._note_speech(value[0], value[1], position)
         elif kind is Kind.INTERRUPTED:
-            self.is_heard_late = self.is_acknowledged = False
-            self.is_speaking |= self._socket.has_sent_sound and not value
+            self.is_heard_late = self.is_acknowledged = self._is_in_step = False
+            if self._crossings and not value:  # That message's own reply is still to come.
+                self._crossings, self._is_spoken_to = self._crossings - 1, self.has_reply
+            else:
+                self.is_speaking |= self._socket.has_sent_sound and not value
             return None if self.has_reply else _response(partial=True, interrupted=True)
-        elif kind is Kind.CALLS:
+        else:
+            self._note_quietly(kind, value)
+        return None
+
+    def _note_quietly(self, kind: Kind, value: Any) -> None:
+        if kind is Kind.CALLS:
             self._parts += [Part(function_call=call) for call in value]
         elif kind is Kind.GROUNDING:
             self._grounding = value
+        elif kind is Kind.ACTIVITY:
+            self._speech_end = value
+            if value is not None and self._media.is_in_doubt and not self.is_speaking:  # Behind its words.
+                self.take_sound(0)
+        elif kind is Kind.END:
+            self._is_in_step &= self.has_reply
         elif kind is Kind.USAGE:
             self._add_usage(value)
-        return None
 
     def take_words(self) -> list[Content]:
         """The user's, as one message or none. From here on they stand for the sound."""
         words, self.heard, self.has_heard_all = "".join(self.heard).strip(), [], False
         if words:
-            self.is_speaking = False
-            self._media.take(self.heard_at)
-            self.answers_to = max(self.answers_to, self.heard_at)
+            self.is_speaking, self._media.wordless = False, 0
+            self.take_sound(self.heard_at)
         return [content("user", [text_part(words)])] if words else []
+
+    def take_sound(self, position: int) -> None:
+        """To where the turn ended, or if no one has said, to that position."""
+        if not self._media.take_until(self._speech_end):
+            self._media.take(position, self._is_in_step)
+        self.answers_to, self._speech_end = self._media.taken, None
 
     def take_reply(self, **fields: Any) -> LlmResponse:
         """All that the reply has said since the last such response."""
@@ -109,13 +130,16 @@ class Inbox:
 
     def end_reply(self, item: Item) -> Usage | None:
         """A reply that ends whole acknowledges what was sent before it."""
-        is_whole = item.kind is not Kind.INTERRUPTED
-        if item.kind is Kind.END or (is_whole and not self._is_spoken_to):
-            self._media.take(min(self.answers_to, item.position), is_one_turn=False)
-        self.is_speaking &= item.kind is not Kind.END
-        self._may_go_on = item.kind is Kind.END and item.value
-        self.is_asked = self.is_asked and self._is_spoken_to
-        self.is_acknowledged = is_whole and not self.is_asked
+        is_whole, is_end = item.kind is not Kind.INTERRUPTED, item.kind is Kind.END
+        if is_end or (is_whole and not (self._is_spoken_to or self.is_asked)):
+            if self.answers_to > self._media.taken and self.may_answer_speech:
+                self._media.wordless = self.answers_to
+            self.take_sound(min(self.answers_to, item.position))
+        self.is_asked = (self.is_asked and self._is_spoken_to) or (is_end and item.value)
+        self.is_acknowledged = is_whole and not (self.is_asked or self._crossings)
+        if is_end:  # Speech in what was taken would have interrupted it.
+            self._media.is_in_doubt = self.is_speaking = False
+            self._is_in_step, self._crossings = True, 0
         self.has_reply, self._is_spoken_to = False, bool(self.heard)
         usage, self.usage = self.usage, None
         return usage
@@ -123,6 +147,7 @@ class Inbox:
     def _note_speech(self, piece: Transcription, is_late: bool, position: int) -> LlmResponse | None:
         if piece.text and (self.heard or piece.text.strip()):
             self.is_speaking = True
+            self._crossings += self.is_asked and not self.heard
             self._is_spoken_to |= not is_late
             self.is_heard_late = self.is_heard_late if self.heard else is_late
             self.heard.append(f" {piece.text}" if self.has_heard_all else piece.text)

@@ -87,7 +87,9 @@ class LiveInvocation(Invocation):
         """Waits for something to do, and does it if it is no turn."""
         line, requests, socket, inbox = self._line, self.requests, self._line.socket, self._line.inbox
         is_in_time = await line.wait(self._has_work, self._seconds_to_wait)
-        if inbox.has_heard_all and now() < self._transcript_due:
+        if line.errors:
+            pass
+        elif inbox.has_heard_all and now() < self._transcript_due:
             line.late += inbox.take_words()
         elif line.unanswered:
             return partial(self._turn, Turn(), line.unanswered.popleft(), is_speech=True)
@@ -114,7 +116,7 @@ class LiveInvocation(Invocation):
 
     def _has_work(self) -> object:
         line, requests, socket = self._line, self.requests, self._line.socket
-        said = socket.items or line.inbox.has_heard_all or line.unanswered or line.typed
+        said = socket.items or line.inbox.has_heard_all or line.unanswered or line.typed or line.errors
         is_done = line.has_given_up or (requests.has_ended and not requests.may_start_turn)
         return said or line.must_open or socket.is_over or requests.error or is_done
 
@@ -158,16 +160,16 @@ class LiveInvocation(Invocation):
     async def _has_transcript(self) -> bool:
         """Without one no guard can judge what the reply answers, so the reply is dropped."""
         line, socket = self._line, self._line.socket
-        count = await line.hear_the_rest()
+        position, count = socket.items[0].position, await line.hear_the_rest()
         if line.inbox.heard:
             return True
-        is_interrupted = count < len(socket.items) and socket.items[count].kind is Kind.INTERRUPTED
+        following = socket.items[count].kind if count < len(socket.items) else None
         socket.drop_reply(count)
-        if not is_interrupted:
+        if not (following is Kind.INTERRUPTED or socket.error):  # Else another reply is on its way.
             line.errors.append(_NO_TRANSCRIPT)
-        if not (is_interrupted or socket.is_over):  # The sound would only fare the same again.
-            line.media.take(line.inbox.answers_to, is_one_turn=False)
-            line.must_ask = line.inbox.is_asked
+        if not (following or socket.is_over):  # The sound would only fare the same again.
+            line.inbox.take_sound(position)
+            line.must_ask, line.media.is_in_doubt = line.inbox.is_asked, False
             line.hang_up()
         return False
 
@@ -239,6 +241,8 @@ class LiveInvocation(Invocation):
                 if not event.partial:
                     last = event.author, event.turn_complete
                     self._is_over |= bool(event.actions.end_invocation)
+                if line.errors:
+                    await self._catch_up()
                 while self._aside:
                     yield self._aside.pop(0)
                 if not event.input_transcription or self._is_shown(event):
@@ -267,7 +271,7 @@ class LiveInvocation(Invocation):
             if not any(part.function_response for each in exchange for part in parts_of(each)):
                 line.withheld.append(exchange)
         if turn.is_unasked:  # Still, so a hook has answered in place of a reply that is under way.
-            line.media.take(line.inbox.answers_to, is_one_turn=False)
+            line.inbox.take_sound(line.inbox.answers_to)
         if turn.is_unasked or (line.known.request and line.holder != self._router.last_speaker().name):
             line.hang_up(is_answered=True)
 

@@ -13,7 +13,7 @@ from rxadk.models import BaseLlm
 from rxadk.models.internal import INCOMPLETE_RESPONSE, LiveMessage
 from rxadk.runner._live._guards import Guards
 from rxadk.runner._live._link import Known, Link
-from rxadk.runner._live._socket import TOGETHER, Item, Kind, Socket
+from rxadk.runner._live._socket import OF_A_REPLY, TOGETHER, Item, Kind, Socket
 from rxadk.rx import Completable, now
 from rxadk.rx.internal import Signal, enter_loop
 
@@ -71,25 +71,32 @@ class Line(Link):
         return True
 
     async def hear_the_rest(self) -> int:
-        """The user's transcript may come behind the reply to it. Gives how many items it looked past."""
+        """Notes the user's transcript that comes behind the start of a reply. Gives the reply's length in items."""
         socket, inbox, deadline = self.socket, self.inbox, now() + _TRANSCRIPT
-        at, is_generated = 0, False
+        at, is_generated, end = 0, False, None
+        pieces: list[int] = []
 
         def has_more() -> bool:
             return at < len(socket.items)
 
         def seconds() -> float:
-            return _NEXT_PIECE if is_generated and inbox.heard else max(0, deadline - now())
+            return _NEXT_PIECE if is_generated and (pieces or inbox.heard) else max(0, deadline - now())
 
-        while not inbox.has_heard_all:
-            await self.wait(lambda: has_more() or socket.is_over, seconds)
-            kind = socket.items[at].kind if has_more() else None
-            if kind is Kind.HEARD:
-                inbox.note(socket.take(at))
-            elif kind in (None, Kind.INTERRUPTED) or (kind is Kind.END and inbox.heard):
+        while await self.wait(lambda: has_more() or socket.is_over, seconds) and has_more():
+            kind, value, *_ = socket.items[at]
+            if end is not None and kind in OF_A_REPLY:  # Words between two replies are the second's.
+                return end
+            is_piece = kind is Kind.HEARD and (pieces or inbox.heard or (value[0].text or "").strip())
+            pieces += [at] if is_piece else []
+            is_last_piece = is_piece and value[0].finished and end is None
+            if is_last_piece or kind is Kind.INTERRUPTED or (kind is Kind.END and (pieces or inbox.heard)):
                 break
-            else:
-                at, is_generated = at + 1, is_generated or kind in (Kind.CALLS, Kind.GENERATED, Kind.END)
+            end = at if kind is Kind.END else end
+            at, is_generated = at + 1, is_generated or kind in (Kind.CALLS, Kind.GENERATED, Kind.END)
+        if end is not None and socket.is_over:  # A second reply may have been on its way.
+            return end
+        for taken, each in enumerate(pieces):
+            inbox.note(socket.take(each - taken))
         return at
 
     async def call(  # noqa: C901 - one generator, since each costs every chunk a step.
@@ -126,6 +133,7 @@ class Line(Link):
                         yield self._reply(interrupted=True)
                     unsent = self.known.replies  # They are stored, but the model starts again.
                     if is_in_time and self.lose():
+                        asks = asks or self.must_ask
                         turn.is_quiet = not asks  # Then the sound asks again.
                         self.open(model, request, asks=asks)
                         self._in_call, self.known.replies = self.socket, unsent

@@ -6,6 +6,8 @@ A socket and a handle each hold a start of the conversation, and a new connectio
 import asyncio
 import copy
 from collections import deque
+from collections.abc import Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,10 +20,15 @@ from rxadk.models import BaseLlm, is_transient
 from rxadk.runner._live._inbox import Inbox
 from rxadk.runner._live._media import Media
 from rxadk.runner._live._socket import Item, Kind, Socket
-from rxadk.rx.internal import Condition, enter_loop
+from rxadk.rx.internal import Condition, enter_loop, until
 
 _WAITS = (0.0, 0.0, 0.1, 0.3, 1.0, 2.0, 4.0)  # Seconds before a connection, by the losses in a row.
 _LOSSES_OF_A_HANDLE = 4  # After that many, it may be the handle that the server cannot take.
+_LISTENING = 1.0  # Seconds in which a server answers speech that it has been sent.
+_SPEECH_LOST = {
+    "error_code": "SPEECH_MAY_BE_LOST",
+    "error_message": "The connection closed before it was known to have heard all of the user's speech.",
+}
 
 
 @dataclass
@@ -73,6 +80,7 @@ class Link:
         self._takes_by_latest = -1
         self._losses = 0
         self._has_ever_opened = False
+        self._running: asyncio.Task[None] | None = None  # The socket's.
         self._tasks: set[asyncio.Task[None]] = set()
 
     @property
@@ -112,15 +120,16 @@ class Link:
             start, rest = Known(replace(request, contents=[])), history
             self._at_a_turn = self._latest = start
         self._start, self.known, self.must_ask = start, Known(request), False
-        self.media.rewind(start.position)
+        if not self.media.rewind(start.position) or (self.media.is_in_doubt and not start.handle):
+            self.media.is_in_doubt = False
+            self.errors.append(_SPEECH_LOST)
         if rest:
             self.socket.put(LiveClientContent(turns=rest, turn_complete=asks), self.media.sent)
             self.inbox.note_sent(self.media.sent, asks)
         connect = partial(model.connect, replace(request, contents=rest), self._config, start.handle)
         # The server resumes no session that is still open.
-        running = self.socket.run(connect, list(self._tasks) if start.handle else [], _WAITS[self._losses])
-        self._tasks.add(task := asyncio.create_task(running))
-        task.add_done_callback(self._tasks.discard)
+        closing = list(self._tasks) if start.handle else []
+        self._running = self._start_task(self.socket.run(connect, closing, _WAITS[self._losses]))
 
     def lose(self) -> bool:
         """The socket is over, or must go. Whether to open another."""
@@ -145,27 +154,68 @@ class Link:
         self._leave(self.late if is_answered else self.unanswered)
 
     async def close(self) -> None:
+        self.media.is_in_doubt = False
         self.hang_up()
         if tasks := list(self._tasks):
+            for task in tasks:
+                _stop(task)
             await enter_loop()
             await asyncio.wait(tasks)
 
     def _leave(self, for_late_words: deque[Content]) -> None:
         """Sound that had no turn will be sent again, so its words are kept only if they would not come again."""
-        socket, inbox = self.socket, self.inbox
-        for item in socket.items:
-            if item.kind in (Kind.HEARD, Kind.INTERRUPTED, Kind.USAGE):
+        socket, inbox, media = self.socket, self.inbox, self.media
+        while socket.items:
+            if (item := socket.take()).kind is Kind.END and not inbox.is_speaking:
+                media.is_in_doubt = False
+            elif item.kind in (Kind.HEARD, Kind.ACTIVITY, Kind.INTERRUPTED, Kind.USAGE):
                 inbox.note(item)
         if self.known.request and (inbox.usage or socket.unreported):
             said = content("model", [text_part(socket.unreported)])
             rest = LlmResponse(partial=True, content=said, usage_metadata=inbox.usage)
             self.uncounted.append((self.known.request, rest))
-        if inbox.heard and (inbox.is_heard_late or inbox.has_heard_all or inbox.heard_at <= self.media.taken):
+        if inbox.heard and (inbox.is_heard_late or inbox.has_heard_all or inbox.heard_at <= media.taken):
             (for_late_words if inbox.is_heard_late else self.unanswered).extend(inbox.take_words())
         self._has_ever_opened |= socket.has_opened
         self.socket, self.known = Socket(self.media, self.changed), Known()
         self.inbox = Inbox(self.socket, self.media)
+        running, self._running = self._running, None
+        is_held = self._latest.handle and self._takes_by_latest == media.takes
+        if media.is_in_doubt and not is_held:
+            media.is_in_doubt = False
+            if running and not (socket.is_over or inbox.is_speaking):
+                self._start_task(self._listen_on(socket, running))
+                running = None
+            else:
+                self.errors.append(_SPEECH_LOST)
         socket.end()
-        for task in self._tasks:
-            if not task.cancelling():
-                task.cancel()
+        _stop(running)
+
+    async def _listen_on(self, socket: Socket, running: asyncio.Task[None]) -> None:
+        """If the sound in doubt holds more speech, the server will say so before its reply ends."""
+
+        def sign() -> Kind | None:
+            kinds = (item.kind for item in socket.items)
+            return next((kind for kind in kinds if kind in (Kind.HEARD, Kind.INTERRUPTED, Kind.END)), None)
+
+        running.add_done_callback(lambda _: self.changed.notify())
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LISTENING):
+                    await until(lambda: sign() or running.done(), lambda: [self.changed])
+                if sign() is not Kind.END:
+                    self.errors.append(_SPEECH_LOST)
+                    self.changed.notify()
+        finally:
+            _stop(running)
+
+    def _start_task(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+
+def _stop(task: asyncio.Task[None] | None) -> None:
+    """Once, since a second cancellation would cut its closing short."""
+    if task and not task.cancelling():
+        task.cancel()

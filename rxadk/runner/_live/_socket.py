@@ -33,6 +33,7 @@ class Kind(Enum):
     INTERRUPTED = auto()  # Its value is true if a typed message or a hang-up did it, and not speech.
     END = auto()  # Its value is true if the model is still working, and may say more.
     HEARD = auto()  # A piece of the user's transcript.
+    ACTIVITY = auto()  # Speech starts or ends. For an end, its value is the offset in seconds, if one came.
     USAGE = auto()
     HANDLE = auto()
 
@@ -167,6 +168,9 @@ class Socket:
 
     def _read(self, message: types.LiveServerMessage) -> None:
         said = message.server_content or _NOTHING_SAID
+        if activity := message.voice_activity:
+            offset = activity.voice_activity_type == "ACTIVITY_END" and activity.audio_offset
+            self._put(Kind.ACTIVITY, float(offset.removesuffix("s")) if offset else None)
         if said.input_transcription:
             self._put(Kind.HEARD, (said.input_transcription, self.is_busy))
         if message.usage_metadata:
