@@ -77,10 +77,11 @@ def _in_folder(folder: Path) -> Any:
 
 
 def watched(target: Any, plugins: Iterable[Any] | None, store: Any, app_name: str | None) -> "WatchedRunner":
-    """The same for one of the user's runners, so that it keeps its clock from test to test."""
+    """The same for one of the user's runners, or a result's, so that it keeps its clock from turn to turn."""
     if not (isinstance(target, adk.Runner) and plugins is None and store is None):
         return WatchedRunner(target, plugins, store, app_name)
-    return _watched.get(target) or _watched.setdefault(target, WatchedRunner(target, None, None, None))
+    known: WatchedRunner | None = vars(target).get("_rxadk_watched") or _watched.get(target)
+    return known or _watched.setdefault(target, WatchedRunner(target, None, None, None))
 
 
 def _watcher() -> PluginInAdk:
@@ -104,6 +105,7 @@ class WatchedRunner:
         fresh = adk.InMemoryRunner(app=self.app.original)
         fresh.app_name = app_name or app.name
         self.runner = runner = copy.copy(target) if isinstance(target, adk.Runner) else fresh
+        vars(runner)["_rxadk_watched"] = self  # As a value in `_watched`, this would keep its own key alive.
         for name in ("plugin_manager", *_SERVICES):  # A runner's own services are kept only if in memory.
             if not type(getattr(runner, name)).__name__.startswith(("InMemory", "NoneType")):
                 setattr(runner, name, getattr(fresh, name))

@@ -19,6 +19,7 @@ from google.adk.tools.base_toolset import BaseToolset
 from google.adk.workflow import Workflow, node
 from google.genai import types
 
+import rxadk
 from rxadk.testing import ScriptedLlm, marbles
 from tests.interop.test_replay import approval, differences, record
 from tests.support.adk import AdkScripted, said
@@ -288,3 +289,20 @@ def test_an_mcp_server_is_needed_only_to_record(tmp_path):
         gone, model="C|", tools=[marbles.tool("sums_add", "r|"), marbles.tool("brief", "b|")]
     )
     assert [each[0] for each in said(result.events)[:2]] == ["sums_add", "adk_request_confirmation"]
+
+
+@pytest.mark.parametrize("agent", [LlmAgent, rxadk.LlmAgent])
+def test_a_runner_keeps_its_stand_ins_until_it_is_given_others(agent):
+    model = Provider() if agent is LlmAgent else ScriptedLlm([AssertionError("The app's own model.")])
+    app = agent(name="desk", model=model, tools=[refund])
+    run = marbles.run(app, model=["a|", "C|", "b|"], tools=iter([marbles.tool("refund", "r", "s")]))
+    turns = [
+        ({}, "r", "b"),
+        ({"model": ["C|", "c|", "C|", "d|"]}, "s", "c"),
+        ({"tools": [marbles.tool("refund", "t")]}, "t", "d"),
+    ]
+    for others, result, reply in turns:
+        run = marbles.run(run.runner, **others)
+        run.expect(f"tool.refund ^{result}")
+        assert run.events[-1].text == reply
+    assert reached == []

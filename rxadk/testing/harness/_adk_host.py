@@ -1,6 +1,6 @@
 """An app on google-adk's runner."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -34,9 +34,9 @@ class AdkHost(RxadkHost):
     def without_plugins(self) -> list[Any]:
         return [self._watched.idle_plugin()]
 
-    def stand_ins(self, tools: Iterable[Any]) -> list[Any]:
+    def stand_ins(self, tools: Sequence[Any]) -> list[Any]:
         """A name lets the app's own tool run. A function or an ADK tool is called as ADK would call it."""
-        tools, known = [tools] if isinstance(tools, str) else list(tools), self.lanes()
+        known = self.lanes()
         named = {each for each in tools if isinstance(each, str)}
         given = [
             each if isinstance(each, BaseTool) else tool_from_adk(each)

@@ -1,7 +1,7 @@
 """The one seam between the instruments and a runtime."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -35,7 +35,7 @@ class Host(ABC):
         """What to give `host_for` as the plugins, to get this runtime with no hooks."""
         return []
 
-    def stand_ins(self, tools: Iterable[Any]) -> list[Any]:
+    def stand_ins(self, tools: Sequence[Any]) -> list[Any]:
         """Takes what the user gave as `tools=` beside an app, and gives those that stand in for its tools."""
         return list(tools)
 

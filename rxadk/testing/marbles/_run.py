@@ -46,6 +46,7 @@ def run(
     `tools`. With one, `model` stands in for all its models, and `tools` for its tools of the same names.
     `cancel="---!"` makes the caller leave at that time, and `close` closes the runner afterwards.
     A runner keeps its clock from run to run: `after="1h"` lets that long pass before each turn.
+    It also keeps its `model` and its `tools`, until you give others.
     With `edits`, each `HookRecord` in the result's `records` says what that plugin changed in place.
     """
     caller = _caller("", session_id, user_id, message, state_delta, run_config, after, cancel)
@@ -132,8 +133,13 @@ def player_for(
         agent = LlmAgent("agent", model=model or _stand_ins.model("a|"), tools=tools or ())
         return new_player(lambda: host_for(agent, plugins, store))
     player = new_player(lambda: host_for(target, plugins, store), clock)
+    # Kept on the runner, or its next turn would reach the real model and tools.
+    kept = vars(player.runner).setdefault("_marble_stand_ins", {})
+    model = kept.get("model") if model is None else model
+    tools = kept.get("tools") if tools is None else [tools] if isinstance(tools, str) else list(tools)
     if model is not None or tools is not None:
         player.world = InPlace(model, player.host.stand_ins(tools or ()), player.host.lanes())
+    kept.update(model=model, tools=tools)
     return player
 
 
