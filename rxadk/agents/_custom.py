@@ -1,8 +1,4 @@
-"""What it takes for a custom agent to wait and go on as a workflow does.
-
-Its code cannot be resumed, so it runs again from the top. It gets its first message, the values that it read and its
-finished steps' events as it did then, and what it says or writes on the way is passed over.
-"""
+"""Running a custom agent's code, so that it waits, fails and is left as a workflow is."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -11,24 +7,20 @@ from itertools import takewhile
 from typing import Any
 
 from rxadk.agents._custom_endings import Ending
-from rxadk.agents._custom_notes import Attempt, Notes
+from rxadk.agents._custom_way import ASTRAY, Way
 from rxadk.agents._output import conclude_with_child, own
 from rxadk.context.internal import (
     AFTER_A_CANCELLATION,
     AgentScope,
     StateDict,
     agent_name_in,
-    is_inside,
     wound_down,
 )
 from rxadk.data import Event, StepOutcome
-from rxadk.data.internal import copy_event, outcome_of, peek, peek_back, same_value
-from rxadk.rx import Flowable, Maybe, now
+from rxadk.data.internal import outcome_of, peek_back
+from rxadk.rx import Flowable, Maybe
 from rxadk.rx.internal import Opened, enter_loop, opened, shielded, stepping
 
-HOOK_EVENT = "-hook"  # Ends the id of an event from an agent's hooks, which its code did not make.
-
-_NOT_PASSED = (None, StepOutcome.REFUSED, StepOutcome.FAILED)
 _TURNS_TO_CLOSE = 3
 
 
@@ -53,79 +45,20 @@ class CustomCode:
         self.is_halted = False
         self.state_dict: StateDict | None = None  # Made when the code first asks for its session.
         self._scope, self._state = scope, scope.own_step.state
-        self._notes = Notes(scope)
+        self.way = Way(scope)
         self._unstored: list[Event] = []  # Of its steps. The code may yield them later, or never.
-        self._last = Attempt()
-        self._attempts: dict[str, tuple[Attempt, float]] = {}  # By address, the latest and when it began.
-        self._endings: dict[Attempt, Ending] = {}  # Not yet noted.
-        self._inputs: dict[
-            str, dict[str, Any]
-        ] = {}  # By step that is not done, what its finished steps read.
-        self._steps_to_pass: list[str] = []  # Those that it ran before, in order, until it is past them.
-        self._own_to_pass: list[Event] = []  # Its own events that were stored after those.
-        self._state.take_reads()
-        if scope.address in scope.conversation.journal.event_counts:
-            self._begin_again()
 
     async def make_way(self, agent_name: str) -> None:
-        """Before the code's next step gets its address. One that is not done goes on, unless this is other work."""
-        scope = self._scope
+        """Before the code's next step gets its address."""
         await self._let_dropped_steps_close()
-        address = scope.address_of(agent_name, ahead=1)
-        if self._steps_to_pass:
-            is_other_work = (
-                self._notes.was_left(address) and self._next_at(address) not in self._notes.endings
-            )
-        else:
-            self._state.flush()
-            inputs, values = self._inputs.pop(address, {}), scope.run.state.values
-            is_other_work = not all(same_value(was, values.get(key)) for key, was in inputs.items())
-        if is_other_work:
-            scope.next_address(agent_name)
+        if self.way.is_other_work(self._scope.address_of(agent_name, ahead=1)):
+            self._scope.next_address(agent_name)
 
     async def arrive_at(self, address: str) -> Ending | None:
         """The code has come to a step. Gives its ending if it must not run, although it may not be done."""
-        journal, ahead = self._scope.conversation.journal, self._steps_to_pass
-        reads, last, self._last = self._state.take_reads(), self._last, self._next_at(address)
-        self._attempts[address] = (self._last, now())
-        if ahead and (ending := self._notes.endings.get(self._last)):
-            self._go_on()
-            return ending
-        is_new = address not in ahead
-        if is_new and any(journal.outcome(each) is not StepOutcome.DONE for each in ahead):
-            self.is_halted = True  # That is not the way it went before.
-            return Ending()
-        if is_new or journal.outcome(address) is not StepOutcome.DONE:
-            self._steps_to_pass, self._own_to_pass = [], []
-        else:
-            at = ahead.index(address)
-            ahead[: at + 1] = [each for each in ahead[:at] if journal.outcome(each) not in _NOT_PASSED]
-        self._go_on()
-        if is_new or (self._notes.unconfirmed and not self._steps_to_pass):
-            endings, self._endings = self._endings, {}
-            await self._notes.add(last, self._last, reads, self._kept_back(), endings)
-        return None
-
-    def note_end(self, step: AgentScope, outcome: StepOutcome | None, error: BaseException | None) -> None:
-        """A step has ended, or the code has given it up."""
-        if outcome in (StepOutcome.DONE, StepOutcome.WAITING) or step.address not in self._attempts:
-            return
-        attempt, began = self._attempts[step.address]
-        if (ending := self._notes.endings.get(attempt)) is None:
-            ending = self._endings[attempt] = Ending.of(step, outcome, error, now() - began)
-        self._inputs[step.address] = {key: step.run.state.values.get(key) for key in ending.inputs}
-
-    def events_of(self, step: AgentScope) -> list[Event]:
-        """The events that the code had from a step which does not run again."""
-        is_done = step.conversation.journal.outcome(step.address) is StepOutcome.DONE
-        is_latest = self._attempts[step.address][0] not in self._notes.endings
-        if self._scope.first_message is None or not (
-            (is_done and is_latest) or self._notes.was_left(step.address)
-        ):
-            return []
-        stored = [event for event in _events_in(step) if not event.is_mark]
-        kept = [each for each in self._notes.kept_back if is_inside(each.step, step.address)]
-        return [copy_event(event) for event in {each.id: each for each in (*kept, *stored)}.values()]
+        ending = await self.way.arrive_at(address, self._kept_back())
+        self.is_halted |= ending is ASTRAY
+        return ending
 
     def note_passed(self, event: Event) -> None:
         """The code has had this event of a step, and asks for the next."""
@@ -142,13 +75,13 @@ class CustomCode:
                     if isinstance(made, Event) and made.step is not None:
                         if made.id == halt_event(scope).id and await self._let_dropped_steps_close():
                             break
-                        if made.id.endswith("-halt") or self._was_stored_before(made):
+                        if made.id.endswith("-halt") or self.way.was_stored_before(made):
                             continue
                         _conclude_with_step(made, scope)
                     elif scope.run.is_left:
                         scope.run.was_cut_short = True
                         return
-                    elif self._passes_over(made):
+                    elif self.way.passes_over(made):
                         continue
                     is_reply = _concludes_for_now(event := own(made, scope), scope)
                     yield event
@@ -181,64 +114,14 @@ class CustomCode:
             await shielded(wait())
         return not running
 
-    def _next_at(self, address: str) -> Attempt:
-        return Attempt(address, self._attempts[address][0].earlier + 1 if address in self._attempts else 0)
-
-    def _begin_again(self) -> None:
-        scope, journal = self._scope, self._scope.conversation.journal
-        if any(wait.address == scope.address for wait in journal.waits.values()):
-            return  # The answer to its own call is for its code to read.
-        for event in _events_in(scope):
-            self._notes.read(event)
-            if event.is_mark:
-                continue
-            if event.step != scope.address or event.outcomes:
-                self._own_to_pass = []
-            elif outcome_of(event) is StepOutcome.DONE and not event.id.endswith(HOOK_EVENT):
-                self._own_to_pass.append(event)
-        steps = [each for each in journal.event_counts if each.rpartition("/")[0] == scope.address]
-        steps += [each.address for each in self._notes.arrivals]
-        self._steps_to_pass = [each for each in dict.fromkeys(steps) if not self._notes.was_left(each)]
-        turn, events = scope.address.partition("/")[0], peek(scope.conversation.session.events)
-        first = (event.content for event in events if event.author == "user" and event.invocation_id == turn)
-        scope.first_message = next(first, scope.user_content)
-        self._go_on()
-
-    def _go_on(self) -> None:
-        """Until it has caught up, the code sees the values that it saw then."""
-        self._state.flush()
-        if self._steps_to_pass:
-            self._state.rewind(self._notes.reads.get(self._last, {}))
-        else:
-            self._state.rewind({} if self._own_to_pass else None)
-
-    def _was_stored_before(self, event: Event) -> bool:
-        return (
-            self._scope.first_message is not None and event.id in self._scope.conversation.journal.event_ids
-        )
-
-    def _passes_over(self, own_event: object) -> bool:
-        if not (isinstance(own_event, Event) and (self._steps_to_pass or self._own_to_pass)):
-            return False
-        if self._steps_to_pass:
-            self._state.update(own_event.actions.state_delta)  # Only the code itself sees that.
-        elif not own_event.partial:
-            is_same = own_event.text == self._own_to_pass[0].text and not own_event.error_code
-            self._own_to_pass = self._own_to_pass[1:] if is_same else []
-            if not self._own_to_pass:
-                self._go_on()
-            return is_same
-        return True
-
     def _kept_back(self) -> list[Event]:
         self._unstored = [event for event in self._unstored if not is_stored(event, self._scope)]
         return self._unstored
 
     async def _steps_not_reached(self) -> AsyncGenerator[Event, None]:
         """If its code has gone another way, the unfinished steps are run without it, so that no answer is lost."""
-        scope, journal = self._scope, self._scope.conversation.journal
-        unfinished = [each for each in self._steps_to_pass if journal.outcome(each) is not StepOutcome.DONE]
-        self._steps_to_pass, self.is_halted = [], False
+        scope, unfinished = self._scope, self.way.take_unfinished()
+        self.is_halted = False
         for address in unfinished:
             name, _, count = address.rpartition("/")[2].partition("#")
             if (agent := scope.agent.root_agent.find_agent(name)) is None:
@@ -285,11 +168,6 @@ def _went_another_way(scope: AgentScope, address: str) -> RuntimeError:
         "what follows that step has not run. Have its code choose its way from the message, its steps' events and "
         "stored state alone."
     )
-
-
-def _events_in(scope: AgentScope) -> list[Event]:
-    events = peek(scope.conversation.session.events)
-    return [event for event in events if is_inside(event.step, scope.address) and event.author != "user"]
 
 
 def _conclude_with_step(event: Event, scope: AgentScope) -> None:

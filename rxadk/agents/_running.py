@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from google.genai.types import Content
 
-from rxadk.agents._custom import HOOK_EVENT, halt_event, work_of
+from rxadk.agents._custom import halt_event, work_of
+from rxadk.agents._custom_way import HOOK_EVENT
 from rxadk.agents._output import conclude, own
 from rxadk.agents._wrapped import wrapped_work
 from rxadk.context.internal import Activity, AgentScope, Step, is_inside, wound_down
@@ -41,7 +42,7 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
         ending = await code.arrive_at(scope.address) if code else None
         outcome = None if ending else _outcome_already(scope, parent)
         is_done = outcome is StepOutcome.DONE
-        for event in code.events_of(scope) if code and (is_done or ending) else ():
+        for event in code.way.events_of(scope) if code and (is_done or ending) else ():
             yield event
         if ending:
             outcome = await ending.again(agent.name)
@@ -102,7 +103,7 @@ async def run_agent(agent: BaseAgent, parent: AgentScope) -> AsyncGenerator[Even
         raise
     finally:
         if code:
-            code.note_end(scope, outcome, cut_by)
+            code.way.note_end(scope, outcome, cut_by)
         cut_by = None  # Its traceback holds this frame.
         if is_open and conversation.journal.outcome(scope.address) is StepOutcome.DONE:
             scope.run.unclosed.add(scope.address)  # A check in `after_agent` must not be skipped.

@@ -160,7 +160,7 @@ class _Attempt:
         self.activity = Activity()
         self.is_complete = False
         self.last_id = ""  # Of the last whole event that it gave.
-        self._outer, self._let_out = outer.conversation, let_out
+        self._whole, self._outer, self._let_out = outer, outer.conversation, let_out
         self._view = dataclasses.replace(
             self._outer, write_mark=self._write_mark, histories={}, stranded=finished
         )
@@ -184,6 +184,8 @@ class _Attempt:
                     else:
                         self._follow_the_store()
             self.is_complete = True
+            if self.scope.code is not None:  # Its last writes stand or fall with the whole step.
+                self._whole.own_step.state.absorb(self.scope.own_step.take_changes())
         finally:
             self.scope.end(has_failed=not self.is_complete)
             self.activity.end()

@@ -281,3 +281,25 @@ def test_a_write_whose_event_was_not_stored_is_made_once():
 
     fail(chat := Chat(Code(batches, step("send", "Sent.")), FailsOnce(lambda event: event.author == "send")))
     assert (said(chat.ask()), chat.session.state) == (["Sent.", "Sent."], {"batch": 2})
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_a_last_write_vanishes_with_a_step_that_after_agent_rejects(is_wrapped):
+    async def counting(ctx, work):
+        async for event in work.run_async(ctx):
+            yield event
+        ctx.state["jobs"] = ctx.state.get("jobs", 0) + 1
+
+    class Wraps(BasePlugin):
+        def wrap_agent(self, agent, callback_context, source):
+            return source.timeout(60)
+
+    def rejects_once(callback_context):
+        if failures:
+            raise failures.pop()
+
+    code, failures = Code(counting, step("work", "Done.")), [down()]
+    code.after_agent_callback = rejects_once
+    fail(chat := Chat(code, *[Wraps("wraps")] * is_wrapped))
+    chat.ask()
+    assert chat.session.state == {"jobs": 1}
