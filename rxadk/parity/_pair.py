@@ -40,12 +40,12 @@ class Pair:
     set_aside: dict[str, list[Playthrough]] = field(default_factory=dict)
 
     def play(self, scenario: Scenario, *, whole: bool = True) -> Playthrough:
-        return self.judge(self._play_java(scenario), whole=whole)
+        return self.judge(self.play_java(scenario), whole=whole)
 
     def judge(self, played: Playthrough, *, whole: bool = True) -> Playthrough:
         return judge(played, self.port, self.settings.masks, whole=whole)
 
-    def _play_java(self, scenario: Scenario, *, alone: bool = False) -> Playthrough:
+    def play_java(self, scenario: Scenario, *, alone: bool = False) -> Playthrough:
         self.jvm.send(vars(self.settings) | {"play": scenario.model_dump(by_alias=True), "alone": alone})
         reply = self.jvm.receive(f"scenario {scenario.name!r}")
         measured = {"java_probes": frozenset(reply["probes"]), "operands": reply["operands"]}
@@ -71,7 +71,7 @@ class Pair:
             {"name": "idle", "hooks": dict.fromkeys(self.settings.hooks, "pass")}
         )
         scenario = result.scenario.model_copy(update={"plugins": [idle, *result.scenario.plugins]})
-        if judge(self._play_java(scenario, alone=True), None, self.settings.masks).comparison.difference:
+        if judge(self.play_java(scenario, alone=True), None, self.settings.masks).comparison.difference:
             return "the two runtimes differ even with an idle plugin"
         return UNEXPLAINED if played.calls_agree else None
 
@@ -107,7 +107,8 @@ def open_pair(
         )
     ignored = (ignore,) if isinstance(ignore, str) else tuple(ignore)
     now = int(time.time())
-    settings = Settings(now if real_clock else _START, logs=logs, ignore=ignored, played_at=now, waits=True)
+    start = now if real_clock else _START
+    settings = Settings(start, logs=logs, ignore=ignored, played_at=now, waits=True, real_waits=real_clock)
     port = Port(python, settings) if python else None  # A mistake here should not wait for Maven.
     with ExitStack() as stack:
         jvm = stack.enter_context(start_jvm(java, adk_version, logs=logs))
@@ -129,5 +130,7 @@ def open_pair(
                 run_data=survey["uses_run_data"],
                 getters={name: getters[name] for name in getters if name not in lacking},
                 shapes=hello["shapes"],
+                errors={name: survey["errors"][name] for name in port.values.errors(survey["errors"])},
+                objects={name: shape for name, shape in survey["objects"].items() if port.values.has(name)},
             )
         yield Pair(jvm, port, settings, hello["hooks"], survey, lacking)

@@ -120,6 +120,7 @@ def test_every_departure_has_a_recording():
         "maps_keep_their_order",
         "clashing_writes_fail",
         "built_in_tools_wording",
+        "change_inside_a_value_stored",
     }
     assert set(DEPARTURES) == unrecorded.union(*EXPECTED.values())
 

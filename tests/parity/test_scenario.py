@@ -41,7 +41,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
         (f'[{GOOD}, {{"name": "y"}}]', "scenario 2:\n  agent: Field required"),
         ('{"name": "x", "name": "y"}', "two fields of one object are named 'name'"),
         (agent(turns=["hi", {"txet": "x"}]), "agent.turns[1].txet: there is no such field"),
-        (agent(turns=[{"delay": "5"}]), "agent.turns[0].delay: Input should be a valid integer"),
+        (agent(turns=[{"delay": "5"}]), "agent.turns[0].delay: Input should be a valid number"),
         (agent(tools=["look up"]), "agent.tools[0].name: should be letters and digits"),
         (agent(tools=["t", "t"]), "two tools are named 't'"),
         (agent(tools=[{"name": "t", "kind": "exit_loop"}]), "must be named 'exit_loop'"),

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from rxadk.parity import Comparison, Scenario, builtin_scenarios
 from rxadk.parity._judge import Playthrough
 from rxadk.parity._port.probes import Reach
+from rxadk.parity._port.settings import Settings
 from rxadk.parity._scenarios.script import HOOKS
 from rxadk.parity._search.bounds import Bounds
 from rxadk.parity._search.constants import Constant, Vocabulary, in_port, in_values
@@ -85,7 +86,7 @@ def test_texts_try_each_side_of_a_length_and_other_cases():
 
 
 def written(seed):
-    stand_ins = StandIns(values := Values(vocabulary(), Random(seed)), {}, {})
+    stand_ins = StandIns(values := Values(vocabulary(), Random(seed)), {}, Settings(0))
     writer = ScenarioWriter(values, HOOKS, stand_ins, reads_clock=False)
     known = [each.as_data() for each in builtin_scenarios()[::4]]
     return [
@@ -164,7 +165,7 @@ def test_a_try_that_misses_shows_how_far_to_move():
 def test_the_search_writes_contents_that_only_the_types_bound():
     values = Values(Vocabulary([Constant("groundingMetadata", "member")], [], []), Random(0))
     raw, contents, responses = RawWriter(values, HOOKS), [], []
-    for _ in range(150):
+    for _ in range(300):
         raw.roughen(data := {"name": "x", "agent": {"name": "a", "turns": [{"text": "hello"}]}})
         [message], [turn] = (scenario := Scenario.model_validate(data)).messages, scenario.agent.turns
         contents += [message.content, *(message.request.contents if message.request else ())]

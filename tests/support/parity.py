@@ -56,7 +56,7 @@ def recorded():
 
 def traces_from_the_jar():
     with open_pair(None, None, ADK_JAVA_VERSION) as pair:
-        return {name: normalise(pair._play_java(each).java, each) for name, each in SCENARIOS.items()}
+        return {name: normalise(pair.play_java(each).java, each) for name, each in SCENARIOS.items()}
 
 
 def our_trace(scenario):

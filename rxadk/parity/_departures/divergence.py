@@ -119,6 +119,18 @@ def delta(line: TraceLine) -> TraceLine:
     return dict(line.get("event", {}).get("state_delta", {}))
 
 
+def changed_inside(before: TraceLine, after: TraceLine) -> list[str]:
+    """The state keys whose list, map or object differs after a hook's call."""
+    old, new = (line.get("state") or {} for line in (before, after))
+    return [key for key in old if isinstance(old[key], dict | list) and new.get(key, old[key]) != old[key]]
+
+
+def changed_in_place(before: TraceLine, after: TraceLine) -> list[str]:
+    """Those of them that Java does not take for a write."""
+    written = (after.get("actions") or {}).get("state_delta", ())
+    return [key for key in changed_inside(before, after) if key not in written]
+
+
 def names_of(calls_or_results: list[TraceLine]) -> set[str]:
     return {each["name"] for each in calls_or_results}
 

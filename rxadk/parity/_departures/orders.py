@@ -1,4 +1,4 @@
-"""Departures in the order or wording of what a plugin is given. They read raw traces, since only those keep it.
+"""Departures in what a plugin is given or changes. Only raw traces show them.
 
 They matter only if the runs go on to differ. The port is then compared hook by hook, with Java's values.
 """
@@ -7,9 +7,16 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from rxadk.parity._departures.divergence import has
+from rxadk.parity._departures.divergence import changed_inside, has
 from rxadk.parity._scenarios.script import SUBJECT
 from rxadk.parity._traces.normalise import Trace
+
+
+def change_inside_a_value_stored(java: Trace, python: Trace) -> bool:
+    """Java stores none, and shows it in the earlier events that hold the same object."""
+    asked = (line for line in java if has(line, at="ask", by=SUBJECT))
+    edits = (line["edits"] for line in java if "edits" in line)
+    return any(map(changed_inside, asked, edits))
 
 
 def tools_in_declared_order(java: Trace, python: Trace) -> bool:

@@ -87,7 +87,7 @@ class ScriptedTool(BaseTool):
         is_listed = self.calls <= len(script.outcomes)
         outcome = script.outcomes[self.calls - 1] if is_listed else script
         if outcome.error is not None and (is_listed or self.calls <= script.failures):
-            raise scripted_error(outcome)
+            raise scripted_error(outcome, self._writer.error_classes)
         return deepcopy(outcome.result)
 
 
@@ -106,5 +106,7 @@ class _Model(BaseLlm):
             .filter(lambda response: stream or not response.partial)
         )
         if turn.error is not None:
-            responses = responses.concat_with(Flowable.error(scripted_error(turn)))
+            responses = responses.concat_with(
+                Flowable.error(scripted_error(turn, self._writer.error_classes))
+            )
         return self._writer.after(turn.delay).and_then(responses)

@@ -77,8 +77,8 @@ class StandIn:
             scripted = self._writer.stand_ins.get(name) or StandInScript()
 
             def outcome() -> Any:
-                if scripted.error is not None:
-                    raise scripted_error(scripted)
+                if scripted.error is not None and scripted.only in (None, method):
+                    raise scripted_error(scripted, self._writer.error_classes)
                 given = (self._script.get("returns", {}) | scripted.returns).get(method)
                 return self._values.typed(given, self._shapes.get(method, {}))
 

@@ -2,14 +2,38 @@
 
 import datetime
 import inspect
+import operator
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from decimal import Decimal
 from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
 from rxadk import rx
+
+
+def reading(seconds: float) -> float:
+    """Java counts whole milliseconds. As a float, 0.1 s after the start would be 0.0999999 s."""
+    seconds = round(float(seconds), 3)
+    return seconds if seconds.is_integer() else _Exact(seconds)
+
+
+def _in_decimals(operation: Callable[[Decimal, Decimal], Decimal]) -> Any:
+    def method(self: float, other: object) -> Any:
+        if not isinstance(other, int | float):
+            return NotImplemented
+        return _Exact(operation(Decimal(repr(self)), Decimal(repr(float(other)))))
+
+    return method
+
+
+class _Exact(float):
+    __add__ = __radd__ = _in_decimals(operator.add)
+    __mul__ = __rmul__ = _in_decimals(operator.mul)
+    __sub__ = _in_decimals(operator.sub)
+    __rsub__ = _in_decimals(lambda this, other: other - this)
 
 
 @contextmanager
@@ -46,7 +70,7 @@ def _twins(now: Callable[[], float]) -> dict[int, Any]:
     """For the id of each clock, or module that holds one, what takes its place."""
     clocks: dict[str, Any] = {}
     for name in ("time", "monotonic", "perf_counter"):
-        clocks |= {name: now, f"{name}_ns": lambda: int(now()) * 10**9}
+        clocks |= {name: now, f"{name}_ns": lambda: round(float(now()) * 1000) * 10**6}
 
     class Twin(type):
         def __instancecheck__(cls, instance: object) -> bool:

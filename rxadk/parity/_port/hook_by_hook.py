@@ -4,7 +4,7 @@ This needs no run on rxadk. So it is quick, goes on past a departure, and takes 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from google.genai.types import Content, GenerateContentConfig
@@ -14,15 +14,17 @@ from rxadk.context.internal import scope_of, step_of
 from rxadk.data import Event, EventActions, LlmRequest, LlmResponse, Session
 from rxadk.data.internal import clone, same_value
 from rxadk.hooks.internal import POINTS
+from rxadk.parity._departures.divergence import changed_in_place
 from rxadk.parity._departures.forks import ONE_INSTRUCTION
 from rxadk.parity._player.agents import ScriptedTool, scripted_agent, scripted_tool
 from rxadk.parity._player.errors import error_named
 from rxadk.parity._player.play import TracedArtifacts, run_config
+from rxadk.parity._port.objects import KeptObjects
 from rxadk.parity._port.port import Port
 from rxadk.parity._scenarios.scenario import Scenario, ToolScript
 from rxadk.parity._scenarios.script import SUBJECT
 from rxadk.parity._traces.normalise import Trace, TraceLine, joined, metadata
-from rxadk.parity._traces.writer import TraceWriter, describe_fully, frozen
+from rxadk.parity._traces.writer import TraceWriter, describe_fully
 from rxadk.services import InMemorySessionService
 from rxadk.tools import BaseTool
 
@@ -34,7 +36,8 @@ def hook_by_hook(scenario: Scenario, java: Trace, port: Port) -> tuple[Trace, Tr
     writer = TraceWriter()
     port.start(writer)
     writer.stand_ins = scenario.stand_ins
-    return port.wait_for(lambda: _replay(_RebuiltRuns(scenario, writer), java, port, writer)) or ([], [])
+    runs = _RebuiltRuns(scenario, writer, KeptObjects(port.values, port.settings.objects))
+    return port.wait_for(lambda: _replay(runs, java, port, writer)) or ([], [])
 
 
 async def _replay(runs: "_RebuiltRuns", java: Trace, port: Port, writer: TraceWriter) -> tuple[Trace, Trace]:
@@ -42,24 +45,28 @@ async def _replay(runs: "_RebuiltRuns", java: Trace, port: Port, writer: TraceWr
     ours: Trace = []
     for asked, *done in runs.calls_in(java):
         hook, args = asked["hook"], runs.arguments(asked)
-        before = frozen(describe_fully(hook, args))
+        before = writer.frozen(describe_fully(hook, args))
         await port.ask(hook, [*args.values()])
         lines = writer.trace()
         if done[-1].get("accident") == "library" and not done[-1]["error"] and lines[-1]["at"] != "fail":
             break  # Java refused to edit an immutable map, and the port has no such map.
         if done[-1].get("error") == ONE_INSTRUCTION:
             break
-        after = frozen(describe_fully(hook, args))
+        seen = describe_fully(hook, args)
+        after, java_edits = writer.frozen(seen), done[-1]["edits"]
+        java_after = asked | java_edits
+        runs.objects.remember(java_after.get("state") or {}, seen.get("state", {}))
+        for key in changed_in_place(asked, java_after) if after.get("actions") else ():
+            after["actions"]["state_delta"].pop(key, None)
         edits = {
             name: value for name, value in after.items() if not same_value(value, before[name], in_order=True)
         }
-        java_edits = done[-1]["edits"]
         # An answer takes its argument's place, so a port may edit that in place where Java makes a copy.
         replaced = _REPLACED_BY_ANSWER if done[-1]["at"] == "answer" else set()
         edited = {*edits, *java_edits} - replaced
         edited |= {"config", "callable"} if edited & {"config", "callable"} else set()
         heading = {"at": "edit", "by": SUBJECT, "hook": hook}
-        theirs += [asked, *done, heading | {name: (asked | java_edits).get(name) for name in edited}]
+        theirs += [asked, *done, heading | {name: java_after.get(name) for name in edited}]
         ours += [asked, *lines, heading | {name: (asked | edits).get(name) for name in edited}]
     return theirs, ours
 
@@ -67,8 +74,9 @@ async def _replay(runs: "_RebuiltRuns", java: Trace, port: Port, writer: TraceWr
 class _RebuiltRuns:
     """The agents, sessions and contexts of Java's run, rebuilt from its trace."""
 
-    def __init__(self, scenario: Scenario, writer: TraceWriter) -> None:
+    def __init__(self, scenario: Scenario, writer: TraceWriter, objects: KeptObjects) -> None:
         self._writer, self._config = writer, run_config(scenario)
+        self.objects = objects
         hidden = [tool.agent for agent in scenario.agent.walk() for tool in agent.tools if tool.agent]
         roots = [scripted_agent(script, writer) for script in (scenario.agent, *hidden)]
         self._agents = {agent.name: agent for root in roots for agent in root.walk()}
@@ -96,6 +104,8 @@ class _RebuiltRuns:
 
     def arguments(self, asked: TraceLine) -> dict[str, Any]:
         asked = clone(asked)
+        for state in (asked["state"], (asked["actions"] or {}).get("state_delta")):
+            self.objects.restore(state or {})
         self._writer.elapsed = asked["setting"]["elapsed"]
         makers: dict[str, Callable[[], Any]] = {
             "invocation_context": lambda: self._run(asked),
@@ -109,7 +119,7 @@ class _RebuiltRuns:
             "tool": lambda: self._tool(asked, asked["tool"]),
             "tool_args": lambda: asked["args"],
             "result": lambda: asked["result"] or {},
-            "error": lambda: _error(asked),
+            "error": lambda: _error(asked, self._writer.error_classes),
         }
         args = {name: makers[name]() for name in POINTS[asked["hook"]].parameters}
         if isinstance(tool := args.get("tool"), ScriptedTool):  # A hook that calls it gets its next outcome.
@@ -185,9 +195,9 @@ def _actions(raw: TraceLine) -> EventActions:
     return EventActions.model_validate(clone({name: raw[name] for name in same_names} | renamed))
 
 
-def _error(asked: TraceLine) -> Exception:
+def _error(asked: TraceLine, twins: Mapping[str, type[Exception]]) -> Exception:
     setting = asked["setting"]
-    error = error_named(setting["error_class"], asked["error"])
+    error = error_named(setting["error_class"], asked["error"], twins)
     if setting["cause"] is not None:
-        error.__cause__ = error_named(setting.get("cause_class", "ScriptedError"), setting["cause"])
+        error.__cause__ = error_named(setting.get("cause_class", "ScriptedError"), setting["cause"], twins)
     return error

@@ -18,12 +18,13 @@ from rxadk.hooks import BasePlugin, Plugin, PluginManager
 from rxadk.hooks.internal import POINTS, overrides
 from rxadk.parity._error import ParityError
 from rxadk.parity._port.arguments import PythonPlugin, StandIn, make_plugin
-from rxadk.parity._port.clock import scripted_clock
+from rxadk.parity._port.clock import reading, scripted_clock
 from rxadk.parity._port.getters import read_getters
 from rxadk.parity._port.probes import Outcome, Probes, Reach
 from rxadk.parity._port.settings import Settings
 from rxadk.parity._port.source import SourceLine, in_use, names_in, own_modules
 from rxadk.parity._port.values import PortValues
+from rxadk.parity._port.waits import WaitsLoop
 from rxadk.parity._scenarios.scenario import Scenario
 from rxadk.parity._scenarios.script import HOOKS, SUBJECT
 from rxadk.parity._traces.normalise import dump
@@ -34,35 +35,24 @@ T = TypeVar("T")
 
 _PATIENCE = 30  # Seconds, for one hook.
 _CLOCK_NAMES = {"time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "now", "utcnow", "today"}
+_TIME_LIMITS = {"timeout", "wait_for", "wait", "amb", "amb_with", "take_until"}
 _MOST_OWN_CALLS = 12
 _RXADK = str(Path(__file__).parents[2])
 
 
-class _Loop(asyncio.SelectorEventLoop):
-    """Adds up the delays of its timers as they fire. The Java twin is `java/Waits.java`."""
-
-    waited_ms = 0
-
-    def call_later(self, delay: float, callback: Callable[..., object], *args: Any, **options: Any) -> Any:  # type: ignore[override]
-        def fire() -> None:
-            self.waited_ms += round(delay * 1000)
-            callback(*args)
-
-        return super().call_later(delay, fire, **options)
-
-
 class Port:
-    """Makes the port anew for each scenario. Its hooks run on an event loop of their own, in real time."""
+    """Makes the port anew for each scenario. Its hooks run on an event loop of their own."""
 
     def __init__(self, python: Callable[[], Plugin] | PythonPlugin, settings: Settings) -> None:
         self.python = python if isinstance(python, PythonPlugin) else PythonPlugin(python)
-        self.settings, self._writer, self._values = settings, TraceWriter(), PortValues()
+        self.settings, self._writer, self.values = settings, TraceWriter(), PortValues()
         self.stuck_in: str | None = None
         self._last_call = ("", time.monotonic())
         self.probes = Probes()
         self.sample = self._made()
         self.modules = own_modules(self.sample)
-        self._values = PortValues(self.modules)
+        self.values = PortValues(self.modules, names_in(self.modules.values()))
+        self._races_timers = bool(_TIME_LIMITS & names_in(self.modules.values()))
         self.hooks = _hooks_of(self.sample) & {*HOOKS}
         self.extra_hooks = [name for name in POINTS if name in _hooks_of(self.sample) - self.hooks]
 
@@ -77,7 +67,7 @@ class Port:
             yield
 
     def _start_loop(self) -> None:
-        loop = self._loop = _Loop()
+        loop = self._loop = WaitsLoop()
 
         def serve() -> None:
             with asyncio.Runner(loop_factory=lambda: loop):  # It cancels the tasks left.
@@ -94,7 +84,7 @@ class Port:
         return found or not _CLOCK_NAMES & names_in(self.modules.values())
 
     def _now(self) -> float:
-        return float(self.settings.start + self._writer.elapsed)
+        return reading(self.settings.start + self._writer.elapsed)
 
     def _trace_logs(self) -> None:
         def trace(record: logging.LogRecord) -> bool:
@@ -123,6 +113,7 @@ class Port:
     def start(self, writer: TraceWriter) -> None:
         """Make a new port, which `ask` then calls."""
         self._writer, self._own_calls = writer, 0
+        writer.error_classes, writer.own_object = self.values.errors(self.settings.errors), self.values.marked
         self._plugin = self._made()
         self._manager = PluginManager([self._plugin])
         self.probes.take()  # Making the plugin is not one of its hooks.
@@ -141,7 +132,7 @@ class Port:
     def _made(self) -> Plugin:
         def stand_in(script: dict[str, Any]) -> StandIn:
             return StandIn(
-                script, self._writer, self._values, self.settings.shapes.get(script["$stand_in"], {})
+                script, self._writer, self.values, self.settings.shapes.get(script["$stand_in"], {})
             )
 
         try:
@@ -154,8 +145,8 @@ class Port:
     def _kept(self, args: dict[str, Any]) -> dict[str, Any]:
         run, kept = run_of(args), {}
         if run and self.settings.run_data:
-            kept["callback_context_data"] = self._values.plain(run.callback_context_data)
-        return kept | read_getters(self._plugin, self.settings.getters, self._values, run, args.get("tool"))
+            kept["callback_context_data"] = self.values.plain(run.callback_context_data)
+        return kept | read_getters(self._plugin, self.settings.getters, self.values, run, args.get("tool"))
 
     def _traced_call(self, hook: str, *values: Any) -> Maybe[Any]:
         """Each call is waited for, so that the port's own threads and timers cannot reorder the trace."""
@@ -185,12 +176,12 @@ class Port:
     async def ask(self, hook: str, values: Sequence[Any]) -> tuple[Any, Exception | None]:
         """Call a hook, and trace its answer or its error."""
         self._last_call, self._writer.in_subject = (hook, time.monotonic()), True
-        self._loop.waited_ms = 0
+        self._loop.begin(hurries=not (self.settings.real_waits or self._races_timers))
         # A task for each call, so that none sees the context variables of another.
         answer, error = await asyncio.create_task(
             _outcome(getattr(self._manager, POINTS[hook].method), values)
         )
-        self._writer.in_subject = False
+        self._writer.in_subject = self._loop.hurries = False
         more = {
             "kept": self._kept(named(hook, values)),
             "waited_ms": self.settings.waits and self._loop.waited_ms,

@@ -15,9 +15,13 @@ class Settings:
     ignore: tuple[str, ...] = ()
     played_at: int = 0  # By the system's clock. In a recording of version 1, `start` is that time.
     waits: bool = False  # Whether the delays of a hook's timers are traced.
+    real_waits: bool = False  # Whether those delays really pass.
     run_data: bool = False  # Whether Java uses callbackContextData. If not, the port may keep anything there.
     getters: dict[str, bool] = field(default_factory=dict)  # Whether each takes a string.
     shapes: dict[str, dict[str, Shape]] = field(default_factory=dict)  # Of each stand-in's results.
+    # The classes that both plugins have: whether each error is unchecked, and each other class's shape.
+    errors: dict[str, bool] = field(default_factory=dict)
+    objects: dict[str, Shape] = field(default_factory=dict)
 
     @property
     def masks(self) -> Masks:

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import re
 from collections import deque
-from collections.abc import Iterable, Mapping, Set, ValuesView
+from collections.abc import Collection, Iterable, Mapping, Set, ValuesView
 from copy import deepcopy
 from datetime import date, timedelta
 from decimal import Decimal
@@ -16,6 +16,8 @@ from uuid import UUID
 from pydantic import BaseModel
 
 from rxadk.data import Event, LlmResponse
+from rxadk.parity._player.errors import BUILT_IN_TWINS
+from rxadk.parity._scenarios.script import OBJECT
 
 Shape = dict[str, Any]  # A Java type, as `Values.shape` describes it.
 
@@ -26,10 +28,41 @@ _DEEPEST = 8
 class PortValues:
     """Converts with the classes of the port's own modules."""
 
-    def __init__(self, modules: Iterable[ModuleType] = ()) -> None:
+    def __init__(self, modules: Iterable[ModuleType] = (), names: Collection[str] = ()) -> None:
+        self._names = names  # That their code uses.
         self._modules = {module.__name__ for module in modules}
         members = (item for module in modules for item in vars(module).items())
         self._classes: dict[str, Any] = {name: kind for name, kind in members if isinstance(kind, type)}
+
+    def has(self, name: str) -> bool:
+        return name in self._classes and self._classes[name].__module__ in self._modules
+
+    def can_make(self, shape: Shape) -> bool:
+        """Whether JSON can give each field of this class, and the port's class has the same fields."""
+        fields = shape.get("fields", {})
+        is_plain = all(each["kind"] != "other" for each in fields.values())
+        try:
+            return bool(fields) and is_plain and not isinstance(self.typed({}, shape), _Record)
+        except Exception:
+            return False
+
+    def errors(self, names: Iterable[str]) -> dict[str, type[Exception]]:
+        """For those of Java's classes that have one, the port's own class, or the built-in one that it names."""
+        twins = {}
+        for name in names:
+            own = [
+                self._classes[each] for each in (name, name.replace("Exception", "Error")) if self.has(each)
+            ]
+            if own and issubclass(own[0], Exception) and _takes_a_message(own[0]):
+                twins[name] = own[0]
+            elif name in BUILT_IN_TWINS and BUILT_IN_TWINS[name].__name__ in self._names:
+                twins[name] = BUILT_IN_TWINS[name]
+        return twins
+
+    def marked(self, value: object) -> dict[str, Any] | None:
+        """An object of the port's own class, as `Twins.state` writes one."""
+        fields = self.plain(value) if self.has(type(value).__name__) else None
+        return fields | {OBJECT: type(value).__name__} if isinstance(fields, dict) else None
 
     def plain(self, value: object, depth: int = _DEEPEST) -> Any:
         """`value` as a trace holds it. An object's fields get Java's names."""
@@ -79,6 +112,13 @@ class PortValues:
                 fields = {name: self.typed(given.get(name), of) for name, of in shape["fields"].items()}
                 return _instance(kind, fields)
         return deepcopy(given)
+
+
+def _takes_a_message(kind: type[Exception]) -> bool:
+    try:
+        return str(kind("message")) == "message"
+    except Exception:
+        return False
 
 
 def _simple(value: object) -> object:

@@ -10,6 +10,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, computed_field, model_validator
 
 from rxadk.parity._scenarios.script import (
+    IN_MILLISECONDS,
+    MAX_PAUSE,
+    OBJECT,
     SUBJECT,
     AgentHook,
     Name,
@@ -119,7 +122,7 @@ class Message(StrictModel):
     raw: RawContent | None = None
     request: RequestScript | None = None
     state_delta: State = {}
-    delay: Annotated[int, Field(ge=0, le=1_000_000)] = 0
+    delay: Annotated[float, Field(ge=0, le=MAX_PAUSE), IN_MILLISECONDS] = 0
     user: Annotated[ToolName, Field(max_length=_LONGEST_ID)] = "user"
     session: Annotated[ToolName, Field(max_length=_LONGEST_ID)] = "session"
 
@@ -169,7 +172,13 @@ class Scenario(StrictModel):
         """Whether it holds values that only the types bound. A runtime may refuse those, so only Java plays it."""
         turns = (turn for agent in self.agent.walk() for turn in agent.turns)
         has_raw_reply = any(turn.raw or any(chunk.raw for chunk in turn.chunks) for turn in turns)
-        return has_raw_reply or any(each.raw is not None or each.request for each in self.messages)
+        states = (self.state, *(each.state_delta for each in self.messages))
+        has_object = any(
+            isinstance(each, dict) and OBJECT in each for state in states for each in state.values()
+        )
+        return (
+            has_raw_reply or has_object or any(each.raw is not None or each.request for each in self.messages)
+        )
 
     def undeclared_tools(self) -> list[str]:
         """The names that a model calls though its agent has no such tool."""

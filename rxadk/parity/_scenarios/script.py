@@ -26,7 +26,8 @@ EDITABLE = tuple(
     hook for hook in HOOKS if _MUTABLE_IN_JAVA & {*POINTS[hook].parameters} and hook != "on_model_error"
 )
 SUBJECT = "subject"  # What a trace calls the plugin under test.
-MAX_DELAY = 100_000
+OBJECT = "$object"  # Beside the fields of an object in state, the name of its class.
+MAX_DELAY, MAX_PAUSE = 100_000, 10_000_000  # Inside a run, and before a message.
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*")
 TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 
@@ -58,7 +59,8 @@ def _matching(pattern: re.Pattern[str], rule: str) -> AfterValidator:
 Name = Annotated[str, _matching(NAME, "single underscores")]
 ToolName = Annotated[str, _matching(TOOL_NAME, "underscores, dots or hyphens")]
 State = Annotated[dict[str, JsonValue], AfterValidator(_no_nulls)]
-Ticks = Annotated[int, Field(ge=0, le=MAX_DELAY)]
+IN_MILLISECONDS = AfterValidator(lambda seconds: round(seconds, 3) if seconds % 1 else int(seconds))
+Ticks = Annotated[float, Field(ge=0, le=MAX_DELAY), IN_MILLISECONDS]
 
 
 class StrictModel(BaseModel):

@@ -13,7 +13,9 @@ from rxadk.data import LlmResponse
 from rxadk.parity._scenarios.script import StrictModel, Ticks, ToolName, short_for
 
 Tokens = Annotated[int, Field(ge=0, lt=2**30)]
-_ERROR_KIND = re.compile("state|timeout|argument|io|api|(?!(Client|Server)Exception)[A-Za-z]{0,60}Exception")
+_ERROR_KIND = re.compile(
+    "state|timeout|argument|io|api|(?!(Client|Server)Exception|Scripted)[A-Za-z0-9]{0,60}(Exception|Error)"
+)
 API_ERROR = re.compile(r"\A([45][0-9][0-9]) ([A-Z_]+)\. (.+)", re.DOTALL)
 
 
@@ -76,6 +78,7 @@ class StandInScript(Failure):
     """What a stand-in's methods return in one scenario, or the error of its every call."""
 
     returns: dict[str, JsonValue] = {}
+    only: str | None = None  # The one method that fails.
 
 
 class PartScript(StrictModel):

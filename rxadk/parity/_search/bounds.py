@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from copy import deepcopy
-from math import isfinite
+from math import ceil, floor, isclose, isfinite
 from typing import Any, NamedTuple
 
 from rxadk.parity._judge import Playthrough
@@ -13,6 +13,8 @@ _OFFSETS = (0, 1, -1)
 _MOST_TRIES = 40  # For each comparison, until it comes closer. Many compare two settings, which never move.
 _TRIES_ONCE_MET = 6  # The bound may be the same, and the way of counting another.
 _LONGEST_TEXT = 200_000
+_TIMED = ("messages", "turns", "tools")
+_PER_SECOND = (1, 1e3, 1e6, 1e9, 1 / 60, 1 / 3600)
 _NOT_SIZED = ("name", "kind", "user", "session", "role", "error_kind", "finish_reason", "error_code")
 
 
@@ -28,8 +30,10 @@ class _Move(NamedTuple):
 
 
 class Bounds:
-    def __init__(self, values: Values) -> None:
+    def __init__(self, values: Values, *, reads_clock: bool = False) -> None:
         self._values, self._random = values, values.random
+        self._reads_clock = reads_clock
+        self._delay_chance: dict[int, float] = defaultdict(lambda: 0.6 * reads_clock)  # That it is a time.
         self._closest: dict[int, tuple[Scenario, float, float]] = {}
         self._seen: dict[int, set[tuple[float, float]]] = defaultdict(set)
         self._met: dict[int, set[float]] = defaultdict(set)
@@ -62,6 +66,7 @@ class Bounds:
     def _correct(self, move: _Move, gaps: set[float]) -> None:
         """The try shows the rate at which the number moves: backwards for what is left, or a quarter for tokens."""
         if gaps and move.apart not in gaps:
+            self._delay_chance[move.place] = 0.9 * (move.key == "delay")
             rate = (min(sorted(gaps), key=abs) - move.apart) / (_size(move.holder[move.key]) - move.size or 1)
             move.holder[move.key] = self._resized(
                 move.holder[move.key], round(move.size - move.apart / rate, 6)
@@ -80,21 +85,33 @@ class Bounds:
         scenario, left, right = self._closest[place]
         offset = self._random.choice([each for each in _OFFSETS if each not in self._met[place]] or _OFFSETS)
         data = scenario.as_data()
-        for message in data.setdefault("messages", [{"text": "hi"}]):
-            message.setdefault("delay", 0)
+        data.setdefault("messages", [{"text": "hi"}])
+        delayed = _what_takes_time(data) if self._reads_clock else data["messages"]
+        for step in delayed:
+            step.setdefault("delay", 0)
         # The side that has had more values is the one that a scenario moves.
         lefts, rights = (len({pair[side] for pair in self._seen[place]}) for side in (0, 1))
         moves_left = lefts > rights if lefts != rights else self._values.chance(0.7)
         moving, gap = (left, right - left + offset) if moves_left else (right, left - right - offset)
         sized = [(holder, key) for holder, key, _ in places(data) if key not in _NOT_SIZED]
         weights = [_likelihood(holder[key], moving, gap) for holder, key in sized]
+        if self._values.chance(self._delay_chance[place]):
+            self._delay_chance[place] *= 0.75
+            weights = [
+                key == "delay" and (1 + 9 * bool(_units(holder[key], moving))) for holder, key in sized
+            ]
         [(holder, key)] = self._random.choices(sized, weights)
         if key == "delay":
-            gap /= self._random.choice([1, 1, 1e3, 1e9 if abs(gap) > 1e8 else 1e3])
+            gap /= self._random.choice(_units(holder[key], moving) or _likely_units(gap))
         if _size(holder[key]) + gap < 0 and key in ("tokens", "total", "delay", "text"):
             gap = -gap  # The number may be what is left of something.
         self._tried = _Move(place, data, holder, key, _size(holder[key]), left - right)
-        holder[key] = self._resized(holder[key], _size(holder[key]) + gap)
+        size = _size(holder[key]) + gap
+        if (
+            key == "delay" and offset
+        ):  # A float holds an eighth exactly, so a port's rounding makes no difference.
+            size = (ceil if (offset > 0) == moves_left else floor)(size * 8) / 8
+        holder[key] = self._resized(holder[key], size)
         return data
 
     def _resized(self, value: Any, size: float) -> Any:
@@ -106,6 +123,20 @@ class Bounds:
         if isinstance(value, list):
             return [deepcopy(value[index % len(value)]) for index in range(min(MOST_REPEATS, int(size)))]
         return int(size) if isinstance(value, int) and size == int(size) else size
+
+
+def _what_takes_time(data: Json) -> list[Json]:
+    lists = (holder[key] for holder, key, is_data in places(data) if key in _TIMED and not is_data)
+    return [step for each in lists for step in each if "kind" not in step]
+
+
+def _units(seconds: float, moving: float) -> list[float]:
+    """Those in which this delay is the number that was compared."""
+    return [unit for unit in _PER_SECOND if seconds and isclose(seconds * unit, moving)]
+
+
+def _likely_units(gap: float) -> list[float]:
+    return [1e9, 1e3] if abs(gap) > 1e7 else [1e3, 1e3, 1] if abs(gap) >= 100 else [1, 1, 1, 1e3, 1 / 60]
 
 
 def _likelihood(value: Any, moving: float, gap: float) -> float:

@@ -16,6 +16,7 @@ from rxadk.testing.internal import Pattern, parse_pattern
 
 _LOOKUPS = {"get", "pop", "setdefault"}
 _LONGEST_WORD = 200
+_LONGEST_PATTERN = 2_000  # A longer one is generated, mostly by `java.pattern` from a text of the code.
 _TOKEN = re.compile(r"[\w:.-]*\w")
 _PLACEHOLDER = re.compile(r"\{\s*([\w:.-]+)\??\s*\}")
 
@@ -45,14 +46,22 @@ class Vocabulary:
         self.keys: list[str] = []
         self.numbers: dict[float, float] = {}
         self.patterns: dict[str, Pattern] = {}
+        self.compiled: list[re.Pattern[str]] = []  # The port's, with their flags.
         for value, use in every:
             weight = 3 if use == "argument" else 2 if value in one_sided else 1
-            if isinstance(value, str):
+            if isinstance(value, re.Pattern):
+                self._add_compiled(value, use, weight)
+            elif isinstance(value, str):
                 self._add_text(value, use, weight)
             elif math.isfinite(value) and abs(value) < 2**62:
                 self.numbers[value] = max(
                     self.numbers.get(value, 0), weight * (3 if use == "argument" else 1)
                 )
+
+    def _add_compiled(self, pattern: re.Pattern[str], use: str, weight: float) -> None:
+        self.compiled += [] if pattern in self.compiled else [pattern]
+        if len(pattern.pattern) <= _LONGEST_PATTERN:
+            self._add_text(("(?x)" if pattern.flags & re.VERBOSE else "") + pattern.pattern, use, weight)
 
     def _add_text(self, text: str, use: str, weight: float) -> None:
         if use in ("class", "member") or not text:
@@ -71,9 +80,7 @@ class Vocabulary:
 def in_values(value: object, use: str, seen: set[int] | None = None) -> Iterator[Constant]:
     """The constants in an argument, a module's variable or a plugin's field, at any depth."""
     seen = set() if seen is None else seen
-    if isinstance(value, re.Pattern) and isinstance(value.pattern, str):
-        yield Constant(("(?x)" if value.flags & re.VERBOSE else "") + value.pattern, use)
-    elif type(value) in (str, int, float):
+    if (isinstance(value, re.Pattern) and isinstance(value.pattern, str)) or type(value) in (str, int, float):
         yield Constant(value, use)
     elif id(value) not in seen:
         seen.add(id(value))  # A value may hold itself.

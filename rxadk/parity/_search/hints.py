@@ -5,12 +5,15 @@
 
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from rxadk.parity._scenarios.scenario import Scenario
+from rxadk.parity._search.failures import class_name
+from rxadk.parity._search.telling import telling_texts
 from rxadk.parity._search.values import MAPPINGS, Json, Values, places
 
+_A_CLASS = "\0class"  # In place of the text that was seen, if that was the name of an error's class.
 _PLACES_KEPT = 6  # For each text that the plugin looks for.
 
 
@@ -26,27 +29,35 @@ class Hints:
         self._places: dict[str, deque[tuple[Scenario, str]]] = defaultdict(lambda: deque(maxlen=_PLACES_KEPT))
         self._tries: Counter[str] = Counter()
         self._met: set[str] = set()  # What the plugin has looked for and found.
+        self._untried = telling_texts(values)  # For each pattern or word, the texts to try first.
 
     def __bool__(self) -> bool:
         return bool(self._places)
 
-    def learn(self, scenario: Scenario, pairs: list[list[str]]) -> None:
+    def learn(self, scenario: Scenario, pairs: list[list[str]], errors: Collection[str] = ()) -> None:
+        """`errors` are the names of the classes of those that the plugin was given."""
         if not pairs:
             return
         vocabulary, texts = self._values.vocabulary, {*_texts(_with_users(scenario))}
         everything = "\n".join(texts).lower()
+        classes = {name.lower() for name in errors}
         found: dict[str, list[str]] = defaultdict(list)
         for left, right in sorted(pairs):
             for seen, wanted in ((left, right), (right, left)):
                 is_own = (
                     wanted in vocabulary.words or wanted in vocabulary.patterns or wanted in self._for_method
                 )
+                if is_own and wanted not in self._for_method and seen.lower().rpartition(".")[2] in classes:
+                    found[wanted].append(_A_CLASS)
                 # If the scenario holds both, nothing shows which of them is the plugin's.
-                if is_own and seen and (wanted == seen or wanted not in texts) and seen.lower() in everything:
+                elif (
+                    is_own and seen and (wanted == seen or wanted not in texts) and seen.lower() in everything
+                ):
                     found[wanted].append(seen)
         for wanted, seen_texts in found.items():
-            if any(wanted in seen for seen in seen_texts):
+            if wanted not in self._met and any(wanted in seen for seen in seen_texts):
                 self._met.add(wanted)
+                self._untried.setdefault(wanted, _near_misses(wanted))
             self._places[wanted].append((scenario, self._values.random.choice(seen_texts)))
 
     def follow(self) -> Json:
@@ -59,6 +70,8 @@ class Hints:
         scenario, seen = values.random.choice(self._places[wanted])
         data = _with_users(scenario)
         new = self._like(wanted, seen)
+        if seen == _A_CLASS:
+            return self._with_errors_named(data, class_name(new if values.chance(0.7) else new.title()))
         is_whole = any(text.lower().strip() == seen.lower().strip() for text in _texts(data))
         part = re.compile(
             rf"\A\s*{re.escape(seen.strip())}\s*\Z" if is_whole else re.escape(seen), re.IGNORECASE
@@ -74,10 +87,17 @@ class Hints:
 
         return dict(changed(data, False))
 
+    def _with_errors_named(self, data: Json, name: str) -> Json:
+        """Each error is of that class, or has a cause that is."""
+        field = self._values.random.choice(["error", "error", "cause"])
+        for holder in [holder for holder, key, is_data in places(data) if key == "error" and not is_data]:
+            holder.update({field: holder.get(field, "down"), f"{field}_kind": name})
+        return data
+
     def _share(self, wanted: str) -> float:
         """A word not yet met may open a branch. A pattern or a length has many ways to be nearly right."""
         if pattern := self._values.vocabulary.patterns.get(wanted):
-            return 3 + pattern.choices / 2
+            return 3 + pattern.choices / 2 + len(self._untried.get(wanted, ()))
         if wanted in self._for_method:
             return 5
         return 2 if wanted in self._met else 5 if self._tries[wanted] else 20
@@ -95,11 +115,18 @@ class Hints:
         values = self._values
         if wanted in self._for_method:
             return self._for_method[wanted](seen)
+        if untried := self._untried.get(wanted):
+            return untried.pop(values.random.randrange(len(untried)))
         pattern = values.vocabulary.patterns.get(wanted)
         text = pattern.sample(values.random) if pattern else wanted
         return (
             values.twist(text) if values.chance(0.6 if wanted in self._met else 0.3 * bool(pattern)) else text
         )
+
+
+def _near_misses(word: str) -> list[str]:
+    """They tell `equals`, `startsWith`, `endsWith` and `contains` apart, and show trimming and case folding."""
+    return [word.swapcase(), f"x{word}", f"{word}x", f" {word} "]
 
 
 def _with_users(scenario: Scenario) -> Json:

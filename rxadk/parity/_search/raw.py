@@ -66,7 +66,7 @@ class RawWriter:
         }
 
     def _response(self, content: Json) -> Json:
-        fields = self._fields(JavaResponse) if self._chance(0.5) else {}
+        fields = self._fields(JavaResponse) if self._chance(0.7) else {}
         return fields | {"content": None if self._chance(0.1) else self._content(content)}
 
     def _content(self, usual: Json) -> Json:

@@ -1,21 +1,11 @@
 """Writes new scenarios as JSON."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from rxadk.parity._scenarios.script import AGENT_HOOKS, NAME, NOTIFICATIONS, TOOL_NAME
 from rxadk.parity._search.stand_ins import StandIns
 from rxadk.parity._search.values import MOST_REPEATS, Json, Values
-
-# An error of another kind is tried mostly where the Java plugin tests for that kind.
-_ERROR_KINDS = {
-    "java/util/concurrent/TimeoutException": "timeout",
-    "java/lang/IllegalArgumentException": "argument",
-    "java/io/IOException": "io",
-    **{f"com/google/genai/errors/{side}Exception": "api" for side in ("Api", "Client", "Server")},
-}
-_STATUSES = ("429 RESOURCE_EXHAUSTED", "400 INVALID_ARGUMENT", "500 INTERNAL", "503 UNAVAILABLE")
 
 
 class ScenarioWriter:
@@ -25,14 +15,13 @@ class ScenarioWriter:
         self, values: Values, hooks: Sequence[str], stand_ins: StandIns, *, reads_clock: bool
     ) -> None:
         self._stand_ins, self._hooks = stand_ins, hooks
+        self._failures = stand_ins.failures
         self._delay_chances = [0, 0.4, 0.8] if reads_clock else [0, 0, 0, 0.4]
         self._values, self._random, self._chance = values, values.random, values.chance
         self._call_chance = 0.8 if any("tool" in hook for hook in hooks) else 0.3
         self._tool_error_chances = [0, 0.3, 0.7, 0.9] if "on_tool_error" in hooks else [0, 0, 0, 0.3]
         hears_errors = {"on_model_error", "on_run_error"} & {*hooks}
         self._model_error_chances = [0, 0, 0.1, 0.5] if hears_errors else [0, 0, 0, 0.15]
-        tested = {kind: 6 for name, kind in _ERROR_KINDS.items() if name in values.vocabulary.classes}
-        self._error_kinds = {"state": 10, "timeout": 0.5, "argument": 0.5, "io": 0.5, "named": 1} | tested
 
     def fresh(self) -> Json:
         values = self._values
@@ -62,6 +51,16 @@ class ScenarioWriter:
             "tools_in_turn": self._chance(0.2),
             "max_llm_calls": 200,
         }
+
+    def planned(self) -> list[Json]:
+        """An earlier plugin keeps each hook from being asked, and each error that the plugin tests for is raised."""
+        steps = [{"do": "answer", "only": 1}, {"do": "answer", "only": 2}, {"do": "fail", "only": 2}]
+        hooks = [{hook: step} for hook in self._hooks if hook not in NOTIFICATIONS for step in steps]
+        ahead = [{"plugins": [{"name": "earlier", "ahead": True, "hooks": each}]} for each in hooks]
+        return [
+            *(_failing({"error": "down"}) | each for each in ahead),
+            *map(_failing, self._failures.tested()),
+        ]
 
     def _count(self, most: int) -> int:
         """Mostly few. Now and then as many as a number of the code, rarely if that is large."""
@@ -171,7 +170,7 @@ class ScenarioWriter:
     def _reply(self) -> Json:
         values = self._values
         if self._chance(self._model_error_chance):
-            return self._failure()
+            return self._failures.any()
         if self._chance(0.04):
             return self._turn() | {"no_parts": self._chance(0.5)}
         text = values.text()
@@ -193,27 +192,13 @@ class ScenarioWriter:
             )
         )
 
-    def _failure(self) -> Json:
-        return self._error("error") | (self._error("cause") if self._chance(0.3) else {})
-
-    def _error(self, field: str) -> Json:
-        kind, message = self._values.weighted(self._error_kinds), self._values.text()
-        if kind == "api":
-            code = self._values.whole_number(599)
-            message = f"{f'{code} UNKNOWN' if code >= 400 else self._random.choice(_STATUSES)}. {message}"
-        elif self._chance(0.07):
-            message = ""
-        if kind == "named":
-            kind = f"{re.sub('[^A-Za-z]', '', self._values.word().title())[:40].removesuffix('Exception')}Exception"
-        return {field: message, f"{field}_kind": kind}
-
     def _call(self, names: list[str]) -> Json:
         return {"name": self._random.choice(names), "args": self._values.mapping()}
 
     def _tool(self, name: str, calls: int) -> Json:
         fails = self._random.choice(self._tool_error_chances)
         outcomes = [
-            self._failure() if self._chance(fails) else {"result": self._values.mapping()}
+            self._failures.any() if self._chance(fails) else {"result": self._values.mapping()}
             for _ in range(calls)
         ]
         return {"name": name, "outcomes": outcomes} | self._some(
@@ -223,3 +208,10 @@ class ScenarioWriter:
                 ("confirm", "escalate", "skip_summarization", "long_running"), (0.02, lambda: True)
             ),
         )
+
+
+def _failing(failure: Json) -> Json:
+    """A run that goes well, one whose tool fails, and one whose model does."""
+    tool = {"name": "lookup", "outcomes": [{}, failure]}
+    turns = [{"calls": ["lookup"]}, "found", {"calls": ["lookup"]}, failure]
+    return {"agent": {"name": "a", "tools": [tool], "turns": turns}, "messages": ["hi", "more", "last"]}

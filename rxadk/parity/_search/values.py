@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import cycle, islice
 from random import Random
 from typing import Any, TypeVar
 
@@ -24,6 +25,22 @@ _STOCK = (
 # Java and Python disagree about which of these are white space.
 _SPACES = ("  ", "\r\n", *"  \n\t\r\xa0\u2003\x1f\x85\u200b\u2028\x00")
 _NEIGHBOURS = ("x", "X", "7", "_", "-", ".", ":", "#", "\xe9", "\u4e2d", "s", "e\u0301", "\xb2")
+# Of each general category, and what case folding or normalising changes.
+_CHARACTERS = (
+    "\u0301\u0301\u0308\u0903\u20dd\ufe0f"  # Marks.
+    "\u200d\xad\ufeff\u202e\U000e0041\x07\x1b\x7f\ue000\u0378"  # Format, control, private and unassigned.
+    "aZ\xe9\xc9\xdf\u01c5\u02b0\u0430\u05d0\u4e2d\u3042\uac00\uff21\ufb01\U0001d400"  # Letters.
+    "7\u0663\uff15\u2167\xbd_\u2013\u201c\u201d(\u3002+\u20ac^\U0001f600\u3000\u2029"
+)
+_READS_CHARACTERS = {
+    "unicodedata",
+    "ord",
+    "normalize",
+    "is_letter",
+    "is_letter_or_digit",
+    "isalpha",
+    "isalnum",
+}
 _JOINS = (" ", " ", " ", " and ", "\n", "\n", ": ", ", ", "=", "")
 _NUMBERS = (0, 1, -1, 2, 7, -7, 0.5, -2.5, 2.0, 1e-5, 1e10, 3_000_000_000)
 _CASE_TWINS = str.maketrans("ksiKSI", "\u212a\u017f\u0130" * 2)  # Equal only if case is folded as Unicode.
@@ -47,6 +64,8 @@ class Values:
         self._places = {word: place for place, word in enumerate(self._words)}
         self._patterns = list(vocabulary.patterns.values())
         self._last = 0
+        self._characters = cycle(random.sample(_CHARACTERS, len(_CHARACTERS)))
+        self._character_weight = 8 if _READS_CHARACTERS & vocabulary.members else 0.3
 
     def chance(self, chance: float) -> bool:
         return self.random.random() < chance
@@ -102,12 +121,12 @@ class Values:
         count = self.whole_number(2**27)
         return self.random.choice([count, count, count, count // 2, count - count // 2, count * 2])
 
-    def delay(self) -> int:
+    def delay(self) -> float:
         """A number of the code, read as seconds, milliseconds, minutes or hours."""
         fitting = {n: weight for n, weight in self.vocabulary.numbers.items() if n > 0} or {60: 1}
         seconds = self.weighted(fitting) * self.weighted({1: 6, 0.001: 1, 60: 1, 3600: 1, 0.5: 1})
         seconds = _DAY if self.chance(0.1) else seconds  # Code that reads the date holds no such number.
-        return max(0, min(MAX_DELAY, int(seconds) + self.random.choice([-1, 0, 0, 1, 1])))
+        return max(0, min(MAX_DELAY, int(seconds) + self.random.choice([-1, 0, 0, 0, 1, 1, 0.25, 0.75])))
 
     def text(self) -> str:
         kinds: dict[Callable[[], str], float] = {
@@ -118,6 +137,7 @@ class Values:
             ): 5,
             lambda: "\n".join(self._pair() for _ in range(self.random.randint(1, 4))): 1.5,
             self.sized: 1.5,
+            lambda: self._with_a_character(self._phrase()): self._character_weight,
             lambda: self.random.choice(_SPACES): 0.7,
         }
         return self.weighted(kinds)()
@@ -135,10 +155,19 @@ class Values:
     def _pattern(self) -> Pattern:
         return self.random.choices(self._patterns, [2 + each.choices for each in self._patterns])[0]
 
+    def around(self, pattern: Pattern) -> str:
+        """A match or a near miss: alone, twisted, or with another pattern's."""
+        if self.chance(0.3):
+            return self._together([pattern, self._pattern()])
+        text = pattern.sample(self.random)
+        return self.twist(text) if self.chance(0.5) else text
+
     def _several_matches(self) -> str:
-        """Of one pattern or two. Side by side or one inside another, they show which is applied first."""
-        patterns = [self._pattern() for _ in range(self.random.randint(1, 2))]
-        text, *rest = (pattern.sample(self.random) for pattern in patterns * 2)
+        return self._together([self._pattern() for _ in range(self.random.randint(1, 2))] * 2)
+
+    def _together(self, patterns: list[Pattern]) -> str:
+        """Side by side or one inside another, matches show which pattern is applied first."""
+        text, *rest = (pattern.sample(self.random) for pattern in patterns)
         for match in rest:
             gaps = [gap.end() for gap in re.finditer(r"[ :=]", text)]
             inside = gaps and self.chance(0.3)
@@ -178,10 +207,20 @@ class Values:
             lambda: re.sub(
                 "[0-9]", lambda digit: chr(0x660 + int(digit[0])), text, count=choice([0, 1])
             ): 0.7,
+            lambda: self._with_a_character(text): self._character_weight,
             lambda: choice([text.translate(_CASE_TWINS), f"\xe9t\xe9 {text} \U0001f600"]): 0.7,
             lambda: choice([text.replace("_", " "), text.replace(" ", choice(_SPACES))]): 0.7,
         }
         return self.weighted(twists)()
+
+    def _with_a_character(self, text: str) -> str:
+        """Of some class, or at or beside a code point that the code names. It goes at an edge or inside."""
+        point = self.whole_number(0x10FFFF) if self._character_weight > 1 and self.chance(0.4) else 0
+        is_usable = point > 6 and not 0xD800 <= point < 0xE000
+        count = self.random.choice([1, 1, 6] if self._character_weight > 1 else [1])
+        character = chr(point) if is_usable else "".join(islice(self._characters, count))
+        at = self.random.choice([0, len(text), self.random.randint(0, len(text))])
+        return text[:at] + character + text[at:]
 
     def mapping(self, *, nulls: bool = True, depth: int = 0) -> dict[str, Any]:
         """Arguments, a result or state: some of the keys that the code looks up, and a few others."""

@@ -1,6 +1,7 @@
 """Changes a few things in a scenario that reached something."""
 
 from copy import deepcopy
+from typing import Any
 
 from rxadk.parity._scenarios.script import NAME
 from rxadk.parity._search.scenarios import ScenarioWriter
@@ -57,6 +58,17 @@ class Variations:
             fields, min(len(fields), self._random.choice([1, 2, 4, 8, 16]))
         ):
             self._change(holder, field)
+        return scenario
+
+    def with_every_key(self, scenario: Json, value: Any, share: float) -> Json:
+        """That share of the keys that the code looks up get `value`, in state, arguments and results."""
+        scenario = deepcopy(scenario)
+        scenario.setdefault("state", {})
+        for holder, field, is_data in list(places(scenario)):
+            is_state = field in ("state", "state_delta")
+            if field in MAPPINGS and not is_data and holder.get("name") != "transfer_to_agent":
+                keys = [key for key in self._values.vocabulary.keys if self._chance(share)]
+                holder[field] |= {key: deepcopy(value) for key in keys if value is not None or not is_state}
         return scenario
 
     def _move_a_message(self, scenario: Json) -> None:

@@ -8,10 +8,15 @@ from rxadk.testing.internal import mask
 
 _ERRORS_PACKAGE = re.compile(r"rxadk\.parity\.(_player\.errors\.)?(?=[A-Z])|com\.google\.genai\.errors\.")
 # A reading of the scripted clock, which the two languages spell differently.
-_SCRIPTED_TIME = re.compile(r"(202[01]-\d\d-\d\d)[T ](\d\d:\d\d)(:\d\d)?(?:\.0+\b)?(?:Z|\+00:00)?", re.ASCII)
+_SCRIPTED_TIME = re.compile(r"(202[01]-\d\d-\d\d)[T ](\d\d:\d\d)(:\d\d)?(\.\d+)?(?:Z|\+00:00)?", re.ASCII)
 # The departures are recognised by these, so they are always compared.
 _KEPT = {("at",), ("by",), ("hook",), ("agent",), ("tool",), ("event",), ("value",), ("event", "author")}
 _KEPT_IN_PARTS = {(part, field) for part in ("call", "result") for field in ("id", "name", "response")}
+
+
+def _respelled(time: re.Match[str]) -> str:
+    fraction = (time[4] or "").rstrip("0").removesuffix(".")
+    return f"{time[1]}T{time[2]}{time[3] or ':00'}{fraction}"
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Masks:
     def hide(self, text: str) -> str:
         """Number the ids in order of first use, and make every present time the same. JSON stays JSON."""
         text = _ERRORS_PACKAGE.sub("", mask(text, self.played_at))
-        return _SCRIPTED_TIME.sub(lambda time: f"{time[1]}T{time[2]}{time[3] or ':00'}", text)
+        return _SCRIPTED_TIME.sub(_respelled, text)
 
     def without_ignored(self, trace: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [self._pruned(line, ()) for line in trace] if self.ignore else trace

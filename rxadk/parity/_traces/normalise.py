@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 from rxadk.parity._scenarios.scenario import Scenario
+from rxadk.parity._scenarios.script import OBJECT
 from rxadk.parity._traces.masks import Masks
 
 TraceLine = dict[str, Any]
@@ -40,11 +41,13 @@ def normalise(raw: Trace, scenario: Scenario, masks: Masks | None = None) -> Tra
                 line["events"] = events
     masks = masks or Masks()
     text = masks.hide(dump(trace))
-    return masks.without_ignored(json.loads(text, object_hook=_sorted_set if '"$set"' in text else None))
+    return masks.without_ignored(json.loads(text, object_hook=_unmarked if '"$' in text else None))
 
 
-def _sorted_set(value: TraceLine) -> TraceLine:
-    """Only once the ids are numbered do the two sides' members sort alike."""
+def _unmarked(value: TraceLine) -> TraceLine:
+    """An object is its fields. Only once the ids are numbered do the members of the two sides' sets sort alike."""
+    if OBJECT in value:
+        return dict(_typed_by_java(_without(value, OBJECT)))
     return {"$set": sorted(value["$set"], key=dump)} if isinstance(value.get("$set"), list) else value
 
 

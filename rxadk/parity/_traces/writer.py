@@ -2,8 +2,9 @@
 
 import base64
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
+from math import ceil
 from typing import Any
 
 from google.genai.types import Content, Part
@@ -25,15 +26,24 @@ class TraceWriter:
 
     def __init__(self) -> None:
         self.clock: VirtualTimeScheduler = TestScheduler()
-        self.elapsed = 0  # The seconds that the scenario's delays have taken.
+        self.elapsed = 0.0  # The seconds that the scenario's delays have taken.
         self.in_subject = False  # While we wait for the plugin under test, nobody can move the clock.
         self.stand_ins: Mapping[str, StandInScript] = {}  # Set once the plugin has been made.
+        self.error_classes: Mapping[str, type[Exception]] = {}  # The port's, by Java's names.
+        self.own_object: Callable[[object], TraceLine | None] = lambda _: (
+            None
+        )  # Writes down one of the port's.
+        self._encode = json.JSONEncoder(default=lambda value: self.own_object(value) or _value(value)).encode
         self._timers = 0
         self._lines: list[str] = []
 
     def add(self, at: str, **fields: object) -> None:
         # Serialised at once, so that later edits do not show.
-        self._lines.append(_encode({"at": at, **fields}))
+        self._lines.append(self._encode({"at": at, **fields}))
+
+    def frozen(self, line: TraceLine) -> TraceLine:
+        """The line as plain JSON values."""
+        return dict(json.loads(self._encode(line)))
 
     def add_outcome(
         self, by: str, hook: str, value: object, error: BaseException | None, **more: object
@@ -41,14 +51,16 @@ class TraceWriter:
         at = "fail" if error is not None else "pass" if value is None else "answer"
         self.add(at, by=by, hook=hook, value=value, error=error, **more)
 
-    def after(self, ticks: int) -> Completable:
+    def after(self, ticks: float) -> Completable:
         """A tick is a second. Each timer has its own slot in it, so no two are ever due together."""
         if not ticks or self.in_subject:
             return Completable.complete()
         self._timers += 1
         due = self.elapsed + ticks
-        wait = timedelta(seconds=ticks, microseconds=10 * self._timers - self.clock.now.microsecond)
-        return Completable.timer(wait).do_on_complete(lambda: setattr(self, "elapsed", due))
+        wait = timedelta(seconds=ceil(ticks), microseconds=10 * self._timers - self.clock.now.microsecond)
+        return Completable.timer(wait).do_on_complete(
+            lambda: setattr(self, "elapsed", max(self.elapsed, due))
+        )
 
     def trace(self) -> Trace:
         """The lines since the last call."""
@@ -120,11 +132,6 @@ def describe_request(request: LlmRequest) -> TraceLine:
     }
 
 
-def frozen(line: TraceLine) -> TraceLine:
-    """The line as plain JSON values."""
-    return dict(json.loads(_encode(line)))
-
-
 def _texts(instruction: object) -> list[str]:
     match instruction:
         case list():
@@ -166,9 +173,6 @@ def _value(value: object) -> object:
         case BaseException():
             return str(value)  # Their classes cannot match across languages.
     return f"<{type(value).__name__} {value}>"
-
-
-_encode = json.JSONEncoder(default=_value).encode
 
 
 def _response(response: LlmResponse) -> TraceLine:

@@ -70,6 +70,7 @@ public final class Harness {
     ScriptedClock.start = request.get("start").asLong();
     ScriptedClock.elapsed = 0;
     ScriptedClock.replacesSystem = request.get("scripted_clock").asBoolean();
+    Twins.choose(request);
     Plugin plugin = subject.isNull() ? null : PluginMaker.create(subject, trace);
     METER.takeProbes(); // Making the plugin is not one of its hooks.
     Operands.take();
@@ -111,7 +112,7 @@ public final class Harness {
       if (store.getSession("app", user, session, Optional.empty()).isEmpty().blockingGet()) {
         store.createSession("app", user, Trace.map(scenario.get("state")), session).blockingGet();
       }
-      ScriptedClock.elapsed += message.get("delay").asLong();
+      ScriptedClock.elapsed += Trace.delayOf(message);
       stage.request = message.get("request");
       finish(
           trace,
@@ -122,7 +123,7 @@ public final class Harness {
               .ignoreElements());
       Session stored = store.getSession("app", user, session, Optional.empty()).blockingGet();
       List<JsonNode> events = stored.events().stream().map(Trace::event).toList();
-      trace.add("session", "of", user + "/" + session, "state", stored.state(), "events", events);
+      trace.add("session", "of", user + "/" + session, "state", Twins.state(stored.state()), "events", events);
     }
     finish(trace, "closed", runner.close());
   }

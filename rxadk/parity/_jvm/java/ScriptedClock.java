@@ -13,7 +13,7 @@ public final class ScriptedClock extends Clock {
   /** Seconds since the epoch, at the start of every scenario. */
   static volatile long start;
 
-  /** The seconds that this scenario's delays have taken. */
+  /** The milliseconds that this scenario's delays have taken. */
   static volatile long elapsed;
 
   /** Whether the plugin's calls of the system's clock are answered from this one. */
@@ -27,7 +27,7 @@ public final class ScriptedClock extends Clock {
 
   @Override
   public Instant instant() {
-    return Instant.ofEpochSecond(start + elapsed);
+    return Instant.ofEpochSecond(start).plusMillis(elapsed);
   }
 
   @Override
@@ -61,11 +61,10 @@ public final class ScriptedClock extends Clock {
   }
 
   public static void sleep(long millis) throws InterruptedException {
-    Thread.sleep(millis);
-    Waits.MILLIS.addAndGet(millis);
+    Waits.sleep(millis);
   }
 
   public static long nanoTime() {
-    return replacesSystem ? (start + elapsed) * 1_000_000_000 : System.nanoTime();
+    return replacesSystem ? currentTimeMillis() * 1_000_000 : System.nanoTime();
   }
 }

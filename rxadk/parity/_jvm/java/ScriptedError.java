@@ -42,9 +42,12 @@ final class ScriptedError extends IllegalStateException {
     };
   }
 
-  /** An error whose class is {@link Unnamed} under that name. */
+  /** An error of the plugin's class of that name if the port has its twin, or else {@link Unnamed} under that name. */
   private static Exception named(String name, String message) {
     try {
+      if (Twins.errors.containsKey(name)) {
+        return (Exception) Twins.maker(Twins.errors.get(name)).newInstance(message);
+      }
       if (!NAMED.containsKey(name)) {
         ClassNode type = OwnCode.parse(OwnCode.bytes("rxadk/parity/Unnamed"));
         ClassWriter renamed = new ClassWriter(0);

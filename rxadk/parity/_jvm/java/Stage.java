@@ -28,7 +28,7 @@ final class Stage extends BasePlugin {
   /** Starts each parallel branch on a timer of its own, so that the clock alone orders branches. */
   @Override
   public Maybe<Content> beforeAgentCallback(BaseAgent agent, CallbackContext context) {
-    return trace.after(agent.parentAgent() instanceof ParallelAgent ? 1 : 0).toMaybe();
+    return trace.after(agent.parentAgent() instanceof ParallelAgent ? 1000 : 0).toMaybe();
   }
 
   @Override

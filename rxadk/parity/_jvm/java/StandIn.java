@@ -28,9 +28,14 @@ record StandIn(JsonNode script, Trace trace) implements InvocationHandler {
       ObjectNode shapes = SHAPES.putObject(script.get("$stand_in").asText());
       Arrays.stream(type.getMethods())
           .sorted(Comparator.comparing(Method::toString))
-          .forEach(m -> shapes.set(snakeCase(m.getName()), Values.shape(Trace.JSON.constructType(m.getGenericReturnType()), 0)));
+          .forEach(m -> shapes.set(snakeCase(m.getName()), shapeOf(m)));
     }
     return Proxy.newProxyInstance(type.getClassLoader(), new Class<?>[] {type}, this);
+  }
+
+  private static JsonNode shapeOf(Method method) {
+    return Values.shape(Trace.JSON.constructType(method.getGenericReturnType()), 0)
+        .set("throws", Trace.value(Arrays.stream(method.getExceptionTypes()).map(Class::getSimpleName).toList()));
   }
 
   @Override
@@ -44,7 +49,8 @@ record StandIn(JsonNode script, Trace trace) implements InvocationHandler {
     JsonNode returns = (scripted.path("returns").has(name) ? scripted : script).path("returns");
     JsonNode given = returns.has(name) ? returns.get(name) : NullNode.instance;
     JavaType type = Trace.JSON.constructType(method.getGenericReturnType());
-    Exception error = scripted.hasNonNull("error") ? ScriptedError.of(scripted) : null;
+    boolean fails = scripted.hasNonNull("error") && scripted.path("only").asText(name).equals(name);
+    Exception error = fails ? ScriptedError.of(scripted) : null;
     if (type.hasRawClass(Completable.class)) {
       return error == null ? Completable.complete() : Completable.error(error);
     }

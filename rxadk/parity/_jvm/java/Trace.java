@@ -61,19 +61,25 @@ final class Trace {
     return lines.addObject().put("at", at).setAll(object(fields));
   }
 
+  /** In milliseconds. */
+  static long delayOf(JsonNode scripted) {
+    return Math.round(scripted.get("delay").asDouble() * 1000);
+  }
+
   Completable after(JsonNode scripted) {
-    return after(scripted.get("delay").asInt());
+    return after(delayOf(scripted));
   }
 
   /** A tick is a second. Each timer has its own slot in it, so no two are ever due together. */
-  Completable after(int ticks) {
+  Completable after(long millis) {
+    long ticks = (millis + 999) / 1000;
     if (ticks == 0 || inSubject) {
       return Completable.complete();
     }
     long intoTick = clock.now(TimeUnit.MICROSECONDS) % 1_000_000;
-    long due = ScriptedClock.elapsed + ticks;
+    long due = ScriptedClock.elapsed + millis;
     return Completable.timer(ticks * 1_000_000L - intoTick + 10L * ++timers, TimeUnit.MICROSECONDS, clock)
-        .doOnComplete(() -> ScriptedClock.elapsed = due);
+        .doOnComplete(() -> ScriptedClock.elapsed = Math.max(ScriptedClock.elapsed, due));
   }
 
   static ObjectNode object(Object... fields) {
@@ -125,7 +131,7 @@ final class Trace {
 
   static ObjectNode actions(EventActions actions) {
     return object(
-        "state_delta", actions.stateDelta(),
+        "state_delta", Twins.state(actions.stateDelta()),
         "artifact_delta", actions.artifactDelta(),
         "transfer", actions.transferToAgent(),
         "escalate", actions.escalate(),
@@ -149,6 +155,8 @@ final class Trace {
   }
 
   static Map<String, Object> map(JsonNode node) {
-    return JSON.convertValue(node, new TypeReference<LinkedHashMap<String, Object>>() {});
+    Map<String, Object> map = JSON.convertValue(node, new TypeReference<LinkedHashMap<String, Object>>() {});
+    map.replaceAll((key, value) -> Twins.read(value));
+    return map;
   }
 }

@@ -16,7 +16,6 @@ import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import java.util.concurrent.TimeUnit;
 
 /**
  * Traces the plugin under test. It waits for each hook, so that the plugin's own threads and timers
@@ -53,12 +52,8 @@ final class TracedPlugin {
     ObjectNode before = call.describeFully();
     trace.add("ask", "by", call.by(), "hook", call.hook(), "setting", call.setting()).setAll(before);
     trace.inSubject = true;
-    Waits.MILLIS.set(0);
-    Notification<?> outcome =
-        Maybe.defer(() -> invoke(method, call.args()))
-            .timeout(30, TimeUnit.SECONDS, Maybe.error(new IllegalStateException("no outcome in 30 s")))
-            .materialize()
-            .blockingGet();
+    boolean hurries = !settings.get("real_waits").asBoolean() && !Harness.METER.racesTimers;
+    Notification<?> outcome = Waits.outcomeOf(Maybe.defer(() -> invoke(method, call.args())), hurries);
     trace.inSubject = false;
     Throwable error = outcome.getError();
     String at = outcome.isOnNext() ? "answer" : error == null ? "pass" : "fail";

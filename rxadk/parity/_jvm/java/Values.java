@@ -113,7 +113,7 @@ final class Values {
   }
 
   /** A record, or a class of the user's own. */
-  private static boolean isValueClass(Class<?> type) {
+  static boolean isValueClass(Class<?> type) {
     CodeSource source = type.getProtectionDomain().getCodeSource();
     boolean inFolder = source != null && String.valueOf(source.getLocation()).endsWith("/");
     boolean isOwn = (inFolder || type.getName().startsWith(ownPackages)) && !type.getName().startsWith("rxadk.parity.");

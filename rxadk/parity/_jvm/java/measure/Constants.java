@@ -6,6 +6,7 @@ import java.util.List;
 import java.util.Set;
 import org.objectweb.asm.Handle;
 import org.objectweb.asm.Opcodes;
+import org.objectweb.asm.Type;
 import org.objectweb.asm.tree.AbstractInsnNode;
 import org.objectweb.asm.tree.ClassNode;
 import org.objectweb.asm.tree.IntInsnNode;
@@ -22,12 +23,18 @@ final class Constants {
   static List<JsonNode> in(ClassNode type) {
     List<JsonNode> found = new ArrayList<>();
     for (MethodNode method : type.methods) {
+      method.tryCatchBlocks.stream().filter(block -> block.type != null).forEach(block -> Twins.notice(block.type));
       for (AbstractInsnNode step : method.instructions) {
+        if (step instanceof TypeInsnNode use) {
+          Twins.notice(use.desc);
+        } else if (step instanceof LdcInsnNode load && load.cst instanceof Type literal) {
+          Twins.notice(literal.getInternalName());
+        }
         if (step instanceof LdcInsnNode load && (load.cst instanceof String || load.cst instanceof Number)) {
           found.add(constant(load.cst, use(step)));
         } else if (step instanceof TypeInsnNode test && test.getOpcode() == Opcodes.INSTANCEOF) {
           found.add(constant(test.desc, "class"));
-        } else if (step instanceof MethodInsnNode call && call.owner.startsWith("com/google/")) {
+        } else if (step instanceof MethodInsnNode call && call.owner.matches("(com/google|io/reactivex|java/lang/Character|java/text).*")) {
           found.add(constant(call.name, "member"));
         } else if (step instanceof InvokeDynamicInsnNode lambda && lambda.bsmArgs.length > 1 && lambda.bsmArgs[1] instanceof Handle to) {
           found.add(constant(to.getName(), "member"));

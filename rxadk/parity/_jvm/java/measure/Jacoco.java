@@ -34,6 +34,9 @@ public final class Jacoco implements ClassFileTransformer {
   private final OwnCode own = new OwnCode();
   private Class<?> plugin;
 
+  /** Whether the plugin sets a time limit on other work, which a timer that fired early would cut short. */
+  boolean racesTimers;
+
   public static void premain(String target, Instrumentation jvm) throws Exception {
     Jacoco agent = Harness.METER;
     agent.runtime.startup(agent.data);
@@ -68,7 +71,10 @@ public final class Jacoco implements ClassFileTransformer {
       readsClock |= ClockCalls.redirect(bytes) != bytes;
       usesRunData |= new String(bytes, StandardCharsets.ISO_8859_1).contains("callbackContextData");
     }
-    return Trace.object("constants", constants, "reads_clock", readsClock, "uses_run_data", usesRunData);
+    racesTimers = constants.stream().anyMatch(each -> each.get("use").asText().equals("member")
+        && each.get("value").asText().matches("timeout|amb.*|takeUntil"));
+    return Trace.object("constants", constants, "reads_clock", readsClock, "uses_run_data", usesRunData)
+        .setAll(Twins.survey());
   }
 
   /** The probes that were hit since the last call, each as its class's id and its number. */

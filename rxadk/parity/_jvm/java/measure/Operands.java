@@ -22,7 +22,8 @@ import org.objectweb.asm.tree.MethodNode;
 public final class Operands {
   private static final Set<String> OF_TWO =
       Set.of("equals", "equalsIgnoreCase", "contains", "startsWith", "endsWith", "indexOf", "matches", "matcher",
-          "get", "containsKey");
+          "get", "containsKey", "split");
+  private static final Set<String> OF_THREE = Set.of("getOrDefault", "replace", "replaceAll", "replaceFirst");
   private static final Set<String> OF_ONE =
       Set.of("length", "isBlank", "trim", "strip", "parseInt", "parseLong", "parseDouble");
   private static final int MOST_PAIRS = 500;
@@ -57,7 +58,7 @@ public final class Operands {
       code.add(new LdcInsnNode(call.name + "()"));
     } else if (operands == 2 && OF_TWO.contains(call.name)) {
       code.add(new InsnNode(Opcodes.DUP2));
-    } else if (operands == 3 && call.name.equals("getOrDefault")) {
+    } else if (operands == 3 && OF_THREE.contains(call.name)) {
       IntStream.of(Opcodes.DUP_X2, Opcodes.POP, Opcodes.DUP2_X1).forEach(each -> code.add(new InsnNode(each)));
     } else {
       return code;

@@ -1,0 +1,59 @@
+"""Invents the errors of models, tools and stand-ins."""
+
+import re
+from collections.abc import Mapping
+
+from rxadk.parity._search.values import Json, Values
+
+# An error of another kind is tried mostly where the Java plugin tests for that kind.
+_KINDS = {
+    "java/util/concurrent/TimeoutException": "timeout",
+    "java/lang/IllegalArgumentException": "argument",
+    "java/io/IOException": "io",
+    **{f"com/google/genai/errors/{side}Exception": "api" for side in ("Api", "Client", "Server")},
+}
+_DECLARED = {"IOException": "io", "TimeoutException": "timeout", "Exception": "io"}
+_STATUSES = ("429 RESOURCE_EXHAUSTED", "400 INVALID_ARGUMENT", "500 INTERNAL", "503 UNAVAILABLE")
+
+
+def class_name(word: str) -> str:
+    """The name of an error's class that is or holds `word`."""
+    name = re.sub("[^A-Za-z0-9]", "", word)[:40].lstrip("0123456789")
+    return name if name.endswith(("Exception", "Error")) else f"{name}Exception"
+
+
+class Failures:
+    """`twins` are the classes that both plugins have, with whether each is unchecked."""
+
+    def __init__(self, values: Values, twins: Mapping[str, bool]) -> None:
+        self._values, self._twins = values, twins
+        self._tested = [*(kind for name, kind in _KINDS.items() if name in values.vocabulary.classes), *twins]
+        usual = {"state": 10, "timeout": 0.5, "argument": 0.5, "io": 0.5, "named": 1}
+        self._kinds = usual | dict.fromkeys(self._tested, 6)
+
+    def any(self) -> Json:
+        return self._error("error") | (self._error("cause") if self._values.chance(0.3) else {})
+
+    def tested(self) -> list[Json]:
+        """Each kind that the plugin tests for, as an error and as a cause."""
+        kinds = dict.fromkeys(self._tested)
+        return [
+            {"error": "down"} | self._error(field, kind) for kind in kinds for field in ("error", "cause")
+        ]
+
+    def of_a_method(self, declared: list[str]) -> Json:
+        """Java's method can throw a checked exception only if it declares that."""
+        twins = [name for name, is_unchecked in self._twins.items() if is_unchecked or name in declared]
+        kinds = ["state", "argument", *twins, *(_DECLARED[name] for name in declared if name in _DECLARED)]
+        message = self._values.random.choice(["down", "down", self._values.text(), ""])
+        return {"error": message, "error_kind": self._values.random.choice(kinds)}
+
+    def _error(self, field: str, kind: str = "") -> Json:
+        values = self._values
+        kind, message = kind or values.weighted(self._kinds), values.text()
+        if kind == "api":
+            code = values.whole_number(599)
+            message = f"{f'{code} UNKNOWN' if code >= 400 else values.random.choice(_STATUSES)}. {message}"
+        elif values.chance(0.1):
+            message = ""
+        return {field: message, f"{field}_kind": class_name(values.word()) if kind == "named" else kind}

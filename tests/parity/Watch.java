@@ -1,0 +1,104 @@
+import com.google.adk.agents.CallbackContext;
+import com.google.adk.agents.InvocationContext;
+import com.google.adk.models.LlmRequest;
+import com.google.adk.models.LlmResponse;
+import com.google.adk.plugins.BasePlugin;
+import com.google.adk.tools.BaseTool;
+import com.google.adk.tools.ToolContext;
+import com.google.genai.types.Content;
+import io.reactivex.rxjava3.core.Maybe;
+import java.net.ConnectException;
+import java.util.Map;
+import java.util.concurrent.TimeUnit;
+
+/** Each factory gives a plugin with branches of one kind that plain conversations do not take. */
+public class Watch {
+  record Pass(String holder, int level) {}
+
+  static class Count {
+    private int calls;
+  }
+
+  static class RefusedException extends RuntimeException {
+    RefusedException(String message) {
+      super(message);
+    }
+  }
+
+  interface Notes {
+    String find(String user);
+
+    void save(String note);
+  }
+
+  static BasePlugin timer() {
+    return new BasePlugin("timer") {
+      long started;
+
+      @Override
+      public Maybe<Map<String, Object>> beforeToolCallback(BaseTool tool, Map<String, Object> args, ToolContext context) {
+        started = System.currentTimeMillis();
+        return Maybe.empty();
+      }
+
+      @Override
+      public Maybe<Map<String, Object>> afterToolCallback(BaseTool tool, Map<String, Object> args, ToolContext context, Map<String, Object> result) {
+        long took = System.currentTimeMillis() - started;
+        return took > 1300 ? Maybe.timer(1, TimeUnit.HOURS).map(tick -> Map.of("took", took)) : Maybe.empty();
+      }
+    };
+  }
+
+  static BasePlugin marks() {
+    return new BasePlugin("marks") {
+      @Override
+      public Maybe<Content> onUserMessageCallback(InvocationContext run, Content message) {
+        boolean isMarked = String.valueOf(message.text()).codePoints().anyMatch(c -> Character.getType(c) == Character.ENCLOSING_MARK);
+        return isMarked ? Maybe.error(new IllegalStateException("marked")) : Maybe.empty();
+      }
+    };
+  }
+
+  static BasePlugin errors() {
+    return new BasePlugin("errors") {
+      @Override
+      public Maybe<LlmResponse> onModelErrorCallback(CallbackContext context, LlmRequest.Builder request, Throwable error) {
+        boolean isNamed = error.getClass().getSimpleName().equals("RateLimitError");
+        context.state().put("kind", isNamed ? 1 : error instanceof RefusedException ? 2 : error instanceof ConnectException ? 3 : 0);
+        return Maybe.empty();
+      }
+    };
+  }
+
+  static BasePlugin objects() {
+    return new BasePlugin("objects") {
+      @Override
+      public Maybe<LlmResponse> beforeModelCallback(CallbackContext context, LlmRequest.Builder request) {
+        if (context.state().get("count") instanceof Count count) {
+          count.calls++;
+        } else {
+          context.state().put("count", new Count());
+        }
+        if (context.state().get("pass") instanceof Pass pass) {
+          context.state().put("level", pass.level());
+        }
+        return Maybe.empty();
+      }
+    };
+  }
+
+  static BasePlugin noter(Notes notes) {
+    return new BasePlugin("noter") {
+      @Override
+      public Maybe<Content> beforeRunCallback(InvocationContext run) {
+        String note = notes.find(run.userId());
+        try {
+          notes.save(note == null ? "new" : note);
+        } catch (RuntimeException ignored) {
+          return Maybe.error(new IllegalStateException("not saved"));
+        }
+        return Maybe.empty();
+      }
+    };
+  }
+}
