@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
-from copy import deepcopy
 from functools import partial
 from random import Random
 from typing import Any
@@ -13,13 +12,13 @@ from pydantic import ValidationError
 from rxadk.parity._judge import Playthrough
 from rxadk.parity._pair import Pair
 from rxadk.parity._port.arguments import stand_ins_in
-from rxadk.parity._port.values import Shape
 from rxadk.parity._scenarios.scenario import Scenario
-from rxadk.parity._scenarios.script import OBJECT, SUBJECT
+from rxadk.parity._scenarios.script import SUBJECT
 from rxadk.parity._search.bounds import Bounds
 from rxadk.parity._search.constants import Constant, Vocabulary, in_port, in_values
 from rxadk.parity._search.hints import Hints
 from rxadk.parity._search.mutation import USUAL_SIZE, MutationTest
+from rxadk.parity._search.odd import OddValues
 from rxadk.parity._search.raw import RawWriter
 from rxadk.parity._search.scenarios import ScenarioWriter
 from rxadk.parity._search.shrink import shrunk
@@ -33,7 +32,7 @@ _OF_EVERY_TYPE: tuple[Any, ...] = (
     True, False, None, 0, -7, 2.0, -2.5, 3_000_000_000, 1e10, "", " ", "7", " 7", "1_0", "2.5", "True", "true",
     [], ["a", 1], {}, {"a": "b"},
 )  # fmt: skip
-_NULL_EVERY = 6
+_ODD_EVERY = 6
 _WHOLE_EVERY = 12  # These, and those that reach something new, are played on rxadk too.
 _MEASURED_AT = (0.5, 0.75)  # The shares of the budget after which the surviving mutants become targets.
 
@@ -59,17 +58,14 @@ class Search:
         self._smallest: dict[Hashable, Playthrough] = {}  # For each thing reached, the shortest that did.
         self.mutation = MutationTest(pair, pair.port.probes)
         self.spent = 0.0
+        self._odd = OddValues(pair, values, stand_ins)
         self._planned = self._plans()
 
     def _plans(self) -> list[Callable[[], Json]]:
         """What chance alone would come to too seldom."""
-        assert self._pair.port
-        shapes = self._pair.settings.objects.values() if self._raw_chance else ()
-        objects = [shape for shape in shapes if self._pair.port.values.can_make(shape)]
         plans: list[Callable[[], Json]] = [each.copy for each in self._writer.planned()]
         if self._values.vocabulary.keys:
             plans += [partial(self._with_value, value) for value in _OF_EVERY_TYPE]
-        plans += [partial(self._with_object, shape) for shape in objects * 8]
         plans += [partial(self._with_scripts, each) for _ in range(3) for each in self._stand_ins.failing()]
         self._random.shuffle(plans)
         return plans
@@ -83,13 +79,6 @@ class Search:
         known = data.setdefault("stand_ins", {})
         for name, script in scripts.items():
             known[name] = known.get(name, {}) | script
-        return data
-
-    def _with_object(self, shape: Shape) -> Json:
-        """Of the plugin's own class, as its app would put one in state."""
-        data, keys = self._kept_for_a_rare_step(), self._values.vocabulary.keys or [self._values.word()]
-        for key in self._random.sample(keys, self._random.choice([1, len(keys)])):
-            data.setdefault("state", {})[key] = self._stand_ins.value(shape) | {OBJECT: shape["class"]}
         return data
 
     def learn(self, played: Playthrough) -> None:
@@ -116,10 +105,10 @@ class Search:
                 del pauses[0]
                 self._target_survivors()
             name = f"search_{self._seed}_{number}"
-            # By then, Java has taken the branches that need no null.
-            tries_null = self.spent > budget / 3 and number % _NULL_EVERY == 1 and self._pair.settings.shapes
-            played = (tries_null and self._with_a_null(name)) or self._pair.play_java(self._next(name))
-            played = self._pair.judge(played, whole=False)
+            # By then, Java has taken the branches that usual values lead to.
+            is_odd = self._hits and self.spent > budget / 3 and number % _ODD_EVERY == 1
+            odd = is_odd and self._odd.tried_on(self._kept_for_a_rare_step() | {"name": name}, self._hits)
+            played = self._pair.judge(odd or self._pair.play_java(self._next(name)), whole=False)
             is_new = any(step not in self._hits for step in _reached(played))
             if not played.is_whole and (is_new or number % _WHOLE_EVERY == 0):
                 played = self._pair.judge(played)
@@ -136,18 +125,6 @@ class Search:
         self.mutation.run()
         for number in self.mutation.surviving:
             self._hits[number, self._probes.all[number].changes] = 1
-
-    def _with_a_null(self, name: str) -> Playthrough | None:
-        """No type says what a stand-in may leave null. A null counts if Java has a branch that only it takes."""
-        data: Json = self._kept_for_a_rare_step()
-        data["name"] = name
-        data["stand_ins"] = self._stand_ins.scripts(chance=1) | data.get("stand_ins", {})
-        nulled = data | {"stand_ins": self._stand_ins.with_a_null(deepcopy(data["stand_ins"]))}
-        played = self._pair.play_java(Scenario.model_validate(nulled))
-        new = played.java_probes - self._hits.keys()
-        return (
-            played if new and new - self._pair.play_java(Scenario.model_validate(data)).java_probes else None
-        )
 
     def _next(self, name: str) -> Scenario:
         if self._planned and self._hits and not self._bounds.corrected and self._random.random() < 0.2:

@@ -3,12 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic.alias_generators import to_snake
-
 from rxadk.parity._port.settings import Settings
 from rxadk.parity._port.values import Shape
 from rxadk.parity._search.failures import Failures
-from rxadk.parity._search.values import Values, places
+from rxadk.parity._search.values import Values
 
 
 class StandIns:
@@ -65,19 +63,3 @@ class StandIns:
             case "text":
                 return values.text() if values.chance(0.7) else values.word()
         return given
-
-    def with_a_null(self, scripts: dict[str, Any]) -> dict[str, Any]:
-        """The scripts, with one result or one field of a result made null."""
-        returns = [script["returns"] for script in scripts.values() if "returns" in script]
-        slots = [
-            (holder, key)
-            for each in returns
-            for holder, key, _ in places(each, True)
-            if isinstance(holder, dict)
-        ]
-        if slots:
-            members = self._values.vocabulary.members
-            weights = [10 if to_snake(key) in members else 1 for _, key in slots]
-            [(holder, key)] = self._values.random.choices(slots, weights)
-            holder[key] = None
-        return scripts

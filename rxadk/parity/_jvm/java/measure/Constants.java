@@ -32,7 +32,7 @@ final class Constants {
         }
         if (step instanceof LdcInsnNode load && (load.cst instanceof String || load.cst instanceof Number)) {
           found.add(constant(load.cst, use(step)));
-        } else if (step instanceof TypeInsnNode test && test.getOpcode() == Opcodes.INSTANCEOF) {
+        } else if (step instanceof TypeInsnNode test && (test.getOpcode() == Opcodes.INSTANCEOF || test.getOpcode() == Opcodes.CHECKCAST)) {
           found.add(constant(test.desc, "class"));
         } else if (step instanceof MethodInsnNode call && call.owner.matches("(com/google|io/reactivex|java/lang/Character|java/text).*")) {
           found.add(constant(call.name, "member"));

@@ -1,0 +1,55 @@
+"""Values that a plugin may not have been written for: a stand-in's null, and an object of its own in state.
+
+No type says where these may stand. So one counts only if Java has a branch that nothing else has taken.
+"""
+
+from collections.abc import Container
+from copy import deepcopy
+from itertools import cycle, product
+
+from pydantic.alias_generators import to_snake
+
+from rxadk.parity._judge import Playthrough
+from rxadk.parity._pair import Pair
+from rxadk.parity._scenarios.scenario import Scenario
+from rxadk.parity._scenarios.script import OBJECT
+from rxadk.parity._search.stand_ins import StandIns
+from rxadk.parity._search.values import Json, Values, places
+
+
+class OddValues:
+    def __init__(self, pair: Pair, values: Values, stand_ins: StandIns) -> None:
+        assert pair.port
+        self._pair, self._values, self._stand_ins = pair, values, stand_ins
+        tested = {name.replace("$", "/").rpartition("/")[2] for name in values.vocabulary.classes}
+        shapes = [shape for name, shape in pair.settings.objects.items() if name in tested]
+        makeable = filter(pair.port.values.can_make, [] if pair.port.extra_hooks else shapes)
+        pairs = list(product(makeable, values.vocabulary.keys or values.vocabulary.words))
+        self._objects = cycle(values.random.sample(pairs, len(pairs)))
+        self._ways = [self._with_an_object] if pairs else []
+        self._ways += [self._with_a_null] if pair.settings.shapes else []
+
+    def tried_on(self, data: Json, reached: Container[object]) -> Playthrough | None:
+        """Java's side of the scenario with such a value in it, if that counts."""
+        if not self._ways:
+            return None
+        data["stand_ins"] = self._stand_ins.scripts(chance=1) | data.get("stand_ins", {})
+        odd = deepcopy(data)
+        self._values.random.choice(self._ways)(odd)
+        played = self._pair.play_java(Scenario.model_validate(odd))
+        if new := {probe for probe in played.java_probes if probe not in reached}:
+            new -= self._pair.play_java(Scenario.model_validate(data)).java_probes
+        return played if new else None
+
+    def _with_an_object(self, data: Json) -> None:
+        shape, key = next(self._objects)
+        data.setdefault("state", {})[key] = self._stand_ins.value(shape) | {OBJECT: shape["class"]}
+
+    def _with_a_null(self, data: Json) -> None:
+        returns = [script["returns"] for script in data["stand_ins"].values() if "returns" in script]
+        slots = [slot for each in returns for slot in places(each, True) if isinstance(slot[0], dict)]
+        if slots:
+            members = self._values.vocabulary.members
+            weights = [10 if to_snake(key) in members else 1 for _, key, _ in slots]
+            [(holder, key, _)] = self._values.random.choices(slots, weights)
+            holder[key] = None
