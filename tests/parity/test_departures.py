@@ -75,11 +75,7 @@ def test_an_edit_in_on_event_does_not_reach_the_store():
 
 
 def test_an_instruction_prints_state_as_python_does():
-    agent = {"name": "a", "instruction": "{on} {limits}"}
-    scenario = Scenario.model_validate(
-        {"name": "x", "agent": agent, "state": {"on": True, "limits": {"a": 1}}}
-    )
-    assert our_trace(scenario)[1]["instruction"].startswith("True {'a': 1}\n")
+    assert lines("instruction_prints_state", "model")[0]["instruction"].startswith("True {'a': 1}\n")
 
 
 class Says(BaseLlm):

@@ -72,5 +72,23 @@ def test_no_departure_excuses_a_lost_or_altered_line(name):
             assert result.difference, (index, instead, result.cut_short_by)
 
 
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("message_sent_again", {"instruction": "Be rude."}),
+        ("message_sent_again", {"contents": [["user", "other"]]}),
+        ("message_sent_again", {"contents": []}),
+        ("message_sent_again", {"at": "end"}),
+        ("message_sent_again_to_a_sequence", {"agent": "a"}),
+        ("instruction_prints_state", {"instruction": "False {'a': 1}"}),
+    ],
+)
+def test_a_departure_does_not_excuse_another_difference_in_its_place(name, change):
+    scenario, java = SCENARIOS[name], recorded()[name]
+    python = our_trace(scenario)
+    python[len(compared(scenario, java, python).agreed)] |= change
+    assert compared(scenario, java, python).difference
+
+
 def test_true_is_not_one():
     assert not same({"n": True}, {"n": 1})

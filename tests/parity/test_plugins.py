@@ -14,6 +14,7 @@ from google.genai.types import Content, GoogleSearch, Part, Tool
 
 from rxadk import BasePlugin
 from rxadk.parity import JavaPlugin, ParityError, PythonPlugin, Scenario, assert_parity, check_port
+from rxadk.parity._departures.compare import FORKS
 from rxadk.parity._search.scenarios import ScenarioWriter
 from tests.support.parity import needs_java
 
@@ -234,6 +235,8 @@ def test_runs_that_differ_though_every_call_agrees_leave_the_port_unproven(class
     monkeypatch.setattr(
         ScenarioWriter, "fresh", lambda _: {"agent": agent | {"tools": ["t"]}, "messages": ["hi", "hi"]}
     )
+    unnamed = [fork for fork in FORKS if fork.__name__ != "state_printed_as_python"]
+    monkeypatch.setattr("rxadk.parity._departures.compare.FORKS", unnamed)
     flag = JavaPlugin("Desk::flag", classpath=classes)
     report = check_port(flag, lambda: Flag("flag"), builtin=False, search=1)
     assert report.verdict == "not proven"

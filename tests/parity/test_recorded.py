@@ -37,6 +37,10 @@ EXPECTED = {
     "sequence_in_a_branch": {"branch_sees_own_steps"},
     "transfer_to_a_forbidden_parent": {"transfer_wording", "forbidden_transfer_refused"},
     "function_gets_an_unknown_argument": {"unknown_argument_refused"},
+    "message_sent_again": {"resent_turn_goes_on"},
+    "message_sent_again_to_a_sequence": {"resent_turn_goes_on"},
+    "instruction_prints_state": {"state_printed_as_python"},
+    "calls_write_a_map_with_a_null": {"null_in_a_map_is_kept"},
     "close_throws": {"every_close_runs"},
     "unknown_tool": {"unknown_tool_answered"},
     "agent_as_a_tool": {"agent_tool_shares_the_run"},
@@ -112,7 +116,6 @@ def test_every_departure_has_a_recording():
     unrecorded = {
         "transfers_are_limited",
         "any_instruction_can_grow",
-        "resent_turn_goes_on",
         "tool_error_not_wrapped",
     }
     unrecorded |= {

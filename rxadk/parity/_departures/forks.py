@@ -14,7 +14,7 @@ from rxadk.parity._departures.divergence import (
     without,
 )
 from rxadk.parity._scenarios.script import SUBJECT
-from rxadk.parity._traces.normalise import TraceLine, same
+from rxadk.parity._traces.normalise import TraceLine, dump, same
 
 ONE_INSTRUCTION = "At most one instruction is supported."
 _STEERING = {"transfer_to_agent", "exit_loop"}
@@ -78,6 +78,15 @@ def later_call_wins(here: Divergence) -> bool:
         and java.keys() == python.keys()
         and all(_is_inside(python[key], java[key]) for key in java)
     )
+
+
+def null_in_a_map_is_kept(here: Divergence) -> bool:
+    """Java fails, with no message, as it merges two calls' maps."""
+    called = names_of(event_parts(here.python, "result"))
+    maps = [item for tool in here.tools() if tool.name in called for item in tool.state.items()]
+    maps += [item for line in here.earlier() for item in line.get("state", {}).items()] + [*delta(here.python).items()]
+    has_null = any(isinstance(value, dict) and key in delta(here.python) and "null" in dump(value) for key, value in maps)
+    return errors_in(here.java) == [""] and len(event_parts(here.python, "result")) > 1 and has_null
 
 
 def _is_inside(later: object, merged: object) -> bool:

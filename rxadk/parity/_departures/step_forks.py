@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
+from rxadk.java import to_string
 from rxadk.parity._departures.divergence import (
     Divergence,
     delta,
@@ -11,8 +12,8 @@ from rxadk.parity._departures.divergence import (
     has,
     without,
 )
-from rxadk.parity._scenarios.scenario import AgentScript
-from rxadk.parity._traces.normalise import TraceLine, same
+from rxadk.parity._scenarios.scenario import AgentScript, Message
+from rxadk.parity._traces.normalise import Trace, TraceLine, same
 
 _NOT_WHOLE = ("SAFETY", "MAX_TOKENS", "RECITATION")
 
@@ -29,7 +30,8 @@ def finished_calls_stored(here: Divergence) -> bool:
     has_failed = bool(errors_in(here.java)) and here.java["at"] in ("ask", "end")
     stored = {each["id"] for line in here.java_trace for each in event_parts(line, "result")}
     is_lost_in_java = all(each["id"] in called - stored for each in results)
-    return has(here.python, at="store") and bool(results) and has_failed and is_lost_in_java
+    fails_too = any(map(errors_in, here.rest_of_run(here.python_trace)))
+    return has(here.python, at="store") and bool(results) and has_failed and fails_too and is_lost_in_java
 
 
 def failed_attempt_leaves_nothing(here: Divergence) -> bool:
@@ -65,6 +67,24 @@ def _earlier_states(here: Divergence) -> Iterator[TraceLine]:
         yield from (step.state for steps in agent.callbacks.values() for step in steps)
     for plugin in here.scenario.scripted_plugins():
         yield from (step.state for step in plugin.hooks.values())
+
+
+def state_printed_as_python(here: Divergence) -> bool:
+    """The instructions are equal once each value in state is spelled as Java spells it."""
+    agent = here.agent(here.java.get("agent"))
+    if not (agent and "{" in agent.instruction and here.differs_only_in("instruction")):
+        return False
+    written = (*(each.state_delta for each in here.scenario.messages), *(tool.state for tool in here.tools()))
+    values = [
+        value
+        for state in (*_earlier_states(here), *written)
+        for key, value in state.items()
+        if key in agent.instruction and not isinstance(value, str)
+    ]
+    theirs, ours = (str(line.get("instruction")) for line in (here.java, here.python))
+    for value in sorted(values, key=lambda each: -len(str(each))):
+        theirs, ours = (text.replace(str(value), to_string(value)) for text in (theirs, ours))
+    return theirs == ours
 
 
 def overtaken_write_dropped(here: Divergence) -> bool:
@@ -180,18 +200,49 @@ def branch_sees_own_steps(here: Divergence) -> bool:
 
 def resent_turn_goes_on(here: Divergence) -> bool:
     """After a failed run, Java takes the same message for a new turn."""
-    endings = [line for line in here.java_trace[: here.index] if line["at"] == "end"]
-    runs = sum(line["at"] == "session" for line in here.java_trace[: here.index])
-    *before, now = here.scenario.messages[: runs + 1]
-    same_session = [
-        (message.content, bool(errors_in(ending)))
-        for message, ending in zip(before, endings, strict=False)
-        if (message.user, message.session) == (now.user, now.session)
+    runs = _runs_of_the_session(here)
+    # For each run, whether it was sent the message of the run before, and that one failed.
+    resent = [
+        any(errors_in(line) for line in lines if line["at"] == "end")
+        and (said.content, said.state_delta) == (again.content, again.state_delta)
+        for (said, lines), (again, _) in pairwise(runs)
     ]
-    return any(
-        failed and said == later
-        for (said, failed), (later, _) in pairwise([*same_session, (now.content, False)])
-    )
+    if not any(resent):
+        return False
+    java, python = here.java, here.python
+    stored = [line["event"] for _, lines in runs for line in lines if line["at"] == "store"]
+    if here.differs_only_in("contents"):
+        return _is_said_less_often(here, [each.get("content") for each in stored if each["author"] == "user"])
+    if not resent[-1]:
+        return False
+    if has(java, at="store") and _speaker(java) == "user":
+        return here.events_differ_only_in("state_delta") and not delta(python)
+    # Java starts from the first step, and we from the one that failed.
+    has_worked = any(event["author"] != "user" for event in stored)
+    places = [(line["at"], line.get("hook"), _speaker(line)) for line in (java, python)]
+    is_between_steps = any(map(_starts_step, (java, python))) or has(java, hook="on_user_message")
+    return has_worked and is_between_steps and places[0] != places[1]
+
+
+def _is_said_less_often(here: Divergence, said: list[object]) -> bool:
+    """Our request lacks the copies of a message. If it holds only the current turn, that began in the failed run."""
+    java, python = (line.get("contents", []) for line in (here.java, here.python))
+    agent = here.agent(here.java.get("agent"))
+    if agent and agent.include_contents == "none" and java[-1:] == said[-1:]:
+        return len(python) > len(java)
+    theirs, ours = ([each for each in side if said.count(each) < 2] for side in (java, python))
+    return same(theirs, ours) and len(python) < len(java) and all(each in python for each in java)
+
+
+def _runs_of_the_session(here: Divergence) -> list[tuple[Message, Trace]]:
+    """Each message that the current session has got, with its lines so far."""
+    runs: list[Trace] = [[]]
+    for line in here.java_trace[: here.index]:
+        runs[-1].append(line)
+        runs += [[]] if line["at"] == "session" else []
+    played = list(zip(here.scenario.messages, runs, strict=False))
+    now = played[-1][0]
+    return [(said, lines) for said, lines in played if (said.user, said.session) == (now.user, now.session)]
 
 
 def _names(agent: AgentScript) -> set[str]:

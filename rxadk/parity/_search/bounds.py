@@ -1,6 +1,7 @@
 """Where the port compared two numbers, moves something in the scenario so that one lands at or beside the other."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from copy import deepcopy
 from math import ceil, floor, isclose, isfinite
 from typing import Any, NamedTuple
@@ -66,7 +67,7 @@ class Bounds:
     def _correct(self, move: _Move, gaps: set[float]) -> None:
         """The try shows the rate at which the number moves: backwards for what is left, or a quarter for tokens."""
         if gaps and move.apart not in gaps:
-            self._delay_chance[move.place] = 0.9 * (move.key == "delay")
+            self._delay_chance[move.place] = 0.9 * (move.key == "delay" and self._reads_clock)
             rate = (min(sorted(gaps), key=abs) - move.apart) / (_size(move.holder[move.key]) - move.size or 1)
             move.holder[move.key] = self._resized(
                 move.holder[move.key], round(move.size - move.apart / rate, 6)
@@ -83,11 +84,11 @@ class Bounds:
         )
         self._tries[place] += 1
         scenario, left, right = self._closest[place]
-        offset = self._random.choice([each for each in _OFFSETS if each not in self._met[place]] or _OFFSETS)
+        unmet = [each for each in _OFFSETS if each not in self._met[place]]
+        offset = 0 if 0 in unmet and self._values.chance(0.6) else self._random.choice(unmet or _OFFSETS)
         data = scenario.as_data()
         data.setdefault("messages", [{"text": "hi"}])
-        delayed = _what_takes_time(data) if self._reads_clock else data["messages"]
-        for step in delayed:
+        for step in _what_takes_time(data, _TIMED if self._reads_clock else ["messages"]):
             step.setdefault("delay", 0)
         # The side that has had more values is the one that a scenario moves.
         lefts, rights = (len({pair[side] for pair in self._seen[place]}) for side in (0, 1))
@@ -97,9 +98,8 @@ class Bounds:
         weights = [_likelihood(holder[key], moving, gap) for holder, key in sized]
         if self._values.chance(self._delay_chance[place]):
             self._delay_chance[place] *= 0.75
-            weights = [
-                key == "delay" and (1 + 9 * bool(_units(holder[key], moving))) for holder, key in sized
-            ]
+            sized = [(step, "delay") for step in self._likely_timed(data, moving)]
+            weights = [1] * len(sized)
         [(holder, key)] = self._random.choices(sized, weights)
         if key == "delay":
             gap /= self._random.choice(_units(holder[key], moving) or _likely_units(gap))
@@ -114,6 +114,12 @@ class Bounds:
         holder[key] = self._resized(holder[key], size)
         return data
 
+    def _likely_timed(self, data: Json, moving: float) -> list[Json]:
+        """The steps whose delay is the number that was compared, or else those of one kind."""
+        if matching := [step for step in _what_takes_time(data, _TIMED) if _units(step["delay"], moving)]:
+            return matching
+        return self._random.choice([steps for kind in _TIMED if (steps := _what_takes_time(data, [kind]))])
+
     def _resized(self, value: Any, size: float) -> Any:
         if isinstance(value, str):
             wide = self._random.choice(["", "", "", "\U0001f600", "\xe9", " "])
@@ -125,8 +131,8 @@ class Bounds:
         return int(size) if isinstance(value, int) and size == int(size) else size
 
 
-def _what_takes_time(data: Json) -> list[Json]:
-    lists = (holder[key] for holder, key, is_data in places(data) if key in _TIMED and not is_data)
+def _what_takes_time(data: Json, kinds: Collection[str]) -> list[Json]:
+    lists = (holder[key] for holder, key, is_data in places(data) if key in kinds and not is_data)
     return [step for each in lists for step in each if "kind" not in step]
 
 

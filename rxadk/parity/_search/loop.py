@@ -62,13 +62,13 @@ class Search:
         self._planned = self._plans()
 
     def _plans(self) -> list[Callable[[], Json]]:
-        """What chance alone would come to too seldom."""
-        plans: list[Callable[[], Json]] = [each.copy for each in self._writer.planned()]
-        if self._values.vocabulary.keys:
-            plans += [partial(self._with_value, value) for value in _OF_EVERY_TYPE]
-        plans += [partial(self._with_scripts, each) for _ in range(3) for each in self._stand_ins.failing()]
-        self._random.shuffle(plans)
-        return plans
+        """What chance alone would come to too seldom. The last is played first."""
+        values = _OF_EVERY_TYPE if self._values.vocabulary.keys else ()
+        return [
+            *(partial(self._with_value, value) for value in values),
+            *(partial(self._with_scripts, each) for _ in range(3) for each in self._stand_ins.failing()),
+            *(each.copy for each in self._writer.planned()),
+        ]
 
     def _with_value(self, value: Any) -> Json:
         share = self._random.choice([0.5, 1])
@@ -130,7 +130,7 @@ class Search:
         if self._planned and self._hits and not self._bounds.corrected and self._random.random() < 0.2:
             with suppress(ValidationError):
                 return Scenario.model_validate(self._planned.pop()() | {"name": name})
-        at_a_bound = self._bounds.corrected or (self._bounds and self._random.random() < 0.15)
+        at_a_bound = self._bounds.corrected or (self._bounds and self._random.random() < 0.22)
         while True:
             try:
                 data = self._bounds.follow() if at_a_bound and self._bounds else self._drawn()

@@ -21,8 +21,9 @@ class OddValues:
     def __init__(self, pair: Pair, values: Values, stand_ins: StandIns) -> None:
         assert pair.port
         self._pair, self._values, self._stand_ins = pair, values, stand_ins
-        tested = {name.replace("$", "/").rpartition("/")[2] for name in values.vocabulary.classes}
+        tested = {_simple_name(name) for name in values.vocabulary.classes}
         shapes = [shape for name, shape in pair.settings.objects.items() if name in tested]
+        self._given = {shape["class"] for shape in shapes}
         makeable = filter(pair.port.values.can_make, [] if pair.port.extra_hooks else shapes)
         pairs = list(product(makeable, values.vocabulary.keys or values.vocabulary.words))
         self._objects = cycle(values.random.sample(pairs, len(pairs)))
@@ -37,7 +38,9 @@ class OddValues:
         odd = deepcopy(data)
         self._values.random.choice(self._ways)(odd)
         played = self._pair.play_java(Scenario.model_validate(odd))
-        if new := {probe for probe in played.java_probes if probe not in reached}:
+        # An object's own code, such as its toString, runs whether or not the plugin expected it.
+        outside = (each for each in played.java_probes if _simple_name(each.split()[0]) not in self._given)
+        if new := {probe for probe in outside if probe not in reached}:
             new -= self._pair.play_java(Scenario.model_validate(data)).java_probes
         return played if new else None
 
@@ -53,3 +56,7 @@ class OddValues:
             weights = [10 if to_snake(key) in members else 1 for _, key, _ in slots]
             [(holder, key, _)] = self._values.random.choices(slots, weights)
             holder[key] = None
+
+
+def _simple_name(java_class: str) -> str:
+    return java_class.replace("$", "/").rpartition("/")[2]

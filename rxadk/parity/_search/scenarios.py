@@ -53,14 +53,20 @@ class ScenarioWriter:
         }
 
     def planned(self) -> list[Json]:
-        """An earlier plugin keeps each hook from being asked, and each error that the plugin tests for is raised."""
+        """Each hook is kept from being asked, each error that is tested for is raised, each character is said."""
         steps = [{"do": "answer", "only": 1}, {"do": "answer", "only": 2}, {"do": "fail", "only": 2}]
         hooks = [{hook: step} for hook in self._hooks if hook not in NOTIFICATIONS for step in steps]
         ahead = [{"plugins": [{"name": "earlier", "ahead": True, "hooks": each}]} for each in hooks]
-        return [
-            *(_failing({"error": "down"}) | each for each in ahead),
-            *map(_failing, self._failures.tested()),
-        ]
+        interrupted = [_failing({"error": "down"}) | each for each in ahead]
+        saying = map(self._saying, self._values.of_every_character())
+        return [*interrupted, *map(_failing, self._failures.tested()), *saying]
+
+    def _saying(self, text: str) -> Json:
+        """The text is the user's, the model's, and each argument, result and value in state."""
+        fields = dict.fromkeys(["q", *self._values.vocabulary.keys], text)
+        turns = [{"calls": [{"name": "lookup", "args": fields}]}, text]
+        agent = {"name": "a", "tools": [{"name": "lookup", "result": fields}], "turns": turns}
+        return {"agent": agent, "messages": [text], "state": fields}
 
     def _count(self, most: int) -> int:
         """Mostly few. Now and then as many as a number of the code, rarely if that is large."""

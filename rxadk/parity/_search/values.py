@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import cycle, islice
 from random import Random
 from typing import Any, TypeVar
 
@@ -64,7 +63,6 @@ class Values:
         self._places = {word: place for place, word in enumerate(self._words)}
         self._patterns = list(vocabulary.patterns.values())
         self._last = 0
-        self._characters = cycle(random.sample(_CHARACTERS, len(_CHARACTERS)))
         self._character_weight = 8 if _READS_CHARACTERS & vocabulary.members else 0.3
 
     def chance(self, chance: float) -> bool:
@@ -213,12 +211,16 @@ class Values:
         }
         return self.weighted(twists)()
 
+    def of_every_character(self) -> list[str]:
+        """Texts that hold a character of each class between them, if the plugin looks at characters."""
+        starts = range(0, len(_CHARACTERS), 6) if self._character_weight > 1 else ()
+        return [f"e{_CHARACTERS[start : start + 6]} {self.word()}" for start in starts]
+
     def _with_a_character(self, text: str) -> str:
         """Of some class, or at or beside a code point that the code names. It goes at an edge or inside."""
         point = self.whole_number(0x10FFFF) if self._character_weight > 1 and self.chance(0.4) else 0
         is_usable = point > 6 and not 0xD800 <= point < 0xE000
-        count = self.random.choice([1, 1, 6] if self._character_weight > 1 else [1])
-        character = chr(point) if is_usable else "".join(islice(self._characters, count))
+        character = chr(point) if is_usable else self.random.choice(_CHARACTERS)
         at = self.random.choice([0, len(text), self.random.randint(0, len(text))])
         return text[:at] + character + text[at:]
 

@@ -33,7 +33,7 @@ final class Constants {
         if (step instanceof LdcInsnNode load && (load.cst instanceof String || load.cst instanceof Number)) {
           found.add(constant(load.cst, use(step)));
         } else if (step instanceof TypeInsnNode test && (test.getOpcode() == Opcodes.INSTANCEOF || test.getOpcode() == Opcodes.CHECKCAST)) {
-          found.add(constant(test.desc, "class"));
+          found.add(constant(test.desc.equals(type.name) ? "" : test.desc, "class")); // Every equals() tests for its own.
         } else if (step instanceof MethodInsnNode call && call.owner.matches("(com/google|io/reactivex|java/lang/Character|java/text).*")) {
           found.add(constant(call.name, "member"));
         } else if (step instanceof InvokeDynamicInsnNode lambda && lambda.bsmArgs.length > 1 && lambda.bsmArgs[1] instanceof Handle to) {

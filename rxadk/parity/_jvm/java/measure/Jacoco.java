@@ -30,7 +30,7 @@ import org.jacoco.core.runtime.SystemPropertiesRuntime;
 public final class Jacoco implements ClassFileTransformer {
   private final IRuntime runtime = new SystemPropertiesRuntime();
   private final RuntimeData data = new RuntimeData();
-  private final Map<Long, ExecutionData> classes = new HashMap<>();
+  private final Map<String, ExecutionData> classes = new HashMap<>();
   private final OwnCode own = new OwnCode();
   private Class<?> plugin;
 
@@ -77,15 +77,15 @@ public final class Jacoco implements ClassFileTransformer {
         .setAll(Twins.survey());
   }
 
-  /** The probes that were hit since the last call, each as its class's id and its number. */
+  /** The probes that were hit since the last call, each as its class's name and its number. */
   List<String> takeProbes() {
     List<String> hit = new ArrayList<>();
     data.collect(
         type -> {
-          classes.put(type.getId(), type);
+          classes.put(type.getName(), type);
           for (int i = 0; i < type.getProbes().length; i++) {
             if (type.getProbes()[i]) {
-              hit.add(type.getId() + " " + i);
+              hit.add(type.getName() + " " + i);
             }
           }
         },
@@ -99,7 +99,7 @@ public final class Jacoco implements ClassFileTransformer {
     ExecutionDataStore store = new ExecutionDataStore();
     for (JsonNode probe : probes) {
       String[] place = probe.asText().split(" ");
-      ExecutionData type = classes.get(Long.parseLong(place[0]));
+      ExecutionData type = classes.get(place[0]);
       store.get(type.getId(), type.getName(), type.getProbes().length).getProbes()[Integer.parseInt(place[1])] = true;
     }
     Set<OwnCode.Method> entered = new HashSet<>();
