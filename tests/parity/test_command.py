@@ -60,9 +60,13 @@ def test_a_worked_port_is_the_same_as_its_java(command, classes, name, args):
         "turns": [{"usage": {"prompt": 1}, "no_parts": True}, {"chunks": ["a"], "text": "a", "tokens": 1000}],
     }
     spends = {"name": "spends", "agent": spender, "streaming": True, "messages": ["hi", "hi", "hi"]}
-    Path("two.json").write_text(
-        json.dumps([{"name": "two", "agent": {"name": "a", "tools": tools, "turns": turns}}, spends])
-    )
+    mailer = {
+        "name": "a",
+        "tools": [{"name": "t", "result": {"to": "ada@example.com"}}],
+        "turns": [{"calls": ["t"]}],
+    }
+    two = {"name": "two", "agent": {"name": "a", "tools": tools, "turns": turns}}
+    Path("two.json").write_text(json.dumps([two, spends, {"name": "mails", "agent": mailer}]))
     pair = ["--java", name, "--classpath", *classes, "--python", f"{PORTS / name.lower()}.py:{name}"]
     done = command(*pair, "--args", args, "--no-builtin", "--scenarios", "two.json", "--search", "30")
     assert done.exit_code == 0, done.output

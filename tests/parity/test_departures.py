@@ -7,7 +7,6 @@ from google.genai import types
 from reactivex.testing import TestScheduler
 
 from rxadk import BaseLlm, BasePlugin, Completable, Flowable, InMemoryRunner, LlmAgent, LlmResponse
-from rxadk.parity import Scenario
 from tests.support.parity import SCENARIOS, our_trace, recorded
 
 

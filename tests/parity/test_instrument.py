@@ -77,7 +77,7 @@ def test_no_departure_excuses_a_lost_or_altered_line(name):
     [
         ("message_sent_again", {"instruction": "Be rude."}),
         ("message_sent_again", {"contents": [["user", "other"]]}),
-        ("message_sent_again", {"contents": []}),
+        ("message_sent_again", {"contents": [["user", "hi"]] * 3}),
         ("message_sent_again", {"at": "end"}),
         ("message_sent_again_to_a_sequence", {"agent": "a"}),
         ("instruction_prints_state", {"instruction": "False {'a': 1}"}),

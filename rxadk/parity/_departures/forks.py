@@ -84,8 +84,12 @@ def null_in_a_map_is_kept(here: Divergence) -> bool:
     """Java fails, with no message, as it merges two calls' maps."""
     called = names_of(event_parts(here.python, "result"))
     maps = [item for tool in here.tools() if tool.name in called for item in tool.state.items()]
-    maps += [item for line in here.earlier() for item in line.get("state", {}).items()] + [*delta(here.python).items()]
-    has_null = any(isinstance(value, dict) and key in delta(here.python) and "null" in dump(value) for key, value in maps)
+    maps += [item for line in here.earlier() for item in line.get("state", {}).items()] + [
+        *delta(here.python).items()
+    ]
+    has_null = any(
+        isinstance(value, dict) and key in delta(here.python) and "null" in dump(value) for key, value in maps
+    )
     return errors_in(here.java) == [""] and len(event_parts(here.python, "result")) > 1 and has_null
 
 

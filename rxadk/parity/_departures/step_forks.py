@@ -210,28 +210,38 @@ def resent_turn_goes_on(here: Divergence) -> bool:
     if not any(resent):
         return False
     java, python = here.java, here.python
-    stored = [line["event"] for _, lines in runs for line in lines if line["at"] == "store"]
     if here.differs_only_in("contents"):
-        return _is_said_less_often(here, [each.get("content") for each in stored if each["author"] == "user"])
+        again = (
+            line
+            for (_, lines), is_resent in zip(runs[1:], resent, strict=True)
+            for line in lines
+            if is_resent
+        )
+        copies = [
+            line["event"].get("content")
+            for line in again
+            if has(line, at="store") and _speaker(line) == "user"
+        ]
+        return _lacks_only(here, copies)
     if not resent[-1]:
         return False
     if has(java, at="store") and _speaker(java) == "user":
         return here.events_differ_only_in("state_delta") and not delta(python)
     # Java starts from the first step, and we from the one that failed.
-    has_worked = any(event["author"] != "user" for event in stored)
+    has_worked = any(has(line, at="store") and _speaker(line) != "user" for line in here.same_session())
     places = [(line["at"], line.get("hook"), _speaker(line)) for line in (java, python)]
     is_between_steps = any(map(_starts_step, (java, python))) or has(java, hook="on_user_message")
     return has_worked and is_between_steps and places[0] != places[1]
 
 
-def _is_said_less_often(here: Divergence, said: list[object]) -> bool:
+def _lacks_only(here: Divergence, copies: list[object]) -> bool:
     """Our request lacks the copies of a message. If it holds only the current turn, that began in the failed run."""
     java, python = (line.get("contents", []) for line in (here.java, here.python))
     agent = here.agent(here.java.get("agent"))
-    if agent and agent.include_contents == "none" and java[-1:] == said[-1:]:
-        return len(python) > len(java)
-    theirs, ours = ([each for each in side if said.count(each) < 2] for side in (java, python))
-    return same(theirs, ours) and len(python) < len(java) and all(each in python for each in java)
+    if agent and agent.include_contents == "none":
+        return bool(python) and any(each in copies for each in java[:1])
+    theirs, ours = ([each for each in side if each not in copies] for side in (java, python))
+    return same(theirs, ours) and 0 < len(java) - len(python) <= len(copies)
 
 
 def _runs_of_the_session(here: Divergence) -> list[tuple[Message, Trace]]:

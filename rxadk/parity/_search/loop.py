@@ -127,7 +127,7 @@ class Search:
             self._hits[number, self._probes.all[number].changes] = 1
 
     def _next(self, name: str) -> Scenario:
-        if self._planned and self._hits and not self._bounds.corrected and self._random.random() < 0.2:
+        if self._planned and self._hits and not self._bounds.corrected and self._random.random() < 0.35:
             with suppress(ValidationError):
                 return Scenario.model_validate(self._planned.pop()() | {"name": name})
         at_a_bound = self._bounds.corrected or (self._bounds and self._random.random() < 0.22)

@@ -59,7 +59,7 @@ class ScenarioWriter:
         ahead = [{"plugins": [{"name": "earlier", "ahead": True, "hooks": each}]} for each in hooks]
         interrupted = [_failing({"error": "down"}) | each for each in ahead]
         saying = map(self._saying, self._values.of_every_character())
-        return [*interrupted, *map(_failing, self._failures.tested()), *saying]
+        return [*interrupted, *saying, *map(_failing, self._failures.tested())]
 
     def _saying(self, text: str) -> Json:
         """The text is the user's, the model's, and each argument, result and value in state."""
