@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from google.genai.types import Content
 
-from rxadk.context import InvocationContext
+from rxadk.context import Context, InvocationContext
 from rxadk.data import Event
 from rxadk.plugins._options import switch, whole_number
 from rxadk.plugins.telemetry._delivery import Delivery, Row
@@ -155,7 +155,8 @@ def _details(record: Record, masker: Masker) -> Row:
     match record:
         case ToolRecord():
             confirmation = getattr(record.context, "tool_confirmation", None)
-            return {"args": masker.out(record.args), "confirmed": confirmation and confirmation.confirmed}
+            row = {"args": masker.out(record.args), "confirmed": confirmation and confirmation.confirmed}
+            return row | {"outcome": "waiting"} if _only_asked(record) else row
         case ModelRecord(response=response) if response:
             usage = response.usage_metadata
             return {"tokens": usage and usage.total_token_count, "error_code": response.error_code}
@@ -166,6 +167,16 @@ def _details(record: Record, masker: Masker) -> Row:
             tool = getattr(record.arguments.get("tool"), "name", None)
             return {"hook": record.hook, "tool": tool, "outcome": outcome}
     return {}
+
+
+def _only_asked(record: ToolRecord) -> bool:
+    """Whether the call ended by asking for a confirmation, so that its work is still to be done."""
+    context = record.context
+    return (
+        record.outcome is Outcome.ANSWERED
+        and isinstance(context, Context)
+        and context.function_call_id in context.actions.requested_tool_confirmations
+    )
 
 
 def _said_in(record: Record, masker: Masker) -> object:

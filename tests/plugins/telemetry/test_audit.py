@@ -172,6 +172,7 @@ def test_a_confirmation_and_its_answer_are_logged(path):
     asked, approved = lines(path, "tool")
     assert [asked["call_id"]] in [line.get("confirmations_asked") for line in lines(path)]
     assert (asked.get("confirmed"), approved["confirmed"]) == (None, True)
+    assert (asked["outcome"], approved["outcome"]) == ("waiting", "completed")
 
 
 def test_state_changes_are_logged_by_key_alone(path):
