@@ -3,10 +3,11 @@ import re
 import textwrap
 
 import pytest
+from google.genai.types import Part
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rxadk import App, BasePlugin, InMemoryRunner, LlmAgent, LlmResponse, Maybe
+from rxadk import App, BasePlugin, FunctionTool, InMemoryRunner, LlmAgent, LlmResponse, Maybe, SequentialAgent
 from rxadk.rx import now
 from rxadk.testing import ScriptedLlm
 from rxadk.testing.marbles import DiagramError, model, plugin, run, store, tool
@@ -307,3 +308,27 @@ def test_real_io_is_explained():
         asyncio.get_running_loop().add_reader(0, print)
 
     assert "no sockets" in failure(run(model="C|", tools=[connect]), "model ^C|")
+
+
+@pytest.mark.parametrize("is_workflow", [False, True])
+@pytest.mark.parametrize("option", ["require_confirmation", "is_long_running"])
+def test_the_outcome_is_the_one_that_plugins_are_told(option, is_workflow):
+    told = []
+
+    class Closed(BasePlugin):
+        def before_run_callback(self, invocation_context):
+            is_asked = invocation_context.user_content.parts[0].text == "Open?"
+            return LlmResponse.from_text("No.").content if is_asked else None
+
+        def on_run_end_callback(self, invocation_context, outcome):
+            told.append(outcome)
+
+    pay = FunctionTool(lambda: None, name="pay", **{option: True})
+    agent = LlmAgent("clerk", model=model("C|", "a|", "C|", "b|"), tools=[pay])
+    runs = [run(SequentialAgent("all", sub_agents=[agent]) if is_workflow else agent, plugins=[Closed("c")])]
+    runs += [run(runs[0].runner, message=text) for text in ("Open?", "Any news?", "Pay now.")]
+    (call,) = runs[-1].events[-1].get_function_calls()
+    answer = Part(function_response={"id": call.id, "name": call.name, "response": {"confirmed": True}})
+    runs.append(run(runs[0].runner, message=answer))
+    assert [each.outcome for each in runs] == told
+    assert {"waiting", "completed"} == set(told)

@@ -36,7 +36,7 @@ class Exploration:
 
     schedules: int
     distinct: int
-    outcomes: Mapping[str, int]  # How many runs were completed, failed and cancelled.
+    outcomes: Mapping[str, int]  # How many runs ended in each way.
 
     def __str__(self) -> str:
         outcomes = ", ".join(f"{count} {outcome}" for outcome, count in sorted(self.outcomes.items()))

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import cast
 
-from rxadk.data import Session
+from rxadk.context import step_outcomes
+from rxadk.data import RunOutcome, Session, StepOutcome
 from rxadk.testing.harness import Caller, Mark, Player, known_lanes, narrowings
 from rxadk.testing.marbles import _update
 from rxadk.testing.marbles._notation import Failure, Values, checked_values, did_you_mean
@@ -24,7 +25,7 @@ class MarbleRun:
         self.runner = player.runner
         self.events, self.records = (only or player).events, (only or player).records
         self.error = (only or player).error
-        self.outcome = self._callers[0].outcome
+        self.outcome = _outcome(self._callers[0])
         self.session = cast(Session, session or self._callers[0].session)
         self.schedule = str(player.director.used) if player.director else ""
         own = (mark._replace(run="") for mark in player.marks if only and mark.run == only.name)
@@ -142,3 +143,16 @@ class MarbleRun:
                     f"This run has no lane {lane!r}.{did_you_mean(name, known)} "
                     f"Its lanes are: {', '.join(sorted(plain))}.{runs}"
                 )
+
+
+def _outcome(caller: Caller) -> RunOutcome | None:
+    """To its caller, a run that waits ends like any other. The stored session tells them apart."""
+    session = caller.session
+    if caller.outcome is not RunOutcome.COMPLETED or session is None or not session.events:
+        return caller.outcome
+    turn = (session.events[-1].step or "").partition("/")[0]
+    is_waiting = any(
+        outcome is StepOutcome.WAITING and address.partition("/")[0] == turn
+        for address, outcome in step_outcomes(session).items()
+    )
+    return RunOutcome.WAITING if is_waiting else RunOutcome.COMPLETED
