@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 
 from rxadk.agents._messages import Messages
-from rxadk.agents._resends import RESENT
+from rxadk.agents._resends import RESENT, is_resent, went_wrong
 from rxadk.agents._retelling import is_shown, retold, said_meanwhile
 from rxadk.context.internal import CONFIRMATION, are_apart
-from rxadk.data import Event, EventCompaction, StepOutcome
+from rxadk.data import Event, EventCompaction
 from rxadk.data.internal import (
     SUMMARY_MARK,
     USED_MARK,
     CopyOnRead,
+    Shared,
     content,
-    outcome_of,
     parts_of,
     peek,
     peek_back,
@@ -51,7 +51,7 @@ class History:
         self._speakers = () if branch else ("user", agent.name)  # Those whose every message this agent hears.
         self._first = self._since = self._events_read = turn_start or 0  # `_since` follows the summary.
         self._covered_calls: tuple[Container[_CallKey], ...] = ()
-        self._last_two: tuple[Event, ...] = ()  # Of the events with content.
+        self._unheard: frozenset[str] = frozenset()  # The ids of resends, and of the replies that they undid.
         self._start_again()
 
     def _start_again(self) -> None:
@@ -61,6 +61,9 @@ class History:
         self._calls: dict[_CallKey, tuple[int, int]] = {}  # To the index of its results, and its place there.
         self._unanswered: dict[int, list[FunctionCall]] = {}  # By the index of their results.
         self._late_result: int | None = None
+        self._last: tuple[Event, int, int | None] | None = (
+            None  # With the length and `_late_result` before it.
+        )
 
     def copy(self) -> History:
         self._add_stand_ins()
@@ -83,12 +86,16 @@ class History:
 
     def new_turn_in(self, events: list[Event]) -> int | None:
         """The index of the last unread message from another speaker, or of the one before a late result's call."""
-        latest = None
+        latest, is_before_resend = None, False
         awaited: set[str | None] = set()
         for index, event in zip(
             reversed(range(self._events_read, len(events))), peek_back(events), strict=False
         ):
             if not (event.content and self._is_on_branch(event)):
+                continue
+            is_unheard = is_resent(event) or (is_before_resend and _came_to_nothing(event))
+            is_before_resend = is_resent(event)
+            if is_unheard:
                 continue
             results = {each.id for each in event.get_function_responses() if each.name != CONFIRMATION}
             if event.author == self._agent_name or (event.author == "user" and _continues_turn(event)):
@@ -159,7 +166,8 @@ class History:
             self._add(each)
 
     def _is_heard(self, event: Event) -> bool:
-        return bool(event.content or event.id.endswith(USED_MARK)) and self._is_on_branch(event)
+        is_said = bool(event.content or event.id.endswith(USED_MARK))
+        return is_said and event.id not in self._unheard and self._is_on_branch(event)
 
     def _is_on_branch(self, event: Event) -> bool:
         if (branch := event.branch) not in self._apart:
@@ -169,10 +177,9 @@ class History:
     def _add(self, event: Event) -> None:
         """Most of a long session is one text from the user or this agent, which is let through in half the time."""
         fields = event.__dict__
-        if fields["custom_metadata"] and RESENT in fields["custom_metadata"] and not self._came_to_nothing():
-            return  # Or the model would take it for a second order.
-        if fields["content"] is not None:
-            self._last_two = (*self._last_two[-1:], event)
+        if fields["custom_metadata"] and RESENT in fields["custom_metadata"] and not self._is_at_first_call():
+            self._pass_over(event)
+            return
         if fields["author"] in self._speakers and (message := fields["content"]) is not None:
             said = message.__dict__
             if said["role"] and (parts := said["parts"]) and len(parts) == 1:
@@ -180,20 +187,29 @@ class History:
                 if part["text"] and not (
                     part["thought"] or part["function_call"] or part["function_response"]
                 ):
+                    # Only a reply can come to nothing.
+                    is_reply = fields["author"] != "user"
+                    self._last = (event, len(self._contents), self._late_result) if is_reply else None
                     self._contents.append(message)
                     self._late_result = None
                     return
         self._add_any(event)
 
-    def _came_to_nothing(self) -> bool:
-        """Whether this agent's last word was refused or cut, or was a first call that got no result."""
-        if not self._last_two:
-            return True
-        before, last = self._last_two[0], self._last_two[-1]
-        is_first_call = before.author == "user" and before.text and last.get_function_calls()
-        return last.author == self._agent_name and (
-            bool(is_first_call) or outcome_of(last) is not StepOutcome.DONE
-        )
+    def _is_at_first_call(self) -> bool:
+        """Whether all that came of the user's words is a call with no result. Only a resend says to try it again."""
+        if self._last is None or not (at := self._last[1]):
+            return False
+        call, before = self._last[0], self._contents[at - 1]
+        is_own_call = call.author == self._agent_name and call.get_function_calls()
+        return bool(is_own_call) and not call.long_running_tool_ids and _is_from_the_user(before)
+
+    def _pass_over(self, resend: Event) -> None:
+        """The model would take it for a second order. So it is asked as it was before the reply that went wrong."""
+        self._unheard |= {resend.id}
+        if self._last and _came_to_nothing(self._last[0]):
+            (reply, length, self._late_result), self._last = self._last, None
+            self._unheard |= {reply.id}
+            self._contents = Messages(Shared(self._contents[at] for at in range(length)))
 
     def _add_any(self, event: Event) -> None:
         message = event.content
@@ -201,6 +217,7 @@ class History:
             self._note_approved_start(event)
         if message is None or not message.role or not message.parts or not self._is_on_branch(event):
             return
+        self._last = (event, len(self._contents), self._late_result)
         calls, results, is_visible = [], [], False
         for part in message.parts:
             if call := part.function_call:
@@ -295,6 +312,14 @@ class History:
 
     def _stand_in(self, call: FunctionCall) -> Part:
         return result_part(call, _PENDING if call.id in self._long_running else INTERRUPTED)
+
+
+def _is_from_the_user(message: Content) -> bool:
+    return message.role == "user" and bool(text := text_of(message)) and not text.startswith("For context")
+
+
+def _came_to_nothing(reply: Event) -> bool:
+    return went_wrong(reply) and not (reply.get_function_calls() or reply.get_function_responses())
 
 
 def _continues_turn(message: Event) -> bool:

@@ -23,7 +23,7 @@ def has_leftovers(scope: AgentScope) -> bool:
 
 
 async def leftovers_mark(scope: AgentScope, has_failed_late: bool) -> Event | None:
-    """A late failure is one after the last step."""
+    """A late failure is one that the outcomes do not show, since the turn is done or waits."""
     run, tools = scope.run, []
     for key, left in run.unfinished_agents.items():
         if run.cleaned and left.can_go_on and any(map(_has_taken_effect, left.events)):
@@ -50,9 +50,9 @@ async def held_in_a_mark(event: Event, cleaned: Callable[[Event], Awaitable[Even
     return (copy if copy.is_mark else await cleaned(copy)).model_dump_json()
 
 
-def failed_late(events: list[Event]) -> bool:
-    """Whether the session ends with such a failure."""
-    return bool(_leftovers_in(next(peek_back(events))).get("has_failed_late"))
+def failed_late(event: Event) -> bool:
+    """Whether this is the mark of such a failure."""
+    return bool(_leftovers_in(event).get("has_failed_late"))
 
 
 def take_up_leftovers(scope: AgentScope, root: BaseAgent, turn: str) -> None:

@@ -1,16 +1,26 @@
 """Where a message goes: to a new turn, or to the steps of an earlier one that are not done."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 from typing import Any
 
 from google.genai.types import Content, FunctionResponse
 
 from rxadk.agents._base import BaseAgent
 from rxadk.agents._confirmation import FORMAT, FORMAT_KEY, Answer, answer_to, is_same_answer, not_open
-from rxadk.agents._leftovers import failed_late
 from rxadk.agents._llm import LlmAgent
-from rxadk.agents._resends import RESENT, Sent
+from rxadk.agents._resends import (
+    ENTRIES,
+    RESENT,
+    entries_of,
+    events_since,
+    first_copies,
+    has_answered,
+    has_ended_well,
+    is_resent,
+)
+from rxadk.agents._sent import Sent
 from rxadk.agents._unstamped import read_all
 from rxadk.context.internal import (
     CONFIRMATION,
@@ -21,7 +31,9 @@ from rxadk.context.internal import (
     is_inside,
 )
 from rxadk.data import Event, StepOutcome
-from rxadk.data.internal import parts_of, peek, peek_back, refused_by, same_value
+from rxadk.data.internal import parts_of, peek, peek_back, same_value
+
+_AT_REST = (StepOutcome.DONE, StepOutcome.WAITING)
 
 
 @dataclass
@@ -32,8 +44,11 @@ class Route:
     addressed: set[str] = field(default_factory=set)
     listener: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)  # To store the message with.
-    replies: list[Event] | None = None  # Set if its turn is done, and the caller may have missed the last.
     earlier: Event | None = None  # The same message, if this one is sent again.
+
+    @property
+    def is_resend(self) -> bool:
+        return RESENT in self.metadata
 
 
 @dataclass
@@ -54,7 +69,9 @@ class Router:
         events = takewhile(
             lambda event: event.step is None or is_inside(event.step, turn), peek_back(self.events)
         )
-        return self.has_workflow or any(event.get_function_responses() for event in events)
+        return self.has_workflow or any(
+            event.get_function_responses() or event.long_running_tool_ids for event in events
+        )
 
     def last_speaker(self) -> BaseAgent:
         """The agent that last held the conversation, if it can hand it back. Else the root."""
@@ -66,7 +83,7 @@ class Router:
         return self.root
 
     def whole_journal(self) -> Journal:
-        journal = read_all(peek(self.events), self.root, self.is_resumable)
+        journal = read_all(filterfalse(is_resent, peek(self.events)), self.root, self.is_resumable)
         journal.position = len(self.events)
         return journal
 
@@ -75,81 +92,91 @@ class Router:
         responses = [part.function_response for part in parts_of(message) if part.function_response]
         if not responses:
             return None
-        route, spent = Route(self.whole_journal()), []
+        resend = self._resend(lambda first: parts_of(first.content) == parts_of(message))
+        route, spent = resend or Route(self.whole_journal()), []
         for response in responses:
             wait = route.journal.waits.get(response.id or "")
             if response.name == CONFIRMATION:
                 spent += [] if self._takes_answer(route, response, wait) else [response]
-            else:
+            elif not resend:
                 self._check_result(route.journal, response, wait)
                 if wait and wait.question is None:
                     self._take_result(route, response, wait)
-        if spent and not route.entries:
+        if len(spent) == len(responses) or (spent and not route.entries):
             raise not_open(spent[0])
         entries = list(dict.fromkeys(route.entries))
         route.entries = entries or [self._new_turn(self._caller_of(responses) or self.last_speaker())]
+        route.metadata |= {ENTRIES: entries} if len(entries) > 1 else {}
         messages = (event for event in peek_back(self.events) if event.author == "user")
         for same in takewhile(lambda message: message.get_function_responses() == responses, messages):
             route.earlier = same
         return route
 
     def route_text(self, message: Event, sent: Sent | None = None) -> Route:
-        last = next(filter(_is_an_agents, peek_back(self.events)), None)
-        # A crash kept its question back.
-        if last and last.step and last.actions.requested_tool_confirmations:
-            return Route(self.whole_journal(), [self._workflow_round(last.step) or last.step])
         if self.events and (self.has_workflow or not _ends_turn_well(next(peek_back(self.events)))):
-            recent = [*takewhile(lambda event: not _starts_turn(event), peek_back(self.events))][::-1]
-            first = peek(self.events, max(0, len(self.events) - len(recent) - 1))[0]
-            is_sent_again = sent is not None and _starts_turn(first) and sent.repeats(first, message)
-            if is_sent_again or (self.has_workflow and any(event.long_running_tool_ids for event in recent)):
+            if sent and (resend := self._resend(lambda first: sent.repeats(first, message))):
+                return resend
+            last = next(filter(_is_an_agents, peek_back(self.events)), None)
+            # A crash kept its question back.
+            if last and last.step and last.actions.requested_tool_confirmations:
+                return Route(self.whole_journal(), [self._workflow_round(last.step) or last.step])
+            turn = takewhile(lambda event: not _starts_turn(event), peek_back(self.events))
+            if self.has_workflow and any(event.long_running_tool_ids for event in turn):
                 journal = self.whole_journal()
-                route = self._to_waiting_step(journal)
-                if is_sent_again and not route and (entry := self._unfinished(first, journal)):
-                    route = Route(journal, [entry], metadata={RESENT: True})
-                    if journal.outcome(entry) is StepOutcome.DONE:
-                        route.replies = [
-                            each
-                            for each in recent
-                            if each.is_final_response() and each.author != "user" and not refused_by(each)
-                        ][-1:]
-                if route:
-                    route.earlier = first if is_sent_again else None
-                    return route
+                if step := self._listener(journal.waits.values()):
+                    return Route(
+                        journal, [self._workflow_round(step) or step], addressed={step}, listener=step
+                    )
         return Route(Journal(len(self.events)), [self._new_turn(self.last_speaker())])
 
-    def _to_waiting_step(self, journal: Journal) -> Route | None:
+    def _listener(self, waits: Iterable[Wait]) -> str | None:
         """A workflow that waits would start again on a new turn, so the agent that it waits for answers."""
-        for wait in reversed(journal.waits.values()):
-            if (
-                (wait.is_open or wait.is_unread)
-                and wait.is_holding
-                and (entry := self._workflow_round(wait.address))
-            ):
-                return Route(journal, [entry], addressed={wait.address}, listener=wait.address)
-        return None
+        holding = [wait.address for wait in waits if (wait.is_open or wait.is_unread) and wait.is_holding]
+        return next(filter(self._workflow_round, reversed(holding)), None)
 
-    def _unfinished(self, first: Event, journal: Journal) -> str | None:
-        """Where the turn that began with `first` goes on, if it does."""
-        turn = first.invocation_id
-        waits = [wait for wait in journal.waits.values() if is_inside(wait.address, turn)]
-        if any(wait.is_abandoned or (wait.is_open and wait.is_holding) for wait in waits):
+    def _resend(self, is_same: Callable[[Event], bool]) -> Route | None:
+        """If this repeats the last message, or the one that began the last turn, and that was left unfinished."""
+        last = next(first_copies(self.events), None)
+        opening = next(filter(_starts_turn, first_copies(self.events)), None)
+        first = next((each for each in (last, opening) if each and is_same(each)), None)
+        if first is None or last is None:
             return None
-        steps = [address for address in journal.event_counts if is_inside(address, turn)]
-        workflow = self._workflow_round(steps[-1])
-        # That may be done, and an agent that transferred to it have failed afterwards.
-        for address in addresses_of(workflow or steps[-1]):
-            if journal.outcome(address) is not StepOutcome.DONE and self.root.find_agent(
-                agent_name_in(address)
-            ):
-                return address
-        return steps[0] if failed_late(self.events) else None
+        journal, entries = self.whole_journal(), entries_of(first)
+        waits = [
+            wait for wait in journal.waits.values() if any(is_inside(wait.address, each) for each in entries)
+        ]
+        if any(wait.is_abandoned for wait in waits) or not self._is_unfinished(first, last, journal):
+            return None
+        since, listener = events_since(first, self.events), self._listener_of(first, journal)
+        answered = {response.id for response in first.get_function_responses()}
+        heard = {listener, *(journal.waits[id].address for id in journal.waits.keys() & answered)}
+        at_work = {address for event in since if event.step for address in addresses_of(event.step)}
+        waiting = {wait.address for wait in waits} & (heard | at_work)
+        addressed = {step for step in waiting if not has_answered(step, since)}
+        return Route(journal, entries, {}, addressed, listener, {RESENT: True}, first)
+
+    def _is_unfinished(self, first: Event, last: Event, journal: Journal) -> bool:
+        if not all(self.root.find_agent(agent_name_in(entry)) for entry in entries_of(first)):
+            return False
+        if any(journal.outcome(entry) not in _AT_REST for entry in entries_of(first)):
+            return True
+        listener = self._listener_of(last, journal)
+        return is_inside(last.step, (first.step or "").partition("/")[0]) and not all(
+            has_ended_well(self.events, journal, entry, listener) for entry in entries_of(last)
+        )
+
+    def _listener_of(self, message: Event, journal: Journal) -> str | None:
+        """The step that a stored text went to, if it came during a wait."""
+        if _starts_turn(message) or message.get_function_responses():
+            return None
+        later = {event.id for event in events_since(message, self.events)}
+        return self._listener(wait for wait in journal.waits.values() if wait.event.id not in later)
 
     def _takes_answer(self, route: Route, response: FunctionResponse, wait: Wait | None) -> bool:
         """False for one that is used up and has left nothing to do."""
         if wait is None or wait.question is None or wait.is_abandoned:
             raise not_open(response)
-        route.metadata = {FORMAT_KEY: FORMAT}
+        route.metadata[FORMAT_KEY] = FORMAT
         if wait.is_open:
             # If the model has made the same call again, it is the latest that it expects a result for.
             same = [
@@ -164,15 +191,15 @@ class Router:
             return True
         if wait.answer is not None and not is_same_answer(wait.answer, response):
             raise not_open(response)
-        if has_work_left := self._has_work_left(wait, route.journal):
+        if has_work_left := self._has_work_left(wait, route):
             self._go_on(route, wait, is_news=False)
         return has_work_left
 
-    def _has_work_left(self, used: Wait, journal: Journal) -> bool:
+    def _has_work_left(self, used: Wait, route: Route) -> bool:
         """Whether a run failed after this answer was used, and left a result to reply to or later steps to take."""
         around = [each for each in addresses_of(used.address) if is_inside(each, self._entry(used))]
-        has_ended = all(journal.outcome(each) in (StepOutcome.DONE, StepOutcome.WAITING) for each in around)
-        if has_ended or not self._is_latest(used):
+        has_ended = all(route.journal.outcome(each) in _AT_REST for each in around)
+        if (has_ended and not route.is_resend) or not self._is_latest(used):
             return False
         return used.result is not None or self._workflow_round(used.address) is not None
 
@@ -185,7 +212,7 @@ class Router:
                     f"Call {result.id!r} to {each.call.name!r} waits for a confirmation, and not for a result. "
                     f'Answer with id={id!r}, name={CONFIRMATION!r} and response={{"confirmed": true}}.'
                 )
-        if (wait is None or wait.question) and self._to_waiting_step(journal):
+        if (wait is None or wait.question) and self._listener(journal.waits.values()):
             known = ", ".join(f"{id!r} ({each.call.name})" for id, each in waiting.items()) or "none"
             raise ValueError(
                 f"No call with id {result.id!r} waits for a result of {result.name!r}. Those that wait are: {known}."

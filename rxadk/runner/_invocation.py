@@ -9,8 +9,10 @@ from rxadk.agents.internal import (
     Route,
     Router,
     Sent,
+    has_ended_well,
     has_leftovers,
     leftovers_mark,
+    missed_replies,
     own,
     pieces_of,
     take_up_leftovers,
@@ -52,8 +54,10 @@ class Invocation:
         self._scope, self._router, self._writer, self._hold = scope, router, writer, hold
         self._entries: list[str] = []  # Set once the message is stored.
         self._is_delivering = True
-        self._has_given_the_end = False
-        self._missed: list[Event] | None = None  # As `Route.replies`, until they are given.
+        self._owes_the_end = False  # The caller has not had the last reply to its message.
+        self._has_left = False  # It stopped reading at an event.
+        self._first_copy: Event | None = None  # Of a resend, until its caller has had what it missed.
+        self._last_missed: str | None = None  # The id of the last of those.
         has_hooks = scope.exit.is_guarded and registry_of(scope.plugins).chains["on_event"].hooks
         self._last_door = Delivery(scope.exit) if has_hooks else None  # After the `on_event` hooks.
 
@@ -78,10 +82,11 @@ class Invocation:
                             event = replacement(event, edited)
                             for shown in await last_door.push(event) if last_door else (event,):
                                 try:
-                                    self._has_given_the_end |= is_last
+                                    self._owes_the_end &= not (is_last or self._answers_message(event))
                                     if not run.is_left:
                                         yield self._for_the_caller(shown)
                                 except GeneratorExit:
+                                    self._has_left = True
                                     if not is_last:
                                         raise
                                     # As ADK's tutorials do. The run still ends as it would have.
@@ -109,7 +114,7 @@ class Invocation:
             _raise_in_place_of(error, clean)
         finally:
             try:
-                if has_leftovers(scope) or self.outcome in _CUT_SHORT or self._missed is not None:
+                if has_leftovers(scope) or self.outcome in _CUT_SHORT or self._first_copy is not None:
                     await self._store_leftovers()
             finally:
                 await self._close()
@@ -134,10 +139,12 @@ class Invocation:
         self, message: Content, state_delta: Mapping[str, Any] | None
     ) -> tuple[Content, Refusal | None]:
         scope, exit, refusal = self._scope, self._scope.exit, None
+        unscreened = None
         if exit.is_guarded:  # Before any hook sees them.
+            unscreened = pieces_of(message), state_delta or {}
             message, refusal = await screened_message(exit, message)
             state_delta = await screened_state(exit, state_delta or {}, "user")
-        self._sent = Sent(pieces_of(message), state_delta or ())
+        self._sent = Sent(pieces_of(message), state_delta or {}, unscreened)
         for key, value in (state_delta or {}).items():
             scope.context.state[key] = private_copy(key, value)  # The run must not change the caller's.
         if (answer := await scope.plugins.on_user_message_callback(scope.context, message)) is not None:
@@ -159,10 +166,11 @@ class Invocation:
             event.custom_metadata = (event.custom_metadata or {}) | route.metadata
         if route.earlier is not None:
             sent.drop_repeated_state(route.earlier, event)
-        event.step = route.entries[0]
+        event.step, first_copy = (None, route.earlier) if route.is_resend else (route.entries[0], None)
         self._follow(route)
         await self._writer.commit(event)
-        scope.user_content, self._entries, self._missed = event.content, route.entries, route.replies
+        scope.user_content, self._entries = event.content, route.entries
+        self._first_copy, self._owes_the_end = first_copy, True
         self._start_at(route.entries[0])
         if (turn := route.entries[0].partition("/")[0]) != router.run_id:
             take_up_leftovers(scope, router.root, turn)
@@ -217,9 +225,6 @@ class Invocation:
     async def _stored_events(self) -> AsyncGenerator[Event, None]:
         """The agent's events. Each whole one is stored before the next is asked for."""
         scope, state = self._scope, self._scope.run.state
-        missed, self._missed = self._missed, None
-        for event in missed or ():
-            yield copy_event(event)
         for entry in self._entries:
             if len(self._entries) > 1:
                 self._start_at(entry)
@@ -239,6 +244,24 @@ class Invocation:
                             await uninterruptible_calls(scope.run, entry)
                             scope.run.fatal = state.conflict  # No retry could bring the dropped writes back.
                             state.raise_conflict()
+            if scope.conversation.journal.waits:
+                await self._mark_a_quiet_wait(entry)
+        if self._first_copy is not None:
+            missed = missed_replies(self._first_copy, scope.run.session.events, scope.conversation.journal)
+            self._last_missed = missed[-1].id if missed else None
+            for event in () if scope.run.is_left else missed:
+                yield copy_event(event)
+            self._first_copy = None
+
+    async def _mark_a_quiet_wait(self, entry: str) -> None:
+        """If no event says that the run has come to wait, it could not be told from one that crashed."""
+        scope, journal = self._scope, self._scope.conversation.journal
+        if (
+            journal.holding(entry)
+            and not scope.run.was_cut_short
+            and not has_ended_well(scope.run.session.events, journal, entry, scope.run.listener)
+        ):
+            await self._writer.commit(scope.new_mark(step=entry, outcomes={entry: StepOutcome.WAITING}))
 
     async def _stored(self, event: Event) -> Event:
         try:
@@ -268,10 +291,16 @@ class Invocation:
 
     def _is_last(self, event: Event, follows_the_last: bool) -> bool:
         """Whether only closing hooks can follow, or the start of a long-running call that is then waited for."""
+        if self._last_missed is not None:
+            return event.id == self._last_missed
         entry = self._entries[-1]
         if self._scope.run.perhaps_last == (event.id, entry):
             return True  # If a custom agent's code has more after all, the run is cancelled then.
         return entry in event.outcomes if event.outcomes else follows_the_last and ends_turn(event)
+
+    def _answers_message(self, event: Event) -> bool:
+        """It may, although other branches or the end of a live turn are still to come."""
+        return any(step in (event.outcomes or ()) for step in (self._scope.run.listener, self._entries[-1]))
 
     def _for_the_caller(self, event: Event) -> Event:
         """Every event that is delivered passes here."""
@@ -288,11 +317,9 @@ class Invocation:
 
     async def _store_leftovers(self) -> None:
         scope, writer = self._scope, self._writer
-        is_done = scope.conversation.journal.outcome(writer.entry) is StepOutcome.DONE
-        # The caller will send the message again, which must not have finished work done anew.
-        has_failed = self.outcome is RunOutcome.FAILED and self._router.has_had_effects(writer.entry)
-        has_missed_the_end = self.outcome is RunOutcome.CANCELLED and not self._has_given_the_end
-        has_failed_late = is_done and (has_failed or has_missed_the_end or self._missed is not None)
+        outcome = scope.conversation.journal.outcome(writer.entry)
+        is_done = outcome is StepOutcome.DONE
+        has_failed_late = (is_done or outcome is StepOutcome.WAITING) and self._may_be_sent_again()
 
         async def store() -> None:
             if mark := await leftovers_mark(scope, has_failed_late):
@@ -300,6 +327,16 @@ class Invocation:
 
         if has_failed_late or (self._entries and not is_done and has_leftovers(scope)):
             await self._despite_disposal(store)
+
+    def _may_be_sent_again(self) -> bool:
+        """Whether the caller was left in doubt, and its message must not have finished work done anew."""
+        scope, is_cancelled = self._scope, self.outcome is RunOutcome.CANCELLED
+        if self._first_copy is not None or (is_cancelled and self._owes_the_end):
+            return True
+        # Leaving at the last reply is a good end, and so is hanging up between live turns.
+        has_left = self._has_left or scope.conversation.model_step is not None
+        is_cut = self.outcome is RunOutcome.FAILED or (is_cancelled and not has_left)
+        return is_cut and self._router.has_had_effects(self._writer.entry)
 
     async def _despite_disposal(self, store: Callable[[], Coroutine[Any, Any, None]]) -> None:
         async def in_time() -> None:

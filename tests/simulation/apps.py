@@ -41,6 +41,7 @@ class Ledger:
     attempts: Counter = field(default_factory=Counter)
     pending: set = field(default_factory=set)  # Long-running calls whose results have not been sent.
     started_as: dict = field(default_factory=dict)  # By key, the id of the call that started it.
+    orders: Counter = field(default_factory=Counter)  # The user's texts, without those sent again.
     approved: set = field(default_factory=set)
     replies: dict = field(default_factory=dict)  # By agent, whether its last word was a good one.
     spoilt: set = field(default_factory=set)  # The rounds whose one bad reply has been given.
@@ -173,6 +174,8 @@ class Builder:
             if is_waiting or ledger.replies.get(earlier) is False:
                 ledger.broken.append(f"Law 1: {name} ran although {earlier} was not done.")
         seen = _Seen(request)
+        if any(seen.texts[text] > count for text, count in ledger.orders.items()):
+            ledger.broken.append(f"Law 2: {name} read a message that was sent again as a second order.")
         turn = f"{name}:{message if message.startswith('for-') else ''}:{seen.good_replies}"
         if any(key.startswith(turn) for key in ledger.pending) or seen.is_awaiting(turn, ledger):
             return [LlmResponse.from_text(STILL_WAITING)]
@@ -291,6 +294,7 @@ class _Seen:
 
     def __init__(self, request):
         self.good_replies, self.results, keys = 0, {}, {}
+        self.texts = Counter()
         for message in request.peek_contents():
             for part in message.parts:
                 if call := part.function_call:
@@ -299,6 +303,8 @@ class _Seen:
                     self.results[keys[result.id]] = json.dumps(result.response)
                 elif message.role == "model" and is_good_reply(part.text or ""):
                     self.good_replies += 1
+                elif message.role == "user":
+                    self.texts[part.text] += 1
 
     def is_awaiting(self, turn, ledger):
         return any(

@@ -39,6 +39,8 @@ def case_for(seed):
     faults = [_fault(chance, len(case["users"])) for _ in range(chance.choice([0, 1, 2, 3, 5]))]
     if "hold_back" in case["plugins"]:  # What a hook holds in memory dies with its process.
         faults = [fault for fault in faults if "crash" not in fault]
+    for user in case["users"]:  # Sends a text again after a failure, although something waits for an answer.
+        user |= {"insists": True} if chance.random() < 0.5 else {}
     return case | {"faults": faults}
 
 

@@ -81,6 +81,7 @@ class World(Player):
         self.begun, self.ended = set(), Counter()  # Runs, by id.
         self.errors, self.delivered, self.log = defaultdict(list), defaultdict(list), []
         self.gave_up, self.sent = [], Counter()
+        self.has_had_the_end = {}  # By user, whether the last event so far may have ended its run.
         self.processes = {}
         player = new_player(lambda: RxadkHost(self.process(0)))
         super().__init__(player.host, player.clock)
@@ -108,8 +109,12 @@ class World(Player):
 
     async def _converse(self, caller):
         habits, message, earlier = self.habits[caller.name], FIRST, []
+        ledger, is_resend = self.ledgers[caller.name], False
         for count in range(MOST_MESSAGES):
-            is_answer = not isinstance(message, str)
+            is_answer, effects = not isinstance(message, str), ledger.effects.total()
+            if not (is_answer or is_resend):
+                ledger.orders[message] += 1
+            self.has_had_the_end[caller.name] = False
             sendings = [self._send(caller, message, count % 2)]
             if is_answer and habits.get("sends_twice"):
                 sendings.append(self._send(caller, message, 1 - count % 2))
@@ -125,8 +130,13 @@ class World(Player):
                 if earlier and habits.get("sends_again_later"):
                     await self._send(caller, earlier[0], 0)
                 return
-            if not has_ended_well and (is_answer or not answers) and count % 3 != 2:
+            goes_on_asking = is_answer or not answers or habits.get("insists")
+            if not has_ended_well and goes_on_asking and count % 3 != 2:
+                # Words that led to nothing but words may well be said twice.
+                has_had_effects = is_resend or ledger.effects.total() > effects
+                is_resend = has_had_effects and self._can_be_told(session)
                 continue
+            is_resend = False
             if answers and habits.get("asks_for_news") and message != NEWS and count % 3 == 0:
                 message = NEWS
             elif answers:
@@ -149,6 +159,7 @@ class World(Player):
             async with run.open() as events:
                 async for event in events:
                     self.delivered[name].append(event)
+                    self.has_had_the_end[name] = _looks_last(event) and not event.partial
                     if self.director.reach("event", name).act:
                         return False
                     if is_impatient and _looks_last(event):
@@ -162,13 +173,24 @@ class World(Player):
         stops = Flowable.from_observable(self.stops).filter(lambda who: who in (name, runner.session_service))
         return Single.amb([stops.map(lambda _: False).first_or_error(), Single(read).on_error_return(note)])
 
+    def _can_be_told(self, session):
+        """Whether the store can tell that the last run was cut, and that its message has led to something."""
+        last = next(event for event in reversed(session.events) if event.content)
+        may_lack_a_mark = self.has_crashed or any("store" in each or "unsure" in each for each in self.faults)
+        may_look_ended = self.has_had_the_end[session.id] or (may_lack_a_mark and last.is_final_response())
+        return not may_look_ended and (last.long_running_tool_ids or not last.get_function_calls())
+
     def _is_done(self, session):
         """Whether the latest turn that the user's request began is done. Outside a workflow, any turn may finish it."""
         if all(isinstance(agent, LlmAgent) for agent in self.runner.agent.walk()):
             return any(is_good_reply(event.text) for event in session.events)
         # A workflow also starts on a question, if the wait that the user asked about is over by then.
         starts = (FIRST,) if isinstance(self.runner.agent, LlmAgent) else (FIRST, NEWS)
-        turns = [each.step for each in session.events if each.author == "user" and each.text in starts]
+        turns = [
+            each.step
+            for each in session.events
+            if each.author == "user" and each.step and each.text in starts
+        ]
         return bool(turns) and step_outcomes(session)[turns[-1]] is StepOutcome.DONE
 
     def note_results(self, session, event):
