@@ -295,7 +295,7 @@ class _Seen:
     def __init__(self, request):
         self.good_replies, self.results, keys = 0, {}, {}
         self.texts = Counter()
-        for message in request.peek_contents():
+        for at, message in enumerate(messages := request.peek_contents()):
             for part in message.parts:
                 if call := part.function_call:
                     keys[call.id] = call.args.get("key") or call.args.get("request")
@@ -303,7 +303,7 @@ class _Seen:
                     self.results[keys[result.id]] = json.dumps(result.response)
                 elif message.role == "model" and is_good_reply(part.text or ""):
                     self.good_replies += 1
-                elif message.role == "user":
+                elif message.role == "user" and not _follows_an_interrupted_first_call(messages, at):
                     self.texts[part.text] += 1
 
     def is_awaiting(self, turn, ledger):
@@ -319,6 +319,12 @@ class _Seen:
             return True
         has_had_effect = any(key in each for each in ledger.effects)
         return "error" in self.results[key] and not has_had_effect
+
+
+def _follows_an_interrupted_first_call(messages, at):
+    """Then a resend is rightly read again."""
+    result = at > 2 and messages[at - 3].parts[0].text and messages[at - 1].parts[0].function_response
+    return result and "interrupted" in str(result.response)
 
 
 def _judge(request):

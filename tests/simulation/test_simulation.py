@@ -6,7 +6,7 @@ from itertools import count, islice
 
 import pytest
 
-from rxadk.agents import _running, _tool_step, _workflows
+from rxadk.agents import _routing, _running, _tool_step, _workflows
 from rxadk.context import _run_state, _step, _transaction
 from rxadk.data import StepOutcome
 from tests.simulation.cases import case_for
@@ -59,11 +59,23 @@ def lets_an_escalation_pass_its_loop(monkeypatch):
     monkeypatch.setattr(_workflows, "_reaches", lambda *_: True)
 
 
+def takes_no_resend_during_a_wait(monkeypatch):
+    is_unfinished = _routing.Router._is_unfinished
+    monkeypatch.setattr(
+        _routing.Router,
+        "_is_unfinished",
+        lambda router, first, last, journal: (
+            not journal.holding(first.step) and is_unfinished(router, first, last, journal)
+        ),
+    )
+
+
 # Each with the law that it breaks, and a pattern for the cases that could show it, which saves playing the others.
 FAULTS = {
     moves_on_from_any_outcome: ("Law 1", "sequence"),
     forgets_finished_steps: ("Law 2", "sequence.*retry_run"),
     drops_the_results_of_siblings: ("Law 2", "'pay', 'flaky'"),
+    takes_no_resend_during_a_wait: ("Law 2", "export.*insists.*model:.*#"),
     keeps_a_failed_attempts_writes: ("Law 3", "flaky"),
     misses_changes_inside_values: ("Law 3", "count"),
     lets_the_last_writer_win: ("Law 3", r"'users': \[\{[^}]*\}, "),

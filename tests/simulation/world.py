@@ -174,11 +174,10 @@ class World(Player):
         return Single.amb([stops.map(lambda _: False).first_or_error(), Single(read).on_error_return(note)])
 
     def _can_be_told(self, session):
-        """Whether the store can tell that the last run was cut, and that its message has led to something."""
+        """Whether the store can tell that the last run was cut."""
         last = next(event for event in reversed(session.events) if event.content)
         may_lack_a_mark = self.has_crashed or any("store" in each or "unsure" in each for each in self.faults)
-        may_look_ended = self.has_had_the_end[session.id] or (may_lack_a_mark and last.is_final_response())
-        return not may_look_ended and (last.long_running_tool_ids or not last.get_function_calls())
+        return not (self.has_had_the_end[session.id] or (may_lack_a_mark and last.is_final_response()))
 
     def _is_done(self, session):
         """Whether the latest turn that the user's request began is done. Outside a workflow, any turn may finish it."""
