@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from rxadk.agents._leftovers import failed_late
-from rxadk.context.internal import Journal, is_inside
+from rxadk.context.internal import Journal, addresses_of, is_inside
 from rxadk.data import Event, StepOutcome
 from rxadk.data.internal import outcome_of, peek_back, refused_by
 
 # In the `custom_metadata` of a user's message.
 RESENT = "rxadk_resent"  # Such a message has no step, since it is news to none.
 ENTRIES = "rxadk_entries"  # Where it went, if that is more than its own step.
+
+AT_REST = (StepOutcome.DONE, StepOutcome.WAITING)
 
 
 def is_resent(event: Event) -> bool:
@@ -37,33 +39,48 @@ def events_since(message: Event, events: list[Event]) -> list[Event]:
     return [*takewhile(lambda event: event.id != message.id, peek_back(events))][::-1]
 
 
-def last_run_in(events: list[Event]) -> list[Event]:
+def _last_run_in(events: list[Event]) -> list[Event]:
     """What was stored after the last message, last first."""
     return [*takewhile(lambda event: not (event.author == "user" and event.content), peek_back(events))]
 
 
+def is_unfinished(
+    first: Event, last: Event, listener: str | None, events: list[Event], journal: Journal
+) -> bool:
+    """Whether the work that `first` asked for was cut short. `last` is the latest message, which went to `listener`."""
+    turn = (first.step or "").partition("/")[0]
+    if any(wait.is_abandoned and is_inside(wait.address, turn) for wait in journal.waits.values()):
+        return False
+    if any(journal.outcome(entry) not in AT_REST for entry in entries_of(first)):
+        return True
+    return is_inside(last.step, turn) and not all(
+        has_ended_well(events, journal, entry, listener) for entry in entries_of(last)
+    )
+
+
 def has_ended_well(events: list[Event], journal: Journal, entry: str, listener: str | None) -> bool:
     """Whether the last run left `entry` done or waiting, and its caller knows. A crash leaves no mark that says no."""
-    outcome, run = journal.outcome(entry), last_run_in(events)
-    if outcome not in (StepOutcome.DONE, StepOutcome.WAITING) or any(map(failed_late, run)):
+    outcome, run = journal.outcome(entry), _last_run_in(events)
+    if outcome not in AT_REST or any(map(failed_late, run)):
         return False
     if outcome is StepOutcome.DONE:
         return True
     # An open wait does not say whether the work beside it was finished.
-    last = next((event for event in run if is_inside(event.step, entry) and _says_something(event)), None)
-    return last is not None and _ends(last, entry, listener) and not any(map(went_wrong, run))
+    return _ends(_last_word(run, entry), entry, listener) and not any(map(went_wrong, run))
 
 
-def has_answered(step: str, since: list[Event]) -> bool:
-    """Whether a step that waits has had its last word. A guard's in its place is none."""
-    own = (event for event in reversed(since) if is_inside(event.step, step) and not refused_by(event))
-    last = next((event for event in own if event.author != "user" and _says_something(event)), None)
-    return last is not None and _ends(last, step) and not went_wrong(last)
+def owing_a_reply(first: Event, listener: str | None, events: list[Event], journal: Journal) -> set[str]:
+    """Of the steps with a wait, those that `first` set to work and that have not had their last word."""
+    since, answered = events_since(first, events), {each.id for each in first.get_function_responses()}
+    at_work = {listener, *(address for event in since for address in addresses_of(event.step or ""))}
+    steps = {wait.address for id, wait in journal.waits.items() if id in answered or wait.address in at_work}
+    said = [event for event in since if event.author != "user" and not refused_by(event)][::-1]
+    return {step for step in steps if not _ends(_last_word(said, step), step)}
 
 
 def missed_replies(first: Event, events: list[Event], journal: Journal) -> list[Event]:
     """After a resend's own work: the questions that are still open, and the last reply unless there is a new one."""
-    new = {event.id for event in last_run_in(events)}
+    new = {event.id for event in _last_run_in(events)}
     replies = [
         event
         for event in events_since(first, events)
@@ -85,10 +102,13 @@ def went_wrong(event: Event) -> bool:
     return outcome_of(event) is not StepOutcome.DONE or StepOutcome.FAILED in (event.outcomes or {}).values()
 
 
-def _says_something(event: Event) -> bool:
-    return bool(event.content or event.outcomes)
+def _last_word(last_first: list[Event], step: str) -> Event | None:
+    own = (event for event in last_first if is_inside(event.step, step))
+    return next((event for event in own if event.content or event.outcomes), None)
 
 
-def _ends(event: Event, *steps: str | None) -> bool:
+def _ends(event: Event | None, *steps: str | None) -> bool:
+    if event is None or went_wrong(event):
+        return False
     has_calls_to_make = len(event.get_function_calls()) > len(event.long_running_tool_ids or ())
     return any(step in (event.outcomes or ()) for step in steps) and not has_calls_to_make

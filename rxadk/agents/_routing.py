@@ -11,14 +11,15 @@ from rxadk.agents._base import BaseAgent
 from rxadk.agents._confirmation import FORMAT, FORMAT_KEY, Answer, answer_to, is_same_answer, not_open
 from rxadk.agents._llm import LlmAgent
 from rxadk.agents._resends import (
+    AT_REST,
     ENTRIES,
     RESENT,
     entries_of,
     events_since,
     first_copies,
-    has_answered,
-    has_ended_well,
     is_resent,
+    is_unfinished,
+    owing_a_reply,
 )
 from rxadk.agents._sent import Sent
 from rxadk.agents._unstamped import read_all
@@ -32,8 +33,6 @@ from rxadk.context.internal import (
 )
 from rxadk.data import Event, StepOutcome
 from rxadk.data.internal import parts_of, peek, peek_back, same_value
-
-_AT_REST = (StepOutcome.DONE, StepOutcome.WAITING)
 
 
 @dataclass
@@ -139,31 +138,17 @@ class Router:
         last = next(first_copies(self.events), None)
         opening = next(filter(_starts_turn, first_copies(self.events)), None)
         first = next((each for each in (last, opening) if each and is_same(each)), None)
-        if first is None or last is None:
+        if not (
+            first and last and all(self.root.find_agent(agent_name_in(each)) for each in entries_of(first))
+        ):
             return None
-        journal, entries = self.whole_journal(), entries_of(first)
-        waits = [
-            wait for wait in journal.waits.values() if any(is_inside(wait.address, each) for each in entries)
-        ]
-        if any(wait.is_abandoned for wait in waits) or not self._is_unfinished(first, last, journal):
+        journal = self.whole_journal()
+        if not is_unfinished(first, last, self._listener_of(last, journal), self.events, journal):
             return None
-        since, listener = events_since(first, self.events), self._listener_of(first, journal)
-        answered = {response.id for response in first.get_function_responses()}
-        heard = {listener, *(journal.waits[id].address for id in journal.waits.keys() & answered)}
-        at_work = {address for event in since if event.step for address in addresses_of(event.step)}
-        waiting = {wait.address for wait in waits} & (heard | at_work)
-        addressed = {step for step in waiting if not has_answered(step, since)}
-        return Route(journal, entries, {}, addressed, listener, {RESENT: True}, first)
-
-    def _is_unfinished(self, first: Event, last: Event, journal: Journal) -> bool:
-        if not all(self.root.find_agent(agent_name_in(entry)) for entry in entries_of(first)):
-            return False
-        if any(journal.outcome(entry) not in _AT_REST for entry in entries_of(first)):
-            return True
-        listener = self._listener_of(last, journal)
-        return is_inside(last.step, (first.step or "").partition("/")[0]) and not all(
-            has_ended_well(self.events, journal, entry, listener) for entry in entries_of(last)
-        )
+        route = Route(journal, entries_of(first), metadata={RESENT: True}, earlier=first)
+        route.listener = self._listener_of(first, journal)
+        route.addressed = owing_a_reply(first, route.listener, self.events, journal)
+        return route
 
     def _listener_of(self, message: Event, journal: Journal) -> str | None:
         """The step that a stored text went to, if it came during a wait."""
@@ -198,7 +183,7 @@ class Router:
     def _has_work_left(self, used: Wait, route: Route) -> bool:
         """Whether a run failed after this answer was used, and left a result to reply to or later steps to take."""
         around = [each for each in addresses_of(used.address) if is_inside(each, self._entry(used))]
-        has_ended = all(route.journal.outcome(each) in _AT_REST for each in around)
+        has_ended = all(route.journal.outcome(each) in AT_REST for each in around)
         if (has_ended and not route.is_resend) or not self._is_latest(used):
             return False
         return used.result is not None or self._workflow_round(used.address) is not None

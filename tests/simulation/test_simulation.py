@@ -60,14 +60,8 @@ def lets_an_escalation_pass_its_loop(monkeypatch):
 
 
 def takes_no_resend_during_a_wait(monkeypatch):
-    is_unfinished = _routing.Router._is_unfinished
-    monkeypatch.setattr(
-        _routing.Router,
-        "_is_unfinished",
-        lambda router, first, last, journal: (
-            not journal.holding(first.step) and is_unfinished(router, first, last, journal)
-        ),
-    )
+    is_unfinished = _routing.is_unfinished
+    monkeypatch.setattr(_routing, "is_unfinished", lambda *args: not args[-1].waits and is_unfinished(*args))
 
 
 # Each with the law that it breaks, and a pattern for the cases that could show it, which saves playing the others.
