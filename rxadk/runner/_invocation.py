@@ -55,7 +55,7 @@ class Invocation:
         self._entries: list[str] = []  # Set once the message is stored.
         self._is_delivering = True
         self._owes_the_end = False  # The caller has not had the last reply to its message.
-        self._has_left = False  # It stopped reading at an event.
+        self._has_left = False  # It stopped reading at that reply.
         self._first_copy: Event | None = None  # Of a resend, until its caller has had what it missed.
         self._last_missed: str | None = None  # The id of the last of those.
         has_hooks = scope.exit.is_guarded and registry_of(scope.plugins).chains["on_event"].hooks
@@ -86,7 +86,7 @@ class Invocation:
                                     if not run.is_left:
                                         yield self._for_the_caller(shown)
                                 except GeneratorExit:
-                                    self._has_left = True
+                                    self._has_left = is_last or self._answers_message(event)
                                     if not is_last:
                                         raise
                                     # As ADK's tutorials do. The run still ends as it would have.

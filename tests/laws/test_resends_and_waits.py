@@ -63,6 +63,14 @@ def test_a_job_that_has_started_is_not_ordered_again(is_in_workflow, has_crashed
     assert (said(chat.ask("Export.")), times_read("Export.", desk)) == (["Started."], 1)
 
 
+def test_a_job_is_not_ordered_again_after_the_caller_left_at_its_first_result():
+    desk = step("desk", call("job"), "Started.", tools=[job(lambda: "started")])
+    chat = Chat(flow(desk))
+    chat.run("Export.").take(2).test(chat.clock)
+    chat.clock.advance_by(1)
+    assert (said(chat.ask("Export.")), times_read("Export.", desk)) == (["Started."], 1)
+
+
 def test_a_second_job_does_not_take_the_place_of_the_first():
     turns = [call("job"), down(), call("job"), "Both started.", "One is done."]
     chat = Chat(flow(step("desk", *turns, tools=[job(lambda: "started")]), payer(ledger := [])))
