@@ -143,6 +143,10 @@ def test_the_next_turns_words_release_no_earlier_reply(server, told):
     assert replies(guarded("A 9s |", server)) == told
 
 
+def test_no_reply_to_speech_slips_out_while_a_tool_runs():
+    assert replies(guarded("q-A 9s |", "-C-UAaE")) == ["No."]
+
+
 def test_each_reply_to_a_recording_needs_a_transcript_of_its_own():
     assert replies(guarded("(AA) 9s |", "-WaE-AbE")) == ["a", "NO_TRANSCRIPT"]
 

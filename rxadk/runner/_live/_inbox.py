@@ -1,14 +1,13 @@
 """One socket's items, put together in their order: what the user said, and the model's reply."""
 
 from collections.abc import Callable
-from itertools import groupby
 from typing import Any
 
 from google.genai import types
 from google.genai.types import Content, Part, Transcription
 
 from rxadk.data import LlmResponse
-from rxadk.data.internal import clone, content, maker, replace, text_part
+from rxadk.data.internal import clone, content, maker, text_part
 from rxadk.runner._live._media import Media
 from rxadk.runner._live._socket import Item, Kind, Socket
 
@@ -69,8 +68,8 @@ class Inbox:
         if kind is Kind.PART:
             self.has_reply = True
             if not value.inline_data:
-                self._parts.append(clone(value))  # Hooks may edit the chunk.
-            if not value.inline_data or not self.is_overtaken:
+                self._keep(clone(value))  # Hooks may edit the chunk.
+            if not (value.inline_data and self.is_overtaken):
                 return _response(partial=True, content=content("model", [value]))
         elif kind is Kind.SPOKEN:
             self.has_reply = True
@@ -88,6 +87,12 @@ class Inbox:
         else:
             self._note_quietly(kind, value)
         return None
+
+    def _keep(self, part: Part) -> None:
+        last = self._parts[-1] if self._parts else None
+        if last and last.text and part.text is not None and bool(last.thought) == bool(part.thought):
+            part.text = f"{self._parts.pop().text}{part.text}"
+        self._parts.append(part)
 
     def _note_quietly(self, kind: Kind, value: Any) -> None:
         if kind is Kind.CALLS:
@@ -120,7 +125,7 @@ class Inbox:
     def take_reply(self, **fields: Any) -> LlmResponse:
         """All that the reply has said since the last such response."""
         spoken = "".join(self._spoken)
-        if parts := _joined([text_part(spoken), *self._parts] if spoken else self._parts):
+        if parts := [text_part(spoken), *self._parts] if spoken else self._parts:
             fields["content"] = content("model", parts)
         if spoken:
             fields["output_transcription"] = Transcription(text=spoken, finished=True)
@@ -153,11 +158,8 @@ class Inbox:
             self.heard.append(f" {piece.text}" if self.has_heard_all else piece.text)
         self.heard_at = position if self.heard else self.heard_at
         self.has_heard_all = bool(self.heard and piece.finished)
-        return (
-            _response(partial=True, input_transcription=Transcription(text=piece.text, finished=False))
-            if piece.text
-            else None
-        )
+        shown = Transcription(text=piece.text, finished=False)
+        return _response(partial=True, input_transcription=shown) if piece.text else None
 
     def _add_usage(self, given: types.UsageMetadata) -> None:
         fields = {name.replace("response", "candidates"): value for name, value in given if value is not None}
@@ -165,11 +167,3 @@ class Inbox:
             if isinstance(earlier, int):
                 fields[name] = earlier + fields.get(name, 0)
         self.usage = Usage(**{name: fields[name] for name in fields.keys() & Usage.model_fields.keys()})
-
-
-def _joined(parts: list[Part]) -> list[Part]:
-    joined: list[Part] = []
-    for (is_text, _), run in groupby(parts, lambda part: (part.text is not None, bool(part.thought))):
-        same = list(run)
-        joined += [replace(same[-1], text="".join(each.text or "" for each in same))] if is_text else same
-    return joined

@@ -60,7 +60,7 @@ class LiveInvocation(Invocation):
         try:
             while not (self._is_over or self._scope.run.is_left):
                 if turn := await self._next_turn():
-                    async with Opened(turn()) as events:
+                    async with Opened(turn) as events:
                         async for event in events:
                             yield event
                 await self._catch_up()
@@ -79,20 +79,19 @@ class LiveInvocation(Invocation):
 
     async def _count_unread(self) -> None:
         while self._line.uncounted:
-            await self._despite_disposal(
-                partial(count_at_the_gate, self._scope, *self._line.uncounted.popleft())
-            )
+            request, unread = self._line.uncounted.popleft()
+            await self._despite_disposal(partial(count_at_the_gate, self._scope, request, unread))
 
-    async def _next_turn(self) -> partial[Events] | None:
+    async def _next_turn(self) -> Events | None:
         """Waits for something to do, and does it if it is no turn."""
         line, requests, socket, inbox = self._line, self.requests, self._line.socket, self._line.inbox
         is_in_time = await line.wait(self._has_work, self._seconds_to_wait)
         if line.errors:
-            pass
+            await self._catch_up()
         elif inbox.has_heard_all and now() < self._transcript_due:
             line.late += inbox.take_words()
         elif line.unanswered:
-            return partial(self._turn, Turn(), line.unanswered.popleft(), is_speech=True)
+            return self._turn(Turn(), line.unanswered.popleft(), is_speech=True)
         elif inbox.has_heard_all or (socket.items and inbox.is_for_a_call(socket.items[0].kind)):
             return await self._spoken_turn()
         elif socket.items:
@@ -109,7 +108,7 @@ class LiveInvocation(Invocation):
             return await self._typed_turn(line.typed[0])
         elif line.must_open or not requests.has_ended:
             # A turn with no message, so that the hooks and guards have their say before any sound is sent.
-            return partial(self._turn, Turn(is_quiet=not line.must_ask, has_words=False, opens=True), None)
+            return self._turn(Turn(is_quiet=not line.must_ask, has_words=False, opens=True), None)
         else:
             self._end()
         return None
@@ -140,22 +139,22 @@ class LiveInvocation(Invocation):
         self._is_over = True
         self._line.late += [*self._line.unanswered, *self._line.inbox.take_words()]
 
-    async def _typed_turn(self, request: LiveRequest) -> partial[Events] | None:
+    async def _typed_turn(self, request: LiveRequest) -> Events | None:
         if request.content is None:
             await self._store_aside(None, request.state_delta)
             self._line.let_go(request)
             return None
         turn = Turn(is_quiet=request.partial, request=request)
-        return partial(self._turn, turn, request.content, request.state_delta)
+        return self._turn(turn, request.content, request.state_delta)
 
-    async def _spoken_turn(self) -> partial[Events] | None:
+    async def _spoken_turn(self) -> Events | None:
         line, inbox = self._line, self._line.inbox
         if not (inbox.has_heard_all or inbox.has_reply):
             inbox.note_unasked(line.socket.items[0].position)
             if line.guards.read_input and inbox.may_answer_speech and not await self._has_transcript():
                 return None
         words = next(iter(inbox.take_words()), None) if inbox.has_heard_all or not inbox.has_reply else None
-        return partial(self._turn, Turn(is_unasked=True, has_words=bool(words)), words, is_speech=bool(words))
+        return self._turn(Turn(is_unasked=True, has_words=bool(words)), words, is_speech=bool(words))
 
     async def _has_transcript(self) -> bool:
         """Without one no guard can judge what the reply answers, so the reply is dropped."""
@@ -182,9 +181,8 @@ class LiveInvocation(Invocation):
         while line.late:
             self._aside.append(await self._store_aside(line.late.popleft(), None))
         while line.errors:
-            self._aside.append(
-                await writer.store(scope.new_event(step=writer.entry, **line.errors.popleft()))
-            )
+            event = scope.new_event(step=writer.entry, **line.errors.popleft())
+            self._aside.append(await writer.store(event))
 
     async def _store_aside(self, words: Content | None, state_delta: Mapping[str, Any] | None) -> Event:
         """What starts no turn."""

@@ -123,7 +123,7 @@ class Line(Link):
 
         try:
             while not is_over:
-                is_in_time = await self.wait(is_news, lambda: self.patience)
+                is_in_time = socket.items or await self.wait(is_news, lambda: self.patience)
                 if socket is not self.socket:
                     raise RuntimeError("A live model gives one reply at a time. A hook asked for another.")
                 if needs_no_reply():

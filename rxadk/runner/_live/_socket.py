@@ -65,7 +65,7 @@ class Socket:
         self.is_going = False  # The server has asked us to leave.
         self.is_over = False
         self.error: Exception | None = None
-        self._media, self._changed, self._room = media, changed, Condition()
+        self._media, self._changed = media, changed
         self._outbox: deque[tuple[int, LiveMessage]] = deque()  # Each follows the media up to its position.
         self._count = 0  # Messages sent.
         self._last_content = (0, 0)  # The count and the media's position after the last that was not media.
@@ -92,7 +92,8 @@ class Socket:
         item = self.items[at]
         del self.items[at]
         self._size -= item.size
-        self._room.notify()
+        if self._size <= MAX_QUEUED < self._size + item.size:  # The reader waits for this room.
+            self._changed.notify()
         return item
 
     def drop_reply(self, count: int) -> None:
@@ -136,7 +137,7 @@ class Socket:
                         self._read(message)
                         self._changed.notify()
                         if self._size > MAX_QUEUED:
-                            await until(lambda: self._size <= MAX_QUEUED, lambda: [self._room])
+                            await until(lambda: self._size <= MAX_QUEUED, lambda: [self._changed])
                 finally:
                     sending.cancel()
                     self.has_got_somewhere |= now() - opened_at > _HEALTHY

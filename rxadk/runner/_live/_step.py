@@ -63,7 +63,7 @@ class LiveStep(ModelStep):
             if not socket.items or socket is not line.socket:
                 return False
             if (kind := socket.items[0].kind) in (Kind.PART, Kind.SPOKEN):
-                return not line.guards.read_output
+                return not (line.guards.read_output or (line.guards.read_input and line.inbox.is_speaking))
             return not line.inbox.is_for_a_call(kind)
 
         async def results() -> AsyncGenerator[Event, None]:
