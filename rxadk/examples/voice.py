@@ -47,4 +47,7 @@ async def main(question: str, answer: str) -> None:
 if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
-    asyncio.run(main(*sys.argv[1:]))
+    try:
+        asyncio.run(main(*sys.argv[1:]))
+    except (wave.Error, EOFError, FileNotFoundError) as error:
+        sys.exit(f"Give a PCM WAV file to play, and a place for the answer: {error}")

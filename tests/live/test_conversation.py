@@ -96,7 +96,8 @@ async def test_a_flowable_of_messages_gets_each_reply_and_ends(server, call):
 
 
 async def test_frames_signals_and_settings_reach_the_server(server, call):
-    run = call(config=RunConfig(speech_config={"language_code": "de-DE"}))
+    by_hand = {"automatic_activity_detection": {"disabled": True}}
+    run = call(config=RunConfig(speech_config={"language_code": "de-DE"}, realtime_input_config=by_hand))
     run.queue.send_activity_start()
     run.queue.send_realtime(types.Blob(data=b"jpeg", mime_type="image/jpeg"))
     run.queue.send_activity_end()
@@ -297,6 +298,7 @@ async def test_the_example_plays_one_file_and_writes_another(server, gemini, mon
     line = await server.accept()
     while not (await line.next()).realtime_input.audio_stream_end:
         pass
+    monkeypatch.setattr("rxadk.runner._live._invocation.AFTER_HANGING_UP", 0)  # No second turn will come.
     await line.send(hears("Open?"), sound(b"\1\2\3\4"), says("Till five."), END)
     await playing
 

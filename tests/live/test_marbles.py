@@ -172,6 +172,22 @@ def test_held_sound_of_a_reply_that_is_cut_is_dropped(user):
     assert "A" not in run.diagram("events")
 
 
+@pytest.mark.parametrize(("rest", "is_heard"), [("", True), ("b", True), ("x", False), ("-b 900ms x", False)])
+def test_held_sound_waits_for_the_transcript_that_comes_behind_a_call(rest, is_heard):
+    guard, tool = GuardrailPlugin(deny_output="x"), marbles.tool("look", "r|")
+    run = marbles.live(user="q 3s |", server=f"-aAC{rest}", plugins=[guard], tools=[tool])
+    assert ("A" in run.diagram("events")) == is_heard
+
+
+@pytest.mark.parametrize("said", ["", "a"])
+@pytest.mark.parametrize(("reason", "error"), [("RESPONSE_REJECTED",) * 2, ("NEED_MORE_INPUT", None)])
+def test_a_reply_that_the_server_blocks_has_an_error_code(said, reason, error):
+    end = types.LiveServerMessage(server_content={"turn_complete": True, "turn_complete_reason": reason})
+    run = marbles.live(user="q 1s |", server=f"-{said}X", values={"X": end})
+    assert next(event for event in run.events if not event.partial).error_code == error
+    assert run.events[-1].turn_complete
+
+
 def test_a_first_message_does_not_overtake_the_frame_before_it():
     marbles.live(user="(Aq)---|", server="-aE").expect("sent  ^Aq!", times=False)
 

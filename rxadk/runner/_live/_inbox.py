@@ -24,6 +24,7 @@ class Inbox:
         self.is_speaking = False  # There are such pieces, or speech has interrupted the model.
         self.is_heard_late = False  # They came behind the start of a reply, and did not interrupt it.
         self.has_reply = False
+        self.has_sound = False  # Since the last whole response.
         self.answers_to = 0  # The media's position when the model was asked, or began by itself.
         self.is_acknowledged = True  # A whole reply has followed all the messages that were sent.
         self.usage: Usage | None = None  # What comes between two replies is counted with the next.
@@ -67,7 +68,9 @@ class Inbox:
         kind, value, _, position, self._interruptions = item
         if kind is Kind.PART:
             self.has_reply = True
-            if not value.inline_data:
+            if value.inline_data:
+                self.has_sound = True
+            else:
                 self._keep(clone(value))  # Hooks may edit the chunk.
             if not (value.inline_data and self.is_overtaken):
                 return _response(partial=True, content=content("model", [value]))
@@ -130,7 +133,7 @@ class Inbox:
         if spoken:
             fields["output_transcription"] = Transcription(text=spoken, finished=True)
         reply = LlmResponse(grounding_metadata=self._grounding, **fields)
-        self._parts, self._spoken, self._grounding = [], [], None
+        self._parts, self._spoken, self._grounding, self.has_sound = [], [], None, False
         return reply
 
     def end_reply(self, item: Item) -> Usage | None:
@@ -140,7 +143,8 @@ class Inbox:
             if self.answers_to > self._media.taken and self.may_answer_speech:
                 self._media.wordless = self.answers_to
             self.take_sound(min(self.answers_to, item.position))
-        self.is_asked = (self.is_asked and self._is_spoken_to) or (is_end and item.value)
+        may_say_more = is_end and item.value.interaction_status == types.InteractionStatus.IN_PROGRESS
+        self.is_asked = (self.is_asked and self._is_spoken_to) or may_say_more
         self.is_acknowledged = is_whole and not (self.is_asked or self._crossings)
         if is_end:  # Speech in what was taken would have interrupted it.
             self._media.is_in_doubt = self.is_speaking = False

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 
 from google.genai.types import Content, LiveClientContent, LiveClientToolResponse
 
@@ -22,6 +23,7 @@ NO_WORDS = content("user", [text_part("[live input]")])
 
 _TRANSCRIPT = 5.0  # Seconds for which a reply waits for the words that a guard must read.
 _NEXT_PIECE = 1.0  # Not every server marks a transcript's end, so this much silence stands for it.
+_NO_FAULT = (None, "TURN_COMPLETE_REASON_UNSPECIFIED", "NEED_MORE_INPUT")
 _NO_REPLY = LlmResponse(
     error_code=INCOMPLETE_RESPONSE, error_message="The run ended before the model replied."
 )
@@ -107,7 +109,7 @@ class Line(Link):
         request = replace(request.clone(), contents=self._for_the_model(request.peek_contents()))
         asks = not turn.is_quiet and (turn.has_words or not was_unasked)
         self._send(model, request, asks)
-        socket, inbox, is_over = self.socket, self.inbox, False
+        socket, inbox, is_over, is_held = self.socket, self.inbox, False, self.guards.read_output
         self.holder, self._in_call = agent, socket
 
         def needs_no_reply() -> object:
@@ -142,14 +144,14 @@ class Line(Link):
                         is_over = self.has_given_up = True
                         if asks and not was_unasked:
                             yield _NO_REPLY
-                elif chunk := inbox.note(item := socket.take()):
+                elif chunk := inbox.note(item := socket.take(await self._next_place() if is_held else 0)):
                     yield chunk
                 elif item.kind is Kind.CALLS and self.guards.read_input and inbox.heard:
                     # Speech that no guard has read must start no tool, so it gets a turn of its own.
                     self.unanswered += inbox.take_words()
                     yield LlmResponse(interrupted=True)
                     return
-                elif item.kind is Kind.GENERATED and self.guards.read_output:
+                elif item.kind is Kind.GENERATED and is_held:
                     self.late += inbox.take_words()
                     yield self._reply()  # So that held sound does not wait for its own playing time.
                 elif item.kind in (Kind.CALLS, Kind.END, Kind.INTERRUPTED):
@@ -163,6 +165,19 @@ class Line(Link):
                 if not is_over:  # The rest of this reply would be taken for the next.
                     self.hang_up()
 
+    async def _next_place(self) -> int:
+        """Of the item to take. Held sound goes out with a call, so the rest of its transcript goes first."""
+        socket = self.socket
+
+        def piece() -> int:
+            same_turn = takewhile(lambda item: item.kind not in (Kind.INTERRUPTED, Kind.END), socket.items)
+            return next((at for at, item in enumerate(same_turn) if item.kind is Kind.SPOKEN), 0)
+
+        if not (socket.items[0].kind is Kind.CALLS and self.inbox.has_sound):
+            return 0
+        await self.wait(lambda: piece() or socket.is_transcribed or socket.is_over, lambda: _NEXT_PIECE)
+        return piece()
+
     async def _last_response(self, item: Item) -> LlmResponse:
         socket, inbox = self.socket, self.inbox
         is_cut_here = item.kind is Kind.INTERRUPTED and item.value
@@ -173,6 +188,8 @@ class Line(Link):
         if item.kind is not Kind.INTERRUPTED:  # Else they start the next turn.
             self.late += inbox.take_words()
         reply = self._reply(usage_metadata=inbox.end_reply(item))
+        if item.kind is Kind.END and (reason := item.value.turn_complete_reason) not in _NO_FAULT:
+            reply.error_code, reply.error_message = reason.value, "The server ended the reply early."
         reply.turn_complete = not reply.content or None
         return reply
 

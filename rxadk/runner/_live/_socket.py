@@ -31,7 +31,7 @@ class Kind(Enum):
     GROUNDING = auto()
     GENERATED = auto()  # The reply is whole, but its end comes only when its sound would have been played.
     INTERRUPTED = auto()  # Its value is true if a typed message or a hang-up did it, and not speech.
-    END = auto()  # Its value is true if the model is still working, and may say more.
+    END = auto()  # Its value is the content that says so.
     HEARD = auto()  # A piece of the user's transcript.
     ACTIVITY = auto()  # Speech starts or ends. For an end, its value is the offset in seconds, if one came.
     USAGE = auto()
@@ -71,7 +71,7 @@ class Socket:
         self._last_content = (0, 0)  # The count and the media's position after the last that was not media.
         self._size = 0
         self._ended_at = -math.inf  # When a reply last did, if no handle has come since.
-        self._is_generated = self._is_transcribed = False
+        self._is_generated = self.is_transcribed = False
         self._is_cut = False  # Here, so the server's next interruption is no sign of speech.
         self._is_skipping = False  # The rest of a reply that was cut here.
         self._expects_stray_end = False  # Of a reply that is over here already.
@@ -82,7 +82,7 @@ class Socket:
 
     @property
     def _is_whole(self) -> bool:
-        return self.is_replying and self._is_generated and self._is_transcribed
+        return self.is_replying and self._is_generated and self.is_transcribed
 
     def put(self, message: LiveMessage, position: int) -> None:
         self._outbox.append((position, message))
@@ -196,10 +196,10 @@ class Socket:
         spoken, turn = said.output_transcription or _NOT_SPOKEN, said.model_turn
         if not self.is_replying and (turn or spoken.text):
             self.is_replying, self._expects_stray_end = True, False
-            self._is_generated = self._is_transcribed = self._is_cut = False
+            self._is_generated = self.is_transcribed = self._is_cut = False
             self.unreported += " "  # Sound alone is paid for too.
         if spoken.text:
-            self._is_transcribed = False
+            self.is_transcribed = False
             self.unreported += spoken.text
             self._put(Kind.SPOKEN, spoken.text, len(spoken.text))
         for part in parts_of(turn):
@@ -208,7 +208,7 @@ class Socket:
             self._put(Kind.GROUNDING, said.grounding_metadata)
         if said.generation_complete or spoken.finished:
             self._is_generated |= bool(said.generation_complete)
-            self._is_transcribed |= bool(spoken.finished)
+            self.is_transcribed |= bool(spoken.finished)
             if self._is_whole:
                 self._put(Kind.GENERATED)
         if calls:
@@ -225,13 +225,13 @@ class Socket:
         if said.turn_complete:
             if self.is_replying or not (self._expects_stray_end or self.open_calls):
                 self.unreported = ""
-                self._end_reply(said.interaction_status == types.InteractionStatus.IN_PROGRESS)
+                self._end_reply(said)
             self._expects_stray_end = False
         self._is_skipping = self._is_cut = False
 
-    def _end_reply(self, may_go_on: bool = False) -> None:
+    def _end_reply(self, said: types.LiveServerContent = _NOTHING_SAID) -> None:
         self.is_replying, self.has_got_somewhere, self._ended_at = False, True, now()
-        self._put(Kind.END, may_go_on)
+        self._put(Kind.END, said)
 
     def _interrupt(self, drops_sound: bool) -> None:
         self.is_replying, self._expects_stray_end = False, True
