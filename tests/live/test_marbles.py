@@ -3,7 +3,7 @@
 import pytest
 from google.genai import types
 
-from rxadk import BasePlugin, LiveRequest, LongRunningFunctionTool, RunOutcome
+from rxadk import BasePlugin, LiveRequest, LongRunningFunctionTool, RunConfig, RunOutcome
 from rxadk.plugins import GuardrailPlugin, TimeoutPlugin
 from rxadk.testing import marbles
 
@@ -145,6 +145,22 @@ def test_the_next_turns_words_release_no_earlier_reply(server, told):
 
 def test_no_reply_to_speech_slips_out_while_a_tool_runs():
     assert replies(guarded("q-A 9s |", "-C-UAaE")) == ["No."]
+
+
+def test_refused_speech_that_comes_inside_another_reply_is_forgotten():
+    guarded("q---r 9s |", "-aUE-bE").expect("sent  ^q!^qar!", times=False)
+
+
+def test_pieces_of_a_written_reply_are_joined_but_not_with_its_thoughts():
+    parts = [{"text": "Hm", "thought": True}, {"text": "Go"}, {"text": "od."}]
+    values = {"W": types.LiveServerMessage(server_content={"model_turn": {"parts": parts}})}
+    reply = marbles.live(user="q---|", server="-WE", values=values).session.events[1]
+    assert [part.text for part in reply.content.parts] == ["Hm", "Good."]
+
+
+def test_a_callers_handle_stands_for_the_history():
+    config = RunConfig(session_resumption={"handle": "earlier"})
+    marbles.live(user="q---|", server="-aE", run_config=config).expect("sent  Hq!", times=False)
 
 
 def test_each_reply_to_a_recording_needs_a_transcript_of_its_own():

@@ -173,7 +173,7 @@ class LiveServer:
     async def _serve(self, socket):
         with suppress(ConnectionClosed):
             first = json.loads(await socket.recv())
-            first.get("setup", {}).pop("realtimeInputConfig", None)  # The SDK sends it, but its type lacks it.
+            first.get("setup", {}).pop("realtimeInputConfig", None)  # The SDK's own type lacks it.
             setup = types.LiveClientMessage.model_validate_json(json.dumps(first)).setup
             if self.refusal or not (setup and setup.model):
                 await socket.close(*self.refusal or (1007, "The first message must be a set-up."))
