@@ -148,7 +148,7 @@ def test_no_reply_to_speech_slips_out_while_a_tool_runs():
 
 
 def test_refused_speech_that_comes_inside_another_reply_is_forgotten():
-    guarded("q---r 9s |", "-aUE-bE").expect("sent  ^q!^qar!", times=False)
+    guarded("q---r 9s |", "-aUE-bE").expect("sent  ^q!^qUar!", times=False)  # U is the note in its place.
 
 
 def test_pieces_of_a_written_reply_are_joined_but_not_with_its_thoughts():
