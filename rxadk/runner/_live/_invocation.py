@@ -85,7 +85,7 @@ class LiveInvocation(Invocation):
     async def _next_turn(self) -> Events | None:
         """Waits for something to do, and does it if it is no turn."""
         line, requests, socket, inbox = self._line, self.requests, self._line.socket, self._line.inbox
-        is_in_time = await line.wait(self._has_work, self._seconds_to_wait)
+        is_in_time = await line.changed.wait(self._has_work, self._seconds_to_wait)
         if line.errors:
             await self._catch_up()
         elif inbox.has_heard_all and now() < self._transcript_due:

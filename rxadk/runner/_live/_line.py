@@ -1,9 +1,8 @@
 """The open socket as a model: it takes a whole request, sends what is new in it, and gives one reply."""
 
 from collections import deque
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass
-from functools import partial
 from itertools import takewhile
 
 from google.genai.types import Content, LiveClientContent, LiveClientToolResponse
@@ -15,8 +14,8 @@ from rxadk.models.internal import INCOMPLETE_RESPONSE, LiveMessage
 from rxadk.runner._live._guards import Guards
 from rxadk.runner._live._link import Known, Link
 from rxadk.runner._live._socket import OF_A_REPLY, TOGETHER, Item, Kind, Socket
-from rxadk.rx import Completable, now
-from rxadk.rx.internal import Signal, enter_loop
+from rxadk.rx import now
+from rxadk.rx.internal import enter_loop
 
 NO_WORDS = content("user", [text_part("[live input]")])
 """Stands for the user's message, for hooks, in a turn that has none. It is neither stored nor sent."""
@@ -57,21 +56,6 @@ class Line(Link):
             self.typed.popleft()
             self.changed.notify()
 
-    async def wait(self, is_met: Callable[[], object], seconds: Callable[[], float | None]) -> bool:
-        """False if nothing has changed for that long."""
-        while not is_met():
-            self.changed.waiters[signal := Signal()] = None
-            try:
-                if (limit := seconds()) is None:
-                    await signal
-                else:
-                    await Completable(partial(_wait_for, signal)).timeout(limit, Completable.complete())
-            finally:
-                del self.changed.waiters[signal]
-            if not signal.is_set:
-                return False
-        return True
-
     async def hear_the_rest(self) -> int:
         """Notes the user's transcript that comes behind the start of a reply. Gives the reply's length in items."""
         socket, inbox, deadline = self.socket, self.inbox, now() + _TRANSCRIPT
@@ -84,7 +68,7 @@ class Line(Link):
         def seconds() -> float:
             return _NEXT_PIECE if is_generated and (pieces or inbox.heard) else max(0, deadline - now())
 
-        while await self.wait(lambda: has_more() or socket.is_over, seconds) and has_more():
+        while await self.changed.wait(lambda: has_more() or socket.is_over, seconds) and has_more():
             kind, value, *_ = socket.items[at]
             if end is not None and kind in OF_A_REPLY:  # Words between two replies are the second's.
                 return end
@@ -125,7 +109,7 @@ class Line(Link):
 
         try:
             while not is_over:
-                is_in_time = socket.items or await self.wait(is_news, lambda: self.patience)
+                is_in_time = socket.items or await self.changed.wait(is_news, lambda: self.patience)
                 if socket is not self.socket:
                     raise RuntimeError("A live model gives one reply at a time. A hook asked for another.")
                 if needs_no_reply():
@@ -175,14 +159,16 @@ class Line(Link):
 
         if not (socket.items[0].kind is Kind.CALLS and self.inbox.has_sound):
             return 0
-        await self.wait(lambda: piece() or socket.is_transcribed or socket.is_over, lambda: _NEXT_PIECE)
+        await self.changed.wait(
+            lambda: piece() or socket.is_transcribed or socket.is_over, lambda: _NEXT_PIECE
+        )
         return piece()
 
     async def _last_response(self, item: Item) -> LlmResponse:
         socket, inbox = self.socket, self.inbox
         is_cut_here = item.kind is Kind.INTERRUPTED and item.value
         if not (is_cut_here or item.kind is Kind.CALLS or inbox.usage):  # Its usage may come next.
-            await self.wait(lambda: socket.items or socket.is_over, lambda: TOGETHER)
+            await self.changed.wait(lambda: socket.items or socket.is_over, lambda: TOGETHER)
             if socket.items and socket.items[0].kind is Kind.USAGE:
                 inbox.note(socket.take())
         if item.kind is not Kind.INTERRUPTED:  # Else they start the next turn.
@@ -241,7 +227,3 @@ class Line(Link):
             return [LiveClientContent(turns=typed, turn_complete=not turn.is_quiet)]
         open_calls -= {each.id for each in awaited}
         return [LiveClientToolResponse(function_responses=awaited)] if awaited else None
-
-
-async def _wait_for(signal: Signal) -> None:
-    await signal

@@ -17,10 +17,11 @@ from google.genai.types import Content, LiveClientContent
 from rxadk.data import LlmRequest, LlmResponse, RunConfig
 from rxadk.data.internal import content, replace, text_part
 from rxadk.models import BaseLlm, is_transient
+from rxadk.runner._live._changes import Changes
 from rxadk.runner._live._inbox import Inbox
 from rxadk.runner._live._media import Media
 from rxadk.runner._live._socket import Item, Kind, Socket
-from rxadk.rx.internal import Condition, enter_loop, until
+from rxadk.rx.internal import enter_loop
 
 _WAITS = (0.0, 0.0, 0.1, 0.3, 1.0, 2.0, 4.0)  # Seconds before a connection, by the losses in a row.
 _LOSSES_OF_A_HANDLE = 4  # After that many, it may be the handle that the server cannot take.
@@ -62,7 +63,7 @@ class Known:
 
 class Link:
     def __init__(self, config: RunConfig) -> None:
-        self.changed = Condition()
+        self.changed = Changes()
         self.media = Media(config.save_live_blob)
         self.socket = Socket(self.media, self.changed)
         self.inbox = Inbox(self.socket, self.media)
@@ -202,7 +203,7 @@ class Link:
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LISTENING):
-                    await until(lambda: sign() or running.done(), lambda: [self.changed])
+                    await self.changed.wait(lambda: sign() or running.done())
                 if sign() is not Kind.END:
                     self.errors.append(_SPEECH_LOST)
                     self.changed.notify()

@@ -88,4 +88,4 @@ class Requests:
             line.socket.cut(drops_sound=True)
         line.typed.append(request)
         line.changed.notify()
-        await until(lambda: len(line.typed) <= (0 if interrupts else _READ_AHEAD), lambda: [line.changed])
+        await line.changed.wait(lambda: len(line.typed) <= (0 if interrupts else _READ_AHEAD))

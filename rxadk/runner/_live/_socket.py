@@ -13,9 +13,10 @@ from google.genai import types
 from rxadk.data.internal import MAX_QUEUED, OVERHEAD, OWN_CALL_ID_PREFIX, new_id, parts_of
 from rxadk.models import LiveConnection
 from rxadk.models.internal import LiveMessage
+from rxadk.runner._live._changes import Changes
 from rxadk.runner._live._media import Media, is_sound
 from rxadk.rx import now
-from rxadk.rx.internal import Condition, until
+from rxadk.rx.internal import until
 
 Connect = Callable[[], AbstractAsyncContextManager[LiveConnection]]
 
@@ -50,7 +51,7 @@ class Item(NamedTuple):
 
 
 class Socket:
-    def __init__(self, media: Media, changed: Condition) -> None:
+    def __init__(self, media: Media, changed: Changes) -> None:
         self.items: deque[Item] = deque()
         self.open_calls: set[str | None] = set()
         self.cancelled_calls: set[str | None] = set()
@@ -137,7 +138,7 @@ class Socket:
                         self._read(message)
                         self._changed.notify()
                         if self._size > MAX_QUEUED:
-                            await until(lambda: self._size <= MAX_QUEUED, lambda: [self._changed])
+                            await self._changed.wait(lambda: self._size <= MAX_QUEUED)
                 finally:
                     sending.cancel()
                     self.has_got_somewhere |= now() - opened_at > _HEALTHY

@@ -13,7 +13,7 @@ from rxadk.models import BaseLlm
 from rxadk.runner._live._line import NO_WORDS, Line
 from rxadk.runner._live._socket import Kind
 from rxadk.rx import Flowable, Single
-from rxadk.rx.internal import interleaved, until
+from rxadk.rx.internal import interleaved
 
 _CANCELLED = {"error": "This call was cancelled, because the user interrupted."}
 
@@ -76,7 +76,7 @@ class LiveStep(ModelStep):
 
         async def chunks() -> AsyncGenerator[Event, None]:
             while True:
-                await until(lambda: has_chunk() or not are_running, lambda: [line.changed])
+                await line.changed.wait(lambda: has_chunk() or not are_running)
                 if not are_running:
                     return
                 chunk = line.inbox.note(socket.take())
@@ -104,6 +104,6 @@ class _CancellableCall(ToolCall):
         return True
 
     async def _cancellation(self) -> bool:
-        await until(lambda: self.call.id in self._cancelled, lambda: [self._changed])
+        await self._changed.wait(lambda: self.call.id in self._cancelled)
         await uninterruptible_calls(self._scope.run, self.step.place)
         return True
