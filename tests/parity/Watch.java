@@ -15,6 +15,8 @@ import java.util.concurrent.TimeUnit;
 public class Watch {
   record Pass(String holder, int level) {}
 
+  record Bill(double cost) {}
+
   static class Count {
     private int calls;
   }
@@ -82,6 +84,17 @@ public class Watch {
         if (context.state().get("pass") instanceof Pass pass) {
           context.state().put("level", pass.level());
         }
+        return Maybe.empty();
+      }
+    };
+  }
+
+  static BasePlugin fields() {
+    return new BasePlugin("fields") {
+      @Override
+      public Maybe<LlmResponse> beforeModelCallback(CallbackContext context, LlmRequest.Builder request) {
+        Bill bill = (Bill) context.state().getOrDefault("temp:bill", new Bill(0));
+        context.state().put("temp:bill", new Bill(bill.cost() + 0.5));
         return Maybe.empty();
       }
     };

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rxadk.parity import JavaPlugin, PythonPlugin, assert_parity, check_port
+from rxadk.parity import JavaPlugin, PythonPlugin, Scenario, assert_parity, check_port, compare
 from tests.parity import watch_port
 from tests.support.parity import needs_java
 
@@ -27,3 +27,13 @@ def test_a_faithful_port_is_the_same_and_a_mistake_there_differs(classes, tmp_pa
     assert report.verdict == "same", str(report)
     with pytest.raises(AssertionError, match="The port differs"):
         assert_parity(file, PythonPlugin(type("Wrong", (port,), mistake), [name, *args]))
+
+
+@needs_java
+def test_a_port_may_keep_the_fields_where_java_keeps_a_record(classes):
+    agent = {"name": "a", "tools": ["t"], "turns": [{"calls": ["t"]}] * 2}
+    thrice = Scenario.model_validate({"name": "thrice", "agent": agent})
+    [result] = compare(
+        [thrice], JavaPlugin("Watch::fields", [], classes), lambda: watch_port.Fields("fields")
+    )
+    assert result.difference is None

@@ -3,7 +3,7 @@
 import asyncio
 import time
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from rxadk import BasePlugin, java
 
@@ -12,6 +12,11 @@ from rxadk import BasePlugin, java
 class Pass:
     holder: str
     level: int
+
+
+@dataclass
+class Bill:
+    cost: float
 
 
 class Count:
@@ -68,6 +73,12 @@ class Objects(BasePlugin):
 
     def add(self, count):
         count._calls += 1
+
+
+class Fields(BasePlugin):
+    def before_model_callback(self, context, request):
+        bill = Bill(**context.state.get("temp:bill", {"cost": 0.0}))
+        context.state["temp:bill"] = asdict(Bill(bill.cost + 0.5))
 
 
 class Noter(BasePlugin):

@@ -15,9 +15,9 @@ class KeptObjects:
         self._ports: dict[tuple[str, str], Any] = {}
 
     def remember(self, java: Mapping[str, Any], python: Mapping[str, Any]) -> None:
-        """Each side's state after one call."""
+        """Each side's state after one call. Where Java keeps an object, the port may keep its fields."""
         for key, value in python.items():
-            if key in java and not _is_json(value):
+            if key in java and (not _is_json(value) or (self._shapes and OBJECT in dump(java[key]))):
                 self._ports[key, dump(java[key])] = value
 
     def restore(self, state: dict[str, Any]) -> None:

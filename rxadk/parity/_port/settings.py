@@ -25,4 +25,5 @@ class Settings:
 
     @property
     def masks(self) -> Masks:
-        return Masks(self.played_at or self.start, self.ignore)
+        objects = tuple(frozenset(shape.get("fields", ())) for shape in self.objects.values())
+        return Masks(self.played_at or self.start, self.ignore, objects)

@@ -25,6 +25,7 @@ class Masks:
 
     played_at: int = 0
     ignore: tuple[str, ...] = ()
+    objects: tuple[frozenset[str], ...] = ()  # The fields of each class that both plugins have.
 
     def hide(self, text: str) -> str:
         """Number the ids in order of first use, and make every present time the same. JSON stays JSON."""

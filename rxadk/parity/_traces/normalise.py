@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 from rxadk.parity._scenarios.scenario import Scenario
@@ -41,12 +42,13 @@ def normalise(raw: Trace, scenario: Scenario, masks: Masks | None = None) -> Tra
                 line["events"] = events
     masks = masks or Masks()
     text = masks.hide(dump(trace))
-    return masks.without_ignored(json.loads(text, object_hook=_unmarked if '"$' in text else None))
+    unmarked = partial(_unmarked, masks.objects) if masks.objects or '"$' in text else None
+    return masks.without_ignored(json.loads(text, object_hook=unmarked))
 
 
-def _unmarked(value: TraceLine) -> TraceLine:
+def _unmarked(objects: Collection[frozenset[str]], value: TraceLine) -> TraceLine:
     """An object is its fields. Only once the ids are numbered do the members of the two sides' sets sort alike."""
-    if OBJECT in value:
+    if OBJECT in value or any(value.keys() <= fields for fields in objects):
         return dict(_typed_by_java(_without(value, OBJECT)))
     return {"$set": sorted(value["$set"], key=dump)} if isinstance(value.get("$set"), list) else value
 

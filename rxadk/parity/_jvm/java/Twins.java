@@ -22,6 +22,7 @@ final class Twins {
   private static final String MARK = "$object";
   private static final Map<String, Class<?>> ERRORS = new TreeMap<>();
   private static final Map<String, Class<?>> OBJECTS = new TreeMap<>();
+  private static final Map<String, JsonNode> SHAPES = new TreeMap<>();
 
   /** Those that the port has too, by simple name. */
   static Map<String, Class<?>> errors = Map.of();
@@ -34,7 +35,8 @@ final class Twins {
       Class<?> type = Class.forName(internalName.replace('/', '.'), false, Twins.class.getClassLoader());
       if (Exception.class.isAssignableFrom(type) && !Modifier.isAbstract(type.getModifiers())) {
         ERRORS.put(type.getSimpleName(), maker(type).getDeclaringClass());
-      } else if (!type.isEnum() && Values.isValueClass(type)) {
+      } else if (!type.isEnum() && !OBJECTS.containsValue(type) && Values.isValueClass(type)) {
+        SHAPES.put(type.getSimpleName(), Values.shape(Trace.JSON.constructType(type), 0));
         OBJECTS.put(type.getSimpleName(), type);
       }
     } catch (ReflectiveOperationException | LinkageError | RuntimeException cannotBeMade) {
@@ -52,7 +54,7 @@ final class Twins {
   static ObjectNode survey() {
     return Trace.object(
         "errors", Maps.transformValues(ERRORS, RuntimeException.class::isAssignableFrom),
-        "objects", Maps.transformValues(OBJECTS, type -> Values.shape(Trace.JSON.constructType(type), 0)));
+        "objects", SHAPES);
   }
 
   /** `settings` are those of _port/settings.py. */
