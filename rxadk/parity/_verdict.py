@@ -156,7 +156,10 @@ class Evidence:
                 "or call a collaborator. Compare those with --logs or a stand-in."
             )
         elif not self._acted:
-            yield "The plugin did nothing that a trace shows. Compare its logs with --logs, or give it a stand-in."
+            yield (
+                "The plugin did nothing that a trace shows. If it logs, pass --logs. If it calls a collaborator, "
+                "that needs a stand-in. Otherwise, write a scenario in which it acts."
+            )
 
     def _not_compared(self) -> Iterator[str]:
         settings, survey = self._pair.settings, self._pair.survey

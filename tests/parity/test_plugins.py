@@ -62,6 +62,7 @@ class Desk(BasePlugin):
     async def before_tool_callback(self, tool, args, context):
         entry = self.ledger.add_entry(self.its["tool"](tool.name), int(self.clock() - self.opened))
         logging.getLogger(__name__).log(self.its["level"], "Entry %s", entry)
+        logging.getLogger(__name__).debug("For %s", tool.name)
         await context.save_artifact("last.txt", Part(text=self.its["artifact"](tool.name)))
         if time.time() - self.opened > self.its["deadline"]:
             why = f"run_{context.invocation_id} at {datetime.now(UTC).isoformat()}"
@@ -158,7 +159,7 @@ def test_a_scenario_can_make_a_stand_in_fail_or_return_something_else(desk):
         for each in map(json.loads, desk[1].read_text().splitlines()[1:])
     }
     assert [line["error"] for line in traces["down"] if line["at"] == "fail"] == ["full"]
-    assert [line["text"] for line in traces["other"] if line["at"] == "log"] == ["Entry 8"]
+    assert [line["text"] for line in traces["other"] if line["at"] == "log"] == ["Entry 8", "For t"]
 
 
 def test_a_ports_exception_shows_its_traceback(desk):

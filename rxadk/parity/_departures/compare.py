@@ -64,6 +64,9 @@ def compare_traces(scenario: Scenario, java: Trace, python: Trace) -> tuple[Comp
                 return replace(
                     result, departures=result.departures | {fork}, cut_short_by=fork
                 ), seen_by_subject
+            # Java's plugin is asked about a whole new turn, so the two can then differ in any way.
+            if here.resent_runs():
+                seen_by_subject = seen_by_subject or step_forks.resent_turn_goes_on.__name__
             return replace(result, difference=(here.java, here.python)), seen_by_subject
         if applied and has(here.java, at="ask", by=SUBJECT):
             seen_by_subject = seen_by_subject or applied[0]

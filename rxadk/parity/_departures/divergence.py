@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from rxadk.parity._scenarios.scenario import AgentScript, Scenario, ToolScript
 from rxadk.parity._scenarios.script import AGENT_HOOKS, Hook, HookScript
@@ -41,17 +41,35 @@ class Divergence:
         """One side's lines, from here to the end of the current run."""
         return takewhile(lambda line: line["at"] != "session", trace[self.index :])
 
-    def same_session(self) -> Trace:
-        """The lines so far of the current session's runs, in order."""
-        sessions = [(message.user, message.session) for message in self.scenario.messages]
+    def runs(self) -> list[Trace]:
+        """The lines so far, for each message. Those of closing come after the last."""
         runs: list[Trace] = [[]]
         for line in self.java_trace[: self.index]:
             runs[-1].append(line)
             if line["at"] == "session":
                 runs.append([])
+        return runs
+
+    def _session_runs(self) -> dict[int, Trace]:
+        sessions, runs = [(message.user, message.session) for message in self.scenario.messages], self.runs()
         current = sessions[min(len(runs), len(sessions)) - 1]
-        ours = (run for run, session in zip(runs, [*sessions, current], strict=False) if session == current)
-        return [line for run in ours for line in run]
+        return {number: run for number, run in enumerate(runs) if [*sessions, current][number] == current}
+
+    def same_session(self) -> Trace:
+        """The lines so far of the current session's runs, in order."""
+        return [line for run in self._session_runs().values() for line in run]
+
+    def resent_runs(self) -> dict[int, Trace]:
+        """By number, the current session's runs that got the message and state of the one before, which failed."""
+        runs, sent = (
+            self._session_runs(),
+            [(each.content, each.state_delta) for each in self.scenario.messages],
+        )
+        return {
+            number: runs[number]
+            for before, number in pairwise(runs)
+            if sent[before:][:1] == sent[number:][:1] and any(line.get("errors") for line in runs[before])
+        }
 
     def last(self, at: str, **fields: object) -> TraceLine:
         """The latest such line of the current run, or an empty one."""

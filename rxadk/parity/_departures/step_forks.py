@@ -1,7 +1,6 @@
 """The departures of `forks.py` that follow from the laws of a run: each step is a transaction with one outcome."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 from rxadk.java import to_string
 from rxadk.parity._departures.divergence import (
@@ -12,8 +11,8 @@ from rxadk.parity._departures.divergence import (
     has,
     without,
 )
-from rxadk.parity._scenarios.scenario import AgentScript, Message
-from rxadk.parity._traces.normalise import Trace, TraceLine, same
+from rxadk.parity._scenarios.scenario import AgentScript
+from rxadk.parity._traces.normalise import TraceLine, same
 
 _NOT_WHOLE = ("SAFETY", "MAX_TOKENS", "RECITATION")
 
@@ -200,30 +199,15 @@ def branch_sees_own_steps(here: Divergence) -> bool:
 
 def resent_turn_goes_on(here: Divergence) -> bool:
     """After a failed run, Java takes the same message for a new turn."""
-    runs = _runs_of_the_session(here)
-    # For each run, whether it was sent the message of the run before, and that one failed.
-    resent = [
-        any(errors_in(line) for line in lines if line["at"] == "end")
-        and (said.content, said.state_delta) == (again.content, again.state_delta)
-        for (said, lines), (again, _) in pairwise(runs)
-    ]
-    if not any(resent):
+    resent = here.resent_runs()
+    if not resent:
         return False
     java, python = here.java, here.python
     if here.differs_only_in("contents"):
-        again = (
-            line
-            for (_, lines), is_resent in zip(runs[1:], resent, strict=True)
-            for line in lines
-            if is_resent
-        )
-        copies = [
-            line["event"].get("content")
-            for line in again
-            if has(line, at="store") and _speaker(line) == "user"
-        ]
+        stored = (line["event"] for run in resent.values() for line in run if line["at"] == "store")
+        copies = [event.get("content") for event in stored if event["author"] == "user"]
         return _lacks_only(here, copies)
-    if not resent[-1]:
+    if len(here.runs()) - 1 not in resent:
         return False
     if has(java, at="store") and _speaker(java) == "user":
         return here.events_differ_only_in("state_delta") and not delta(python)
@@ -242,17 +226,6 @@ def _lacks_only(here: Divergence, copies: list[object]) -> bool:
         return bool(python) and any(each in copies for each in java[:1])
     theirs, ours = ([each for each in side if each not in copies] for side in (java, python))
     return same(theirs, ours) and 0 < len(java) - len(python) <= len(copies)
-
-
-def _runs_of_the_session(here: Divergence) -> list[tuple[Message, Trace]]:
-    """Each message that the current session has got, with its lines so far."""
-    runs: list[Trace] = [[]]
-    for line in here.java_trace[: here.index]:
-        runs[-1].append(line)
-        runs += [[]] if line["at"] == "session" else []
-    played = list(zip(here.scenario.messages, runs, strict=False))
-    now = played[-1][0]
-    return [(said, lines) for said, lines in played if (said.user, said.session) == (now.user, now.session)]
 
 
 def _names(agent: AgentScript) -> set[str]:

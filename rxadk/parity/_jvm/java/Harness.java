@@ -75,6 +75,9 @@ public final class Harness {
     METER.takeProbes(); // Making the plugin is not one of its hooks.
     Operands.take();
     if (!request.has("play")) {
+      if (request.get("logs").asBoolean()) {
+        Logs.listenToTheJdk();
+      }
       return Trace.object(
           // Read by reflection because the compiler would copy the constant into this class.
           "version", Version.class.getField("JAVA_ADK_VERSION").get(null),

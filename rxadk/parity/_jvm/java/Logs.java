@@ -1,6 +1,8 @@
 package rxadk.parity;
 
 import java.util.Locale;
+import java.util.logging.LogRecord;
+import java.util.logging.StreamHandler;
 import org.slf4j.ILoggerFactory;
 import org.slf4j.IMarkerFactory;
 import org.slf4j.Marker;
@@ -19,12 +21,28 @@ public final class Logs extends LegacyAbstractLogger implements SLF4JServiceProv
   private final IMarkerFactory markers = new BasicMarkerFactory();
   private final MDCAdapter context = new BasicMDCAdapter();
 
+  /** Does the same for java.util.logging. */
+  static void listenToTheJdk() {
+    java.util.logging.Logger root = java.util.logging.Logger.getLogger("");
+    root.setLevel(java.util.logging.Level.FINE);
+    root.addHandler(new StreamHandler() {
+      @Override
+      public void publish(LogRecord said) {
+        int level = said.getLevel().intValue();
+        add(level > 900 ? "error" : level > 800 ? "warning" : level > 700 ? "info" : "debug", getFormatter().formatMessage(said));
+      }
+    });
+  }
+
+  private static void add(String level, String text) {
+    if (trace != null && trace.inSubject) {
+      trace.add("log", "level", level, "text", text);
+    }
+  }
+
   @Override
   protected void handleNormalizedLoggingCall(Level level, Marker marker, String text, Object[] args, Throwable error) {
-    if (trace != null && trace.inSubject) {
-      String name = level == Level.WARN ? "warning" : level.name().toLowerCase(Locale.ROOT);
-      trace.add("log", "level", name, "text", MessageFormatter.basicArrayFormat(text, args));
-    }
+    add(level == Level.WARN ? "warning" : level.name().toLowerCase(Locale.ROOT), MessageFormatter.basicArrayFormat(text, args));
   }
 
   @Override public boolean isTraceEnabled() { return false; }
