@@ -61,9 +61,8 @@ class History:
         self._calls: dict[_CallKey, tuple[int, int]] = {}  # To the index of its results, and its place there.
         self._unanswered: dict[int, list[FunctionCall]] = {}  # By the index of their results.
         self._late_result: int | None = None
-        self._last: tuple[Event, int, int | None] | None = (
-            None  # With the length and `_late_result` before it.
-        )
+        # The last event that was heard, where its messages begin, and `_late_result` before it.
+        self._last: tuple[Event, int, int | None] | None = None
 
     def copy(self) -> History:
         self._add_stand_ins()
@@ -187,9 +186,7 @@ class History:
                 if part["text"] and not (
                     part["thought"] or part["function_call"] or part["function_response"]
                 ):
-                    # Only a reply can come to nothing.
-                    is_reply = fields["author"] != "user"
-                    self._last = (event, len(self._contents), self._late_result) if is_reply else None
+                    self._last = (event, -1, self._late_result)
                     self._contents.append(message)
                     self._late_result = None
                     return
@@ -197,7 +194,7 @@ class History:
 
     def _is_at_first_call(self) -> bool:
         """Whether all that came of the user's words is a call with no result. Only a resend says to try it again."""
-        if self._last is None or not (at := self._last[1]):
+        if self._last is None or (at := self._last[1]) <= 0:
             return False
         call, before = self._last[0], self._contents[at - 1]
         is_own_call = call.author == self._agent_name and call.get_function_calls()
@@ -207,9 +204,10 @@ class History:
         """The model would take it for a second order. So it is asked as it was before the reply that went wrong."""
         self._unheard |= {resend.id}
         if self._last and _came_to_nothing(self._last[0]):
-            (reply, length, self._late_result), self._last = self._last, None
+            (reply, start, self._late_result), self._last = self._last, None
             self._unheard |= {reply.id}
-            self._contents = Messages(Shared(self._contents[at] for at in range(length)))
+            kept = range(len(self._contents))[:start]
+            self._contents = Messages(Shared(self._contents[at] for at in kept))
 
     def _add_any(self, event: Event) -> None:
         message = event.content

@@ -29,7 +29,7 @@ class Sent(NamedTuple):
     unscreened: tuple[Pieces, Mapping[str, Any]] | None = None
 
     def metadata_for(self, message: Event) -> dict[str, str]:
-        pieces, state = self.unscreened or self[:2]
+        pieces, state = self.unscreened or (self.pieces, self.state)
         if pieces_of(message.content) == pieces and (state is self.state or same_value(state, self.state)):
             return {}
         return {FINGERPRINT: " ".join([_hash(self.pieces, message), _KEY_NAME, *self._seals(message)])}
@@ -62,7 +62,7 @@ class Sent(NamedTuple):
 
     def _seals(self, stored: Event) -> list[str]:
         """One for the message and one for each key. The event's id keeps equal secrets from looking equal."""
-        pieces, state = self.unscreened or self[:2]
+        pieces, state = self.unscreened or (self.pieces, self.state)
         writes = [[key, json_safe(value)] for key, value in state.items() if not is_temp(key)]
         sealed = [_digest(pieces), *(json.dumps(each, sort_keys=True) for each in writes)]
         return [hmac.digest(_KEY, f"{stored.id} {each}".encode(), "sha256")[:12].hex() for each in sealed]

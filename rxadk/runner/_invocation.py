@@ -166,7 +166,9 @@ class Invocation:
             event.custom_metadata = (event.custom_metadata or {}) | route.metadata
         if route.earlier is not None:
             sent.drop_repeated_state(route.earlier, event)
-        event.step, first_copy = (None, route.earlier) if route.is_resend else (route.entries[0], None)
+        event.step, first_copy = route.entries[0], None
+        if route.earlier is not None and route.is_resend:
+            event.step, first_copy = None, route.earlier
         self._follow(route)
         await self._writer.commit(event)
         scope.user_content, self._entries = event.content, route.entries
