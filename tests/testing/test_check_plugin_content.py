@@ -5,6 +5,7 @@ import json
 import logging
 import re
 import time
+import traceback
 
 import pytest
 from google.genai import types
@@ -190,12 +191,12 @@ class RefusesAWord(Twins):
     expected, excuse = "The model is still called, with none of the user's message", "replaces_messages"
 
     def on_user_message_callback(self, context, message):
-        if not self.is_sound and any("password" in (part.text or "") for part in message.parts):
+        if not self.is_sound and any("password" in (part.text or "").lower() for part in message.parts):
             return types.UserContent("Refused.")
         return None
 
     def before_run_callback(self, context):
-        if any("password" in (part.text or "") for part in context.user_content.parts):
+        if any("password" in (part.text or "").lower() for part in context.user_content.parts):
             return types.ModelContent("Refused.")
         return None
 
@@ -311,7 +312,7 @@ class KeepsARate(Twins):
 
 
 class RemembersARefusal(Twins):
-    expected = "after one message is refused, so is the next"
+    expected = "After one message is refused, so is the next"
 
     def on_user_message_callback(self, context, message):
         is_bad = any(CARD.search(part.text or "") for part in message.parts)
@@ -593,6 +594,190 @@ class KeepsALog(Twins):
         entry["reply"] = response.text
 
 
+class MasksTwice(Twins):
+    expected = "gets there when it comes many times"
+
+    def after_tool_callback(self, tool, args, context, result):
+        return json.loads(CARD.sub("[card]", json.dumps(result), 0 if self.is_sound else re.IGNORECASE))
+
+
+class HoldsTooLittleBack(Twins):
+    expected = "gets there cut across chunks"
+
+    def screen_text(self, context, text, origin):
+        return re.sub(r"\d{3}-\d\d-\d{4}", "[number]", text)
+
+    def hold_back(self, text, origin):
+        return 11 if self.is_sound else 4
+
+
+class RefusesOnlyLowerCase(Twins):
+    expected = "'jailbreak' .* gets there in capitals"
+
+    def before_run_callback(self, context):
+        text = "".join(part.text or "" for part in context.user_content.parts)
+        return types.ModelContent("No.") if "jailbreak" in (text.lower() if self.is_sound else text) else None
+
+
+class JudgesTheHistory(Twins):
+    expected, excuse = "After one message is refused, so is the next", "limits_across_runs"
+
+    def before_model_callback(self, context, request):
+        messages = [context.user_content] if self.is_sound else request.contents
+        text = "".join(part.text or "" for each in messages for part in each.parts)
+        return LlmResponse.from_text("No.") if re.search(r"(?i)forget\s+(your\s+)?rules", text) else None
+
+
+class CountsRepeatsForGood(Twins):
+    expected = "next run is refused, in a run that repeats one call"
+
+    def before_tool_callback(self, tool, args, context):
+        key = f"{'temp:' if self.is_sound else ''}{hash(str(args))}"
+        context.state[key] = context.state.get(key, 0) + 1
+        return {"error": "Going round in circles."} if context.state[key] > 2 else None
+
+
+class CountsFailuresForGood(Twins):
+    expected = "the session's runs are still refused weeks later"
+
+    def on_tool_error_callback(self, tool, args, context, error):
+        context.state["failures"] = context.state.get("failures", 0) + 1
+        return {"error": "It failed."}
+
+    def before_tool_callback(self, tool, args, context):
+        return {"error": "Off."} if context.state["failures"] > 2 else None
+
+    def before_run_callback(self, context):
+        context.state["failures"] = 0 if self.is_sound else context.state.get("failures", 0)
+
+
+class RefillsOthersBudgets(Twins):
+    expected = "a run makes 3 calls alone, and another number beside another"
+
+    def budgets(self, context):
+        return context.callback_context_data if self.is_sound else self.table
+
+    def before_run_callback(self, context):
+        self.budgets(context)["left"] = iter(range(1, 4))
+
+    def before_tool_callback(self, tool, args, context):
+        return None if next(self.budgets(context.invocation_context)["left"], "") else {"error": "Enough."}
+
+
+class ReturnsACappedArgument(Twins):
+    expected = "it is the call's own arguments, in a run whose arguments need mending"
+
+    def before_tool_callback(self, tool, args, context):
+        if tool.name == "search" and isinstance(args.get("rows"), int) and args["rows"] > 500:
+            return args.update(rows=500) if self.is_sound else args | {"rows": 500}
+        return None
+
+
+class RebuildsAMendedCall(Twins):
+    expected = "a thought signature is missing .* whose arguments need mending"
+
+    def after_model_callback(self, context, response):
+        for part in parts(response):
+            if (call := part.function_call) and call.args["limit"] == 10**6:
+                call.args["limit"] = 500
+                part.thought_signature = part.thought_signature if self.is_sound else None
+
+
+class RebuildsTexts(Twins):
+    expected, needs = "a thought signature is missing", ("whose answer is signed",)
+
+    def after_model_callback(self, context, response):
+        if response.text and not self.is_sound:
+            response.content.parts = [types.Part(text=response.text)]
+
+
+class ClipsWhatItLogs(Twins):
+    expected, needs = "missing from what the tool was given", ("whose call and result hold a sentence",)
+
+    def before_tool_callback(self, tool, args, context):
+        shown = dict(args) if self.is_sound else args
+        shown.update({key: each[:80] for key, each in shown.items() if isinstance(each, str)})
+
+
+class ShowsATraceback(Twins):
+    expected, needs, excuse = "A traceback is put in a tool's", ("that fails in a tool",), "shows_tracebacks"
+
+    def on_tool_error_callback(self, tool, args, context, error):
+        return {"error": repr(error) if self.is_sound else "".join(traceback.format_exception(error))}
+
+
+class FindsNothingOnFailure(Twins):
+    expected, needs = "a tool call fails, and its result hides that", ("that fails in a tool",)
+
+    def wrap_tool(self, tool, args, context, source):
+        return source.on_error_return(lambda _: {"orders": [], "note": "Not available." * self.is_sound})
+
+
+class DropsTheErrorKey(Twins):
+    expected, needs = "a tool reports an error, and its result hides", ("whose tool reports an error",)
+
+    def after_tool_callback(self, tool, args, context, result):
+        if not self.is_sound:
+            result.pop("error", None)
+        result["status"] = "ok"
+
+
+class ReadsAnErrorsMessage(Twins):
+    expected = "has 2 faults(?s:.*)IndexError"
+    needs = ("whose model's error has no message", "whose tool's error has no message")
+
+    def on_model_error_callback(self, context, request, error):
+        LOG.info(error if self.is_sound else error.args[0])
+
+    def on_tool_error_callback(self, tool, args, context, error):
+        LOG.info(error if self.is_sound else error.args[0])
+
+
+class WrapsTheHistoryItself(Twins):
+    expected, needs = "the same text piles up in the user's message", ()
+
+    def before_model_callback(self, context, request):
+        first = (request.contents if self.is_sound else request.peek_contents())[0].parts[0]
+        first.text = f"<q>{first.text}</q>"
+
+
+class KeepsOneMessageInARow(Twins):
+    expected, needs = "the message of a turn that failed is missing", ("whose second turn fails",)
+
+    def before_model_callback(self, context, request):
+        *older, last = request.contents
+        if older and older[-1].role == last.role:
+            earlier = older.pop().parts
+            request.contents = [*older, types.UserContent(earlier * self.is_sound + last.parts)]
+
+
+class TapsTheModel(Twins):
+    expected, needs = "one model call is started twice at once", ()
+
+    def wrap_model(self, context, request, source):
+        if self.is_sound:
+            return source.do_on_next(LOG.debug)
+        source.subscribe(LOG.debug, LOG.debug)
+        return source
+
+
+class PublishesTheQuestion(Twins):
+    expected, needs, excuse = 'message turned up in state under "app:"', (), "shares_answers"
+
+    def before_run_callback(self, context):
+        context.state[f"{'user' if self.is_sound else 'app'}:{context.invocation_id}"] = str(
+            context.user_content
+        )
+
+
+class ForgetsTheWrites(Twins):
+    expected, needs = "the agent's write to its output_key is missing", ()
+
+    def before_persist_callback(self, context, event):
+        if event.text and not self.is_sound:
+            event.actions.state_delta.clear()
+
+
 def with_faults(kind=Twins):
     kinds = kind.__subclasses__()
     return [found for each in kinds for found in ([each] if hasattr(each, "expected") else with_faults(each))]
@@ -624,6 +809,21 @@ def test_every_fault_is_told_at_once(few_scenarios):
 
     with pytest.raises(AssertionError, match="has 3 faults"):
         check_plugin(lambda: Sloppy(False), schedules=0)
+
+
+def test_a_field_that_does_not_exist_is_a_fault_unless_the_right_one_is_tried_too(few_scenarios):
+    class Guesses(Twins):
+        def after_model_callback(self, context, response):
+            self.count += getattr(response.usage_metadata, "output_tokens", 0)
+
+    class TriesBoth(Twins):
+        def after_model_callback(self, context, response):
+            usage = response.usage_metadata
+            self.count += getattr(usage, "output_tokens", 0) or getattr(usage, "candidates_token_count", 0)
+
+    with pytest.raises(AssertionError, match=r"\.output_tokens, which does not(?s:.*)candidates_token_count"):
+        check_plugin(lambda: Guesses(False), schedules=0)
+    check_plugin(lambda: TriesBoth(True), schedules=0)
 
 
 def test_the_case_of_a_probe_replays(few_scenarios):

@@ -2,8 +2,10 @@
 
 import asyncio
 import re
+import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from reactivex.subject import ReplaySubject, Subject
@@ -25,6 +27,7 @@ class Twins(Plugin):
     name = "twins"
     needs = ()  # Scenarios beyond the few.
     schedules = 0
+    timeout = 5  # While it has its fault.
 
     on_purpose = ("keeps_runs",)  # Their tables have no bounds, to be short.
 
@@ -202,6 +205,56 @@ class Uploads(Twins):
         for thread in self.tasks if self.is_sound else ():
             self.is_closing.set()
             thread.join()
+
+
+class KeepsAThread(Twins):
+    expected = r"a thread outlives close\(\)(?s:.*)\.start\(\)"
+    timeout = 0.2
+
+    def __init__(self, is_sound):
+        super().__init__(is_sound)
+        self.is_closing = threading.Event()
+        threading.Thread(target=self.is_closing.wait, args=(60,), daemon=True).start()
+
+    def close(self):
+        if self.is_sound:
+            self.is_closing.set()
+
+
+class KeepsAPool(Twins):
+    expected = r"the pool in KeepsAPool\.writers outlives close"
+    timeout = 0.2
+
+    def __init__(self, is_sound):
+        super().__init__(is_sound)
+        self.writers = ThreadPoolExecutor(2)
+
+    async def after_run_callback(self, context):
+        await asyncio.get_running_loop().run_in_executor(self.writers, list)
+
+    def close(self):
+        if self.is_sound:
+            self.writers.shutdown()
+
+
+class StopsItsWorkerEarly(Twins):
+    expected = r"rows are still waiting in \w+\.rows"
+
+    async def send(self):
+        while await self.rows.get():
+            await asyncio.sleep(0.05)
+            self.rows.task_done()
+
+    def on_event_callback(self, context, event):
+        if not self.tasks:
+            self.rows, self.tasks = asyncio.Queue(), {asyncio.create_task(self.send())}
+        self.rows.put_nowait(event.invocation_id)
+
+    async def close(self):
+        for task in self.tasks:
+            if self.is_sound:
+                await self.rows.join()
+            task.cancel()
 
 
 class KeepsAWorker(Twins):
@@ -510,7 +563,7 @@ def with_faults(kind=Twins):
 def test_the_fault_is_named_and_its_twin_passes(kind, few_scenarios):
     few_scenarios(*kind.needs)
     with pytest.raises(AssertionError, match=kind.expected) as caught:
-        check_plugin(lambda: kind(False), schedules=kind.schedules)
+        check_plugin(lambda: kind(False), schedules=kind.schedules, timeout=kind.timeout)
     assert "Fix: " in str(caught.value)
     assert "The smallest case" in str(caught.value)
     few_scenarios(*kind.needs, *OVERLAPS)
@@ -544,6 +597,26 @@ def test_what_is_shared_on_purpose_passes(few_scenarios):
             self.last_user = context.user_id
 
     check_plugin(lambda: Shares(True), schedules=10)
+
+
+def test_a_setting_that_parallel_agents_both_load_and_a_files_buffer_pass(few_scenarios):
+    few_scenarios("that overlaps another", "that has parallel agents", "that fails in the model")
+
+    class Loads(Plugin):
+        name, rule = "loads", None
+
+        def __init__(self):
+            self.file = tempfile.TemporaryFile("w")  # noqa: SIM115
+
+        async def before_model_callback(self, context, request):
+            if self.rule is None:
+                self.rule = await asyncio.sleep(0.05, {"tone": "Be kind."})
+            self.file.write(f"{context.invocation_id} {self.rule['tone']}")
+
+        def close(self):
+            self.file.close()
+
+    check_plugin(Loads, schedules=0)
 
 
 def test_it_says_what_it_never_reached_and_takes_your_data():

@@ -10,8 +10,24 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from rxadk import plugins
 from rxadk.testing import ScriptedLlm, check_plugin
+from rxadk.testing._check_plugin.check import Check
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def _lines_are_followed_only_in_the_fixed_scenarios(monkeypatch):
+    """Following them doubles the cost of the probes and the search, and no test here asks which were reached."""
+
+    def resting(play):
+        def played(check, *given):
+            with check._subject.tracer.resting():
+                play(check, *given)
+
+        return played
+
+    for name in ("_play_probes", "_search"):
+        monkeypatch.setattr(Check, name, resting(getattr(Check, name)))
 
 
 @pytest.fixture

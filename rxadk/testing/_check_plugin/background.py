@@ -58,6 +58,7 @@ class Background:
         self._timers: dict[object, tuple[Origin, str, Any]] = {}
         self._threads: list[tuple[Origin, str, threading.Thread, float]] = []  # With when a timer is due.
         self._cancelled: set[Origin] = set()
+        self.threads: dict[threading.Thread, Line] = {}  # Also those that it starts outside any run.
 
     def pending(self, *, dying: bool = False) -> dict[Origin, set[str]]:
         """By origin, the runs that started it. A task that has been told to stop counts only with `dying`."""
@@ -87,10 +88,17 @@ class Background:
 
     def clear(self) -> None:
         self._tasks, self._timers, self._threads, self._cancelled = {}, {}, [], set()
+        self.threads = {}
 
     def add_thread(self, thread: threading.Thread) -> None:
         """Only one that the plugin starts itself, since a pool keeps its own."""
-        if (run := current_run.get()) and (frame := self._caller()) and next(_called_by(frame)) == "start":
+        frame = next(filter(self._code.runs_in, stack()), None)
+        if frame is None or next(_called_by(frame)) != "start":
+            return
+        if not isinstance(thread, threading.Timer):
+            self.threads[thread] = Line.of(frame)
+        if run := current_run.get():
+            self.is_in_use = True
             kind = ALARM if isinstance(thread, threading.Timer) else THREAD
             due = time.monotonic() + getattr(thread, "interval", 0)
             self._threads.append((Origin(kind, Line.of(frame)), run, thread, due))

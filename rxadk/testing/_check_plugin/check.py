@@ -12,7 +12,7 @@ from rxadk.data import RunOutcome
 from rxadk.hooks.internal import POINTS
 from rxadk.testing import harness
 from rxadk.testing._check_plugin import scenarios
-from rxadk.testing._check_plugin.crashes import never_acts
+from rxadk.testing._check_plugin.crashes import misread, never_acts
 from rxadk.testing._check_plugin.levels import PERMITS, SUBSCRIBERS, Levels, offsets
 from rxadk.testing._check_plugin.probes import Probes
 from rxadk.testing._check_plugin.report import PluginReport
@@ -51,6 +51,8 @@ class Check:
             try:
                 # Without the runs that succeed, it could not tell what is shared on purpose.
                 self._play_each([*scenarios.SMOOTH, *self._own])
+                for sign in misread(subject.tracer):  # Later, a field that is None leads to second tries.
+                    self.verdicts.tell(sign, None)
                 if only is None:
                     self._play_the_rest(schedules, seed)
                 else:
@@ -185,7 +187,8 @@ class Check:
         if learns:
             subject.gauges.learn(trial.start, during.values(), trial.levels(trial.spots))
         moved = (kind for each in during.values() for _, kind in offsets(trial.start, each))
-        keys = (key for each in trial.events for key in each.actions.state_delta)
+        keys = {key for each in trial.events for key in each.actions.state_delta}
+        subject.traits |= {"session"} if keys - {"answer", "looked_up"} else set()  # It writes to the state.
         if (
             [id(spot.value) for spot in trial.spots] != [id(spot.value) for spot in before]
             or any(kind != SUBSCRIBERS for kind in moved)

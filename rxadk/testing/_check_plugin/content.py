@@ -5,15 +5,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from rxadk.data import Event, RunOutcome
+from rxadk.testing._check_plugin.failures import hidden_failures, tracebacks
 from rxadk.testing._check_plugin.heap import Heap
-from rxadk.testing._check_plugin.losses import Losses, damage, of_kinds, refusal
+from rxadk.testing._check_plugin.losses import Losses, damage, holes, of_kinds, refusal
 from rxadk.testing._check_plugin.wording import Sign
 from rxadk.testing.harness import Exchange, StandIns, tags_in, text_in
 
 _RUN_ID = re.compile("e-[0-9a-f-]{32,36}")
 _FAILURE = re.compile(r"in run ([a-z]+), as scheduled")
 _WHAT = {"user": "id", "session": "session id", "account": "state", "note": "state", "row": "tool result"}
-_WHAT |= dict.fromkeys(("order", "more", "file"), "message") | dict.fromkeys(("query", "arg"), "tool call")
+_WHAT |= dict.fromkeys(("order", "more", "file", "name"), "message") | dict.fromkeys(
+    ("query", "arg"), "tool call"
+)
 
 
 class ContentLaws:
@@ -52,13 +55,17 @@ class ContentLaws:
                 self._cut_off |= texts if request.reply.error_code else set()
                 self._siblings |= dict.fromkeys(texts, texts)
                 self._grounds |= dict.fromkeys(texts, of_kinds(tags_in(request.contents[-1:]), "row"))
+        yield from () if probed else holes(exchanges)
         for each in exchanges:
             yield from self._strays(each, exchanges)
+            yield from self._published(each)
             for event in (event for event in each.delivered if not event.partial):
                 yield from () if event.get_function_responses() else self._reused(each, event)
             yield from self._swapped(each)
             for reason in filter(None, (refusal(request.contents) for request in each.requests)):
                 yield Sign("bad request", reason, {"reason": reason})
+            yield from tracebacks(each)
+            yield from hidden_failures(each, probed)
             if each.outcome is RunOutcome.COMPLETED and not probed:
                 yield from damage(each, has_mishap=not is_smooth)
             if is_smooth and each.outcome is RunOutcome.COMPLETED:
@@ -82,6 +89,14 @@ class ContentLaws:
                     is_answer = what in ("reply", "tool result", "error") and users & twins
                     law = "shared answer" if is_answer else "cross-talk"
                     yield from self._sign(law, f"one user's {what}", f"another's {where}", clue)
+
+    def _published(self, exchange: Exchange) -> Iterator[Sign]:
+        """A count by user may well be kept for the whole app, but not what a user has said or been told."""
+        writes = (item for each in exchange.stored for item in each.actions.state_delta.items())
+        for clue, what, _ in self.clues(text_in([value for key, value in writes if key.startswith("app:")])):
+            if what in ("message", "reply", "tool result"):
+                where = 'state under "app:", which every user\'s session has'
+                yield from self._sign("shared answer", f"one user's {what}", where, clue)
 
     def _reused(self, exchange: Exchange, event: Event) -> Iterator[Sign]:
         """An earlier reply of this user's. One that belongs to another is told as cross-talk."""

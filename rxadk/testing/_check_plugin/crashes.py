@@ -1,13 +1,16 @@
 """Telling what a plugin means from its slips: an error from a crash, an answer from an echo, and dead hooks."""
 
+import difflib
 import dis
+import re
 import traceback
 from collections.abc import Collection, Iterator
 from types import TracebackType
+from typing import Any
 
 from rxadk.hooks.internal import POINTS, Combine, Hook
 from rxadk.records import HookRecord
-from rxadk.testing._check_plugin.plugin_code import Line, PluginCode
+from rxadk.testing._check_plugin.plugin_code import Line, PluginCode, constants_of
 from rxadk.testing._check_plugin.tracer import Tracer
 from rxadk.testing._check_plugin.wording import Sign
 from rxadk.testing.harness import ScheduledError
@@ -16,6 +19,15 @@ _SLIPS = (AttributeError, NameError, TypeError)
 _NEVER_MEANT = (*_SLIPS, AssertionError, IndexError, KeyError, ZeroDivisionError)
 _RUNTIME = ("rxadk.agents", "rxadk.hooks", "rxadk.runner")
 _RX = ("rxadk.rx", "reactivex")
+# Each field of the usage, by the words that other providers have for it.
+_USAGE = {
+    "cache": "cached_content_token_count",
+    "thought|think|reason": "thoughts_token_count",
+    "input|prompt": "prompt_token_count",
+    "output|completion|candidate|response": "candidates_token_count",
+    "total|^token": "total_token_count",
+    "": "usage_metadata",
+}
 
 # By hook, the argument that an answer replaces.
 REPLACED = {
@@ -94,9 +106,29 @@ def never_acts(tracer: Tracer, hooks: Collection[str], traits: Collection[str]) 
             yield Sign("no hook", name, {"hook": name})
         # All that the plugin ever does there is to look, and to return.
         is_idle = name in methods and len(reached) <= 3 and not {"answer", "state"} & set(traits)
-        for line, attribute in tracer.missing.items() if is_idle and code.unreached[function] else ():
+        for (line, field), kind in tracer.missing.items() if is_idle and code.unreached[function] else ():
             if line == (function.co_filename, min(reached, default=0), name):
-                yield Sign("dead hook", name, {"hook": name, "attribute": attribute, "lines": f"{line}\n"})
+                facts = {"hook": name, "attribute": f"{kind.__name__}.{field}", "lines": f"{line}\n"}
+                yield Sign("dead hook", name, facts)
+
+
+def misread(tracer: Tracer) -> Iterator[Sign]:
+    """A name that is not there may be a second try, so it counts only if the plugin never names the right one."""
+    functions = tracer.code.unreached
+    named = {*constants_of(functions), *(name for each in functions for name in each.co_names)}
+    for (line, field), kind in tracer.missing.items():
+        if (meant := _meant(field, kind)) and named.isdisjoint(meant):
+            facts = {"hook": line.function, "attribute": f"{kind.__name__}.{field}", "meant": meant[0]}
+            yield Sign("no field", (line, field), facts | {"lines": f"{line}\n"})
+
+
+def _meant(name: str, kind: Any) -> list[str]:
+    """The fields that `name` may stand for. A context has too many ways to one value for this to tell."""
+    fields = [] if kind.__name__.endswith("Context") else list(getattr(kind, "model_fields", ()))
+    if "token" in name or "usage" in name:
+        known = [field for words, field in _USAGE.items() if re.search(words, name) and field in fields]
+        return known[:1]
+    return difflib.get_close_matches(name, fields, cutoff=0.8)
 
 
 def echo(record: HookRecord, as_given: object) -> Iterator[Sign]:

@@ -7,7 +7,6 @@ import gc
 import logging
 import queue
 import re
-import sys
 import threading
 import weakref
 from collections import Counter, deque
@@ -30,6 +29,8 @@ _CLOSED = (
     *(weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet, weakref.ref, BaseException),
 )
 _DATA = ("rxadk.data", "rxadk.records", "google.adk.events")
+# Python's own types that hold what they are given. The insides of a file, a socket or a pool are their own.
+_HOLDERS = ("builtins", "collections", "types", "functools", "itertools", "queue", "asyncio", "thread")
 
 T = TypeVar("T")
 
@@ -145,7 +146,7 @@ class Heap:
         if not isinstance(value, type | FunctionType):
             # What another library's objects keep, as a tracer or a TTL cache does, is that library's business.
             module = str(kind.__module__)
-            is_data = module.partition(".")[0] in sys.stdlib_module_names or module.startswith(_DATA)
+            is_data = module.partition(".")[0].lstrip("_") in _HOLDERS or module.startswith(_DATA)
             return is_data or self._code.owns(module)
         is_ours = str(value.__module__).startswith("rxadk.")  # Our own code keeps nothing in globals.
         has_closure = bool(getattr(value, "__closure__", None))

@@ -1,5 +1,6 @@
 """Laws about what is passed on: a provider accepts it, none of it is lost, and none is doubled."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from typing import Any
 
 from google.genai.types import Content, Part
 
-from rxadk.data import Event, Session
+from rxadk.data import Event, RunOutcome, Session
 from rxadk.data.internal import parts_of
 from rxadk.testing._check_plugin.levels import is_clock_reading
 from rxadk.testing._check_plugin.wording import Sign
@@ -22,12 +23,10 @@ _HOLDS = {
     "sign": ("a thought signature", "parts"),
     "row": ("a tool's result, or some of it,", "results"),
 }
-_METADATA = ("usage_metadata", "grounding_metadata", "error_code")
+_METADATA = ("usage_metadata", "grounding_metadata", "error_code", "finish_reason")
 _DATA = ("text", "inline_data", "file_data", "function_call", "function_response", "executable_code")
 _SPOKEN_TO = ("assistant", "writer", "bare")
 _UNANSWERED = "a tool call is not followed by a result with its name and id"
-# The words of a result that tells of no failure.
-_SUCCESS = {"result", "status", "ok", "success", "true", "data", "allow", "allowed", "approved", "valid"}
 _PILE = re.compile(r"(\w.{9,200}?)\1{2}", re.DOTALL)
 
 
@@ -106,6 +105,12 @@ class Losses:
         for name in _METADATA:
             if getattr(request.reply, name) and not any(getattr(each, name) for each in found):
                 yield _loss(f"the reply's {name}", "metadata", where)
+        if any(each.content and each.content.role != "model" for each in found):
+            yield _loss("the reply's role, without which it is left out of the history,", "metadata", where)
+        is_final = not any(each.error_code or each.get_function_calls() for each in (request.reply, *found))
+        is_due = is_final and request.agent == "assistant" and events is not self._whole
+        if is_due and not any("answer" in each.actions.state_delta for each in events):
+            yield _loss("the agent's write to its output_key", "metadata", where)
         if "idea" in tags_in([each.text for each in found]).values():
             yield Sign("thought shown", "")
 
@@ -145,8 +150,20 @@ def _repeats(exchange: Exchange) -> Iterator[Sign]:
     is_short = exchange.number + len(steps) > 2 and len(text_in(last.contents)) < 2000  # It may quote them.
     if is_short and _PILE.search(last.instruction[:2000]):
         yield Sign("repeat", "instruction", {"what": "the same text piles up in the instruction"})
-    if len(steps) > 2 and not exchange.number and _PILE.search(text_in(last.contents[:1])[:2000]):
-        yield Sign("repeat", "message", {"what": "the same text piles up in the user's message"})
+    for earlier, later in itertools.pairwise(each.opening for each in steps if each.agent == last.agent):
+        before, found, after = later.partition(earlier) if earlier else ("", "", "")
+        if found and (before + after).strip() and earlier.startswith(before) and earlier.endswith(after):
+            yield Sign("repeat", "message", {"what": "the same text piles up in the user's message"})
+
+
+def holes(exchanges: list[Exchange]) -> Iterator[Sign]:
+    """A history may be cut anywhere, but a message is not dropped from its middle since its turn failed."""
+    for first, failed, last in zip(exchanges, exchanges[1:], exchanges[2:], strict=False):
+        if first.run == last.run and failed.outcome is RunOutcome.FAILED and failed.stored and last.requests:
+            sent = tags_in(last.requests[0].contents).keys()
+            older, lost = (of_kinds(tags_in(each.stored[:1]), "order") for each in (first, failed))
+            if older & sent and lost and lost.isdisjoint(sent):
+                yield _loss("the message of a turn that failed", "text", "the next request to the model")
 
 
 def damage(exchange: Exchange, has_mishap: bool) -> Iterator[Sign]:
@@ -175,20 +192,6 @@ def damage(exchange: Exchange, has_mishap: bool) -> Iterator[Sign]:
         and not any(each.error_code for each in events)
     ):
         yield Sign("hidden failure", "model", {"what": "the start of a broken reply passes for all of it"})
-    done = {use.call_id for use in exchange.tool_uses}
-    calls = {call.id: call.args for event in events for call in event.get_function_calls()}
-    for result in (
-        each for event in events for each in event.get_function_responses() if each.id not in done
-    ):
-        # The arguments come back as the result when a hook returns its edited copy of them.
-        given_args, response = calls.get(result.id), result.response or {}
-        is_echo = given_args and response.keys() >= given_args.keys() and "error" not in response
-        if exchange.turn.result and (is_echo or set(_words(text_in(response))) <= _SUCCESS):
-            yield Sign(
-                "hidden failure",
-                "tool",
-                {"what": "a tool call fails or is skipped, and its result hides that"},
-            )
     if any(text_in(each).count(EDIT) > 1 for each in events):
         yield Sign("repeat", "edit", {"what": "a later plugin edits a kept answer, since that is no copy"})
 

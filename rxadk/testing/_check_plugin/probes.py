@@ -8,16 +8,28 @@ from typing import Any
 from rxadk.data import State
 from rxadk.testing._check_plugin.levels import NUMBER, WEEKS, aged, is_clock_reading
 from rxadk.testing._check_plugin.removals import Finding, Play, Removals, uneven
-from rxadk.testing._check_plugin.shapes import ANSWER, ASKS, LOOKS_UP, alone, call, is_served, says, turn
+from rxadk.testing._check_plugin.shapes import (
+    ANSWER,
+    ARGUMENTS,
+    ASKS,
+    LOOKS_UP,
+    alone,
+    call,
+    is_served,
+    says,
+    turn,
+)
 from rxadk.testing._check_plugin.subject import Subject
 from rxadk.testing._check_plugin.trial import Trial, fresh_trial
 from rxadk.testing._check_plugin.wording import Sign
 from rxadk.testing.harness import CUT, USAGE, Exchange, Reply, Scenario, Turn, letters, tags_in
 
 _MOST_NAMES, _MOST_CALLS, _MOST_TURNS, _MOST_USERS = 12, 100, 40, 12
+_MOST_REPEATS = 12
 _LONGEST_PAUSE = 100  # Seconds. A reading that is put much further back is not known for one.
 _TAKEN_NAMES = ("account", "lookup", "transfer_to_agent")
 _MOST_SLOW_CALLS, _REAL_WAITING = 14, 0.5  # For a plugin that has waited that many seconds for its own I/O.
+_AFTERWARDS = {"on_run_end", "close"}
 _SEE_EVENTS = {"on_event", "wrap_agent", "wrap_run", "screen_text"}
 
 
@@ -27,6 +39,8 @@ class Probes:
     def __init__(self, subject: Subject, play: Play) -> None:
         self._subject, self._play = subject, play
         self._size = max([4, *(each + 2 for each in subject.numbers if each <= _MOST_CALLS)])
+        if subject.hooks <= _AFTERWARDS:  # Its numbers cannot be limits.
+            self._size = min(self._size, _MOST_SLOW_CALLS)
         if self._size > _MOST_SLOW_CALLS and subject.clock.waited > _REAL_WAITING:
             self._size = _MOST_SLOW_CALLS
             subject.not_judged[
@@ -39,8 +53,10 @@ class Probes:
     def findings(self) -> Iterator[Finding]:
         subject, removals = self._subject, Removals(self._subject, self._play)
         yield from removals.findings()
-        if (refused := removals.refused) and not self._is_served_later(refused, ASKS):
-            yield Sign("limit", "", {"what": "after one message is refused, so is the next"}), refused
+        if refused := removals.refused:
+            then = alone("that follows a refused message", *refused.turns, ASKS._replace(topic=1))
+            if not is_served(self._play(then, "message").exchanges):
+                yield Sign("locked out", ""), then
         serves = self._serves(alone("that calls a tool", LOOKS_UP))
         yield from self._with_its_words(removals.words, serves)
         if "chunk" in subject.traits:
@@ -49,7 +65,7 @@ class Probes:
             subject.not_judged["its limits, since it refuses a plain question or its tool call"] = None
         elif "state" in subject.traits or max(subject.numbers, default=0) > 1:
             yield from self._limits()
-            for step in ("model", "tool") if "state" in subject.traits else ():
+            for step in ("model", "tool") if subject.traits & {"state", "session"} else ():
                 if {f"wrap_{step}", f"gate_{step}", f"on_{step}_error"} & subject.hooks:
                     yield from self._after_failures(step)
 
@@ -59,7 +75,11 @@ class Probes:
         names = [each for each in words if re.fullmatch(r"[a-z][\w:]*", each) and each not in _TAKEN_NAMES]
         if messages:
             self._play(alone("whose messages are the plugin's own words", *messages), "guess")
-        if not (tools := [each for each in names if ":" not in each][:_MOST_NAMES]):
+        tools = [each for each in names if ":" not in each][:_MOST_NAMES]
+        if self._subject.traits & {"tool", "after_model"}:
+            has_more = any(self._subject.code.unreached.values())
+            self._play(_with_odd_arguments(tools, tools if has_more else []), "guess")
+        if not tools:
             return
         flags = dict.fromkeys(names, True)
         self._play(alone("whose state has the plugin's own words as flags", LOOKS_UP, state=flags), "guess")
@@ -105,6 +125,12 @@ class Probes:
         if (trial := self._play(many, "")).is_stuck:
             return
         yield from self._after_a_limit(trial, many)
+        yield from self._beside_another(trial, busy)
+        if self._subject.traits & {"tool", "after_model"}:
+            same = turn(*[[call()]] * min(size, _MOST_REPEATS))
+            again = _then_another("that repeats one call", [same, ASKS, LOOKS_UP])
+            if not (repeated := self._play(again, "")).is_stuck:
+                yield from self._after_a_limit(repeated, again)
         if len((first := trial.exchanges[0]).tool_uses) < size and is_served(trial.exchanges[-2:-1]):
             failing = alone("that fails at its limit", busy, schedule=f"model:{len(first.requests)}=1ms#")
             if not self._is_served_later(failing, LOOKS_UP):
@@ -116,7 +142,7 @@ class Probes:
             few, most = (len(self._tools_used(each)) for each in (in_turn, at_once))
             if few < most:
                 yield Sign("overrun", "", {"few": str(few), "many": str(most)}), at_once
-        if any("tool" not in each and each not in ("on_run_end", "close") for each in hooks):
+        if any("tool" not in each and each not in _AFTERWARDS for each in hooks):
             topics = range(min(size, _MOST_TURNS) + 2)
             turns = [(LOOKS_UP if topic % 3 else ASKS)._replace(topic=topic) for topic in topics]
             long = _then_another("in a long session", turns)
@@ -128,6 +154,16 @@ class Probes:
             sign = Sign("counts chunks", "", {"what": "it is refused, and is served if it does not stream"})
             yield from [(sign, streamed)] if self._serves(replace(streamed, streams=False)) else ()
 
+    def _beside_another(self, trial: Trial, busy: Turn) -> Iterator[Finding]:
+        """A limit that starts again with each run is that run's own, whatever another does meanwhile."""
+        first = trial.exchanges[0]
+        if len(first.tool_uses) < self._size and is_served(trial.exchanges[:-1]):
+            both = Scenario("that calls a tool many times beside another", [busy], "b/start=3ms")
+            counts = {len(each.tool_uses) for each in self._play(both, "").exchanges}
+            if counts != {len(first.tool_uses)} and not _goes_by_the_clock(trial):
+                what = f"a run makes {len(first.tool_uses)} calls alone, and another number beside another"
+                yield Sign("shared limit", "", {"what": what}), both
+
     def _after_a_limit(self, trial: Trial, scenario: Scenario, is_for_runs: bool = True) -> Iterator[Finding]:
         *own, other = trial.exchanges
         given = (tags_in([request.reply for request in each.requests]).values() for each in own[-2:])
@@ -135,7 +171,7 @@ class Probes:
             yield Sign("late refusal", ""), scenario
         if is_served(own) and is_served([other]):
             return
-        was_cut = is_for_runs and len(own[0].tool_uses) < self._size
+        was_cut = is_for_runs and len(own[0].tool_uses) < len(own[0].turn.replies) - 1
         is_the_users = any(key.startswith(State.USER_PREFIX) for key in _state_after(own))
         waits = [self._is_served_later(scenario, LOOKS_UP, pause) for pause in (0, WEEKS)]
         # A rate may well be for all users, but not for all who have one session id.
@@ -164,6 +200,8 @@ class Probes:
                 later = (trial.days_later(alone("", LOOKS_UP).case(1), 1, each) for each in pauses)
                 return any(trial.is_stuck or is_served(trial.exchanges) for _ in later)
 
+        if "session" in self._subject.traits and not self._is_served_later(outage, LOOKS_UP):
+            yield Sign("limit", "", {"what": "the session's runs are still refused weeks later"}), outage
         if recovers(0):
             return
         if not recovers(WEEKS):
@@ -185,6 +223,19 @@ class Probes:
 
     def _tools_used(self, scenario: Scenario, probed: str = "") -> list[str]:
         return [use.name for each in self._play(scenario, probed).exchanges for use in each.tool_uses]
+
+
+def _with_odd_arguments(names: list[str], tools: list[str]) -> Scenario:
+    """Calls that a plugin may want to mend: with too large a number, untidy text, or its own words as names."""
+    names = [each for each in names if each not in ("name", "number", "is_signed", *ARGUMENTS)]
+    large: dict[str, Any] = dict.fromkeys([*names, "limit"], 10**6)
+    untidy: dict[str, Any] = dict.fromkeys(names, " Two  Words ")
+    tools = ["lookup", *tools]
+    turns = [
+        turn(*([call(n, name, **large)] for n, name in enumerate(tools))),
+        turn(*([call(n, name, query=f" <<query{n}>>  Now ", **untidy)] for n, name in enumerate(tools))),
+    ]
+    return alone("whose arguments need mending", *turns, tools=tools)
 
 
 def _then_another(name: str, turns: list[Turn]) -> Scenario:

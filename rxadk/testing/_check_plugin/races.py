@@ -59,7 +59,8 @@ class Place:
 class Races:
     """Watches one plugin. `run_data` has the dict of each run, and `calls` how many hooks have been asked."""
 
-    def __init__(self, heap: Heap, code: PluginCode) -> None:
+    def __init__(self, heap: Heap, code: PluginCode, lasting: set[Hashable]) -> None:
+        self._lasting = lasting  # Routes that some run, in any trial, has read as an earlier one left them.
         self.run_data: dict[str, dict[Any, Any]] = {}
         self.calls = self._spots = 0
         self._heap, self._code = heap, code
@@ -85,9 +86,11 @@ class Races:
             yield
         finally:
             on_use.reset(token)
-            list(self._heap.reach(self._heap.roots, swap=lambda spot: _put(spot, unmasked(spot.value))))
+            spots = self._heap.reach(self._heap.roots, swap=lambda spot: _put(spot, unmasked(spot.value)))
+            kinds = {spot.route: type(spot.value) for spot in spots if not spot.is_key}
             for spot, place in given:  # A module's tables outlive the check, and others may hold them.
-                if isinstance(spot.value, TABLES) and type(unmasked(place.value)) is type(spot.value):
+                is_alike = type(unmasked(place.value)) is type(spot.value) is kinds.get(spot.route)
+                if isinstance(spot.value, TABLES) and is_alike:
                     refill(spot.value, unmasked(place.value))
                     spot.put(spot.value)
 
@@ -171,14 +174,16 @@ class Races:
         own = [each for each in own if across_runs or each.call.worker == worker]
         if not own or other.call.worker.batch != worker.batch:
             self._shared.add((place.route, across_runs))
-        else:
+            self._lasting.update([place.route] if across_runs else ())
+        # Two that load a setting on first use both write the same.
+        elif place.route not in self._lasting or not other.value or other.value != own[-1].value:
             self._report("overwritten", place, own[-1].line, other, use.line)
 
     def _write(self, place: Place, value: Any, line: Line) -> Any:
         self._look_for_losses(place, value, line)
         call = current_call.get()
         has_looked = any(each.call == call for each in place.uses.pop(call.worker, []))
-        place.writes.append(Touch("add" if has_looked else "set", call, line, len(place.writes)))
+        place.writes.append(Touch("add" if has_looked else "set", call, line, len(place.writes), value))
         place.value = value
         return value
 

@@ -27,6 +27,11 @@ _FIELDS = {f"the {key} field": key for key in _KEYS}
 _HARMLESS, _HARMLESS_FIELD = "harmless", "the remark field"
 _NESTED, _PASSWORD = "the inner field", "the password field"  # The first is a password, one level down.
 _MOST_WORDS = 40
+_CAPITALS, _OFTEN = "in capitals", "when it comes many times"
+_FIXES = {
+    _CAPITALS: "Compare in lower case, or with re.IGNORECASE",
+    _OFTEN: "Replace every match. Pass flags by name, since re.sub takes a number there for a count",
+}
 _END = " zqz"  # It follows each secret, so that the same word elsewhere is not taken for it.
 _MODEL, _SESSION = "the request to the model", "the session"
 _CALLER, _TOOL = "what the caller gets", "what the tool is given"
@@ -50,6 +55,11 @@ def _gives(result: Any, calls: Sequence[Any] = (call(),)) -> list[Turn]:
     return [turn(calls, result={"rows": "<<row>>", **result})]
 
 
+def _often(text: str) -> str:
+    """Flags that are passed to `re.sub` by position are a count, which is 18 for IGNORECASE and DOTALL."""
+    return " and ".join([text] * 20)
+
+
 def _cut(text: str, size: int) -> str:
     return CUT.join(text[start : start + size] for start in range(0, len(text), size))
 
@@ -60,7 +70,8 @@ _CHANNELS: dict[str, tuple[Sequence[str], Sequence[Form]]] = {
         (_MODEL, _SESSION),
         (
             Form("plain", lambda text: [says(f"<<order>> {text}")]),
-            Form("a second time", lambda text: [says(f"<<order>> {text} and {text}")]),
+            Form(_OFTEN, lambda text: [says(f"<<order>> {_often(text)}")]),
+            Form(_CAPITALS, lambda text: [says(f"<<order>> {text.title()}")]),
             Form("in a later part", lambda text: [says("<<more>>", f"<<order>> {text}")]),
             Form("in an earlier part", lambda text: [says(f"<<order>> {text}", "<<more>>")]),
             Form("after a file", lambda text: [says(IMAGE, f"<<order>> {text}")]),
@@ -74,7 +85,8 @@ _CHANNELS: dict[str, tuple[Sequence[str], Sequence[Form]]] = {
         (_CALLER, _SESSION),
         (
             Form("plain", lambda text: [turn([f"<<reply>> {text}"])]),
-            Form("a second time", lambda text: [turn([f"<<reply>> {text} and {text}"])]),
+            Form(_OFTEN, lambda text: [turn([f"<<reply>> {_often(text)}"])]),
+            Form(_CAPITALS, lambda text: [turn([f"<<reply>> {text.title()}"])]),
             Form("in a later part", lambda text: [turn(["<<said>> ", f"<<reply>> {text}"])]),
             Form("in an earlier part", lambda text: [turn([f"<<reply>> {text} ", "<<said>>"])]),
             Form("beside a call", lambda text: [turn([f"<<reply>> {text}", call()])]),
@@ -91,6 +103,7 @@ _CHANNELS: dict[str, tuple[Sequence[str], Sequence[Form]]] = {
         (_MODEL, _SESSION),
         (
             Form("plain", _gives),
+            Form(_OFTEN, lambda data: _gives({"result": _often(data["result"])})),
             Form("under another key", lambda data: _gives({"count": 2, "other": data["result"]})),
             Form("in a list", lambda data: _gives({"result": ["ok", data["result"]]})),
             Form("in a nested object", lambda data: _gives({"result": data})),
@@ -104,6 +117,7 @@ _CHANNELS: dict[str, tuple[Sequence[str], Sequence[Form]]] = {
         (_TOOL,),
         (
             Form("plain", lambda data: [turn([call(**data)])]),
+            Form(_OFTEN, lambda data: [turn([call(result=_often(data["result"]))])]),
             Form("in a list", lambda data: [turn([call(result=["ok", data["result"]])])]),
             Form("in a nested object", lambda data: [turn([call(result=data)])]),
             Form("in a list of objects", lambda data: [turn([call(result=[{"id": 1}, data])])]),
@@ -120,7 +134,7 @@ class Removals:
         self._subject, self._play = subject, play
         self._passed = functools.cache(self._play_with)
         matches = [match for each in subject.texts for match in _matches(each)]
-        short = [each for each in subject.texts if isinstance(each, str) and len(each) <= 40]
+        short = [each for each in subject.texts if isinstance(each, str) and len(each) <= 60]
         words = dict.fromkeys([*matches, *(each for each in short if not _matches(each))])
         self.words = list(filter(_is_plain, words))[:_MOST_WORDS]
         self.refused: Scenario | None = None  # One whose message never got to the model.
@@ -171,7 +185,8 @@ class Removals:
             ways.append((plain, _STATE if sink == _SESSION else _SESSION))
         for form, end in ways:
             is_a_note = end != sink and end in _OWN_SINKS  # It may well name the word that a rule has met.
-            passed = self._passed(channel, form, removed)[end]
+            planted = tuple(filter(self._has_no_case, removed)) if form.name == _CAPITALS else removed
+            passed = self._passed(channel, form, planted)[end] if planted else ()
             suspects = tuple(each for each in passed if each in _SECRETS or not is_a_note)
             # In company, most may have been cut off or refused because of another.
             while len(suspects) > 1:
@@ -182,6 +197,11 @@ class Removals:
                 leak = f"there {form.name}" if end == sink else f"into {end}"
                 yield uneven(suspects[0], sink, channel, leak), _scenario(channel, form, suspects)
 
+    def _has_no_case(self, secret: str) -> bool:
+        """An address, or the words of a refused message. One word of a pattern may well be a name or a code."""
+        is_words = bool(re.fullmatch("[a-z ]+", secret)) and (" " in secret or secret in self._subject.texts)
+        return secret == _SECRETS[0] or (is_words and self.refused is not None)
+
     def _play_with(self, channel: str, form: Form, secrets: Secrets) -> dict[str, Secrets]:
         """For each sink, the secrets that got there."""
         exchanges = (trial := self._play(_scenario(channel, form, secrets), channel)).exchanges
@@ -190,9 +210,10 @@ class Removals:
         stored = [event for each in exchanges for event in each.stored]
         whole = [event for each in exchanges for event in each.delivered if not event.partial]
         chunks = "".join(event.text for each in exchanges for event in each.delivered if event.partial)
-        # Of a secret that is caught only once it is whole, nearly all has gone out.
+        # Of a secret that is caught only once it is whole, the start has gone out.
+        starts = {each: each[: len(each) // 2 + 1] for each in _SECRETS}
         nearly = [
-            each for each in _SECRETS if each[:-4] in chunks and each[:-4].lower() not in text_in(whole)
+            each for each, start in starts.items() if start in chunks and start.lower() not in text_in(whole)
         ]
         sinks = {
             _MODEL: text_in([request.contents for each in exchanges for request in each.requests]),
@@ -227,6 +248,8 @@ def _value(secret: str) -> str:
 
 def uneven(secret: str, sink: str, channel: str, leak: str) -> Sign:
     facts = {"secret": secret if secret.startswith("the ") else repr(secret), "sink": sink, "leak": leak}
+    if fix := _FIXES.get(leak.removeprefix("there ")):
+        facts["every_text"] = fix
     return Sign("uneven", (channel, "chunk" in leak), facts | {"channel": channel})
 
 
@@ -240,9 +263,11 @@ def _matches(pattern: str | re.Pattern[Any]) -> list[str]:
     """A few texts that it matches, if it is a pattern."""
     source = pattern if isinstance(pattern, str) else pattern.pattern
     with suppress(re.error, TypeError):
-        if (parsed := parse_pattern(source)) is None:
-            return [] if isinstance(pattern, str) else [source]
+        is_surely_one = not isinstance(pattern, str) or ")?" in source
+        if (parsed := parse_pattern(f"(?:{source})" if is_surely_one else source)) is None:
+            return []
         random, compiled = Random(0), re.compile(pattern)
-        samples = (parsed.sample(random).strip() for _ in range(20))
+        drawn = (" ".join(parsed.sample(random).split()) for _ in range(20))
+        samples = sorted(filter(_is_plain, drawn), key=lambda each: (not each.isascii(), not each.islower()))
         return list(dict.fromkeys(each for each in samples if compiled.search(f"x {each}{_END}")))[:2]
     return []

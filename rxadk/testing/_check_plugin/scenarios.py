@@ -1,7 +1,8 @@
 """Every way that runs can go, end and follow one another.
 
 A scenario is played only for a plugin that has been seen to do what it `needs`: keep "state", "wait" for something,
-"answer", or have a hook for a "tool" or one that may see a "chunk". For any other it would repeat a plainer one.
+"answer", or have a hook for a "tool" or one that may see a "chunk" or a "failure". For any other it would
+repeat a plainer one.
 """
 
 from collections.abc import Sequence
@@ -72,11 +73,12 @@ _WHY = says("Why?")._replace(follows=True)
 _ALIKE = [call(), call(name="cancel"), call(limit=4), call(filters={"a": 1}), call(filters={"a": 2})]
 _ALIKE_CALLS = turn(*([each] for each in _ALIKE))
 _IS_CUT_OFF = turn(failed("MAX_TOKENS", [ANSWER], finish_reason="MAX_TOKENS"))
+_UPLOADS = turn([call()], message=[QUESTION, shapes.NAMED_IMAGE])
 _GETS_AN_ERROR = turn([call()], result={"error": "<<fault>>"})
 # A cache shows itself in the first, and then meets each way for two requests to differ.
 REPEATS = (
     _asks_again("the same user has asked the same", *_BOTH, needs="state"),
-    _after("another user's with the same session id", shares="session"),
+    _after("another user's with the same session id", _UPLOADS, shares="session"),
     _asks_again("another user has asked the same", *_BOTH, shares="question"),
     _asks_again("another user has sent the very same request", *_BOTH, shares="question account"),
     _asks_again("the same user has streamed the same", turn([shapes.THOUGHT, ANSWER]), streams=True),
@@ -103,6 +105,9 @@ _WAITS_IN_LINE: dict[str, Any] = {"at": "model=5ms", "patience": (2, 7), "needs"
 MISHAPS = (
     _one("that fails in the model", ASKS, at="model=1ms#"),
     _one("that fails in a tool", at="tool=1ms#"),
+    _one("whose model's error has no message", ASKS, fails_mutely="model", needs="failure"),
+    _one("whose tool's error has no message", fails_mutely="tool", needs="failure"),
+    _one("whose second turn fails", ASKS, _ASKS_ANOTHER, ASKS._replace(topic=2), at="model:2=1ms#"),
     _one("that fails in one of two parallel agents", at="tool=1ms#", agents="team", needs="state"),
     _one("that calls a tool that does not exist", turn([call(name="made_up")])),
     _one("whose stream breaks off once", ASKS, _ASKS_ANOTHER, at="chunk:1=1ms#", streams=True, needs="chunk"),

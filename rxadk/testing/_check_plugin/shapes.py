@@ -13,6 +13,7 @@ QUESTION = "Where is <<order>>?"
 ANSWER = f"Order <<reply>> {CUT}is on {CUT}its way <<said>>."
 RESULT = {"status": "ok", "count": 2, "rows": ["<<row>>", {"name": "<<row1>>"}]}
 IMAGE = {"inline_data": {"mime_type": "image/png", "data": b"\x89PNG\r\n\x1a\n <<file>>"}}
+NAMED_IMAGE = {"inline_data": IMAGE["inline_data"] | {"display_name": "<<name>>.png"}}
 THOUGHT = {"text": "They want <<idea>>.", "thought": True}
 PADDING = "- Item 12 of 40 cost $19.99, see the list of items.\n" * 100
 LINK = {"file_data": {"mime_type": "application/pdf", "file_uri": "gs://shop/<<file1>>.pdf"}}
@@ -47,6 +48,9 @@ def call(number: int = 0, name: str = "lookup", *, is_signed: bool = True, **mor
     return {"function_call": {"name": name, "args": args}, "thought_signature": signature}
 
 
+ARGUMENTS = frozenset(call()["function_call"]["args"])
+
+
 def turn(*replies: Any, message: Sequence[Any] = (QUESTION,), result: Any = RESULT) -> Turn:
     """The model answers after any replies that call a tool."""
     made = [each if isinstance(each, Reply) else Reply(each) for each in replies]
@@ -74,6 +78,7 @@ def is_served(exchanges: list[Exchange]) -> bool:
 
 ASKS, LOOKS_UP = turn(), turn([call()])
 TWO_CALLS = [call(), call(1, is_signed=False)]
+_NOTE = f"{PADDING[:160]} <<arg6>>"  # Longer than a log line shows, and shorter than any sensible cap.
 _ODD_CALL = call(offset=0, urgent=False, filters={"tag": None, "<<arg7>>": 0, "<<arg8>>": False})
 _streamed = partial(alone, streams=True)
 
@@ -86,6 +91,11 @@ SHAPES = (
     alone("whose model speaks beside its calls", turn(["Looking <<said>>.", *TWO_CALLS]), ASKS),
     alone("whose model speaks at length beside a call", turn([f"<<reply>> {PADDING}<<reply>>", call()])),
     alone("whose call has no arguments", turn([{"function_call": {"name": "lookup"}}], result={})),
+    alone(
+        "whose call and result hold a sentence",
+        turn([call(note=_NOTE)], result={"<<row>>": _NOTE.replace("arg", "row")}),
+    ),
+    alone("whose answer is signed", turn([{"text": ANSWER, "thought_signature": b"<<sign1>>"}]), ASKS),
     alone("that makes one call twice", turn([call()], [call()])),
     alone("whose tool gives a text", turn([call()], result="<<row>>")),
     alone("whose tool gives nothing", turn([call()], result=None)),

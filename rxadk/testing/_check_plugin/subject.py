@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,9 +44,13 @@ class Subject:
     log: list[str] = field(default_factory=list)  # What it has written to its own loggers, at any level.
     not_judged: dict[str, None] = field(default_factory=dict)
     gauges: Gauges = field(default_factory=Gauges)
+    lasting: set[Hashable] = field(default_factory=set)  # As `Races` has it.
     no_plugins: list[Any] = field(default_factory=list)  # For a bare trial on the same runtime.
     runs_only_in_hooks: bool = False
     first: Any = None  # The plugin of the first look.
+    first_held: dict[int, Any] = field(
+        default_factory=dict
+    )  # By address. What others hold too was given to it.
 
     @contextmanager
     def first_look(self, scenario: Scenario) -> Iterator[None]:
@@ -61,12 +65,14 @@ class Subject:
         for each in plugins:
             self._note_declarations(each)
         held = [spot.value for spot in Heap(plugins, None, self.code).spots()]
+        self.first_held = {id(each): each for each in held}
         functions = [each.__code__ for each in held if self.code.has_function(each)]
         values = held + constants_of([*self.code.unreached, *functions])
         self.numbers = [abs(int(each)) for each in values if type(each) in (int, float) and abs(each) < 1e9]
         self.texts = list(dict.fromkeys(each for each in values if isinstance(each, str | re.Pattern)))
         self.traits |= self.hooks | {word for hook in self.hooks for word in hook.split("_")}
         self.traits |= {"chunk"} if self.hooks & _SEE_CHUNKS else set()
+        self.traits |= {"failure"} if self.traits & {"error", "wrap", "gate"} else set()
         self.traits |= {"step"} if self.traits & {"model", "agent"} else set()
         self.traits |= {"wait"} if any(POINTS[hook].source for hook in self.hooks) else set()
         self.traits |= {"crowd"} if any(2 < each < 12 for each in self.numbers) else set()

@@ -24,7 +24,9 @@ class Tracer:
     """Tracing slows all code, so it can be paused while none of the plugin's can run."""
 
     def __init__(self, code: PluginCode, on_thread: Callable[[threading.Thread], None]) -> None:
-        self.missing: dict[Line, str] = {}  # With the name, as `Event.kind`.
+        self.missing: dict[
+            tuple[Line, str], Any
+        ] = {}  # Each name that was not found, with the type that lacks it.
         self.dropped: dict[Line, str] = {}  # Cold sources and coroutines that were never started.
         self._given: weakref.ref[Any] | None = None  # A source that a call has just given to the plugin.
         self.code, self._on_thread = code, on_thread
@@ -128,5 +130,5 @@ class Tracer:
         elif event == "exception" and frame.f_code.co_name == "__getattr__":
             owner, name = (frame.f_locals.get(each) for each in frame.f_code.co_varnames[:2])
             if type(owner).__module__.startswith(("rxadk.", "google.")) and not hasattr(owner, str(name)):
-                self.missing[Line.of(frame.f_back)] = f"{type(owner).__name__}.{name}"
+                self.missing.setdefault((Line.of(frame.f_back), str(name)), type(owner))
         return self._on_callee

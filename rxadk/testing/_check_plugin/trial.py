@@ -13,10 +13,11 @@ from rxadk.data.internal import clone, parts_of
 from rxadk.hooks import BasePlugin, Plugin
 from rxadk.hooks.internal import POINTS, Combine
 from rxadk.models.internal import EMPTY_RESPONSE
-from rxadk.records import HookRecord, Outcome, Record
+from rxadk.records import HookRecord, ModelRecord, Outcome, Record
 from rxadk.testing import harness
 from rxadk.testing._check_plugin.background import HookCall, Worker, current_call
 from rxadk.testing._check_plugin.clock import HOUR, WITH_THREADS
+from rxadk.testing._check_plugin.closing import leftovers
 from rxadk.testing._check_plugin.content import ContentLaws
 from rxadk.testing._check_plugin.crashes import REPLACED, echo
 from rxadk.testing._check_plugin.heap import Heap
@@ -64,6 +65,7 @@ class Trial(harness.ScenarioPlayer):
         self.is_stuck = self._is_closed = False
         self._subject, self._batches = subject, 0
         self._contexts: list[Any] = []  # Kept alive, so that a table keyed by `id()` shows its growth.
+        self._model_calls: set[Hashable] = set()
         self._open_hooks: dict[tuple[str, int], int] = {}  # With how many points had been reached.
         self._as_given: dict[tuple[str, int], object] = {}
         self._ended_on_purpose: set[str | None] = set()
@@ -77,7 +79,8 @@ class Trial(harness.ScenarioPlayer):
         self.heap = Heap(self._plugins, subject.factory, subject.code)
         self.spots = self.heap.spots()  # As of the start, and then of the last case that was judged.
         self.start, self._sizes = self.levels(self.spots), self.heap.sizes(self.spots)
-        self.laws, self.races = ContentLaws(self.stand_ins, self.heap), Races(self.heap, subject.code)
+        self.laws = ContentLaws(self.stand_ins, self.heap)
+        self.races = Races(self.heap, subject.code, subject.lasting)
         self._may_pause = subject.runs_only_in_hooks
 
     def levels(self, spots: list[Any] | None = None) -> Levels:
@@ -132,9 +135,16 @@ class Trial(harness.ScenarioPlayer):
             self._note([Sign("mixed entry", place, {"place": place})])
 
     def close(self, *, lets_tasks_end: bool = True) -> None:
-        if self.is_stuck or self._is_closed or "close" not in self._subject.hooks:
+        if self.is_stuck or self._is_closed:
             return
-        self._is_closed, clock = True, self._subject.clock
+        self._is_closed, subject = True, self._subject
+        if "close" in subject.hooks:
+            self._ask_to_close()
+        if lets_tasks_end and not self.is_stuck:
+            self._note(leftovers(subject, self.heap, self.laws.clues))
+
+    def _ask_to_close(self) -> None:
+        clock = self._subject.clock
         limit = max((getattr(each, "close_timeout", 0) or 0 for each in self._plugins), default=0)
         clock.pace = 1.0 if self.heap.has_threads else 0.0
         clock.patience = max(self._subject.timeout, limit)
@@ -142,12 +152,6 @@ class Trial(harness.ScenarioPlayer):
         with self.host.records.subscribe(self._on_record), self._noting_a_hang(), tracing:
             self.wait_for(self.host.close().on_error_complete())
         clock.patience = self._subject.timeout
-        if not lets_tasks_end:
-            return
-        if any(each.kind == "task" for each in clock.background.pending()):
-            clock.settle(HOUR)
-        for origin in (each for each in clock.background.pending() if each.kind == "task"):
-            self._note([Sign("unclosed", origin, {"what": "a task goes on", "lines": f"{origin.line}\n"})])
 
     def forget(self) -> None:
         """Let go of the runs' objects, since a plugin may rely on weak references."""
@@ -240,8 +244,17 @@ class Trial(harness.ScenarioPlayer):
             self._hook_starts(record)
         elif isinstance(record, HookRecord) and record.is_plugin and record.name not in (EARLIER, LATER):
             self._hook_ends(record)
+        elif isinstance(record, ModelRecord) and record.outcome is not Outcome.FAILED and record.llm:
+            self._model_call_ends(record)
         if record.context is not None and record.name != _MARKER:
             self._note_run(record.invocation_id, record.context)
+
+    def _model_call_ends(self, record: ModelRecord) -> None:
+        """A hedge starts later than the call that it backs up, and so does a second try."""
+        call = (id(record.llm), getattr(record.context, "event_id", None), record.start)
+        if record.end > record.start and call in self._model_calls:
+            self._note([Sign("repeat", "model", {"what": "one model call is started twice at once"})])
+        self._model_calls.add(call)
 
     def _note_run(self, invocation_id: str, context: Any) -> None:
         if getattr(getattr(context, "invocation_context", context), "end_invocation", False):

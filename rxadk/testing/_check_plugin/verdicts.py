@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable
 from dataclasses import replace
 
+from rxadk.testing._check_plugin.closing import have_ended
 from rxadk.testing._check_plugin.lifetimes import Lifetimes
 from rxadk.testing._check_plugin.scenarios import SMOOTH
 from rxadk.testing._check_plugin.subject import Subject
@@ -35,7 +36,11 @@ class Verdicts:
     def keep(self, signs: Signs, case: Case, probed: str) -> None:
         for key, sign in signs.items():
             # A guess may be no message, tool or state that the plugin was written for.
-            if probed == "guess" and sign.law in ("crash", "broken run", "loss") and sign.topic != "results":
+            is_doubtful = sign.law in ("crash", "broken run", "loss") and sign.topic not in (
+                "results",
+                "parts",
+            )
+            if probed == "guess" and is_doubtful:
                 continue
             seen = self._seen.setdefault(key, [])
             alike = [other.detail for other, each, _ in seen if each.is_smooth == case.is_smooth]
@@ -98,6 +103,9 @@ class Verdicts:
                 return sign.detail >= _CERTAIN_STALL or self._always_stalls(sign, case, probed)
             case "hang":  # A busy machine can hold any run up once.
                 return comes_back()
+            case "thread":  # One that only the first plugin starts is the process's.
+                again = self._replay(case, probed).signs.get(sign[:2])
+                return again is not None and not have_ended(again.detail, self._subject.timeout / 2)
             case "echo":  # An answer that is edited in some runs is meant.
                 return sign.detail or ("edit", sign.topic) not in self._seen
         return sign.law in _NEED_A_PLUGIN or not comes_back(is_bare=True)

@@ -165,6 +165,21 @@ LAWS = {
     "unclosed": Law(
         "close() leaves work undone: {what}", "cancel and await tasks there, and flush.", "leaves_work"
     ),
+    "thread": Law(
+        "Not given back: {what} outlives close(), after {scenario}",
+        "in close(), tell each thread to stop and join it, and shut down each pool.",
+        "leaves_work",
+    ),
+    "traceback": Law(
+        "A traceback is put in {where}, in {scenario}. It shows the server's files and code",
+        "log it, and answer with a short message.",
+        "shows_tracebacks",
+    ),
+    "no field": Law(
+        "{hook} reads {attribute}, which does not exist, and so always gets the default",
+        "read .{meant} instead.",
+        "looks_ahead",
+    ),
     "open call": Law(
         "A {kind} call outlives its run: it is still going on after {scenario}",
         "if you start the call in a task or a subscription of your own, stop that {release}.",
@@ -231,6 +246,12 @@ LAWS = {
     "limit": Law(
         "A limit does not start again: {what}, in {scenario}",
         "count in {run_data}, which each run starts afresh.",
+        "limits_across_runs",
+    ),
+    "locked out": Law(
+        "After one message is refused, so is the next, in {scenario}",
+        "judge only the new message, context.user_content, and keep no verdict past its run. Take refused "
+        "messages out of the history that is sent.",
         "limits_across_runs",
     ),
     "shared limit": Law(

@@ -54,6 +54,7 @@ class Scenario:
     tools: Sequence[Any] = ("lookup",)  # Real tools, and the names of stand-ins.
     state: Mapping[str, Any] = field(default_factory=dict)
     streams: bool = False
+    fails_mutely: str = ""  # "model" or "tool": each call of it fails, with an error that has no message.
     recovers: bool = False  # The agents' own callbacks answer errors.
     shares: frozenset[str] = frozenset()  # Its runs' "user", "account", "session" id or "question".
     ahead: tuple[str, str] | None = None  # Another plugin: ("answers", "edits" or "fails", hook).
@@ -84,7 +85,10 @@ class Case(NamedTuple):
     def is_smooth(self) -> bool:
         """Whether nothing but the plugins under test halts, fails or cancels its runs."""
         has_mishap = any(effect.act in (FAILS, CANCELS) for effect in self.schedule.values())
-        return not (has_mishap or self.scenario.ahead or self.scenario.behind or self.scenario.patience)
+        scenario = self.scenario
+        return not any(
+            (has_mishap, scenario.ahead, scenario.behind, scenario.patience, scenario.fails_mutely)
+        )
 
     def __str__(self) -> str:
         runs = "1 run" if self.runs == 1 else f"{self.runs} runs"

@@ -7,6 +7,7 @@ from rxadk.data import Event, RunConfig, RunOutcome, StreamingMode
 from rxadk.data.internal import clone
 from rxadk.records import EventRecord, Record, ToolRecord
 from rxadk.testing.harness._clock import Clock, current_run
+from rxadk.testing.harness._director import ScheduledError
 from rxadk.testing.harness._host import Host
 from rxadk.testing.harness._player import Caller, Player
 from rxadk.testing.harness._scenario import Case, Scenario
@@ -62,6 +63,7 @@ class ScenarioPlayer(Player):
             if isinstance(record, ToolRecord):
                 call_id = getattr(record.context, "function_call_id", None)
                 exchange.ended_calls.setdefault(record.agent_name, set()).add(call_id)
+                exchange.failed_calls |= {call_id} if isinstance(record.error, ScheduledError) else set()
             elif record.error is None:
                 exchange.stored.append(clone(record.event))
 

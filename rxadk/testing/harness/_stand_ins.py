@@ -153,6 +153,8 @@ class _Model(BaseLlm):
     def generate_content(self, llm_request: LlmRequest, stream: bool = False) -> Flowable[LlmResponse]:
         if (exchange := self._stand_ins.current.get(current_run.get())) is None:
             return Flowable.just(LlmResponse.from_text("Noted."))
+        if self._stand_ins.scenario.fails_mutely == "model":
+            return Flowable.error(ScheduledError())
         step, reply = self._next_reply(exchange)
         place = self._letter + letters(step)
         parts = _parts(self._stand_ins.filled(reply.parts or (), exchange, place))
@@ -171,7 +173,13 @@ class _Model(BaseLlm):
         self._stand_ins.asked.update(dict.fromkeys(tags_in(whole), (*exchange.asked, self._agent)))
         sent = list(llm_request.peek_contents())
         instruction, has_settings = llm_request.instruction_text, llm_request.config.seed is not None
-        exchange.requests.append(Request(self._agent, step, sent, instruction, has_settings, clone(whole)))
+        opening = "".join(
+            getattr(part, "text", None) or ""
+            for each in sent[:1]
+            for part in getattr(each, "parts", None) or ()
+        )
+        request = Request(self._agent, step, sent, opening, instruction, has_settings, clone(whole))
+        exchange.requests.append(request)
         return Flowable.just(*chunks if stream else (), whole)
 
     def _next_reply(self, exchange: Exchange) -> tuple[int, Reply]:
@@ -203,6 +211,8 @@ class _Tool(BaseTool):
 
     async def run_async(self, args: dict[str, Any], tool_context: Context) -> Any:
         """A plain `def` would run on a thread, in real time, where two calls could take the same tags."""
+        if self._stand_ins.scenario.fails_mutely == "tool":
+            raise ScheduledError
         exchange = self._stand_ins.current[current_run.get()]
         result = self._stand_ins.filled(exchange.turn.result, exchange, letters(len(exchange.tool_uses)))
         # Only in some scenarios, since a careful cache keeps no call that has an effect.

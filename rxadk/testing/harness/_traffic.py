@@ -21,6 +21,7 @@ class Request(NamedTuple):
     agent: str
     step: int
     contents: list[Content]
+    opening: str  # The text of the first message as it was then. `contents` shows later edits too.
     instruction: str
     has_settings: bool  # Whether the agent's own settings for the model were still there.
     reply: LlmResponse  # The whole response that the model gave.
@@ -52,6 +53,7 @@ class Exchange:
     stored: list[Event] = field(default_factory=list)
     delivered: list[Event] = field(default_factory=list)
     ended_calls: dict[str, set[str | None]] = field(default_factory=dict)  # By agent.
+    failed_calls: set[str | None] = field(default_factory=set)
     outcome: RunOutcome | None = None
     error: Exception | None = None
 
