@@ -97,8 +97,16 @@ async def use_up(answer: Answer, scope: AgentScope) -> None:
 
     This goes straight to the store, since a hook that changed or delayed the event would reopen the question.
     """
-    if (write := scope.run.write_mark) is not None:
-        await write(scope.new_event(id=answer.id + USED_MARK))
+    if (write := scope.run.write_mark) is None:
+        return
+    await write(mark := scope.new_event(id=answer.id + USED_MARK))
+    around: object = scope
+    while isinstance(
+        around, AgentScope
+    ):  # Under a hook that holds events back, agents read a copy of the session.
+        if mark.id not in around.conversation.journal.event_ids:
+            around.conversation.session.events.append(mark)
+        around = around.parent
 
 
 def answers_in(message: Content | None) -> list[FunctionResponse]:

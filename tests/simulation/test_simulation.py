@@ -100,6 +100,20 @@ def workflow(kind, *steps):
 
 # Histories that too few seeds have for the quick sweep to meet them.
 RARE = {
+    "an approval is used once under hooks that hold events back": {
+        "app": {
+            "kind": "parallel",
+            "name": "n0",
+            "steps": [
+                {"name": "n1", "calls": [["count_shared"], ["approve", "approve_export"]]},
+                {"name": "n2", "calls": [["flaky"]], "reply": "blocked_first"},
+                {"name": "n3", "calls": [["count"]]},
+            ],
+        },
+        "plugins": ["hold_back"],
+        "users": [{"answers_at_once": True}],
+        "faults": ["a/tool:10=#", "a/model:4=#"],
+    },
     "two timeouts at one moment": {
         "app": workflow("sequence", ["slow", "export"]),
         "plugins": ["timeout_agent"],
