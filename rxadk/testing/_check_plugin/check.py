@@ -131,6 +131,7 @@ class Check:
                         trial.drive(scenario.case(runs))
                         if subject.clock.background.pending() and not subject.clock.takes_real_time:
                             subject.clock.settle(0.5)  # Work that the runs left may race too.
+            subject.traits |= {"write"} if trial.races.has_writes else set()
             for sign in trial.races.faults():
                 self.verdicts.tell(sign, scenario.case(scenario.batches[0]))
             if not trial.races.is_whole:
@@ -194,7 +195,7 @@ class Check:
             or any(kind != SUBSCRIBERS for kind in moved)
             or any(key.startswith(("app:", "user:")) for key in keys)
         ):
-            subject.traits.add("state")
+            subject.traits |= {"state", "write"}
         if any(kind == PERMITS for _, kind in trial.levels(trial.spots)):
             subject.traits |= {"state", "wait", "crowd"}
         if trial.waits or subject.clock.background.is_in_use:

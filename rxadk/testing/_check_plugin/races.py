@@ -73,6 +73,10 @@ class Races:
     def is_whole(self) -> bool:
         return self._spots < _MOST_SPOTS
 
+    @property
+    def has_writes(self) -> bool:
+        return any(place.writes for place in self._places.values())
+
     def faults(self) -> list[Sign]:
         """Only all runs together show what is shared on purpose."""
         return [each for each in self._signs if each.law != "overwritten" or each.detail not in self._shared]

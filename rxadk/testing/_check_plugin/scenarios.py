@@ -1,8 +1,8 @@
 """Every way that runs can go, end and follow one another.
 
-A scenario is played only for a plugin that has been seen to do what it `needs`: keep "state", "wait" for something,
-"answer", or have a hook for a "tool" or one that may see a "chunk" or a "failure". For any other it would
-repeat a plainer one.
+A scenario is played only for a plugin that has been seen to do what it `needs`: keep "state", "write" to it, "wait"
+for something, "answer", or have a hook for a "tool" or one that may see a "chunk" or a "failure". For any other it
+would repeat a plainer one.
 """
 
 from collections.abc import Sequence
@@ -139,7 +139,7 @@ MISHAPS = (
 _TWICE_TWO = turn(shapes.TWO_CALLS, [call(2), call(3, is_signed=False)])
 RACES = (
     _same_user("that overlaps another", at="store=1ms a/model=3ms", batches=(2, 1)),
-    _same_user("among others that start one by one", at=_STAGGERED, batches=(2, 7, 1), needs="state wait"),
+    _same_user("among others that start one by one", at=_STAGGERED, batches=(2, 7, 1), needs="write wait"),
     replace(
         RECOVERS, name="that recovers beside another", batches=(2, 2, 1), needs=frozenset({"state", "error"})
     ),
