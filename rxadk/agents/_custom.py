@@ -1,7 +1,8 @@
 """Running a custom agent's code, so that it waits, fails and is left as a workflow is."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -10,7 +11,6 @@ from rxadk.agents._custom_endings import Ending
 from rxadk.agents._custom_way import ASTRAY, Way
 from rxadk.agents._output import conclude_with_child, own
 from rxadk.context.internal import (
-    AFTER_A_CANCELLATION,
     AgentScope,
     StateDict,
     agent_name_in,
@@ -22,6 +22,8 @@ from rxadk.rx import Flowable, Maybe
 from rxadk.rx.internal import Opened, enter_loop, opened, shielded, stepping
 
 _TURNS_TO_CLOSE = 3
+_END: Any = object()
+_BUSY = object()
 
 
 def work_of(scope: AgentScope) -> Any:
@@ -71,26 +73,26 @@ class CustomCode:
         scope = self._scope
         try:
             async with opened(work) as events:
-                async for made in events:
-                    if isinstance(made, Event) and made.step is not None:
+                is_hurried = False
+                while (made := await (_at_once(events) if is_hurried else anext(events, _END))) is not _END:
+                    if is_a_steps := isinstance(made, Event) and made.step is not None:
                         if made.id == halt_event(scope).id and await self._let_dropped_steps_close():
                             break
                         if made.id.endswith("-halt") or self.way.was_stored_before(made):
                             continue
                         _conclude_with_step(made, scope)
-                    elif scope.run.is_left:
+                    elif scope.run.is_left and not _is_silent(made):
                         scope.run.was_cut_short = True
                         return
                     elif self.way.passes_over(made):
                         continue
-                    is_reply = _concludes_for_now(event := own(made, scope), scope)
-                    yield event
-                    if is_reply and scope.run.is_left and await _goes_on(events):
-                        scope.run.was_cut_short = True
-                        return
-        except Exception:
+                    yield own(made, scope) if is_a_steps else await self._own(made)
+                    is_hurried = scope.run.is_left and not is_a_steps
+        except Exception as error:
             scope.conversation.stranded[:0] = filter(_has_calls_or_results, self._kept_back())
             self._unstored = [each for each in self._unstored if not _has_calls_or_results(each)]
+            with suppress(Exception):  # The first error is the one to report.
+                await self.way.note_failure(error)
             raise
         finally:
             for event in self._kept_back():  # Its step is done all the same.
@@ -99,6 +101,14 @@ class CustomCode:
         async with Opened(self._steps_not_reached()) as events:
             async for event in events:
                 yield event
+
+    async def _own(self, made: Any) -> Event:
+        scope = self._scope
+        if isinstance(made, Event) and not made.partial:
+            await self.way.note_reads(made)
+        if (event := own(made, scope)).is_final_response():  # Only the code knows whether more follows.
+            scope.outcome, scope.run.perhaps_last = outcome_of(event), (event.id, scope.address)
+        return event
 
     async def _let_dropped_steps_close(self) -> bool:
         """Whether no step is left running. Python closes an iterator that the code has dropped from a later task."""
@@ -135,18 +145,19 @@ class CustomCode:
             raise _went_another_way(scope, unfinished[0])
 
 
-def _concludes_for_now(event: Event, scope: AgentScope) -> bool:
-    """Whether it is a reply of the agent's own. Only its code knows whether more follows."""
-    if is_reply := event.step == scope.address and event.is_final_response():
-        scope.outcome, scope.run.perhaps_last = outcome_of(event), (event.id, scope.address)
-    return is_reply
+async def _at_once(events: AsyncIterator[Event]) -> Any:
+    """For a caller who has left: the code's next event, or its end. It is cancelled if it waits for anything."""
+    read: Callable[[], Any] = partial(anext, events, _END)
+    if stepping():
+        return await Maybe(read).timeout(0, Maybe.just(_BUSY))
+    with suppress(TimeoutError):
+        async with asyncio.timeout(0):
+            return await read()
+    return _BUSY
 
 
-async def _goes_on(events: AsyncIterator[Event]) -> bool:
-    """For a caller who has left: whether the code has more to say, or does not end promptly."""
-    read = partial(anext, events, None)
-    more: Maybe[Any] = Maybe(read) if stepping() else Maybe.from_async(read)  # Where the code has run so far.
-    return bool(await more.timeout(AFTER_A_CANCELLATION, Maybe.just(True)))
+def _is_silent(made: object) -> bool:
+    return isinstance(made, Event) and not (made.content or made.error_code or made.partial)
 
 
 def is_stored(event: Event, scope: AgentScope) -> bool:

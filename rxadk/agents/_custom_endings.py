@@ -13,13 +13,19 @@ class Ending(NamedTuple):
     outcome: str = StepOutcome.FAILED
     raised: str | None = None  # The class of an error that the code caught.
     cancelled_after: float | None = None  # In seconds. The code gave it up, as `timeout` does.
-    inputs: Sequence[str] = ()  # The state keys that the finished steps inside it have read.
+    inputs: Sequence[
+        str
+    ] = ()  # The state keys that the finished steps inside it have read, and that it did not write.
 
     @classmethod
     def of(
         cls, step: AgentScope, outcome: StepOutcome | None, error: BaseException | None, seconds: float
     ) -> "Ending":
-        outcomes, readers = step.conversation.journal.outcomes, step.run.state.readers
+        outcomes, state = step.conversation.journal.outcomes, step.run.state
+        written = {
+            key for key, last in list(state.last_writes.items()) if is_inside(last.place, step.address)
+        }
+        readers = {key: list(places) for key, places in list(state.readers.items()) if key not in written}
 
         def is_finished(place: str) -> bool:
             inner = (each for each in addresses_of(place) if is_inside(each, step.address))
@@ -29,7 +35,7 @@ class Ending(NamedTuple):
             (outcome or StepOutcome.FAILED).value,
             _name_of(type(error)) if isinstance(error, Exception) else None,
             seconds if isinstance(error, asyncio.CancelledError) else None,
-            [key for key, places in list(readers.items()) if any(map(is_finished, list(places)))],
+            [key for key, places in readers.items() if any(map(is_finished, places))],
         )
 
     async def again(self, agent_name: str) -> StepOutcome:

@@ -34,7 +34,11 @@ class Notes:
         """Each event inside the agent, in order."""
         if event.outcomes or not event.is_mark:
             self._confirm()
-        elif event.step == self._scope.address and (note := (event.custom_metadata or {}).get(_KEY)):
+        elif event.step != self._scope.address or not (note := (event.custom_metadata or {}).get(_KEY)):
+            return
+        elif "withdrawn" in note:
+            self.endings.pop(Attempt(*note["withdrawn"]), None)
+        else:
             self._take(note)
             self.unconfirmed = [note] if note["starts_over"] else [*self.unconfirmed, note]
 
@@ -46,7 +50,7 @@ class Notes:
     async def add(
         self,
         after: Attempt,
-        at: Attempt,
+        at: Attempt | None,
         reads: dict[str, Any],
         kept_back: list[Event],
         endings: dict[Attempt, Ending],
@@ -73,7 +77,7 @@ class Notes:
             "version": _VERSION,
             "starts_over": bool(self.unconfirmed),
             "after": list(after),
-            "at": list(at),
+            "at": at and list(at),
             "keys": list(reads),
             "changed": changed,
             "endings": [[list(attempt), list(ending)] for attempt, ending in endings.items()],
@@ -83,6 +87,12 @@ class Notes:
         self.unconfirmed = []
         self._take(note)
 
+    async def withdraw(self, attempt: Attempt) -> None:
+        """The code did not get over that attempt's ending after all."""
+        if write := self._scope.conversation.write_mark:
+            note = {"version": _VERSION, "withdrawn": list(attempt)}
+            await write(self._scope.new_mark(custom_metadata={_KEY: note}))
+
     def _take(self, note: dict[str, Any]) -> None:
         self._values |= note["changed"]
         values = {key: self._values[key] for key in note["keys"] if key in self._values}
@@ -91,6 +101,6 @@ class Notes:
 
     def _confirm(self) -> None:
         for note in self.unconfirmed:
-            self.arrivals.append(Attempt(*note["at"]))
+            self.arrivals += [Attempt(*note["at"])] if note["at"] else []
             self.endings |= {Attempt(*attempt): Ending(*ending) for attempt, ending in note["endings"]}
         self.unconfirmed = []

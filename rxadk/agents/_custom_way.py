@@ -4,12 +4,13 @@ Its code cannot be resumed, so it runs again from the top. It gets its first mes
 finished steps' events as it did then, and what it says or writes on the way is passed over.
 """
 
+from asyncio import CancelledError
 from typing import Any
 
 from rxadk.agents._custom_endings import Ending
 from rxadk.agents._custom_notes import Attempt, Notes
 from rxadk.context.internal import AgentScope, is_inside
-from rxadk.data import Event, StepOutcome
+from rxadk.data import Event, State, StepOutcome
 from rxadk.data.internal import copy_event, outcome_of, peek, same_value
 from rxadk.rx import now
 
@@ -26,6 +27,7 @@ class Way:
         self._last = Attempt()
         self._attempts: dict[str, tuple[Attempt, float]] = {}  # By address, the latest and when it began.
         self._endings: dict[Attempt, Ending] = {}  # Not yet noted.
+        self._errors: dict[Attempt, BaseException | None] = {}
         # By step that is not done, the values that its finished steps read.
         self._inputs: dict[str, dict[str, Any]] = {}
         self._steps_to_pass: list[str] = []  # Those that it ran before, in order, until it is past them.
@@ -54,11 +56,11 @@ class Way:
         if is_new and any(journal.outcome(each) is not StepOutcome.DONE for each in ahead):
             return ASTRAY
         if is_new or journal.outcome(address) is not StepOutcome.DONE:
-            self._steps_to_pass, self._own_to_pass = [], []
+            self._leave_the_way()
         else:
             at = ahead.index(address)
             ahead[: at + 1] = [each for each in ahead[:at] if journal.outcome(each) not in _NOT_PASSED]
-        self._go_on()
+            self._go_on()
         if is_new or (self._notes.unconfirmed and not self._steps_to_pass):
             endings, self._endings = self._endings, {}
             await self._notes.add(last, self._last, reads, kept_back, endings)
@@ -69,6 +71,7 @@ class Way:
         if outcome in (StepOutcome.DONE, StepOutcome.WAITING) or step.address not in self._attempts:
             return
         attempt, began = self._attempts[step.address]
+        self._errors[attempt] = error
         if (ending := self._notes.endings.get(attempt)) is None:
             ending = self._endings[attempt] = Ending.of(step, outcome, error, now() - began)
         self._inputs[step.address] = {key: step.run.state.values.get(key) for key in ending.inputs}
@@ -93,22 +96,54 @@ class Way:
     def passes_over(self, own_event: object) -> bool:
         if not (isinstance(own_event, Event) and (self._steps_to_pass or self._own_to_pass)):
             return False
+        if own_event.partial:
+            return True
+        self._state.update(own_event.actions.state_delta)  # Only the code itself sees that.
         if self._steps_to_pass:
-            self._state.update(own_event.actions.state_delta)  # Only the code itself sees that.
-        elif not own_event.partial:
-            is_same = own_event.text == self._own_to_pass[0].text and not own_event.error_code
-            self._own_to_pass = self._own_to_pass[1:] if is_same else []
-            if not self._own_to_pass:
-                self._go_on()
-            return is_same
-        return True
+            return True
+        stored = self._own_to_pass[0]
+        is_same = own_event.text == stored.text and not (own_event.error_code or self._new_writes())
+        if is_same and len(self._own_to_pass) > 1:
+            del self._own_to_pass[0]
+            self._state.passed_over.clear()
+        else:
+            self._leave_the_way()
+        return is_same
+
+    async def note_reads(self, own_event: Event) -> None:
+        """Before the code's writes are stored with this event, note the values that they replace."""
+        reads = self._state.reads_to_be_lost(own_event.actions.state_delta)
+        if reads.keys() - self._notes.reads.get(self._last, {}).keys():
+            await self._notes.add(self._last, None, reads, [], {})
+
+    async def note_failure(self, error: Exception) -> None:
+        """If the code fails with a step's error after all, that step is to be tried again."""
+        causes = (error, error.__cause__ or error.__context__)
+        has_timed_out = any(isinstance(each, TimeoutError) for each in causes)
+        for attempt, _ in self._attempts.values():
+            raised = self._errors.get(attempt)
+            is_cause = has_timed_out if isinstance(raised, CancelledError) else raised and raised in causes
+            if is_cause and attempt not in self._endings:
+                await self._notes.withdraw(attempt)
 
     def take_unfinished(self) -> list[str]:
-        """The steps that are not done, and that the code has not come to."""
-        ahead, self._steps_to_pass = self._steps_to_pass, []
-        return [
-            each for each in ahead if self._scope.conversation.journal.outcome(each) is not StepOutcome.DONE
-        ]
+        """At the code's end: the steps that are not done, and that it has not come to."""
+        ahead, journal = self._steps_to_pass, self._scope.conversation.journal
+        self._leave_the_way()
+        return [each for each in ahead if journal.outcome(each) is not StepOutcome.DONE]
+
+    def _new_writes(self) -> dict[str, Any]:
+        """Of those that were passed over since the last stored event, the ones that it did not make then."""
+        self._state.flush()
+        stored = self._scope.run.state.values | self._own_to_pass[0].actions.state_delta
+        writes = self._state.passed_over.items()
+        return {key: value for key, value in writes if not same_value(stored.get(key, State.REMOVED), value)}
+
+    def _leave_the_way(self) -> None:
+        writes = self._new_writes() if self._own_to_pass and not self._steps_to_pass else {}
+        self._steps_to_pass, self._own_to_pass = [], []
+        self._go_on()
+        self._state.update(writes)
 
     def _next_at(self, address: str) -> Attempt:
         return Attempt(address, self._attempts[address][0].earlier + 1 if address in self._attempts else 0)
@@ -136,10 +171,8 @@ class Way:
     def _go_on(self) -> None:
         """Until it has caught up, the code sees the values that it saw then."""
         self._state.flush()
-        if self._steps_to_pass:
-            self._state.rewind(self._notes.reads.get(self._last, {}))
-        else:
-            self._state.rewind({} if self._own_to_pass else None)
+        is_behind = self._steps_to_pass or self._own_to_pass
+        self._state.rewind(self._notes.reads.get(self._last, {}) if is_behind else None)
 
 
 def _events_in(scope: AgentScope) -> list[Event]:

@@ -1,6 +1,6 @@
 """`context.state`: one step's view of the run's state."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from rxadk.context._run_state import Change, LastWrite, RunState
@@ -31,6 +31,8 @@ class Transaction(State):
         # For a hook that is asked a second time.
         self.is_written_already: Callable[[str], bool] | None = None
         self._past: dict[str, Any] | None = None
+        self.passed_over: dict[str, Any] = {}  # The writes since `rewind`.
+        self._has_listed = False  # One that reads every key, as for a log, depends on none.
         self._seen: dict[str, Any] | None = None
         self._written: set[str] = set()  # Since `take_reads`.
         self._shared, self._place, self._is_private = shared, place, is_private
@@ -47,6 +49,8 @@ class Transaction(State):
             # An attempt answers for its first read. A hook's context lives on, and answers for its latest.
             if not (self._is_private and key in self._reads):
                 self._reads[key] = self._shared.last_writes.get(key)
+            if self._is_private and not self._has_listed:
+                self._shared.note_read(key, self._place)
             if is_removed(value := self._read(key)):
                 raise KeyError(key)
             if type(value) in _PLAIN or is_temp(key):
@@ -74,6 +78,7 @@ class Transaction(State):
         self[key] = State.REMOVED
 
     def __iter__(self) -> Iterator[str]:
+        self._has_listed = True
         with self._shared.lock:
             values = self._values | (self._past or {}) | self._own
             return iter([key for key, value in values.items() if not is_removed(value)])
@@ -136,9 +141,16 @@ class Transaction(State):
         seen, self._seen, self._written = self._seen or {}, {}, set()
         return seen
 
+    def reads_to_be_lost(self, delta: Mapping[str, Any]) -> dict[str, Any]:
+        """The same so far, if its own writes or `delta` replace any of them."""
+        self.flush()
+        seen = self._seen or {}
+        return dict(seen) if seen.keys() & {*self._written, *delta} else {}
+
     def rewind(self, values: dict[str, Any] | None) -> None:
         """Show these in place of today's values, and keep writes from all others. None ends that."""
         self._past = None if values is None else dict(values)
+        self.passed_over = {}
 
     def take(self) -> list[Change]:
         self.flush()
@@ -160,8 +172,6 @@ class Transaction(State):
 
     def _read(self, key: str) -> Any:
         value = self._current(key)
-        if self._is_private:
-            self._shared.note_read(key, self._place)
         if self._seen is not None and key not in self._written and not is_temp(key):
             self._seen[key] = value
         return value
@@ -177,7 +187,7 @@ class Transaction(State):
         loan = self._loans.pop(change.key, None)
         self._written.add(change.key)
         if self._past is not None and not is_temp(change.key):
-            self._past[change.key] = change.value
+            self._past[change.key] = self.passed_over[change.key] = change.value
             return
         if self.is_written_already and not is_temp(change.key) and self.is_written_already(change.key):
             return

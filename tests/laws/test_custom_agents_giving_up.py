@@ -1,6 +1,7 @@
 """A custom agent's code may catch a step's failure, give the step up, or be left by its caller."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 
@@ -192,12 +193,17 @@ def test_code_that_stopped_reading_one_step_waits_at_the_next(stops_at, through)
 
 
 @pytest.mark.parametrize(
-    ("then", "outcome"), [("end", "completed"), ("hang", "cancelled"), ("say", "cancelled")]
+    ("then", "outcome"),
+    [("end", "completed"), ("write", "completed"), ("wait", "cancelled"), ("say", "cancelled")],
 )
 def test_leaving_at_its_own_reply_closes_the_run_if_nothing_follows(then, outcome):
     async def summary(ctx):
         yield Event.from_text("Added.", author="code")
-        await asyncio.sleep(3600 if then == "hang" else 1)
+        if then == "wait":
+            await asyncio.sleep(1)
+            ends.append("went on")
+        if then == "write":
+            yield taking_a_credit(ctx)
         if then == "say":
             yield Event.from_text("More.", author="code")
 
@@ -303,3 +309,92 @@ def test_a_last_write_vanishes_with_a_step_that_after_agent_rejects(is_wrapped):
     fail(chat := Chat(code, *[Wraps("wraps")] * is_wrapped))
     chat.ask()
     assert chat.session.state == {"jobs": 1}
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda state: state.modify("log", lambda log: [*log, "paid"]),
+        lambda state: state["log"].append("paid"),
+        lambda state: state.to_dict(),
+    ],
+)
+def test_a_retry_that_keeps_a_log_pays_once(use):
+    def pay(tool_context):
+        ledger.append("pay")
+        use(tool_context.state)
+
+    async def retrying(ctx, work):
+        for count in range(2):
+            ctx.state["log"] = [*ctx.state.get("log", []), count]
+            with suppress(ConnectionError):
+                async for event in work.run_async(ctx):
+                    yield event
+
+    ledger, steps = [], [step("billing", call("pay"), "Paid.", tools=[pay]), step("mail", down(), "Sent.")]
+    assert (said(Chat(Code(retrying, flow(*steps))).ask()), ledger) == (["Paid.", "Sent."], ["pay"])
+
+
+@pytest.mark.parametrize("is_in_event", [False, True])
+def test_a_write_that_differs_the_second_time_is_stored(is_in_event):
+    async def poll(ctx):
+        delta = {"status": "running" if failures else "finished"}
+        ctx.state.update({} if is_in_event else delta)
+        yield Event(author="code", actions=EventActions(state_delta=delta if is_in_event else {}))
+        if failures:
+            raise failures.pop()
+
+    failures = [down()]
+    fail(chat := Chat(Code(poll)))
+    chat.ask()
+    assert chat.session.state == {"status": "finished"}
+
+
+def test_code_with_no_steps_sees_the_value_that_it_replaced(new_chat):
+    async def desk(ctx):
+        number = ctx.state["last"] = ctx.state.get("last", 0) + 1
+        yield Event.from_text(f"Opening {number}.", author="code")
+        if failures:
+            raise failures.pop()
+        yield Event.from_text(f"Filed {number}.", author="code")
+
+    failures = [down()]
+    fail(chat := new_chat(Code(desk)))
+    assert said(chat.ask() + chat.ask("another")) == ["Filed 1.", "Opening 2.", "Filed 2."]
+
+
+@pytest.mark.parametrize("first", [down(), Flowable.never()])
+@pytest.mark.parametrize("has_own_error", [False, True])
+def test_a_resend_tries_again_after_code_that_alerts_and_raises(first, has_own_error):
+    async def alerting(ctx, work, alert):
+        try:
+            async for event in work.run_async(ctx).timeout(30):
+                yield event
+        except OSError as error:
+            async for event in alert.run_async(ctx):
+                yield event
+            if has_own_error:
+                raise down() from error
+            raise
+
+    chat = Chat(Code(alerting, step("work", first, "Done."), step("alert", "Alerted.")))
+    chat.finish().assert_error(OSError)
+    assert said(chat.ask()) == ["Done."]
+
+
+def test_code_that_raises_its_first_error_at_the_end_pays_no_one_twice():
+    async def every_payee(ctx, work):
+        errors = []
+        for ctx.state["payee"] in ("ann", "bob"):
+            try:
+                async for event in work.run_async(ctx):
+                    yield event
+            except ConnectionError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+    billing = step("billing", down(), *[call("pay"), "Paid."] * 2, tools=[pays_the_payee(ledger := [])])
+    fail(chat := Chat(Code(every_payee, billing)))
+    fail(chat)
+    assert ledger == ["bob"]
