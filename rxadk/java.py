@@ -220,9 +220,10 @@ def _boundary(token: str, *, is_unicode: bool, jdk: int) -> str:
     """To Java a letter's accents belong to its word, and `²` does not. Up to four accents on one letter are seen."""
     base, accent = rf"(?u:[^\W_{_members('No')}{_members('Nl')}])", f"[{_members('Mn')}]"
     word = f"[{_members('IsWord')}]" if is_unicode else r"\w" if jdk >= 19 else f"(?:{base}|_)"
-    on_a_base = "|".join(f"(?<={base}{accent}{{{count}}})" for count in range(1, 5))
-    accented = f"{accent}(?:{on_a_base})"
-    before, after = f"(?:(?<={word})|(?<={accent})(?:{on_a_base}))", f"(?:{word}|{accented})"
+    narrow = r"(?=[\x00-\uffff])"  # Java steps back by UTF-16 units, and stops at half a character.
+    on_a_base = "|".join(f"(?<={narrow}{base}(?:{narrow}{accent}){{{count}}}.)" for count in range(4))
+    before = f"(?:(?<={word})|(?<={narrow}{accent})(?:{on_a_base}))"
+    after = f"(?:{word}|{accent}(?:{on_a_base}))"
     at_edge = f"{before}(?!{after})|(?!{before})(?={after})"
     return f"(?:{at_edge})" if token == r"\b" else f"(?!{at_edge})"
 

@@ -17,6 +17,7 @@ from tests.support.parity import needs_java
 SPACES = [chr(point) for point in range(0x3001) if chr(point).isspace() or point in (0, 8, 0x180E, 0x200B)]
 TEXTS = ["", "a", "a\U0001f600b", "caf\xe9 cafe", "a,b,,c,,", ",a", "K\u212a k", "x\u200b1\u0663 [a.b] aa"]
 TEXTS += ["m\xb2 caf\u0301\u0302e \u0301a _\u0301 \xe9\u0301 \u2167"]
+TEXTS += ["x\U00011438a \U0001d400\u0301a x\U00011438\u0301a"]
 TEXTS += [f"ab{end}ab{end}" for end in ("\n", "\r", "\r\n", "\x85", "\u2028", "\xa0", "\v")]
 NUMBERS = ["7", "+7", "-0", "007", " 7", "7\n", "1_0", "", "-", "1.0", "\u0663", "\U0001d7d8"]
 NUMBERS += [str(sign * 2**bits + off) for sign, bits, off in product((1, -1), (31, 63), (-1, 0))]
