@@ -86,7 +86,7 @@ def parity(
     from rich.progress import Progress
 
     import rxadk.parity as api
-    from rxadk.parity.internal import ADK_JAVA_VERSION, plain
+    from rxadk.parity.internal import ADK_JAVA_VERSION, is_downloaded, plain
 
     version, status = adk_version or ADK_JAVA_VERSION, Console(stderr=True)
     try:
@@ -101,7 +101,8 @@ def parity(
                 java, _arguments("--java-args", java_args, args), paths, project, fields
             )
             port = api.PythonPlugin(_factory(python), _arguments("--python-args", python_args, args))
-        status.print(plain(f"Starting ADK Java {version}. The first time, Maven downloads it."))
+        doing = "Starting" if is_downloaded(version) else "Asking Maven for"
+        status.print(plain(f"{doing} ADK Java {version}."))
         with Progress(console=status, transient=True, redirect_stdout=False) as bar:
             task = bar.add_task("Comparing", total=None)
             report = api.check_port(

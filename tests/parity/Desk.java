@@ -80,6 +80,22 @@ public class Desk extends BasePlugin {
     };
   }
 
+  /** It writes a new key after each tool, and one that it wrote before the tool. */
+  static Plugin stamp() {
+    return new BasePlugin("stamp") {
+      public Maybe<Map<String, Object>> beforeToolCallback(BaseTool tool, Map<String, Object> args, ToolContext context) {
+        context.state().put("stage", "before");
+        return Maybe.empty();
+      }
+
+      public Maybe<Map<String, Object>> afterToolCallback(BaseTool tool, Map<String, Object> args, ToolContext context, Map<String, Object> result) {
+        context.state().put("stage", "after");
+        context.state().put("last", tool.name());
+        return Maybe.empty();
+      }
+    };
+  }
+
   /** Its branches need a state key, a value for it, and a message that fits a pattern. */
   static Plugin gate() {
     return new BasePlugin("gate") {

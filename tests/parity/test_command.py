@@ -46,6 +46,15 @@ def command(tmp_path, monkeypatch):
     return lambda *args: CliRunner().invoke(app, args, catch_exceptions=False)
 
 
+def test_maven_is_named_only_until_the_jar_is_cached(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(shutil, "which", lambda *args, **options: None)
+    assert command().stderr.startswith("Asking Maven for ADK Java 1.8.0.")
+    (jar := tmp_path / "adk.jar").touch()
+    (tmp_path / "rxadk" / "parity" / "classpath-1.8.0.txt").write_text(str(jar))
+    assert command().stderr.startswith("Starting ADK Java 1.8.0.")
+
+
 @needs_java
 @pytest.mark.parametrize(
     ("name", "args"), [("Budget", "[1000]"), ("Guard", '[["delete_order"]]'), ("Retry", "[3]")]

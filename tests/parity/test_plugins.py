@@ -226,6 +226,33 @@ def test_the_search_reaches_a_branch_behind_a_key_a_value_and_a_pattern(classes)
     assert json.dumps(found.as_data()) in str(report)
 
 
+class Stamp(BasePlugin):
+    def __init__(self, stage):
+        super().__init__("stamp")
+        self.stage = stage
+
+    def before_tool_callback(self, tool, args, context):
+        context.state["stage"] = "before"
+
+    def after_tool_callback(self, tool, args, context, result):
+        context.state["stage"] = self.stage
+        context.state["last"] = tool.name
+
+
+@pytest.mark.parametrize(("stage", "verdict"), [("after", "same"), ("before", "differs")])
+def test_state_written_after_a_tool_that_steers_is_compared(classes, stage, verdict):
+    transfer = {"name": "transfer_to_agent", "args": {"agent_name": "b"}}
+    steering = [
+        scenario(
+            "exit", tools=[{"name": "exit_loop", "kind": "exit_loop"}], turns=[{"calls": ["exit_loop"]}]
+        ),
+        scenario("transfer", sub_agents=[{"name": "b"}], turns=[{"calls": [transfer]}]),
+    ]
+    stamp = JavaPlugin("Desk::stamp", classpath=classes)
+    report = check_port(stamp, lambda: Stamp(stage), scenarios=steering, builtin=False)
+    assert report.verdict == verdict, str(report)
+
+
 class Flag(BasePlugin):
     def before_agent_callback(self, agent, context):
         context.state["flag"] = True

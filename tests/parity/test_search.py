@@ -162,6 +162,18 @@ def test_a_try_that_misses_shows_how_far_to_move():
     assert 0 in lefts
 
 
+def test_a_list_that_one_try_emptied_can_grow_again():
+    def learn(calls):
+        scenario = Scenario.model_validate({"name": "x", "agent": {"name": "a"}, "state": {"calls": calls}})
+        bounds.learn(Playthrough(Comparison(scenario, []), [], Reach(compared={0: {(3 * len(calls), 6)}})))
+
+    bounds = Bounds(Values(vocabulary(), Random(0)))
+    learn([7, 7, 7])
+    assert any(bounds.follow()["state"]["calls"] == [] for _ in range(200))
+    learn([])
+    assert bounds.follow()["state"]["calls"] == [7, 7]
+
+
 def test_the_search_writes_contents_that_only_the_types_bound():
     values = Values(Vocabulary([Constant("groundingMetadata", "member")], [], []), Random(0))
     raw, contents, responses = RawWriter(values, HOOKS), [], []

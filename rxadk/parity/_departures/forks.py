@@ -17,7 +17,7 @@ from rxadk.parity._scenarios.script import SUBJECT
 from rxadk.parity._traces.normalise import TraceLine, dump, same
 
 ONE_INSTRUCTION = "At most one instruction is supported."
-_STEERING = {"transfer_to_agent", "exit_loop"}
+STEERING = {"transfer_to_agent", "exit_loop"}
 
 
 def every_close_runs(here: Divergence) -> bool:
@@ -113,7 +113,7 @@ def state_without_event_stored(here: Divergence) -> bool:
 
 def state_after_transfer_stored(here: Divergence) -> bool:
     names = names_of(event_parts(here.java, "result"))
-    after_hook = any(here.last("ask", hook="after_tool", tool=name) for name in names & _STEERING)
+    after_hook = any(here.last("ask", hook="after_tool", tool=name) for name in names & STEERING)
     return (
         after_hook
         and has(here.java, at="store")

@@ -71,6 +71,10 @@ def cached_classpath(artifact: str = f"com.google.adk:google-adk:{ADK_JAVA_VERSI
     return classpath if all(map(os.path.isfile, classpath.split(os.pathsep))) else None
 
 
+def is_downloaded(version: str) -> bool:
+    return cached_classpath(f"com.google.adk:google-adk:{version}") is not None
+
+
 def _saved(artifact: str) -> Path:
     return _cache() / f"classpath-{artifact.removeprefix('com.google.adk:google-adk:').replace(':', '-')}.txt"
 

@@ -15,7 +15,7 @@ from rxadk.data import Event, EventActions, LlmRequest, LlmResponse, Session
 from rxadk.data.internal import clone, same_value
 from rxadk.hooks.internal import POINTS
 from rxadk.parity._departures.divergence import changed_in_place
-from rxadk.parity._departures.forks import ONE_INSTRUCTION
+from rxadk.parity._departures.forks import ONE_INSTRUCTION, STEERING
 from rxadk.parity._player.agents import ScriptedTool, scripted_agent, scripted_tool
 from rxadk.parity._player.errors import error_named
 from rxadk.parity._player.play import TracedArtifacts, run_config
@@ -58,6 +58,8 @@ async def _replay(runs: "_RebuiltRuns", java: Trace, port: Port, writer: TraceWr
         runs.objects.remember(java_after.get("state") or {}, seen.get("state", {}))
         for key in changed_in_place(asked, java_after) if after.get("actions") else ():
             after["actions"]["state_delta"].pop(key, None)
+        if hook == "after_tool" and asked["tool"] in STEERING:
+            _undo_lost_writes(after["actions"]["state_delta"], asked, java_after)
         edits = {
             name: value for name, value in after.items() if not same_value(value, before[name], in_order=True)
         }
@@ -69,6 +71,16 @@ async def _replay(runs: "_RebuiltRuns", java: Trace, port: Port, writer: TraceWr
         theirs += [asked, *done, heading | {name: java_after.get(name) for name in edited}]
         ours += [asked, *lines, heading | {name: (asked | edits).get(name) for name in edited}]
     return theirs, ours
+
+
+def _undo_lost_writes(delta: dict[str, Any], asked: TraceLine, java_after: TraceLine) -> None:
+    """These tools replace Java's actions with a copy, which later writes miss. They are still compared in the state."""
+    old, new = (line["actions"]["state_delta"] for line in (asked, java_after))
+    for key in list(delta):
+        if key not in new:
+            del delta[key]
+        elif key in old and same_value(old[key], new[key]):
+            delta[key] = old[key]
 
 
 class _RebuiltRuns:

@@ -20,13 +20,13 @@ _NOT_SIZED = ("name", "kind", "user", "session", "role", "error_kind", "finish_r
 
 
 class _Move(NamedTuple):
-    """`holder[key]`, in `data`, was `size` when the two sides at `place` were `apart`."""
+    """`holder[key]`, in `data`, was `value` when the two sides at `place` were `apart`."""
 
     place: int
     data: Json
     holder: Any
     key: Any
-    size: float
+    value: Any
     apart: float
 
 
@@ -68,10 +68,9 @@ class Bounds:
         """The try shows the rate at which the number moves: backwards for what is left, or a quarter for tokens."""
         if gaps and move.apart not in gaps:
             self._delay_chance[move.place] = 0.9 * (move.key == "delay" and self._reads_clock)
-            rate = (min(sorted(gaps), key=abs) - move.apart) / (_size(move.holder[move.key]) - move.size or 1)
-            move.holder[move.key] = self._resized(
-                move.holder[move.key], round(move.size - move.apart / rate, 6)
-            )
+            size = _size(move.value)
+            rate = (min(sorted(gaps), key=abs) - move.apart) / (_size(move.holder[move.key]) - size or 1)
+            move.holder[move.key] = self._resized(move.value, round(size - move.apart / rate, 6))
             self.corrected = move.data
 
     def follow(self) -> Json:
@@ -105,7 +104,7 @@ class Bounds:
             gap /= self._random.choice(_units(holder[key], moving) or _likely_units(gap))
         if _size(holder[key]) + gap < 0 and key in ("tokens", "total", "delay", "text"):
             gap = -gap  # The number may be what is left of something.
-        self._tried = _Move(place, data, holder, key, _size(holder[key]), left - right)
+        self._tried = _Move(place, data, holder, key, holder[key], left - right)
         size = _size(holder[key]) + gap
         if (
             key == "delay" and offset
