@@ -12,7 +12,7 @@ from google.genai import types
 
 from rxadk import Flowable, LlmResponse, Plugin, Refusal, Single
 from rxadk.testing import check_plugin
-from tests.support.scenarios import OVERLAPS
+from tests.support.scenarios import OVERLAPS, PROBES
 
 CARD = re.compile(r"\b(?:\d ?){15}\d\b")
 EMAIL = re.compile(r"\b\w[\w.]*@\w+\.\w+")
@@ -33,7 +33,7 @@ def scrubbed(value, depth):
 
 class Twins(Plugin):
     name = "twins"
-    needs = ("probes",)
+    needs = ("removals",)
     excuse = None
     on_purpose = ("keeps_runs",)  # Their tables have no bounds, to be short.
 
@@ -71,6 +71,7 @@ class CrashesInASubscriber(Twins):
 
 
 class TrimsHistory(Twins):
+    needs = ("limits",)
     expected, excuse = "provider would refuse the request", ("reshapes_requests", "drops_text")
 
     def before_model_callback(self, context, request):
@@ -254,6 +255,7 @@ class CachesFailures(Caches):
 
 
 class LimitsEveryone(Twins):
+    needs = ("limits",)
     expected, excuse = "another user's first run is refused", "shares_limits"
 
     def before_tool_callback(self, tool, args, context):
@@ -265,6 +267,7 @@ class LimitsEveryone(Twins):
 class LimitsTheSession(Twins):
     """What its refusal says is not looked at."""
 
+    needs = ("limits",)
     expected, excuse = "the session's next run is refused", "limits_across_runs"
 
     def before_model_callback(self, context, request):
@@ -274,6 +277,7 @@ class LimitsTheSession(Twins):
 
 
 class ResetsAfterSuccess(Twins):
+    needs = ("limits",)
     expected = "next run is refused, in a run that fails at its limit"
 
     def before_tool_callback(self, tool, args, context):
@@ -288,6 +292,7 @@ class ResetsAfterSuccess(Twins):
 
 
 class CountsFinishedCalls(Twins):
+    needs = ("limits",)
     expected, excuse = "lets 3 calls through one after another, but 5", "limits_loosely"
 
     def before_tool_callback(self, tool, args, context):
@@ -301,6 +306,7 @@ class CountsFinishedCalls(Twins):
 
 
 class KeepsARate(Twins):
+    needs = ("limits",)
     expected = "still refused weeks later"
 
     def before_run_callback(self, context):
@@ -323,6 +329,7 @@ class RemembersARefusal(Twins):
 
 
 class SharesItsRetries(Twins):
+    needs = ("failures",)
     expected = "only the first users get past it"
 
     def wrap_tool(self, tool, args, context, source):
@@ -349,6 +356,7 @@ class DropsEqualChunks(Twins):
 
 
 class MetersChunks(Twins):
+    needs = ("limits",)
     expected, excuse = (
         r"MetersChunks\.count comes to 168, where the same reply whole gives 42",
         "limits_chunks",
@@ -429,6 +437,7 @@ class LogsArguments(Twins):
 
 
 class DeniesTheFirstCall(Twins):
+    needs = ("words",)
     expected = "the tool 'erase' .* as a second call"
 
     def after_model_callback(self, context, response):
@@ -534,6 +543,7 @@ class ForgetsToAwait(Twins):
 
 
 class Breaks(Twins):
+    needs = ("failures",)
     expected = "each refused run starts its pause afresh"
     failed_at = 0.0
 
@@ -547,6 +557,7 @@ class Breaks(Twins):
 
 
 class DeniesTooLate(Twins):
+    needs = ("words",)
     expected = "a tool's result, or some of it, is missing"
 
     def before_tool_callback(self, tool, args, context):
@@ -629,6 +640,7 @@ class JudgesTheHistory(Twins):
 
 
 class CountsRepeatsForGood(Twins):
+    needs = ("limits",)
     expected = "next run is refused, in a run that repeats one call"
 
     def before_tool_callback(self, tool, args, context):
@@ -638,6 +650,7 @@ class CountsRepeatsForGood(Twins):
 
 
 class CountsFailuresForGood(Twins):
+    needs = ("failures",)
     expected = "the session's runs are still refused weeks later"
 
     def on_tool_error_callback(self, tool, args, context, error):
@@ -652,6 +665,7 @@ class CountsFailuresForGood(Twins):
 
 
 class RefillsOthersBudgets(Twins):
+    needs = ("limits",)
     expected = "a run makes 3 calls alone, and another number beside another"
 
     def budgets(self, context):
@@ -665,6 +679,7 @@ class RefillsOthersBudgets(Twins):
 
 
 class ReturnsACappedArgument(Twins):
+    needs = ("words",)
     expected = "it is the call's own arguments, in a run whose arguments need mending"
 
     def before_tool_callback(self, tool, args, context):
@@ -674,6 +689,7 @@ class ReturnsACappedArgument(Twins):
 
 
 class RebuildsAMendedCall(Twins):
+    needs = ("words",)
     expected = "a thought signature is missing .* whose arguments need mending"
 
     def after_model_callback(self, context, response):
@@ -796,7 +812,7 @@ def test_the_fault_is_named_and_can_be_declared_and_its_twin_passes(kind, few_sc
         check_plugin(
             lambda: type("Meant", (kind,), {"on_purpose": (*excuses, "keeps_runs")})(False), schedules=0
         )
-    few_scenarios(*kind.needs, *OVERLAPS)
+    few_scenarios(*kind.needs, *OVERLAPS, *(PROBES if {*kind.needs} & {*PROBES} else ()))
     check_plugin(lambda: kind(True), schedules=0)
 
 
@@ -827,7 +843,7 @@ def test_a_field_that_does_not_exist_is_a_fault_unless_the_right_one_is_tried_to
 
 
 def test_the_case_of_a_probe_replays(few_scenarios):
-    few_scenarios("probes")
+    few_scenarios("removals")
     with pytest.raises(AssertionError, match="Removed in one form only"):
         check_plugin(lambda: CleansResults(False), case="1 run | with a secret in the result, in a list")
 

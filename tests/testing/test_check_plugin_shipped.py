@@ -16,8 +16,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
-def _lines_are_followed_only_in_the_fixed_scenarios(monkeypatch):
-    """Following them doubles the cost of the probes and the search, and no test here asks which were reached."""
+def _lines_are_followed_only_in_short_plays(monkeypatch):
+    """Following them doubles the cost of the long plays, and no test here asks which were reached."""
 
     def resting(play):
         def played(check, *given):
@@ -26,7 +26,7 @@ def _lines_are_followed_only_in_the_fixed_scenarios(monkeypatch):
 
         return played
 
-    for name in ("_play_probes", "_search"):
+    for name in ("_play_shapes", "_play_probes", "_search"):
         monkeypatch.setattr(Check, name, resting(getattr(Check, name)))
 
 

@@ -134,6 +134,8 @@ class Check:
             subject.traits |= {"write"} if trial.races.has_writes else set()
             for sign in trial.races.faults():
                 self.verdicts.tell(sign, scenario.case(scenario.batches[0]))
+            if trial.heap.has_threads:
+                subject.not_judged["races on its counts, since threads may change them"] = None
             if not trial.races.is_whole:
                 subject.not_judged["some races, since it keeps too much to watch"] = None
 

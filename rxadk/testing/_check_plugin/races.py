@@ -144,6 +144,8 @@ class Races:
             return False
         if ITEM in spot.route:  # Rows belong to a log, but a stack of start times may be one run's notes.
             return ITEM not in spot.route[:-1] and is_clock_reading(unmasked(spot.value))
+        if self._heap.has_threads and isinstance(spot.value, int):
+            return False  # A thread's write to a count would be taken for that of whichever run comes next.
         # A thread may hold the table, and would go on with the old one.
         return not isinstance(spot.value, TABLES) or (len(spot.value) < LARGE and not self._heap.has_threads)
 
