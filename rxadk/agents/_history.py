@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 
+from rxadk.agents._custom_way import HOOK_EVENT
 from rxadk.agents._messages import Messages
 from rxadk.agents._resends import RESENT, is_resent, went_wrong
 from rxadk.agents._retelling import is_shown, retold, said_meanwhile
 from rxadk.context.internal import CONFIRMATION, are_apart
-from rxadk.data import Event, EventCompaction
+from rxadk.data import Event, EventCompaction, StepOutcome
 from rxadk.data.internal import (
     SUMMARY_MARK,
     USED_MARK,
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 INTERRUPTED = {"error": "This call was interrupted, and whether it took effect is not known."}
 _PENDING = {"status": "This call is still running. Its result will come later."}
+_REMINDER = "For context, your work on this earlier message was cut short. Finish it, and repeat nothing:"
 
 _CallKey = tuple[str | None, int]
 _result_in = attrgetter("function_response")
@@ -52,6 +54,7 @@ class History:
         self._first = self._since = self._events_read = turn_start or 0  # `_since` follows the summary.
         self._covered_calls: tuple[Container[_CallKey], ...] = ()
         self._unheard: frozenset[str] = frozenset()  # The ids of resends, and of the replies that they undid.
+        self._rejected: str | None = None  # The id of the last reply that `after_agent` objected to.
         self._start_again()
 
     def _start_again(self) -> None:
@@ -63,6 +66,8 @@ class History:
         self._late_result: int | None = None
         # The last event that was heard, where its messages begin, and `_late_result` before it.
         self._last: tuple[Event, int, int | None] | None = None
+        self._before_last = self._last
+        self._resend: tuple[Event, int] | None = None  # The last one, and how many messages there were then.
 
     def copy(self) -> History:
         self._add_stand_ins()
@@ -133,6 +138,8 @@ class History:
         self._add_stand_ins()
         messages, late = self._contents, self._late_result
         if late is None:
+            if reminder := self._reminder():
+                return CopyOnRead([*(messages[at] for at in range(len(messages))), reminder])
             return messages.for_request(len(messages))
         # The model answers what came last, so a late result ends the request where its call was made.
         if note := said_meanwhile([messages[at] for at in range(late + 1, len(messages))]):
@@ -140,6 +147,13 @@ class History:
                 [*(messages[at] for at in range(late - 1)), note, messages[late - 1], messages[late]]
             )
         return messages.for_request(late + 1)
+
+    def _reminder(self) -> Content | None:
+        """Without the resend, the request may end with a good reply to something else, and so ask for nothing."""
+        resend, count = self._resend or (None, 0)
+        if not (resend and 0 < count == len(self._contents) and self._contents[count - 1].role == "model"):
+            return None
+        return content("user", [text_part(f"{_REMINDER} {resend.text or 'the answer to your call'}")])
 
     def _add_stand_ins(self) -> None:
         for index in list(self._unanswered):
@@ -186,7 +200,7 @@ class History:
                 if part["text"] and not (
                     part["thought"] or part["function_call"] or part["function_response"]
                 ):
-                    self._last = (event, -1, self._late_result)
+                    self._before_last, self._last = self._last, (event, -1, self._late_result)
                     self._contents.append(message)
                     self._late_result = None
                     return
@@ -203,19 +217,32 @@ class History:
     def _pass_over(self, resend: Event) -> None:
         """The model would take it for a second order. So it is asked as it was before the reply that went wrong."""
         self._unheard |= {resend.id}
-        if self._last and _came_to_nothing(self._last[0]):
-            (reply, start, self._late_result), self._last = self._last, None
-            self._unheard |= {reply.id}
-            kept = range(len(self._contents))[:start]
+        ending = [self._last] if self._last else []
+        if self._last and self._before_last and _is_footer(self._last[0], self._before_last[0]):
+            ending.append(self._before_last)
+        reply = ending[-1][0] if ending else None
+        if reply and _came_to_nothing(reply, is_rejected=reply.id == self._rejected):
+            kept, self._last = range(len(self._contents)), None
+            for event, start, late_result in ending:
+                kept, self._late_result = kept[:start], late_result
+                self._unheard |= {event.id}
             self._contents = Messages(Shared(self._contents[at] for at in kept))
+        self._resend = (resend, len(self._contents))
+
+    def _note_rejection(self, mark: Event) -> None:
+        if self._last and mark.outcomes and (reply := self._last[0]).step:
+            was_done = (reply.outcomes or {}).get(reply.step) is StepOutcome.DONE
+            if was_done and mark.outcomes.get(reply.step) is StepOutcome.FAILED:
+                self._rejected = reply.id
 
     def _add_any(self, event: Event) -> None:
         message = event.content
         if message is None:
             self._note_approved_start(event)
+            self._note_rejection(event)
         if message is None or not message.role or not message.parts or not self._is_on_branch(event):
             return
-        self._last = (event, len(self._contents), self._late_result)
+        self._before_last, self._last = self._last, (event, len(self._contents), self._late_result)
         calls, results, is_visible = [], [], False
         for part in message.parts:
             if call := part.function_call:
@@ -316,8 +343,14 @@ def _is_from_the_user(message: Content) -> bool:
     return message.role == "user" and bool(text := text_of(message)) and not text.startswith("For context")
 
 
-def _came_to_nothing(reply: Event) -> bool:
-    return went_wrong(reply) and not (reply.get_function_calls() or reply.get_function_responses())
+def _came_to_nothing(reply: Event, is_rejected: bool = False) -> bool:
+    has_had_effects = reply.get_function_calls() or reply.get_function_responses()
+    return (is_rejected or went_wrong(reply)) and not has_had_effects
+
+
+def _is_footer(event: Event, reply: Event) -> bool:
+    """Whether `after_agent` added it to that reply. An answer of `before_agent` has an outcome of its own."""
+    return event.id.endswith(HOOK_EVENT) and event.step == reply.step and not event.outcomes
 
 
 def _continues_turn(message: Event) -> bool:

@@ -39,6 +39,12 @@ def events_since(message: Event, events: list[Event]) -> list[Event]:
     return [*takewhile(lambda event: event.id != message.id, peek_back(events))][::-1]
 
 
+def led_to_nothing(opening: Event, events: list[Event]) -> bool:
+    """Whether the turn that it began has no work that a new turn would repeat."""
+    own = (event for event in events_since(opening, events) if is_inside(event.step, opening.invocation_id))
+    return not any((event.content or event.outcomes) and not went_wrong(event) for event in own)
+
+
 def _last_run_in(events: list[Event]) -> list[Event]:
     """What was stored after the last message, last first."""
     return [*takewhile(lambda event: not (event.author == "user" and event.content), peek_back(events))]

@@ -19,6 +19,7 @@ from rxadk.agents._resends import (
     first_copies,
     is_resent,
     is_unfinished,
+    led_to_nothing,
     owing_a_reply,
 )
 from rxadk.agents._sent import Sent
@@ -141,6 +142,8 @@ class Router:
         if not (
             first and last and all(self.root.find_agent(agent_name_in(each)) for each in entries_of(first))
         ):
+            return None
+        if first.id != last.id and led_to_nothing(first, self.events):  # The conversation has moved on.
             return None
         journal = self.whole_journal()
         if not is_unfinished(first, last, self._listener_of(last, journal), self.events, journal):

@@ -6,7 +6,7 @@ import pytest
 from google.genai import types
 
 from rxadk import AgentTool, FunctionTool, LoopAgent, Maybe, ParallelAgent, RunConfig, SequentialAgent
-from rxadk.agents._history import INTERRUPTED
+from rxadk.agents._history import _REMINDER, INTERRUPTED
 from rxadk.plugins import MaintenancePlugin, SaveFilesAsArtifactsPlugin
 from tests.support.core import Chat, call, outline, plugin, raising, texts
 from tests.support.steps import answer, answers, down, fail, flow, payer, paying, results_in, said, step
@@ -165,6 +165,27 @@ def test_it_is_no_second_order_for_a_step_whose_after_agent_failed():
     chat = Chat(flow(obedient_payer(ledger := [], after_agent_callback=failing_once())))
     fail(chat, "Pay Bo.")
     assert (said(chat.ask("Pay Bo.")), ledger) == (["Paid."], ["pay"])
+
+
+@pytest.mark.parametrize("include_contents", ["default", "none"])
+def test_the_model_does_not_read_a_reply_that_after_agent_rejected(include_contents):
+    options = {"after_agent_callback": failing_once(), "include_contents": include_contents}
+    fail(chat := Chat(step("desk", "Rude.", "Polite.", **options)))
+    assert (said(chat.ask()), outline(chat.requests[-1])) == (["Polite."], ["user: hi"])
+
+
+def test_a_good_reply_stays_when_only_the_workflows_check_failed():
+    desk = step("desk", "One.", "Two.")
+    fail(chat := Chat(flow(desk, after_agent_callback=failing_once())))
+    assert said(chat.ask() + chat.ask("More.")) == ["One.", "Two."]
+    assert outline(desk.model.requests[-1]) == ["user: hi", "model: One.", "user: More."]
+
+
+def test_a_loop_keeps_its_earlier_reply_and_is_reminded_of_the_message():
+    poet = step("poet", "Roses.", down(), "Violets.")
+    fail(chat := Chat(LoopAgent("rounds", sub_agents=[poet], max_iterations=2)), "Rhyme.")
+    assert said(chat.ask("Rhyme.")) == ["Violets."]
+    assert outline(poet.model.requests[-1]) == ["user: Rhyme.", "model: Roses.", f"user: {_REMINDER} Rhyme."]
 
 
 def test_it_is_no_second_order_for_a_lone_agent_after_a_closing_hook_failed():

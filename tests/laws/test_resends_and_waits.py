@@ -202,6 +202,40 @@ def test_after_a_cut_reply_the_model_is_asked_as_it_was_before():
     assert outline(billing.model.requests[2]) == outline(billing.model.requests[1])
 
 
+def test_a_footer_goes_with_its_cut_reply():
+    footer = types.ModelContent("No advice.")
+    chat = Chat(step("desk", CUT, "Whole.", after_agent_callback=lambda callback_context: footer))
+    assert said(chat.ask() + chat.ask()) == ["I have pa", "No advice.", "Whole.", "No advice."]
+    assert outline(chat.requests[-1]) == ["user: hi"]
+
+
+def desk_that_counts_turns(ledger, *turns):
+    def count(callback_context):
+        callback_context.state["turns"] = callback_context.state.get("turns", 0) + 1
+
+    tools = [paying(ledger, confirm=True), paying(ledger, "tip")]
+    return step("desk", call("pay"), *turns, tools=tools, after_agent_callback=count)
+
+
+def test_a_text_that_led_to_nothing_is_new_once_an_earlier_turn_has_gone_on():
+    chat = Chat(desk_that_counts_turns([], down(), "Paid.", "You have 5."))
+    yes = answer(chat.ask())
+    fail(chat, "Balance?")
+    assert said(chat.ask(yes) + chat.ask("Balance?")) == ["Paid.", "You have 5."]
+    assert outline(chat.requests[-1])[-2:] == ["model: Paid.", "user: Balance?"]
+
+
+def test_a_text_that_led_to_a_call_is_no_second_order_once_an_earlier_turn_has_gone_on():
+    chat = Chat(desk := desk_that_counts_turns([], call("tip"), down(), "Paid.", "Tipped."))
+    yes = answer(chat.ask())
+    fail(chat, "Add a tip.")
+    assert said(chat.ask(yes) + chat.ask("Add a tip.")) == ["Paid.", "Tipped."]
+    last = outline(chat.requests[-1])[-1]
+    assert times_read("Add a tip.", desk) == 1
+    assert last.startswith("user: For context")
+    assert last.endswith("Add a tip.")
+
+
 @pytest.mark.parametrize("hook", ["after_agent", "after_run"])
 def test_no_step_is_repeated_after_a_deadline_in_a_closing_hook(hook):
     delays = [60]

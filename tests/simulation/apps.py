@@ -42,6 +42,7 @@ class Ledger:
     pending: set = field(default_factory=set)  # Long-running calls whose results have not been sent.
     started_as: dict = field(default_factory=dict)  # By key, the id of the call that started it.
     orders: Counter = field(default_factory=Counter)  # The user's texts, without those sent again.
+    has_resent: bool = False  # Until a model is next asked.
     approved: set = field(default_factory=set)
     replies: dict = field(default_factory=dict)  # By agent, whether its last word was a good one.
     spoilt: set = field(default_factory=set)  # The rounds whose one bad reply has been given.
@@ -176,6 +177,9 @@ class Builder:
         seen = _Seen(request)
         if any(seen.texts[text] > count for text, count in ledger.orders.items()):
             ledger.broken.append(f"Law 2: {name} read a message that was sent again as a second order.")
+        if ledger.has_resent and request.peek_contents()[-1].role == "model":
+            ledger.broken.append(f"Law 2: after a resend, {name} was asked to go on from its own reply.")
+        ledger.has_resent = False
         turn = f"{name}:{message if message.startswith('for-') else ''}:{seen.good_replies}"
         if any(key.startswith(turn) for key in ledger.pending) or seen.is_awaiting(turn, ledger):
             return [LlmResponse.from_text(STILL_WAITING)]

@@ -6,7 +6,7 @@ from itertools import count, islice
 
 import pytest
 
-from rxadk.agents import _routing, _running, _tool_step, _workflows
+from rxadk.agents import _history, _routing, _running, _tool_step, _workflows
 from rxadk.context import _run_state, _step, _transaction
 from rxadk.data import StepOutcome
 from tests.simulation.cases import case_for
@@ -64,12 +64,20 @@ def takes_no_resend_during_a_wait(monkeypatch):
     monkeypatch.setattr(_routing, "is_unfinished", lambda *args: not args[-1].waits and is_unfinished(*args))
 
 
+def gives_no_reminder_after_a_resend(monkeypatch):
+    monkeypatch.setattr(_history.History, "_reminder", lambda _: None)
+
+
 # Each with the law that it breaks, and a pattern for the cases that could show it, which saves playing the others.
 FAULTS = {
     moves_on_from_any_outcome: ("Law 1", "sequence"),
     forgets_finished_steps: ("Law 2", "sequence.*retry_run"),
     drops_the_results_of_siblings: ("Law 2", "'pay', 'flaky'"),
     takes_no_resend_during_a_wait: ("Law 2", "export.*insists.*model:.*#"),
+    gives_no_reminder_after_a_resend: (
+        "Law 2",
+        r"^\{'app': \{'kind': 'loop'[^{]*\{[^{]*'exits': False.*model:.*#",
+    ),
     keeps_a_failed_attempts_writes: ("Law 3", "flaky"),
     misses_changes_inside_values: ("Law 3", "count"),
     lets_the_last_writer_win: ("Law 3", r"'users': \[\{[^}]*\}, "),

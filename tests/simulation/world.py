@@ -135,8 +135,9 @@ class World(Player):
                 # Words that led to nothing but words may well be said twice.
                 has_had_effects = is_resend or ledger.effects.total() > effects
                 is_resend = has_had_effects and self._can_be_told(session)
+                ledger.has_resent = True
                 continue
-            is_resend = False
+            is_resend = ledger.has_resent = False
             if answers and habits.get("asks_for_news") and message != NEWS and count % 3 == 0:
                 message = NEWS
             elif answers:
