@@ -14,7 +14,7 @@ from rxadk.agents._custom_way import HOOK_EVENT
 from rxadk.agents._messages import Messages
 from rxadk.agents._resends import RESENT, is_resent, went_wrong
 from rxadk.agents._retelling import is_shown, retold, said_meanwhile
-from rxadk.context.internal import CONFIRMATION, are_apart
+from rxadk.context.internal import CONFIRMATION, are_apart, is_inside
 from rxadk.data import Event, EventCompaction, StepOutcome
 from rxadk.data.internal import (
     SUMMARY_MARK,
@@ -66,7 +66,7 @@ class History:
         self._late_result: int | None = None
         # The last event that was heard, where its messages begin, and `_late_result` before it.
         self._last: tuple[Event, int, int | None] | None = None
-        self._before_last = self._last
+        self._before_last: tuple[Event, int, int | None] | None = None
         self._resend: tuple[Event, int] | None = None  # The last one, and how many messages there were then.
 
     def copy(self) -> History:
@@ -217,6 +217,10 @@ class History:
     def _pass_over(self, resend: Event) -> None:
         """The model would take it for a second order. So it is asked as it was before the reply that went wrong."""
         self._unheard |= {resend.id}
+        self._undo_a_spoilt_reply()
+        self._resend = (resend, len(self._contents))
+
+    def _undo_a_spoilt_reply(self) -> None:
         ending = [self._last] if self._last else []
         if self._last and self._before_last and _is_footer(self._last[0], self._before_last[0]):
             ending.append(self._before_last)
@@ -227,7 +231,11 @@ class History:
                 kept, self._late_result = kept[:start], late_result
                 self._unheard |= {event.id}
             self._contents = Messages(Shared(self._contents[at] for at in kept))
-        self._resend = (resend, len(self._contents))
+
+    def _note_as_last(self, event: Event) -> None:
+        if event.author == "user" and self._last and _goes_on_round(event, self._last[0]):
+            self._undo_a_spoilt_reply()
+        self._before_last, self._last = self._last, (event, len(self._contents), self._late_result)
 
     def _note_rejection(self, mark: Event) -> None:
         if self._last and mark.outcomes and (reply := self._last[0]).step:
@@ -242,7 +250,7 @@ class History:
             self._note_rejection(event)
         if message is None or not message.role or not message.parts or not self._is_on_branch(event):
             return
-        self._before_last, self._last = self._last, (event, len(self._contents), self._late_result)
+        self._note_as_last(event)
         calls, results, is_visible = [], [], False
         for part in message.parts:
             if call := part.function_call:
@@ -346,6 +354,13 @@ def _is_from_the_user(message: Content) -> bool:
 def _came_to_nothing(reply: Event, is_rejected: bool = False) -> bool:
     has_had_effects = reply.get_function_calls() or reply.get_function_responses()
     return (is_rejected or went_wrong(reply)) and not has_had_effects
+
+
+def _goes_on_round(message: Event, reply: Event) -> bool:
+    """Whether it is an answer for another branch of a workflow, which also runs the step of that reply again."""
+    is_waiting = StepOutcome.WAITING is (reply.outcomes or {}).get(reply.step or "")
+    is_round_it = message.step and message.step != reply.step and is_inside(reply.step, message.step)
+    return bool(is_round_it and not is_waiting and message.get_function_responses())
 
 
 def _is_footer(event: Event, reply: Event) -> bool:

@@ -209,6 +209,13 @@ def test_a_footer_goes_with_its_cut_reply():
     assert outline(chat.requests[-1]) == ["user: hi"]
 
 
+def test_a_branch_that_an_approval_starts_again_does_not_read_its_cut_reply():
+    poet = step("poet", CUT, "Whole.")
+    chat = Chat(ParallelAgent("both", sub_agents=[poet, payer([], confirm=True)]))
+    assert sorted(said(chat.ask(answer(chat.ask())))) == ["Paid.", "Whole."]
+    assert outline(poet.model.requests[-1]) == ["user: hi"]
+
+
 def desk_that_counts_turns(ledger, *turns):
     def count(callback_context):
         callback_context.state["turns"] = callback_context.state.get("turns", 0) + 1
