@@ -73,7 +73,7 @@ class CustomCode:
         scope = self._scope
         try:
             async with opened(work) as events:
-                is_hurried = False
+                is_hurried, last_said = False, ""
                 while (made := await (_at_once(events) if is_hurried else anext(events, _END))) is not _END:
                     if is_a_steps := isinstance(made, Event) and made.step is not None:
                         if made.id == halt_event(scope).id and await self._let_dropped_steps_close():
@@ -86,7 +86,12 @@ class CustomCode:
                         return
                     elif self.way.passes_over(made):
                         continue
-                    yield own(made, scope) if is_a_steps else await self._own(made)
+                    event = own(made, scope) if is_a_steps else await self._own(made)
+                    if not _is_silent(event):
+                        if scope.run.perhaps_last[0] == last_said:  # A wrap hook may still be holding it.
+                            scope.run.perhaps_last = ("", "")
+                        last_said = event.id
+                    yield event
                     is_hurried = scope.run.is_left and not is_a_steps
         except Exception as error:
             scope.conversation.stranded[:0] = filter(_has_calls_or_results, self._kept_back())

@@ -186,6 +186,12 @@ RARE = {
         "plugins": ["timeout_agent"],
         "faults": ["a/tool:1=40s", "a/event:1=!"],
     },
+    "the caller leaves at a custom agent's held reply, which was not its last": {
+        "app": workflow("custom", ["approve", "pay"]),
+        "plugins": ["hold_back"],
+        "users": [{}, {"insists": True}],
+        "faults": ["b/event:1=!"],
+    },
 }
 
 
