@@ -16,6 +16,7 @@ import typer
 
 from rxadk.cli import _command_line
 from rxadk.rx import TestObserver
+from rxadk.rx._rxpy.methods import Inherited
 
 PINNED = Path(__file__).with_name("public_names.txt")
 PACKAGES = [
@@ -59,7 +60,8 @@ def members(kind, exported):
         found |= {field.name: "" for field in dataclasses.fields(kind)}
     public_bases = [base for base in kind.__mro__[1:] if base in exported]
     for base in reversed(kind.__mro__):
-        if base.__module__.startswith("rxadk") and not any(issubclass(each, base) for each in public_bases):
+        is_ours = base.__module__.startswith("rxadk") and base is not Inherited  # Its names vary with RxPY's.
+        if is_ours and not any(issubclass(each, base) for each in public_bases):
             for name in vars(base):
                 member = getattr(kind, name, None)
                 found[name] = (
