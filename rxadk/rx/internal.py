@@ -29,6 +29,7 @@ from rxadk.rx._engine.forks import after_fork, fork_safe_lock
 from rxadk.rx._engine.loops import library_loop, running_loop, workers
 from rxadk.rx._engine.off_loop import may_block, off_loop, to_its_end
 from rxadk.rx._engine.source import Opened
+from rxadk.rx._engine.stacks import stack_of
 from rxadk.rx._engine.virtual import VirtualLoop
 from rxadk.rx._engine.watchdog import watch
 from rxadk.rx._engine.workers import Job, Workers

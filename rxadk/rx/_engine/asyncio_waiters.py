@@ -6,7 +6,6 @@ nothing. Where asyncio differs it finds fewer waiters, and a wait that can never
 """
 
 import asyncio
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +13,7 @@ from typing import Any
 
 from rxadk.rx._engine import fiber as fibers
 from rxadk.rx._engine.callers import Actor, callers
+from rxadk.rx._engine.stacks import stack_of
 
 
 def waiting_for(actor: Actor, underneath: Actor) -> set[Actor]:
@@ -33,9 +33,8 @@ def waiting_for(actor: Actor, underneath: Actor) -> set[Actor]:
 def _done_callbacks(actor: Any) -> list[Any]:
     if not isinstance(actor, threading.Thread):
         return [callback for callback, _ in actor._callbacks]
-    frame: Any = sys._current_frames()[actor.ident or 0]  # As under `asyncio.to_thread`.
-    while frame.f_globals.get("__name__") != "concurrent.futures.thread":
-        frame = frame.f_back
+    pool = "concurrent.futures.thread"  # As under `asyncio.to_thread`.
+    frame = next(each for each in stack_of(actor) if each.f_globals.get("__name__") == pool)
     return list(frame.f_locals["self"].future._done_callbacks)
 
 

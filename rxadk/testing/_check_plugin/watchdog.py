@@ -12,6 +12,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import NamedTuple
 
+from rxadk.rx.internal import stack_of
 from rxadk.testing._check_plugin.plugin_code import PluginCode
 
 START = threading.Thread.start.__code__
@@ -141,10 +142,9 @@ class Watchdog:
 
     def _busy_frames(self, thread: threading.Thread) -> list[FrameType]:
         """What the thread is doing, from the first frame that is the plugin's."""
-        running = sys._current_frames()  # noqa: SLF001 - the documented way to see another thread
-        if self.step is None or (innermost := running.get(thread.ident or 0)) is None:
+        frames = stack_of(thread)[::-1]
+        if self.step is None:
             return []
-        frames = [frame for frame, _ in traceback.walk_stack(innermost)][::-1]
         if any(frame.f_code is START or "importlib" in frame.f_code.co_filename for frame in frames):
             # A lazy import is paid for once, and a thread starts when the machine is free.
             self.progress += 1
