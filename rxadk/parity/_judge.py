@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
 from rxadk.parity._departures.compare import ORDERS, Comparison, compare_traces
-from rxadk.parity._error import ParityError
+from rxadk.parity._error import UnplayableError
 from rxadk.parity._player.play import play_python
 from rxadk.parity._port.hook_by_hook import hook_by_hook
 from rxadk.parity._port.port import Port
@@ -36,8 +36,8 @@ def judge(played: Playthrough, port: Port | None, masks: Masks, *, whole: bool =
     # Java never asked the hooks that it lacks, so its calls do not show what a port with such hooks does.
     if port is None or port.extra_hooks:
         if scenario.is_raw():
-            raise ParityError(
-                f'Scenario {scenario.name} has "raw" or "request", which are compared only at the hooks. '
+            raise UnplayableError(
+                f'Scenario {scenario.name} has values such as "raw", which are compared only at the hooks. '
                 "That needs a Java plugin, and a port with no hook that Java lacks."
             )
         return _judge_run(played, port, masks)[0]

@@ -8,7 +8,7 @@ from typing import Any
 
 from rxadk.hooks import Plugin
 from rxadk.parity._departures.compare import Comparison
-from rxadk.parity._error import ParityError
+from rxadk.parity._error import ParityError, UnplayableError
 from rxadk.parity._judge import Playthrough, is_in_a_call, judge, judge_calls
 from rxadk.parity._jvm.build import JavaPlugin
 from rxadk.parity._jvm.process import Jvm, start_jvm
@@ -43,11 +43,17 @@ class Pair:
         return self.judge(self.play_java(scenario), whole=whole)
 
     def judge(self, played: Playthrough, *, whole: bool = True) -> Playthrough:
-        return judge(played, self.port, self.settings.masks, whole=whole)
+        played = judge(played, self.port, self.settings.masks, whole=whole)
+        lines, raised = played.comparison.difference, played.comparison.traceback
+        if self.port and lines and raised and not played.accident and (advice := self.port.advice_on(raised)):
+            raise ParityError(f"The port failed on a value that it was given:\n{raised}{advice}")
+        return played
 
     def play_java(self, scenario: Scenario, *, alone: bool = False) -> Playthrough:
         self.jvm.send(vars(self.settings) | {"play": scenario.model_dump(by_alias=True), "alone": alone})
         reply = self.jvm.receive(f"scenario {scenario.name!r}")
+        if reply["refusal"]:
+            raise UnplayableError(f"Scenario {scenario.name} cannot be played. {reply['refusal']}.")
         measured = {"java_probes": frozenset(reply["probes"]), "operands": reply["operands"]}
         return Playthrough(Comparison(scenario, []), reply["lines"], size=reply["size"], **measured)
 
@@ -65,6 +71,9 @@ class Pair:
             return "the Java plugin crashed on its input"
         if played.accident == "library" and all(line["at"] == "fail" for line in lines):
             return "both plugins failed, with the messages of their own libraries"
+        has_empty_user = any(not message.user for message in result.scenario.messages)
+        if has_empty_user and any(line["at"] == "artifact" for line in played.java):
+            return "Java saves an artifact for an empty user id, which rxadk refuses"
         if result.hook_by_hook or is_in_a_call(result):
             return None
         idle = PluginScript.model_validate(
@@ -109,20 +118,25 @@ def open_pair(
     now = int(time.time())
     start = now if real_clock else _START
     settings = Settings(start, logs=logs, ignore=ignored, played_at=now, waits=True, real_waits=real_clock)
-    port = Port(python, settings) if python else None  # A mistake here should not wait for Maven.
+    # A mistake here should not wait for Maven, but only Java knows the types of its arguments.
+    port = Port(python, settings) if python and java and not (java.args or java.fields) else None
     with ExitStack() as stack:
         jvm = stack.enter_context(start_jvm(java, adk_version, logs=logs))
         jvm.send(vars(settings))
         hello = jvm.receive("its start")
         if hello["version"] != adk_version:
             raise ParityError(f"Asked Maven for ADK Java {adk_version}, but the jar says {hello['version']}.")
-        survey = hello["survey"]
+        survey, settings = hello["survey"], replace(settings, arguments=tuple(map(tuple, hello["arguments"])))
+        if python and not port:
+            port = Port(python, settings)
         getters = {name: takes_id for name, takes_id in hello["getters"].items() if name not in ignored}
         lacking = [name for name in getters if port and not counterpart(port.sample, name)]
         if port:
             stack.enter_context(port.running(measured=True))
             # A clock that is scripted on one side alone would make a faithful port differ.
             scripted = survey["reads_clock"] and not real_clock and port.script_clock()
+            errors = survey["errors"]
+            by_message = port.values.errors(name for name in errors if errors[name]["takes_a_message"])
             settings = port.settings = replace(
                 settings,
                 hooks=tuple(sorted({*hello["hooks"], *port.hooks})),
@@ -130,7 +144,8 @@ def open_pair(
                 run_data=survey["uses_run_data"],
                 getters={name: getters[name] for name in getters if name not in lacking},
                 shapes=hello["shapes"],
-                errors={name: survey["errors"][name] for name in port.values.errors(survey["errors"])},
+                errors={name: errors[name]["unchecked"] for name in by_message},
+                constructors=port.values.shared_constructors(errors),
                 objects={name: shape for name, shape in survey["objects"].items() if port.values.has(name)},
             )
         yield Pair(jvm, port, settings, hello["hooks"], survey, lacking)

@@ -130,12 +130,21 @@ class Evidence:
                 yield difference(shrunk(self._pair, min(playthroughs, key=lambda each: each.size)).comparison)
         accepted = self._unreached.accepted
         if report.gaps:
+            report.warnings += self._unmade_errors()
             yield plain("Not proven.", "bold yellow")
             yield from (Unbroken(inert(f"  {gap}")) for gap in at_most(_MOST_GAPS, report.gaps))
         else:
             but = f" but {counted(len(accepted), 'accepted line')}" if accepted else ""
             yield plain(f"The same, with every branch reached{but}.", "bold green")
         yield from (plain(f"  Accepted {line}\n    because: {reason}") for line, reason in accepted.items())
+
+    def _unmade_errors(self) -> list[str]:
+        port, settings = self._pair.port, self._pair.settings
+        return [
+            f"No scenario could raise {name}. Give the port's class the arguments of a Java constructor, in order."
+            for name in self._pair.survey["errors"]
+            if port and port.values.own_error(name) and name not in {*settings.errors, *settings.constructors}
+        ]
 
     def _gaps(self, port: Port, java: list[SourceLine], python: list[SourceLine]) -> Iterator[str]:
         java_hooks = self._pair.java_hooks

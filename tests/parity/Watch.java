@@ -6,9 +6,13 @@ import com.google.adk.plugins.BasePlugin;
 import com.google.adk.tools.BaseTool;
 import com.google.adk.tools.ToolContext;
 import com.google.genai.types.Content;
+import com.google.genai.errors.ApiException;
+import io.reactivex.rxjava3.core.Completable;
 import io.reactivex.rxjava3.core.Maybe;
 import java.net.ConnectException;
+import java.time.Duration;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.TimeUnit;
 
 /** Each factory gives a plugin with branches of one kind that plain conversations do not take. */
@@ -24,6 +28,21 @@ public class Watch {
   static class RefusedException extends RuntimeException {
     RefusedException(String message) {
       super(message);
+    }
+  }
+
+  enum Fault { BUSY, BROKEN }
+
+  enum Mode { STRICT, LOOSE }
+
+  static class CodedException extends RuntimeException {
+    final int code;
+    final Fault fault;
+
+    CodedException(int code, Fault fault, String text, Throwable cause) {
+      super(fault + ": " + text, cause);
+      this.code = java.util.Objects.checkIndex(code, 600);
+      this.fault = fault;
     }
   }
 
@@ -67,6 +86,42 @@ public class Watch {
       public Maybe<LlmResponse> onModelErrorCallback(CallbackContext context, LlmRequest.Builder request, Throwable error) {
         boolean isNamed = error.getClass().getSimpleName().equals("RateLimitError");
         context.state().put("kind", isNamed ? 1 : error instanceof RefusedException ? 2 : error instanceof ConnectException ? 3 : 0);
+        return Maybe.empty();
+      }
+    };
+  }
+
+  static BasePlugin codes(Notes notes) {
+    return new BasePlugin("codes") {
+      @Override
+      public Maybe<LlmResponse> onModelErrorCallback(CallbackContext context, LlmRequest.Builder request, Throwable error) {
+        if (error instanceof CodedException coded) {
+          context.state().put("said", coded.code == 429 ? coded.getMessage() : coded.fault == Fault.BUSY);
+        }
+        return Maybe.error(new CodedException(500, Fault.BROKEN, "no reply", error));
+      }
+
+      @Override
+      public Completable onRunErrorCallback(InvocationContext run, Throwable error) {
+        try {
+          notes.save(error instanceof CodedException coded ? "code " + coded.code : "none");
+        } catch (CodedException coded) {
+          notes.find("code " + coded.code);
+        } catch (ApiException api) {
+          notes.find(api.status());
+        }
+        return Completable.complete();
+      }
+    };
+  }
+
+  static BasePlugin users(Mode mode, Map<String, Fault> faults, Set<Mode> modes, double share, Duration wait) {
+    return new BasePlugin("users") {
+      @Override
+      public Maybe<LlmResponse> beforeModelCallback(CallbackContext context, LlmRequest.Builder request) {
+        String user = context.userId().isEmpty() ? "nobody" : context.userId().isBlank() ? "blank" : context.userId();
+        context.state().put("seen", user + mode.name() + modes.size() + share + wait.toSeconds());
+        context.state().put("fault", faults.get("a"));
         return Maybe.empty();
       }
     };

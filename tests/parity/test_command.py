@@ -166,7 +166,7 @@ def test_a_java_plugin_that_does_not_load_is_explained(command, java, message):
         (["--search", "5", "--record", "r.jsonl"], "--record needs a plugin"),
         (["--java", "A", *GREETER, "--record", "gone/r.jsonl"], "Name a file in a folder that exists"),
         (["--java", "A", *GREETER, "--save", "one.json"], "which is a file"),
-        (["--java", "A", *GREETER, "--args", '[{"$stand_in": "s", "return": {}}]'], "not 'return'"),
+        (["--java", "A", *GREETER, "--python-args", '[{"$stand_in": "s", "return": {}}]'], "not 'return'"),
         (["--adk-version", "1</version>"], "is not a version of ADK Java"),
     ],
 )

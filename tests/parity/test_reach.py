@@ -2,11 +2,14 @@
 
 import pytest
 
-from rxadk.parity import JavaPlugin, PythonPlugin, Scenario, assert_parity, check_port, compare
+from rxadk.parity import JavaPlugin, ParityError, PythonPlugin, Scenario, assert_parity, check_port, compare
+from rxadk.parity._port.arguments import make_plugin
+from rxadk.parity._port.values import PortValues
 from tests.parity import watch_port
 from tests.support.parity import needs_java
 
 NOTES = [{"$stand_in": "notes", "returns": {"find": "old"}}]
+SETTINGS = ["STRICT", {"a": "BUSY"}, ["LOOSE", "LOOSE"], 2, 5]
 
 
 @needs_java
@@ -16,6 +19,8 @@ NOTES = [{"$stand_in": "notes", "returns": {"find": "old"}}]
         ("Timer", [], {"millis": lambda _, seconds: int(seconds) * 1000}),
         ("Marks", [], {"is_mark": lambda *_: False}),
         ("Errors", [], {"is_named": lambda _, name: name == "RateLimitException"}),
+        ("Codes", NOTES, {"is_busy": lambda _, fault: fault == "BUSY"}),
+        ("Users", SETTINGS, {"is_empty": lambda _, user: not user.strip()}),
         ("Objects", [], {"add": lambda *_: None}),
         ("Noter", NOTES, {"filled": lambda _, note: note}),
     ],
@@ -37,3 +42,54 @@ def test_a_port_may_keep_the_fields_where_java_keeps_a_record(classes):
         [thrice], JavaPlugin("Watch::fields", [], classes), lambda: watch_port.Fields("fields")
     )
     assert result.difference is None
+
+
+@needs_java
+def test_a_port_that_needs_another_type_of_argument_is_told_how_to_get_it(classes):
+    def named(name, mode: str, faults, *rest):
+        assert type(mode) is str
+        return port(name, watch_port.CodedError.Kind.BUSY, faults, *rest)
+
+    port = type("Timed", (watch_port.Users,), {"length": lambda self: self.pause.total_seconds()})
+    plain = Scenario.model_validate({"name": "plain", "agent": {"name": "a"}})
+    with pytest.raises(ParityError, match=r"Java's Duration was given .* of type int.* name a factory"):
+        list(
+            compare(
+                [plain], JavaPlugin("Watch::users", SETTINGS, classes), PythonPlugin(named, ["u", *SETTINGS])
+            )
+        )
+
+
+@needs_java
+def test_an_error_that_its_constructor_refuses_is_explained(classes):
+    turn = {"error": "", "error_kind": "CodedException", "error_args": [429, "LATE", "text"]}
+    late = Scenario.model_validate({"name": "late", "agent": {"name": "a", "turns": [turn]}})
+    with pytest.raises(ParityError, match='cannot make its CodedException: "LATE" is no Fault'):
+        list(
+            compare(
+                [late],
+                JavaPlugin("Watch::codes", NOTES, classes),
+                PythonPlugin(watch_port.Codes, ["c", *NOTES]),
+            )
+        )
+
+
+def test_a_port_may_look_up_its_own_enum_by_name():
+    def convert(fault):
+        return watch_port.Fields(watch_port.CodedError.Kind[fault].name)
+
+    java = [("BUSY", {"kind": "enum", "class": "Fault", "names": ["BUSY", "BROKEN"]})]
+    assert (
+        make_plugin(PythonPlugin(convert, ["BUSY"]), java, PortValues([watch_port]), dict, float).name
+        == "BUSY"
+    )
+
+
+@pytest.mark.parametrize(
+    ("sample", "is_shared"), [([400, "BUSY", "text"], True), (["text", "BUSY", 400], False)]
+)
+def test_an_error_is_made_only_if_its_arguments_come_in_javas_order(sample, is_shared):
+    fault = {"kind": "enum", "class": "Fault", "names": ["BUSY", "BROKEN"]}
+    constructor = {"takes": [{}, fault, {}], "sample": sample, "fields": {"code": 400, "fault": "BUSY"}}
+    errors = {"CodedException": {"unchecked": True, "constructors": [constructor]}}
+    assert bool(PortValues([watch_port]).shared_constructors(errors)) == is_shared

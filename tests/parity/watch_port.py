@@ -4,6 +4,9 @@ import asyncio
 import time
 import unicodedata
 from dataclasses import asdict, dataclass
+from enum import Enum
+
+from google.genai.errors import APIError
 
 from rxadk import BasePlugin, java
 
@@ -26,6 +29,14 @@ class Count:
 
 class RefusedError(Exception):
     pass
+
+
+class CodedError(Exception):
+    Kind = Enum("Kind", "BUSY BROKEN")  # Java's Fault.
+
+    def __init__(self, code, fault, text):
+        super().__init__(f"{fault.name}: {text}")
+        self.code, self.fault = code, fault
 
 
 class Timer(BasePlugin):
@@ -60,6 +71,50 @@ class Errors(BasePlugin):
 
     def is_named(self, name):
         return name == "RateLimitError"
+
+
+class Codes(BasePlugin):
+    def __init__(self, name, notes):
+        super().__init__(name)
+        self.notes = notes
+
+    def on_model_error_callback(self, context, request, error):
+        if isinstance(error, CodedError):
+            context.state["said"] = java.message(error) if error.code == 429 else self.is_busy(error.fault)
+        raise CodedError(500, CodedError.Kind.BROKEN, "no reply") from error
+
+    def is_busy(self, fault):
+        return fault is CodedError.Kind.BUSY
+
+    def on_run_error_callback(self, run, error):
+        try:
+            self.notes.save(f"code {error.code}" if isinstance(error, CodedError) else "none")
+        except CodedError as coded:
+            self.notes.find(f"code {coded.code}")
+        except APIError as api:
+            self.notes.find(api.status)
+
+
+class Users(BasePlugin):
+    """It has no class for Java's Mode."""
+
+    def __init__(self, name, mode, faults, modes, share, pause):
+        super().__init__(name)
+        self.mode, self.fault, self.pause = mode.name, faults["a"], pause
+        self.rest = f"{len(modes)}{java.to_string(share)}"
+
+    def before_model_callback(self, context, request):
+        user = "blank" if java.is_blank(context.user_id) else context.user_id
+        context.state["seen"] = (
+            f"{'nobody' if self.is_empty(context.user_id) else user}{self.mode}{self.rest}{self.length()}"
+        )
+        context.state["fault"] = self.fault
+
+    def is_empty(self, user):
+        return not user
+
+    def length(self):
+        return self.pause
 
 
 class Objects(BasePlugin):

@@ -9,7 +9,6 @@ from rxadk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, Sequenti
 from rxadk.context import Context
 from rxadk.data import LlmRequest, LlmResponse
 from rxadk.models import BaseLlm
-from rxadk.parity._player.errors import scripted_error
 from rxadk.parity._player.hooks import ScriptedHook
 from rxadk.parity._scenarios.scenario import AgentScript, ToolScript
 from rxadk.parity._traces.writer import TraceWriter, describe_request
@@ -87,7 +86,7 @@ class ScriptedTool(BaseTool):
         is_listed = self.calls <= len(script.outcomes)
         outcome = script.outcomes[self.calls - 1] if is_listed else script
         if outcome.error is not None and (is_listed or self.calls <= script.failures):
-            raise scripted_error(outcome, self._writer.error_classes)
+            raise self._writer.errors.scripted(outcome)
         return deepcopy(outcome.result)
 
 
@@ -106,7 +105,5 @@ class _Model(BaseLlm):
             .filter(lambda response: stream or not response.partial)
         )
         if turn.error is not None:
-            responses = responses.concat_with(
-                Flowable.error(scripted_error(turn, self._writer.error_classes))
-            )
+            responses = responses.concat_with(Flowable.error(self._writer.errors.scripted(turn)))
         return self._writer.after(turn.delay).and_then(responses)

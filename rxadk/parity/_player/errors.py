@@ -1,6 +1,8 @@
 """A scenario's errors. They have the same class names in `java/ScriptedError.java`, since plugins print those."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from google.genai.errors import APIError, ClientError, ServerError
 
@@ -62,17 +64,34 @@ BUILT_IN_TWINS: dict[str, type[Exception]] = {
 }
 
 
-def error_named(name: str, message: str, twins: Mapping[str, type[Exception]]) -> Exception:
-    """An error of a class that has Java's name. It extends the port's twin of that class, if there is one."""
-    kind: type[Exception] = _BY_NAME.get(name) or type(name, (twins.get(name, RuntimeError),), {})
-    return kind(message) if message else kind.__new__(kind)
+@dataclass(frozen=True)
+class Errors:
+    """Makes errors whose classes have Java's names. Each extends the port's twin of that class, if there is one."""
 
+    by_message: Mapping[str, type[Exception]] = field(default_factory=dict)
+    by_arguments: Mapping[str, Callable[[list[Any]], Exception]] = field(default_factory=dict)
 
-def scripted_error(script: Failure, twins: Mapping[str, type[Exception]]) -> Exception:
-    def made(kind: str, message: str) -> Exception:
-        of_api = ClientException if message < "500" else ServerException
-        return error_named(_KINDS.get(kind, of_api).__name__ if kind.islower() else kind, message, twins)
+    def named(self, name: str, message: str, args: list[Any] | None = None) -> Exception:
+        if args is not None:
+            try:
+                return self.by_arguments[name](args)
+            except (
+                Exception
+            ) as refusal:  # Java's constructor took them, so this is what the port's tool would raise.
+                return refusal
+        kind: type[Exception] = _BY_NAME.get(name) or type(
+            name, (self.by_message.get(name, RuntimeError),), {}
+        )
+        error = kind(message)
+        error.args = error.args if message else ()
+        return error
 
-    error = made(script.error_kind, script.error or "")
-    error.__cause__ = None if script.cause is None else made(script.cause_kind, script.cause)
-    return error
+    def scripted(self, script: Failure) -> Exception:
+        def made(kind: str, message: str, args: list[Any] | None) -> Exception:
+            of_api = ClientException if message < "500" else ServerException
+            return self.named(_KINDS.get(kind, of_api).__name__ if kind.islower() else kind, message, args)
+
+        error = made(script.error_kind, script.error or "", script.error_args)
+        if script.cause is not None:
+            error.__cause__ = made(script.cause_kind, script.cause, script.cause_args)
+        return error

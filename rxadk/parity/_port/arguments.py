@@ -1,12 +1,13 @@
 """The port's arguments: a scripted clock, and stand-ins that trace their calls (`java/StandIn.java`)."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 from rxadk.hooks import Plugin
-from rxadk.parity._player.errors import scripted_error
 from rxadk.parity._port.values import PortValues, Shape
 from rxadk.parity._scenarios.turn import StandInScript
 from rxadk.parity._traces.writer import TraceWriter
@@ -41,17 +42,41 @@ def _is_stand_in(arg: object) -> bool:
 
 
 def make_plugin(
-    port: PythonPlugin, stand_in: Callable[[dict[str, Any]], object], clock: Callable[[], float]
+    port: PythonPlugin,
+    java: Sequence[tuple[Any, Shape]],
+    values: PortValues,
+    stand_in: Callable[[dict[str, Any]], object],
+    clock: Callable[[], float],
 ) -> Plugin:
-    def given(arg: Any) -> Any:
-        if _is_stand_in(arg):
-            return stand_in(arg)
-        # Copied, so that a plugin that changes its arguments cannot affect the next.
-        return clock if isinstance(arg, str) and arg == "$clock" else deepcopy(arg)
+    """An argument with the JSON of one of Java's gets that one's type, unless the port asks for the JSON."""
 
-    if isinstance(port.args, Mapping):
-        return port.make(**{name: given(arg) for name, arg in port.args.items()})
-    return port.make(*map(given, port.args))
+    def made(unused: list[tuple[Any, Shape]]) -> Plugin:
+        def given(place: int | str, arg: Any) -> Any:
+            if _is_stand_in(arg):
+                return stand_in(arg)
+            if isinstance(arg, str) and arg == "$clock":
+                return clock
+            for index, (json, shape) in enumerate(unused):
+                if type(json) is type(arg) and json == arg:
+                    del unused[index]
+                    return values.typed(arg, {} if _takes_str(port.make, place) else shape, records=False)
+            return deepcopy(arg)  # So that a plugin that changes its arguments cannot affect the next.
+
+        if isinstance(port.args, Mapping):
+            return port.make(**{name: given(name, arg) for name, arg in port.args.items()})
+        return port.make(*(given(index, arg) for index, arg in enumerate(port.args)))
+
+    try:
+        return made(list(java))
+    except Exception:
+        with suppress(Exception):  # The port may convert the JSON itself, as in `Mode[name]`.
+            return made([])
+        raise
+
+
+def _takes_str(make: Callable[..., Plugin], place: int | str) -> bool:
+    parameters = enumerate(inspect.signature(make).parameters.values())
+    return any(place in (index, each.name) and each.annotation in (str, "str") for index, each in parameters)
 
 
 class StandIn:
@@ -78,7 +103,7 @@ class StandIn:
 
             def outcome() -> Any:
                 if scripted.error is not None and scripted.only in (None, method):
-                    raise scripted_error(scripted, self._writer.error_classes)
+                    raise self._writer.errors.scripted(scripted)
                 given = (self._script.get("returns", {}) | scripted.returns).get(method)
                 return self._values.typed(given, self._shapes.get(method, {}))
 

@@ -4,7 +4,7 @@ This needs no run on rxadk. So it is quick, goes on past a departure, and takes 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from google.genai.types import Content, GenerateContentConfig
@@ -17,7 +17,6 @@ from rxadk.hooks.internal import POINTS
 from rxadk.parity._departures.divergence import changed_in_place
 from rxadk.parity._departures.forks import ONE_INSTRUCTION, STEERING
 from rxadk.parity._player.agents import ScriptedTool, scripted_agent, scripted_tool
-from rxadk.parity._player.errors import error_named
 from rxadk.parity._player.play import TracedArtifacts, run_config
 from rxadk.parity._port.objects import KeptObjects
 from rxadk.parity._port.port import Port
@@ -46,7 +45,9 @@ async def _replay(runs: "_RebuiltRuns", java: Trace, port: Port, writer: TraceWr
     for asked, *done in runs.calls_in(java):
         hook, args = asked["hook"], runs.arguments(asked)
         before = writer.frozen(describe_fully(hook, args))
-        await port.ask(hook, [*args.values()])
+        _, error = await port.ask(hook, [*args.values()])
+        if error:
+            runs.raised[done[-1].get("error")] = error
         lines = writer.trace()
         if done[-1].get("accident") == "library" and not done[-1]["error"] and lines[-1]["at"] != "fail":
             break  # Java refused to edit an immutable map, and the port has no such map.
@@ -89,6 +90,9 @@ class _RebuiltRuns:
     def __init__(self, scenario: Scenario, writer: TraceWriter, objects: KeptObjects) -> None:
         self._writer, self._config = writer, run_config(scenario)
         self.objects = objects
+        self.raised: dict[
+            str | None, Exception
+        ] = {}  # The port's last error for each message of Java's plugin.
         hidden = [tool.agent for agent in scenario.agent.walk() for tool in agent.tools if tool.agent]
         roots = [scripted_agent(script, writer) for script in (scenario.agent, *hidden)]
         self._agents = {agent.name: agent for root in roots for agent in root.walk()}
@@ -131,12 +135,26 @@ class _RebuiltRuns:
             "tool": lambda: self._tool(asked, asked["tool"]),
             "tool_args": lambda: asked["args"],
             "result": lambda: asked["result"] or {},
-            "error": lambda: _error(asked, self._writer.error_classes),
+            "error": lambda: self._error(asked),
         }
         args = {name: makers[name]() for name in POINTS[asked["hook"]].parameters}
         if isinstance(tool := args.get("tool"), ScriptedTool):  # A hook that calls it gets its next outcome.
             tool.calls = asked["setting"]["tool_calls"] or 0
         return args
+
+    def _error(self, asked: TraceLine) -> Exception:
+        setting, errors = asked["setting"], self._writer.errors
+
+        def twin(field: str, message: str) -> Exception:
+            name, made = setting.get(f"{field}_class", "ScriptedError"), setting.get(f"{field}_made")
+            if not made and name in errors.by_arguments and message in self.raised:
+                return self.raised[message]  # Only the plugin knows which arguments it gave.
+            return errors.named(name, message, made and made["args"])
+
+        error = twin("error", asked["error"])
+        if setting["cause"] is not None:
+            error.__cause__ = twin("cause", setting["cause"])
+        return error
 
     def _run(self, asked: TraceLine) -> InvocationContext:
         setting = asked["setting"]
@@ -205,11 +223,3 @@ def _actions(raw: TraceLine) -> EventActions:
     same_names = ("state_delta", "artifact_delta", "escalate", "skip_summarization", "end_invocation")
     renamed = {"transfer_to_agent": raw["transfer"], "requested_tool_confirmations": raw["confirmations"]}
     return EventActions.model_validate(clone({name: raw[name] for name in same_names} | renamed))
-
-
-def _error(asked: TraceLine, twins: Mapping[str, type[Exception]]) -> Exception:
-    setting = asked["setting"]
-    error = error_named(setting["error_class"], asked["error"], twins)
-    if setting["cause"] is not None:
-        error.__cause__ = error_named(setting.get("cause_class", "ScriptedError"), setting["cause"], twins)
-    return error

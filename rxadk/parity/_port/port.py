@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import logging
+import re
 import threading
 import time
 import traceback
@@ -17,12 +18,13 @@ from rxadk.data import LlmResponse
 from rxadk.hooks import BasePlugin, Plugin, PluginManager
 from rxadk.hooks.internal import POINTS, overrides
 from rxadk.parity._error import ParityError
+from rxadk.parity._player.errors import Errors
 from rxadk.parity._port.arguments import PythonPlugin, StandIn, make_plugin
 from rxadk.parity._port.clock import reading, scripted_clock
 from rxadk.parity._port.getters import read_getters
 from rxadk.parity._port.probes import Outcome, Probes, Reach
 from rxadk.parity._port.settings import Settings
-from rxadk.parity._port.source import SourceLine, in_use, names_in, own_modules
+from rxadk.parity._port.source import SourceLine, classes_of, in_use, names_in, own_modules
 from rxadk.parity._port.values import PortValues
 from rxadk.parity._port.waits import WaitsLoop
 from rxadk.parity._scenarios.scenario import Scenario
@@ -45,12 +47,13 @@ class Port:
 
     def __init__(self, python: Callable[[], Plugin] | PythonPlugin, settings: Settings) -> None:
         self.python = python if isinstance(python, PythonPlugin) else PythonPlugin(python)
-        self.settings, self._writer, self.values = settings, TraceWriter(), PortValues()
+        self.settings, self._writer = settings, TraceWriter()
+        self.values = PortValues(own_modules([self.python.make]))  # Until a port shows where its classes are.
         self.stuck_in: str | None = None
         self._last_call = ("", time.monotonic())
         self.probes = Probes()
         self.sample = self._made()
-        self.modules = own_modules(self.sample)
+        self.modules = own_modules(classes_of(self.sample))
         self.values = PortValues(self.modules, names_in(self.modules.values()))
         self._races_timers = bool(_TIME_LIMITS & names_in(self.modules.values()))
         self.hooks = _hooks_of(self.sample) & {*HOOKS}
@@ -113,7 +116,12 @@ class Port:
     def start(self, writer: TraceWriter) -> None:
         """Make a new port, which `ask` then calls."""
         self._writer, self._own_calls = writer, 0
-        writer.error_classes, writer.own_object = self.values.errors(self.settings.errors), self.values.marked
+        makers = {
+            name: partial(self.values.new_error, name, constructor["takes"])
+            for name, constructor in self.settings.constructors.items()
+        }
+        writer.errors = Errors(self.values.errors(self.settings.errors), makers)
+        writer.own_object = self.values.marked
         self._plugin = self._made()
         self._manager = PluginManager([self._plugin])
         self.probes.take()  # Making the plugin is not one of its hooks.
@@ -136,11 +144,25 @@ class Port:
             )
 
         try:
-            plugin = make_plugin(self.python, stand_in, self._now)
+            plugin = make_plugin(self.python, self.settings.arguments, self.values, stand_in, self._now)
             PluginManager([plugin])  # This checks its hooks.
         except Exception as error:
-            raise ParityError(f"Cannot make the Python plugin: {_traceback(error)}") from error
+            raised = _traceback(error)
+            raise ParityError(f"Cannot make the Python plugin: {raised}{self.advice_on(raised)}") from error
         return plugin
+
+    def advice_on(self, raised: str) -> str:
+        """What to do if that traceback may come of a value that stood for one of Java's. Otherwise empty."""
+        said = raised.rpartition("\n")[2]
+        if said.startswith(("AttributeError", "TypeError", "KeyError")):
+            for java_class, given in self.values.substitutes.items():
+                if re.search(rf"\b{re.escape(given)}\b", said):
+                    return (
+                        f"\nJava's {java_class} was given to the port as a value of type {given}. If the port "
+                        "needs another type, name a factory in --python that converts the argument. For a stand-in's "
+                        f"enum or record, define a class {java_class} beside the port."
+                    )
+        return ""
 
     def _kept(self, args: dict[str, Any]) -> dict[str, Any]:
         run, kept = run_of(args), {}

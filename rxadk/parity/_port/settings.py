@@ -1,4 +1,5 @@
 from dataclasses import dataclass, field
+from typing import Any
 
 from rxadk.parity._port.values import Shape
 from rxadk.parity._traces.masks import Masks
@@ -19,9 +20,12 @@ class Settings:
     run_data: bool = False  # Whether Java uses callbackContextData. If not, the port may keep anything there.
     getters: dict[str, bool] = field(default_factory=dict)  # Whether each takes a string.
     shapes: dict[str, dict[str, Shape]] = field(default_factory=dict)  # Of each stand-in's results.
+    arguments: tuple[tuple[Any, Shape], ...] = ()  # Java's, and its injected fields.
     # The classes that both plugins have: whether each error is unchecked, and each other class's shape.
     errors: dict[str, bool] = field(default_factory=dict)
     objects: dict[str, Shape] = field(default_factory=dict)
+    # Of the errors that take other arguments than a message, as `ErrorMaker.describe` has them.
+    constructors: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def masks(self) -> Masks:

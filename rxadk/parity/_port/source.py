@@ -32,9 +32,9 @@ def classes_of(plugin: Plugin) -> list[type]:
     return [*own, *(kind for member in members for kind in classes_of(member))]
 
 
-def own_modules(plugin: Plugin) -> dict[ModuleType, ast.Module]:
-    """The modules of those classes, and the modules that they import from their package or folder."""
-    waiting = [sys.modules.get(kind.__module__) for kind in classes_of(plugin)]
+def own_modules(code: Iterable[object]) -> dict[ModuleType, ast.Module]:
+    """The modules of these classes or functions, and those that they import from their package or folder."""
+    waiting = [inspect.getmodule(each) for each in code]
     found: dict[ModuleType, ast.Module] = {}
     while waiting:
         module = waiting.pop(0)

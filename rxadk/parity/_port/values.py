@@ -4,11 +4,11 @@ import dataclasses
 import json
 import re
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Set, ValuesView
-from copy import deepcopy
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set, ValuesView
 from datetime import date, timedelta
 from decimal import Decimal
-from enum import Enum
+from enum import Enum, StrEnum
+from functools import partial
 from types import ModuleType
 from typing import Any
 from uuid import UUID
@@ -31,8 +31,12 @@ class PortValues:
     def __init__(self, modules: Iterable[ModuleType] = (), names: Collection[str] = ()) -> None:
         self._names = names  # That their code uses.
         self._modules = {module.__name__ for module in modules}
-        members = (item for module in modules for item in vars(module).items())
-        self._classes: dict[str, Any] = {name: kind for name, kind in members if isinstance(kind, type)}
+        outer = _classes_in(modules)
+        self._classes = (
+            _classes_in(each for each in outer.values() if each.__module__ in self._modules) | outer
+        )
+        self._made_enums: dict[str, Any] = {}
+        self.substitutes: dict[str, str] = {}  # For Java's classes that JSON lacks, the type that was given.
 
     def has(self, name: str) -> bool:
         return name in self._classes and self._classes[name].__module__ in self._modules
@@ -50,14 +54,40 @@ class PortValues:
         """For those of Java's classes that have one, the port's own class, or the built-in one that it names."""
         twins = {}
         for name in names:
-            own = [
-                self._classes[each] for each in (name, name.replace("Exception", "Error")) if self.has(each)
-            ]
-            if own and issubclass(own[0], Exception) and _takes_a_message(own[0]):
-                twins[name] = own[0]
+            if (own := self.own_error(name)) and _takes_a_message(own):
+                twins[name] = own
             elif name in BUILT_IN_TWINS and BUILT_IN_TWINS[name].__name__ in self._names:
                 twins[name] = BUILT_IN_TWINS[name]
         return twins
+
+    def own_error(self, name: str) -> type[Exception] | None:
+        own = (self._classes[each] for each in (name, name.replace("Exception", "Error")) if self.has(each))
+        return next((kind for kind in own if issubclass(kind, Exception)), None)
+
+    def shared_constructors(self, errors: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+        """For each of Java's errors, the first constructor whose arguments the port's class takes in that order."""
+        shared: dict[str, dict[str, Any]] = {}
+        for name, error in errors.items():
+            for constructor in error["constructors"] if self.own_error(name) else ():
+                if name not in shared and self._fills_the_same_fields(name, constructor):
+                    shared[name] = constructor | {"unchecked": error["unchecked"]}
+        return shared
+
+    def _fills_the_same_fields(self, name: str, constructor: Mapping[str, Any]) -> bool:
+        try:
+            error = self.new_error(name, constructor["takes"], constructor["sample"])
+        except Exception:
+            return False
+        ours = {_camel_case(field): self.plain(value) for field, value in vars(error).items()}
+        return all(ours.get(field, value) == value for field, value in constructor["fields"].items())
+
+    def new_error(self, name: str, takes: Sequence[Shape], args: Sequence[Any]) -> Exception:
+        """Of the port's class, under Java's name."""
+        kind = type(name, (self.own_error(name) or RuntimeError,), {})
+        error: Exception = kind(*map(self.typed, args, takes))
+        if error.args == (None,):  # Java's `super(null)` leaves no message.
+            error.args = ()
+        return error
 
     def marked(self, value: object) -> dict[str, Any] | None:
         """An object of the port's own class, as `Twins.state` writes one."""
@@ -93,25 +123,63 @@ class PortValues:
         is_own = kind.__module__ in self._modules and not isinstance(value, Mapping | BaseException)
         return getattr(value, "__dict__", None) if is_own else None
 
-    def typed(self, given: Any, shape: Shape) -> Any:
-        """JSON as the value that Java makes of it, in the port's class of the same name if there is one."""
-        kind = self._classes.get(shape.get("class", ""))
+    def typed(self, given: Any, shape: Shape, *, records: bool = True) -> Any:
+        """JSON as the value that Java makes of it, in the port's class of the same name if there is one.
+
+        Without `records`, a JSON object stays a dict with the keys that it has.
+        """
+        value = self._typed(given, shape, records)
+        is_json = shape.get("kind") not in ("enum", "object", "other") or "of" in shape
+        is_own_record = shape.get("kind") == "object" and not isinstance(value, dict)
+        if not (given is None or is_json or is_own_record or shape["class"] == "Object"):
+            self.substitutes[shape["class"]] = type(value).__name__
+        return value
+
+    def _typed(self, given: Any, shape: Shape, records: bool) -> Any:
+        typed, inner = partial(self.typed, records=records), shape.get("of", {})
         match shape.get("kind"), given:
             case _, None:
                 return shape.get("default")
             case "float", int():
                 return float(given)
-            case "enum", _ if given not in shape["names"]:
+            case "int", float():
+                return int(given)
+            case "enum", _ if given in shape["names"]:
+                return self._constant(given, shape)
+            case "enum", _ if records:
                 return None
-            case "enum", _:
-                return getattr(kind, given, given)
-            case "list", list():
-                items = [self.typed(item, shape["of"]) for item in given]
-                return set(items) if shape["class"] == "Set" else items
-            case "object", dict():
-                fields = {name: self.typed(given.get(name), of) for name, of in shape["fields"].items()}
-                return _instance(kind, fields)
-        return deepcopy(given)
+            case "object", dict() if records:
+                fields = {name: typed(given.get(name), of) for name, of in shape["fields"].items()}
+                return _instance(self._classes.get(shape["class"]), fields)
+            case _, dict():
+                of_keys, fields = shape.get("key") or {}, shape.get("fields", {})
+                return {typed(key, of_keys): typed(given[key], fields.get(key, inner)) for key in given}
+            case _, list():
+                items = [typed(item, inner) for item in given]
+                is_set = shape.get("class") in ("Set", "EnumSet") and inner.get("kind") in (
+                    "text",
+                    "int",
+                    "enum",
+                )
+                return set(items) if is_set else items
+        return given
+
+    def _constant(self, name: str, shape: Shape) -> Enum:
+        """Of the port's enum with Java's name or constants. Failing that, one that is a `str` too."""
+        java_class, constants = shape["class"], {each.upper() for each in shape["names"]}
+        for kind in (self._classes.get(java_class), *self._classes.values()):
+            if kind and issubclass(kind, Enum):
+                members: dict[str, Enum] = {key.upper(): member for key, member in kind.__members__.items()}
+                if name.upper() in members and (kind.__name__ == java_class or members.keys() == constants):
+                    return members[name.upper()]
+        key = f"{java_class} {shape['names']}"
+        if key not in self._made_enums:
+            self._made_enums[key] = StrEnum(java_class, {each: each for each in shape["names"]})
+        return self._made_enums[key][name]  # type: ignore[no-any-return]
+
+
+def _classes_in(holders: Iterable[object]) -> dict[str, Any]:
+    return {name: each for holder in holders for name, each in vars(holder).items() if isinstance(each, type)}
 
 
 def _takes_a_message(kind: type[Exception]) -> bool:
@@ -161,6 +229,4 @@ class _Record(dict[str, Any]):
         for name, value in self.items():
             if _snake_case(name) in (attribute, attribute.removeprefix("is_")):
                 return value
-        raise AttributeError(
-            f"The stand-in's result has {', '.join(map(_snake_case, self))}, not {attribute}"
-        )
+        raise AttributeError(f"This _Record has {', '.join(map(_snake_case, self))}, not {attribute}")

@@ -123,7 +123,7 @@ class Message(StrictModel):
     request: RequestScript | None = None
     state_delta: State = {}
     delay: Annotated[float, Field(ge=0, le=MAX_PAUSE), IN_MILLISECONDS] = 0
-    user: Annotated[ToolName, Field(max_length=_LONGEST_ID)] = "user"
+    user: Annotated[str, Field(max_length=_LONGEST_ID)] = "user"
     session: Annotated[ToolName, Field(max_length=_LONGEST_ID)] = "session"
 
     @model_validator(mode="after")
@@ -170,15 +170,22 @@ class Scenario(StrictModel):
 
     def is_raw(self) -> bool:
         """Whether it holds values that only the types bound. A runtime may refuse those, so only Java plays it."""
-        turns = (turn for agent in self.agent.walk() for turn in agent.turns)
+        turns = [turn for agent in self.agent.walk() for turn in agent.turns]
+        tools = [tool for agent in self.agent.walk() for tool in agent.tools]
+        failures = (
+            *turns,
+            *tools,
+            *(each for tool in tools for each in tool.outcomes),
+            *self.stand_ins.values(),
+        )
+        has_own_error = any(each.error_args is not None or each.cause_args is not None for each in failures)
         has_raw_reply = any(turn.raw or any(chunk.raw for chunk in turn.chunks) for turn in turns)
         states = (self.state, *(each.state_delta for each in self.messages))
         has_object = any(
             isinstance(each, dict) and OBJECT in each for state in states for each in state.values()
         )
-        return (
-            has_raw_reply or has_object or any(each.raw is not None or each.request for each in self.messages)
-        )
+        has_raw_message = any(each.raw is not None or each.request or not each.user for each in self.messages)
+        return has_raw_reply or has_object or has_raw_message or has_own_error
 
     def undeclared_tools(self) -> list[str]:
         """The names that a model calls though its agent has no such tool."""

@@ -49,12 +49,17 @@ class RequestScript(StrictModel):
 
 
 class Failure(StrictModel):
-    """An error's message and kind, and those of its cause. An empty message is null in Java."""
+    """An error's message and kind, and those of its cause. An empty message is null in Java.
+
+    The arguments are for a class whose constructor takes others than a message, and are given in its place.
+    """
 
     error: str | None = None
     error_kind: str = "state"
+    error_args: list[JsonValue] | None = None
     cause: str | None = None
     cause_kind: str = "state"
+    cause_args: list[JsonValue] | None = None
 
     @model_validator(mode="after")
     def _check_kinds(self) -> Self:
@@ -65,6 +70,9 @@ class Failure(StrictModel):
                 )
             if kind == "api" and not API_ERROR.match(message or ""):
                 raise ValueError('an error of kind "api" reads like "429 RESOURCE_EXHAUSTED. Slow down."')
+        for args, message in ((self.error_args, self.error), (self.cause_args, self.cause)):
+            if args is not None and message is None:
+                raise ValueError('error_args needs "error": "" beside it, and cause_args needs "cause": ""')
         return self
 
 

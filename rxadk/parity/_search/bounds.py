@@ -16,7 +16,8 @@ _TRIES_ONCE_MET = 6  # The bound may be the same, and the way of counting anothe
 _LONGEST_TEXT = 200_000
 _TIMED = ("messages", "turns", "tools")
 _PER_SECOND = (1, 1e3, 1e6, 1e9, 1 / 60, 1 / 3600)
-_NOT_SIZED = ("name", "kind", "user", "session", "role", "error_kind", "finish_reason", "error_code")
+_NOT_SIZED = {"name", "kind", "user", "session", "role", "finish_reason", "error_code"}
+_NOT_SIZED |= {"error_kind", "error_args", "cause_args"}
 
 
 class _Move(NamedTuple):

@@ -1,8 +1,10 @@
 """Invents the errors of models, tools and stand-ins."""
 
 import re
-from collections.abc import Mapping
+from typing import Any
 
+from rxadk.parity._port.settings import Settings
+from rxadk.parity._port.values import Shape
 from rxadk.parity._search.values import Json, Values
 
 # An error of another kind is tried mostly where the Java plugin tests for that kind.
@@ -23,11 +25,12 @@ def class_name(word: str) -> str:
 
 
 class Failures:
-    """`twins` are the classes that both plugins have, with whether each is unchecked."""
-
-    def __init__(self, values: Values, twins: Mapping[str, bool]) -> None:
-        self._values, self._twins = values, twins
-        self._tested = [*(kind for name, kind in _KINDS.items() if name in values.vocabulary.classes), *twins]
+    def __init__(self, values: Values, settings: Settings) -> None:
+        self._values, self._by_message, self._constructors = values, settings.errors, settings.constructors
+        # The classes that both plugins have, with whether each is unchecked.
+        self._twins = settings.errors | {name: each["unchecked"] for name, each in self._constructors.items()}
+        known = [kind for name, kind in _KINDS.items() if name in values.vocabulary.classes]
+        self._tested = [*known, *self._twins]
         usual = {"state": 10, "timeout": 0.5, "argument": 0.5, "io": 0.5, "named": 1}
         self._kinds = usual | dict.fromkeys(self._tested, 6)
 
@@ -41,16 +44,28 @@ class Failures:
             {"error": "down"} | self._error(field, kind) for kind in kinds for field in ("error", "cause")
         ]
 
-    def of_a_method(self, declared: list[str]) -> Json:
-        """Java's method can throw a checked exception only if it declares that."""
+    def of_a_method(self, declared: list[str]) -> list[Json]:
+        """One of each kind. Java's method can throw a checked exception only if it declares that."""
         twins = [name for name, is_unchecked in self._twins.items() if is_unchecked or name in declared]
         kinds = ["state", "argument", *twins, *(_DECLARED[name] for name in declared if name in _DECLARED)]
-        message = self._values.random.choice(["down", "down", self._values.text(), ""])
-        return {"error": message, "error_kind": self._values.random.choice(kinds)}
+        kinds += ["api"] if "api" in self._tested else []
+        return [self._error("error", kind) for kind in kinds]
+
+    def vary_an_argument(self, kind: str, args: list[Any]) -> None:
+        if args:
+            at = self._values.random.randrange(len(args))
+            args[at] = self._argument(self._constructors[kind]["takes"][at])
+
+    def _argument(self, shape: Shape) -> Any:
+        is_blank = shape["kind"] == "text" and self._values.chance(0.2)
+        return self._values.random.choice(["", " "]) if is_blank else self._values.of_shape(shape)
 
     def _error(self, field: str, kind: str = "") -> Json:
         values = self._values
         kind, message = kind or values.weighted(self._kinds), values.text()
+        if kind in self._constructors and (kind not in self._by_message or values.chance(0.7)):
+            args = [self._argument(shape) for shape in self._constructors[kind]["takes"]]
+            return {field: "", f"{field}_kind": kind, f"{field}_args": args}
         if kind == "api":
             code = values.whole_number(599)
             message = f"{f'{code} UNKNOWN' if code >= 400 else values.random.choice(_STATUSES)}. {message}"

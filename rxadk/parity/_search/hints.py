@@ -91,7 +91,7 @@ class Hints:
         """Each error is of that class, or has a cause that is."""
         field = self._values.random.choice(["error", "error", "cause"])
         for holder in [holder for holder, key, is_data in places(data) if key == "error" and not is_data]:
-            holder.update({field: holder.get(field, "down"), f"{field}_kind": name})
+            holder.update({field: holder.get(field, "down"), f"{field}_kind": name, f"{field}_args": None})
         return data
 
     def _share(self, wanted: str) -> float:

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from rxadk.parity._error import UnplayableError
 from rxadk.parity._judge import Playthrough
 from rxadk.parity._pair import Pair
 from rxadk.parity._port.arguments import stand_ins_in
@@ -64,15 +65,21 @@ class Search:
     def _plans(self) -> list[Callable[[], Json]]:
         """What chance alone would come to too seldom. The last is played first."""
         values = _OF_EVERY_TYPE if self._values.vocabulary.keys else ()
+        users = ("", " ") * 3 if "user_id" in self._values.vocabulary.members else ()
         return [
+            *(partial(self._with_user, user) for user in users),
             *(partial(self._with_value, value) for value in values),
-            *(partial(self._with_scripts, each) for _ in range(3) for each in self._stand_ins.failing()),
+            *(partial(self._with_scripts, each) for _ in range(2) for each in self._stand_ins.failing()),
             *(each.copy for each in self._writer.planned()),
         ]
 
     def _with_value(self, value: Any) -> Json:
         share = self._random.choice([0.5, 1])
         return self._variations.with_every_key(self._kept_for_a_rare_step(), value, share)
+
+    def _with_user(self, user: str) -> Json:
+        data = self._kept_for_a_rare_step()
+        return data | {"messages": [each | {"user": user} for each in data.get("messages", [{"text": "hi"}])]}
 
     def _with_scripts(self, scripts: Json) -> Json:
         data = self._kept_for_a_rare_step()
@@ -107,12 +114,17 @@ class Search:
             name = f"search_{self._seed}_{number}"
             # By then, Java has taken the branches that usual values lead to.
             is_odd = self._hits and self.spent > budget / 3 and number % _ODD_EVERY == 1
-            odd = is_odd and self._odd.tried_on(self._kept_for_a_rare_step() | {"name": name}, self._hits)
-            played = self._pair.judge(odd or self._pair.play_java(self._next(name)), whole=False)
+            try:
+                odd = is_odd and self._odd.tried_on(self._kept_for_a_rare_step() | {"name": name}, self._hits)
+                played = self._pair.judge(odd or self._pair.play_java(self._next(name)), whole=False)
+            except UnplayableError:
+                continue
             is_new = any(step not in self._hits for step in _reached(played))
             if not played.is_whole and (is_new or number % _WHOLE_EVERY == 0):
                 played = self._pair.judge(played)
-            self.spent += max(1, played.size / USUAL_SIZE)
+            self.spent += max(
+                1, min(played.size / USUAL_SIZE, budget / 10)
+            )  # No one scenario ends the search.
             if self._pair.sets_aside(played):
                 continue
             if played.comparison.difference:

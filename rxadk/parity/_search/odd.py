@@ -1,4 +1,4 @@
-"""Values that a plugin may not have been written for: a stand-in's null, and an object of its own in state.
+"""Values that a plugin may not have been written for: a null result or error's argument, and its own object in state.
 
 No type says where these may stand. So one counts only if Java has a branch that nothing else has taken.
 """
@@ -28,7 +28,7 @@ class OddValues:
         pairs = list(product(makeable, values.vocabulary.keys or values.vocabulary.words))
         self._objects = cycle(values.random.sample(pairs, len(pairs)))
         self._ways = [self._with_an_object] if pairs else []
-        self._ways += [self._with_a_null] if pair.settings.shapes else []
+        self._ways += [self._with_a_null] if pair.settings.shapes or pair.settings.constructors else []
 
     def tried_on(self, data: Json, reached: Container[object]) -> Playthrough | None:
         """Java's side of the scenario with such a value in it, if that counts."""
@@ -46,14 +46,18 @@ class OddValues:
 
     def _with_an_object(self, data: Json) -> None:
         shape, key = next(self._objects)
-        data.setdefault("state", {})[key] = self._stand_ins.value(shape) | {OBJECT: shape["class"]}
+        data.setdefault("state", {})[key] = self._values.of_shape(shape) | {OBJECT: shape["class"]}
 
     def _with_a_null(self, data: Json) -> None:
         returns = [script["returns"] for script in data["stand_ins"].values() if "returns" in script]
         slots = [slot for each in returns for slot in places(each, True) if isinstance(slot[0], dict)]
+        members = self._values.vocabulary.members
+        weights = [10 if to_snake(key) in members else 1 for _, key, _ in slots]
+        for holder, key, is_data in places(data):
+            if key in ("error_args", "cause_args") and not is_data:
+                slots += [(holder[key], index, True) for index in range(len(holder[key] or ()))]
         if slots:
-            members = self._values.vocabulary.members
-            weights = [10 if to_snake(key) in members else 1 for _, key, _ in slots]
+            weights += [30] * (len(slots) - len(weights))
             [(holder, key, _)] = self._values.random.choices(slots, weights)
             holder[key] = None
 

@@ -151,7 +151,7 @@ class ScenarioWriter:
             state_delta=(0.2, lambda: values.mapping(nulls=False)),
             delay=(self._delay_chance, values.delay),
             session=(others, lambda: "other"),
-            user=(others / 2 + 0.03, lambda: values.name(TOOL_NAME, ["bob"], 0.3)),
+            user=(others / 2 + 0.03, values.user),
         )
 
     def _parts(self, *, thoughts: float) -> list[Json]:

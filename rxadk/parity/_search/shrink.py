@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from rxadk.parity._error import UnplayableError
 from rxadk.parity._judge import Playthrough
 from rxadk.parity._pair import Pair
 from rxadk.parity._scenarios.scenario import Scenario
@@ -16,7 +17,10 @@ def shrunk(pair: Pair, played: Playthrough) -> Playthrough:
     smallest, reason = [played], pair.reason_to_set_aside(played)
 
     def differs(scenario: Scenario) -> bool:
-        smaller = pair.play(scenario)
+        try:
+            smaller = pair.play(scenario)
+        except UnplayableError:
+            return False
         if not smaller.comparison.difference or pair.reason_to_set_aside(smaller) not in (None, reason):
             return False
         smallest.append(smaller)

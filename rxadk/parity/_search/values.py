@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
 from typing import Any, TypeVar
 
+from rxadk.parity._port.values import Shape
 from rxadk.parity._scenarios.script import MAX_DELAY
 from rxadk.parity._search.constants import Vocabulary
 from rxadk.testing.internal import Pattern
@@ -92,13 +93,19 @@ class Values:
         )
 
     def name(self, form: re.Pattern[str], usual: Sequence[str], own_chance: float) -> str:
-        """A name for a tool, an agent or a user: a word of the code, something like one, or a usual name."""
+        """A name for a tool or an agent: a word of the code, something like one, or a usual name."""
         names = {word: weight for word, weight in self.vocabulary.words.items() if form.fullmatch(word)}
         if not names or not self.chance(own_chance):
             return self.random.choice(usual)
         name = self.weighted(names)
         twisted = self.twist(name) if self.chance(0.2) else name
         return (twisted if form.fullmatch(twisted) else name)[:64].rstrip("_") or usual[0]
+
+    def user(self) -> str:
+        """Mostly another usual id. ADK Java takes any text for one, even a blank."""
+        if "user_id" not in self.vocabulary.members or self.chance(0.5):
+            return "bob"
+        return self.random.choice(["", self.spaced("bob"), self.near_word()])
 
     def number(self) -> float:
         """A number of the code or its neighbour, or one that is awkward anywhere."""
@@ -250,3 +257,28 @@ class Values:
             lambda: [self.value(key, depth=depth + 1) for _ in range(self.whole_number(6))]: nesting / 2,
         }
         return self.weighted(kinds)()
+
+    def of_shape(self, shape: Shape, given: Any = None) -> Any:
+        """JSON for a Java type. Now and then it keeps a part of what is `given`."""
+        if shape.get("optional") and self.chance(0.25):
+            return None
+        match shape["kind"]:
+            case "object":
+                given = given if isinstance(given, dict) else {}
+                return {name: self.of_shape(of, given.get(name)) for name, of in shape["fields"].items()}
+            case "list":
+                count = self.whole_number(100 if self.chance(0.3) else 4)
+                return [self.of_shape(shape["of"], self.random.choice(given or [None])) for _ in range(count)]
+            case "bool":
+                return self.chance(0.5)
+            case "enum":
+                return self.random.choice(shape["names"])
+            case _ if given is not None and self.chance(0.25):
+                return given
+            case "int":
+                return self.whole_number(2**27)
+            case "float":
+                return self.number()
+            case "text":
+                return self.text() if self.chance(0.7) else self.word()
+        return given

@@ -11,7 +11,7 @@ from rxadk.parity._search.values import MAPPINGS, MOST_REPEATS, Json, Values, pl
 _MOST_MESSAGES = 10
 _TEXTS = ("text", "error", "cause", "instruction")
 _SEQUENCES = ("messages", "turns", "calls", "outcomes", "parts", "contents")
-_CHANGED = {*_TEXTS, *MAPPINGS, *_SEQUENCES, "tokens", "delay", "tools", "agent"}
+_CHANGED = {*_TEXTS, *MAPPINGS, *_SEQUENCES, "tokens", "delay", "tools", "agent", "error_args", "cause_args"}
 
 
 def joined(scenarios: list[Json]) -> Json:
@@ -75,7 +75,9 @@ class Variations:
         """To a later time, another session or another user, to show how long and for whom a plugin remembers."""
         message = self._random.choice(scenario.setdefault("messages", [{"text": "hi"}]))
         delay = {"delay": self._values.delay()}
-        message.update(self._random.choice([delay, delay, {"session": "other"}, {"user": "bob"}]))
+        message.update(
+            self._random.choice([delay, delay, {"session": "other"}, {"user": self._values.user()}])
+        )
 
     def _move_a_text(self, scenario: Json) -> None:
         """Into a thought, a later part, two parts or two chunks, which a plugin may read or pass over."""
@@ -106,6 +108,8 @@ class Variations:
         elif field in ("tokens", "delay"):
             fresh = values.tokens() if field == "tokens" else values.delay()
             holder[field] = self._random.choice([fresh, old + 1, max(0, old - 1)])
+        elif field in ("error_args", "cause_args"):
+            self._stand_ins.failures.vary_an_argument(holder[field.replace("args", "kind")], old)
         elif field == "tools":
             self._rename_tool(holder)
         elif field == "agent":

@@ -4,6 +4,7 @@ import base64
 import json
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
+from enum import Enum
 from math import ceil
 from typing import Any
 
@@ -16,6 +17,7 @@ from rxadk.context import Context, InvocationContext
 from rxadk.context.internal import step_of
 from rxadk.data import Event, EventActions, LlmRequest, LlmResponse
 from rxadk.hooks.internal import POINTS
+from rxadk.parity._player.errors import Errors
 from rxadk.parity._scenarios.turn import StandInScript
 from rxadk.parity._traces.normalise import Trace, TraceLine
 from rxadk.rx import Completable
@@ -29,7 +31,7 @@ class TraceWriter:
         self.elapsed = 0.0  # The seconds that the scenario's delays have taken.
         self.in_subject = False  # While we wait for the plugin under test, nobody can move the clock.
         self.stand_ins: Mapping[str, StandInScript] = {}  # Set once the plugin has been made.
-        self.error_classes: Mapping[str, type[Exception]] = {}  # The port's, by Java's names.
+        self.errors = Errors()
         self.own_object: Callable[[object], TraceLine | None] = lambda _: (
             None
         )  # Writes down one of the port's.
@@ -162,6 +164,8 @@ def _value(value: object) -> object:
             return _actions(value)
         case BaseModel():
             return value.model_dump(by_alias=True, exclude_none=True, warnings=False)
+        case Enum():
+            return value.name
         case Mapping():
             return dict(value)
         case set() | frozenset():

@@ -70,6 +70,7 @@ public final class Harness {
     ScriptedClock.start = request.get("start").asLong();
     ScriptedClock.elapsed = 0;
     ScriptedClock.replacesSystem = request.get("scripted_clock").asBoolean();
+    ScriptedError.refusal = null;
     Twins.choose(request);
     Plugin plugin = subject.isNull() ? null : PluginMaker.create(subject, trace);
     METER.takeProbes(); // Making the plugin is not one of its hooks.
@@ -84,11 +85,13 @@ public final class Harness {
           "hooks", plugin == null ? List.of() : PluginMaker.hooks(plugin.getClass()).stream().map(Hooks::name).toList(),
           "getters", plugin == null ? Map.of() : Maps.transformValues(Getters.of(plugin.getClass()), m -> m.getParameterCount() > 0),
           "shapes", StandIn.SHAPES,
+          "arguments", PluginMaker.arguments(),
           "survey", plugin == null ? Map.of() : METER.survey(plugin.getClass()));
     }
     boolean isAlone = plugin == null || request.get("alone").asBoolean();
     play(request.get("play"), isAlone ? null : new TracedPlugin(plugin, request, trace).asPlugin(), trace);
-    return Trace.object("probes", METER.takeProbes(), "operands", Operands.take()).set("lines", trace.lines);
+    return Trace.object("probes", METER.takeProbes(), "operands", Operands.take(), "refusal", ScriptedError.refusal)
+        .set("lines", trace.lines);
   }
 
   private static void play(JsonNode scenario, Plugin subject, Trace trace) {

@@ -72,6 +72,8 @@ record HookCall(String by, String hook, Object... args) {
         "elapsed", ScriptedClock.elapsed / 1000.0,
         "tool_calls", arg(Agents.Tool.class).map(tool -> tool.calls),
         "error_class", arg(Throwable.class).map(error -> error.getClass().getSimpleName()),
+        "error_made", arg(Throwable.class).map(ScriptedError.MADE::get),
+        "cause_made", arg(Throwable.class).map(Throwable::getCause).map(ScriptedError.MADE::get),
         "cause_class", arg(Throwable.class).map(Throwable::getCause).map(cause -> cause.getClass().getSimpleName()),
         "cause", arg(Throwable.class).map(Throwable::getCause).map(Trace::message));
   }

@@ -15,6 +15,7 @@ import java.lang.reflect.Modifier;
 import java.lang.reflect.Type;
 import java.time.Clock;
 import java.time.ZoneOffset;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Comparator;
 import java.util.List;
@@ -24,12 +25,16 @@ import java.util.stream.Stream;
 
 /** Makes the plugin under test from {"class": ..., "factory": ..., "args": [...], "fields": {...}}. */
 final class PluginMaker {
+  /** The JSON and the type of each argument and field of the plugin that was last made. */
+  private static final List<Map.Entry<JsonNode, JavaType>> GIVEN = new ArrayList<>();
+
   static Plugin create(JsonNode spec, Trace trace) {
     String name = spec.get("class").asText();
     Values.ownPackages = name.matches("(?!com\\.google\\.)(\\w+\\.){2}.*") ? name.replaceAll("^((\\w+\\.){2}).*", "$1") : " ";
     try {
       List<Executable> makers = makers(Class.forName(name), spec.get("factory").asText());
       for (Executable maker : makers) {
+        GIVEN.clear();
         Object[] args = convert(spec.get("args"), maker, trace);
         if (args != null) {
           maker.setAccessible(true);
@@ -46,6 +51,10 @@ final class PluginMaker {
     } catch (ReflectiveOperationException | LinkageError failed) {
       return refuse("Cannot make " + name + ": " + failed + ". Is all that it needs on --classpath?");
     }
+  }
+
+  static List<List<JsonNode>> arguments() {
+    return GIVEN.stream().map(each -> List.of(each.getKey(), Values.shape(each.getValue(), 0))).toList();
   }
 
   /** The hooks that a plugin's class overrides. */
@@ -95,6 +104,7 @@ final class PluginMaker {
     if (given.asText().equals("$clock") && type.isTypeOrSuperTypeOf(Clock.class)) {
       return new ScriptedClock(ZoneOffset.UTC);
     } else if (!given.has("$stand_in")) {
+      GIVEN.add(Map.entry(given, type));
       return Trace.JSON.reader().without(DeserializationFeature.ACCEPT_FLOAT_AS_INT).forType(type).readValue(given);
     } else if (!type.isInterface()) {
       throw new IOException("A stand-in fits only an interface.");

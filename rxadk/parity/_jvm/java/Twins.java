@@ -12,10 +12,12 @@ import com.fasterxml.jackson.databind.node.ObjectNode;
 import com.fasterxml.jackson.databind.ser.Serializers;
 import com.google.common.collect.Maps;
 import java.io.IOException;
-import java.lang.reflect.Constructor;
 import java.lang.reflect.Modifier;
+import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.TreeMap;
+import java.util.function.Predicate;
 
 /** The classes that the plugin makes, tests for or catches, and of which the port has a twin. */
 final class Twins {
@@ -24,9 +26,7 @@ final class Twins {
   private static final Map<String, Class<?>> OBJECTS = new TreeMap<>();
   private static final Map<String, JsonNode> SHAPES = new TreeMap<>();
 
-  /** Those that the port has too, by simple name. */
-  static Map<String, Class<?>> errors = Map.of();
-
+  private static JsonNode settings;
   private static Map<String, Class<?>> objects = Map.of();
   private static ObjectMapper marking;
 
@@ -34,7 +34,7 @@ final class Twins {
     try {
       Class<?> type = Class.forName(internalName.replace('/', '.'), false, Twins.class.getClassLoader());
       if (Exception.class.isAssignableFrom(type) && !Modifier.isAbstract(type.getModifiers())) {
-        ERRORS.put(type.getSimpleName(), maker(type).getDeclaringClass());
+        ERRORS.put(type.getSimpleName(), type);
       } else if (!type.isEnum() && !OBJECTS.containsValue(type) && Values.isValueClass(type)) {
         SHAPES.put(type.getSimpleName(), Values.shape(Trace.JSON.constructType(type), 0));
         OBJECTS.put(type.getSimpleName(), type);
@@ -44,22 +44,37 @@ final class Twins {
     }
   }
 
-  static Constructor<?> maker(Class<?> error) throws NoSuchMethodException {
-    Constructor<?> maker = error.getDeclaredConstructor(String.class);
-    maker.setAccessible(true);
-    return maker;
+  /** The constructor that takes this error's message, or null unless the port has its twin. */
+  static ErrorMaker withMessage(String name) {
+    return settings.get("errors").has(name) ? maker(name, ErrorMaker::takesAMessage) : null;
   }
 
-  /** Whether each error is unchecked, and each object's shape. */
+  /** The constructor that takes this error's other arguments, or null unless the port has its twin. */
+  static ErrorMaker withArguments(String name) {
+    JsonNode chosen = settings.get("constructors").get(name);
+    return chosen == null ? null : maker(name, each -> each.toString().equals(chosen.get("signature").asText()));
+  }
+
+  private static ErrorMaker maker(String name, Predicate<ErrorMaker> wanted) {
+    return ErrorMaker.of(ERRORS.get(name)).stream().filter(wanted).findFirst().orElse(null);
+  }
+
+  /** Each error's constructors, and each object's shape. */
   static ObjectNode survey() {
+    return Trace.object("errors", Maps.transformValues(ERRORS, Twins::describe), "objects", SHAPES);
+  }
+
+  private static JsonNode describe(Class<?> error) {
+    List<ErrorMaker> makers = ErrorMaker.of(error);
     return Trace.object(
-        "errors", Maps.transformValues(ERRORS, RuntimeException.class::isAssignableFrom),
-        "objects", SHAPES);
+        "unchecked", RuntimeException.class.isAssignableFrom(error),
+        "takes_a_message", makers.stream().anyMatch(ErrorMaker::takesAMessage),
+        "constructors", makers.stream().filter(each -> !each.takesAMessage()).map(ErrorMaker::describe).filter(Objects::nonNull).toList());
   }
 
   /** `settings` are those of _port/settings.py. */
   static void choose(JsonNode settings) {
-    errors = Maps.filterKeys(ERRORS, settings.get("errors")::has);
+    Twins.settings = settings;
     objects = Maps.filterKeys(OBJECTS, settings.get("objects")::has);
   }
 

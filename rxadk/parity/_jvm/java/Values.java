@@ -97,7 +97,7 @@ final class Values {
   }
 
   /** Fields are read, and getters are not, since a getter would count as code that a hook had run. */
-  private static JsonNode fieldsOf(Object value, int depth) {
+  static JsonNode fieldsOf(Object value, int depth) {
     ObjectNode fields = Trace.object();
     for (Field field : fields(value.getClass())) {
       try {
@@ -172,6 +172,9 @@ final class Values {
       ObjectNode fields = shape.put("kind", "object").putObject("fields");
       fields(raw).forEach(f -> fields.set(f.getName(), shape(READER.constructType(f.getGenericType()), depth + 1)));
       return shape;
+    } else if (type.isContainerType() && depth < 4) {
+      shape.set("of", shape(type.getContentType(), depth + 1));
+      shape.set("key", type.isMapLikeType() ? shape(type.getKeyType(), depth + 1) : null);
     }
     return shape.put("kind", "other");
   }

@@ -23,12 +23,16 @@ final class Constants {
   static List<JsonNode> in(ClassNode type) {
     List<JsonNode> found = new ArrayList<>();
     for (MethodNode method : type.methods) {
-      method.tryCatchBlocks.stream().filter(block -> block.type != null).forEach(block -> Twins.notice(block.type));
+      method.tryCatchBlocks.stream().filter(block -> block.type != null).forEach(block -> {
+        Twins.notice(block.type);
+        found.add(constant(block.type, "class"));
+      });
       for (AbstractInsnNode step : method.instructions) {
         if (step instanceof TypeInsnNode use) {
           Twins.notice(use.desc);
         } else if (step instanceof LdcInsnNode load && load.cst instanceof Type literal) {
           Twins.notice(literal.getInternalName());
+          found.add(constant(literal.getInternalName().endsWith("Exception") ? literal.getInternalName() : "", "class"));
         }
         if (step instanceof LdcInsnNode load && (load.cst instanceof String || load.cst instanceof Number)) {
           found.add(constant(load.cst, use(step)));
