@@ -41,7 +41,7 @@ public class Watch {
 
     CodedException(int code, Fault fault, String text, Throwable cause) {
       super(fault + ": " + text, cause);
-      this.code = java.util.Objects.checkIndex(code, 600);
+      this.code = java.util.Objects.checkIndex(code, 3000);
       this.fault = fault;
     }
   }
@@ -156,6 +156,7 @@ public class Watch {
   }
 
   static BasePlugin noter(Notes notes) {
+    notes.save("made");
     return new BasePlugin("noter") {
       @Override
       public Maybe<Content> beforeRunCallback(InvocationContext run) {

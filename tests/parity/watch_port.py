@@ -140,6 +140,7 @@ class Noter(BasePlugin):
     def __init__(self, name, notes):
         super().__init__(name)
         self.notes = notes
+        notes.save("made")
 
     def before_run_callback(self, run):
         note = self.notes.find(run.user_id)

@@ -5,6 +5,7 @@ This needs no run on rxadk. So it is quick, goes on past a departure, and takes 
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from typing import Any
 
 from google.genai.types import Content, GenerateContentConfig
@@ -40,8 +41,8 @@ def hook_by_hook(scenario: Scenario, java: Trace, port: Port) -> tuple[Trace, Tr
 
 
 async def _replay(runs: "_RebuiltRuns", java: Trace, port: Port, writer: TraceWriter) -> tuple[Trace, Trace]:
-    theirs: Trace = []
-    ours: Trace = []
+    # What each constructor asked of its stand-ins.
+    theirs, ours = list(takewhile(lambda line: line["at"] == "call", java)), writer.trace()
     for asked, *done in runs.calls_in(java):
         hook, args = asked["hook"], runs.arguments(asked)
         before = writer.frozen(describe_fully(hook, args))

@@ -15,6 +15,7 @@ _KINDS = {
     **{f"com/google/genai/errors/{side}Exception": "api" for side in ("Api", "Client", "Server")},
 }
 _DECLARED = {"IOException": "io", "TimeoutException": "timeout", "Exception": "io"}
+_MORE_TRIES = 3  # For a class whose arguments vary too.
 _STATUSES = ("429 RESOURCE_EXHAUSTED", "400 INVALID_ARGUMENT", "500 INTERNAL", "503 UNAVAILABLE")
 
 
@@ -39,15 +40,16 @@ class Failures:
 
     def tested(self) -> list[Json]:
         """Each kind that the plugin tests for, as an error and as a cause."""
-        kinds = dict.fromkeys(self._tested)
+        kinds = [*dict.fromkeys(self._tested), *[*self._constructors] * _MORE_TRIES]
         return [
             {"error": "down"} | self._error(field, kind) for kind in kinds for field in ("error", "cause")
         ]
 
     def of_a_method(self, declared: list[str]) -> list[Json]:
-        """One of each kind. Java's method can throw a checked exception only if it declares that."""
+        """Some of each kind. Java's method can throw a checked exception only if it declares that."""
         twins = [name for name, is_unchecked in self._twins.items() if is_unchecked or name in declared]
         kinds = ["state", "argument", *twins, *(_DECLARED[name] for name in declared if name in _DECLARED)]
+        kinds += [kind for kind in kinds if kind in self._constructors] * _MORE_TRIES
         kinds += ["api"] if "api" in self._tested else []
         return [self._error("error", kind) for kind in kinds]
 
@@ -57,8 +59,10 @@ class Failures:
             args[at] = self._argument(self._constructors[kind]["takes"][at])
 
     def _argument(self, shape: Shape) -> Any:
-        is_blank = shape["kind"] == "text" and self._values.chance(0.2)
-        return self._values.random.choice(["", " "]) if is_blank else self._values.of_shape(shape)
+        """A text is often blank or padded, which a plugin may test for or trim."""
+        if shape["kind"] == "text" and self._values.chance(0.4):
+            return self._values.random.choice(["", " ", f" {self._values.word().title()} "])
+        return self._values.of_shape(shape)
 
     def _error(self, field: str, kind: str = "") -> Json:
         values = self._values

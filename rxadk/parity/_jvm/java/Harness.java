@@ -89,6 +89,9 @@ public final class Harness {
           "survey", plugin == null ? Map.of() : METER.survey(plugin.getClass()));
     }
     boolean isAlone = plugin == null || request.get("alone").asBoolean();
+    if (isAlone) {
+      trace.lines.removeAll(); // The constructor's calls of stand-ins would pass for a difference of the runtimes.
+    }
     play(request.get("play"), isAlone ? null : new TracedPlugin(plugin, request, trace).asPlugin(), trace);
     return Trace.object("probes", METER.takeProbes(), "operands", Operands.take(), "refusal", ScriptedError.refusal)
         .set("lines", trace.lines);
