@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+import traceback
 from contextlib import suppress
 
 from benchmarks.trials import common
@@ -87,6 +88,9 @@ def fork(runner, session_id, seen, chance):
             block(runner, session_id, seen, chance)
             seen.report_from_child()
             status = 0
+        except BaseException:
+            os.write(2, traceback.format_exc().encode())  # Another thread may have held the lock of sys.stderr.
         finally:
             os._exit(status)
-    require(os.waitpid(child, 0)[1] == 0, "a forked child's run completes")
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    require(status == 0, f"a forked child's run completes, but one ended with status {status}")
