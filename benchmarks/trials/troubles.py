@@ -89,7 +89,9 @@ def fork(runner, session_id, seen, chance):
             seen.report_from_child()
             status = 0
         except BaseException:
-            os.write(2, traceback.format_exc().encode())  # Another thread may have held the lock of sys.stderr.
+            os.write(
+                2, traceback.format_exc().encode()
+            )  # Another thread may have held the lock of sys.stderr.
         finally:
             os._exit(status)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

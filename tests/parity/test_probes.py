@@ -102,3 +102,26 @@ def test_only_the_hooks_and_what_they_use_must_be_reached(tmp_path, monkeypatch)
         (9, "`context.user_id == 'ann'` was never true"),
         (10, "never ran"),
     ]
+
+
+PATIENT_PORT = """\
+import asyncio
+from rxadk import Plugin
+
+class Patient(Plugin):
+    name, timeout = "patient", 3600
+
+    async def before_run_callback(self, invocation_context):
+        wait = self.timeout
+        await asyncio.sleep(wait)
+"""
+
+
+def test_a_value_that_is_named_like_a_time_limit_does_not_make_waits_real(tmp_path, monkeypatch):
+    (tmp_path / "patient_port.py").write_text(PATIENT_PORT)
+    monkeypatch.syspath_prepend(tmp_path)
+    port = Port(importlib.import_module("patient_port").Patient, Settings(0, ("before_run",), waits=True))
+    scenario, writer = Scenario.model_validate({"name": "x", "agent": {"name": "a"}}), TraceWriter()
+    with port.running(measured=False):
+        trace = play_python(scenario, writer, port.traced(writer))
+    assert [line["waited_ms"] for line in trace if "waited_ms" in line] == [3_600_000]

@@ -24,7 +24,7 @@ from rxadk.parity._port.clock import reading, scripted_clock
 from rxadk.parity._port.getters import read_getters
 from rxadk.parity._port.probes import Outcome, Probes, Reach
 from rxadk.parity._port.settings import Settings
-from rxadk.parity._port.source import SourceLine, classes_of, in_use, names_in, own_modules
+from rxadk.parity._port.source import SourceLine, classes_of, in_use, names_called_in, names_in, own_modules
 from rxadk.parity._port.values import PortValues
 from rxadk.parity._port.waits import WaitsLoop
 from rxadk.parity._scenarios.scenario import Scenario
@@ -55,7 +55,7 @@ class Port:
         self.sample = self._made()
         self.modules = own_modules(classes_of(self.sample))
         self.values = PortValues(self.modules, names_in(self.modules.values()))
-        self._races_timers = bool(_TIME_LIMITS & names_in(self.modules.values()))
+        self._races_timers = bool(_TIME_LIMITS & names_called_in(self.modules.values()))
         self.hooks = _hooks_of(self.sample) & {*HOOKS}
         self.extra_hooks = [name for name in POINTS if name in _hooks_of(self.sample) - self.hooks]
 

@@ -102,3 +102,8 @@ def names_in(trees: Iterable[ast.AST]) -> set[str]:
     nodes = [node for tree in trees for node in ast.walk(tree)]
     names = {node.id for node in nodes if isinstance(node, ast.Name)}
     return names | {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+
+
+def names_called_in(trees: Iterable[ast.AST]) -> set[str]:
+    called = [node.func for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    return {getattr(each, "id", None) or getattr(each, "attr", "") for each in called}
