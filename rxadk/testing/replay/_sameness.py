@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
+from os.path import commonprefix
 from typing import Any
 
 from rxadk.plugins.internal import Json, shared_start
@@ -17,6 +18,7 @@ _IDS = re.compile(f"({RANDOM_ID.pattern})")
 _FIELDS = re.compile(r"(\s+)")
 # Ways to cut a field into words and what stands between them. The second keeps base64 and UUIDs in one piece.
 _WORDS = (re.compile(r"(\d+(?:\.\d+)?e-\d+\b|\d+\.\d+(?!\.\d)|[^\W_]+)"), re.compile(r"([\w+/=-]+)"))
+_PART = re.compile(r"[^\W_]+")
 _NUMBER = re.compile(r"-?\d{1,40}(\.\d+)?(e-\d+)?", re.ASCII)
 _LARGE = 1e9  # Seconds since 1970, or a finer unit.
 _DECADE = 3.2e8
@@ -106,7 +108,8 @@ class Sameness:
             is_near = abs(then - now) < 10 * (max(values) - min(values))
             return is_near or not (self._is_a_date(then) and self._is_a_date(now))
         lengths = {len(each) for each in (new, *others)}
-        return (len(old) in lengths or len(lengths) > 1) and not self._came_from_outside(old)
+        is_as_long = len(old) in lengths or len(lengths) > 1
+        return is_as_long and _has_fixed_parts(old, new, *others) and not self._came_from_outside(old)
 
     def _is_a_date(self, number: float) -> bool:
         return any(abs(number / unit - self._recorded.wall_time) < _DECADE for unit in (1, 1e3, 1e6, 1e9))
@@ -130,6 +133,14 @@ def _cut(*fields: str) -> Iterator[list[list[str]]]:
         start = min(shared_start(fields[1], each) for each in fields[2:])
         end = min(shared_start(fields[1][::-1], each[::-1]) for each in fields[2:])
         yield [[each[:start], each[start : len(each) - end], each[len(each) - end :]] for each in fields]
+
+
+def _has_fixed_parts(old: str, *plays: str) -> bool:
+    """Whether `old` has what every play wrote alike, such as the `order` of `order-7f3a` or `order7f3a`."""
+    old, *again = (RANDOM_ID.sub("", each) for each in (old, *plays))  # A uuid1 has a part for its machine.
+    fixed = set.intersection(*(set(_PART.findall(each)) for each in again))
+    letters = takewhile(str.isalpha, commonprefix(again))
+    return fixed <= set(_PART.findall(old)) and old.startswith("".join(letters))
 
 
 def _is_a_count(words: tuple[str, ...]) -> bool:

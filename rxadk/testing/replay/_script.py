@@ -195,10 +195,12 @@ class Script(Outside):
             return instead
         if _tools.lacked_confirmation(line, tool):
             await self._no_answer(f"{what}, which lacked a confirmation then").ignore_elements()
+        step = step_of(context)
+        assert isinstance(step, ToolStep)
+        # It got to its result then, perhaps since it was on a thread, so a failure beside it waits for it now.
+        step.call.is_blocking = "result" in line or "parts" in line
         for each in line.get("progress", ()):
             await self.turns.pause(line, each["wait"])
-            step = step_of(context)
-            assert isinstance(step, ToolStep)
             await send_progress(step, _tools.progress_event(each["event"], context))
         self._count("tool")
         await self._ending(line)

@@ -1,6 +1,7 @@
 """A race that went one way in the recording goes that way in the replay, or does not matter."""
 
 import asyncio
+import time
 
 import pytest
 from google.genai.types import Part
@@ -104,3 +105,21 @@ def test_branches_that_call_a_made_up_tool_do_so_in_their_recorded_order(tmp_pat
     file = record(build(), tmp_path)
     delays.clear()
     marbles.replay(file, build()).expect_same()
+
+
+def test_a_call_that_outlasted_a_plugins_failure_beside_it_does_so_again(tmp_path):
+    class Strict(BasePlugin):
+        def on_tool_error_callback(self, tool, tool_args, tool_context, error):
+            raise error
+
+    def build():
+        calls = [Part.from_function_call(name=name, args={}) for name in ("blocks", "fail")]
+        reply = LlmResponse(content={"role": "model", "parts": calls})
+        clerk = agent("clerk", reply, tools=[blocks, fail])
+        return App(name="shop", root_agent=clerk, plugins=[Strict("strict")])
+
+    def blocks():
+        """Hold a thread for longer than `fail` takes."""
+        time.sleep(0.06)
+
+    marbles.replay(record(build(), tmp_path), build()).expect_same()
