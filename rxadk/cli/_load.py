@@ -87,20 +87,22 @@ def _import(location: str) -> ModuleType:
 
 def _import_folder(folder: Path) -> ModuleType:
     """As `adk web` does: with the nearest `.env` in or above it, and the package's own `app` first."""
-    files = [file for name in ("agent.py", "app.py", "__init__.py") if (file := folder / name).is_file()]
+    names = ("agent.py", "agent/__init__.py", "app.py", "__init__.py")
+    files = [file for name in names if (file := folder / name).is_file()]
     if not files:
         inside = [each.parent.name for each in sorted(folder.glob("*/agent.py"))]
         advice = f"Name one of the folders in it: {', '.join(inside)}." if inside else "Name the file to run."
         raise CommandError(f"The folder {folder} has no agent.py or app.py. {advice}")
     load_env(next((each for each in (folder, *folder.parents) if (each / ".env").is_file()), folder))
-    if files[-1].name == "__init__.py":
+    if files[-1] == folder / "__init__.py":
         package = _import_path(files[-1])
         if any(_is_a(vars(package).get(name), *kind) for name in ("app", "root_agent") for kind in _KINDS):
             return package
     elif folder.name.isidentifier() and folder.name not in sys.modules:  # So that its relative imports work.
         sys.path[:0] = [str(folder.parent), str(folder)]
         if (spec := importlib.util.find_spec(folder.name)) and spec.origin is None:
-            return importlib.import_module(f"{folder.name}.{files[0].stem}")
+            module = files[0].relative_to(folder).parts[0].removesuffix(".py")
+            return importlib.import_module(f"{folder.name}.{module}")
     return _import_path(files[0])
 
 

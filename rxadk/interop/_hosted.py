@@ -52,7 +52,7 @@ class HostedScope(AgentScope):
         run = _HostedRun(
             theirs.invocation_id,
             session,
-            our_config(theirs.run_config or adk.RunConfig()),
+            our_config(theirs.run_config or adk.RunConfig(), is_whole=bool(recorder.detailed)),
             RunState(session.state),
             registry_of(plugins).gate,
             session_service=_NoSessionService(),  # type: ignore[arg-type]

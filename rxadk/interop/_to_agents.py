@@ -2,8 +2,9 @@
 
 import functools
 import inspect
+import json
 from collections.abc import Callable, Collection
-from types import MethodType, SimpleNamespace
+from types import MethodType
 from typing import Any
 
 from rxadk.agents import LlmAgent
@@ -11,14 +12,15 @@ from rxadk.hooks.internal import POINTS
 from rxadk.interop import _adk as adk
 from rxadk.interop._seal import refuse_if_shut_out
 from rxadk.interop._tap import borrow
-from rxadk.interop._to_nodes import Events, as_calls
+from rxadk.interop._to_nodes import MEMORY_SEARCH, Events, as_calls, as_one_call
 from rxadk.interop._to_occasion import Occasion
 from rxadk.interop._to_run import Run, invocation_in, run_of
+from rxadk.interop._to_steps import calling_tool
 from rxadk.interop._to_toolsets import asks_a_server, recorded_listing
 from rxadk.interop._views import AgentFromAdk, is_a, is_function, is_remote
 
 CALLBACK_HOOKS = [name for name, point in POINTS.items() if hasattr(LlmAgent, point.method) and point.answer]
-_run_on_adk = adk.BaseNode.run
+_run_on_adk, _search_on_adk = adk.BaseNode.run, adk.Context.search_memory
 
 
 def callback_names(agent: Any, hook: str) -> list[str]:
@@ -112,15 +114,26 @@ def _run_remote(ctx: Any) -> Events:
 
 def _served_instruction(agent: Any, provider: Any) -> Any:
     async def instruction(context: adk.ReadonlyContext) -> Any:
-        async def fetch() -> Events:
-            yield adk.Event(output=await provider(context))
-
-        prompt = SimpleNamespace(name=provider.prompt_name)
-        events = as_calls(prompt, fetch(), adk.Context(context._invocation_context), {})
-        [event] = [each async for each in events]
-        return event.output
+        return await as_one_call(provider.prompt_name, functools.partial(provider, context), context, {})
 
     return instruction
+
+
+@functools.wraps(_search_on_adk)
+async def _search_memory(context: adk.Context, query: str) -> adk.SearchMemoryResponse:
+    async def search() -> dict[str, Any]:
+        return (await _search_on_adk(context, query)).model_dump(mode="json", exclude_none=True)
+
+    run, tool = run_of(context._invocation_context), calling_tool.get()
+    if not (run and run.scope.recorder.detailed) or (
+        tool and tool._adk is context
+    ):  # Its result is recorded.
+        return await _search_on_adk(context, query)
+    found = await as_one_call(MEMORY_SEARCH, search, context, {"query": query})
+    return adk.SearchMemoryResponse.model_validate_json(json.dumps(found))
+
+
+adk.Context.search_memory = _search_memory  # type: ignore[method-assign, assignment]
 
 
 def _unless_shut_out(executor: object, execute: Callable[..., Any]) -> Callable[..., Any]:

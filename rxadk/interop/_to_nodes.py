@@ -4,8 +4,9 @@ One that streams is a call for each event. One that runs other nodes is the app'
 """
 
 import json
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import ExitStack, aclosing
+from types import SimpleNamespace
 from typing import Any
 
 from google.genai.types import ModelContent
@@ -25,6 +26,7 @@ from rxadk.tools.internal import tool_result
 
 Events = AsyncGenerator[adk.Event, None]
 
+MEMORY_SEARCH = "search_memory"
 _STEP = "google_adk"  # The key of a result that is a node's own, and not a stand-in's output.
 _RUNS_NODES = {_STEP: {"runs_nodes": True}}
 _LEFT_OUT: Any = {"id": True, "invocation_id": True, "timestamp": True, "actions": {"requested_auth_configs"}}
@@ -38,6 +40,19 @@ def as_calls(node: Any, events: Events, context: adk.Context, args: dict[str, An
     return events
 
 
+async def as_one_call(
+    name: str, fetch: Callable[[], Awaitable[object]], context: adk.ReadonlyContext, args: dict[str, Any]
+) -> Any:
+    async def events() -> Events:
+        yield adk.Event(output=await fetch())
+
+    node = SimpleNamespace(name=name, _unwrapped_func=fetch)
+    [event] = [
+        each async for each in as_calls(node, events(), adk.Context(context._invocation_context), args)
+    ]
+    return event.output
+
+
 class _NodeCalls(BaseTool):
     def __init__(self, node: Any, events: Events) -> None:
         super().__init__(node.name)
@@ -48,7 +63,8 @@ class _NodeCalls(BaseTool):
         self._made: adk.Event | None = None
 
     async def run_async(self, args: dict[str, Any], tool_context: Context) -> dict[str, Any]:
-        refuse_if_shut_out("node", self.name)
+        if self.name != MEMORY_SEARCH:  # An instrument's memory is its own.
+            refuse_if_shut_out("node", self.name)
         with their_context(tool_context) as theirs:
             self._has_run, self._made = True, await anext(self._events, None)
         event = self._made and self._made.model_dump(exclude=_LEFT_OUT, exclude_defaults=True)

@@ -182,6 +182,9 @@ class ToolCall:
                 record_moment("tool_call", context._step, (tool, args), record)
                 self._returned.append(value := await tool_result(call(clone(args), context)))
                 result = our_result(value)
+                # ADK has this on the run's context, where a tool sets it. A recording has it among the actions.
+                if context.actions.end_invocation or context.invocation_context.end_invocation:
+                    context.actions.end_invocation = context._adk._invocation_context.end_invocation = True
                 record.update(result=result, is_bare=not isinstance(value, dict), outcome=Outcome.ANSWERED)
         except Exception as error:
             note_origin(error, f"tool {tool.name!r} of agent {context.agent_name!r}")

@@ -3,6 +3,7 @@
 Contents are google-genai's on both sides, so a conversion shares them, and an edit inside one crosses by itself.
 """
 
+import json
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -32,6 +33,7 @@ _ADK_ONLY_KEY = "google_adk"
 _ADK_ONLY: Any = dict.fromkeys(("output", "node_info", "isolation_scope"), True) | {
     "actions": {"agent_state", "compaction", "end_of_agent", "rewind_before_invocation_id", "route"}
 }
+_IN_REQUESTS = {"include_thoughts_from_other_agents", "labels", "model_input_context", "service_tier"}
 _CONFIRMATION_FIELDS = _on_both_sides(ToolConfirmation, adk.ToolConfirmation)
 
 
@@ -165,16 +167,22 @@ def _plain(value: object) -> Any:
 
 
 def their_config(ours: RunConfig) -> adk.RunConfig:
-    return adk.RunConfig.model_construct(
+    metadata = dict(ours.custom_metadata or {})
+    rest = adk.RunConfig.model_validate_json(json.dumps(metadata.pop(_ADK_ONLY_KEY, {})))
+    return replace(
+        rest,
         streaming_mode=adk.StreamingMode[ours.streaming_mode.name],
         max_llm_calls=ours.max_llm_calls,
-        custom_metadata=ours.custom_metadata,
+        custom_metadata=metadata or None,
     )
 
 
-def our_config(theirs: adk.RunConfig) -> RunConfig:
+def our_config(theirs: adk.RunConfig, is_whole: bool) -> RunConfig:
+    """A whole one has all that a replay needs to make ADK's requests again."""
+    rest = is_whole and theirs.model_dump(mode="json", include=_IN_REQUESTS, exclude_defaults=True)
+    metadata = {**(theirs.custom_metadata or {}), _ADK_ONLY_KEY: rest} if rest else theirs.custom_metadata
     return RunConfig(
         streaming_mode=StreamingMode.SSE if theirs.streaming_mode.name == "SSE" else StreamingMode.NONE,
         max_llm_calls=theirs.max_llm_calls,
-        custom_metadata=theirs.custom_metadata,
+        custom_metadata=metadata,
     )

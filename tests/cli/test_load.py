@@ -117,3 +117,11 @@ def test_a_runners_app_keeps_its_settings(rxadk):
     write("shop.py", f"runner = Runner(app=App(name='shop', root_agent={agent('1')}, {settings}))")
     app = load_app("shop.py")
     assert (app.max_approval_age, app.resumability_config.is_resumable) == (5, True)
+
+
+@pytest.mark.parametrize("is_package", [False, True])
+def test_a_folders_agent_may_be_a_package(rxadk, is_package):
+    if is_package:
+        write("shop/__init__.py", "")
+    write("shop/agent/__init__.py", f"root_agent = {agent(repr('found'))}")
+    assert rxadk("run", "shop", "hi").out == "found\n"

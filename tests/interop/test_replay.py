@@ -6,17 +6,20 @@ import uuid
 from contextlib import suppress
 
 import pytest
-from google.adk.agents import LlmAgent, ParallelAgent, SequentialAgent
+from fastapi.openapi.models import HTTPBearer
+from google.adk.agents import LlmAgent, ParallelAgent, RunConfig, SequentialAgent
 from google.adk.apps import App
 from google.adk.apps.app import EventsCompactionConfig
+from google.adk.auth import AuthConfig
 from google.adk.models import LlmResponse
 from google.adk.plugins import BasePlugin
 from google.adk.runners import InMemoryRunner
-from google.adk.tools import FunctionTool
+from google.adk.tools import FunctionTool, load_artifacts, load_memory, preload_memory
 from google.adk.tools.agent_tool import AgentTool
 from google.adk.tools.base_toolset import BaseToolset
 from google.adk.workflow import Workflow
 from google.genai import types
+from google.genai.errors import ClientError
 from pydantic import BaseModel
 
 from rxadk.interop import to_adk
@@ -29,6 +32,7 @@ CALL = ScriptedLlm.call("refund", {"order": "7"})
 
 class Verdict(BaseModel):
     is_fine: bool
+    note: str | None = None
 
 
 class Shop:
@@ -103,7 +107,64 @@ def compacting_by_size(shop):
     return app
 
 
+def judge() -> Verdict:
+    """Return an object."""
+    return Verdict(is_fine=True)
+
+
+def judge_undeclared():
+    """Return an object, and do not say so."""
+    return Verdict(is_fine=True)
+
+
+async def report(tool_context):
+    """Save a file."""
+    await tool_context.save_artifact("report", types.Part(text="All is well."))
+
+
+def hang_up(tool_context):
+    """End the run."""
+    tool_context._invocation_context.end_invocation = True
+
+
+def sign_in(tool_context):
+    """Ask for a credential."""
+    tool_context.request_credential(AuthConfig(auth_scheme=HTTPBearer()))
+
+
+def note_verdict(tool, args, tool_context, tool_response):
+    tool_context.state["is_fine"] = tool_response.is_fine
+
+
+def apologise(callback_context, llm_request, error):
+    return LlmResponse(content=types.ModelContent(f"{error.status}: {error.message}"))
+
+
+def calling(*tools, **options):
+    """An app whose model calls the first of these."""
+    turns = [ScriptedLlm.call(tools[0].__name__), "Done."]
+    return lambda shop: shop.app(tools=list(tools), **options), turns, ["Go"]
+
+
 APPS = {
+    "an object as a result": calling(judge, after_tool_callback=note_verdict),
+    "an undeclared object": calling(judge_undeclared),
+    "a tool that ends the run": calling(hang_up),
+    "a sign-in": calling(sign_in),
+    "a loaded artifact": (
+        lambda shop: shop.app(tools=[report, load_artifacts]),
+        [
+            ScriptedLlm.call("report"),
+            ScriptedLlm.call("load_artifacts", {"artifact_names": ["report"]}),
+            "Ok.",
+        ],
+        ["Go"],
+    ),
+    "an error's fields": (
+        lambda shop: shop.app(on_model_error_callback=apologise),
+        [ClientError(429, {"error": {"message": "Slow down.", "status": "RESOURCE_EXHAUSTED"}})],
+        ["Go"],
+    ),
     "plugin": (lambda shop: shop.app(Stamp("stamp")), [CALL, ["Do", "ne."], "Bye."], ["Refund 7", "Thanks"]),
     "failure": (lambda shop: shop.app(), [CALL, ConnectionError("down"), "Back."], ["Refund 7", "Well?"]),
     "agent tool": (
@@ -159,6 +220,25 @@ def test_an_unchanged_app_is_the_same(name, tmp_path):
     result = marbles.replay(file, build(idle := Shop()))
     assert "\n".join(map(str, result.differences)) == ""
     assert (result.run_count, idle.script.requests) == (len(messages), [])
+
+
+def test_what_memory_and_the_run_config_put_in_a_request_is_there_again(tmp_path):
+    async def serve(app):
+        config = RunConfig(labels={"team": "a"}, model_input_context=[types.UserContent("It is raining.")])
+        async with InMemoryRunner(app=app) as runner:
+            await runner.run_debug("My cat is Tom", user_id="u", session_id="old", quiet=True)
+            old = await runner.session_service.get_session(app_name="shop", user_id="u", session_id="old")
+            await runner.memory_service.add_session_to_memory(old)
+            await runner.run_debug("My cat?", user_id="u", session_id="new", run_config=config, quiet=True)
+
+    def build(shop):
+        return shop.app(to_adk(RecordingPlugin(tmp_path)), tools=[preload_memory, load_memory])
+
+    asyncio.run(
+        serve(build(shop := Shop(["Hi.", ScriptedLlm.call("load_memory", {"query": "cat"}), "Tom."])))
+    )
+    assert "Tom" in str(shop.script.requests[1].contents)
+    assert differences(next(tmp_path.glob("new-*")), build(Shop())) == ""
 
 
 class Closed(BasePlugin):

@@ -83,6 +83,7 @@ class ToolCall(Call):
             ending = {"result": self._values.any(result, "tool")}
         if record.is_bare:
             ending["is_bare"] = True
+        self._values.given_state.update(self.context.actions.state_delta)
         actions = self._values.actions(vars(self.context.actions))
         return ending | {"actions": actions} if actions else ending
 

@@ -150,6 +150,7 @@ class Capture:
     def _note_state_delta(self) -> None:
         """Not with the message, since ADK's runner shows it only as it stores that."""
         if "state_delta" not in self.first:
+            self.values.given_state.update(self._state_delta or {})
             self.first["state_delta"] = self.values.state(self._state_delta or {}, "user")
 
     def _on_call(self, start: MomentRecord) -> None:

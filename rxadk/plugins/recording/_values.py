@@ -33,6 +33,7 @@ _NOT_TEXT = frozenset(
 # These point into the text by position or spell it token by token, so redaction drops them whole.
 _ABOUT_TEXT = frozenset({"grounding_metadata", "citation_metadata", "logprobs_result"})
 _HASH = "rxadk_sent"  # Of a user's message. A short secret could be guessed from it.
+_LONGEST_WORD = 15
 _NOT_IN_A_CONFIG = {"http_options", "system_instruction"}  # Headers hold keys.
 
 # Runs repeat their instructions, configs and last messages. These are values in which the masker found nothing.
@@ -55,6 +56,7 @@ class Values:
         self.left_out: set[str] = set()
         self._written: dict[str, Written] = {}
         self._secret_state: set[str] = set()
+        self.given_state: Json = {}  # What the caller and the tools wrote. A replay has only its recorded form.
 
     def any(self, value: Any, origin: Origin = "agent") -> Any:
         """Text, data, a message or a response."""
@@ -180,9 +182,10 @@ class Values:
         """The `request` and `keys` of a line. `gated` is its step, if its messages have just passed the exit."""
         config = self.schema(request.config, exclude=_NOT_IN_A_CONFIG)
         if (instruction := request.config.system_instruction) is not None:
-            for secret in sorted(self._secret_state, key=len, reverse=True):  # As a replay will fill it in.
+            notes = self._unwritten_state(str(getattr(gated.agent, "instruction", "")) if gated else "")
+            for secret in sorted(notes, key=len, reverse=True):  # As a replay will fill it in.
                 found = re.compile(rf"(?<!\w){re.escape(secret)}(?!\w)")
-                instruction = cleaned(instruction, partial(found.sub, REDACTED))
+                instruction = cleaned(instruction, partial(found.sub, notes[secret]))
             config["system_instruction"] = self.any(instruction, "instruction")
 
         def write(message: Content) -> Written:
@@ -193,6 +196,14 @@ class Values:
         self.was_redacted |= True in map(attrgetter("was_redacted"), written)
         contents = list(map(attrgetter("data"), written))
         return {"request": {"model": request.model, "config": config, "contents": contents}, "keys": keys}
+
+    def _unwritten_state(self, template: str) -> dict[str, str]:
+        """Values that an instruction may hold, and their notes. A short one may just be one of its own words."""
+        hidden = {key: str(value) for key, value in self.given_state.items() if self.is_hidden(key)}
+        used = [
+            text for key, text in hidden.items() if text and (key in template or len(text) > _LONGEST_WORD)
+        ]
+        return dict.fromkeys(used, NOT_RECORDED) | dict.fromkeys(self._secret_state, REDACTED)
 
     def error(self, error: Exception) -> Json:
         """Enough to stand in for it. `kinds` are the names of its class and of that class's bases."""
@@ -208,6 +219,7 @@ class Values:
             "message": self.any(str(error)),
             "status": next((int(status) for status in statuses if isinstance(status, int)), None),
             "code": self.any(code, "instruction") if isinstance(code, str) else None,
+            "details": self.any(error.details) if isinstance(error, APIError) else None,
             "transient": is_transient(error),
             "retry_after": retry_after(error) or None,
         }

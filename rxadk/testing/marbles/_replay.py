@@ -42,10 +42,10 @@ class Replay(MarbleRun):
         if any(run.has_broken_stream for run in self._played):
             notes.append("Chunks and progress are not compared in a run in which a stream broke off.")
         if short := [number for number, run in enumerate(self._played, 1) if run.reach < len(run.lines)]:
-            notes.append(
-                f"Runs {short} of {recording.path} are compared only up to a refused or failed step or call, which "
-                "rxadk 0.1 went past. Record them again."
-            )
+            point = "a sign-in, whose credentials are not recorded."
+            if self._played[short[0] - 1].is_format_1:
+                point = "a refused or failed step or call, which rxadk 0.1 went past. Record them again."
+            notes.append(f"Runs {short} of {recording.path} are compared only up to {point}")
         if ignore:
             notes.append(f"Ignored: {', '.join(ignore)}.")
         self.notes = list(map(inert, notes))  # What the replay did not look at.

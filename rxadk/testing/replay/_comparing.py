@@ -128,8 +128,10 @@ def _is_required(line: Json, run: PlayedRun, is_recorded: bool) -> bool:
     """Whether a step that only one side has is a difference."""
     if line["type"] not in _REQUIRED or (is_partial(line) and run.has_broken_stream):
         return False
-    if is_recorded:
-        return True
+    if (
+        is_recorded
+    ):  # A node or a plugin that is not run again may have searched. What it found shows elsewhere.
+        return line.get("name") != "search_memory"
     if branch_of(line) in run.script.cut_off:
         return False
     if "event" in line and run.has_failed_both_times and branch_of(line):
@@ -196,6 +198,11 @@ def _compared(line: Json, run: PlayedRun) -> Json:
             # The runtime's own notes show in what it does with them, and older recordings lack some.
             notes = (event.get("custom_metadata") or {}).items()
             event["custom_metadata"] = {key: each for key, each in notes if not key.startswith("rxadk_")}
+            adks = dict(
+                event["custom_metadata"].pop("google_adk", {})
+            )  # Told by the names that ADK has for them.
+            actions |= {name: each for name, each in adks.pop("actions", {}).items() if each is not None}
+            event |= adks
             event = _format_1.event_in_format_1(event) if run.is_format_1 else event
             return {"event": event | {"actions": actions}, "state": state}
         case "streamed":

@@ -3,6 +3,7 @@
 import builtins
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
@@ -49,6 +50,8 @@ def _instance(name: str, base: type[Exception], recorded: Json) -> Exception:
     fields: dict[str, Any] = {"message": message, "code": code, "status_code": status}
     if issubclass(base, APIError):
         fields.update(code=status, status=None, details={})
+        with suppress(Exception):  # Older recordings have no details.
+            fields.update(vars(APIError(status or 0, recorded["details"])))
     if status is not None or "retry_after" in recorded:
         headers = {"retry-after": str(recorded["retry_after"])} if "retry_after" in recorded else {}
         fields["response"] = SimpleNamespace(status_code=status, headers=headers)

@@ -28,7 +28,9 @@ def _object(required: Json, **optional: Any) -> Any:
     return create_model("Line", __config__=ConfigDict(extra="forbid", defer_build=True), **fields)
 
 
-Error = _object({"kinds": Kinds, "message": str, "transient": bool}, status=int, code=str, retry_after=float)
+Error = _object(
+    {"kinds": Kinds, "message": str, "transient": bool}, status=int, code=str, retry_after=float, details=Any
+)
 Request = _object({"model": str | None, "config": Json, "contents": list})  # It is only compared.
 Response = _object({"wait": Wait, "response": LlmResponse})
 Report = _object({"wait": Wait, "event": Event})

@@ -34,7 +34,11 @@ class PlayedRun:
     @cached_property
     def reach(self) -> int:
         """How many of `lines` are compared."""
-        return comparable_lines(self.lines, self.recorded.lines) if self.is_format_1 else len(self.lines)
+        if self.is_format_1:
+            return comparable_lines(self.lines, self.recorded.lines)
+        # What a sign-in needs is secret, so the recording does not have it.
+        sign_ins = (at for at, line in enumerate(self.recorded.lines) if _is_a_sign_in(line))
+        return min(next(sign_ins, len(self.lines)), len(self.lines))
 
     @property
     def has_failed_both_times(self) -> bool:
@@ -56,6 +60,12 @@ class PlayedRun:
         if last["outcome"] == "cancelled" or any("cancelled" in line for line in streams):
             return True
         return ("redacted" in last or self.is_format_1) and any("error" in line for line in streams)
+
+
+def _is_a_sign_in(line: Json) -> bool:
+    parts = (line.get("event", {}).get("content") or {}).get("parts", ())
+    calls = (part.get("function_call") or part.get("function_response") or {} for part in parts)
+    return any(call.get("name") == "adk_request_credential" for call in calls)
 
 
 class ReplayPlayer(Player):

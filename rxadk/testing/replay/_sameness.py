@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from functools import cached_property
 from itertools import pairwise, takewhile
-from os.path import commonprefix
 from typing import Any
 
-from rxadk.plugins.internal import Json, shared_start
-from rxadk.testing.harness import RANDOM_ID, Mismatch, differences
+from rxadk.plugins.internal import NOT_RECORDED, Json, shared_start
+from rxadk.testing.harness import ABSENT, RANDOM_ID, Mismatch, differences
 from rxadk.testing.replay._transcript import RecordedRun
 
 _IDS = re.compile(f"({RANDOM_ID.pattern})")
@@ -70,6 +69,13 @@ class Sameness:
     def _is_excused(self, path: str, recorded: Any, replayed: Any) -> bool:
         if any(each.search(path) for each in self.ignored):
             return True
+        if replayed == {"text": NOT_RECORDED} and isinstance(recorded, dict):  # The contents of an artifact.
+            return True
+        if (
+            recorded is ABSENT and replayed is None
+        ):  # A Pydantic model in a tool's result is sent without these.
+            field = f'"{path.rpartition(".")[2]}": null'
+            return ".function_response." in path and self._came_from_outside(field)
         kinds = {type(recorded), type(replayed)}
         return (kinds == {str} or kinds <= {int, float}) and self._first_change(
             path, recorded, replayed
@@ -139,7 +145,7 @@ def _has_fixed_parts(old: str, *plays: str) -> bool:
     """Whether `old` has what every play wrote alike, such as the `order` of `order-7f3a` or `order7f3a`."""
     old, *again = (RANDOM_ID.sub("", each) for each in (old, *plays))  # A uuid1 has a part for its machine.
     fixed = set.intersection(*(set(_PART.findall(each)) for each in again))
-    letters = takewhile(str.isalpha, commonprefix(again))
+    letters = takewhile(str.isalpha, again[0][: shared_start(min(again), max(again))])
     return fixed <= set(_PART.findall(old)) and old.startswith("".join(letters))
 
 

@@ -205,7 +205,7 @@ class Script(Outside):
         self._count("tool")
         await self._ending(line)
         await _tools.take_actions(line, context)
-        return _tools.result_of(line)
+        return _tools.result_of(line, tool)
 
     async def _ending(self, line: Json) -> None:
         if line.get("cancelled"):

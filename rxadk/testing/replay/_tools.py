@@ -1,14 +1,16 @@
 """The parts of a tool call that a replay runs again, and the recorded parts that it puts in their place."""
 
 import copy
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, get_type_hints
 
 from google.genai.types import FunctionDeclaration, Part
+from pydantic import TypeAdapter
 
 from rxadk.context import Context
 from rxadk.data import Event, EventActions, State
-from rxadk.data.internal import clone
+from rxadk.data.internal import clone, json_safe
 from rxadk.plugins.internal import NOT_RECORDED, Json, is_agent_call
 from rxadk.tools import BaseTool, FunctionTool
 from rxadk.tools.internal import REJECTED, FinalAnswerTool, TransferTool
@@ -104,10 +106,19 @@ def progress_event(recorded: Json, context: Context) -> Event:
     return event
 
 
-def result_of(line: Json) -> Any:
+def result_of(line: Json, tool: BaseTool) -> Any:
     if isinstance(parts := line.get("parts"), list):
         return [Part.model_validate(clone(each)) for each in parts]
     if parts is not None:
         return Part.model_validate(clone(parts))
     result = clone(line.get("result") or {})
-    return result.get("result") if line.get("is_bare") else result
+    if not line.get("is_bare"):
+        return result
+    value = result.get("result")
+    with suppress(
+        Exception
+    ):  # ADK shows hooks the very object that a tool returned, such as a Pydantic model.
+        declared = TypeAdapter(get_type_hints(vars(tool)["func"])["return"]).validate_python(value)
+        if not isinstance(declared, dict) and repr(json_safe(declared)) == repr(value):
+            return declared
+    return result if isinstance(value, dict) else value

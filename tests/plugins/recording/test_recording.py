@@ -88,8 +88,10 @@ def test_a_temp_value_is_kept_only_on_request(tmp_path):
         with recording_runner(app, tmp_path / folder, temp_keys=keys) as runner:
             say(runner, "hi", state_delta={"temp:language": "Dutch"})
     marbles.replay(next(tmp_path.glob("with/*")), app).expect_same()
+    marbles.replay(file := next(tmp_path.glob("without/*")), app).expect_same()
+    assert "Dutch" not in file.read_text()
     with pytest.raises(AssertionError, match="give RecordingPlugin temp_keys"):
-        marbles.replay(next(tmp_path.glob("without/*")), app).expect_same()
+        marbles.replay(file, app_of(instruction="Speak {temp:language}. Be brief.")).expect_same()
 
 
 def test_a_sample_is_of_whole_sessions(tmp_path):
