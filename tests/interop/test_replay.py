@@ -276,6 +276,8 @@ def test_a_change_under_an_agent_tool_is_caught(tmp_path):
     file = record(tmp_path, build(Shop(turns)))
     (changed := build(Shop())).root_agent.tools[0].agent.instruction = "Refuse."
     assert "Refuse." in differences(file, changed)
+    (changed := build(Shop())).root_agent.tools[0].agent.after_tool_callback = lambda **_: {"result": "no"}
+    assert "Caused by the callback of 'expert', in after_tool" in differences(file, changed)
 
 
 def test_a_toolset_that_asks_a_server_is_not_asked_again(tmp_path):

@@ -16,6 +16,7 @@ _HOOK_ORDER = {name: place for place, name in enumerate(POINTS)}
 _INPUTS = {"llm_request": "request", "tool_args": "args"}
 # Where an edit to each of a hook's other arguments ends up.
 _OUTPUTS = {"llm_response": "event", "user_message": "event.content", "result": "event.content"}
+_GIVE_RESULTS = ("before_tool", "wrap_tool", "on_tool_error", "after_tool")
 
 
 class Roster(NamedTuple):
@@ -135,6 +136,10 @@ def _bearing(effect: Json, divergence: Divergence) -> int:
     if edited.startswith("state."):  # An instruction, a tool or a hook may read it.
         return 1
     if path == "request.model" and effect["did"] != "edited":  # A retry and a fallback have changed places.
+        return 2
+    # The events of an `AgentTool`'s agent are not stored, so a changed result first shows in its next request.
+    is_a_result = effect["hook"] in _GIVE_RESULTS and not _is_input(effect)
+    if is_a_result and path.startswith("request.contents") and ".function_response." in path:
         return 2
     if is_asked:
         is_about_args = edited.partition(".")[0] == path.partition(".")[0] == "args"
