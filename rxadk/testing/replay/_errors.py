@@ -14,11 +14,12 @@ from rxadk.models import is_transient
 from rxadk.plugins import CircuitOpenError
 from rxadk.plugins.internal import Json
 from rxadk.services import SessionStoreError
+from rxadk.text import Refusal
 
 _CLASSES = [kind for kind in vars(builtins).values() if isinstance(kind, type)]
 _BUILT_IN = [kind for kind in _CLASSES if issubclass(kind, Exception) and kind is not ExceptionGroup]
 _OTHERS = [APIError, ClientError, ServerError, json.JSONDecodeError]
-_OURS = [CircuitOpenError, LlmCallsLimitExceededError, SessionStoreError]
+_OURS = [CircuitOpenError, LlmCallsLimitExceededError, Refusal, SessionStoreError]
 
 
 class Errors:

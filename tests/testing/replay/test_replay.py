@@ -31,6 +31,7 @@ from rxadk import (
 )
 from rxadk.models import is_transient, retry_after
 from rxadk.testing import ScriptedLlm, make_request, marbles
+from rxadk.text import Refusal
 from tests.testing.replay import generated
 from tests.testing.replay.support import (
     STREAMING,
@@ -439,3 +440,15 @@ def test_a_slow_reader_is_not_taken_for_a_silent_model(tmp_path):
     with recording_runner(app, tmp_path) as runner:
         marbles.expect(Completable.from_async(lambda: read_slowly(runner)), "300s |")
     marbles.replay(next(tmp_path.iterdir()), app).expect_same()
+
+
+def test_a_refusal_inside_a_tool_is_a_refusal_again(tmp_path):
+    def save():
+        """Save what a guard refuses."""
+        raise Refusal("Not that.")
+
+    def build():
+        model = ScriptedLlm([ScriptedLlm.call("save"), "Sorry."])
+        return App(name="shop", root_agent=LlmAgent("clerk", model=model, tools=[save]))
+
+    marbles.replay(record(build(), tmp_path), build()).expect_same()
