@@ -4,6 +4,7 @@ import asyncio
 import gc
 import itertools
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -139,6 +140,23 @@ def test_an_interrupt_at_any_point_of_a_blocking_run_leaves_nothing_held(stores)
             break
         assert goes_on(there, session_id) and goes_on(here, session_id), point
     assert point > 200
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_that_leaves_its_parents_loop_neither_waits_nor_ends_the_source():
+    async def numbers():
+        await asyncio.sleep(0)
+        yield 1
+        yield 2
+
+    items = Flowable.from_async_iterable(numbers()).blocking_iterable()
+    assert next(items) == 1
+    if (child := os.fork()) == 0:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(20)
+        items.close()
+        os._exit(0)
+    assert (os.waitpid(child, 0)[1], list(items)) == (0, [2])
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

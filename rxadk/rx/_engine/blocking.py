@@ -1,5 +1,6 @@
 """Waiting for a stream on the caller's thread, which also runs every step that needs no event loop."""
 
+import os
 import sys
 from collections import deque
 from collections.abc import Generator
@@ -24,7 +25,7 @@ class _Reader:
         self.thread = BlockedThread()
         self.is_between_steps = False  # Ctrl-C at any other moment may cut a step short, and so lose it.
         self._messages: deque[Message] = deque()
-        self._finished = False
+        self._finished, self._process = False, os.getpid()
         context, loop, *_ = execution_for(None)
         blocks_loop = running_loop() is not None or is_virtual()
         self.fiber = Fiber(
@@ -70,6 +71,8 @@ class _Reader:
 
     def close(self) -> None:
         """After a break or Ctrl-C, the caller goes on only when the source has cleaned up."""
+        if self._process != os.getpid():
+            return  # The source is the parent's to end, and a forked child lacks the threads that it runs on.
         if not self._finished:
             patience = None if self.is_between_steps else _PATIENCE_AFTER_A_CUT
             self.fiber.dispose()
