@@ -413,3 +413,12 @@ def test_mistakes_in_the_call_show_the_fix():
         check_plugin(lambda: None)
     with pytest.raises(ValueError, match="timeout must be above 0"):
         check_plugin(Plugin, timeout=0)
+
+
+def test_a_class_that_needs_arguments_is_told_how_to_get_them():
+    class Limit(Plugin):
+        def __init__(self, most):
+            self.most = most
+
+    with pytest.raises(TypeError, match=r"'most'\. Write check_plugin\(lambda: Limit\("):
+        check_plugin(Limit)

@@ -1,6 +1,7 @@
 """`check_plugin`."""
 
 import gc
+import inspect
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -104,6 +105,14 @@ def _vet(factory: object, limits: Mapping[str, float], schedules: int) -> None:
             f"check_plugin builds a fresh plugin for each kind of run, so it takes a function or a class: "
             f"write check_plugin({name}) or check_plugin(lambda: {name}(...))."
         )
+    try:
+        inspect.signature(factory).bind()
+    except TypeError as error:
+        name = getattr(factory, "__name__", "MyPlugin")
+        raise TypeError(
+            f"check_plugin calls {name} with no arguments, and it is {error}. "
+            f"Write check_plugin(lambda: {name}(...))."
+        ) from None
     for option, value in limits.items():
         if not value > 0:
             raise ValueError(f"check_plugin's {option} must be above 0, not {value!r}.")
