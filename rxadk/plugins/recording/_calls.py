@@ -1,7 +1,7 @@
 """One attempt at a model or tool call, as a line of a recording."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from google.genai.types import Part
@@ -9,7 +9,7 @@ from google.genai.types import Part
 from rxadk import AgentTool, BaseTool, Context, InvocationContext
 from rxadk.plugins.recording._format import Json
 from rxadk.plugins.recording._values import Values
-from rxadk.records import ChunkRecord, ModelRecord, MomentRecord, Outcome, ToolRecord
+from rxadk.records import ChunkRecord, HookRecord, ModelRecord, MomentRecord, Outcome, ToolRecord
 
 
 class Call:
@@ -47,9 +47,9 @@ class ModelCall(Call):
         if record.error:
             self.line.update(wait=round(record.waited, 3), error=self._values.error(record.error))
 
-    def finish(self) -> None:
+    def finish(self, sent: Mapping[str, Json]) -> None:
         responses = [each["response"] for each in self.line["responses"]]
-        self._values.redact_chunks([response for response in responses if response.get("partial")])
+        self._values.redact_chunks([response for response in responses if response.get("partial")], sent)
 
 
 class ToolCall(Call):
@@ -94,11 +94,11 @@ class ToolCall(Call):
             own.update({key: delta[key] for key in keys})
             self.line["as_stored"] = keys
 
-    def finish(self) -> None:
+    def finish(self, sent: Mapping[str, Json]) -> None:
         events = [each["event"] for each in self.line.get("progress", ())]
         for author in {event["author"] for event in events}:
             chunks = [each for each in events if each["author"] == author and not each.get("turn_complete")]
-            self._values.redact_chunks(chunks)
+            self._values.redact_chunks(chunks, sent)
 
     def _wait_until(self, time: float) -> float:
         waited, self._time = time - self._time, time
@@ -128,6 +128,22 @@ def note_order(calls: Sequence[Call]) -> None:
                 other.is_too_late = (
                     isinstance(call, ModelCall) and other.line.get("keys") == call.line["keys"]
                 )
+
+
+def note_race(hook: HookRecord, calls: Sequence[Call]) -> None:
+    """How an `after_tool` hook that waited fared against the calls beside its own. Real time decided that."""
+    assert isinstance(hook.context, Context)
+    call_id = hook.context.function_call_id
+    own = next((call for call in reversed(calls) if call.context.function_call_id == call_id), None)
+    if own is None:
+        return
+    ends = [(call.ended, call.line) for call in calls if call.ended]
+    if hook.outcome is Outcome.CANCELLED:
+        own.line["is_cut"] = True
+        if any(end > own.began and "error" in line and line is not own.line for end, line in ends):
+            own.line["lost_in"] = hook.name  # It lost a race with a failure.
+    elif any(end > hook.start_order for end, _ in ends):
+        own.line.setdefault("outlasted", {})[hook.name] = len(ends)
 
 
 def enclosing_calls(context: Context | InvocationContext | None) -> Iterator[Context]:

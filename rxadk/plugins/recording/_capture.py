@@ -8,7 +8,7 @@ from typing import Any
 from google.genai.types import Content, Part
 
 from rxadk import BaseTool, Context, Event
-from rxadk.plugins.recording._calls import ModelCall, ToolCall, enclosing_calls, note_order
+from rxadk.plugins.recording._calls import ModelCall, ToolCall, enclosing_calls, note_order, note_race
 from rxadk.plugins.recording._effects import HookNotes
 from rxadk.plugins.recording._format import FORMAT_VERSION, Json, WrittenRun
 from rxadk.plugins.recording._values import Values
@@ -69,7 +69,8 @@ class Capture:
         self.add(start)
 
     def add(self, record: Record) -> None:
-        if type(record) is HookRecord and not self._waiting and self._hooks.is_idle(record):
+        is_idle = type(record) is HookRecord and not self._waiting and self._hooks.is_idle(record)
+        if is_idle and not _may_have_raced(record):
             return
         self._waiting.append(record)
         if len(self._waiting) == 1:
@@ -93,6 +94,8 @@ class Capture:
             return
         if type(record) is HookRecord:
             self._lines += [(record.start_order, line) for line in self._hooks.lines_for(record)]
+            if _may_have_raced(record):
+                note_race(record, list(self.calls.values()))
         elif type(record) is MomentRecord:
             self._on_moment(record)
         elif type(record) is ChunkRecord:
@@ -199,8 +202,10 @@ class Capture:
                 if text := "".join(part.text or "" for part in parts if bool(part.thought) is is_thought):
                     line[name] = self.values.any(text, "agent")
         self._hooks.finish()
+        sent = [line["event"] for _, line in self._lines if line["type"] == "sent"]
+        reports = {event["id"]: event["progress"] for event in sent if "progress" in event}
         for call in self.calls.values():
-            call.finish()
+            call.finish(reports)
         note_order(list(self.calls.values()))
         last = self._last
         last["outcome"] = _OUTCOMES.get(record.outcome, "completed")
@@ -215,6 +220,12 @@ class Capture:
         between = [line for at, line in sorted(self._lines, key=lambda each: each[0]) if at not in too_late]
         _note_lost_marks(between, self._events, last)
         self.written.lines = [self.first, *between, last]
+
+
+def _may_have_raced(record: Record) -> bool:
+    if type(record) is not HookRecord or record.hook != "after_tool":
+        return False
+    return record.outcome is Outcome.CANCELLED or record.end_order > record.start_order + 1
 
 
 def _last_turn(events: list[Event], end: int) -> list[Event]:

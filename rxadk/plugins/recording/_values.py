@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
 from functools import partial
+from itertools import groupby
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.genai.errors import APIError
 from google.genai.types import Content, Part
@@ -19,7 +20,7 @@ from rxadk.models import is_transient, retry_after
 from rxadk.plugins.recording._format import Json
 from rxadk.plugins.recording._messages import LastRequests, Written
 from rxadk.plugins.telemetry._masking import REDACTED, is_secret_key, masked_text, without_secret_values
-from rxadk.text import Exit, Origin, Refusal, cleaned, in_pieces
+from rxadk.text import WITHHELD, Exit, Origin, Refusal, cleaned, in_pieces
 
 NOT_RECORDED = "[NOT RECORDED]"
 REFUSED = re.compile(r"\[Refused by (.*?): (.*?)\]$", re.DOTALL | re.MULTILINE)
@@ -39,6 +40,18 @@ _NOT_IN_A_CONFIG = {"http_options", "system_instruction"}  # Headers hold keys.
 # Runs repeat their instructions, configs and last messages. These are values in which the masker found nothing.
 _HARMLESS: set[str] = set()
 _MOST_HARMLESS, _LONGEST_HARMLESS = 1000, 30_000
+
+
+class _Piece(NamedTuple):
+    """Where one string of a stream is, and what the caller got for it if it is in a report."""
+
+    holder: Any
+    key: Any
+    sent: str | None = None
+
+    @property
+    def text(self) -> str:
+        return str(self.holder[self.key])
 
 
 class Values:
@@ -155,25 +168,40 @@ class Values:
             fields["actions"] = actions
         return fields
 
-    def redact_chunks(self, chunks: list[Json]) -> None:
-        """Redact each stream's text as one, and cut it again where it was cut."""
-        streams: dict[object, list[tuple[Any, Any]]] = defaultdict(list)
+    def redact_chunks(self, chunks: list[Json], sent: Mapping[str, Json]) -> None:
+        """Redact each stream's text as one, and cut it again. `sent` has the reports that the caller got, by id."""
+        streams: dict[object, list[_Piece]] = defaultdict(list)
         for chunk in chunks:
             for part in chunk.get("content", {}).get("parts", ()):
-                streams[bool(part.get("thought"))] += [(part, "text")] if "text" in part else []
+                streams[bool(part.get("thought"))] += [_Piece(part, "text")] if "text" in part else []
+            got = (of[key] for _, (of, key) in _strings(sent.get(chunk.get("id", ""), {}), "value", ()))
             for place, slot in _strings(chunk.get("progress", {}), "value", ()):
-                streams[place].append(slot)
-        for stream, slots in streams.items():
-            origin: Origin = "agent" if isinstance(stream, bool) else "tool"
-            if origin == "tool":  # A report that is refused by itself leaves the others.
-                slots = [(of, key) for of, key in slots if not REFUSED.match(self.any(of[key], origin))]
-            pieces = [holder[key] for holder, key in slots]
-            clean = self.any("".join(pieces), origin)
-            pieces = [*[""] * (len(pieces) - 1), clean] if REFUSED.match(clean) else in_pieces(clean, pieces)
-            for (holder, key), piece in zip(slots, pieces, strict=True):
-                holder[key] = piece
+                streams[place].append(_Piece(*slot, next(got, None)))
+        for stream, pieces in streams.items():
+            if isinstance(stream, bool):
+                self._redact(pieces, "agent")
+            else:
+                self._redact(self._unrefused(pieces), "tool")
         for report in [chunk["progress"] for chunk in chunks if "progress" in chunk]:
             report["value"] = self.any(report.get("value"), "tool")
+
+    def _unrefused(self, pieces: list[_Piece]) -> list[_Piece]:
+        """The others become notes. A refusal also takes the reports that were held back with the refused one."""
+        for is_withheld, group in groupby(pieces, lambda piece: piece.sent == WITHHELD):
+            held = list(group)
+            if is_withheld and REFUSED.match(note := self.any("".join(each.text for each in held), "tool")):
+                for each in held:
+                    each.holder[each.key] = note
+        return [each for each in pieces if not REFUSED.match(self.any(each.text, "tool"))]
+
+    def _redact(self, pieces: list[_Piece], origin: Origin) -> None:
+        texts, sent = [each.text for each in pieces], [each.sent or "" for each in pieces]
+        if REFUSED.match(clean := self.any("".join(texts), origin)):
+            texts = [*[""] * (len(texts) - 1), clean]
+        else:
+            texts = sent if "".join(sent) == clean != "".join(texts) else in_pieces(clean, texts)
+        for piece, text in zip(pieces, texts, strict=True):
+            piece.holder[piece.key] = text
 
     def schema(self, model: BaseModel, **options: Any) -> Json:
         return dict(self._once(_dump(model, **options), "instruction", is_schema=True).data)

@@ -141,6 +141,10 @@ def _recording_notes(recording: Recording, errors: Errors) -> Iterator[str]:
         yield f"Not recorded: the values of {', '.join(left_out)}."
     if any(end["outcome"] == "cancelled" for end in ends):
         yield "A cancelled run is compared only as far as it got."
+    for name in sorted(
+        {line["lost_in"] for run in recording.runs for line in run.lines if "lost_in" in line}
+    ):
+        yield f"Where a failure cancelled the after_tool of {name!r}, what that hook does is not compared."
     for name, base in errors.unknown.items():
         yield f"{name} was rebuilt as a subclass of {base}. For the real class, pass errors=[{name}]."
     if any(run.has_gaps for run in recording.runs):

@@ -5,10 +5,11 @@ from functools import cached_property, partial
 
 from google.genai.types import Content
 
+from rxadk.agents.internal import FINGERPRINT, RESENT
 from rxadk.data import Event, RunConfig
-from rxadk.data.internal import clone
+from rxadk.data.internal import clone, replace
 from rxadk.hooks import Plugin
-from rxadk.plugins.internal import Json
+from rxadk.plugins.internal import NOT_RECORDED, Json
 from rxadk.records import MomentRecord, Record, detailed
 from rxadk.rx import Completable
 from rxadk.testing.harness import Caller, Player, StillBusyError, host_for
@@ -68,6 +69,23 @@ def _is_a_sign_in(line: Json) -> bool:
     return any(call.get("name") == "adk_request_credential" for call in calls)
 
 
+def _without_seals(history: list[Event], lines: list[Json]) -> list[Event]:
+    """Only a message's secrets told whether it repeated an earlier one, so a replay takes the recording's word."""
+    stored = (line["event"] for line in lines if line["type"] == "stored")
+    was_resent = RESENT in (next(stored, {}).get("custom_metadata") or ())
+
+    def unsealed(event: Event) -> Event:
+        notes = event.custom_metadata or {}
+        if FINGERPRINT not in notes:
+            return event
+        words_hash = str(notes[FINGERPRINT]).partition(" ")[0]
+        return replace(
+            event, custom_metadata=notes | {FINGERPRINT: words_hash if was_resent else NOT_RECORDED}
+        )
+
+    return list(map(unsealed, history))
+
+
 class ReplayPlayer(Player):
     """The clocks read `late_by` seconds more than in the recording, and gain `drift` at each call."""
 
@@ -93,6 +111,8 @@ class ReplayPlayer(Player):
         new = (each for each in run.history if id(each) not in self._events)
         self._events.update({id(each): Event.model_validate(clone(each)) for each in new})
         history = [self._events[id(each)] for each in run.history]
+        if "redacted" in run.lines[-1]:
+            history = _without_seals(history, run.lines)
         self.wait_for(self.host.restore(user, session, first["state"], history))
         message = Content.model_validate(clone(first["message"]))
         config = RunConfig.model_validate(first["config"])

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from rxadk.context import Context
+from rxadk.context.internal import ToolStep, step_of
 from rxadk.data import LlmResponse
 from rxadk.data.internal import clone
 from rxadk.hooks import BasePlugin, Plugin, PluginManager
@@ -24,13 +25,19 @@ def for_replay(plugins: list[Plugin], runs: list[RecordedRun], script: Callable[
     """`script` gives the run that is being played."""
     lines = [line for run in runs for line in run.lines]
     is_mended = any("callback" in line and line["hook"] == "on_tool_error" for line in lines)
-    stack = _replayed(plugins, [line for line in lines if line["type"] == "answer"], script)
+    tools = [line for line in lines if line["type"] == "tool"]
+    raced = {name for line in tools for name in (line.get("lost_in"), *line.get("outlasted", ()))}
+    stack = _replayed(plugins, [line for line in lines if line["type"] == "answer"], raced, script)
     if any(line["type"] == "stored" and line["event"].get("branch") for line in lines):
         stack.insert(0, EventOrder(script))
     if any(map(has_refusal, runs)):
         stack.insert(0, Refusals(script))
-    if any(line["type"] == "tool" and "error" in line for line in lines) and not is_mended:
+    if any("error" in line for line in tools) and not is_mended:
         stack.append(Siblings(script))
+    if (
+        any("error" in line for line in tools) and runs[0].header["version"] >= 3
+    ):  # Earlier ones lack `is_cut`.
+        stack.insert(0, Uncut(script))
     return stack
 
 
@@ -46,9 +53,9 @@ class Helper(BasePlugin):
     answers_in = ()
     in_replay = "skipped"
 
-    def __init__(self, script: Callable[[], Script]) -> None:
-        super().__init__(self.PREFIX + type(self).__name__)
-        self._script = script
+    def __init__(self, script: Callable[[], Script], beside: str = "") -> None:
+        super().__init__(self.PREFIX + type(self).__name__ + beside)
+        self._script, self._beside = script, beside
 
 
 class Refusals(Helper):
@@ -96,22 +103,55 @@ class Siblings(Helper):
         return Maybe(partial(script.turns.wait_for_siblings, tool_context.function_call_id))
 
 
-def _replayed(plugins: list[Plugin], answers: list[Json], script: Callable[[], Script]) -> list[Plugin]:
-    kept = []
+class Uncut(Helper):
+    """Has a failure wait for the `after_tool` hooks of the calls beside it, but for those that it cut short then."""
+
+    def after_tool_callback(self, tool: Any, tool_args: Json, tool_context: Context, result: Json) -> None:
+        line = self._script().turns.last_attempt(tool_context.function_call_id)
+        if line and isinstance(step := step_of(tool_context), ToolStep):
+            step.is_blocking = "is_cut" not in line
+            if "lost_in" in line:
+                step.has_result = False
+
+
+class Cut(Helper):
+    """Stands before a plugin, and holds the calls that a failure cancelled in that plugin's `after_tool`."""
+
+    def after_tool_callback(self, tool: Any, tool_args: Json, tool_context: Context, result: Json) -> Any:
+        turns = self._script().turns
+        is_cut = turns.last_attempt(tool_context.function_call_id).get("lost_in") == self._beside
+        return Maybe(turns.wait_to_be_cancelled) if is_cut else None
+
+
+class Outlasting(Helper):
+    """Stands after a plugin, and waits for the calls that ended while that plugin's `after_tool` waited."""
+
+    def after_tool_callback(self, tool: Any, tool_args: Json, tool_context: Context, result: Json) -> Any:
+        turns = self._script().turns
+        counts = turns.last_attempt(tool_context.function_call_id).get("outlasted", {})
+        return Maybe(partial(turns.wait_for_ends, counts.get(self._beside, 0)))
+
+
+def _replayed(
+    plugins: list[Plugin], answers: list[Json], raced: set[str], script: Callable[[], Script]
+) -> list[Plugin]:
+    kept: list[Plugin] = []
     for plugin in plugins:
         if plugin.in_replay not in _WAYS:
             raise ValueError(
                 f'Plugin {plugin.get_name()!r}: in_replay is "run", "recorded" or "skipped", not {plugin.in_replay!r}.'
             )
-        if isinstance(plugin, PluginManager) and any(each.in_replay != "run" for each in plugin.walk()):
+        if isinstance(plugin, PluginManager) and any(
+            each.in_replay != "run" or each.get_name() in raced for each in plugin.walk()
+        ):
             bundle = copy.copy(plugin)  # A subclass keeps its own methods.
-            members, name = _replayed(plugin.plugins, answers, script), plugin.get_name()
+            members, name = _replayed(plugin.plugins, answers, raced, script), plugin.get_name()
             PluginManager.__init__(bundle, members, name=name, close_timeout=plugin.close_timeout)
             plugin = bundle
         if plugin.in_replay == "recorded":
-            kept.append(_recorded(plugin, answers, script))
-        elif plugin.in_replay == "run":
-            kept.append(plugin)
+            plugin = _recorded(plugin, answers, script)
+        own, name = [] if plugin.in_replay == "skipped" else [plugin], plugin.get_name()
+        kept += [Cut(script, name), *own, Outlasting(script, name)] if name in raced else own
     return kept
 
 

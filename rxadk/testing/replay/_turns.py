@@ -23,8 +23,10 @@ class Turns:
 
     def __init__(self, lines: list[Json]) -> None:
         self._was_stopped = lines[-1]["outcome"] != "completed"
+        self._last_error = lines[-1].get("error", {}).get("message")
         self._calls = [line for line in lines if line["type"] in ("model", "tool")]
         self._as_ended = sorted(filter(_has_ended, self._calls), key=lambda line: line.get("turn", 0))
+        self._all_ended = list(self._as_ended)
         self._unstored = [line for line in lines if line["type"] == "stored"]
         self._marks = [line for line in lines if line["type"] == "mark"]
         self._attempts: dict[str | None, Json] = {}  # The last of each tool call, by that call's new id.
@@ -38,6 +40,10 @@ class Turns:
     def begin(self, call: Json, call_id: str | None) -> None:
         self._attempts[call_id] = call
         self._begun[id(call)].set()
+
+    def last_attempt(self, call_id: str | None) -> Json:
+        """Empty if the tool was not called."""
+        return self._attempts.get(call_id, {})
 
     def end(self, call: Json) -> None:
         self._ended[id(call)].set()
@@ -88,17 +94,31 @@ class Turns:
 
     async def wait_for_siblings(self, call_id: str | None) -> None:
         """A call's failure is about to cancel the other calls of its response. Let them get as far as they did."""
-        if (call := self._attempts.get(call_id)) is None:
+        if not (call := self.last_attempt(call_id)):
             return
         at, branch = self._places[id(call)], branch_of(call)
         # Its agent's model calls lie before and after the response's calls.
         sides = self._calls[at::-1], self._calls[at:]
         near = (each for side in sides for each in takewhile(partial(_is_not_model_of, branch), side))
         siblings = [each for each in near if are_in_line(branch_of(each), branch)]
-        if any(id(each) in self._failing and branch_of(each) == branch for each in siblings):
-            await Completable.timer(2 * _HEDGES_PATIENCE)  # The first failure is the one that counts.
+        rivals = (each for each in siblings if branch_of(each) == branch)
+        # The failure that counts is the one that ended the run, or else the first.
+        if not self._is_fatal(call) and any(
+            self._is_fatal(each) or id(each) in self._failing for each in rivals
+        ):
+            await Completable.timer(2 * _HEDGES_PATIENCE)
         self._failing.add(id(call))
         await self._hurry(siblings, _HEDGES_PATIENCE)
+
+    def _is_fatal(self, call: Json) -> bool:
+        return "error" in call and call["error"]["message"] == self._last_error
+
+    async def wait_for_ends(self, count: int) -> None:
+        """Until the first `count` calls to end have done so."""
+        await _all_of([self._ended[id(call)] for call in self._all_ended[:count]], _HEDGES_PATIENCE)
+
+    async def wait_to_be_cancelled(self) -> None:
+        await Completable.timer(2 * _EVENTS_PATIENCE)  # Longer than any failure is held.
 
     async def wait_for_events(self, branch: str, is_failing: bool) -> None:
         """Wait for the events of other branches that were stored before this one's next. Later requests show it."""

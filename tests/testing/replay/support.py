@@ -8,6 +8,7 @@ from google.genai.types import Content, FunctionResponse, Part
 
 from rxadk import InMemoryRunner, RunConfig, StreamingMode
 from rxadk.plugins import RecordingPlugin
+from rxadk.testing import marbles
 
 STREAMING = RunConfig(streaming_mode=StreamingMode.SSE)
 
@@ -57,3 +58,10 @@ def approval(confirmed):
         return Content(role="user", parts=[Part(function_response=each) for each in answers])
 
     return answer
+
+
+def record_virtually(app, folder, *messages):
+    with recording_runner(app, folder) as runner:
+        marbles.run(runner, message=list(messages or ["hi"]))
+    [file] = folder.glob("*.jsonl")
+    return file

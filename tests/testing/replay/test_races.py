@@ -8,7 +8,7 @@ from google.genai.types import Part
 
 from rxadk import AgentTool, App, BasePlugin, Completable, LlmAgent, LlmResponse, ParallelAgent, plugins
 from rxadk.testing import ScriptedLlm, marbles
-from tests.testing.replay.support import lines_of, record, write_edited
+from tests.testing.replay.support import lines_of, record, record_virtually, write_edited
 
 
 async def fail():
@@ -123,3 +123,96 @@ def test_a_call_that_outlasted_a_plugins_failure_beside_it_does_so_again(tmp_pat
         time.sleep(0.06)
 
     marbles.replay(record(build(), tmp_path), build()).expect_same()
+
+
+async def work(seconds: float, error: str = ""):
+    """Work, and perhaps fail."""
+    await asyncio.sleep(seconds)
+    if error:
+        raise ValueError(error)
+    return {"done": True}
+
+
+class Audit(BasePlugin):
+    """A stalled process makes its wait longer in a recording than in a replay."""
+
+    def __init__(self, seconds, mark="checked"):
+        super().__init__("audit")
+        self.seconds, self.mark = seconds, mark
+
+    async def after_tool_callback(self, tool, tool_args, tool_context, result):
+        await asyncio.sleep(self.seconds)
+        result[self.mark] = True
+
+
+def beside_each_other(calls, *stack):
+    """Each call is the arguments of `work`, or None for a tool that the model made up."""
+    parts = [Part.from_function_call(name="work" if args else "made_up", args=args or {}) for args in calls]
+    reply = LlmResponse(content={"role": "model", "parts": parts})
+    return App(name="shop", root_agent=agent("clerk", reply, "Done.", tools=[work]), plugins=stack)
+
+
+FAILS = {"seconds": 0.005, "error": "No."}
+
+
+@pytest.mark.parametrize(
+    ("calls", "then", "now"),
+    [
+        pytest.param([None, FAILS], 0.01, 0.001, id="cancelled"),
+        pytest.param([None, FAILS], 0.001, 0.01, id="finished"),
+        pytest.param([{"seconds": 0.003}, FAILS, {"seconds": 0.008}], 0.01, 0.001, id="withheld"),
+    ],
+)
+def test_a_hook_that_raced_a_siblings_failure_fares_as_it_did(tmp_path, calls, then, now):
+    file = record_virtually(beside_each_other(calls, Audit(then)), tmp_path)
+    result = marbles.replay(file, beside_each_other(calls, Audit(now)))
+    result.expect_same()
+    assert any("after_tool of 'audit'" in note for note in result.notes) == (then > now)
+    assert marbles.replay(file, beside_each_other(calls)).differences
+
+
+def test_a_hook_that_a_timeout_cancelled_is_not_held(tmp_path):
+    class Deadline(BasePlugin):
+        def wrap_run(self, invocation_context, source):
+            return source.timeout(seconds)
+
+    def build():
+        return beside_each_other([None], Deadline("deadline"), Audit(2))
+
+    seconds = 1
+    file = record_virtually(build(), tmp_path)
+    marbles.replay(file, build()).expect_same()
+    seconds = 2.5
+    assert marbles.replay(file, build()).differences
+
+
+def test_a_hook_that_outlasted_a_siblings_failure_does_so_again(tmp_path):
+    class Counts(BasePlugin):
+        failures = 0
+
+        def on_tool_error_callback(self, tool, tool_args, tool_context, error):
+            self.failures += 1
+            return {"error": str(error)}
+
+        def after_tool_callback(self, tool, tool_args, tool_context, result):
+            result["failures"] = self.failures
+
+    def build(audit):
+        return beside_each_other([{"seconds": 0.001}, FAILS], audit, Counts("counts"))
+
+    file = record_virtually(build(Audit(0.01)), tmp_path)
+    marbles.replay(file, build(Audit(0.001))).expect_same()
+    assert marbles.replay(file, build(Audit(0.001, mark="seen"))).differences
+
+
+@pytest.mark.parametrize("fatal", ["No.", "Never."])
+def test_either_of_two_failures_that_waited_for_a_hook_may_end_the_run(tmp_path, fatal):
+    def build():
+        return beside_each_other(
+            [{"seconds": 0.001}, FAILS, {"seconds": 0.008, "error": "Never."}], Audit(0.01)
+        )
+
+    lines = lines_of(file := record_virtually(build(), tmp_path))
+    lines[-1]["error"]["message"] = fatal
+    write_edited(file, lines)
+    marbles.replay(file, build()).expect_same()
