@@ -137,13 +137,14 @@ def note_race(hook: HookRecord, calls: Sequence[Call]) -> None:
     own = next((call for call in reversed(calls) if call.context.function_call_id == call_id), None)
     if own is None:
         return
-    ends = [(call.ended, call.line) for call in calls if call.ended]
+    ended = [call for call in calls if call.ended]
     if hook.outcome is Outcome.CANCELLED:
         own.line["is_cut"] = True
-        if any(end > own.began and "error" in line and line is not own.line for end, line in ends):
+        failed = (call for call in ended if "error" in call.line and call is not own)
+        if any(call.closed > own.began or call.context.branch != own.context.branch for call in failed):
             own.line["lost_in"] = hook.name  # It lost a race with a failure.
-    elif any(end > hook.start_order for end, _ in ends):
-        own.line.setdefault("outlasted", {})[hook.name] = len(ends)
+    elif any((call.ended or 0) > hook.start_order for call in ended):
+        own.line.setdefault("outlasted", {})[hook.name] = len(ended)
 
 
 def enclosing_calls(context: Context | InvocationContext | None) -> Iterator[Context]:

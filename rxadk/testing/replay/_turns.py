@@ -18,6 +18,24 @@ _HEDGES_PATIENCE = 1.0
 _EVENTS_PATIENCE = 3600.0
 
 
+class _Flag:
+    """Set once. Unlike a `Signal`, any number may wait for it."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._waiting: list[Signal] = []
+
+    def set(self) -> None:
+        self.is_set = True
+        while self._waiting:
+            self._waiting.pop(0).set()
+
+    async def wait(self) -> None:
+        if not self.is_set:
+            self._waiting.append(signal := Signal())
+            await signal
+
+
 class Turns:
     """Knows which of a run's recorded calls have begun and ended, and which of its events are stored."""
 
@@ -33,9 +51,10 @@ class Turns:
         # Each by the id of a line.
         self._failing: set[int] = set()
         self._places = {id(call): at for at, call in enumerate(self._calls)}
-        self._begun: defaultdict[int, Signal] = defaultdict(Signal)
-        self._ended: defaultdict[int, Signal] = defaultdict(Signal)
-        self._hurried: defaultdict[int, Signal] = defaultdict(Signal)
+        self._line_numbers = {id(line): at for at, line in enumerate(lines)}
+        self._begun: defaultdict[int, _Flag] = defaultdict(_Flag)
+        self._ended: defaultdict[int, _Flag] = defaultdict(_Flag)
+        self._hurried: defaultdict[int, _Flag] = defaultdict(_Flag)
 
     def begin(self, call: Json, call_id: str | None) -> None:
         self._attempts[call_id] = call
@@ -106,12 +125,39 @@ class Turns:
         if not self._is_fatal(call) and any(
             self._is_fatal(each) or id(each) in self._failing for each in rivals
         ):
-            await Completable.timer(2 * _HEDGES_PATIENCE)
+            await Completable.timer(3 * _HEDGES_PATIENCE)
+        elif self._is_overtaken(call):
+            for line in self._unstored:  # The cancellation stores these, so the other failure must not wait.
+                if branch_of(line) == branch:
+                    self.end(line)
+            await self.wait_to_be_cancelled()
         self._failing.add(id(call))
         await self._hurry(siblings, _HEDGES_PATIENCE)
+        if branch and not self._has_call_to_begin(branch):  # Other branches went on while it was on its way.
+            events = [self._ended[id(line)] for line in self._before_next_event(self._unstored, branch)]
+            calls = [self._begun[id(line)] for line in self._before_next_event(self._calls, branch)]
+            await _all_of([*events, *calls], _HEDGES_PATIENCE)
+
+    def _before_next_event(self, lines: list[Json], branch: str) -> list[Json]:
+        """Those of `lines` that came before the event that is due on `branch`. All of them if none is due."""
+        own = (
+            self._line_numbers[id(line)] for line in self._unstored if are_in_line(branch_of(line), branch)
+        )
+        end = next(own, len(self._line_numbers))
+        return [line for line in lines if self._line_numbers[id(line)] < end]
+
+    def _has_call_to_begin(self, branch: str) -> bool:
+        calls = self._before_next_event(self._calls, branch)
+        return any(branch_of(call) == branch and not self._begun[id(call)].is_set for call in calls)
 
     def _is_fatal(self, call: Json) -> bool:
         return "error" in call and call["error"]["message"] == self._last_error
+
+    def _is_overtaken(self, call: Json) -> bool:
+        """Whether this failure is its branch's last step, and one in another branch ended the run first."""
+        own = [each for each in self._calls if are_in_line(branch_of(each), branch_of(call))]
+        is_done = all(self._begun[id(each)].is_set for each in own)
+        return is_done and not any(map(self._is_fatal, own)) and any(map(self._is_fatal, self._calls))
 
     async def wait_for_ends(self, count: int) -> None:
         """Until the first `count` calls to end have done so."""
@@ -124,14 +170,13 @@ class Turns:
         """Wait for the events of other branches that were stored before this one's next. Later requests show it."""
         is_cut_off = self.is_cut_off(branch)
         own_calls = (call for call in self._calls if branch_of(call) == branch and _has_ended(call))
-        is_last = not any(
+        is_last = not self._has_call_to_begin(branch) and not any(
             self._begun[id(call)].is_set and not self._ended[id(call)].is_set for call in own_calls
         )
         # Holding any other hook would change the order in which plugins see a step's parallel calls.
         if not (is_cut_off if is_failing else is_last):
             return
-        own = (at for at, line in enumerate(self._unstored) if are_in_line(branch_of(line), branch))
-        earlier = [self._ended[id(line)] for line in self._unstored[: next(own, None)]]
+        earlier = [self._ended[id(line)] for line in self._before_next_event(self._unstored, branch)]
         if is_cut_off:
             earlier += [self._begun[id(call)] for call in self._calls]
         await _all_of(earlier, _EVENTS_PATIENCE)
@@ -158,11 +203,11 @@ def _has_ended(call: Json) -> bool:
     return not (call.get("cancelled") or call.get("runs_agent")) or any(wholes)
 
 
-async def _all_of(signals: Iterable[Signal], patience: float) -> None:
+async def _all_of(flags: Iterable[_Flag], patience: float) -> None:
     async def wait() -> None:
-        for signal in unset:
-            await signal
+        for flag in unset:
+            await flag.wait()
 
-    if unset := [signal for signal in signals if not signal.is_set]:
+    if unset := [flag for flag in flags if not flag.is_set]:
         await Completable(wait).timeout(patience, Completable.complete())
         await Completable.timer(0)  # The step that was waited for goes on first.
