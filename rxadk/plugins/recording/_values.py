@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
 from functools import partial
-from itertools import groupby
+from itertools import groupby, takewhile
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -195,11 +195,14 @@ class Values:
         return [each for each in pieces if not REFUSED.match(self.any(each.text, "tool"))]
 
     def _redact(self, pieces: list[_Piece], origin: Origin) -> None:
-        texts, sent = [each.text for each in pieces], [each.sent or "" for each in pieces]
+        texts = [each.text for each in pieces]
+        sent = [str(each.sent) for each in takewhile(lambda each: each.sent is not None, pieces)]
         if REFUSED.match(clean := self.any("".join(texts), origin)):
             texts = [*[""] * (len(texts) - 1), clean]
-        else:
-            texts = sent if "".join(sent) == clean != "".join(texts) else in_pieces(clean, texts)
+        elif clean != "".join(texts):
+            start, rest = "".join(sent), texts[len(sent) :]
+            is_as_sent = clean.startswith(start) if rest else clean == start  # Else a hook edited them.
+            texts = sent + in_pieces(clean[len(start) :], rest) if is_as_sent else in_pieces(clean, texts)
         for piece, text in zip(pieces, texts, strict=True):
             piece.holder[piece.key] = text
 

@@ -17,6 +17,7 @@ from rxadk.testing.replay._reading import Recording, read_recording
 from rxadk.testing.replay._report import Difference, difference, unrecorded_call
 from rxadk.testing.replay._sameness import Sameness, ignored_paths
 from rxadk.testing.replay._stand_ins import has_refusal
+from rxadk.testing.replay._turns import branch_of
 from rxadk.tracing import Trace
 from rxadk.tracing.internal import PastTrace, inert
 
@@ -41,6 +42,10 @@ class Replay(MarbleRun):
         notes = [*_plugin_notes(player.plugins, recording), *_recording_notes(recording, errors)]
         if any(run.has_broken_stream for run in self._played):
             notes.append("Chunks and progress are not compared in a run in which a stream broke off.")
+        if any(run.has_failed_both_times and any(map(branch_of, run.lines)) for run in self._played):
+            notes.append(
+                "In a failed run, it is not compared whether the caller got each branch's last event."
+            )
         if short := [number for number, run in enumerate(self._played, 1) if run.reach < len(run.lines)]:
             point = "a sign-in, whose credentials are not recorded."
             if self._played[short[0] - 1].is_format_1:

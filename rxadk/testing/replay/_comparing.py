@@ -128,10 +128,9 @@ def _is_required(line: Json, run: PlayedRun, is_recorded: bool) -> bool:
     """Whether a step that only one side has is a difference."""
     if line["type"] not in _REQUIRED or (is_partial(line) and run.has_broken_stream):
         return False
-    if (
-        is_recorded
-    ):  # A node or a plugin that is not run again may have searched. What it found shows elsewhere.
-        return line.get("name") != "search_memory"
+    if is_recorded:
+        # A node or a plugin that is not run again may have searched. What it found shows elsewhere.
+        return line.get("name") != "search_memory" and not _raced_a_failure(line, run)
     if branch_of(line) in run.script.cut_off:
         return False
     if "event" in line and run.has_failed_both_times and branch_of(line):
@@ -140,6 +139,14 @@ def _is_required(line: Json, run: PlayedRun, is_recorded: bool) -> bool:
         return False
     # The recorded caller left at some moment after its last step, and a replay may get a little further.
     return not run.script.was_cancelled or bool(run.script.unanswered)
+
+
+def _raced_a_failure(line: Json, run: PlayedRun) -> bool:
+    """Whether it is the last event that a branch of a failed run delivered. That it was stored is compared."""
+    if line["type"] != "sent" or is_partial(line) or not (run.has_failed_both_times and branch_of(line)):
+        return False
+    sent = (each for each in reversed(run.recorded.lines) if each["type"] == "sent" and not is_partial(each))
+    return line is next(each for each in sent if branch_of(each) == branch_of(line))
 
 
 def _mismatch(recorded: Json, replayed: Json, run: PlayedRun, sameness: Sameness) -> Mismatch | None:

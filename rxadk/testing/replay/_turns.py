@@ -126,17 +126,23 @@ class Turns:
             self._is_fatal(each) or id(each) in self._failing for each in rivals
         ):
             await Completable.timer(3 * _HEDGES_PATIENCE)
-        elif self._is_overtaken(call):
-            for line in self._unstored:  # The cancellation stores these, so the other failure must not wait.
-                if branch_of(line) == branch:
-                    self.end(line)
-            await self.wait_to_be_cancelled()
         self._failing.add(id(call))
         await self._hurry(siblings, _HEDGES_PATIENCE)
-        if branch and not self._has_call_to_begin(branch):  # Other branches went on while it was on its way.
-            events = [self._ended[id(line)] for line in self._before_next_event(self._unstored, branch)]
-            calls = [self._begun[id(line)] for line in self._before_next_event(self._calls, branch)]
-            await _all_of([*events, *calls], _HEDGES_PATIENCE)
+        if self._was_stopped and branch and "@" not in branch:
+            await self._wait_for_branches(call, branch)
+
+    async def _wait_for_branches(self, failed: Json, branch: str) -> None:
+        """If the failure is its branch's last step, let the other branches get as far as they did."""
+        own = [line for line in self._unstored if are_in_line(branch_of(line), branch)]
+        calls = (call for call in self._calls if are_in_line(branch_of(call), branch))
+        if not all(map(_holds_results, own)) or not all(self._begun[id(call)].is_set for call in calls):
+            return
+        for line in own:  # They are stored only once the failure goes on, so no one must wait for them.
+            self.end(line)
+        events = [self._ended[id(line)] for line in self._unstored]
+        await _all_of([*events, *(self._begun[id(call)] for call in self._calls)], _HEDGES_PATIENCE)
+        if not self._is_fatal(failed) and any(map(self._is_fatal, self._calls)):
+            await self.wait_to_be_cancelled()
 
     def _before_next_event(self, lines: list[Json], branch: str) -> list[Json]:
         """Those of `lines` that came before the event that is due on `branch`. All of them if none is due."""
@@ -152,12 +158,6 @@ class Turns:
 
     def _is_fatal(self, call: Json) -> bool:
         return "error" in call and call["error"]["message"] == self._last_error
-
-    def _is_overtaken(self, call: Json) -> bool:
-        """Whether this failure is its branch's last step, and one in another branch ended the run first."""
-        own = [each for each in self._calls if are_in_line(branch_of(each), branch_of(call))]
-        is_done = all(self._begun[id(each)].is_set for each in own)
-        return is_done and not any(map(self._is_fatal, own)) and any(map(self._is_fatal, self._calls))
 
     async def wait_for_ends(self, count: int) -> None:
         """Until the first `count` calls to end have done so."""
@@ -196,6 +196,10 @@ def are_in_line(one: str, other: str) -> bool:
 
 def _is_not_model_of(branch: str, call: Json) -> bool:
     return bool(call["type"] != "model" or branch_of(call) != branch)
+
+
+def _holds_results(stored: Json) -> bool:
+    return any("function_response" in part for part in stored["event"].get("content", {}).get("parts", ()))
 
 
 def _has_ended(call: Json) -> bool:
