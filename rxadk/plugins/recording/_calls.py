@@ -59,12 +59,16 @@ class ToolCall(Call):
         if is_agent_call(tool):  # Nothing comes from outside but what its agent's own calls bring.
             self.line["runs_agent"] = True
         self._time = start.start
+        self._keeps_writes = isinstance(tool, AgentTool) and not is_agent_call(tool)
 
     def add_progress(self, moment: MomentRecord) -> None:
         event = self._values.response(moment.value, is_chunk=not moment.value.turn_complete)
         self.line.setdefault("progress", []).append({"wait": self._wait_until(moment.start), "event": event})
 
     def end(self, record: ToolRecord) -> None:
+        writes = self.context.actions.state_delta if self._keeps_writes and record.result is None else None
+        if writes:  # Those of its agent's finished steps, which stay though the call did not finish.
+            self.line["kept"] = self._values.state(writes)
         if record.outcome is Outcome.CANCELLED and "runs_agent" not in self.line:
             return
         if "runs_agent" not in self.line:

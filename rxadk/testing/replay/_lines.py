@@ -63,6 +63,7 @@ _LINES = {
         runs_agent=bool,
         progress=list[Report],
         as_stored=list[str],
+        kept=Json,
         is_cut=bool,
         lost_in=str,
         outlasted=dict[str, Count],

@@ -203,6 +203,10 @@ class Script(Outside):
             await self.turns.pause(line, each["wait"])
             await send_progress(step, _tools.progress_event(each["event"], context))
         self._count("tool")
+        if "kept" in line:
+            await _tools.take_actions({"actions": {"state_delta": line["kept"]}}, context)
+            step.publish()
+            step.state.absorb_done(step.state.take())
         await self._ending(line)
         await _tools.take_actions(line, context)
         return _tools.result_of(line, tool)

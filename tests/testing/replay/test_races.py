@@ -216,3 +216,30 @@ def test_either_of_two_failures_that_waited_for_a_hook_may_end_the_run(tmp_path,
     lines[-1]["error"]["message"] = fatal
     write_edited(file, lines)
     marbles.replay(file, build()).expect_same()
+
+
+def test_branches_finish_what_they_did_while_a_failure_waited_for_a_hook(tmp_path):
+    def build(seconds):
+        failing = beside_each_other([{"seconds": 0.001}, FAILS]).root_agent
+        other = LlmAgent(
+            "other", model=marbles.model("8ms a|", "b|", values={"a": ScriptedLlm.call("made_up")})
+        )
+        fan = ParallelAgent("fan", sub_agents=[failing, other])
+        return App(name="shop", root_agent=fan, plugins=[Audit(seconds)])
+
+    marbles.replay(record_virtually(build(0.01), tmp_path), build(0.001)).expect_same()
+
+
+def test_the_finished_steps_of_a_failed_agent_tool_keep_their_writes(tmp_path):
+    async def note(tool_context):
+        """Write."""
+        tool_context.state["noted"] = True
+
+    def build():
+        child = agent("child", ScriptedLlm.call("note"), ValueError("No."), tools=[note])
+        call = ScriptedLlm.call("child", {"request": "7"})
+        return App(
+            name="shop", root_agent=agent("clerk", call, tools=[AgentTool(child, include_plugins=False)])
+        )
+
+    marbles.replay(record_virtually(build(), tmp_path), build()).expect_same()
