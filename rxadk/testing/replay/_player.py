@@ -71,8 +71,8 @@ def _is_a_sign_in(line: Json) -> bool:
 
 def _without_seals(history: list[Event], lines: list[Json]) -> list[Event]:
     """Only a message's secrets told whether it repeated an earlier one, so a replay takes the recording's word."""
-    stored = (line["event"] for line in lines if line["type"] == "stored")
-    was_resent = RESENT in (next(stored, {}).get("custom_metadata") or ())
+    message: Json = next((line["event"] for line in lines if line["type"] == "stored"), {})
+    was_resent = RESENT in (message.get("custom_metadata") or ())
 
     def unsealed(event: Event) -> Event:
         notes = event.custom_metadata or {}

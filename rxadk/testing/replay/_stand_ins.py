@@ -26,7 +26,8 @@ def for_replay(plugins: list[Plugin], runs: list[RecordedRun], script: Callable[
     lines = [line for run in runs for line in run.lines]
     is_mended = any("callback" in line and line["hook"] == "on_tool_error" for line in lines)
     tools = [line for line in lines if line["type"] == "tool"]
-    raced = {name for line in tools for name in (line.get("lost_in"), *line.get("outlasted", ()))}
+    raced = {name for line in tools for name in line.get("outlasted", ())}
+    raced |= {line["lost_in"] for line in tools if "lost_in" in line}
     stack = _replayed(plugins, [line for line in lines if line["type"] == "answer"], raced, script)
     if any(line["type"] == "stored" and line["event"].get("branch") for line in lines):
         stack.insert(0, EventOrder(script))
