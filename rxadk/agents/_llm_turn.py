@@ -146,13 +146,12 @@ class LlmTurn:
         )
 
     def _has_had_last_word(self, delegate: BaseAgent) -> bool:
-        """Whether it is done already, and so will say nothing, and the message is not one for this agent."""
+        """Whether it has worked before, and so may have no more to say, and the message is not one for this agent."""
         scope, journal = self._scope, self._scope.conversation.journal
         has_waited = any(wait.address == scope.address for wait in journal.waits.values())
         is_addressed = has_waited and scope.address in scope.run.addressed
-        return (
-            not is_addressed and journal.outcome(scope.address_of(delegate.name, ahead=1)) is StepOutcome.DONE
-        )
+        address = scope.address_of(delegate.name, ahead=1)
+        return not is_addressed and (address in journal.event_counts or address in journal.outcomes)
 
     def _must_wait(self) -> bool:
         """A question stops the model. So does a long-running call, where nothing should be said until its result."""

@@ -192,6 +192,14 @@ RARE = {
         "users": [{}, {"insists": True}],
         "faults": ["b/event:1=!"],
     },
+    "the agent that a transfer led to goes on, and has nothing left to say": {
+        "app": workflow(
+            "transfer",
+            workflow("custom", {"name": "n3", "calls": [["approve"]], "reply": "blocked_first"}, ["pay"]),
+        ),
+        "plugins": ["hold_back"],
+        "users": [{"leaves_at_the_reply": True}],
+    },
 }
 
 
