@@ -62,7 +62,7 @@ class Evidence:
             if hook and (line["at"] in _EFFECTS or line.get("edits") or keeps):
                 self._acted.add(hook)
             if hook and "edits" in line:
-                self._endings.update({(hook, line["at"]): 1, (hook, "edit"): bool(line["edits"])})
+                self._endings.update({(hook, line["at"]): 1, (hook, "edit"): int(bool(line["edits"]))})
                 hook = None
 
     def report(self, first: Comparison | None, mutation: MutationTest | None) -> ParityReport:

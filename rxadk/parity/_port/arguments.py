@@ -33,12 +33,21 @@ class PythonPlugin:
 
 
 def stand_ins_in(args: Sequence[Any]) -> dict[str, dict[str, Any]]:
-    """For each stand-in among the arguments, what its methods return."""
-    return {arg["$stand_in"]: arg.get("returns", {}) for arg in args if _is_stand_in(arg)}
+    """For each stand-in in the arguments, what its methods return."""
+    scripts: list[dict[str, Any]] = []
+    _with_stand_ins(list(args), scripts.append)
+    return {script["$stand_in"]: script.get("returns", {}) for script in scripts}
 
 
-def _is_stand_in(arg: object) -> bool:
-    return isinstance(arg, dict) and "$stand_in" in arg
+def _with_stand_ins(arg: Any, stand_in: Callable[[dict[str, Any]], object]) -> Any:
+    """A copy, so that a plugin that changes its arguments cannot affect the next."""
+    if isinstance(arg, dict) and "$stand_in" in arg:
+        return stand_in(arg)
+    if type(arg) is dict:
+        return {key: _with_stand_ins(item, stand_in) for key, item in arg.items()}
+    if type(arg) is list:
+        return [_with_stand_ins(item, stand_in) for item in arg]
+    return deepcopy(arg)
 
 
 def make_plugin(
@@ -52,15 +61,14 @@ def make_plugin(
 
     def made(unused: list[tuple[Any, Shape]]) -> Plugin:
         def given(place: int | str, arg: Any) -> Any:
-            if _is_stand_in(arg):
-                return stand_in(arg)
             if isinstance(arg, str) and arg == "$clock":
                 return clock
+            value = _with_stand_ins(arg, stand_in)
             for index, (json, shape) in enumerate(unused):
                 if type(json) is type(arg) and json == arg:
                     del unused[index]
-                    return values.typed(arg, {} if _takes_str(port.make, place) else shape, records=False)
-            return deepcopy(arg)  # So that a plugin that changes its arguments cannot affect the next.
+                    return values.typed(value, {} if _takes_str(port.make, place) else shape, records=False)
+            return value
 
         if isinstance(port.args, Mapping):
             return port.make(**{name: given(name, arg) for name, arg in port.args.items()})

@@ -90,8 +90,11 @@ class Port:
         return reading(self.settings.start + self._writer.elapsed)
 
     def _trace_logs(self) -> None:
+        files = {module.__file__ for module in self.modules}
+        names = {module.__name__ for module in self.modules}  # For `do_on_error(log.warning)` and the like.
+
         def trace(record: logging.LogRecord) -> bool:
-            if self._writer.in_subject and record.name not in ("rxadk", "asyncio"):
+            if self._writer.in_subject and (record.pathname in files or record.name in names):
                 self._writer.add("log", level=record.levelname.lower(), text=record.getMessage())
             return False
 

@@ -14,12 +14,18 @@ import org.slf4j.helpers.MessageFormatter;
 import org.slf4j.spi.MDCAdapter;
 import org.slf4j.spi.SLF4JServiceProvider;
 
-/** SLF4J's provider when logs are compared: it traces what is logged during the plugin's hooks. */
+/** SLF4J's provider when logs are compared: it traces what the plugin logs during its hooks. */
 public final class Logs extends LegacyAbstractLogger implements SLF4JServiceProvider {
   static volatile Trace trace;
 
   private final IMarkerFactory markers = new BasicMarkerFactory();
   private final MDCAdapter context = new BasicMDCAdapter();
+
+  private static Logs named(String name) {
+    Logs logger = new Logs();
+    logger.name = name;
+    return logger;
+  }
 
   /** Does the same for java.util.logging. */
   static void listenToTheJdk() {
@@ -29,20 +35,27 @@ public final class Logs extends LegacyAbstractLogger implements SLF4JServiceProv
       @Override
       public void publish(LogRecord said) {
         int level = said.getLevel().intValue();
-        add(level > 900 ? "error" : level > 800 ? "warning" : level > 700 ? "info" : "debug", getFormatter().formatMessage(said));
+        String name = level > 900 ? "error" : level > 800 ? "warning" : level > 700 ? "info" : "debug";
+        add(said.getLoggerName(), name, getFormatter().formatMessage(said));
       }
     });
   }
 
-  private static void add(String level, String text) {
-    if (trace != null && trace.inSubject) {
+  private static void add(String logger, String level, String text) {
+    if (trace != null && trace.inSubject && !isLibrarys(logger)) {
       trace.add("log", "level", level, "text", text);
     }
   }
 
+  /** A library logs under its running class's name. The caller would not tell, since the plugin may log through a facade. */
+  private static boolean isLibrarys(String logger) {
+    return StackWalker.getInstance().walk(frames -> frames.map(StackWalker.StackFrame::getClassName)
+        .anyMatch(type -> (type + "$").startsWith(logger + "$") && !Harness.METER.owns(type)));
+  }
+
   @Override
   protected void handleNormalizedLoggingCall(Level level, Marker marker, String text, Object[] args, Throwable error) {
-    add(level == Level.WARN ? "warning" : level.name().toLowerCase(Locale.ROOT), MessageFormatter.basicArrayFormat(text, args));
+    add(name, level == Level.WARN ? "warning" : level.name().toLowerCase(Locale.ROOT), MessageFormatter.basicArrayFormat(text, args));
   }
 
   @Override public boolean isTraceEnabled() { return false; }
@@ -51,7 +64,7 @@ public final class Logs extends LegacyAbstractLogger implements SLF4JServiceProv
   @Override public boolean isWarnEnabled() { return true; }
   @Override public boolean isErrorEnabled() { return true; }
   @Override protected String getFullyQualifiedCallerName() { return null; }
-  @Override public ILoggerFactory getLoggerFactory() { return name -> this; }
+  @Override public ILoggerFactory getLoggerFactory() { return Logs::named; }
   @Override public IMarkerFactory getMarkerFactory() { return markers; }
   @Override public MDCAdapter getMDCAdapter() { return context; }
   @Override public String getRequestedApiVersion() { return "2.0"; }

@@ -1,8 +1,12 @@
 package rxadk.parity;
 
+import com.fasterxml.jackson.core.JsonParser;
+import com.fasterxml.jackson.databind.DeserializationContext;
 import com.fasterxml.jackson.databind.DeserializationFeature;
 import com.fasterxml.jackson.databind.JavaType;
 import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.deser.DeserializationProblemHandler;
+import com.fasterxml.jackson.databind.deser.ValueInstantiator;
 import com.google.adk.plugins.Plugin;
 import com.google.common.reflect.TypeToken;
 import java.io.IOException;
@@ -42,8 +46,10 @@ final class PluginMaker {
           return inject(asPlugin(made), spec.get("fields"), trace);
         }
       }
-      return refuse("The arguments " + spec.get("args") + " fit none of " + makers + ". Pass them with --java-args."
-          + (spec.toString().contains("$stand_in") ? " A stand-in fits only an interface." : ""));
+      return refuse("The arguments " + spec.get("args") + " fit none of " + makers + ". "
+          + (spec.get("args").findValue("$stand_in") == null
+              ? "Pass them with --java-args."
+              : "A stand-in fits only an interface. For a class, name a static factory in --java."));
     } catch (ClassNotFoundException missing) {
       return refuse("There is no class " + name + ". Give its full name, and its jar or folder with --classpath.");
     } catch (InvocationTargetException thrown) {
@@ -103,13 +109,24 @@ final class PluginMaker {
     JavaType type = Trace.JSON.constructType(wanted);
     if (given.asText().equals("$clock") && type.isTypeOrSuperTypeOf(Clock.class)) {
       return new ScriptedClock(ZoneOffset.UTC);
-    } else if (!given.has("$stand_in")) {
-      GIVEN.add(Map.entry(given, type));
-      return Trace.JSON.reader().without(DeserializationFeature.ACCEPT_FLOAT_AS_INT).forType(type).readValue(given);
-    } else if (!type.isInterface()) {
+    } else if (given.has("$stand_in") && type.isInterface()) {
+      return new StandIn(given, trace).as(type.getRawClass());
+    }
+    GIVEN.add(Map.entry(given, type));
+    List<JsonNode> unmade = given.findParents("$stand_in");
+    DeserializationProblemHandler standIns = new DeserializationProblemHandler() {
+      @Override
+      public Object handleMissingInstantiator(DeserializationContext context, Class<?> inner, ValueInstantiator none, JsonParser json, String why)
+          throws IOException {
+        JsonNode script = context.readTree(json);
+        return inner.isInterface() && unmade.remove(script) ? new StandIn(script, trace).as(inner) : NOT_HANDLED;
+      }
+    };
+    Object value = Trace.JSON.reader().without(DeserializationFeature.ACCEPT_FLOAT_AS_INT).withHandler(standIns).forType(type).readValue(given);
+    if (!unmade.isEmpty()) {
       throw new IOException("A stand-in fits only an interface.");
     }
-    return new StandIn(given, trace).as(type.getRawClass());
+    return value;
   }
 
   /** Sets the fields, and then runs any method marked PostConstruct, as Spring would. */

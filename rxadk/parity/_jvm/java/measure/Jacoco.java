@@ -57,6 +57,10 @@ public final class Jacoco implements ClassFileTransformer {
     }
   }
 
+  boolean owns(String className) {
+    return own.loaded.contains(className.replace('.', '/'));
+  }
+
   /** The constants in the plugin's code, and whether it reads the system's clock. */
   JsonNode survey(Class<?> made) throws IOException {
     plugin = made;
