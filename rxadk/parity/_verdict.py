@@ -1,7 +1,9 @@
 """Gathers what the scenarios showed, and lists what they leave unproven."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from rich.console import RenderableType
@@ -17,6 +19,7 @@ from rxadk.parity._report import ParityReport, Unbroken, at_most, counted, diffe
 from rxadk.parity._scenarios.script import HOOKS, SUBJECT
 from rxadk.parity._search.mutation import MutationTest
 from rxadk.parity._search.shrink import shrunk
+from rxadk.parity._search.stand_ins import nullable_results
 from rxadk.parity._unreached import Unreached, by_line
 from rxadk.tracing.internal import inert
 
@@ -33,6 +36,7 @@ class Evidence:
         self._java_probes: set[str] = set()
         self._outcomes: set[Outcome] = set()
         self._acted: set[str] = set()  # The hooks in which the Java plugin was seen to do something.
+        self._was_null: dict[tuple[str, str], bool] = {}  # For each stand-in's method whose result may be.
         self.differing: list[Playthrough] = []
         python_sources = [Path(file_of(module)) for module in pair.port.modules] if pair.port else []
         accepted = python_sources[0].with_suffix(".parity.toml") if python_sources else Path()
@@ -51,6 +55,11 @@ class Evidence:
             self._java_probes |= played.java_probes
             self._outcomes |= played.reach.outcomes
             self._count_endings(played)
+            self._note_nulls(played)
+
+    def _note_nulls(self, played: Playthrough) -> None:
+        for method, was_null in nullable_results(played, self._pair.settings).items():
+            self._was_null[method] = was_null or self._was_null.get(method, False)
 
     def _count_endings(self, played: Playthrough) -> None:
         hook, kept = None, dict[str, object]()
@@ -154,6 +163,12 @@ class Evidence:
             yield "The port's source could not be found, so nothing shows which of its branches were reached."
         for getter in self._pair.lacking_getters:
             yield f"The port has no {getter}, which is a getter in Java. Add it, or pass --ignore {getter}."
+        for played in chain(*self._pair.set_aside.values()):  # Java may crash on a null.
+            self._note_nulls(played)
+        for (name, method), was_null in self._was_null.items():
+            if not was_null:
+                script = json.dumps({name: {"returns": {method: None}}})
+                yield f'{name}.{method} never returned null. Write a scenario with "stand_ins": {script}.'
         if port.extra_hooks:
             yield (
                 f"Java lacks {_methods(port.extra_hooks)}. The port's ran, and what it did to the rest of the trace "

@@ -55,6 +55,7 @@ public class Desk extends BasePlugin {
     int entry = ledger.addEntry(tool.name(), clock.instant().getEpochSecond() - opened / 1000);
     org.slf4j.LoggerFactory.getLogger(Desk.class).warn("Entry {}", entry);
     java.util.logging.Logger.getLogger("desk").log(java.util.logging.Level.FINE, "For {0}", tool.name());
+    Content.fromParts(Part.fromBytes(new byte[1], "image/png")).text(); // The library warns of this.
     context.saveArtifact("last.txt", Part.fromText(tool.name())).blockingAwait();
     if (Instant.now().toEpochMilli() - opened > 60_000) {
       Map<String, Object> late = new HashMap<>(Map.of("count", 2, "at", System.currentTimeMillis(), "luck", Math.random()));

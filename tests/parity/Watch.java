@@ -3,6 +3,7 @@ import com.google.adk.agents.InvocationContext;
 import com.google.adk.models.LlmRequest;
 import com.google.adk.models.LlmResponse;
 import com.google.adk.plugins.BasePlugin;
+import com.google.adk.tools.AgentTool;
 import com.google.adk.tools.BaseTool;
 import com.google.adk.tools.ToolContext;
 import com.google.genai.types.Content;
@@ -11,6 +12,7 @@ import io.reactivex.rxjava3.core.Completable;
 import io.reactivex.rxjava3.core.Maybe;
 import java.net.ConnectException;
 import java.time.Duration;
+import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.TimeUnit;
@@ -50,6 +52,14 @@ public class Watch {
     String find(String user);
 
     void save(String note);
+  }
+
+  record Stock(List<String> had, List<String> has) {}
+
+  interface Shelves {
+    Stock stock();
+
+    void note(String text);
   }
 
   static BasePlugin timer() {
@@ -167,6 +177,40 @@ public class Watch {
           return Maybe.error(new IllegalStateException("not saved"));
         }
         return Maybe.empty();
+      }
+    };
+  }
+
+  /** A null from a collaborator takes no branch of its own: it goes where an error goes. */
+  static BasePlugin shelf(Map<String, List<Shelves>> shelves) {
+    return new BasePlugin("shelf") {
+      @Override
+      public Maybe<Content> beforeRunCallback(InvocationContext run) {
+        Shelves first = shelves.get("main").get(0);
+        try {
+          Stock stock = first.stock();
+          first.note(stock.had().size() + " " + (stock.has().isEmpty() ? "none" : stock.has().equals(stock.had()) ? "same" : "new"));
+        } catch (RuntimeException failed) {
+          first.note(failed.getMessage());
+        }
+        return Maybe.empty();
+      }
+    };
+  }
+
+  static BasePlugin prompter() {
+    String prompt = "Remember what {user} says.";
+    return new BasePlugin("prompter") {
+      @Override
+      public Maybe<LlmResponse> beforeModelCallback(CallbackContext context, LlmRequest.Builder request) {
+        String instruction = String.join("", request.build().getSystemInstructions());
+        context.state().put("told", instruction.contains(prompt.substring(0, prompt.indexOf('{'))) ? 1 : 0);
+        return Maybe.empty();
+      }
+
+      @Override
+      public Maybe<Map<String, Object>> onToolErrorCallback(BaseTool tool, Map<String, Object> args, ToolContext context, Throwable error) {
+        return tool instanceof AgentTool ? Maybe.just(Map.of("error", "no help")) : Maybe.empty();
       }
     };
   }

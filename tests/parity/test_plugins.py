@@ -63,6 +63,7 @@ class Desk(BasePlugin):
         entry = self.ledger.add_entry(self.its["tool"](tool.name), int(self.clock() - self.opened))
         logging.getLogger(__name__).log(self.its["level"], "Entry %s", entry)
         logging.getLogger(__name__).debug("For %s", tool.name)
+        logging.getLogger().handle(logging.makeLogRecord({"name": "library", "levelno": logging.WARNING}))
         await context.save_artifact("last.txt", Part(text=self.its["artifact"](tool.name)))
         if time.time() - self.opened > self.its["deadline"]:
             why = f"run_{context.invocation_id} at {datetime.now(UTC).isoformat()}"

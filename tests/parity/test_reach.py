@@ -9,6 +9,7 @@ from tests.parity import watch_port
 from tests.support.parity import needs_java
 
 NOTES = [{"$stand_in": "notes", "returns": {"find": "old"}}]
+SHELVES = [{"main": [{"$stand_in": "shelves", "returns": {"stock": {"had": [], "has": []}}}]}]
 SETTINGS = ["STRICT", {"a": "BUSY"}, ["LOOSE", "LOOSE"], 2, 5]
 
 
@@ -23,6 +24,8 @@ SETTINGS = ["STRICT", {"a": "BUSY"}, ["LOOSE", "LOOSE"], 2, 5]
         ("Users", SETTINGS, {"is_empty": lambda _, user: not user.strip()}),
         ("Objects", [], {"add": lambda *_: None}),
         ("Noter", NOTES, {"filled": lambda _, note: note}),
+        ("Shelf", SHELVES, {"size_of": lambda _, stock: len(stock.had or [])}),
+        ("Prompter", [], {"holds": lambda _, text, start: text.startswith(start)}),
     ],
 )
 def test_a_faithful_port_is_the_same_and_a_mistake_there_differs(classes, tmp_path, name, args, mistake):
@@ -32,6 +35,17 @@ def test_a_faithful_port_is_the_same_and_a_mistake_there_differs(classes, tmp_pa
     assert report.verdict == "same", str(report)
     with pytest.raises(AssertionError, match="The port differs"):
         assert_parity(file, PythonPlugin(type("Wrong", (port,), mistake), [name, *args]))
+
+
+@needs_java
+def test_a_proof_needs_a_null_from_each_stand_in(classes):
+    plain = Scenario.model_validate({"name": "plain", "agent": {"name": "a"}})
+    java, port = JavaPlugin("Watch::shelf", SHELVES, classes), PythonPlugin(watch_port.Shelf, ["s", *SHELVES])
+    report = check_port(java, port, scenarios=[plain], builtin=False)
+    assert [gap.split(". ")[0] for gap in report.gaps if "null" in gap] == [
+        "shelves.stock never returned null"
+    ]
+    assert ["before_run", "1", "0", "0", "0"] in [line.split() for line in str(report).splitlines()]
 
 
 @needs_java

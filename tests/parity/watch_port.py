@@ -8,7 +8,7 @@ from enum import Enum
 
 from google.genai.errors import APIError
 
-from rxadk import BasePlugin, java
+from rxadk import AgentTool, BasePlugin, java
 
 
 @dataclass
@@ -151,3 +151,32 @@ class Noter(BasePlugin):
 
     def filled(self, note):
         return "new" if note is None else note
+
+
+class Shelf(BasePlugin):
+    def __init__(self, name, shelves):
+        super().__init__(name)
+        self.first = shelves["main"][0]
+
+    def before_run_callback(self, run):
+        try:
+            stock = self.first.stock()
+            size, has = self.size_of(stock), list(stock.has)
+            self.first.note(f"{size} {'none' if not has else 'same' if has == stock.had else 'new'}")
+        except Exception as failed:
+            self.first.note(java.message(failed))
+
+    def size_of(self, stock):
+        return len(stock.had)
+
+
+class Prompter(BasePlugin):
+    def before_model_callback(self, context, request):
+        start = "Remember what {user} says.".partition("{")[0]
+        context.state["told"] = 1 if self.holds(request.instruction_text, start) else 0
+
+    def holds(self, text, start):
+        return start in text
+
+    def on_tool_error_callback(self, tool, args, context, error):
+        return {"error": "no help"} if isinstance(tool, AgentTool) else None

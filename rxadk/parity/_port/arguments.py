@@ -110,7 +110,7 @@ class StandIn:
             scripted = self._writer.stand_ins.get(name) or StandInScript()
 
             def outcome() -> Any:
-                if scripted.error is not None and scripted.only in (None, method):
+                if scripted.fails(method):
                     raise self._writer.errors.scripted(scripted)
                 given = (self._script.get("returns", {}) | scripted.returns).get(method)
                 return self._values.typed(given, self._shapes.get(method, {}))

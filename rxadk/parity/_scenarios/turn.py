@@ -88,6 +88,9 @@ class StandInScript(Failure):
     returns: dict[str, JsonValue] = {}
     only: str | None = None  # The one method that fails.
 
+    def fails(self, method: str) -> bool:
+        return self.error is not None and self.only in (None, method)
+
 
 class PartScript(StrictModel):
     """Text, a thought, or three bytes of a file of that MIME type."""

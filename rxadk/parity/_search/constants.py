@@ -43,6 +43,7 @@ class Vocabulary:
         self.classes = {each.value for each in every if each.use == "class"}
         self.members = {to_snake(each.value) for each in every if each.use == "member"}
         self.words: dict[str, float] = {}
+        self.texts = {each.value for each in every if isinstance(each.value, str)}  # Of any length.
         self.keys: list[str] = []
         self.numbers: dict[float, float] = {}
         self.patterns: dict[str, Pattern] = {}

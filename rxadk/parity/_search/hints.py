@@ -15,6 +15,7 @@ from rxadk.parity._search.values import MAPPINGS, Json, Values, places
 
 _A_CLASS = "\0class"  # In place of the text that was seen, if that was the name of an error's class.
 _PLACES_KEPT = 6  # For each text that the plugin looks for.
+_SHORTEST_PIECE, _MOST_PIECES = 8, 6
 
 
 class Hints:
@@ -29,6 +30,7 @@ class Hints:
         self._places: dict[str, deque[tuple[Scenario, str]]] = defaultdict(lambda: deque(maxlen=_PLACES_KEPT))
         self._tries: Counter[str] = Counter()
         self._met: set[str] = set()  # What the plugin has looked for and found.
+        self._pieces: set[str] = set()
         self._untried = telling_texts(values)  # For each pattern or word, the texts to try first.
 
     def __bool__(self) -> bool:
@@ -59,6 +61,17 @@ class Hints:
                 self._met.add(wanted)
                 self._untried.setdefault(wanted, _near_misses(wanted))
             self._places[wanted].append((scenario, self._values.random.choice(seen_texts)))
+
+    def with_pieces(self, scenario: Scenario, pairs: list[list[str]]) -> Iterator[Json]:
+        """Scenarios that hold what Java looked for, if that is a piece of a longer text, such as a prompt."""
+        vocabulary = self._values.vocabulary
+        for piece in sorted({wanted for _, wanted in pairs if len(wanted) >= _SHORTEST_PIECE} - self._pieces):
+            if len(self._pieces) == _MOST_PIECES:
+                return
+            is_own = piece not in vocabulary.words and any(piece in text for text in vocabulary.texts)
+            if is_own and not any(piece in text for text in _texts(scenario.as_data())):
+                self._pieces.add(piece)
+                yield from (_saying(scenario, text) for text in (piece, *_near_misses(piece)))
 
     def follow(self) -> Json:
         """A scenario that was played, with what the plugin looked for where it looked, or nearly that."""
@@ -127,6 +140,18 @@ class Hints:
 def _near_misses(word: str) -> list[str]:
     """They tell `equals`, `startsWith`, `endsWith` and `contains` apart, and show trimming and case folding."""
     return [word.swapcase(), f"x{word}", f"{word}x", f" {word} "]
+
+
+def _saying(scenario: Scenario, text: str) -> Json:
+    """The text is each request's instruction, and each message and reply."""
+    data = _with_users(scenario)
+    for holder, key, is_data in places(data):
+        if key == "text" and not is_data:
+            holder[key] = text
+    for message in data["messages"]:
+        request = message.setdefault("request", {})
+        request.setdefault("config", {})["systemInstruction"] = {"parts": [{"text": text}]}
+    return data
 
 
 def _with_users(scenario: Scenario) -> Json:

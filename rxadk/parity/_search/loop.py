@@ -1,6 +1,6 @@
 """The search: keep the scenarios that reach something new, and build on those that reach what is rare."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -23,7 +23,7 @@ from rxadk.parity._search.odd import OddValues
 from rxadk.parity._search.raw import RawWriter
 from rxadk.parity._search.scenarios import ScenarioWriter
 from rxadk.parity._search.shrink import shrunk
-from rxadk.parity._search.stand_ins import StandIns
+from rxadk.parity._search.stand_ins import StandIns, nullable_results
 from rxadk.parity._search.values import Json, Values
 from rxadk.parity._search.variations import Variations, joined
 
@@ -61,6 +61,7 @@ class Search:
         self.spent = 0.0
         self._odd = OddValues(pair, values, stand_ins)
         self._planned = self._plans()
+        self._due: deque[Json] = deque()  # Played before anything else.
 
     def _plans(self) -> list[Callable[[], Json]]:
         """What chance alone would come to too seldom. The last is played first."""
@@ -88,13 +89,24 @@ class Search:
             known[name] = known.get(name, {}) | script
         return data
 
+    def _with_each_null(self, played: Playthrough) -> Iterator[Json]:
+        for (name, method), was_null in nullable_results(played, self._pair.settings).items():
+            if not was_null:
+                data = played.comparison.scenario.as_data()
+                data.setdefault("stand_ins", {}).setdefault(name, {}).setdefault("returns", {})[method] = None
+                yield data
+
     def learn(self, played: Playthrough) -> None:
         self._hints.learn(played.comparison.scenario, played.operands, _error_classes(played))
         self._bounds.learn(played)
         self.mutation.learn(played)
+        if any(probe not in self._hits for probe in played.java_probes):
+            self._due += self._with_each_null(played)
+            if self._raw_chance:
+                self._due += self._hints.with_pieces(played.comparison.scenario, played.operands)
         for step in _reached(played):
             self._hits[step] += 1
-            if step not in self._smallest or played.size < self._smallest[step].size:
+            if step not in self._smallest or _cost(played) < _cost(self._smallest[step]):
                 self._smallest[step] = played
 
     @property
@@ -139,6 +151,8 @@ class Search:
             self._hits[number, self._probes.all[number].changes] = 1
 
     def _next(self, name: str) -> Scenario:
+        if self._due:
+            return Scenario.model_validate(self._due.popleft() | {"name": name})
         if self._planned and self._hits and not self._bounds.corrected and self._random.random() < 0.35:
             with suppress(ValidationError):
                 return Scenario.model_validate(self._planned.pop()() | {"name": name})
@@ -173,6 +187,11 @@ class Search:
         [step] = self._random.choices(list(self._hits), [hits**-1.5 for hits in self._hits.values()])
         self._hits[step] += 1  # So that a step that variations keep losing does not take the whole budget.
         return self._smallest[step].comparison.scenario.as_data()
+
+
+def _cost(played: Playthrough) -> tuple[bool, int]:
+    """A crash makes a scenario short, but what is built on it gets no further."""
+    return any(line.get("accident") == "crash" for line in played.java), played.size
 
 
 def _reached(played: Playthrough) -> list[Hashable]:

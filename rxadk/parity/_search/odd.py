@@ -1,9 +1,9 @@
 """Values that a plugin may not have been written for: a null result or error's argument, and its own object in state.
 
-No type says where these may stand. So one counts only if Java has a branch that nothing else has taken.
+Any result may be null. No type says where the others may stand, so one counts only where Java is seen to expect it.
 """
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from copy import deepcopy
 from itertools import cycle, product
 
@@ -11,6 +11,7 @@ from pydantic.alias_generators import to_snake
 
 from rxadk.parity._judge import Playthrough
 from rxadk.parity._pair import Pair
+from rxadk.parity._port.values import Shape
 from rxadk.parity._scenarios.scenario import Scenario
 from rxadk.parity._scenarios.script import OBJECT
 from rxadk.parity._search.stand_ins import StandIns
@@ -27,39 +28,71 @@ class OddValues:
         makeable = filter(pair.port.values.can_make, [] if pair.port.extra_hooks else shapes)
         pairs = list(product(makeable, values.vocabulary.keys or values.vocabulary.words))
         self._objects = cycle(values.random.sample(pairs, len(pairs)))
-        self._ways = [self._with_an_object] if pairs else []
-        self._ways += [self._with_a_null] if pair.settings.shapes or pair.settings.constructors else []
+        self._expected: list[tuple[Shape, str]] = []  # The objects that Java looks for, each with its key.
+        self._ways: list[Callable[[Json, Container[object]], Playthrough | None]] = []
+        if pairs:
+            self._ways.append(self._with_an_object)
+        if pair.settings.shapes:
+            self._ways.append(self._with_a_null_result)
+        if pair.settings.constructors:
+            self._ways.append(self._with_a_null_argument)
 
     def tried_on(self, data: Json, reached: Container[object]) -> Playthrough | None:
         """Java's side of the scenario with such a value in it, if that counts."""
         if not self._ways:
             return None
         data["stand_ins"] = self._stand_ins.scripts(chance=1) | data.get("stand_ins", {})
-        odd = deepcopy(data)
-        self._values.random.choice(self._ways)(odd)
-        played = self._pair.play_java(Scenario.model_validate(odd))
-        # An object's own code, such as its toString, runs whether or not the plugin expected it.
-        outside = (each for each in played.java_probes if _simple_name(each.split()[0]) not in self._given)
-        if new := {probe for probe in outside if probe not in reached}:
-            new -= self._pair.play_java(Scenario.model_validate(data)).java_probes
-        return played if new else None
+        return self._values.random.choice(self._ways)(data, reached)
 
-    def _with_an_object(self, data: Json) -> None:
-        shape, key = next(self._objects)
-        data.setdefault("state", {})[key] = self._values.of_shape(shape) | {OBJECT: shape["class"]}
+    def _with_an_object(self, data: Json, reached: Container[object]) -> Playthrough | None:
+        again = self._expected and self._values.chance(0.6)
+        shape, key = self._values.random.choice(self._expected) if again else next(self._objects)
+        value = self._values.of_shape(shape) | {OBJECT: shape["class"]}
+        played = self._play(data | {"state": data.get("state", {}) | {key: value}})
+        if (shape, key) not in self._expected:
+            # An object's own code, such as its toString, runs whether or not the plugin expected it.
+            outside = (
+                each for each in played.java_probes if _simple_name(each.split()[0]) not in self._given
+            )
+            new = {probe for probe in outside if probe not in reached}
+            if not new or new <= self._play(data).java_probes:
+                return None
+            self._expected.append((shape, key))
+        return played
 
-    def _with_a_null(self, data: Json) -> None:
+    def _with_a_null_result(self, data: Json, reached: Container[object]) -> Playthrough | None:
+        """It counts with no new branch: Java may take a null to the same `catch` as an error, or pass it on."""
+        data = deepcopy(data)
         returns = [script["returns"] for script in data["stand_ins"].values() if "returns" in script]
-        slots = [slot for each in returns for slot in places(each, True) if isinstance(slot[0], dict)]
-        members = self._values.vocabulary.members
-        weights = [10 if to_snake(key) in members else 1 for _, key, _ in slots]
-        for holder, key, is_data in places(data):
-            if key in ("error_args", "cause_args") and not is_data:
-                slots += [(holder[key], index, True) for index in range(len(holder[key] or ()))]
-        if slots:
-            weights += [30] * (len(slots) - len(weights))
-            [(holder, key, _)] = self._values.random.choices(slots, weights)
-            holder[key] = None
+        slots = [slot[:2] for each in returns for slot in places(each, True) if isinstance(slot[0], dict)]
+        if not slots:
+            return None
+        weights = [10 if to_snake(key) in self._values.vocabulary.members else 1 for _, key in slots]
+        [(holder, key)] = self._values.random.choices(slots, weights)
+        holder[key] = None
+        return self._play(data)
+
+    def _with_a_null_argument(self, data: Json, reached: Container[object]) -> Playthrough | None:
+        assert self._pair.port
+        odd = deepcopy(data)
+        errors = [
+            (holder[key.replace("args", "kind")], holder[key])
+            for holder, key, is_data in places(odd)
+            if key in ("error_args", "cause_args") and not is_data and holder[key]
+        ]
+        if not errors:
+            return None
+        name, args = self._values.random.choice(errors)
+        args[self._values.random.randrange(len(args))] = None
+        try:
+            self._pair.port.values.new_error(name, self._pair.settings.constructors[name]["takes"], args)
+        except Exception:
+            return None  # The port can never be given such an error.
+        played = self._play(odd)
+        return played if played.java_probes != self._play(data).java_probes else None
+
+    def _play(self, data: Json) -> Playthrough:
+        return self._pair.play_java(Scenario.model_validate(data))
 
 
 def _simple_name(java_class: str) -> str:

@@ -59,7 +59,8 @@ class ScenarioWriter:
         ahead = [{"plugins": [{"name": "earlier", "ahead": True, "hooks": each}]} for each in hooks]
         interrupted = [_failing({"error": "down"}) | each for each in ahead]
         saying = map(self._saying, self._values.of_every_character())
-        return [*interrupted, *saying, *map(_failing, self._failures.tested())]
+        delegating = [_delegating()] if "agent_tool" in self._values.vocabulary.members else []
+        return [*interrupted, *saying, *delegating, *map(_failing, self._failures.tested())]
 
     def _saying(self, text: str) -> Json:
         """The text is the user's, the model's, and each argument, result and value in state."""
@@ -221,3 +222,14 @@ def _failing(failure: Json) -> Json:
     tool = {"name": "lookup", "outcomes": [{}, failure]}
     turns = [{"calls": ["lookup"]}, "found", {"calls": ["lookup"]}, failure]
     return {"agent": {"name": "a", "tools": [tool], "turns": turns}, "messages": ["hi", "more", "last"]}
+
+
+def _delegating() -> Json:
+    """An agent that is a tool answers, and then fails."""
+    helper = {
+        "name": "helper",
+        "kind": "agent",
+        "agent": {"name": "helper", "turns": ["7", {"error": "down"}]},
+    }
+    call = {"calls": [{"name": "helper", "args": {"request": "sum it"}}]}
+    return {"agent": {"name": "a", "tools": [helper], "turns": [call, call]}}

@@ -1,11 +1,30 @@
 """Invents what a stand-in returns, from the Java types of its methods."""
 
 from collections.abc import Mapping
+from itertools import dropwhile
 from typing import Any
 
+from rxadk.parity._judge import Playthrough
 from rxadk.parity._port.settings import Settings
+from rxadk.parity._scenarios.turn import StandInScript
 from rxadk.parity._search.failures import Failures
 from rxadk.parity._search.values import Values
+
+
+def nullable_results(played: Playthrough, settings: Settings) -> dict[tuple[str, str], bool]:
+    """The stand-ins' methods that gave Java's hooks a result that may be null, and whether it was."""
+    results = {}
+    for line in dropwhile(lambda line: line["at"] == "call", played.java):  # The constructor's calls.
+        if line["at"] == "call":
+            name, method = line["on"], line["method"]
+            shape = settings.shapes[name][method]
+            script = played.comparison.scenario.stand_ins.get(name) or StandInScript()
+            is_primitive = shape.get("default") is not None
+            is_single = shape.get("optional") is False
+            has_none = shape["class"] in ("void", "Completable") or script.fails(method)
+            if not (is_primitive or is_single or has_none):
+                results[name, method] = method in script.returns and script.returns[method] is None
+    return results
 
 
 class StandIns:

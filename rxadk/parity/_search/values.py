@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from itertools import combinations
 from random import Random
 from typing import Any, TypeVar
 
@@ -264,8 +266,9 @@ class Values:
             return None
         match shape["kind"]:
             case "object":
-                given = given if isinstance(given, dict) else {}
-                return {name: self.of_shape(of, given.get(name)) for name, of in shape["fields"].items()}
+                return self._of_fields(shape["fields"], given if isinstance(given, dict) else {})
+            case "list" if self.chance(0.2):
+                return []
             case "list":
                 count = self.whole_number(100 if self.chance(0.3) else 4)
                 return [self.of_shape(shape["of"], self.random.choice(given or [None])) for _ in range(count)]
@@ -282,3 +285,10 @@ class Values:
             case "text":
                 return self.text() if self.chance(0.7) else self.word()
         return given
+
+    def _of_fields(self, shapes: Mapping[str, Shape], given: Json) -> Json:
+        fields = {name: self.of_shape(shape, given.get(name)) for name, shape in shapes.items()}
+        for first, second in combinations(shapes, 2):
+            if shapes[first] == shapes[second] and self.chance(0.5 / len(shapes)):  # They may be compared.
+                fields[second] = deepcopy(fields[first])
+        return fields

@@ -9,6 +9,12 @@ from rxadk.testing.internal import mask
 _ERRORS_PACKAGE = re.compile(r"rxadk\.parity\.(_player\.errors\.)?(?=[A-Z])|com\.google\.genai\.errors\.")
 # A reading of the scripted clock, which the two languages spell differently.
 _SCRIPTED_TIME = re.compile(r"(202[01]-\d\d-\d\d)[T ](\d\d:\d\d)(:\d\d)?(\.\d+)?(?:Z|\+00:00)?", re.ASCII)
+# What each language says of a use of null, as JSON has it.
+_NULL_USED = re.compile(
+    r'Cannot (?:invoke|read field) \\"[^"]*" because (?:the return value of )?\\"[^"]*" is null'
+    r"|'NoneType' object (?:has no attribute '\w+'|is not iterable|is not subscriptable)"
+    r"|object of type 'NoneType' has no len\(\)"
+)
 # The departures are recognised by these, so they are always compared.
 _KEPT = {("at",), ("by",), ("hook",), ("agent",), ("tool",), ("event",), ("value",), ("event", "author")}
 _KEPT_IN_PARTS = {(part, field) for part in ("call", "result") for field in ("id", "name", "response")}
@@ -30,6 +36,7 @@ class Masks:
     def hide(self, text: str) -> str:
         """Number the ids in order of first use, and make every present time the same. JSON stays JSON."""
         text = _ERRORS_PACKAGE.sub("", mask(text, self.played_at))
+        text = _NULL_USED.sub("<a null was used>", text)
         return _SCRIPTED_TIME.sub(_respelled, text)
 
     def without_ignored(self, trace: list[dict[str, Any]]) -> list[dict[str, Any]]:

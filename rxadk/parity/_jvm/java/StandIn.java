@@ -4,6 +4,7 @@ import com.fasterxml.jackson.databind.JavaType;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.NullNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
+import com.google.common.base.Throwables;
 import io.reactivex.rxjava3.core.Completable;
 import io.reactivex.rxjava3.core.Maybe;
 import io.reactivex.rxjava3.core.Single;
@@ -24,12 +25,11 @@ record StandIn(JsonNode script, Trace trace) implements InvocationHandler {
   private static final Map<String, String> SNAKE_CASE = new ConcurrentHashMap<>();
 
   Object as(Class<?> type) {
-    if (!SHAPES.has(script.get("$stand_in").asText())) {
-      ObjectNode shapes = SHAPES.putObject(script.get("$stand_in").asText());
-      Arrays.stream(type.getMethods())
-          .sorted(Comparator.comparing(Method::toString))
-          .forEach(m -> shapes.set(snakeCase(m.getName()), shapeOf(m)));
-    }
+    ObjectNode shapes = SHAPES.withObjectProperty(script.get("$stand_in").asText());
+    Arrays.stream(type.getMethods())
+        .filter(m -> !shapes.has(snakeCase(m.getName())))
+        .sorted(Comparator.comparing(Method::toString))
+        .forEach(m -> shapes.set(snakeCase(m.getName()), shapeOf(m)));
     return Proxy.newProxyInstance(type.getClassLoader(), new Class<?>[] {type}, this);
   }
 
@@ -55,13 +55,23 @@ record StandIn(JsonNode script, Trace trace) implements InvocationHandler {
       return error == null ? Completable.complete() : Completable.error(error);
     }
     if (type.hasRawClass(Maybe.class) || type.hasRawClass(Single.class)) {
-      Maybe<?> maybe = error == null ? Maybe.fromCallable(() -> Values.read(given, type.containedTypeOrUnknown(0))) : Maybe.error(error);
+      Maybe<?> maybe = error == null ? Maybe.fromCallable(() -> result(name, given, type.containedTypeOrUnknown(0))) : Maybe.error(error);
       return type.hasRawClass(Single.class) ? maybe.toSingle() : maybe;
     }
     if (error != null) {
       throw error;
     }
-    return type.hasRawClass(void.class) ? null : Values.read(given, type);
+    return type.hasRawClass(void.class) ? null : result(name, given, type);
+  }
+
+  /** The plugin might catch the error, which would then pass for a difference. */
+  private static Object result(String method, JsonNode given, JavaType type) throws Exception {
+    try {
+      return Values.read(given, type);
+    } catch (Exception refused) {
+      ScriptedError.refusal = "Java cannot make the result of " + method + ": " + Throwables.getRootCause(refused).getMessage();
+      throw refused;
+    }
   }
 
   static String snakeCase(String name) {
