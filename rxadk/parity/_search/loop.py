@@ -24,7 +24,7 @@ from rxadk.parity._search.raw import RawWriter
 from rxadk.parity._search.scenarios import ScenarioWriter
 from rxadk.parity._search.shrink import shrunk
 from rxadk.parity._search.stand_ins import StandIns, nullable_results
-from rxadk.parity._search.values import Json, Values
+from rxadk.parity._search.values import Json, Values, places
 from rxadk.parity._search.variations import Variations, joined
 
 _USUAL_STEPS, _MOST_STEPS = 6, 130
@@ -57,6 +57,7 @@ class Search:
         )
         self._hits: Counter[Hashable] = Counter()
         self._smallest: dict[Hashable, Playthrough] = {}  # For each thing reached, the shortest that did.
+        self._costs: dict[Hashable, tuple[bool, int]] = {}
         self.mutation = MutationTest(pair, pair.port.probes)
         self.spent = 0.0
         self._odd = OddValues(pair, values, stand_ins)
@@ -104,10 +105,11 @@ class Search:
             self._due += self._with_each_null(played)
             if self._raw_chance:
                 self._due += self._hints.with_pieces(played.comparison.scenario, played.operands)
+        cost = _cost(played)
         for step in _reached(played):
             self._hits[step] += 1
-            if step not in self._smallest or _cost(played) < _cost(self._smallest[step]):
-                self._smallest[step] = played
+            if step not in self._smallest or cost < self._costs[step]:
+                self._smallest[step], self._costs[step] = played, cost
 
     @property
     def kept(self) -> list[Playthrough]:
@@ -181,6 +183,7 @@ class Search:
             data = self._writer.fresh()
         if self._random.random() < self._raw_chance:
             self._raw.roughen(data)
+        self._odd.add_expected(data)
         return data
 
     def _kept_for_a_rare_step(self) -> Json:
@@ -190,8 +193,10 @@ class Search:
 
 
 def _cost(played: Playthrough) -> tuple[bool, int]:
-    """A crash makes a scenario short, but what is built on it gets no further."""
-    return any(line.get("accident") == "crash" for line in played.java), played.size
+    """A null result or a crash makes a trace short, but what is built on it gets no further."""
+    results = [script.returns for script in played.comparison.scenario.stand_ins.values()]
+    has_null = any(holder[key] is None for holder, key, _ in places(results, True))
+    return has_null or any(line.get("accident") == "crash" for line in played.java), played.size
 
 
 def _reached(played: Playthrough) -> list[Hashable]:

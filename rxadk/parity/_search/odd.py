@@ -44,20 +44,24 @@ class OddValues:
         data["stand_ins"] = self._stand_ins.scripts(chance=1) | data.get("stand_ins", {})
         return self._values.random.choice(self._ways)(data, reached)
 
+    def add_expected(self, data: Json) -> None:
+        """The rest of a hook often runs only if such an object is there."""
+        for shape, key in self._expected:
+            if self._values.chance(0.5):
+                data.setdefault("state", {})[key] = self._object(shape)
+
+    def _object(self, shape: Shape) -> Json:
+        return {OBJECT: shape["class"], **self._values.of_shape(shape)}
+
     def _with_an_object(self, data: Json, reached: Container[object]) -> Playthrough | None:
-        again = self._expected and self._values.chance(0.6)
-        shape, key = self._values.random.choice(self._expected) if again else next(self._objects)
-        value = self._values.of_shape(shape) | {OBJECT: shape["class"]}
-        played = self._play(data | {"state": data.get("state", {}) | {key: value}})
-        if (shape, key) not in self._expected:
-            # An object's own code, such as its toString, runs whether or not the plugin expected it.
-            outside = (
-                each for each in played.java_probes if _simple_name(each.split()[0]) not in self._given
-            )
-            new = {probe for probe in outside if probe not in reached}
-            if not new or new <= self._play(data).java_probes:
-                return None
-            self._expected.append((shape, key))
+        shape, key = next(self._objects)
+        played = self._play(data | {"state": data.get("state", {}) | {key: self._object(shape)}})
+        # An object's own code, such as its toString, runs whether or not the plugin expected it.
+        outside = (each for each in played.java_probes if _simple_name(each.split()[0]) not in self._given)
+        new = {probe for probe in outside if probe not in reached}
+        if not new or new <= self._play(data).java_probes:
+            return None
+        self._expected.append((shape, key))
         return played
 
     def _with_a_null_result(self, data: Json, reached: Container[object]) -> Playthrough | None:
