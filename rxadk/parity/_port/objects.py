@@ -25,7 +25,7 @@ class KeptObjects:
         for key, value in state.items():
             if self._ports and (key, dump(value)) in self._ports:
                 state[key] = clone(self._ports[key, dump(value)])
-            elif isinstance(value, dict) and value.get(OBJECT) in self._shapes:
+            elif isinstance(value, dict) and str(value.get(OBJECT)) in self._shapes:
                 state[key] = self._values.typed(value, self._shapes[value[OBJECT]])
 
 

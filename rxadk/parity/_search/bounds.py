@@ -152,9 +152,7 @@ def _likelihood(value: Any, moving: float, gap: float) -> float:
     if isinstance(value, list) and (not value or abs(gap) > MOST_REPEATS):
         return 0
     size = _size(value)
-    if abs(size - moving) <= abs(moving) / 4:
-        return 30 if size == moving else 15
-    return 10 if isinstance(value, int) and 0 < value < moving else 1
+    return 30 if size == moving else 15 if abs(size - moving) <= abs(moving) / 4 else 1
 
 
 def _size(value: Any) -> float:

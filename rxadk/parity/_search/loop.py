@@ -87,7 +87,7 @@ class Search:
         data = self._kept_for_a_rare_step()
         known = data.setdefault("stand_ins", {})
         for name, script in scripts.items():
-            known[name] = known.get(name, {}) | script
+            known[name] = {"returns": known.get(name, {}).get("returns", {})} | script
         return data
 
     def _with_each_null(self, played: Playthrough) -> Iterator[Json]:

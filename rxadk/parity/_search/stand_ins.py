@@ -46,6 +46,19 @@ class StandIns:
             return script
         return script | values.random.choice([*self.failures.of_a_method([]), *self._each_failing(name)])
 
+    def vary_a_field(self, scripts: dict[str, Any]) -> None:
+        """The result's other fields stay, since a branch may need several."""
+        fields = [
+            (result, field, shape)
+            for name, script in scripts.items()
+            for method, result in script.get("returns", {}).items()
+            for field, shape in self._shapes.get(name, {}).get(method, {}).get("fields", {}).items()
+            if isinstance(result, dict)
+        ]
+        if fields:
+            result, field, shape = self._values.random.choice(fields)
+            result[field] = self._values.of_shape(shape, result.get(field))
+
     def failing(self) -> list[dict[str, Any]]:
         """Each is a scenario's `stand_ins` in which one method that the port calls raises one kind of error."""
         return [{name: script} for name in self._shapes for script in self._each_failing(name)]

@@ -3,7 +3,7 @@
 from copy import deepcopy
 from typing import Any
 
-from rxadk.parity._scenarios.script import NAME
+from rxadk.parity._scenarios.script import NAME, OBJECT
 from rxadk.parity._search.scenarios import ScenarioWriter
 from rxadk.parity._search.stand_ins import StandIns
 from rxadk.parity._search.values import MAPPINGS, MOST_REPEATS, Json, Values, places
@@ -49,6 +49,8 @@ class Variations:
             self._move_a_text(scenario)
         if self._chance(0.3):
             scenario["stand_ins"] = scenario.get("stand_ins", {}) | self._stand_ins.scripts()
+        else:
+            self._stand_ins.vary_a_field(scenario.get("stand_ins", {}))
         fields = [
             (holder, field)
             for holder, field, is_data in places(scenario)
@@ -122,7 +124,8 @@ class Variations:
 
     def _change_mapping(self, mapping: Json, *, nulls: bool) -> None:
         values = self._values
-        key = self._random.choice([*mapping, *mapping, *values.vocabulary.keys, values.key()])
+        keys = [key for key in mapping if key != OBJECT]
+        key = self._random.choice([*keys, *keys, *values.vocabulary.keys, values.key()])
         old = mapping.get(key)
         if isinstance(old, dict) and self._chance(0.7):
             self._change_mapping(old, nulls=True)
