@@ -2,6 +2,7 @@
 
 import importlib
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -20,11 +21,8 @@ def _lines_are_followed_only_in_short_plays(monkeypatch):
     """Following them doubles the cost of the long plays, and no test here asks which were reached."""
 
     def resting(play):
-        def played(check, *given):
-            with check._subject.tracer.resting():
-                play(check, *given)
-
-        return played
+        # No frame of this module may stay on the stack, or the check would take all above it for the plugin's.
+        return property(lambda check: check._subject.tracer.resting()(partial(play, check)))
 
     for name in ("_play_shapes", "_play_probes", "_search"):
         monkeypatch.setattr(Check, name, resting(getattr(Check, name)))
