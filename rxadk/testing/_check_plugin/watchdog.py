@@ -142,8 +142,8 @@ class Watchdog:
 
     def _busy_frames(self, thread: threading.Thread) -> list[FrameType]:
         """What the thread is doing, from the first frame that is the plugin's."""
-        frames = stack_of(thread)[::-1]
-        if self.step is None:
+        frames = [] if self.step is None else stack_of(thread)[::-1]
+        if self.step is None:  # It may have ended meanwhile.
             return []
         if any(frame.f_code is START or "importlib" in frame.f_code.co_filename for frame in frames):
             # A lazy import is paid for once, and a thread starts when the machine is free.
