@@ -125,9 +125,8 @@ async def _search_memory(context: adk.Context, query: str) -> adk.SearchMemoryRe
         return (await _search_on_adk(context, query)).model_dump(mode="json", exclude_none=True)
 
     run, tool = run_of(context._invocation_context), calling_tool.get()
-    if not (run and run.scope.recorder.detailed) or (
-        tool and tool._adk is context
-    ):  # Its result is recorded.
+    is_a_tools_own = tool and tool._adk is context  # The tool's result is recorded.
+    if not (run and run.scope.recorder.detailed) or is_a_tools_own:
         return await _search_on_adk(context, query)
     found = await as_one_call(MEMORY_SEARCH, search, context, {"query": query})
     return adk.SearchMemoryResponse.model_validate_json(json.dumps(found))

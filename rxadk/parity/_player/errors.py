@@ -75,9 +75,8 @@ class Errors:
         if args is not None:
             try:
                 return self.by_arguments[name](args)
-            except (
-                Exception
-            ) as refusal:  # Java's constructor took them, so this is what the port's tool would raise.
+            except Exception as refusal:
+                # Java's constructor took them, so this is what the port's tool would raise.
                 return refusal
         kind: type[Exception] = _BY_NAME.get(name) or type(
             name, (self.by_message.get(name, RuntimeError),), {}

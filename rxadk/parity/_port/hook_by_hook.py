@@ -91,9 +91,8 @@ class _RebuiltRuns:
     def __init__(self, scenario: Scenario, writer: TraceWriter, objects: KeptObjects) -> None:
         self._writer, self._config = writer, run_config(scenario)
         self.objects = objects
-        self.raised: dict[
-            str | None, Exception
-        ] = {}  # The port's last error for each message of Java's plugin.
+        # The port's last error for each message of Java's plugin.
+        self.raised: dict[str | None, Exception] = {}
         hidden = [tool.agent for agent in scenario.agent.walk() for tool in agent.tools if tool.agent]
         roots = [scripted_agent(script, writer) for script in (scenario.agent, *hidden)]
         self._agents = {agent.name: agent for root in roots for agent in root.walk()}

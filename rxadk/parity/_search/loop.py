@@ -136,9 +136,8 @@ class Search:
             is_new = any(step not in self._hits for step in _reached(played))
             if not played.is_whole and (is_new or number % _WHOLE_EVERY == 0):
                 played = self._pair.judge(played)
-            self.spent += max(
-                1, min(played.size / USUAL_SIZE, budget / 10)
-            )  # No one scenario ends the search.
+            # No one scenario ends the search.
+            self.spent += max(1, min(played.size / USUAL_SIZE, budget / 10))
             if self._pair.sets_aside(played):
                 continue
             if played.comparison.difference:

@@ -205,9 +205,8 @@ def _compared(line: Json, run: PlayedRun) -> Json:
             # The runtime's own notes show in what it does with them, and older recordings lack some.
             notes = (event.get("custom_metadata") or {}).items()
             event["custom_metadata"] = {key: each for key, each in notes if not key.startswith("rxadk_")}
-            adks = dict(
-                event["custom_metadata"].pop("google_adk", {})
-            )  # Told by the names that ADK has for them.
+            # ADK's own fields are told by the names that ADK has for them.
+            adks = dict(event["custom_metadata"].pop("google_adk", {}))
             actions |= {name: each for name, each in adks.pop("actions", {}).items() if each is not None}
             event |= adks
             event = _format_1.event_in_format_1(event) if run.is_format_1 else event

@@ -71,9 +71,8 @@ class Sameness:
             return True
         if replayed == {"text": NOT_RECORDED} and isinstance(recorded, dict):  # The contents of an artifact.
             return True
-        if (
-            recorded is ABSENT and replayed is None
-        ):  # A Pydantic model in a tool's result is sent without these.
+        # A Pydantic model in a tool's result is sent without its null fields.
+        if recorded is ABSENT and replayed is None:
             field = f'"{path.rpartition(".")[2]}": null'
             return ".function_response." in path and self._came_from_outside(field)
         kinds = {type(recorded), type(replayed)}

@@ -33,11 +33,10 @@ def for_replay(plugins: list[Plugin], runs: list[RecordedRun], script: Callable[
         stack.insert(0, EventOrder(script))
     if any(map(has_refusal, runs)):
         stack.insert(0, Refusals(script))
-    if any("error" in line for line in tools) and not is_mended:
+    has_failed_call = any("error" in line for line in tools)
+    if has_failed_call and not is_mended:
         stack.append(Siblings(script))
-    if (
-        any("error" in line for line in tools) and runs[0].header["version"] >= 3
-    ):  # Earlier ones lack `is_cut`.
+    if has_failed_call and runs[0].header["version"] >= 3:  # Earlier ones lack `is_cut`.
         stack.insert(0, Uncut(script))
     return stack
 

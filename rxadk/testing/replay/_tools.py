@@ -115,9 +115,8 @@ def result_of(line: Json, tool: BaseTool) -> Any:
     if not line.get("is_bare"):
         return result
     value = result.get("result")
-    with suppress(
-        Exception
-    ):  # ADK shows hooks the very object that a tool returned, such as a Pydantic model.
+    # ADK shows hooks the very object that a tool returned, such as a Pydantic model.
+    with suppress(Exception):
         declared = TypeAdapter(get_type_hints(vars(tool)["func"])["return"]).validate_python(value)
         if not isinstance(declared, dict) and repr(json_safe(declared)) == repr(value):
             return declared
