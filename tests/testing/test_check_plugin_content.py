@@ -6,6 +6,7 @@ import logging
 import re
 import time
 import traceback
+from collections import Counter
 
 import pytest
 from google.genai import types
@@ -468,14 +469,13 @@ class RemembersCalls(Twins):
         )
 
 
-class CleansTheRequest(Twins):
-    expected = "but gets there in a tool's result"
+class SendsTheFileAgain(Twins):
+    expected, needs = "file is sent to the model twice", ("whose message is only a file",)
 
     def before_model_callback(self, context, request):
-        for part in (part for each in request.contents for part in each.parts):
-            part.text = scrubbed(part.text, 0)
-            if self.is_sound and (result := part.function_response):
-                result.response = scrubbed(result.response, 9)
+        said = [part for each in request.contents for part in each.parts]
+        if not any(part.text or (self.is_sound and part.inline_data) for part in said):
+            request.contents.insert(0, context.user_content)
 
 
 class MasksAShallowCopy(Twins):
@@ -553,7 +553,22 @@ class Breaks(Twins):
 
     def gate_model(self, context, request, source):
         is_open = self.count >= 2 and time.monotonic() - self.failed_at < 20
+        source = source.do_on_complete(lambda: setattr(self, "count", 0))
         return (Flowable.error(Refusal("Later.")) if is_open else source).do_on_error(self.fail)
+
+
+class NeverForgetsAFailure(Twins):
+    needs = ("failures", "that fails in the model")
+    expected = "Failures that are weeks and many successes apart add up"
+    failed_at = 0.0
+
+    def before_model_callback(self, context, request):
+        is_open = self.count >= 2 and time.monotonic() - self.failed_at < 200
+        return LlmResponse.from_text("Later.") if is_open else None
+
+    def on_model_error_callback(self, context, request, error):
+        is_forgotten = self.is_sound and time.monotonic() - self.failed_at > 900
+        self.count, self.failed_at = 1 if is_forgotten else self.count + 1, time.monotonic()
 
 
 class DeniesTooLate(Twins):
@@ -831,6 +846,7 @@ def test_a_field_that_does_not_exist_is_a_fault_unless_the_right_one_is_tried_to
     class Guesses(Twins):
         def after_model_callback(self, context, response):
             self.count += getattr(response.usage_metadata, "output_tokens", 0)
+            LOG.debug("candidates_token_count")  # To name it is not to read it.
 
     class TriesBoth(Twins):
         def after_model_callback(self, context, response):
@@ -840,6 +856,35 @@ def test_a_field_that_does_not_exist_is_a_fault_unless_the_right_one_is_tried_to
     with pytest.raises(AssertionError, match=r"\.output_tokens, which does not(?s:.*)candidates_token_count"):
         check_plugin(lambda: Guesses(False), schedules=0)
     check_plugin(lambda: TriesBoth(True), schedules=0)
+
+
+def test_results_that_a_masker_of_texts_lets_through_are_named_and_are_no_fault(few_scenarios):
+    class MasksTexts(Twins):
+        def before_model_callback(self, context, request):
+            for part in (part for each in request.contents for part in each.parts):
+                part.text = scrubbed(part.text, 0)
+
+    few_scenarios("removals")
+    assert "reach the model in a tool's result" in str(check_plugin(lambda: MasksTexts(True), schedules=0))
+
+
+def test_a_time_limit_is_not_taken_for_a_count_to_go_past(few_scenarios):
+    def most_calls(**numbers):
+        calls = Counter()
+
+        class Limits(Twins):
+            def wrap_model(self, context, request, source):
+                return source.timeout(self.seconds)
+
+            def after_tool_callback(self, tool, args, context, result):
+                calls[context.invocation_id] += 1
+
+        check_plugin(lambda: type("Limits", (Limits,), numbers)(True), schedules=0)
+        return max(calls.values())
+
+    few_scenarios("limits")
+    assert most_calls(seconds=7) == 4
+    assert most_calls(seconds=7, most=7) == 9
 
 
 def test_the_case_of_a_probe_replays(few_scenarios):

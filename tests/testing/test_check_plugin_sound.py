@@ -3,6 +3,7 @@
 import asyncio
 import queue
 import socketserver
+import sys
 import threading
 import time
 import weakref
@@ -13,6 +14,7 @@ from google.genai import types
 
 from rxadk import BasePlugin, Completable, Flowable, LlmResponse, Maybe, Plugin
 from rxadk.testing import check_plugin
+from rxadk.testing._check_plugin.watchdog import _Usage
 from tests.support.scenarios import OVERLAPS
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.slow]
@@ -298,6 +300,21 @@ def test_a_hook_is_not_blamed_for_its_wait_while_other_threads_compute(few_scena
         check_plugin(HandsOver, max_blocking=0.09, case="1 run | that fails in the model")
     finally:
         rows.put(None)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells which threads are ready to run.")
+def test_a_thread_that_is_ready_and_gets_no_core_is_not_taken_to_sleep():
+    def spin():
+        while not stop.is_set():
+            pass
+
+    stop = threading.Event()
+    threading.Thread(target=spin).start()
+    try:
+        no_work = {"watched": 0, "all_threads": 0}
+        assert _Usage(wall=1, **no_work).held_since(_Usage(wall=0, **no_work)) == 0
+    finally:
+        stop.set()
 
 
 def test_a_run_that_is_stuck_once_is_not_a_fault(few_scenarios):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from types import FrameType
 
 from rxadk.data import RunOutcome
@@ -50,8 +51,10 @@ class Check:
                 pass  # So that it is closed like any other.
             try:
                 # Without the runs that succeed, it could not tell what is shared on purpose.
-                self._play_each([*scenarios.SMOOTH, *self._own])
-                for sign in misread(subject.tracer):  # Later, a field that is None leads to second tries.
+                play_smooth = partial(self._play_each, [*scenarios.SMOOTH, *self._own])
+                play_smooth()
+                # Later, a field that is None leads to second tries.
+                for sign in misread(subject.tracer, play_smooth):
                     self.verdicts.tell(sign, None)
                 if only is None:
                     self._play_the_rest(schedules, seed)

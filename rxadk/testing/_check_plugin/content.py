@@ -28,9 +28,8 @@ class ContentLaws:
         self._told: set[str] = set()
         self._cut_off: set[str] = set()  # The tags of replies that stopped early.
         self._calls: dict[str, Any] = {}  # For each tag in a result, the call as the model made it.
-        self._grounds: dict[
-            str, set[str]
-        ] = {}  # For each tag in a reply, the results that the model had got.
+        # For each tag in a reply, the results that the model had got.
+        self._grounds: dict[str, set[str]] = {}
         self._siblings: dict[str, set[str]] = {}  # For each tag in a reply's text, the others there.
 
     def clues(self, text: str) -> Iterator[tuple[str, str, set[str]]]:

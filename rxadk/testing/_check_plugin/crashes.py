@@ -3,14 +3,17 @@
 import difflib
 import dis
 import re
+import sys
 import traceback
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from types import TracebackType
 from typing import Any
+from unittest.mock import patch
 
 from rxadk.hooks.internal import POINTS, Combine, Hook
 from rxadk.records import HookRecord
-from rxadk.testing._check_plugin.plugin_code import Line, PluginCode, constants_of
+from rxadk.testing._check_plugin.plugin_code import Line, PluginCode
 from rxadk.testing._check_plugin.tracer import Tracer
 from rxadk.testing._check_plugin.wording import Sign
 from rxadk.testing.harness import ScheduledError
@@ -19,6 +22,7 @@ _SLIPS = (AttributeError, NameError, TypeError)
 _NEVER_MEANT = (*_SLIPS, AssertionError, IndexError, KeyError, ZeroDivisionError)
 _RUNTIME = ("rxadk.agents", "rxadk.hooks", "rxadk.runner")
 _RX = ("rxadk.rx", "reactivex")
+_ALL_FIELDS = ("__dict__", "model_dump", "model_dump_json", "to_json_dict")
 # Each field of the usage, by the words that other providers have for it.
 _USAGE = {
     "cache": "cached_content_token_count",
@@ -112,14 +116,36 @@ def never_acts(tracer: Tracer, hooks: Collection[str], traits: Collection[str]) 
                 yield Sign("dead hook", name, facts)
 
 
-def misread(tracer: Tracer) -> Iterator[Sign]:
-    """A name that is not there may be a second try, so it counts only if the plugin never names the right one."""
-    functions = tracer.code.unreached
-    named = {*constants_of(functions), *(name for each in functions for name in each.co_names)}
-    for (line, field), kind in tracer.missing.items():
-        if (meant := _meant(field, kind)) and named.isdisjoint(meant):
+def misread(tracer: Tracer, play_again: Callable[[], None]) -> Iterator[Sign]:
+    """A name that is not there may be a second try, so it counts only if the plugin never reads the right one."""
+    suspects = {place: kind for place, kind in tracer.missing.items() if _meant(place[1], kind)}
+    if not suspects:
+        return
+    with _noting_reads(set(suspects.values()), tracer.code) as read:
+        play_again()
+    for (line, field), kind in suspects.items():
+        if read.isdisjoint([*(meant := _meant(field, kind)), *_ALL_FIELDS]):
             facts = {"hook": line.function, "attribute": f"{kind.__name__}.{field}", "meant": meant[0]}
             yield Sign("no field", (line, field), facts | {"lines": f"{line}\n"})
+
+
+@contextmanager
+def _noting_reads(kinds: Collection[type], code: PluginCode) -> Iterator[set[str]]:
+    """The attributes that the plugin reads from objects of those types. A tracer is not told of one that exists."""
+    read: set[str] = set()
+
+    def noting(look_up: Any) -> Callable[[object, str], Any]:
+        def get(owner: object, name: str) -> Any:
+            if code.runs_in(sys._getframe(1)):  # noqa: SLF001 - it is documented
+                read.add(name)
+            return look_up(owner, name)
+
+        return get
+
+    with ExitStack() as patches:
+        for kind in kinds:
+            patches.enter_context(patch.object(kind, "__getattribute__", noting(kind.__getattribute__)))
+        yield read
 
 
 def _meant(name: str, kind: Any) -> list[str]:

@@ -40,8 +40,9 @@ class Lifetimes:
             return False
         case = case if case.scenario.patience else case._replace(runs=min(case.runs, 2 - case.is_smooth))
         bounds = [each for each in self._subject.numbers if each <= _LARGEST_BOUND]
+        few = 1 if len(case.scenario.turns) > _FEW else 2  # Days in which a table shows whether it grows.
         with fresh_trial(self._subject, case.scenario) as trial:
-            if trial.days_later(case, 1)[place] >= trial.days_later(case, 2)[place]:
+            if trial.days_later(case, 1)[place] >= trial.days_later(case, few)[place]:
                 return self._is_full(trial, case)
             self.judged.add(place)
             bound = 0 if trial.heap.has_threads else max(bounds, default=0)  # They would meet the padding.
@@ -49,17 +50,19 @@ class Lifetimes:
                 self._subject.not_judged[f"whether {place} has a bound, since threads share it"] = None
                 return False
             with _padded(trial, case, bound) if bound > _FEW else ExitStack():
-                size = trial.days_later(case, 2)[place]
+                size = trial.days_later(case, few)[place]
                 was_emptied = (
                     size < LARGE and bound > _FEW and max(self._subject.numbers, default=0) > _SMALL_BOUND
                 )
-                if was_emptied or size >= trial.days_later(case, 2)[place]:
+                if was_emptied or size >= trial.days_later(case, few)[place]:
                     return self._is_full(trial, case)
         with fresh_trial(self._subject, case.scenario) as trial:
             goal = max([8, *(each for each in bounds if each <= min(_SMALL_BOUND, self._max_kept))])
-            size, last, days = trial.days_later(case, 2)[place], 0, 2
-            while size > last and days < 1.3 * goal + 4:
-                step = max(2, days // 8)
+            size, last, days = trial.days_later(case, few)[place], 0, few
+            # A day of many turns gets past a bound sooner, if it adds as many entries.
+            pace = max(1, min(len(case.scenario.turns), size // few))
+            while size > last and days * pace < 1.3 * goal + 4:
+                step = max(few, days // 8)
                 size, last, days = trial.days_later(case, step)[place], size, days + step
             if size <= last / 2 and any(
                 each.path == place and type(each.value) is list for each in trial.heap.spots()

@@ -147,6 +147,9 @@ def _repeats(exchange: Exchange) -> Iterator[Sign]:
     if any(count > 1 for count in Counter(use.call_id for use in exchange.tool_uses).values()):
         yield Sign("repeat", "tool", {"what": "a tool call that succeeded is carried out again"})
     last, steps = exchange.requests[-1], exchange.requests
+    files = [part for each in last.contents for part in parts_of(each) if getattr(part, "inline_data", None)]
+    if not exchange.number and any(files.count(each) > 1 for each in parts_of(exchange.message)):
+        yield Sign("repeat", "file", {"what": "the user's file is sent to the model twice in one request"})
     is_short = exchange.number + len(steps) > 2 and len(text_in(last.contents)) < 2000  # It may quote them.
     if is_short and _PILE.search(last.instruction[:2000]):
         yield Sign("repeat", "instruction", {"what": "the same text piles up in the instruction"})

@@ -4,9 +4,9 @@ import functools
 import inspect
 import linecache
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from types import CodeType, FrameType, FunctionType
-from typing import Any, NamedTuple, TypeGuard
+from typing import NamedTuple, TypeGuard
 
 _SHIPPED = ("rxadk.plugins", "rxadk.examples")
 _BASES = ("builtins", "abc", "typing", "google.adk.plugins.base_plugin")
@@ -101,11 +101,6 @@ def stack() -> Iterator[FrameType]:
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
         yield frame
-
-
-def constants_of(functions: Iterable[CodeType]) -> list[Any]:
-    constants = [each for function in dict.fromkeys(functions) for each in function.co_consts]
-    return constants + [inner for each in constants if isinstance(each, tuple | frozenset) for inner in each]
 
 
 def _lines(code: CodeType) -> set[int]:

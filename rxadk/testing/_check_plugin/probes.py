@@ -26,6 +26,7 @@ from rxadk.testing.harness import CUT, USAGE, Exchange, Reply, Scenario, Turn, l
 
 _MOST_NAMES, _MOST_CALLS, _MOST_TURNS, _MOST_USERS = 12, 100, 40, 12
 _MOST_REPEATS = 12
+_SUCCESSES = 4  # Runs between two failures, which are then too rare for a breaker that goes by their rate.
 _LONGEST_PAUSE = 100  # Seconds. A reading that is put much further back is not known for one.
 _TAKEN_NAMES = ("account", "lookup", "transfer_to_agent")
 _MOST_SLOW_CALLS, _REAL_WAITING = 14, 0.5  # For a plugin that has waited that many seconds for its own I/O.
@@ -38,7 +39,10 @@ class Probes:
 
     def __init__(self, subject: Subject, play: Play) -> None:
         self._subject, self._play = subject, play
-        self._size = max([4, *(each + 2 for each in subject.numbers if each <= _MOST_CALLS)])
+        # The 30 of a time limit is no count to go past, unless the plugin has that number twice.
+        numbers, durations = subject.numbers, subject.tracer.durations
+        sizes = [each for each in numbers if each not in durations or numbers.count(each) > 1]
+        self._size = max([4, *(each + 2 for each in sizes if each <= _MOST_CALLS)])
         if subject.hooks <= _AFTERWARDS:  # Its numbers cannot be limits.
             self._size = min(self._size, _MOST_SLOW_CALLS)
         if self._size > _MOST_SLOW_CALLS and subject.clock.waited > _REAL_WAITING:
@@ -204,11 +208,29 @@ class Probes:
             yield Sign("limit", "", {"what": "the session's runs are still refused weeks later"}), outage
         if recovers(0):
             return
+        if self._adds_up_failures(step, runs):
+            yield (
+                Sign("old failures", ""),
+                outage,
+            )
         if not recovers(WEEKS):
             yield Sign("limit", "", {"what": "a run is still refused weeks later"}), outage
         pauses = sorted({each for each in self._subject.numbers if 0 < each <= _LONGEST_PAUSE})
         if (pause := next(filter(recovers, pauses), None)) and not recovers(*[0.4 * pause] * 6):
             yield Sign("limit", "", {"what": "each refused run starts its pause afresh"}), outage
+
+    def _adds_up_failures(self, step: str, count: int) -> bool:
+        """Whether a failure now and then shuts runs out in the end, as the first one does not."""
+        fails = alone("", LOOKS_UP, schedule=f"{step}:1=1ms#").case(1)
+        succeeds = alone("", LOOKS_UP).case(1)
+        with fresh_trial(self._subject, fails.scenario) as trial:
+            for earlier in range(count):
+                trial.days_later(fails, 1)
+                trial.days_later(succeeds, 1, pause=0)
+                if not is_served(trial.exchanges):
+                    return earlier > 0 and not trial.is_stuck
+                trial.days_later(succeeds, _SUCCESSES)
+        return False
 
     def _is_served_later(self, scenario: Scenario, then: Turn, pause: float = WEEKS) -> bool:
         """In the same session after a pause, with its state but none of its history."""

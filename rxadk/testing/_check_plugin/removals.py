@@ -156,15 +156,14 @@ class Removals:
                     yield from self._in_company(channel, sink, passed[sink])
                     yield from self._in_other_forms(channel, sink, removed)
             if channel == "message" and _HARMLESS in passed[_MODEL]:
-                kept_back = set(passed[_SESSION]) - set(passed[_MODEL])
-                yield from self._in_results(next((each for each in _SECRETS if each in kept_back), ""))
+                self._note_results(set(passed[_SESSION]) - set(passed[_MODEL]))
 
-    def _in_results(self, secret: str) -> Iterator[Finding]:
-        """One that cleans the request, and not the stored message, has the tools' results before it too."""
-        plain = _CHANNELS["result"][1][0]
-        if secret and self._passed("result", plain, (secret,))[_MODEL]:
-            sign = uneven(secret, _MODEL, "message", "there in a tool's result")
-            yield sign, _scenario("result", plain, (secret,))
+    def _note_results(self, kept_back: set[str]) -> None:
+        """One that cleans the texts of a request may well leave tools' results to another plugin."""
+        secret = next((each for each in _SECRETS if each in kept_back), None)
+        if secret and self._passed("result", _CHANNELS["result"][1][0], (secret,))[_MODEL]:
+            gap = f"whether it is meant to let {secret!r} reach the model in a tool's result, as it does"
+            self._subject.not_judged[gap] = None
 
     def _in_company(self, channel: str, sink: str, passed: Secrets) -> Iterator[Finding]:
         """It may apply only one of its patterns to a text that matches several."""

@@ -2,9 +2,10 @@
 
 import logging
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 
 from rxadk.hooks import Plugin
@@ -13,7 +14,7 @@ from rxadk.testing._check_plugin.clock import WatchedClock
 from rxadk.testing._check_plugin.crashes import crash
 from rxadk.testing._check_plugin.heap import Heap
 from rxadk.testing._check_plugin.levels import Gauges
-from rxadk.testing._check_plugin.plugin_code import PluginCode, constants_of
+from rxadk.testing._check_plugin.plugin_code import PluginCode
 from rxadk.testing._check_plugin.tracer import Tracer
 from rxadk.testing._check_plugin.watchdog import Watchdog
 from rxadk.testing._check_plugin.wording import EXCUSES, Sign
@@ -48,9 +49,8 @@ class Subject:
     no_plugins: list[Any] = field(default_factory=list)  # For a bare trial on the same runtime.
     runs_only_in_hooks: bool = False
     first: Any = None  # The plugin of the first look.
-    first_held: dict[int, Any] = field(
-        default_factory=dict
-    )  # By address. What others hold too was given to it.
+    # By address. What others hold too was given to it.
+    first_held: dict[int, Any] = field(default_factory=dict)
 
     @contextmanager
     def first_look(self, scenario: Scenario) -> Iterator[None]:
@@ -67,7 +67,7 @@ class Subject:
         held = [spot.value for spot in Heap(plugins, None, self.code).spots()]
         self.first_held = {id(each): each for each in held}
         functions = [each.__code__ for each in held if self.code.has_function(each)]
-        values = held + constants_of([*self.code.unreached, *functions])
+        values = held + _constants_of([*self.code.unreached, *functions])
         self.numbers = [abs(int(each)) for each in values if type(each) in (int, float) and abs(each) < 1e9]
         self.texts = list(dict.fromkeys(each for each in values if isinstance(each, str | re.Pattern)))
         self.traits |= self.hooks | {word for hook in self.hooks for word in hook.split("_")}
@@ -111,3 +111,9 @@ class Subject:
         finally:
             logger.removeFilter(hear)
             logger.setLevel(own_level)
+
+
+def _constants_of(functions: Iterable[CodeType]) -> list[Any]:
+    """They only choose what to play. A finding rests on what the plugin then does."""
+    constants = [each for function in dict.fromkeys(functions) for each in function.co_consts]
+    return constants + [inner for each in constants if isinstance(each, tuple | frozenset) for inner in each]

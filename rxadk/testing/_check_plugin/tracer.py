@@ -15,6 +15,7 @@ from rxadk.testing._check_plugin.plugin_code import Line, PluginCode
 from rxadk.testing._check_plugin.watchdog import START
 
 _OF_STATE = ("__getitem__", "__setitem__", "__contains__")
+_OF_TIME = ("sleep", "timeout", "timer", "wait_for")
 
 # It is told of each "line" and "return" of the plugin's, and of each "call" to a method that a state has.
 Watch = Callable[[FrameType, str], None]
@@ -24,9 +25,9 @@ class Tracer:
     """Tracing slows all code, so it can be paused while none of the plugin's can run."""
 
     def __init__(self, code: PluginCode, on_thread: Callable[[threading.Thread], None]) -> None:
-        self.missing: dict[
-            tuple[Line, str], Any
-        ] = {}  # Each name that was not found, with the type that lacks it.
+        # Each name that was not found, with the type that lacks it.
+        self.missing: dict[tuple[Line, str], Any] = {}
+        self.durations: set[float] = set()  # The numbers that it has given to a wait or a time limit.
         self.dropped: dict[Line, str] = {}  # Cold sources and coroutines that were never started.
         self._given: weakref.ref[Any] | None = None  # A source that a call has just given to the plugin.
         self.code, self._on_thread = code, on_thread
@@ -118,6 +119,8 @@ class Tracer:
                 watch(frame, "call")
         elif self.code.runs_in(frame):
             return True
+        elif code.co_name in _OF_TIME and frame.f_back and self.code.runs_in(frame.f_back):
+            self.durations.update(each for each in frame.f_locals.values() if type(each) in (int, float))
         else:
             self._others[id(code)] = code
         return False

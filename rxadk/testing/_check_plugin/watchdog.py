@@ -9,6 +9,8 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
 
@@ -59,8 +61,21 @@ class _Usage(NamedTuple):
     def held_since(self, then: "_Usage") -> float:
         """Its own work or sleep. A wait for the GIL or for a core is not a hook's doing."""
         gap = min(self.wall - then.wall, _MOST_PER_SAMPLE)
-        is_asleep = self.all_threads - then.all_threads < _IDLE * gap
+        is_asleep = self.all_threads - then.all_threads < _IDLE * gap and not _wants_a_core()
         return gap if is_asleep else min(gap, self.watched - then.watched)
+
+
+def _wants_a_core() -> bool:
+    """Whether Linux has another of our threads ready to run. Any of them may hold the GIL, or a lock.
+
+    By its clocks alone, a thread that a busy machine keeps waiting looks just like one that sleeps.
+    """
+    for task in Path("/proc/self/task").glob("*/stat"):
+        with suppress(OSError):  # It may have ended.
+            state = task.read_bytes().rpartition(b") ")[2]
+            if state.startswith(b"R") and int(task.parent.name) != threading.get_native_id():
+                return True
+    return False
 
 
 class Watchdog:
@@ -120,13 +135,13 @@ class Watchdog:
         progress, then = self.progress, _Usage.of(thread)
         while not concurrent.futures.wait([done], _SAMPLE).done:
             now = _Usage.of(thread)
-            gap, cost, then = now.wall - then.wall, now.held_since(then), now
             # Looking at its stack slows the thread, so that waits until one step has lasted.
             last_step, step = step, self.step
             frames = self._busy_frames(thread) if step == last_step else []
             previous, call = call, (step, self._excuses, frames[0]) if frames else None
             is_same_call = call and previous in (call, None)
-            before, held = held, held + cost if is_same_call else 0.0
+            before, held = held, held + now.held_since(then) if is_same_call else 0.0
+            gap, then = now.wall - then.wall, now
             if held >= self._max_blocking:
                 stack = traceback.StackSummary.extract((frame, frame.f_lineno or 0) for frame in frames)
                 self.stalls = self.stalls[: -1 if before >= self._max_blocking else None]

@@ -248,6 +248,11 @@ LAWS = {
         "count in {run_data}, which each run starts afresh.",
         "limits_across_runs",
     ),
+    "old failures": Law(
+        "Failures that are weeks and many successes apart add up, until runs are refused as in {scenario}",
+        "start the count again after a success, or count only recent failures.",
+        "limits_across_runs",
+    ),
     "locked out": Law(
         "After one message is refused, so is the next, in {scenario}",
         "judge only the new message, context.user_content, and keep no verdict past its run. Take refused "
