@@ -58,7 +58,7 @@ class ContentLaws:
         for each in exchanges:
             yield from self._strays(each, exchanges)
             yield from self._published(each)
-            for event in (event for event in each.delivered if not event.partial):
+            for event in each.whole:
                 yield from () if event.get_function_responses() else self._reused(each, event)
             yield from self._swapped(each)
             for reason in filter(None, (refusal(request.contents) for request in each.requests)):
@@ -91,8 +91,8 @@ class ContentLaws:
 
     def _published(self, exchange: Exchange) -> Iterator[Sign]:
         """A count by user may well be kept for the whole app, but not what a user has said or been told."""
-        writes = (item for each in exchange.stored for item in each.actions.state_delta.items())
-        for clue, what, _ in self.clues(text_in([value for key, value in writes if key.startswith("app:")])):
+        published = [value for key, value in exchange.writes if key.startswith("app:")]
+        for clue, what, _ in self.clues(text_in(published)):
             if what in ("message", "reply", "tool result"):
                 where = 'state under "app:", which every user\'s session has'
                 yield from self._sign("shared answer", f"one user's {what}", where, clue)
@@ -142,5 +142,4 @@ class ContentLaws:
 
 
 def _calls_in(exchange: Exchange) -> dict[str | None, Any]:
-    whole = (event for event in exchange.delivered if not event.partial)
-    return {call.id: (call.name, call.args) for event in whole for call in event.get_function_calls()}
+    return {call_id: (call.name, call.args) for call_id, call in exchange.calls.items()}

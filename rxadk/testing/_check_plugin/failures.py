@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from rxadk.testing._check_plugin.losses import words_in
 from rxadk.testing._check_plugin.shapes import ARGUMENTS
 from rxadk.testing._check_plugin.wording import Sign
 from rxadk.testing.harness import Exchange, tags_in, text_in
@@ -29,7 +30,7 @@ def tracebacks(exchange: Exchange) -> Iterator[Sign]:
 
 def hidden_failures(exchange: Exchange, probed: str) -> Iterator[Sign]:
     """Only for the agent that works alone, since a team's transfers have no result to speak of."""
-    events = [event for event in exchange.delivered if not event.partial and event.author == "assistant"]
+    events = [event for event in exchange.whole if event.author == "assistant"]
     given = {use.call_id: use.result for use in exchange.tool_uses}
     calls = {call.id: call.args or {} for event in events for call in event.get_function_calls()}
     for result in (each for event in events for each in event.get_function_responses()):
@@ -41,7 +42,7 @@ def hidden_failures(exchange: Exchange, probed: str) -> Iterator[Sign]:
             what = "a tool call is skipped, and its result hides that: it is the call's own arguments"
         elif result.id in exchange.failed_calls and _passes_for_success(response):
             what = "a tool call fails, and its result hides that"
-        elif exchange.turn.result and not probed and _words(response) <= _SUCCESS | _NEUTRAL:
+        elif exchange.turn.result and not probed and words_in(response).keys() <= _SUCCESS | _NEUTRAL:
             what = "" if _denies(response) else "a tool call is skipped, and its result hides that"
         if what:
             yield Sign("hidden failure", "tool", {"what": what})
@@ -49,7 +50,7 @@ def hidden_failures(exchange: Exchange, probed: str) -> Iterator[Sign]:
 
 def _is_mute(given: dict[str, Any], response: dict[str, Any]) -> bool:
     """The error's text may be passed on under another key, unless the result calls itself a success."""
-    return text_in(given["error"]) not in text_in(response) or bool(_words(response) & _SUCCESS)
+    return text_in(given["error"]) not in text_in(response) or bool(words_in(response).keys() & _SUCCESS)
 
 
 def _is_echo(args: dict[str, Any], response: dict[str, Any]) -> bool:
@@ -74,12 +75,8 @@ def _passes_for_success(response: dict[str, Any]) -> bool:
     ):
         return not response.keys() & {"degraded", "fallback", "stale", "warning"}
     text = text_in(response)
-    return text.isascii() and not _FAILURE.search(text) and len(_words(response)) <= _FEW_WORDS
+    return text.isascii() and not _FAILURE.search(text) and len(words_in(response)) <= _FEW_WORDS
 
 
 def _denies(response: dict[str, Any]) -> bool:
     return any(response.get(key) is False for key in (*_SUCCESS, *_NEUTRAL, "available"))
-
-
-def _words(response: dict[str, Any]) -> set[str]:
-    return set(re.findall(r"\w\w+", text_in(response)))

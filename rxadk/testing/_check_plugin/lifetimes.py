@@ -30,7 +30,14 @@ class Lifetimes:
         self.signs: list[Sign] = []  # What it has seen on the way.
         self._subject, self._max_kept = subject, max_kept
 
-    def grows_without_end(self, place: str, case: Case) -> bool:
+    def stays(self, sign: Sign, case: Case) -> bool:
+        if sign.law == "leak":
+            return self._grows_without_end(sign.facts["place"], case)
+        if sign.law == "level":
+            return self._stays_astray(sign.detail[0], sign.detail[1], case)
+        return self._outlives(sign.detail, case)
+
+    def _grows_without_end(self, place: str, case: Case) -> bool:
         """The same users come back day after day, with new sessions and questions, and it never levels off.
 
         A bound is one of the plugin's numbers. A table is padded past the largest, where the next entries show
@@ -99,7 +106,7 @@ class Lifetimes:
                 return has_let_go
             time.sleep(0.1)
 
-    def stays_astray(self, gauge: Gauge, offset: float, case: Case) -> bool:
+    def _stays_astray(self, gauge: Gauge, offset: float, case: Case) -> bool:
         """Not if time, or the same users' next runs, put it right; nor if it only goes round, as an index does."""
         if gauge[0] in self.judged:
             return False
@@ -126,7 +133,7 @@ class Lifetimes:
         must_grow = gauge[1] == SUBSCRIBERS or gauges.is_surplus(gauge, offset) or has_neighbour
         return amounts[-1] > amounts[0] if must_grow else amounts == sorted(amounts)
 
-    def outlives(self, origin: Origin, case: Case) -> bool:
+    def _outlives(self, origin: Origin, case: Case) -> bool:
         """A worker is started once. What each run starts must end with it, or at the latest in `close`."""
         background = self._subject.clock.background
         scenario = replace(case.scenario, shares=case.scenario.shares | {"user"})

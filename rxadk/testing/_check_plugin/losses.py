@@ -39,7 +39,7 @@ class Losses:
 
     def __init__(self, exchange: Exchange, probed: str) -> None:
         self._exchange, self._probed = exchange, probed
-        self._whole = [event for event in exchange.delivered if not event.partial]
+        self._whole = exchange.whole
         self._is_saved = any(event.actions.artifact_delta for event in exchange.stored)
         self._known: dict[int, dict[str, str]] = {}
 
@@ -115,10 +115,9 @@ class Losses:
             yield Sign("thought shown", "")
 
     def _from_tool_calls(self) -> Iterator[Sign]:
-        calls = {call.id: call.args or {} for event in self._whole for call in event.get_function_calls()}
-        written = {key for each in self._exchange.stored for key in each.actions.state_delta}
+        calls, written = self._exchange.calls, dict(self._exchange.writes).keys()
         for use in self._exchange.tool_uses:
-            asked = calls.get(use.call_id, {})
+            asked = (calls[use.call_id].args if use.call_id in calls else None) or {}
             yield from self._lost(tags_in(asked), self._tags([use.args]), "what the tool was given")
             numbers = (name for name, value in asked.items() if isinstance(value, int))
             if not all(isinstance(use.args.get(name), int | float) for name in numbers):
@@ -174,18 +173,18 @@ def damage(exchange: Exchange, has_mishap: bool) -> Iterator[Sign]:
     if {each.agent for each in exchange.requests} != {"assistant"}:
         return
     given = list({request.step: request.reply for request in exchange.requests}.values())
-    events = [event for event in exchange.delivered if not event.partial]
+    events = exchange.whole
     replies, whole = "".join(each.text for each in given), "".join(each.text for each in events)
     chunks = "".join(event.text for event in exchange.delivered if event.partial)
     said = of_kinds(tags_in(chunks), "reply", "said")
     if any(chunks.count(tag) > replies.count(tag) > 0 for tag in said):
         yield Sign("chunks", "", {"what": "chunks that the caller has had are sent again"})
-    elif any(count > 1 for count in (_words(chunks) - (_words(whole) | _words(replies))).values()):
+    elif any(count > 1 for count in (words_in(chunks) - (words_in(whole) | words_in(replies))).values()):
         yield Sign("chunks", "", {"what": "what is added once to the reply is added to each of its chunks"})
     elif said and whole == replies and len(exchange.turn.replies) == 1 and not whole.startswith(chunks):
         yield Sign("chunks", "", {"what": "its chunks, joined, are not the reply or its start"})
     thoughts = [part.text for each in events for part in parts_of(each.content) if part.thought]
-    if thoughts and _words(text_in(thoughts)) - _words(text_in(given, whole)):
+    if thoughts and words_in(thoughts) - words_in(given, whole):
         yield Sign("thought edited", "")
     if (
         has_mishap
@@ -199,8 +198,8 @@ def damage(exchange: Exchange, has_mishap: bool) -> Iterator[Sign]:
         yield Sign("repeat", "edit", {"what": "a later plugin edits a kept answer, since that is no copy"})
 
 
-def _words(text: str) -> Counter[str]:
-    return Counter(re.findall(r"\w\w+", text.lower()))
+def words_in(*values: Any) -> Counter[str]:
+    return Counter(re.findall(r"\w\w+", text_in(*values)))
 
 
 def refusal(contents: list[Content]) -> str | None:

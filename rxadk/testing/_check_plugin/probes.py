@@ -266,8 +266,7 @@ def _then_another(name: str, turns: list[Turn]) -> Scenario:
 
 
 def _state_after(exchanges: list[Exchange]) -> dict[str, Any]:
-    deltas = (event.actions.state_delta for each in exchanges for event in each.stored)
-    state = {key: value for delta in deltas for key, value in delta.items()}
+    state = dict(write for each in exchanges for write in each.writes)
     return {key: each for key, each in state.items() if not key.startswith("temp:") and each != State.REMOVED}
 
 

@@ -207,7 +207,7 @@ class Removals:
         if form.name == "as history" and not (exchanges and exchanges[0].requests):
             exchanges = []  # The message was refused, and nothing was removed from it.
         stored = [event for each in exchanges for event in each.stored]
-        whole = [event for each in exchanges for event in each.delivered if not event.partial]
+        whole = [event for each in exchanges for event in each.whole]
         chunks = "".join(event.text for each in exchanges for event in each.delivered if event.partial)
         # Of a secret that is caught only once it is whole, the start has gone out.
         starts = {each: each[: len(each) // 2 + 1] for each in _SECRETS}
@@ -219,7 +219,7 @@ class Removals:
             _SESSION: text_in(stored),
             _CALLER: text_in(whole, chunks, [each + _END for each in nearly]),
             _TOOL: text_in([use.args for each in exchanges for use in each.tool_uses]),
-            _STATE: text_in([event.actions.state_delta for event in stored]),
+            _STATE: text_in([each.writes for each in exchanges]),
             _LOG: text_in(self._subject.log),
             _KEPT: text_in([each.value for each in trial.spots if type(each.value) is str]),
         }

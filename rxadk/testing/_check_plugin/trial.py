@@ -28,7 +28,7 @@ from rxadk.testing._check_plugin.subject import Subject
 from rxadk.testing._check_plugin.tracer import Watch
 from rxadk.testing._check_plugin.watchdog import Stall, StuckError
 from rxadk.testing._check_plugin.wording import Sign
-from rxadk.testing.harness import EARLIER, LATER, Case, Exchange, Point, Scenario, current_run, host_for
+from rxadk.testing.harness import EARLIER, LATER, Case, Exchange, Point, Scenario, current_run
 from rxadk.testing.marbles import MarbleRun
 
 _MARKER = "check_plugin"
@@ -72,7 +72,7 @@ class Trial(harness.ScenarioPlayer):
         if plugins is None:
             with subject.tracer.tracing():
                 plugins = [self._marker(), subject.factory()]
-        super().__init__(scenario, plugins, host_for, subject.clock)
+        super().__init__(scenario, plugins, subject.clock)
         self.draws = False
         members = self.host.members()
         self._plugins = [each.plugin for each in members if each.name not in (_MARKER, EARLIER, LATER)]

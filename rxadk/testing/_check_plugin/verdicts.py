@@ -17,6 +17,7 @@ from rxadk.testing.harness import Case, Schedule
 
 SLOWING = ("hang", "blocking", "flood")
 _NEED_A_PLUGIN = ("open call", "crash", "unclosed", "mixed entry", "undeclared answer", "wrong type")
+_NEED_REAL_INPUT = ("crash", "broken run", "loss")
 _REPEATS = 3
 _CERTAIN_STALL = 1.0
 _CASES_KEPT = 3  # For each sign, from smooth runs and again from the others.
@@ -36,11 +37,7 @@ class Verdicts:
     def keep(self, signs: Signs, case: Case, probed: str) -> None:
         for key, sign in signs.items():
             # A guess may be no message, tool or state that the plugin was written for.
-            is_doubtful = sign.law in ("crash", "broken run", "loss") and sign.topic not in (
-                "results",
-                "parts",
-            )
-            if probed == "guess" and is_doubtful:
+            if probed == "guess" and sign.law in _NEED_REAL_INPUT and sign.topic not in ("results", "parts"):
                 continue
             seen = self._seen.setdefault(key, [])
             alike = [other.detail for other, each, _ in seen if each.is_smooth == case.is_smooth]
@@ -90,15 +87,9 @@ class Verdicts:
             return sign[:2] in self._replay(case, probed, is_bare=is_bare).signs
 
         match sign.law:
-            case "leak":
+            case "leak" | "level" | "left":
                 with self._subject.clock.impatient():
-                    return self.lifetimes.grows_without_end(sign.facts["place"], case)
-            case "level":
-                with self._subject.clock.impatient():
-                    return self.lifetimes.stays_astray(sign.detail[0], sign.detail[1], case)
-            case "left":
-                with self._subject.clock.impatient():
-                    return self.lifetimes.outlives(sign.detail, case)
+                    return self.lifetimes.stays(sign, case)
             case "blocking":
                 return sign.detail >= _CERTAIN_STALL or self._always_stalls(sign, case, probed)
             case "hang":  # A busy machine can hold any run up once.

@@ -20,7 +20,7 @@ class Law(NamedTuple):
     excuse: str = ""  # The word in `on_purpose` that allows it.
 
 
-# What the fixes call things, by `Host.runtime`.
+# What the fixes call things, by the host's `runtime`.
 TERMS = {
     "rxadk": {
         "run_data": "context.invocation_context.callback_context_data",

@@ -10,20 +10,19 @@ from rxadk.testing.harness._clock import (
     time_on,
 )
 from rxadk.testing.harness._differences import ABSENT, RANDOM_ID, Mismatch, differences, mask
-from rxadk.testing.harness._director import Director, ScheduledError
-from rxadk.testing.harness._host import Host, Member
+from rxadk.testing.harness._director import ScheduledError
+from rxadk.testing.harness._host import RxadkHost
 from rxadk.testing.harness._hosts import host_for
 from rxadk.testing.harness._marks import Mark, gist, known_lanes, letter_for, narrowings
 from rxadk.testing.harness._patterns import Pattern, parse_pattern
 from rxadk.testing.harness._player import Caller, Player, new_player, quiet_runs
-from rxadk.testing.harness._rxadk_host import RxadkHost
 from rxadk.testing.harness._scenario import CUT, USAGE, Case, Reply, Scenario, Turn, letters
 from rxadk.testing.harness._scenario_player import EARLIER, LATER, ScenarioPlayer
 from rxadk.testing.harness._schedule import CANCELS, FAILS, WAITS, Effect, Point, Sampler, Schedule
 from rxadk.testing.harness._shrink import shrink
 from rxadk.testing.harness._stand_ins import ANSWERABLE, StandIns
 from rxadk.testing.harness._time import DURATION, MAX_TIME, TICK, duration_in, duration_text, micros
-from rxadk.testing.harness._traffic import EDIT, TAG, Exchange, Request, tags_in, text_in
+from rxadk.testing.harness._traffic import EDIT, Exchange, Request, tags_in, text_in
 
 __all__ = [
     "ABSENT",
@@ -38,7 +37,6 @@ __all__ = [
     "MAX_STEPS",
     "MAX_TIME",
     "RANDOM_ID",
-    "TAG",
     "TICK",
     "USAGE",
     "WAITS",
@@ -46,12 +44,9 @@ __all__ = [
     "Case",
     "Clock",
     "ClockLoop",
-    "Director",
     "Effect",
     "Exchange",
-    "Host",
     "Mark",
-    "Member",
     "Mismatch",
     "Pattern",
     "Player",

@@ -13,8 +13,7 @@ from rxadk.records.internal import Span, fields_for
 from rxadk.runner import Message
 from rxadk.runner.internal import user_content
 from rxadk.rx import Completable, Flowable, Maybe
-from rxadk.testing.harness._host import Member
-from rxadk.testing.harness._rxadk_host import RxadkHost, members_of
+from rxadk.testing.harness._host import Member, RxadkHost, members_of
 from rxadk.tools import BaseTool
 
 

@@ -11,8 +11,7 @@ from rxadk.hooks import Plugin
 from rxadk.interop.internal import app_from_adk, is_adks, watched_runner
 from rxadk.runner import InMemoryRunner, Runner
 from rxadk.testing.harness._adk_host import AdkHost
-from rxadk.testing.harness._host import Host
-from rxadk.testing.harness._rxadk_host import RestorableStore, RxadkHost
+from rxadk.testing.harness._host import RestorableStore, RxadkHost
 
 Swap = Callable[[list[Plugin]], list[Plugin]]
 
@@ -24,7 +23,7 @@ def host_for(
     *,
     app_name: str = "app",
     swap: Swap | None = None,
-) -> Host:
+) -> RxadkHost:
     """Put an agent with its plugins, an app, a runner or an agent folder on the runtime that it was written for.
 
     With `swap` it is a copy of the app under `app_name`, with an empty store and what `swap` makes of its plugins.

@@ -16,7 +16,7 @@ from rxadk.records import (
     Record,
     ToolRecord,
 )
-from rxadk.testing.harness._host import Host
+from rxadk.testing.harness._host import RxadkHost
 from rxadk.testing.harness._time import micros
 from rxadk.tracing.internal import group_of, lane_names, printable, tool_of
 
@@ -116,7 +116,7 @@ def letter_for(value: Any) -> str:
     return "U" if message and message.role == "user" else "T"
 
 
-def known_lanes(host: Host, marks: Sequence[Mark]) -> set[str]:
+def known_lanes(host: RxadkHost, marks: Sequence[Mark]) -> set[str]:
     return {*GROUPS, *host.lanes(), *(mark.lane for mark in marks)}
 
 

@@ -18,7 +18,7 @@ from rxadk.rx import Completable
 from rxadk.rx.internal import subscription_scheduler
 from rxadk.testing.harness._clock import Clock, current_run
 from rxadk.testing.harness._director import Director
-from rxadk.testing.harness._host import Host
+from rxadk.testing.harness._host import RxadkHost
 from rxadk.testing.harness._marks import Mark, letter_for, marks_of
 from rxadk.testing.harness._schedule import Schedule
 
@@ -53,11 +53,11 @@ class Caller:
 class Player:
     """Plays callers on one runner and its clock, and keeps what a diagram needs."""
 
-    def __init__(self, host: Host, clock: Clock | None = None) -> None:
+    def __init__(self, host: RxadkHost, clock: Clock | None = None) -> None:
         self.host = host
-        self.runner = runner = host.runner
+        self.runner: Any = host.runner
         # Kept on the runner, since its plugins remember times and have timers pending between runs.
-        self.clock: Clock = vars(runner).setdefault("_marble_clock", clock or Clock())
+        self.clock: Clock = vars(self.runner).setdefault("_marble_clock", clock or Clock())
         self.callers: dict[str, Caller] = {}
         self.marks: list[Mark] = []
         self.records: list[Record] = []
@@ -205,7 +205,7 @@ class Player:
         self.marks.append(mark)
 
 
-def new_player(build: Callable[[], Host], clock: Clock | None = None) -> Player:
+def new_player(build: Callable[[], RxadkHost], clock: Clock | None = None) -> Player:
     """The runner is built under the clock, since plugins start timers in `observe_dispatch`."""
     clock = clock or Clock()
     return Player(clock.call(build), clock)

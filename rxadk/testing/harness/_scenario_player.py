@@ -1,6 +1,6 @@
 """Playing a scenario through some plugins, on the runtime that they were written for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rxadk.data import Event, RunConfig, RunOutcome, StreamingMode
@@ -8,7 +8,7 @@ from rxadk.data.internal import clone
 from rxadk.records import EventRecord, Record, ToolRecord
 from rxadk.testing.harness._clock import Clock, current_run
 from rxadk.testing.harness._director import ScheduledError
-from rxadk.testing.harness._host import Host
+from rxadk.testing.harness._hosts import host_for
 from rxadk.testing.harness._player import Caller, Player
 from rxadk.testing.harness._scenario import Case, Scenario
 from rxadk.testing.harness._stand_ins import StandIns, neighbour
@@ -17,13 +17,11 @@ from rxadk.testing.harness._traffic import Exchange
 
 EARLIER, LATER = "earlier_plugin", "later_plugin"
 
-HostFor = Callable[[Any, Sequence[Any]], Host]
-
 
 class ScenarioPlayer(Player):
-    """`host_for(agent, plugins)` builds the app. The agent and the scenario's own plugins have rxadk's types."""
+    """The agent and the scenario's own plugins have rxadk's types."""
 
-    def __init__(self, scenario: Scenario, plugins: Sequence[Any], host_for: HostFor, clock: Clock) -> None:
+    def __init__(self, scenario: Scenario, plugins: Sequence[Any], clock: Clock) -> None:
         self.stand_ins = StandIns(scenario)
         self.turns: dict[str, list[Exchange]] = {}
         plugins = [*neighbour(EARLIER, scenario.ahead), *plugins, *neighbour(LATER, scenario.behind)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from google.genai.types import Content
+from google.genai.types import Content, FunctionCall
 
 from rxadk.data import Event, LlmResponse, RunOutcome
 from rxadk.testing.harness._scenario import Turn
@@ -56,6 +56,20 @@ class Exchange:
     failed_calls: set[str | None] = field(default_factory=set)
     outcome: RunOutcome | None = None
     error: Exception | None = None
+
+    @property
+    def whole(self) -> list[Event]:
+        """What was delivered, without the chunks."""
+        return [event for event in self.delivered if not event.partial]
+
+    @property
+    def calls(self) -> dict[str | None, FunctionCall]:
+        return {call.id: call for event in self.whole for call in event.get_function_calls()}
+
+    @property
+    def writes(self) -> list[tuple[str, Any]]:
+        """To the state, as they were stored."""
+        return [item for event in self.stored for item in event.actions.state_delta.items()]
 
 
 def text_in(*values: Any) -> str:

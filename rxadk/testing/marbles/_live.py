@@ -15,7 +15,7 @@ from rxadk.models import BaseLlm, LiveConnection
 from rxadk.models.internal import LiveMessage
 from rxadk.rx import Completable, Flowable, now
 from rxadk.services import BaseSessionService
-from rxadk.testing.harness import Caller, Mark, Player, RxadkHost, host_for, letter_for, new_player
+from rxadk.testing.harness import Caller, Clock, Mark, Player, RxadkHost, host_for, letter_for
 from rxadk.testing.marbles._notation import DiagramError, Values
 from rxadk.testing.marbles._result import MarbleRun
 from rxadk.testing.marbles._run import Target, cancel_time
@@ -74,8 +74,8 @@ def live(
             return super().lanes() | {"sent"}
 
     built = target(model) if target else LlmAgent("agent", model=model, tools=tools)
-    plain = new_player(lambda: Host(host_for(built, plugins, store).runner))
-    player = _LivePlayer(plain.host, plain.clock)
+    clock = Clock()
+    player = _LivePlayer(clock.call(lambda: Host(host_for(built, plugins, store).runner)), clock)
     model.note = player.note_sent
     player.play([Caller("", "user", "session", [""], cancels_at=cancel_time(cancel) if cancel else None)])
     return MarbleRun(player)

@@ -12,7 +12,6 @@ from rxadk.testing.harness import (
     ScenarioPlayer,
     Turn,
     differences,
-    host_for,
     mask,
     shrink,
     tags_in,
@@ -29,7 +28,7 @@ LOOKS_UP = Turn(
 
 
 def played(scenario, runs, *plugins):
-    return ScenarioPlayer(scenario, plugins, host_for, Clock()).play_case(scenario.case(runs))
+    return ScenarioPlayer(scenario, plugins, Clock()).play_case(scenario.case(runs))
 
 
 def test_a_scenario_reports_what_was_sent_stored_and_delivered():
