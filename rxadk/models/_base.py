@@ -31,6 +31,8 @@ class BaseLlm(ABC):
     model: str = ""
     base_url: str | None = None
     """Its server, if one was named. It tells two models of one name apart."""
+    reports_all_usage = False
+    """Whether a whole reply with no usage is free. If not, a budget counts it by its length."""
 
     def __init__(self, model: str = "") -> None:
         self.model = model or self.model or type(self).__name__

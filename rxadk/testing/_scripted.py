@@ -21,6 +21,8 @@ class ScriptedLlm(BaseLlm):
     when the run streams, and then, with its parts, as one whole response.
     """
 
+    reports_all_usage = True
+
     def __init__(self, turns: Iterable[Any] = (), *, model: str = "scripted", repeat: bool = False) -> None:
         super().__init__(model)
         self.requests: list[LlmRequest] = []

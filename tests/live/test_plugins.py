@@ -126,6 +126,8 @@ def spent(*plugins, **diagrams):
             totals.append(budget.spent(invocation_context))
 
     values = {"w": "word " * 40, "T": types.LiveServerMessage(usage_metadata={"total_token_count": 7})}
+    ten_seconds = types.Part.from_bytes(data=bytes(480_000), mime_type="audio/pcm;rate=24000")
+    values["S"] = types.LiveServerMessage(server_content={"model_turn": {"parts": [ten_seconds]}})
     marbles.live(plugins=[budget, Total("total"), *plugins], values=values, **diagrams)
     return totals[0]
 
@@ -150,6 +152,10 @@ def test_a_budget_counts_a_reply_that_a_hook_took_the_place_of():
 )
 def test_a_reply_that_is_left_before_its_usage_is_charged_by_its_words(diagrams):
     assert 50 <= spent(**{"server": "-Aw"} | diagrams) < 100
+
+
+def test_a_reply_that_is_left_before_its_usage_is_charged_by_its_sound():
+    assert 320 <= spent(user="q---|", server="-S") < 370
 
 
 async def test_a_hook_that_answers_for_a_connection_that_fails_ends_the_run(server, call):

@@ -9,6 +9,8 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, Literal
 
+from google.genai.types import Content, GenerateContentResponseUsageMetadata
+
 from rxadk import (
     BasePlugin,
     Completable,
@@ -79,12 +81,14 @@ class TokenBudgetPlugin(BasePlugin):
     ) -> Flowable[LlmResponse]:
         """Reserves for the call, waits if it must, and counts what the call reports."""
         account = self._account(callback_context)
+        model = callback_context.gated_model
+        is_all_reported = model is not None and model.reports_all_usage
 
         async def metered() -> AsyncGenerator[LlmResponse, None]:
             prompt = _prompt_tokens(llm_request)
             guess = prompt + (llm_request.config.max_output_tokens or _FIRST_REPLY)
             slot, reserved = await self._room(callback_context, account, prompt, guess)
-            reported = charged = streamed = 0
+            reported = charged = length = 0
 
             async def settle(tokens: int) -> None:
                 nonlocal reserved, charged
@@ -99,15 +103,18 @@ class TokenBudgetPlugin(BasePlugin):
                     async for response in responses:
                         account.answering.add(callback_context)
                         if response.usage_metadata:  # Each chunk reports the call's running total.
-                            reported = max(reported, _tokens(response))
-                        streamed = streamed + len(response.text) if response.partial else 0
-                        if not response.partial:
+                            reported = max(reported, _tokens(response.usage_metadata, prompt))
+                        if response.partial:
+                            length += _characters(response.content)
+                        else:
+                            length = 0 if is_all_reported else _characters(response.content)
+                        if reported and not response.partial:
                             await settle(reported)
                         yield response
             finally:
                 account.answering.discard(callback_context)
-                # A stream that is left before it reports its usage has been paid for all the same.
-                await settle(reported or (streamed and prompt + streamed // _CHARACTERS))
+                # A reply that reports no usage, or is left before it does, has been paid for all the same.
+                await settle(reported or (length and prompt + math.ceil(length / _CHARACTERS)))
 
         return Flowable.defer(metered)
 
@@ -200,16 +207,22 @@ class _Account:
 
 
 def _prompt_tokens(request: LlmRequest) -> int:
-    parts = [part for message in request.peek_contents() for part in message.parts or ()]
-    said = sum(
-        len(part.text or str(part.function_response.response if part.function_response else ""))
-        for part in parts
-    )
-    return (said + len(request.instruction_text)) // _CHARACTERS
+    return (sum(map(_characters, request.peek_contents())) + len(request.instruction_text)) // _CHARACTERS
 
 
-def _tokens(response: LlmResponse) -> int:
-    if (usage := response.usage_metadata) is None:
-        return 0
-    shares = (usage.prompt_token_count, usage.candidates_token_count, usage.thoughts_token_count)
-    return usage.total_token_count or sum(filter(None, shares))
+def _characters(message: Content | None) -> int:
+    count = 0
+    for part in (message and message.parts) or ():
+        if call := part.function_call:
+            count += len(f"{call.name}{call.args}")
+        elif result := part.function_response:
+            count += len(str(result.response))
+        else:
+            count += len(part.text or "")
+    return count
+
+
+def _tokens(usage: GenerateContentResponseUsageMetadata, prompt: int) -> int:
+    """`prompt` stands in where the model counts only its reply."""
+    reply = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
+    return usage.total_token_count or (usage.prompt_token_count or (reply and prompt)) + reply

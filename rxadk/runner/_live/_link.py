@@ -5,6 +5,7 @@ A socket and a handle each hold a start of the conversation, and a new connectio
 
 import asyncio
 import copy
+import math
 from collections import deque
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -13,9 +14,10 @@ from functools import partial
 from typing import Any
 
 from google.genai.types import Content, LiveClientContent
+from google.genai.types import GenerateContentResponseUsageMetadata as Usage
 
 from rxadk.data import LlmRequest, LlmResponse, RunConfig
-from rxadk.data.internal import content, replace, text_part
+from rxadk.data.internal import replace
 from rxadk.models import BaseLlm, is_transient
 from rxadk.runner._live._changes import Changes
 from rxadk.runner._live._inbox import Inbox
@@ -171,10 +173,10 @@ class Link:
                 media.is_in_doubt = False
             elif item.kind in (Kind.HEARD, Kind.ACTIVITY, Kind.INTERRUPTED, Kind.USAGE):
                 inbox.note(item)
-        if self.known.request and (inbox.usage or socket.unreported):
-            said = content("model", [text_part(socket.unreported)])
-            rest = LlmResponse(partial=True, content=said, usage_metadata=inbox.usage)
-            self.uncounted.append((self.known.request, rest))
+        likely = Usage(candidates_token_count=math.ceil(socket.unreported)) if socket.unreported else None
+        for usage in (inbox.usage, likely):
+            if usage and self.known.request:
+                self.uncounted.append((self.known.request, LlmResponse(partial=True, usage_metadata=usage)))
         if inbox.heard and (inbox.is_heard_late or inbox.has_heard_all or inbox.heard_at <= media.taken):
             (for_late_words if inbox.is_heard_late else self.unanswered).extend(inbox.take_words())
         self._has_ever_opened |= socket.has_opened

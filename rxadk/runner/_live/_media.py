@@ -37,7 +37,7 @@ class Media(Condition):
         self._is_marked = False  # The caller says where turns end.
 
     def add(self, request: LiveRequest) -> None:
-        self._time += _seconds(request)
+        self._time += seconds_of(request.blob)
         self._kept.append((request, self._time))
         self._size += size_of(request)
         self._is_marked |= bool(request.activity_end)
@@ -101,7 +101,7 @@ class Media(Condition):
         if position == self.end:
             return self._time
         request, time = self._kept[position - self.end]
-        return time - _seconds(request)
+        return time - seconds_of(request.blob)
 
     def _drop_oldest(self) -> None:
         self._size -= size_of(self._kept.popleft()[0])
@@ -115,7 +115,7 @@ def _rate(sound: Blob) -> int:
     return int(found[1]) if (found := _RATE.search(sound.mime_type or "")) else 16_000
 
 
-def _seconds(request: LiveRequest) -> float:
-    """The Live API takes samples of two bytes."""
-    blob = request.blob
-    return len(blob.data or b"") / 2 / _rate(blob) if blob and is_sound(request) else 0.0
+def seconds_of(blob: Blob | None) -> float:
+    """0 unless it is sound. The Live API's samples have two bytes."""
+    is_audio = blob is not None and (blob.mime_type or "").startswith("audio/")
+    return len(blob.data or b"") / 2 / _rate(blob) if blob and is_audio else 0.0

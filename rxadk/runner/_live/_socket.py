@@ -14,7 +14,7 @@ from rxadk.data.internal import MAX_QUEUED, OVERHEAD, OWN_CALL_ID_PREFIX, new_id
 from rxadk.models import LiveConnection
 from rxadk.models.internal import LiveMessage
 from rxadk.runner._live._changes import Changes
-from rxadk.runner._live._media import Media, is_sound
+from rxadk.runner._live._media import Media, is_sound, seconds_of
 from rxadk.rx import now
 from rxadk.rx.internal import until
 
@@ -22,6 +22,7 @@ Connect = Callable[[], AbstractAsyncContextManager[LiveConnection]]
 
 TOGETHER = 0.05  # Seconds within which a message belongs with the last.
 _HEALTHY = 10.0  # A connection that lasted this many seconds got somewhere.
+_TOKENS_PER_CHARACTER, _TOKENS_PER_SECOND = 0.25, 32  # The second is Gemini's rate for sound.
 _NOTHING_SAID, _NOT_SPOKEN = types.LiveServerContent(), types.Transcription()
 
 
@@ -56,7 +57,7 @@ class Socket:
         self.open_calls: set[str | None] = set()
         self.cancelled_calls: set[str | None] = set()
         self.interruptions = 0
-        self.unreported = ""  # The words of a reply that has neither ended nor had its usage.
+        self.unreported = 0.0  # The likely tokens of a reply that has neither ended nor had its usage.
         self.first_handle: str | None = None  # It came before anything was sent.
         self.has_given_handle = False
         self.is_replying = False
@@ -180,7 +181,7 @@ class Socket:
         if not self._is_skipping:
             self._read_output(said, message.tool_call.function_calls if message.tool_call else None)
         if message.usage_metadata or message.tool_call:
-            self.unreported = ""
+            self.unreported = 0
         if message.tool_call_cancellation:
             self._cancel(set(message.tool_call_cancellation.ids or ()))
         if said.interrupted or said.turn_complete:
@@ -198,12 +199,12 @@ class Socket:
         if not self.is_replying and (turn or spoken.text):
             self.is_replying, self._expects_stray_end = True, False
             self._is_generated = self.is_transcribed = self._is_cut = False
-            self.unreported += " "  # Sound alone is paid for too.
         if spoken.text:
             self.is_transcribed = False
-            self.unreported += spoken.text
+            self.unreported += len(spoken.text) * _TOKENS_PER_CHARACTER
             self._put(Kind.SPOKEN, spoken.text, len(spoken.text))
         for part in parts_of(turn):
+            self.unreported += seconds_of(part.inline_data) * _TOKENS_PER_SECOND
             self._put(Kind.PART, part, len(part.text or (part.inline_data and part.inline_data.data) or ""))
         if said.grounding_metadata:
             self._put(Kind.GROUNDING, said.grounding_metadata)
@@ -225,7 +226,7 @@ class Socket:
             self._interrupt(drops_sound=True)
         if said.turn_complete:
             if self.is_replying or not (self._expects_stray_end or self.open_calls):
-                self.unreported = ""
+                self.unreported = 0
                 self._end_reply(said)
             self._expects_stray_end = False
         self._is_skipping = self._is_cut = False

@@ -22,6 +22,8 @@ Replies = AsyncIterable[LlmResponse] | Iterable[LlmResponse]
 
 
 class _Model(BaseLlm):
+    reports_all_usage = True  # What one reply lacks comes with a later one.
+
     def __init__(self, name: str, call: Callable[[LlmRequest], Replies]) -> None:
         super().__init__(name)
         self._call = call

@@ -215,3 +215,14 @@ def test_a_stream_that_is_left_is_counted_by_its_length():
     spent = Spent(budget := TokenBudgetPlugin(10_000))
     Chat([["word" * 500, ConnectionError()]], budget, spent).run(stream=True)
     assert 500 < spent.totals[0] < 550
+
+
+@pytest.mark.parametrize("reply", [say("word" * 500), call("look", {"for": "word" * 500})])
+def test_a_model_that_reports_no_usage_is_counted_by_length(reply):
+    spent = Spent(budget := TokenBudgetPlugin(500, per="day", message="Spent."))
+    model = ScriptedLlm([reply, "Too late."])
+    model.reports_all_usage = False
+    chat = Chat(LlmAgent("clerk", model=model, tools=[look]), budget, spent)
+    chat.run()
+    assert chat.say() == "Spent."
+    assert 500 < spent.totals[-1] < 550
