@@ -143,3 +143,15 @@ def test_runs_fail_closed_once_redis_is_gone(redis_server):
     redis_server.wait()
     chat.run().assert_error(redis.ConnectionError)
     assert len(chat.model.requests) == 1
+
+
+def test_closing_lets_go_of_redis(redis_server):
+    import redis
+
+    plugin = RateLimitPlugin("9/hour", storage=redis_server.url)
+    assert Chat(["ok"], plugin).say() == "ok"
+    with redis.Redis.from_url(redis_server.url) as watcher:
+        assert len(watcher.client_list()) == 2
+        plugin.close().blocking_await()
+        watcher.ping()  # By its answer, the server has read what came before.
+        assert len(watcher.client_list()) == 1
