@@ -9,12 +9,11 @@ from pydantic import ValidationError
 from rxadk.context.internal import CONFIRMATION, AgentScope, Wait
 from rxadk.data import Event, ToolConfirmation
 from rxadk.data.internal import (
-    OWN_CALL_ID_PREFIX,
     USED_MARK,
     clone,
     content,
     json_safe,
-    new_id,
+    new_call_id,
     parts_of,
     peek,
 )
@@ -44,7 +43,7 @@ class Answer(NamedTuple):
 def asking_event(scope: AgentScope, questions: list[Question]) -> Event:
     calls = [
         FunctionCall(
-            id=OWN_CALL_ID_PREFIX + new_id(),
+            id=new_call_id(),
             name=CONFIRMATION,
             args={
                 "originalFunctionCall": call.model_dump(mode="json", by_alias=True, exclude_none=True),

@@ -13,14 +13,13 @@ from rxadk.agents._tool_step import finished_results, run_tools
 from rxadk.context.internal import AgentScope, Step, model_source
 from rxadk.data import Event, LlmRequest, LlmResponse, StepOutcome
 from rxadk.data.internal import (
-    OWN_CALL_ID_PREFIX,
     REFUSED_BY,
     clone,
     content,
     copy_actions,
     ends_turn,
     excess,
-    new_id,
+    new_call_id,
     outcome_of,
     parts_of,
     replace,
@@ -283,5 +282,5 @@ def _with_call_ids(message: Content, scope: AgentScope) -> Content:
     parts = list(message.parts or ())
     for index, part in enumerate(parts):
         if (call := part.function_call) and call.id in unfit:
-            parts[index] = replace(part, function_call=replace(call, id=OWN_CALL_ID_PREFIX + new_id()))
+            parts[index] = replace(part, function_call=replace(call, id=new_call_id()))
     return content(message.role or "model", parts)

@@ -5,11 +5,18 @@ from typing import Any
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 
 from rxadk.data._copying import maker
+from rxadk.data._value import new_id
 
 # Marks the ids that we give to calls that came without one; adapters strip them before sending.
 OWN_CALL_ID_PREFIX = "adk-"
 
 _content, _part, _response = maker(Content()), maker(Part()), maker(FunctionResponse())
+
+
+def new_call_id() -> str:
+    """In ADK's shape, since a ported plugin may measure or parse it."""
+    digits = new_id()
+    return f"{OWN_CALL_ID_PREFIX}{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
 
 
 def content(role: str, parts: list[Part]) -> Content:

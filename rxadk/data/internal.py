@@ -3,6 +3,7 @@
 from rxadk.data._content import (
     OWN_CALL_ID_PREFIX,
     content,
+    new_call_id,
     parts_of,
     result_part,
     text_of,

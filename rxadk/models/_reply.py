@@ -6,7 +6,7 @@ from typing import Any
 from google.genai.types import FinishReason, Part
 
 from rxadk.data import LlmResponse
-from rxadk.data.internal import OWN_CALL_ID_PREFIX, clone, content, new_id, replace
+from rxadk.data.internal import clone, content, new_call_id, replace
 from rxadk.models._failures import EMPTY_RESPONSE, INCOMPLETE_RESPONSE
 
 _RESPONSE = LlmResponse()
@@ -51,7 +51,7 @@ class Reply:
         if filled <= {"thought"}:
             return False
         if part.function_call and not part.function_call.id:
-            part.function_call.id = OWN_CALL_ID_PREFIX + new_id()
+            part.function_call.id = new_call_id()
         # A part with anything more, such as a signature, must go back to the model as it came.
         pieces = [part.text] if self.streamed and part.text and filled <= _PLAIN_TEXT else None
         last, last_pieces = self._parts[-1] if self._parts else (part, None)

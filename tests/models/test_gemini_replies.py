@@ -1,4 +1,5 @@
 import json
+import uuid
 from pathlib import Path
 
 import pytest
@@ -118,7 +119,7 @@ async def test_a_call_has_one_id_in_its_chunk_and_in_the_whole_response(server):
     first, second, whole = await ask(server.script([[call("f"), call("f", id="given")]]).model(), stream=True)
     ids = [each.id for each in whole.get_function_calls()]
     assert ids == [first.get_function_calls()[0].id, second.get_function_calls()[0].id]
-    assert ids[0].startswith("adk-")
+    assert ids[0] == f"adk-{uuid.UUID(ids[0][4:])}"
     assert ids[1] == "given"
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from google.genai import types
 
-from rxadk.data.internal import MAX_QUEUED, OVERHEAD, OWN_CALL_ID_PREFIX, new_id, parts_of
+from rxadk.data.internal import MAX_QUEUED, OVERHEAD, new_call_id, parts_of
 from rxadk.models import LiveConnection
 from rxadk.models.internal import LiveMessage
 from rxadk.runner._live._changes import Changes
@@ -215,7 +215,7 @@ class Socket:
                 self._put(Kind.GENERATED)
         if calls:
             for call in calls:
-                call.id = call.id or OWN_CALL_ID_PREFIX + new_id()
+                call.id = call.id or new_call_id()
                 self.open_calls.add(call.id)
                 self.cancelled_calls.discard(call.id)
             self.is_replying, self._expects_stray_end, self.has_got_somewhere = False, False, True
