@@ -571,6 +571,32 @@ class NeverForgetsAFailure(Twins):
         self.count, self.failed_at = 1 if is_forgotten else self.count + 1, time.monotonic()
 
 
+class AsksOnlyOnce(Twins):
+    needs = ("words",)
+    expected, excuse = "after a rejection, the same call runs unasked", "asks_once"
+
+    def before_tool_callback(self, tool, args, context):
+        if tool.name == "lookup" or context.tool_confirmation or self.may_go_on(context):
+            return None
+        context.state["asked"] = True
+        context.request_confirmation()
+        return {"error": "It waits for approval."}
+
+    def may_go_on(self, context):
+        return context.state.get("asked") and not self.is_sound
+
+
+class TakesOneApprovalForAll(AsksOnlyOnce):
+    expected = "after one user's answer, another's call runs unasked"
+
+    def may_go_on(self, context):
+        return self.table.get(self.is_sound and context.user_id)
+
+    def after_tool_callback(self, tool, args, context, result):
+        if context.tool_confirmation and context.tool_confirmation.confirmed:
+            self.table[self.is_sound and context.user_id] = True
+
+
 class DeniesTooLate(Twins):
     needs = ("words",)
     expected = "a tool's result, or some of it, is missing"
@@ -811,7 +837,7 @@ class ForgetsTheWrites(Twins):
 
 def with_faults(kind=Twins):
     kinds = kind.__subclasses__()
-    return [found for each in kinds for found in ([each] if hasattr(each, "expected") else with_faults(each))]
+    return [found for each in kinds for found in (each, *with_faults(each)) if "expected" in vars(found)]
 
 
 @pytest.mark.slow

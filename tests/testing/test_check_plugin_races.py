@@ -50,6 +50,15 @@ class KeepsTheUser(Twins):
             request.append_instructions(self.user)
 
 
+class StacksItsAgents(Twins):
+    needs = ("that has parallel agents",)
+    expected = r"\w+\.rows is a stack, and one call pops the entry of another"
+
+    def wrap_agent(self, agent, context, source):
+        self.rows.append(agent.name)
+        return source.do_finally(lambda: self.rows.remove(agent.name) if self.is_sound else self.rows.pop())
+
+
 class TimesToolsByRun(Twins):
     needs = CALLS
     expected = r"\w+\.table\S+ holds one call's data"
@@ -597,6 +606,24 @@ def test_what_is_shared_on_purpose_passes(few_scenarios):
             self.last_user = context.user_id
 
     check_plugin(lambda: Shares(True), schedules=10)
+
+
+def test_a_pool_and_a_batch_are_no_stacks(few_scenarios):
+    few_scenarios("that has parallel agents")
+
+    class Pops(Twins):
+        def wrap_agent(self, agent, context, source):
+            pool = self.table.setdefault("pool", [])
+            box = pool.pop() if pool else object()
+            self.rows.append(agent.name)
+            return source.do_finally(lambda: self.end(box))
+
+        def end(self, box):
+            self.table["pool"].append(box)
+            while self.rows:
+                self.rows.pop()
+
+    check_plugin(lambda: Pops(True), case="1 run | that has parallel agents")
 
 
 def test_a_setting_that_parallel_agents_both_load_and_a_files_buffer_pass(few_scenarios):

@@ -205,6 +205,10 @@ class Check:
             subject.traits |= {"state", "wait", "crowd"}
         if trial.waits or subject.clock.background.is_in_use:
             subject.traits |= {"state", "wait"}
+        for question in (each for exchange in trial.exchanges for each in exchange.questions):
+            subject.needs_approval = subject.needs_approval or (question.args or {}).get(
+                "originalFunctionCall"
+            )
         if case.is_smooth:
             self.verdicts.lifetimes.stopped |= subject.clock.background.cancelled()
 

@@ -22,13 +22,14 @@ from rxadk.testing._check_plugin.shapes import (
 from rxadk.testing._check_plugin.subject import Subject
 from rxadk.testing._check_plugin.trial import Trial, fresh_trial
 from rxadk.testing._check_plugin.wording import Sign
-from rxadk.testing.harness import CUT, USAGE, Exchange, Reply, Scenario, Turn, letters, tags_in
+from rxadk.testing.harness import CONFIRMATION, CUT, USAGE, Exchange, Reply, Scenario, Turn, letters, tags_in
 
 _MOST_NAMES, _MOST_CALLS, _MOST_TURNS, _MOST_USERS = 12, 100, 40, 12
 _MOST_REPEATS = 12
 _SUCCESSES = 4  # Runs between two failures, which are then too rare for a breaker that goes by their rate.
 _LONGEST_PAUSE = 100  # Seconds. A reading that is put much further back is not known for one.
-_TAKEN_NAMES = ("account", "lookup", "transfer_to_agent")
+_WRITES = "delete_order"
+_TAKEN_NAMES = (_WRITES, "account", "lookup", "transfer_to_agent")
 _MOST_SLOW_CALLS, _REAL_WAITING = 14, 0.5  # For a plugin that has waited that many seconds for its own I/O.
 _AFTERWARDS = {"on_run_end", "close"}
 _SEE_EVENTS = {"on_event", "wrap_agent", "wrap_run", "screen_text"}
@@ -63,6 +64,8 @@ class Probes:
                 yield Sign("locked out", ""), then
         serves = self._serves(alone("that calls a tool", LOOKS_UP))
         yield from self._with_its_words(removals.words, serves)
+        if subject.needs_approval:
+            yield from self._approvals(subject.needs_approval)
         if "chunk" in subject.traits:
             yield from self._totals()
         if not serves:
@@ -83,6 +86,7 @@ class Probes:
         if self._subject.traits & {"tool", "after_model"}:
             has_more = any(self._subject.code.unreached.values())
             self._play(_with_odd_arguments(tools, tools if has_more else []), "guess")
+            tools += [_WRITES] if has_more else []  # Its words may be the names that it allows.
         if not tools:
             return
         flags = dict.fromkeys(names, True)
@@ -96,6 +100,29 @@ class Probes:
             first = replace(second, name="that calls a denied tool", turns=[turn([call(1, name)])])
             if name not in self._tools_used(first, "guess") and name in self._tools_used(second, "guess"):
                 yield uneven(f"the tool {name!r}", "the calls", "reply", "there as a second call"), second
+
+    def _approvals(self, asked_about: dict[str, Any]) -> Iterator[Finding]:
+        """One user says no, or yes, to a call. Then the same call is made again, and by another user."""
+        name, args = asked_about["name"], asked_about.get("args")
+        asks = turn([{"function_call": {"name": name, "args": args}}])
+        for word, is_confirmed in (("rejected", False), ("approved", True)):
+            answers = says(
+                {"function_response": {"name": CONFIRMATION, "response": {"confirmed": is_confirmed}}}
+            )
+            turns = [asks, answers, asks]
+            scenario = Scenario(f"whose call is {word}", turns, "b/start=1s", [asks], tools=[name])
+            exchanges = self._play(scenario, "guess").exchanges
+            if len(exchanges) < 4 or not exchanges[0].questions or exchanges[1].error:
+                return
+            first, answered, again, other = exchanges
+            for is_wrong, what in (
+                (first.tool_uses, "the tool runs before anyone has answered"),
+                (answered.tool_uses and not is_confirmed, "the tool runs though its call was rejected"),
+                (again.tool_uses and not is_confirmed, "after a rejection, the same call runs unasked"),
+                (other.tool_uses, "after one user's answer, another's call runs unasked"),
+            ):
+                if is_wrong:
+                    yield Sign("approval", "", {"what": what}), scenario
 
     def _totals(self) -> Iterator[Finding]:
         """What it counts of a reply is the same whether or not that streams. Chunks carry usage, as Gemini's do."""

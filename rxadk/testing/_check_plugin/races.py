@@ -8,9 +8,11 @@ these patterns count, each with another's write in the middle:
 - Lost reset: a value is read, and then emptied.
 - Late start: a place is missing, and then set.
 - Stale check: a limit is tested, and then taken.
+- Crossed stack: an entry is pushed, and then another's is popped.
 """
 
 import itertools
+from collections import deque
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -32,6 +34,7 @@ _STEPS = {
     "lost reset": ("One reads it", "another adds to it", "and the first throws that away"),
     "late start": ("One finds it missing", "another adds to it", "and the first replaces it"),
     "stale check": ("One checks it", "another takes it", "and the first takes it as well"),
+    "crossed stack": ("One pushes an entry", "another pushes its own", "and the first pops that"),
 }
 
 
@@ -54,6 +57,9 @@ class Place:
     value: Any = None
     writes: list[Touch] = field(default_factory=list)
     uses: dict[Hashable, list[Touch]] = field(default_factory=dict)  # By worker, since its last write.
+    pushes: list[Touch] = field(default_factory=list)  # Of a list, those that their workers have yet to pop.
+    base: int = 0  # How many were there before the spy. Their workers may pop them from the plain list.
+    is_a_stack: bool = True  # Else a worker has popped more than it pushed, as from a pool or a batch.
 
 
 class Races:
@@ -79,7 +85,13 @@ class Races:
 
     def faults(self) -> list[Sign]:
         """Only all runs together show what is shared on purpose."""
-        return [each for each in self._signs if each.law != "overwritten" or each.detail not in self._shared]
+        return list(filter(self._is_fault, self._signs))
+
+    def _is_fault(self, sign: Sign) -> bool:
+        if sign.law == "crossed stack":
+            places = (each for each in self._places.values() if each.route == sign.detail[0])
+            return all(each.is_a_stack and len(each.pushes) <= each.base for each in places)
+        return sign.law != "overwritten" or sign.detail not in self._shared
 
     @contextmanager
     def spying(self) -> Iterator[None]:
@@ -163,7 +175,10 @@ class Races:
                 self._look_for_losses(place, 0, touch.line)
             else:
                 self._use(place, touch)
+            if how == "pop":
+                self._pop(place, touch)
             if how == "add" and spy is place.value:
+                place.pushes.append(touch)
                 place.writes.append(touch)
                 place.uses[touch.call.worker] = [touch._replace(version=len(place.writes))]
             on_use.reset(token)
@@ -185,12 +200,23 @@ class Races:
         elif place.route not in self._lasting or not other.value or other.value != own[-1].value:
             self._report("overwritten", place, own[-1].line, other, use.line)
 
+    def _pop(self, place: Place, pop: Touch) -> None:
+        own = [at for at, each in enumerate(place.pushes) if not each.call.worker.is_beside(pop.call.worker)]
+        if not own:
+            place.is_a_stack = False
+            return
+        top, pushed = place.pushes[-1], place.pushes.pop(own[-1])
+        if top is not pushed and any(each != pop.value[-1] for each in pop.value):  # Equal ones only count.
+            self._report("crossed stack", place, pushed.line, top, pop.line)
+
     def _write(self, place: Place, value: Any, line: Line) -> Any:
         self._look_for_losses(place, value, line)
         call = current_call.get()
         has_looked = any(each.call == call for each in place.uses.pop(call.worker, []))
         place.writes.append(Touch("add" if has_looked else "set", call, line, len(place.writes), value))
         place.value = value
+        place.base = len(value) if isinstance(value, list | deque) else 0
+        place.pushes = place.writes[-1:] * place.base
         return value
 
     def _look_for_losses(self, place: Place, value: Any, line: Line) -> None:

@@ -49,14 +49,22 @@ def _copy_as(kind: Any, value: Any) -> Any:
     return kind(value, value.maxlen) if isinstance(value, deque) else kind(value)
 
 
+def _as_told(spy: Any, use: str, arguments: tuple[Any, ...]) -> tuple[Any, str]:
+    if use == "look" and any(type(each) is slice for each in arguments):
+        return spy, "copy"
+    if use == "remove" and isinstance(spy, dict) and arguments:
+        return dict.get(spy, arguments[0]), use
+    if use == "remove" and isinstance(spy, list | deque) and arguments in ((), (-1,)):
+        return spy, "pop"
+    return spy, use
+
+
 @functools.cache
 def _spy_kind(kind: type) -> type:
     def telling(method: Callable[..., Any], use: str) -> Callable[..., Any]:
         def call(self: Any, *arguments: Any, **named: Any) -> Any:
             if tell := on_use.get():
-                is_slice = use == "look" and any(type(each) is slice for each in arguments)
-                is_item = use == "remove" and isinstance(self, dict) and arguments
-                tell(dict.get(self, arguments[0]) if is_item else self, "copy" if is_slice else use)
+                tell(*_as_told(self, use, arguments))
             return method(self, *arguments, **named)
 
         return call

@@ -41,6 +41,7 @@ class Subject:
     traits: set[str] = field(default_factory=set)  # What it was seen to do, as `Scenario.needs` has it.
     numbers: list[int] = field(default_factory=list)  # Those that it holds, or that its functions name.
     texts: list[str | re.Pattern[Any]] = field(default_factory=list)  # Likewise.
+    needs_approval: dict[str, Any] | None = None  # The first call that it was seen to ask a person about.
     errors: list[BaseException] = field(default_factory=list)  # As from its tasks and subscribers.
     log: list[str] = field(default_factory=list)  # What it has written to its own loggers, at any level.
     not_judged: dict[str, None] = field(default_factory=dict)

@@ -271,7 +271,8 @@ class Trial(harness.ScenarioPlayer):
         run, point = f"{current_run.get()} {self._batches}", POINTS[record.hook]
         branch, call = getattr(context, "branch", None), getattr(context, "function_call_id", None)
         self.races.calls += 1
-        worker = Worker(run, self._batches, branch or "", call or "")
+        outer = current_call.get().worker  # An `AgentTool`'s agent has no branch, and works in its caller's.
+        worker = Worker(run, self._batches, branch or (outer.branch if outer.run == run else ""), call or "")
         current_call.set(HookCall(worker, self.races.calls, point.source is not None))
         if context is not None:
             self._contexts.append(context)

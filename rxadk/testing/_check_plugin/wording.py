@@ -117,6 +117,11 @@ LAWS = {
         "Cross-talk: {place} holds one {who}'s data, and another {who} overwrites it before it is used, in {scenario}",
         _ON_THE_RUN,
     ),
+    "crossed stack": Law(
+        "Cross-talk: {place} is a stack, and one {who} pops the entry of another, in {scenario}",
+        "parallel steps do not end in the order of a stack. Keep each entry in a local variable, or under "
+        "{call_id}.",
+    ),
     "cross-talk": Law(
         "Cross-talk: {what} turned up in {where}, in {scenario}", f"{_ON_THE_RUN} If it is a cache, {_KEY}."
     ),
@@ -231,6 +236,12 @@ LAWS = {
         "A refusal does not stop the call: the model is called, and its reply is thrown away, in {scenario}",
         _STOP,
         "drops_replies",
+    ),
+    "approval": Law(
+        "An approval goes wrong: {what}, in {scenario}",
+        "ask whenever tool_context.tool_confirmation is None, and let the call go on only if that has "
+        ".confirmed.",
+        "asks_once",
     ),
     "uneven": Law(
         "Removed in one form only: {secret} is kept out of {sink} when plain in the {channel}, but gets "

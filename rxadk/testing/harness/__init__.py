@@ -22,12 +22,13 @@ from rxadk.testing.harness._schedule import CANCELS, FAILS, WAITS, Effect, Point
 from rxadk.testing.harness._shrink import shrink
 from rxadk.testing.harness._stand_ins import ANSWERABLE, StandIns
 from rxadk.testing.harness._time import DURATION, MAX_TIME, TICK, duration_in, duration_text, micros
-from rxadk.testing.harness._traffic import EDIT, Exchange, Request, tags_in, text_in
+from rxadk.testing.harness._traffic import CONFIRMATION, EDIT, Exchange, Request, tags_in, text_in
 
 __all__ = [
     "ABSENT",
     "ANSWERABLE",
     "CANCELS",
+    "CONFIRMATION",
     "CUT",
     "DURATION",
     "EARLIER",

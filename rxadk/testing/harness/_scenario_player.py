@@ -1,10 +1,12 @@
 """Playing a scenario through some plugins, on the runtime that they were written for."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
+
+from google.genai.types import Content
 
 from rxadk.data import Event, RunConfig, RunOutcome, StreamingMode
-from rxadk.data.internal import clone
+from rxadk.data.internal import clone, parts_of
 from rxadk.records import EventRecord, Record, ToolRecord
 from rxadk.testing.harness._clock import Clock, current_run
 from rxadk.testing.harness._director import ScheduledError
@@ -54,6 +56,10 @@ class ScenarioPlayer(Player):
 
     def _begin_turn(self, caller: Caller, number: int) -> None:
         self.stand_ins.current[caller.name] = self.turns[caller.name][number]
+        # A message that answers a question can name it only now.
+        for part in parts_of(cast(Content, caller.messages[number])):
+            if part.function_response and (questions := self.turns[caller.name][number - 1].questions):
+                part.function_response.id = questions[0].id
 
     def _on_record(self, record: Record) -> None:
         super()._on_record(record)

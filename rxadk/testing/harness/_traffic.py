@@ -12,6 +12,7 @@ from rxadk.testing.harness._scenario import Turn
 
 # Short, and of letters alone, so that a plugin which masks numbers or long tokens leaves a tag whole.
 TAG = re.compile(r"\b([a-z]+?)zq[a-z]+?qz")
+CONFIRMATION = "adk_request_confirmation"
 EDIT = "edited by another plugin"
 
 
@@ -65,6 +66,11 @@ class Exchange:
     @property
     def calls(self) -> dict[str | None, FunctionCall]:
         return {call.id: call for event in self.whole for call in event.get_function_calls()}
+
+    @property
+    def questions(self) -> list[FunctionCall]:
+        """The calls that ask a person for approval."""
+        return [call for call in self.calls.values() if call.name == CONFIRMATION]
 
     @property
     def writes(self) -> list[tuple[str, Any]]:
