@@ -108,10 +108,15 @@ async def _kept(
                 except TypeError:  # Its metadata holds a live object.
                     is_spoilt = True
             yield response
-    has_content = any(each.content and each.content.parts for each in saved)
+    has_content = any(map(_says_something, saved))
     if has_content and not is_spoilt and not any(_is_unfit(each, context) for each in saved):
         with suppress(Refusal):
             put([await context.invocation_context.exit.screen(each, "agent") for each in saved])
+
+
+def _says_something(response: LlmResponse) -> bool:
+    parts = (response.content and response.content.parts) or ()
+    return any(not part.thought and (part.text is None or part.text.strip()) for part in parts)
 
 
 def _is_unfit(response: LlmResponse, context: Context) -> bool:

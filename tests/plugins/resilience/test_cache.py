@@ -92,6 +92,7 @@ def test_the_entry_used_longest_ago_goes():
         LlmResponse.from_text("a", finish_reason="MAX_TOKENS"),
         LlmResponse.from_text("a", partial=True),
         LlmResponse(),
+        LlmResponse.from_text("\n"),
     ],
 )
 def test_only_a_whole_good_reply_is_kept(turn):
