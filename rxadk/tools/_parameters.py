@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, PydanticUserError, create_model
 
 from rxadk.context import ReadonlyContext
-from rxadk.tools._arguments import only_known, validated
+from rxadk.tools._arguments import only_known, refuse_lost_fields, validated
 from rxadk.tools._docstring import split_docstring
 from rxadk.tools._schema import UntitledSchema
 
@@ -59,7 +59,11 @@ class Parameters:
         if not self._takes_any:
             args = only_known(args, self._known, sent_by_model)
         model = validated(self._model.__pydantic_validator__, args, self._optional)
-        return {self._names[key]: value for key, value in model.__dict__.items()} | (model.model_extra or {})
+        keywords = {self._names[key]: value for key, value in model.__dict__.items()} | (
+            model.model_extra or {}
+        )
+        refuse_lost_fields(args, keywords, sent_by_model)
+        return keywords
 
 
 def parameters_of(function: Callable[..., Any], tool_name: str, docstring: str) -> Parameters:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from rxadk.tools._arguments import only_known, validated
+from rxadk.tools._arguments import only_known, refuse_lost_fields, validated
 
 _FENCED = re.compile(r"\s*+(?P<fence>`{3,}+)[\w ]*+(?P<body>.*)(?P=fence)\s*+", re.DOTALL)
 
@@ -47,6 +47,7 @@ class Schema:
         if "properties" in parameters and not parameters.get("additionalProperties"):
             args = only_known(args, parameters["properties"], sent_by_model)
         value = validated(self._adapter.validator, args if self._is_object else args.get(name))
+        refuse_lost_fields(args, value if self._is_object else {name: value}, sent_by_model)
         return self._adapter.dump_json(value, by_alias=True).decode()
 
 

@@ -1,3 +1,4 @@
+import dataclasses
 import datetime
 import enum
 import functools
@@ -6,7 +7,8 @@ import weakref
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Strict
+from pydantic import BaseModel, ConfigDict, Field, Strict
+from typing_extensions import TypedDict
 
 from rxadk import AgentTool, FunctionTool
 from tests.support.core import Chat, agent, call, plugin, results
@@ -69,6 +71,43 @@ def received(hint, sent, *plugins, default=...):
 )
 def test_arguments_are_read_as_json_and_mended_where_the_meaning_is_plain(hint, sent, meant):
     assert received(hint, sent) == meant
+
+
+class Options(BaseModel):
+    dry_run: bool = False
+    tag: str = Field("", alias="label")
+
+
+class Open(Options, extra="allow"):
+    pass
+
+
+class Lenient(Options, extra="ignore"):
+    pass
+
+
+@dataclasses.dataclass
+class Flags:
+    dry_run: bool = False
+
+
+class Switches(TypedDict, total=False):
+    dry_run: bool
+
+
+@pytest.mark.parametrize("hint", [Options, Options | None, Flags, Switches])
+def test_an_unknown_field_goes_back_to_the_model(hint):
+    assert received(hint, {"dry_run": True}) is not REFUSED
+    assert received(hint, {"dryRun": True}) is REFUSED
+    assert received(dict[str, list[hint]], {"all": [{}, {"dryRun": True}]}) is REFUSED
+
+
+@pytest.mark.parametrize(
+    ("hint", "sent"),
+    [(Options, {"label": "a"}), (Open, {"more": 1}), (Lenient, {"more": 1}), (dict[int, str], {"1": "a"})],
+)
+def test_a_field_that_the_type_has_a_place_for_does_not(hint, sent):
+    assert received(hint, sent) is not REFUSED
 
 
 def test_null_means_the_default():
