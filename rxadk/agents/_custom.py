@@ -18,6 +18,7 @@ from rxadk.context.internal import (
 )
 from rxadk.data import Event, StepOutcome
 from rxadk.data.internal import outcome_of, peek_back
+from rxadk.hooks.internal import MAX_SUBSCRIPTIONS
 from rxadk.rx import Flowable, Maybe
 from rxadk.rx.internal import Opened, enter_loop, opened, shielded, stepping
 
@@ -44,7 +45,7 @@ class CustomCode:
     """One time through `run_async_impl`."""
 
     def __init__(self, scope: AgentScope) -> None:
-        self.is_halted = False
+        self.is_halted = self._has_given_up = False
         self.state_dict: StateDict | None = None  # Made when the code first asks for its session.
         self._scope, self._state = scope, scope.own_step.state
         self.way = Way(scope)
@@ -59,8 +60,21 @@ class CustomCode:
     async def arrive_at(self, address: str) -> Ending | None:
         """The code has come to a step. Gives its ending if it must not run, although it may not be done."""
         ending = await self.way.arrive_at(address, self._kept_back())
+        if self._gives_up_retrying(address):
+            ending = ASTRAY
         self.is_halted |= ending is ASTRAY
         return ending
+
+    def _gives_up_retrying(self, address: str) -> bool:
+        """Past a limit the step ends at once, since `retry()` would spin on an error. The code then fails."""
+        run, tries = self._scope.run, self.way.earlier_tries(address)
+        if run.fatal is None and tries >= (limit := max(MAX_SUBSCRIPTIONS, run.config.max_llm_calls)):
+            run.fatal = RuntimeError(
+                f"Agent {self._scope.agent.name!r} has tried {agent_name_in(address)!r} {limit:,} times. "
+                "Give its retry a limit, as in retry(3)."
+            )
+        self._has_given_up |= tries > 0 and run.fatal is not None
+        return self._has_given_up
 
     def note_passed(self, event: Event) -> None:
         """The code has had this event of a step, and asks for the next."""
@@ -135,6 +149,8 @@ class CustomCode:
 
     async def _steps_not_reached(self) -> AsyncGenerator[Event, None]:
         """If its code has gone another way, the unfinished steps are run without it, so that no answer is lost."""
+        if self._has_given_up:
+            self._scope.run.raise_if_fatal()
         scope, unfinished = self._scope, self.way.take_unfinished()
         self.is_halted = False
         for address in unfinished:

@@ -7,14 +7,15 @@ finished steps' events as it did then, and what it says or writes on the way is 
 from asyncio import CancelledError
 from typing import Any
 
+from google.genai.types import Content
+
 from rxadk.agents._custom_endings import Ending
 from rxadk.agents._custom_notes import Attempt, Notes
-from rxadk.context.internal import AgentScope, is_inside
+from rxadk.context.internal import HOOK_EVENT, AgentScope, is_inside
 from rxadk.data import Event, State, StepOutcome
 from rxadk.data.internal import copy_event, outcome_of, peek, same_value
 from rxadk.rx import now
 
-HOOK_EVENT = "-hook"  # Ends the id of an event from an agent's hooks, which its code did not make.
 ASTRAY = Ending()  # Of a step that is off that way.
 
 _NOT_PASSED = (None, StepOutcome.REFUSED, StepOutcome.FAILED)
@@ -35,6 +36,8 @@ class Way:
         self._state.take_reads()
         if scope.address in scope.conversation.journal.event_counts:
             self._begin_again()
+        elif not is_inside(scope.address, scope.run.id):  # A step before it has waited or failed.
+            scope.user_content = _first_message(scope)
 
     def is_other_work(self, address: str) -> bool:
         """Whether to start a step afresh, where the last one at `address` did not finish."""
@@ -65,6 +68,9 @@ class Way:
             endings, self._endings = self._endings, {}
             await self._notes.add(last, self._last, reads, kept_back, endings)
         return None
+
+    def earlier_tries(self, address: str) -> int:
+        return self._attempts[address][0].earlier
 
     def note_end(self, step: AgentScope, outcome: StepOutcome | None, error: BaseException | None) -> None:
         """A step has ended, or the code has given it up."""
@@ -163,9 +169,7 @@ class Way:
         steps = [each for each in journal.event_counts if each.rpartition("/")[0] == scope.address]
         steps += [each.address for each in self._notes.arrivals]
         self._steps_to_pass = [each for each in dict.fromkeys(steps) if not self._notes.was_left(each)]
-        turn, events = scope.address.partition("/")[0], peek(scope.conversation.session.events)
-        first = (event.content for event in events if event.author == "user" and event.invocation_id == turn)
-        scope.first_message = next(first, scope.user_content)
+        scope.first_message = _first_message(scope)
         self._go_on()
 
     def _go_on(self) -> None:
@@ -173,6 +177,12 @@ class Way:
         self._state.flush()
         is_behind = self._steps_to_pass or self._own_to_pass
         self._state.rewind(self._notes.reads.get(self._last, {}) if is_behind else None)
+
+
+def _first_message(scope: AgentScope) -> Content | None:
+    turn, events = scope.address.partition("/")[0], peek(scope.conversation.session.events)
+    first = (event.content for event in events if event.author == "user" and event.invocation_id == turn)
+    return next(first, scope.user_content)
 
 
 def _events_in(scope: AgentScope) -> list[Event]:

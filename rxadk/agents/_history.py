@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING
 
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 
-from rxadk.agents._custom_way import HOOK_EVENT
 from rxadk.agents._messages import Messages
 from rxadk.agents._resends import RESENT, is_resent, went_wrong
 from rxadk.agents._retelling import is_shown, retold, said_meanwhile
-from rxadk.context.internal import CONFIRMATION, are_apart, is_inside
+from rxadk.context.internal import CONFIRMATION, HOOK_EVENT, are_apart, is_inside
 from rxadk.data import Event, EventCompaction, StepOutcome
 from rxadk.data.internal import (
     SUMMARY_MARK,

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from rxadk.agents._output import has_text
-from rxadk.context.internal import AgentScope, Unfinished, is_inside
+from rxadk.context.internal import AgentScope, MissingOutput, Unfinished, is_inside
 from rxadk.data import Event, StepOutcome
 from rxadk.data.internal import copy_event, is_temp, peek, peek_back
 
@@ -25,15 +25,18 @@ def has_leftovers(scope: AgentScope) -> bool:
 async def leftovers_mark(scope: AgentScope, has_failed_late: bool) -> Event | None:
     """A late failure is one that the outcomes do not show, since the turn is done or waits."""
     run, tools = scope.run, []
-    for key, left in run.unfinished_agents.items():
-        if run.cleaned and left.can_go_on and any(map(_has_taken_effect, left.events)):
+    unfinished = {key: left for key, left in run.unfinished_agents.items() if left.can_go_on}
+    with_effects = [left.address for left in unfinished.values() if any(map(_has_taken_effect, left.events))]
+    for key, left in unfinished.items():
+        # A call round one of those must come back at its address, or the inner one is not found.
+        if run.cleaned and any(is_inside(each, left.address) for each in with_effects):
             needed = [each for each in left.events if each.content or each.is_mark or _has_taken_effect(each)]
             events = [await held_in_a_mark(each, run.cleaned) for each in needed]
             tools.append({"key": list(key), "address": left.address, "events": events})
     known = {
         "has_failed_late": has_failed_late,
         "unclosed": sorted(run.unclosed),
-        "withheld": _withheld_in_tools(scope),
+        "withheld": _still_withheld(scope),
         "agent_tools": tools,
     }
     # With no mark after a step's last event, the next run takes it that the process died there.
@@ -65,7 +68,7 @@ def take_up_leftovers(scope: AgentScope, root: BaseAgent, turn: str) -> None:
     if last is None or (known := _leftovers_in(last)).get("turn") != turn:
         return
     run.unclosed.update(known["unclosed"])
-    run.missing_outputs.update(known["withheld"])
+    run.missing_outputs.update({key: MissingOutput(agent) for key, agent in known["withheld"].items()})
     for tool in known["agent_tools"]:
         events = [Event.model_validate_json(each) for each in tool["events"]]
         run.unfinished_agents[tuple(tool["key"])] = Unfinished(events, tool["address"])
@@ -84,11 +87,9 @@ def _ended_steps(event: Event | None) -> list[str]:
     return [step for step, outcome in outcomes.items() if outcome is StepOutcome.DONE]
 
 
-def _withheld_in_tools(scope: AgentScope) -> dict[str, str]:
-    """For the tree's own agents, the stored outcomes say so."""
-    run, root = scope.run, scope.agent.root_agent
-    withheld = {key: run.withholder_of(key) for key in run.missing_outputs}
-    return {key: agent for key, agent in withheld.items() if agent and not root.find_agent(agent)}
+def _still_withheld(scope: AgentScope) -> dict[str, str]:
+    missing = scope.run.missing_outputs.items()
+    return {key: each.agent for key, each in missing if each.outlasts_run and scope.withholder_of(key)}
 
 
 def _leftovers_in(event: Event) -> dict[str, Any]:

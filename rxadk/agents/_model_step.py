@@ -22,6 +22,7 @@ from rxadk.data.internal import (
     new_call_id,
     outcome_of,
     parts_of,
+    peek_back,
     replace,
     replacement,
     with_role,
@@ -195,7 +196,7 @@ class ModelStep:
         has_calls = any(map(_call_in, parts))
         if parts:
             message = with_role(message, "model")
-            fields["content"] = _with_call_ids(message, self._scope) if has_calls else message
+            fields["content"] = self._with_call_ids(message) if has_calls else message
         if values["partial"]:
             self._is_in_mid_reply = self._is_in_mid_reply or bool(parts)
             return self._scope.new_event(
@@ -243,6 +244,21 @@ class ModelStep:
             self.misfit = (response.text, error)
         return self.misfit is not None
 
+    def _with_call_ids(self, message: Content) -> Content:
+        """Each call gets an id of ours if it has none, or one that a result for another call may come with."""
+        scope, unfit = self._scope, {None, "", *self._scope.run.long_running_ids}
+        for wait in scope.conversation.journal.waits.values():
+            if wait.is_open:
+                unfit.add(wait.call.id)
+        if self._long_running_ids(message) - unfit:  # An old result may be sent again at any time.
+            for event in peek_back(scope.conversation.session.events):
+                unfit.update(event.long_running_tool_ids or ())
+        parts = list(message.parts or ())
+        for index, part in enumerate(parts):
+            if (call := part.function_call) and call.id in unfit:
+                parts[index] = replace(part, function_call=replace(call, id=new_call_id()))
+        return content(message.role or "model", parts)
+
     def _long_running_ids(self, message: Content) -> set[str | None]:
         tools = self._request.tools_dict
         return {
@@ -271,16 +287,3 @@ def _without_unsound_calls(response: LlmResponse) -> LlmResponse:
         return response
     parts = [part for part in parts_of(response.content) if not part.function_call]
     return replace(response, content=content("model", parts) if parts else None)
-
-
-def _with_call_ids(message: Content, scope: AgentScope) -> Content:
-    """Each call gets an id of ours if it has none, or one that a call which is still waited for has."""
-    unfit = {None, "", *scope.run.long_running_ids}
-    for wait in scope.conversation.journal.waits.values():
-        if wait.is_open:
-            unfit.add(wait.call.id)
-    parts = list(message.parts or ())
-    for index, part in enumerate(parts):
-        if (call := part.function_call) and call.id in unfit:
-            parts[index] = replace(part, function_call=replace(call, id=new_call_id()))
-    return content(message.role or "model", parts)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from rxadk.context.internal import AgentScope, ToolStep
+from rxadk.context.internal import AgentScope, ToolStep, agent_name_in, is_inside
 from rxadk.data import Event, LlmResponse, StepOutcome
-from rxadk.data.internal import REFUSED_BY, clone, outcome_of, replace, with_role
+from rxadk.data.internal import REFUSED_BY, clone, outcome_of, private_copy, replace, with_role
+
+if TYPE_CHECKING:
+    from rxadk.agents._base import BaseAgent
 
 _BREAKS_SCHEMA = "OUTPUT_SCHEMA"
 
@@ -74,7 +77,10 @@ def conclude_with_child(
         if own_child(address) and not is_certain:
             run.perhaps_last = (event.id, scope.address)
         elif own_child(address) and (is_last_child or outcome is not StepOutcome.DONE):
-            event.outcomes = {**(event.outcomes or {}), scope.address: outcome}
+            waits = scope.conversation.journal.holding(scope.address).values()
+            is_waiting = any(wait.address == scope.address for wait in waits)  # The child ran meanwhile.
+            ending = StepOutcome.WAITING if is_waiting and outcome is StepOutcome.DONE else outcome
+            event.outcomes = {**(event.outcomes or {}), scope.address: ending}
     if (
         run.perhaps_last[0] == event.id
         and own_child(run.perhaps_last[1])
@@ -85,9 +91,48 @@ def conclude_with_child(
 
 def save_reply(event: Event, scope: AgentScope) -> StepOutcome:
     """Save the text of a final reply under the agent's `output_key`, if it is whole and well formed."""
-    if (outcome := outcome_of(event)) is not StepOutcome.DONE or not (text := event.text).strip():
+    if (outcome := outcome_of(event)) is not StepOutcome.DONE:
         return outcome
-    return _save(event, scope, text)
+    if (text := event.text).strip():
+        return _save(event, scope, text)
+    if (
+        not event.get_function_responses()
+    ):  # A tool that ends the turn, as `exit_loop` does, lets the output stand.
+        note_no_output(scope)
+    return outcome
+
+
+def note_no_output(scope: AgentScope) -> None:
+    """The step is done, although its reply is no output."""
+    if key := getattr(scope.agent, "output_key", None):
+        last = scope.run.state.last_writes.get(key)
+        if not (last and is_inside(last.place, scope.address)):
+            scope.withhold(key, is_done=True)
+
+
+def withhold_outputs(scope: AgentScope) -> None:
+    """The step is not done. If it is a workflow, nor are those of its steps that it did not come to."""
+    if key := getattr(scope.agent, "output_key", None):
+        scope.withhold(key)
+    elif owed := dict(_outputs_owed(scope.agent)):
+        outcomes = scope.conversation.journal.outcomes.items()
+        done = (
+            step
+            for step, outcome in outcomes
+            if outcome is StepOutcome.DONE and is_inside(step, scope.address)
+        )
+        for key in set(owed.values()) - {owed.get(agent_name_in(step)) for step in done}:
+            if not scope.withholder_of(key):
+                scope.withhold(key)
+
+
+def _outputs_owed(agent: BaseAgent) -> Iterator[tuple[str, str]]:
+    """Names and keys. An `LlmAgent`'s sub-agents owe nothing, since it need never transfer to them."""
+    if not hasattr(agent, "output_key"):
+        for step in agent.sub_agents:
+            yield from _outputs_owed(step)
+    elif agent.output_key:
+        yield agent.name, agent.output_key
 
 
 def has_text(reply: LlmResponse) -> bool:
@@ -112,8 +157,7 @@ def _save(event: Event, scope: AgentScope, output: Any) -> StepOutcome:
         except ValidationError:
             return StepOutcome.FAILED
     if key := getattr(scope.agent, "output_key", None):
-        event.actions.state_delta[key] = output
-        scope.run.state.adopt(event, scope.address)
+        scope.run.state.write_output(event, key, private_copy(key, output), scope.address, scope.calls)
     return StepOutcome.DONE
 
 

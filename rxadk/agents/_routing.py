@@ -212,6 +212,11 @@ class Router:
                 f"The wait for call {response.id!r} to {wait.call.name!r} was abandoned, so its result is refused. "
                 "Send a message of text to start again."
             )
+        if response.will_continue and not wait.is_open:
+            raise ValueError(
+                f"Call {response.id!r} to {wait.call.name!r} has had its result, so a response with will_continue "
+                "comes too late, and is not stored."
+            )
         is_news = wait.is_open or not same_value(wait.result, response.response)
         if not (
             is_news or self._is_latest(wait) or route.journal.outcome(self._entry(wait)) is StepOutcome.DONE

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 from google.genai.types import Content
 
 from rxadk.agents._custom import halt_event, work_of
-from rxadk.agents._custom_way import HOOK_EVENT
-from rxadk.agents._output import conclude, own
+from rxadk.agents._output import conclude, note_no_output, own, withhold_outputs
 from rxadk.agents._wrapped import wrapped_work
-from rxadk.context.internal import Activity, AgentScope, Step, is_inside, wound_down
+from rxadk.context.internal import HOOK_EVENT, Activity, AgentScope, Step, is_inside, wound_down
 from rxadk.data import Event, State, StepOutcome
 from rxadk.data.internal import REFUSED_BY, clone, peek_back, refused_by, with_role
 from rxadk.hooks.internal import ask_agent, registry_of
@@ -146,8 +145,8 @@ def _outcome_already(scope: AgentScope, parent: AgentScope) -> StepOutcome | Non
         return StepOutcome.WAITING
     journal.outcomes.pop(address, None)
     run.addressed.add(address)  # So that a retry takes it up again, even if it has come to wait.
-    if (key := getattr(scope.agent, "output_key", None)) and run.missing_outputs:
-        run.missing_outputs.pop(key, None)
+    if run.missing_outputs:
+        run.missing_outputs.start_over(scope.agent.name, getattr(scope.agent, "output_key", None))
     return None
 
 
@@ -184,10 +183,10 @@ def _end(scope: AgentScope, parent: AgentScope, outcome: StepOutcome | None) -> 
     if outcome is StepOutcome.WAITING:
         if parent.code:
             parent.code.is_halted = True
-    elif (scope.end_invocation or outcome is not StepOutcome.DONE) and (
-        key := getattr(scope.agent, "output_key", None)
-    ):
-        scope.run.missing_outputs[key] = scope.agent.name
+    elif outcome is not StepOutcome.DONE:
+        withhold_outputs(scope)
+    elif scope.end_invocation:
+        note_no_output(scope)
 
 
 def _first_step(scope: AgentScope) -> Step:

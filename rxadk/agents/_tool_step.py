@@ -118,7 +118,7 @@ def _final_answer(call: ToolCall) -> object:
 
 
 def finished_results(scope: AgentScope, calls: list[ToolCall]) -> list[Event]:
-    """The results of a step that was cut short. They steer nothing, since the step did not finish."""
+    """The results of a step that was cut short. What they steer is put off until the step goes on."""
     results = [(call, result) for call in calls if (result := call.result_after_cut()) is not None]
     has_escalated = False
     for call in calls:
@@ -126,7 +126,9 @@ def finished_results(scope: AgentScope, calls: list[ToolCall]) -> list[Event]:
             call.step.discard()
         elif actions := call.step.given_actions:
             has_escalated = has_escalated or bool(actions.escalate)
-            call.step.given_actions = EventActions(artifact_delta=actions.artifact_delta)
+            call.step.given_actions = EventActions(
+                artifact_delta=actions.artifact_delta, transfer_to_agent=actions.transfer_to_agent
+            )
     event = _results_event(scope, results)
     if event and has_escalated:  # Its loop ends once the step is done.
         event.custom_metadata = {ESCALATED: True}

@@ -157,7 +157,8 @@ def _ends_here(event: Event, scope: AgentScope) -> bool:
     if event.actions.requested_tool_confirmations or scope.conversation.journal.holding(scope.address):
         return False  # The loop ends once that step is done.
     ended = [address for address in addresses_of(event.step or "") if is_inside(address, scope.address)]
-    event.outcomes = dict.fromkeys(ended, _worst((event.outcomes or {}).values()))
+    stored = filter(None, map(scope.conversation.journal.outcomes.get, ended))  # If `after_agent` escalates.
+    event.outcomes = dict.fromkeys(ended, _worst([*(event.outcomes or {}).values(), *stored]))
     scope.outcome = event.outcomes[scope.address]
     return True
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from itertools import chain
 
 from rxadk.agents._custom import work_of
-from rxadk.agents._output import has_text, own, reconsider, save_reply
+from rxadk.agents._output import has_text, note_no_output, own, reconsider, save_reply
 from rxadk.context.internal import Activity, AgentScope, Conversation, Step, wound_down
 from rxadk.data import Event, StepOutcome
 from rxadk.data.internal import clone, copy_event, new_id, outcome_of, replace
@@ -74,6 +74,7 @@ class _WrappedWork:
         scope = self._scope
         if scope.run.is_left:
             return
+        scope.conversation.flush_unsaved()
         await self._wound_down()
         last = self._attempts[-1] if self._attempts else None
         finished = last.take_finished_work(is_judged=True) if last and last.activity.has_ended else []
@@ -121,6 +122,8 @@ class _WrappedWork:
             self._last_word = save_reply(event, scope)  # Again, since the hook may have changed the text.
             if event.outcomes:
                 event.outcomes = dict.fromkeys(event.outcomes, self._last_word)
+        elif self._last_word is StepOutcome.DONE and not event.get_function_responses():
+            note_no_output(scope)
         scope.run.state.adopt(event, scope.address)
         return event
 

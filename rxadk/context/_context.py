@@ -120,14 +120,16 @@ class ReadonlyContext(ScopeView):
     @property
     def state(self) -> Mapping[str, Any]:
         """The session's state, to read. Its values are copies."""
-        run = self._scope.run
-        state = Transaction(run.state, dict, self._scope.address, is_private=True)
-        state.rewind({key: State.REMOVED for key in run.missing_outputs if run.withholder_of(key)})
+        scope = self._scope
+        state = Transaction(scope.run.state, dict, scope.address, scope.calls, is_private=True)
+        state.rewind({key: State.REMOVED for key in scope.run.missing_outputs if scope.withholder_of(key)})
         return MappingProxyType(state)
 
 
 class InvocationContext(ScopeView, StoreAccess):
     """One run, from one agent's point of view. The run-level hooks get the outermost."""
+
+    _attempt: _step.Step | None = None  # Of the tool that has it.
 
     def __init__(
         self,
@@ -162,10 +164,18 @@ class InvocationContext(ScopeView, StoreAccess):
         )
         self._scope.context = self
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, InvocationContext) and scope_of(other) is self._scope
+
+    def __hash__(self) -> int:
+        return hash(self._scope)
+
     @property
     def session(self) -> Session:
-        """The run's copy of the session. In a custom agent's code, its `state` is this context's."""
+        """The run's copy of the session. In a tool or a custom agent's code, its `state` is this context's."""
         session, code = self._scope.conversation.session, self._scope.code
+        if self._attempt is not None:
+            return replace(session, state=StateDict(self.state, session.state))
         if code is None:
             return session
         if code.state_dict is None:
@@ -218,8 +228,8 @@ class InvocationContext(ScopeView, StoreAccess):
 
     @property
     def state(self) -> State:
-        """The session's state. A write goes with the next stored event."""
-        return self._scope.own_step.state
+        """The session's state. A write goes with the next stored event, or in a tool, with its result."""
+        return (self._attempt or self._scope.own_step).state
 
     @property
     def last_outcome(self) -> StepOutcome:
@@ -262,6 +272,16 @@ class Context(ReadonlyContext, StoreAccess):
         return hash(self.event_id)
 
     @property
+    def session(self) -> Session:
+        """The run's copy of the session. In a tool, its `state` is this context's."""
+        return self.invocation_context.session if self._step.is_private else self._scope.conversation.session
+
+    @property
+    def invocation_context(self) -> InvocationContext:
+        """The run, from this agent's point of view. In a tool, its `state` is this context's."""
+        return view_of_scope(self._scope, self._step) if self._step.is_private else self._scope.context
+
+    @property
     def event_id(self) -> str:
         """The id of the event that this step leads to."""
         return self._step.event_id
@@ -289,12 +309,15 @@ class Context(ReadonlyContext, StoreAccess):
     @property
     def event_actions(self) -> EventActions:
         """ADK Java's name for `actions`."""
-        return self._step.actions
+        return self.actions
 
     @property
     def actions(self) -> EventActions:
         """The actions of the event that this step leads to."""
-        return self._step.actions
+        step = self._step
+        if step.is_over and step.state.ended:
+            return replace(step.actions, state_delta=step.state.frozen(step.actions.state_delta))
+        return step.actions
 
     @actions.setter
     def actions(self, actions: EventActions) -> None:
@@ -363,9 +386,9 @@ def send_progress(step: _step.ToolStep, event: Event) -> Completable:
     return step.send_progress(event)
 
 
-def view_of_scope(scope: _run.AgentScope) -> InvocationContext:
+def view_of_scope(scope: _run.AgentScope, attempt: _step.Step | None = None) -> InvocationContext:
     view = object.__new__(InvocationContext)
-    view._scope = scope
+    view._scope, view._attempt = scope, attempt
     return view
 
 

@@ -14,6 +14,7 @@ from rxadk.data import Event, Session, StepOutcome
 from rxadk.data.internal import USED_MARK, parts_of, peek, refused_by
 
 CONFIRMATION = "adk_request_confirmation"
+HOOK_EVENT = "-hook"  # Ends the id of an event from an agent's hooks, which its own work did not make.
 
 # Keys of an event's `custom_metadata`.
 ABANDONED = "rxadk_abandoned"  # It gives up a wait.

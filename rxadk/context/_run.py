@@ -13,6 +13,7 @@ from google.genai.types import Content
 from rxadk.context import _context
 from rxadk.context._activity import Activity
 from rxadk.context._journal import Journal, agent_name_in, is_inside
+from rxadk.context._missing_outputs import MissingOutput, MissingOutputs
 from rxadk.context._outside import Outside, outside
 from rxadk.context._run_state import RunState
 from rxadk.context._step import Step, ToolStep, made_once
@@ -76,7 +77,7 @@ class Run:
     approvals: dict[str, list[Any]] = field(default_factory=dict)  # By address, the answers in the message.
     addressed: set[str] = field(default_factory=set)  # The steps that go on although they wait.
     listener: str | None = None  # The waiting step that must answer a message of text.
-    missing_outputs: dict[str, str] = field(default_factory=dict)  # By key, the agent that did not give it.
+    missing_outputs: MissingOutputs = field(default_factory=MissingOutputs)
     fatal: Exception | None = None  # A limit was passed. Sources then end empty, so that no retry can spin.
     error: Exception | None = None  # What the run failed with, for hooks that run after that.
     perhaps_last: tuple[str, str] = ("", "")  # An event's id, and a step that may end with it.
@@ -94,10 +95,6 @@ class Run:
     def is_resumable(self) -> bool:
         config = self.app and self.app.resumability_config
         return bool(config and config.is_resumable)
-
-    def withholder_of(self, key: str) -> str | None:
-        """The agent that should have written `key` in this run, if it did not and no one else has."""
-        return None if key in self.state.last_writes else self.missing_outputs.get(key)
 
     def count_model_call(self, agent_name: str) -> None:
         self.model_calls += 1
@@ -136,6 +133,11 @@ class Conversation:
             if step.is_over:
                 self.unsaved.remove(step)
 
+    def flush_unsaved(self) -> None:
+        """After hooks that have no step of their own: let the steps see what they changed inside values."""
+        for step in list(self.unsaved):
+            step.flush()
+
     def take_stranded(self, address: str | None = None) -> Iterator[Event]:
         """Those of a step and the steps inside it, or all. Each stays listed until the next is asked for."""
         for event in list(self.stranded):
@@ -159,6 +161,7 @@ class AgentScope:
     branch: str | None = None
     parent: AgentScope | Step | None = None  # What started this agent, or its `AgentTool` call.
     path: tuple[str, ...] = ()
+    calls: tuple[str, ...] = ()  # The addresses of the `AgentTool` calls round it, innermost first.
     end_invocation: bool = False
     outcome: StepOutcome = StepOutcome.DONE  # Of what it did last.
     started: dict[str, int] = field(default_factory=dict)  # How often it has run each agent.
@@ -203,6 +206,15 @@ class AgentScope:
             self.run.state.seal(event, step.take_changes())
         self.run.state.adopt(event, self.address)
 
+    def withhold(self, key: str, *, is_done: bool = False) -> None:
+        """This agent's work has ended without that output, so no instruction may use what the key holds."""
+        last_write = self.run.state.last_writes.get(key)
+        missing = MissingOutput(self.agent.name, self.address, last_write, is_done or bool(self.calls))
+        self.run.missing_outputs[key] = missing
+
+    def withholder_of(self, key: str) -> str | None:
+        return self.run.missing_outputs.withholder_of(key, self.run.state, self.calls)
+
     def drop_view(self) -> None:
         """The two refer to each other, which would keep the session until a collection. A later use makes another."""
         vars(self).pop("context", None)
@@ -222,6 +234,7 @@ class AgentScope:
             self.branch and f"{self.branch}.{agent.name}",
             self,
             (*self.path, agent.name),
+            self.calls,
             self.end_invocation,
             is_custom=agent.is_custom,
         )

@@ -1,14 +1,24 @@
 """A run's state: what is stored, and the changes that are on their way to the store."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rxadk.context._journal import is_inside
 from rxadk.data import Event, State, StateConflictError
 from rxadk.data.internal import apply_delta, private_copy, same_value
 
 _SHARED = (State.APP_PREFIX, State.USER_PREFIX)
+
+
+class LastWrite(NamedTuple):
+    """Who wrote a key last. Each is a new object, so a reader tells by identity whether there has been another."""
+
+    place: str
+
+
+_UNPUBLISHED = LastWrite("")
 
 
 @dataclass(eq=False, slots=True)
@@ -23,6 +33,8 @@ class Change:
     base: Any = None  # What `function` was last given.
     event_id: str | None = None  # The event that will carry it to the store.
     is_done: bool = False  # Its step has finished, so it outlasts the failure of whatever carries it.
+    written: LastWrite = _UNPUBLISHED
+    is_local: bool = False  # It owes nothing to a value from outside its `AgentTool` call.
 
     @property
     def is_blind(self) -> bool:
@@ -35,12 +47,6 @@ class Change:
         return self.value
 
 
-class LastWrite(NamedTuple):
-    """Who wrote a key last. Each is a new object, so a reader tells by identity whether there has been another."""
-
-    place: str
-
-
 class RunState:
     """All the steps of a run see a change once it is published. It is stored with its event, or withdrawn."""
 
@@ -48,9 +54,8 @@ class RunState:
         self.values = values  # The session's own dict: the stored values, with the published changes.
         self.lock = threading.RLock()  # Blocking tools run on threads.
         self.last_writes: dict[str, LastWrite] = {}
-        self.readers: dict[
-            str, set[str]
-        ] = {}  # By key, the places of the tools and instructions that read it.
+        # By key and the place of a tool, an instruction or a callback, the write that it last read.
+        self.readers: dict[str, dict[str, LastWrite | None]] = {}
         self.conflict: Exception | None = None  # Raised once the results of its step are stored.
         self._stored = values.copy()
         self._pending: dict[str, list[Change]] = {}
@@ -58,16 +63,51 @@ class RunState:
         self._sealed: dict[str, dict[str, list[Any]]] = {}
         self._set_aside: dict[str, list[Change]] = {}  # By event id.
 
-    def note_read(self, key: str, place: str) -> None:
-        self.readers.setdefault(key, set()).add(place)
+    def local_change(self, key: str, calls: Sequence[str]) -> Change | None:
+        """What a step inside these `AgentTool` calls reads, so that calls side by side keep their drafts apart."""
+        for call in calls:
+            for change in reversed(self._pending.get(key, [])):
+                if not change.is_local:
+                    return None
+                if is_inside(change.written.place, call):
+                    return change
+        return None
 
-    def publish(self, change: Change, place: str) -> None:
+    def last_write(self, key: str, calls: Sequence[str]) -> LastWrite | None:
+        local = self.local_change(key, calls)
+        return local.written if local else self.last_writes.get(key)
+
+    def was_overtaken(self, key: str, read: LastWrite | None, place: str, calls: Sequence[str]) -> bool:
+        """Whether a step that runs beside the one at `place` has written `key` since that one read it."""
+        last = self.last_write(key, calls)
+        if last is None or last is read:
+            return False
+        return not (is_inside(place, last.place) or is_inside(last.place, place))
+
+    def write_output(self, event: Event, key: str, value: Any, place: str, calls: Sequence[str]) -> None:
+        """An agent that has read its own `output_key` has built on that value, and can clash like any reader."""
         with self.lock:
+            reads = self.readers.get(key, {})
+            is_saved_again = event.id in self._set_aside or self._carried(event.id, key)
+            if place in reads and not is_saved_again:
+                if self.was_overtaken(key, reads[place], place, calls):
+                    self.drop(event.id, StateConflictError({key: self.values.get(key, State.REMOVED)}))
+                    return
+                self.publish(change := Change(key, value, event.id, follows_read=True), place, calls)
+                self.seal(event, [change])
+            else:
+                event.actions.state_delta[key] = value
+                self.adopt(event, place)
+
+    def publish(self, change: Change, place: str, calls: Sequence[str] = ()) -> None:
+        with self.lock:
+            builds_on_local = not change.function and self.local_change(change.key, calls) is not None
+            change.is_local = change.is_blind or builds_on_local
             apply_delta(
                 self.values, {change.key: change.applied_to(self.values.get(change.key, State.REMOVED))}
             )
             self._pending.setdefault(change.key, []).append(change)
-            self.last_writes[change.key] = LastWrite(place)
+            self.last_writes[change.key] = change.written = LastWrite(place)
 
     def withdraw(self, changes: Iterable[Change]) -> None:
         with self.lock:
@@ -180,6 +220,14 @@ class RunState:
     def drop(self, owner: object, error: Exception) -> None:
         self.conflict = self.conflict or error
         self.withdraw(each for chain in self._pending.values() for each in chain if each.owner is owner)
+
+    def drop_writers_of(self, event: Event, key: str, error: Exception) -> bool:
+        """Whether the event carries any write of `key`."""
+        with self.lock:
+            changes = self._to_store(event.id, key)
+            for change in changes:
+                self.drop(change.owner, error)
+        return bool(changes)
 
     def is_sealed(self, event: Event) -> bool:
         return event.id in self._sealed

@@ -75,7 +75,7 @@ class Step:
         if self.transaction is None:
             shared = self.scope.run.state
             self.transaction = Transaction(
-                shared, lambda: self.actions.state_delta, self.place, self.is_private
+                shared, lambda: self.actions.state_delta, self.place, self.scope.calls, self.is_private
             )
             self.transaction.ended = self.ended
         return self.transaction

@@ -1,8 +1,9 @@
 """`{key}` in instructions."""
 
 import re
+from contextlib import suppress
 
-from rxadk.context._context import Context, ReadonlyContext, scope_of
+from rxadk.context._context import Context, ReadonlyContext, scope_of, step_of
 from rxadk.rx import Single
 
 # Possessive, and anchored at a run of braces, so that the scan is linear in any text.
@@ -33,16 +34,18 @@ async def _value(match: re.Match[str], context: ReadonlyContext) -> str:
     if name := match["artifact"]:
         if (part := await Context(context.invocation_context).load_artifact(name.strip())) is not None:
             return part.text if part.text is not None else part.model_dump_json(exclude_none=True)
-    elif agent := scope_of(context).run.withholder_of(key := match["key"]):
-        if not match["optional"]:  # What the key holds is an earlier turn's.
+    elif agent := scope_of(context).withholder_of(key := match["key"]):
+        if not match["optional"]:  # What the key holds is from earlier work.
             raise LookupError(
                 f"The instruction for agent {context.agent_name!r} uses {{{key}}}, but agent {agent!r} gave no "
                 f"output in this turn. Write {{{key}?}} if the step can go on without it."
             )
-    elif key in context.session.state:
-        scope_of(context).run.state.note_read(key, scope_of(context).address)
-        value = context.session.state[key]
-        return "" if value is None else str(value)
+    else:
+        if isinstance(context, Context):  # A hook may have changed the value in place just now.
+            step_of(context).flush()
+        with suppress(KeyError):
+            value = ReadonlyContext(context.invocation_context).state[key]
+            return "" if value is None else str(value)
     if match["optional"]:
         return ""
     if match["key"] and match.string.endswith("$", 0, match.start()):  # A shell's or a template's variable.

@@ -1,6 +1,6 @@
 """`context.state`: one step's view of the run's state."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from rxadk.context._run_state import Change, LastWrite, RunState
@@ -23,7 +23,12 @@ class Transaction(State):
     """
 
     def __init__(
-        self, shared: RunState, delta: Callable[[], dict[str, Any]], place: str, is_private: bool = False
+        self,
+        shared: RunState,
+        delta: Callable[[], dict[str, Any]],
+        place: str,
+        calls: Sequence[str] = (),
+        is_private: bool = False,
     ) -> None:
         super().__init__(shared.values, delta)
         self.changes: list[Change] = []  # Published, and not yet given to an event.
@@ -36,6 +41,8 @@ class Transaction(State):
         self._seen: dict[str, Any] | None = None
         self._written: set[str] = set()  # Since `take_reads`.
         self._shared, self._place, self._is_private = shared, place, is_private
+        self._calls = calls  # The `AgentTool` calls that the step is inside.
+        self.reads_are_inputs = is_private  # A plugin's are not, since it is no part of the agent's work.
         self._unpublished: list[Change] = []
         self._own: dict[str, Any] = {}  # What the unpublished changes come to.
         self._reads: dict[str, LastWrite | None] = {}
@@ -48,9 +55,9 @@ class Transaction(State):
             self._note_change_inside(key)
             # An attempt answers for its first read. A hook's context lives on, and answers for its latest.
             if not (self._is_private and key in self._reads):
-                self._reads[key] = self._shared.last_writes.get(key)
-            if self._is_private and not self._has_listed:
-                self._shared.note_read(key, self._place)
+                self._reads[key] = self._shared.last_write(key, self._calls)
+            if self.reads_are_inputs and not self._has_listed:
+                self._shared.readers.setdefault(key, {})[self._place] = self._reads[key]
             if is_removed(value := self._read(key)):
                 raise KeyError(key)
             if type(value) in _PLAIN or is_temp(key):
@@ -62,7 +69,7 @@ class Transaction(State):
             return self._loans[key].copy
 
     def __contains__(self, key: Any) -> bool:
-        self._reads.setdefault(key, self._shared.last_writes.get(key))
+        self._reads.setdefault(key, self._shared.last_write(key, self._calls))
         return isinstance(key, str) and not is_removed(self._read(key))
 
     def __setitem__(self, key: str, value: Any) -> None:
@@ -168,7 +175,10 @@ class Transaction(State):
     def _current(self, key: str) -> Any:
         if self._past and key in self._past:
             return self._past[key]
-        return self._own[key] if key in self._own else self._values.get(key, State.REMOVED)
+        if key in self._own:
+            return self._own[key]
+        local = self._shared.local_change(key, self._calls)
+        return local.value if local else self._values.get(key, State.REMOVED)
 
     def _read(self, key: str) -> Any:
         value = self._current(key)
@@ -207,23 +217,25 @@ class Transaction(State):
         if self.is_void:
             return
         for change in changes:
-            self._shared.publish(change, self._place)
+            try:
+                self._shared.publish(change, self._place, self._calls)
+            except Exception as error:  # A `modify` cannot take what a call beside this one has written.
+                self._give_up(error)
+                return
             self.changes.append(change)
             if change.key in self._reads and not change.function:
                 self._reads[change.key] = self._shared.last_writes[change.key]
 
     def _clash(self, keys: list[str]) -> None:
+        self._give_up(StateConflictError({key: self._current(key) for key in keys}))
+
+    def _give_up(self, error: Exception) -> None:
         self.is_void = True
-        self._shared.drop(self, StateConflictError({key: self._current(key) for key in keys}))
+        self._shared.drop(self, error)
         self.discard()
 
     def _was_overtaken(self, key: str) -> bool:
-        """Whether a step that runs beside this one has written `key` since this one read it."""
-        last = self._shared.last_writes.get(key)
-        if last is None or last is self._reads[key]:
-            return False
-        ours, theirs = f"{self._place}/", f"{last.place}/"
-        return not (ours.startswith(theirs) or theirs.startswith(ours))
+        return self._shared.was_overtaken(key, self._reads[key], self._place, self._calls)
 
     def _take_back(self, key: str) -> None:
         self._shared.withdraw(change for change in self.changes if change.key == key)
@@ -231,6 +243,12 @@ class Transaction(State):
         self._unpublished = [change for change in self._unpublished if change.key != key]
         for notes in (self._own, self._loans, self._shown):
             notes.pop(key, None)
+
+    def frozen(self, delta: dict[str, Any]) -> dict[str, Any]:
+        """A copy of the delta, for a step that has ended."""
+        copy = _FrozenDict(delta)
+        vars(copy)["refuse"] = lambda: self._refuse("actions.state_delta")
+        return copy
 
     def _refuse(self, key: str) -> NoReturn:
         raise RuntimeError(
@@ -250,7 +268,8 @@ class _FrozenDict(dict[Any, Any]):
 
 
 _EDITS = (
-    "__setitem__ __delitem__ __iadd__ __ior__ append clear extend insert pop popitem remove setdefault update"
+    "__setitem__ __delitem__ __iadd__ __imul__ __ior__ "
+    "append clear extend insert pop popitem remove reverse setdefault sort update"
 )
 for _kind in (_FrozenList, _FrozenDict):
     for _name in filter(lambda name: hasattr(_kind, name), _EDITS.split()):

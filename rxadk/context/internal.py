@@ -14,6 +14,7 @@ from rxadk.context._journal import (
     ABANDONED,
     CONFIRMATION,
     ESCALATED,
+    HOOK_EVENT,
     Journal,
     Transfer,
     Wait,
@@ -21,6 +22,7 @@ from rxadk.context._journal import (
     agent_name_in,
     is_inside,
 )
+from rxadk.context._missing_outputs import MissingOutput
 from rxadk.context._model_call import model_source
 from rxadk.context._outside import Outside, outside
 from rxadk.context._run import AgentScope, Conversation, Run, Unfinished

@@ -9,3 +9,4 @@ from rxadk.hooks._manager import registry_of
 from rxadk.hooks._registration import declared_answers, hooks_of, name_of, overrides
 from rxadk.hooks._signatures import positional
 from rxadk.hooks._table import POINTS, STEPS, Combine, HookPoint
+from rxadk.hooks._wrapping import MAX_SUBSCRIPTIONS

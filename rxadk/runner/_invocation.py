@@ -79,6 +79,7 @@ class Invocation:
                             edited = (
                                 await plugins.on_event_callback(context, event) if answer is None else None
                             )
+                            scope.conversation.flush_unsaved()
                             event = replacement(event, edited)
                             for shown in await last_door.push(event) if last_door else (event,):
                                 try:
@@ -227,6 +228,7 @@ class Invocation:
     async def _stored_events(self) -> AsyncGenerator[Event, None]:
         """The agent's events. Each whole one is stored before the next is asked for."""
         scope, state = self._scope, self._scope.run.state
+        scope.conversation.flush_unsaved()
         for entry in self._entries:
             if len(self._entries) > 1:
                 self._start_at(entry)

@@ -13,7 +13,7 @@ from rxadk.records.internal import record_moment, recorded
 from rxadk.rx import Completable
 from rxadk.rx.internal import as_one_shot
 from rxadk.services import BaseSessionService, GetSessionConfig, storable_event, update_session
-from rxadk.services.internal import Hold, holding_keys
+from rxadk.services.internal import Hold, UnstorableStateError, holding_keys
 from rxadk.text.internal import screen_event, screened_state
 
 
@@ -157,7 +157,18 @@ class Writer:
         if event.actions.state_delta and await self._screening_changes(event):
             run.state.adopt(event, event.step or self._scope.address)
             expected = run.state.prepare(event)
-        await as_one_shot(run.outside.append_event(self._store, run.session, event, expected))
+        try:
+            await as_one_shot(run.outside.append_event(self._store, run.session, event, expected))
+        except (
+            UnstorableStateError
+        ) as error:  # As for a clash, finished calls' results are stored without it.
+            if not (
+                event.author != "user"
+                and event.get_function_responses()
+                and run.state.drop_writers_of(event, error.key, error)
+            ):
+                raise
+            await self._try_to_append(event)
 
     async def _screening_changes(self, event: Event) -> bool:
         """`modify` gives its value only now, from the one that is stored."""

@@ -33,3 +33,9 @@ class SessionBusyError(SessionStoreError):
 
 def described(key: tuple[str, ...]) -> str:
     return f"session {key[2]!r} of user {key[1]!r} in app {key[0]!r}"
+
+
+class UnstorableStateError(TypeError):
+    """A database cannot keep the value of the state key `key`."""
+
+    key = ""

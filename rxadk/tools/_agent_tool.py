@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from google.genai.types import Part
@@ -10,6 +11,7 @@ from pydantic import ValidationError
 
 from rxadk.context import Context
 from rxadk.context.internal import (
+    HOOK_EVENT,
     Activity,
     AgentScope,
     Conversation,
@@ -96,14 +98,20 @@ class AgentTool(SchemaTool):
                     if self.stream_events and (event.content or event.error_code or event.progress):
                         await send_progress(attempt, _for_the_caller(event, attempt))
         except BaseException:
-            left = Unfinished(conversation.session.events, child.address, attempt.call)
-            attempt.scope.run.unfinished_agents[attempt.scope.address, self.name, child.address] = left
+            self._leave(Unfinished(conversation.session.events, child.address, attempt.call), attempt.scope)
             raise
         finally:
             for event in (*conversation.take_stranded(), child.new_event()):  # The last takes unsaved writes.
                 _keep(event, conversation, attempt)
             activity.end()
-        words = _last_words(peek(conversation.session.events, 1), self.agent)
+        has_failed = child.outcome in (StepOutcome.FAILED, StepOutcome.REFUSED)
+        if has_failed and self.skip_summarization:  # No model is told of it, so a resend goes on from here.
+            whole = [each for each in conversation.session.events if outcome_of(each) is StepOutcome.DONE]
+            self._leave(Unfinished(whole, child.address), attempt.scope)
+        events_after = peek(conversation.session.events, 1)
+        words = _last_words(
+            [each for each in events_after if not self._hides_result(each, has_failed)], self.agent
+        )
         # An agent by itself has no later step to hold back, so it may answer from an interim result.
         if self.agent.sub_agents or not _ends_in_text(conversation.session.events):
             self._refuse_waits(child)
@@ -121,6 +129,16 @@ class AgentTool(SchemaTool):
                 (each for each in map(outcome_of, words) if each != "done"), StepOutcome.DONE
             )
         return result
+
+    def _hides_result(self, event: Event, has_failed: bool) -> bool:
+        """Whether it is what `after_agent` added to a reply that went wrong, or to an `output_schema` value."""
+        if event.outcomes or not event.id.endswith(HOOK_EVENT) or refused_by(event):
+            return False
+        author = self.agent.find_agent(event.author)
+        return has_failed or bool(author and author.canonical_output_schema)
+
+    def _leave(self, left: Unfinished, parent: AgentScope) -> None:
+        parent.run.unfinished_agents[parent.address, self.name, left.address] = left
 
     def _unfinished(self, request: str, parent: AgentScope) -> Unfinished | None:
         """The same request, after a failure, goes on from the steps that were finished."""
@@ -153,6 +171,7 @@ class AgentTool(SchemaTool):
             None,
             attempt,
             parent.path,
+            (address, *parent.calls),
         )
 
     def _refuse_waits(self, child: AgentScope) -> None:
@@ -175,8 +194,9 @@ class AgentTool(SchemaTool):
         parts = [part for part in parts_of(last_word.content) if not part.thought]
         author = self.agent.find_agent(last_word.author)
         if author and (schema := author.canonical_output_schema) and last_word.text:
-            value = schema.parse(last_word.text)
-            return (value, dict) if isinstance(value, dict) else ({"result": value}, _unwrapped)
+            with suppress(ValidationError):  # Then it is a remark beside a call, and not the agent's reply.
+                value = schema.parse(last_word.text)
+                return (value, dict) if isinstance(value, dict) else ({"result": value}, _unwrapped)
         if any(part.inline_data or part.file_data for part in parts):
             return [replace(part, thought_signature=None) for part in parts], _unwrapped
         if text := "".join(map(_as_text, parts)).strip("\n") if _has_code(parts) else last_word.text:

@@ -5,10 +5,34 @@ import asyncio
 import pytest
 from google.genai import types
 
-from rxadk import BaseAgent, Event, EventActions, FunctionTool, ParallelAgent, StateConflictError
+from rxadk import (
+    BaseAgent,
+    Event,
+    EventActions,
+    FunctionTool,
+    Maybe,
+    ParallelAgent,
+    RunConfig,
+    StateConflictError,
+)
+from rxadk.context import LlmCallsLimitExceededError
 from rxadk.plugins import RedactionPlugin
 from tests.support.core import Chat, call
-from tests.support.steps import BLOCKED, answer, down, fail, payer, paying, results_in, said, step
+from tests.support.steps import (
+    BLOCKED,
+    CUT,
+    answer,
+    custom,
+    down,
+    fail,
+    flow,
+    payer,
+    paying,
+    results_in,
+    said,
+    step,
+    told,
+)
 
 
 def test_code_that_pops_a_queue_skips_no_item(new_chat):
@@ -291,3 +315,45 @@ def test_code_may_yield_a_steps_events_as_new_ones(new_chat):
 
     chat = new_chat(Rebuilding("own", sub_agents=[step("billing", model, tools=[paying(ledger := [])])]))
     assert (said(chat.ask()), ledger) == (["Paid."], ["pay"])
+
+
+def test_a_custom_step_after_a_wait_gets_the_turns_message():
+    async def code(self, ctx):
+        yield Event.from_text(f"Filed: {ctx.user_content.parts[0].text}", author=self.name)
+
+    chat = Chat(flow(payer([], confirm=True), custom(code)))
+    assert said(chat.ask(answer(chat.ask("Order 7"))))[-1] == "Filed: Order 7"
+
+
+def test_what_a_steps_own_callback_reads_is_an_input():
+    async def code(self, ctx):
+        for ctx.state["item"] in ("cats", "dogs"):
+            async for event in self.sub_agents[0].run_async(ctx):
+                yield event
+
+    def add_item(callback_context, llm_request):
+        llm_request.append_instructions(callback_context.state["item"])
+
+    write = step(
+        "write",
+        lambda request: request.instruction_text[-4:],
+        output_key="text",
+        before_model_callback=add_item,
+    )
+    send = step("send", CUT, "Sent.", instruction="{text}")
+    Chat(custom(code, flow(write, send))).ask()
+    assert told(send) == ["cats", "dogs"]
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({}, LlmCallsLimitExceededError),
+        ({"before_agent_callback": lambda context: Maybe.error(down)}, RuntimeError),
+    ],
+)
+def test_an_endless_retry_of_a_step_ends(options, error, monkeypatch):
+    monkeypatch.setattr("rxadk.agents._custom.MAX_SUBSCRIPTIONS", 20)
+    worker = step("worker", down(), **options)
+    chat = Chat(custom(lambda self, ctx: worker.run_async(ctx).retry(), worker))
+    chat.finish(run_config=RunConfig(max_llm_calls=5)).assert_error(error)

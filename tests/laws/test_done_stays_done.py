@@ -24,6 +24,7 @@ from rxadk import (
 )
 from rxadk.testing import ScriptedLlm
 from tests.support.core import Chat, agent, call, outline, plugin, raising, reply, results, spy, texts
+from tests.support.steps import CUT, down, flow, payer, results_in, step
 
 RECEIPT = {"receipt": 17}
 
@@ -249,3 +250,32 @@ async def test_ended_runs_keep_no_more_than_their_bytes(turn):
         assert tracemalloc.get_traced_memory()[0] < 1_000_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("how", ["nested", "cut"])
+def test_a_resend_goes_on_inside_an_agent_tool(how):
+    def asks(name):
+        def turn(request):
+            is_done = any("error" not in each for each in results_in(request))
+            return "Ok." if is_done else call(name, {"request": "Order 7"})
+
+        return turn
+
+    ledger = []
+    order = flow(payer(ledger), step("ship", CUT if how == "cut" else down(), "Shipped."))
+    root = step("desk", asks("flow"), tools=[AgentTool(order, skip_summarization=how == "cut")])
+    chat = Chat(step("front", asks("desk"), tools=[AgentTool(root)]) if how == "nested" else root)
+    chat.finish()
+    chat.ask()
+    assert (ledger, len(order.sub_agents[1].model.requests)) == (["pay"], 2)
+
+
+def test_a_transfer_beside_a_call_that_failed_happens_when_the_turn_goes_on():
+    async def look_up():
+        await asyncio.sleep(1)
+        raise down()
+
+    both = [call("transfer_to_agent", {"agent_name": "billing"}), call("look_up")]
+    chat = Chat(step("desk", both, tools=[look_up], sub_agents=[step("billing", "Billing here.")]))
+    chat.finish().assert_error(ConnectionError)
+    assert texts(chat.ask()) == ["Billing here."]

@@ -3,7 +3,7 @@
 import pytest
 from google.genai import types
 
-from rxadk import ParallelAgent, step_outcomes
+from rxadk import LoopAgent, ParallelAgent, step_outcomes
 from tests.support.core import Chat, call, outline, reply
 from tests.support.steps import (
     BLOCKED,
@@ -19,6 +19,7 @@ from tests.support.steps import (
     results_in,
     said,
     step,
+    told,
 )
 
 
@@ -144,3 +145,36 @@ def test_abandon_keeps_a_result_that_has_come():
     chat.runner.abandon(user_id="u", session_id="s").blocking_await()
     chat.ask("Did it go through?")
     assert results_in(send.model.requests[-1]) == [{"sent": "500 euros"}]
+
+
+def test_a_transfer_during_a_wait_does_not_end_the_step():
+    turns = [call("job"), call("transfer_to_agent", {"agent_name": "faq"}), "Rejected."]
+    approve = step(
+        "approve", *turns, tools=[job()], sub_agents=[step("faq", "Two days.")], output_key="verdict"
+    )
+    pay = step("pay", "Done.", instruction="{verdict}")
+    chat = Chat(flow(approve, pay))
+    no = answer(chat.ask(), approved=False)
+    assert said(chat.ask("How long?")) == ["Two days."]
+    assert said(chat.ask(no)) == ["Rejected.", "Done."]
+    assert told(pay) == ["Rejected."]
+
+
+def test_a_result_that_comes_twice_does_not_answer_a_later_call_with_the_same_id():
+    ledger = []
+    approve = step("approve", call_with_id("job", "call_0"), "Approved.", tools=[job()])
+    chat = Chat(LoopAgent("claims", sub_agents=[approve, payer(ledger)], max_iterations=2))
+    yes = answer(chat.ask(), approved=True)
+    chat.ask(yes)
+    chat.ask(yes)
+    assert ledger == ["pay"]
+
+
+def test_progress_that_comes_after_the_result_is_refused():
+    chat = Chat(flow(step("export", call("job"), "Finished.", tools=[job()], output_key="status")))
+    events = chat.ask()
+    chat.ask(answer(events, done=True))
+    progress = answer(events, percent=90)
+    progress.function_response.will_continue = True
+    chat.finish(progress).assert_error(ValueError)
+    assert chat.session.state == {"status": "Finished."}

@@ -2,7 +2,15 @@
 
 from google.genai import types
 
-from rxadk import FunctionTool, LlmAgent, LlmResponse, LongRunningFunctionTool, SequentialAgent
+from rxadk import (
+    BaseAgent,
+    Flowable,
+    FunctionTool,
+    LlmAgent,
+    LlmResponse,
+    LongRunningFunctionTool,
+    SequentialAgent,
+)
 from rxadk.testing import ScriptedLlm
 from tests.support.core import Chat, call, reply
 
@@ -70,3 +78,22 @@ def answer(events, **response):
 def results_in(request):
     parts = [part for content in request.contents for part in content.parts]
     return [part.function_response.response for part in parts if part.function_response]
+
+
+CUT = LlmResponse.from_text("half", finish_reason="MAX_TOKENS")
+
+
+def custom(code, *steps):
+    return type("Custom", (BaseAgent,), {"run_async_impl": code})("custom", sub_agents=list(steps))
+
+
+def after(seconds, text):
+    return Flowable.just(LlmResponse.from_text(text)).delay(seconds)
+
+
+def instruction_in(request):
+    return request.instruction_text.split("\n")[0]
+
+
+def told(agent):
+    return [instruction_in(request) for request in agent.model.requests]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from rxadk.data import Event, State
 from rxadk.data.internal import clone_to_keep, refusal, split_by_scope
 from rxadk.services._codec import decode, digest, encode, encode_model, escape, unescape
-from rxadk.services._errors import SessionKey, SessionStoreError, described
+from rxadk.services._errors import SessionKey, SessionStoreError, UnstorableStateError, described
 from rxadk.services._sessions import SessionSummary
 
 _DAMAGE = (ValueError, TypeError, RecursionError)
@@ -51,7 +51,9 @@ def _value_text(name: str, value: object) -> str | None:
     try:
         return None if isinstance(value, str) and value == State.REMOVED else encode(value)
     except TypeError as error:
-        raise TypeError(refusal(name, error)) from None
+        refused = UnstorableStateError(refusal(name, error))
+        refused.key = name
+        raise refused from None
 
 
 def read_state(database: str, key: SessionKey, rows: Iterable[Any]) -> dict[str, Any]:

@@ -1,0 +1,150 @@
+"""However a value was read, a write that builds on it loses no update, and a clash loses no result."""
+
+import asyncio
+import datetime
+
+import pytest
+
+from rxadk import (
+    AgentTool,
+    DatabaseSessionService,
+    ParallelAgent,
+    SequentialAgent,
+    StateConflictError,
+)
+from tests.support.core import Chat, call, plugin, results
+from tests.support.steps import DatabaseChat, after, instruction_in, paying, step, told
+
+BOTH = [call("writer", {"request": "cats"}), call("writer", {"request": "dogs"})]
+
+
+def writer():
+    def draft(request):
+        return "on " + request.contents[0].parts[0].text
+
+    def refine(request):
+        return after(
+            len(instruction_in(request)) + ("cats" in instruction_in(request)), instruction_in(request)
+        )
+
+    steps = [
+        step("draft", draft, output_key="text"),
+        step("refine", refine, instruction="Essay {text}", output_key="text"),
+        step("sign", instruction_in, instruction="{text}, signed"),
+    ]
+    return AgentTool(SequentialAgent("writer", sub_agents=steps))
+
+
+def test_calls_of_one_agent_tool_keep_their_drafts_apart():
+    events = Chat(step("lead", BOTH, "Ok.", tools=[writer()])).ask()
+    assert results(events) == [{"result": "Essay on cats, signed"}, {"result": "Essay on dogs, signed"}]
+
+
+def test_they_share_a_count():
+    def count(callback_context, llm_request):
+        callback_context.state["calls"] = callback_context.state.get("calls", 0) + 1
+
+    chat = Chat(step("lead", BOTH, "Ok.", tools=[writer()]), plugin(before_model=count))
+    chat.ask()
+    assert chat.session.state["calls"] == 8
+
+
+def noting(name, key):
+    def reply(request):
+        return after(1, f"{instruction_in(request)} {name}")
+
+    return step(name, reply, instruction=f"Notes: {{{key}?}}", output_key=key)
+
+
+def test_branches_that_each_add_to_one_output_clash():
+    both = ParallelAgent("both", sub_agents=[noting("one", "notes"), noting("two", "notes")])
+    Chat(both).finish().assert_error(StateConflictError)
+
+
+def test_so_do_sessions():
+    chat = Chat(noting("one", "user:notes"))
+    other = chat.runner.run_async(user_id="u", session_id="t", new_message="hi").test(chat.clock)
+    chat.finish().assert_error(StateConflictError)
+    other.assert_complete()
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        lambda context: context.session,
+        lambda context: context.invocation_context,
+        lambda context: context.invocation_context.session,
+    ],
+)
+def test_a_tool_can_clash_by_any_way_to_the_state(holder):
+    async def add(tool_context):
+        count = holder(tool_context).state["n"]
+        await asyncio.sleep(1)
+        tool_context.state["n"] = count + 1
+
+    chat = Chat(step("shop", [call("add"), call("add")], "Ok.", tools=[add]))
+    chat.finish(state_delta={"n": 0}).assert_error(StateConflictError)
+
+
+def test_a_modify_that_cannot_follow_its_siblings_keeps_its_result():
+    def take_one(stock):
+        if stock < 1:
+            raise ValueError("Sold out.")
+        return stock - 1
+
+    async def sell(tool_context):
+        tool_context.state.modify("stock", take_one)
+        await asyncio.sleep(1)
+        return "charged"
+
+    chat = Chat(step("shop", [call("sell"), call("sell")], "Ok.", tools=[sell]))
+    chat.finish(state_delta={"stock": 1}).assert_error(ValueError)
+    assert (results(chat.session.events), chat.session.state) == ([{"result": "charged"}] * 2, {"stock": 0})
+
+
+def test_a_value_that_the_database_refuses_loses_no_result(tmp_path):
+    async def log(tool_context):
+        tool_context.state.update(at=datetime.date(2027, 1, 1), logged=True)
+
+    async def count(tool_context):
+        tool_context.state["count"] = 1
+
+    store = DatabaseSessionService(tmp_path / "chat.db")
+    clerk = step("clerk", [call("pay"), call("log"), call("count")], "Ok.", tools=[paying([]), log, count])
+    chat = DatabaseChat(clerk, session_service=store)
+    chat.finish().assert_error(TypeError)
+    assert (results(chat.session.events), chat.session.state) == ([{"result": "ok"}, {}, {}], {"count": 1})
+    store.close().blocking_await()
+
+
+@pytest.mark.parametrize(
+    ("hook", "seen"), [("before_run", "['hook', 'tool']"), ("on_event", "['hook', 'tool', 'hook']")]
+)
+def test_a_run_hooks_change_inside_a_value_is_seen_at_once(hook, seen):
+    async def work(tool_context):
+        tool_context.state["log"].append("tool")
+
+    clerk = step("clerk", call("work"), "Ok.", tools=[work], instruction="{log}")
+    noter = plugin(**{hook: lambda context, *_: context.state["log"].append("hook")})
+    Chat(clerk, noter).ask(state_delta={"log": []})
+    assert told(clerk) == ["['hook']" if hook == "before_run" else "[]", seen]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda context: context.state["queue"].sort(),
+        lambda context: context.state["queue"].reverse(),
+        lambda context: context.actions.state_delta.update(done=True),
+        lambda context: context.session.state.update(done=True),
+    ],
+)
+def test_a_late_write_raises_in_every_form(write):
+    kept = []
+
+    async def work(tool_context):
+        kept.append(tool_context)
+
+    Chat(step("clerk", call("work"), "Ok.", tools=[work])).ask(state_delta={"queue": [2, 1]})
+    with pytest.raises(RuntimeError, match="had ended"):
+        write(kept[0])
