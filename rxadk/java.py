@@ -11,11 +11,16 @@ import sys
 import unicodedata
 from collections.abc import Mapping
 from decimal import Decimal
+from typing import TYPE_CHECKING
 
 from google.genai.types import Content
 
+if TYPE_CHECKING:
+    from rxadk.data import Event
+
 __all__ = [
     "divide",
+    "final_response",
     "is_blank",
     "length",
     "message",
@@ -76,6 +81,13 @@ def text(content: Content) -> str | None:
     if not content.parts:
         return None
     return "".join(part.text or "" for part in content.parts if not part.thought)
+
+
+def final_response(event: "Event") -> bool:
+    """`event.finalResponse()`, which unlike `is_final_response()` is true of an event that says nothing."""
+    if event.actions.skip_summarization or event.long_running_tool_ids:
+        return True
+    return event.is_final_response() if event.content and event.content.parts else not event.partial
 
 
 def message(error: BaseException) -> str | None:

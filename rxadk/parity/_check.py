@@ -83,13 +83,16 @@ def check_port(
         evidence = Evidence(pair, source_files(java) if java else [], adk_version)
         searcher = _searcher(pair, java, budget, seed)
         recorded: list[Playthrough] = []
-        for number, played in enumerate(_playthroughs(pair, scenarios, shipped, searcher, budget), 1):
+        for number, played in enumerate(
+            _playthroughs(pair, scenarios, shipped, searcher, budget, evidence.misses_a_line), 1
+        ):
             evidence.add(played)
             if record and number <= given + _SEARCHED_TO_RECORD:
                 recorded.append(played)
             if progress:
                 progress(
-                    given + int(searcher.spent) if searcher and searcher.spent else number, given + budget
+                    given + min(budget, int(searcher.spent)) if searcher and searcher.spent else number,
+                    given + budget,
                 )
         first = next(iter(evidence.differing), None)
         if first and searcher and not searcher.spent:
@@ -117,7 +120,12 @@ def _searcher(pair: Pair, java: JavaPlugin | None, budget: int, seed: int) -> Se
 
 
 def _playthroughs(
-    pair: Pair, users: Sequence[Scenario], shipped: Sequence[Scenario], searcher: Search | None, budget: int
+    pair: Pair,
+    users: Sequence[Scenario],
+    shipped: Sequence[Scenario],
+    searcher: Search | None,
+    budget: int,
+    misses_a_line: Callable[[], bool] = bool,
 ) -> Iterator[Playthrough]:
     differs = False
     for number, scenario in enumerate([*users, *shipped]):
@@ -129,7 +137,7 @@ def _playthroughs(
         if searcher:
             searcher.learn(played)
     if searcher and not differs:
-        yield from searcher.run(budget)
+        yield from searcher.run(budget, misses_a_line)
 
 
 def _check_outputs(java: JavaPlugin | None, record: str | Path | None, save: str | Path | None) -> None:

@@ -50,9 +50,8 @@ class Unreached:
     def gaps(self, lines: Sequence[SourceLine]) -> list[str]:
         entries = []
         for line in (line for line in lines if line.missed):
-            code = "".join(self._lines(line.file)[line.number - 1 : line.number])
-            label = f"{line.file}:{line.number}: {code}".removesuffix(": ")
-            if entry := label if label in self._reasons else self._moved(line.file, code):
+            label, entry = self.look_up(line)
+            if entry:
                 self.accepted[f"{label}  ({line.missed})"] = self._reasons[entry]
                 self._used.add(entry)
             else:
@@ -63,6 +62,12 @@ class Unreached:
             f"copy it to {self._name}, beside the port, and give the reason."
         )
         return [advice, *entries] if entries else []
+
+    def look_up(self, line: SourceLine) -> tuple[str, str | None]:
+        """The line as the report names it, and the entry that accepts it."""
+        code = "".join(self._lines(line.file)[line.number - 1 : line.number])
+        label = f"{line.file}:{line.number}: {code}".removesuffix(": ")
+        return label, label if label in self._reasons else self._moved(line.file, code)
 
     def warnings(self) -> list[str]:
         return [

@@ -23,7 +23,7 @@ from rxadk.parity._search.stand_ins import nullable_results
 from rxadk.parity._unreached import Unreached, by_line
 from rxadk.tracing.internal import inert
 
-_EFFECTS = ("answer", "fail", "call", "log", "artifact", "tool")
+_EFFECTS = ("answer", "fail", "call", "log", "artifact", "service", "tool")
 _MOST_GAPS = 60
 
 
@@ -56,6 +56,11 @@ class Evidence:
             self._outcomes |= played.reach.outcomes
             self._count_endings(played)
             self._note_nulls(played)
+
+    def misses_a_line(self) -> bool:
+        assert self._pair.port
+        lines = (*self._pair.java_lines(self._java_probes), *self._pair.port.lines(self._outcomes))
+        return any(line.missed and not self._unreached.look_up(line)[1] for line in lines)
 
     def _note_nulls(self, played: Playthrough) -> None:
         for method, was_null in nullable_results(played, self._pair.settings).items():
@@ -110,10 +115,14 @@ class Evidence:
 
     def _measured(self, report: ParityReport, port: Port, mutation: MutationTest) -> Iterator[RenderableType]:
         """What the proof covers. What it lacks goes into the report's gaps."""
-        java, python = by_line(self._pair.java_lines(self._java_probes)), by_line(port.lines(self._outcomes))
+        places = self._pair.java_lines(self._java_probes)
+        java, python = by_line(places), by_line(port.lines(self._outcomes))
         report.gaps += [*self._gaps(port, java, python), *self._unreached.gaps([*java, *python])]
         whole = [f"{sum(not line.missed for line in lines)} of {len(lines)}" for lines in (java, python)]
         yield plain(f"Lines reached with all their branches: {whole[0]} in Java, {whole[1]} in Python.")
+        if dead := by_line([each for each in places if each.has_dead_code]):
+            names = ", ".join(at_most(12, [f"{line.file}:{line.number}" for line in dead]))
+            yield plain(f"Left out: the code behind a log level, or a null that ADK never gives, at {names}.")
         mutation.run()
         left = [port.probes.all[number] for number in sorted(mutation.surviving)]
         if total := len(mutation.caught) + len(left):

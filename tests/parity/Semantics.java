@@ -1,4 +1,5 @@
 import com.fasterxml.jackson.databind.ObjectMapper;
+import com.google.adk.events.Event;
 import com.google.genai.types.Content;
 import java.util.List;
 import java.util.Map;
@@ -30,6 +31,7 @@ public class Semantics {
         case "remainder" -> (int) first % (int) call.get(2);
         case "split" -> text.split((String) call.get(2));
         case "text" -> Content.fromJson(text).text();
+        case "final_response" -> Event.fromJson(text).finalResponse();
         default -> Pattern.compile(text).matcher((String) call.get(2)).replaceAll("<$0>");
       };
     } catch (ArithmeticException | IndexOutOfBoundsException | NumberFormatException refused) {

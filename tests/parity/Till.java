@@ -65,7 +65,7 @@ public class Till extends BasePlugin {
   }
 
   public Maybe<Map<String, Object>> beforeToolCallback(BaseTool tool, Map<String, Object> args, ToolContext context) {
-    if (tool == null) return Maybe.empty();
+    if (tool.name().isEmpty()) return Maybe.empty();
     Price price = prices.quote(new Sale(tool.name(), Duration.ofMillis(1500)));
     context.invocationContext().callbackContextData().put("due_at", System.currentTimeMillis() + 60_000);
     runs.add(context.invocationId());

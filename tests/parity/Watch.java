@@ -1,5 +1,8 @@
+import com.fasterxml.jackson.databind.ObjectMapper;
+import com.google.adk.agents.BaseAgent;
 import com.google.adk.agents.CallbackContext;
 import com.google.adk.agents.InvocationContext;
+import com.google.adk.events.ToolConfirmation;
 import com.google.adk.models.LlmRequest;
 import com.google.adk.models.LlmResponse;
 import com.google.adk.plugins.BasePlugin;
@@ -135,6 +138,73 @@ public class Watch {
         return Maybe.empty();
       }
     };
+  }
+
+  static BasePlugin keeper() {
+    return new BasePlugin("keeper") {
+      @Override
+      public Maybe<Content> beforeAgentCallback(BaseAgent agent, CallbackContext context) {
+        return context.loadArtifact("plan").doOnSuccess(plan -> context.state().put("plan", plan.text().get()))
+            .ignoreElement().doOnError(error -> context.state().put("lost", true)).onErrorComplete().toMaybe();
+      }
+
+      @Override
+      public Completable afterRunCallback(InvocationContext run) {
+        return run.memoryService() == null ? Completable.complete() : run.memoryService().addSessionToMemory(run.session());
+      }
+    };
+  }
+
+  static class Setup {
+    public Notes notes;
+  }
+
+  static BasePlugin asker(Setup setup) {
+    return new BasePlugin("asker") {
+      @Override
+      public Maybe<Map<String, Object>> beforeToolCallback(BaseTool tool, Map<String, Object> args, ToolContext context) {
+        setup.notes.save(context.functionCallId().orElse("no id"));
+        return context.toolConfirmation().map(ToolConfirmation::confirmed).orElse(true) ? Maybe.empty() : Maybe.just(Map.of("refused", true));
+      }
+    };
+  }
+
+  static BasePlugin scorer() {
+    return new BasePlugin("scorer") {
+      @Override
+      public Maybe<Content> onUserMessageCallback(InvocationContext run, Content message) {
+        return Maybe.fromCallable(() -> new ObjectMapper().readTree(message.text())).onErrorComplete().map(json -> json.path("score"))
+            .filter(score -> score.isNumber() && score.asDouble() > 0.75).map(high -> message);
+      }
+    };
+  }
+
+  /** Each line that ends in "dead" has a branch that no scenario can take, and each that ends in "live" one that can be taken. */
+  static BasePlugin wary() {
+    return new BasePlugin("wary") {
+      @Override
+      public Maybe<LlmResponse> beforeModelCallback(CallbackContext context, LlmRequest.Builder request) {
+        InvocationContext run = context == null ? null : context.invocationContext(); // dead
+        if (run == null) return Maybe.empty(); // dead
+        if (org.slf4j.LoggerFactory.getLogger("wary").isTraceEnabled()) return Maybe.empty(); // dead
+        for (Content each : request.build().contents()) if (each == null) return Maybe.empty(); // dead
+        Object kept = context.state().getOrDefault("kept", "");
+        if (kept == null) return Maybe.empty(); // live
+        if (request == null || context.agentName().equals("rare")) return Maybe.empty(); // live
+        Object either = context.state().isEmpty() ? context : kept; // live
+        if (either == null) return Maybe.empty(); // live
+        context.state().put("seen", size(run.userId()) + sizeOfAny(run.userId()) + sizeOfAny(kept));
+        return Maybe.empty();
+      }
+    };
+  }
+
+  private static int size(String text) {
+    return text == null ? 0 : text.length(); // dead
+  }
+
+  private static int sizeOfAny(Object value) {
+    return value == null ? 0 : 1; // live
   }
 
   static BasePlugin objects() {

@@ -10,7 +10,7 @@ from itertools import product
 import pytest
 from google.genai.types import Content
 
-from rxadk import java
+from rxadk import Event, java
 from rxadk.parity._jvm.build import adk_classpath, program
 from tests.support.parity import needs_java
 
@@ -61,6 +61,16 @@ PARTS = [
     [{"text": "a", "thought": True}],
     [{"functionCall": {"name": "f"}}],
 ]
+EVENTS = [
+    {"author": "a", "content": {"parts": parts}, "partial": partial} | more
+    for parts in (*PARTS, [{"codeExecutionResult": {}}])
+    for partial in (False, True)
+    for more in (
+        {"actions": {}},
+        {"actions": {"skipSummarization": True}},
+        {"actions": {}, "longRunningToolIds": ["1"]},
+    )
+]
 CALLS = [
     *product(["length", "trim", "strip", "is_blank"], [*TEXTS, *SPACES, *(f"{s}a{s}" for s in SPACES)]),
     *product(["substring"], ["a\U0001f600b"], range(-1, 6), range(6)),
@@ -69,6 +79,7 @@ CALLS = [
     *product(["divide", "remainder"], (-7, 0, 7), (-2, 0, 2)),
     *product(["split"], TEXTS, [",", "(,)", r"\s+", "(?=a)"]),
     *product(["text"], ["{}", *(json.dumps({"parts": parts}) for parts in PARTS)]),
+    *product(["final_response"], map(json.dumps, EVENTS)),
     *product(["pattern"], PATTERNS, TEXTS),
 ]
 
@@ -78,6 +89,8 @@ def ours(jdk, name, *args):
         return java.pattern(args[0], jdk=jdk).sub(r"<\g<0>>", args[1])
     if name == "text":
         return java.text(Content.model_validate_json(args[0]))
+    if name == "final_response":
+        return java.final_response(Event.model_validate_json(args[0]))
     try:
         return getattr(java, name)(*args)
     except (ValueError, IndexError, ZeroDivisionError):

@@ -53,7 +53,7 @@ class Till(BasePlugin):
             return {"error": "too dear"}
 """
 PRICES = {"$stand_in": "prices", "returns": {"quote": {"amountDue": 3, "band": "LOW", "notes": []}}}
-DEAD = "Till.java:68: if (tool == null) return Maybe.empty();"
+DEAD = "Till.java:68: if (tool.name().isEmpty()) return Maybe.empty();"
 
 
 def port(folder, source=PORT):
@@ -74,7 +74,7 @@ def checked(classes, python, **options):
 @pytest.fixture(scope="module")
 def till(classes, tmp_path_factory):
     folder = tmp_path_factory.mktemp("till")
-    (folder / "till_port.parity.toml").write_text(f"'{DEAD}' = 'ADK always gives a tool.'")
+    (folder / "till_port.parity.toml").write_text(f"'{DEAD}' = 'A tool always has a name.'")
     file = folder / "till.jsonl"
     agent = {"name": "a", "tools": ["t"], "turns": [{"calls": ["t"]}]}
     quote = {"amountDue": 900, "band": "LOW", "notes": []}
@@ -89,7 +89,7 @@ def till(classes, tmp_path_factory):
 def test_a_faithful_port_is_the_same_once_its_dead_line_is_accepted(till):
     report, _ = till
     assert (report.verdict, report.exit_status()) == ("same", 0), str(report)
-    assert f"Accepted {DEAD}  (a branch was never taken)\n    because: ADK always gives a tool." in str(
+    assert f"Accepted {DEAD}  (a branch was never taken)\n    because: A tool always has a name." in str(
         report
     )
 

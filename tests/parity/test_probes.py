@@ -97,7 +97,7 @@ def test_only_the_hooks_and_what_they_use_must_be_reached(tmp_path, monkeypatch)
         play_python(scenario, writer, port.traced(writer))
         lines = port.lines(port.take_reach(scenario).outcomes)
     assert {line.number for line in lines} == {6, 7, 9, 10}
-    assert sorted(line[1:] for line in lines if line.missed) == [
+    assert sorted(line[1:3] for line in lines if line.missed) == [
         (7, "never ran"),
         (9, "`context.user_id == 'ann'` was never true"),
         (10, "never ran"),

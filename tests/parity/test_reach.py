@@ -1,14 +1,20 @@
 """Kinds of branch that the search reaches with no scenario from the porter, on the real jar."""
 
+from pathlib import Path
+
 import pytest
 
+from rxadk import BasePlugin
 from rxadk.parity import JavaPlugin, ParityError, PythonPlugin, Scenario, assert_parity, check_port, compare
+from rxadk.parity._jvm.build import ADK_JAVA_VERSION
+from rxadk.parity._pair import open_pair
 from rxadk.parity._port.arguments import make_plugin
 from rxadk.parity._port.values import PortValues
-from tests.parity import watch_port
+from tests.parity import context_port, watch_port
 from tests.support.parity import needs_java
 
 NOTES = [{"$stand_in": "notes", "returns": {"find": "old"}}]
+SETUP = [{"notes": NOTES[0]}]  # A stand-in inside a bean.
 SHELVES = [{"main": [{"$stand_in": "shelves", "returns": {"stock": {"had": [], "has": []}}}]}]
 SETTINGS = ["STRICT", {"a": "BUSY"}, ["LOOSE", "LOOSE"], 2, 5]
 
@@ -26,15 +32,54 @@ SETTINGS = ["STRICT", {"a": "BUSY"}, ["LOOSE", "LOOSE"], 2, 5]
         ("Noter", NOTES, {"filled": lambda _, note: note}),
         ("Shelf", SHELVES, {"size_of": lambda _, stock: len(stock.had or [])}),
         ("Prompter", [], {"holds": lambda _, text, start: text.startswith(start)}),
+        ("Keeper", [], {"on_loss": lambda *_: None}),
+        ("Asker", SETUP, {"is_refusal": lambda *_: True}),
+        ("Scorer", [], {"is_high": lambda _, score: score >= 0.75}),
     ],
 )
 def test_a_faithful_port_is_the_same_and_a_mistake_there_differs(classes, tmp_path, name, args, mistake):
-    port, file = getattr(watch_port, name), tmp_path / "recorded.jsonl"
+    port, file = (vars(watch_port) | vars(context_port))[name], tmp_path / "recorded.jsonl"
     java, right = JavaPlugin(f"Watch::{name.lower()}", args, classes), PythonPlugin(port, [name, *args])
     report = check_port(java, right, builtin=False, search=100, record=file)
     assert report.verdict == "same", str(report)
     with pytest.raises(AssertionError, match="The port differs"):
         assert_parity(file, PythonPlugin(type("Wrong", (port,), mistake), [name, *args]))
+
+
+@needs_java
+def test_only_what_no_scenario_can_reach_is_left_out(classes):
+    source = Path(__file__).with_name("Watch.java").read_text().splitlines()
+    plain = Scenario.model_validate({"name": "plain", "agent": {"name": "a"}})
+    with open_pair(
+        JavaPlugin("Watch::wary", [], classes), lambda: BasePlugin("wary"), ADK_JAVA_VERSION
+    ) as pair:
+        lines = pair.java_lines(set(pair.play_java(plain).java_probes))
+    found = {
+        line.number: "live" if line.missed else "dead" for line in lines if line.missed or line.has_dead_code
+    }
+    assert found == {
+        at: text[-4:] for at, text in enumerate(source, 1) if text.endswith(("// dead", "// live"))
+    }
+
+
+@needs_java
+def test_a_port_need_not_allow_for_what_no_run_lacks(classes):
+    def before_tool_callback(self, tool, args, context):
+        self.notes.save(context.function_call_id)
+        return (
+            {"refused": True}
+            if context.tool_confirmation and not context.tool_confirmation.confirmed
+            else None
+        )
+
+    trusting = type("Trusting", (context_port.Asker,), {"before_tool_callback": before_tool_callback})
+    java, port = JavaPlugin("Watch::asker", SETUP, classes), PythonPlugin(trusting, ["t", *SETUP])
+    agent = {"name": "a", "tools": ["t"], "turns": [{"calls": ["t"]}]}
+    lacking = Scenario.model_validate(
+        {"name": "x", "agent": agent, "lacks": {"before_tool": ["function_call_id"]}}
+    )
+    assert check_port(java, port, builtin=False, search=25).difference is None
+    assert next(compare([lacking], java, port)).difference
 
 
 @needs_java

@@ -16,7 +16,7 @@ from typing import Any
 from rxadk.parity._error import ParityError
 
 ADK_JAVA_VERSION = "1.8.0"
-JACOCO = "org.jacoco:org.jacoco.core:0.8.13"
+JACOCO = "org.jacoco:org.jacoco.core:0.8.13+org.ow2.asm:asm-analysis:9.8"
 _SOURCES = Path(__file__).parent / "java"
 _JDK = "Install a JDK, version 17 or later (Debian and Ubuntu: apt install default-jdk)."
 _INSTALL = {
@@ -28,10 +28,9 @@ _INSTALL = {
 _POM = """<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>rxadk</groupId><artifactId>parity</artifactId><version>1</version>
-  <dependencies><dependency>
-    <groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version>
-  </dependency></dependencies>
+  <dependencies>{}</dependencies>
 </project>"""
+_DEPENDENCY = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
 
 
 @dataclass(frozen=True)
@@ -80,11 +79,13 @@ def _saved(artifact: str) -> Path:
 
 
 def maven_classpath(artifact: str) -> str:
-    """The jars of `group:name:version`. Maven is asked once for each."""
+    """The jars of `group:name:version`, or of several joined by `+`. Maven is asked once for each."""
     if cached_classpath(artifact) is None:
         with tempfile.TemporaryDirectory(dir=_cache()) as folder:
             pom, found = Path(folder, "pom.xml"), Path(folder, "classpath.txt")
-            pom.write_text(_POM.format(*artifact.split(":")))
+            pom.write_text(
+                _POM.format("".join(_DEPENDENCY.format(*each.split(":")) for each in artifact.split("+")))
+            )
             goal = ["dependency:build-classpath", f"-Dmdep.outputFile={found}"]
             run(["mvn", "-B", "-q", "-f", str(pom), *goal], f"Maven could not get {artifact}")
             found.replace(_saved(artifact))

@@ -82,6 +82,8 @@ class ScriptedTool(BaseTool):
             context.actions.skip_summarization = True
         if script.confirm:
             context.request_confirmation("Go ahead?")
+        if script.artifact is not None:
+            context.actions.artifact_delta[script.artifact] = 0
         self.calls += 1
         is_listed = self.calls <= len(script.outcomes)
         outcome = script.outcomes[self.calls - 1] if is_listed else script

@@ -3,52 +3,21 @@
 from copy import deepcopy
 from typing import Any
 
-from google.genai.types import Content, Part
+from google.genai.types import Content
 
-from rxadk.data import Event, RunConfig, Session, StreamingMode, ToolExecutionMode
+from rxadk.data import RunConfig, StreamingMode, ToolExecutionMode
 from rxadk.hooks import Plugin
 from rxadk.parity._player.agents import scripted_agent
 from rxadk.parity._player.hooks import Stagger, scripted_plugin
+from rxadk.parity._player.stores import TracedArtifacts, TracedSessions, is_traced, scripted
 from rxadk.parity._scenarios.scenario import Scenario
 from rxadk.parity._traces.normalise import Trace
 from rxadk.parity._traces.writer import TraceWriter
 from rxadk.runner import Runner
-from rxadk.rx import Completable, Single
-from rxadk.services import InMemoryArtifactService, InMemorySessionService
+from rxadk.rx import Completable
+from rxadk.services import InMemoryMemoryService
 
 _LONGER_THAN_ANY_SCRIPT = 365 * 24 * 3600.0
-
-
-def _is_traced(event: Event) -> bool:
-    """The runner's own marks reach no hook, caller or model."""
-    return not event.is_mark or bool(event.actions.state_delta)
-
-
-class _Store(InMemorySessionService):
-    def __init__(self, writer: TraceWriter) -> None:
-        super().__init__()
-        self._writer = writer
-
-    def append_event(self, session: Session, event: Event) -> Single[Event]:
-        if _is_traced(event):
-            self._writer.add("store", event=event)
-        return super().append_event(session, event)
-
-
-class TracedArtifacts(InMemoryArtifactService):
-    """Traces each save and delete."""
-
-    def __init__(self, writer: TraceWriter) -> None:
-        super().__init__()
-        self._writer = writer
-
-    def save_artifact(self, *, filename: str, artifact: Part, **owner: str) -> Single[int]:
-        saved = super().save_artifact(filename=filename, artifact=artifact, **owner)
-        return saved.do_on_success(lambda _: self._writer.add("artifact", name=filename, part=artifact))
-
-    def delete_artifact(self, *, filename: str, **owner: str) -> Completable:
-        deleted = super().delete_artifact(filename=filename, **owner)
-        return deleted.do_on_complete(lambda: self._writer.add("artifact", name=filename))
 
 
 def play_python(
@@ -68,8 +37,9 @@ def play_python(
             *([subject] if subject else []),
             *(scripted_plugin(each, writer, close_timeout) for each in scenario.plugins if not each.ahead),
         ],
-        session_service=_Store(writer),
-        artifact_service=TracedArtifacts(writer),
+        session_service=scripted(TracedSessions(writer), writer),
+        artifact_service=scripted(TracedArtifacts(writer), writer),
+        memory_service=scripted(InMemoryMemoryService(), writer),
         close_timeout=close_timeout,
     )
     _converse(scenario, runner, writer)
@@ -92,7 +62,7 @@ def _converse(scenario: Scenario, runner: Runner, writer: TraceWriter) -> None:
             "session",
             of=f"{message.user}/{message.session}",
             state=stored.state,
-            events=list(filter(_is_traced, stored.events)),
+            events=list(filter(is_traced, stored.events)),
         )
 
 

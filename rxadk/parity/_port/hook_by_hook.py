@@ -10,22 +10,25 @@ from typing import Any
 
 from google.genai.types import Content, GenerateContentConfig
 
+from rxadk.agents import SequentialAgent
 from rxadk.context import Context, InvocationContext
 from rxadk.context.internal import scope_of, step_of
-from rxadk.data import Event, EventActions, LlmRequest, LlmResponse, Session
+from rxadk.data import Event, EventActions, LlmRequest, LlmResponse, Session, ToolConfirmation
 from rxadk.data.internal import clone, same_value
 from rxadk.hooks.internal import POINTS
 from rxadk.parity._departures.divergence import changed_in_place
 from rxadk.parity._departures.forks import ONE_INSTRUCTION, STEERING
 from rxadk.parity._player.agents import ScriptedTool, scripted_agent, scripted_tool
-from rxadk.parity._player.play import TracedArtifacts, run_config
+from rxadk.parity._player.play import run_config
+from rxadk.parity._player.stores import TracedArtifacts, TracedSessions, scripted
 from rxadk.parity._port.objects import KeptObjects
 from rxadk.parity._port.port import Port
 from rxadk.parity._scenarios.scenario import Scenario, ToolScript
 from rxadk.parity._scenarios.script import SUBJECT
 from rxadk.parity._traces.normalise import Trace, TraceLine, joined, metadata
 from rxadk.parity._traces.writer import TraceWriter, describe_fully
-from rxadk.services import InMemorySessionService
+from rxadk.rx import Maybe, Single
+from rxadk.services import InMemoryMemoryService
 from rxadk.tools import BaseTool
 
 _REPLACED_BY_ANSWER = {"message", "response", "result", "event"}
@@ -85,11 +88,33 @@ def _undo_lost_writes(delta: dict[str, Any], asked: TraceLine, java_after: Trace
             delta[key] = old[key]
 
 
+class _RebuiltSessions(TracedSessions):
+    """Holds each session as Java's plugin last saw it."""
+
+    def __init__(self, writer: TraceWriter) -> None:
+        super().__init__(writer)
+        self.sessions: dict[tuple[str, str], Session] = {}
+
+    def get_session(self, *, user_id: str, session_id: str, **_: Any) -> Maybe[Session]:
+        return Maybe.from_callable(lambda: clone(self.sessions.get((user_id, session_id))))
+
+    def append_event(self, session: Session, event: Event) -> Single[Event]:
+        def append() -> Event:
+            self._writer.add("store", event=event)
+            session.events.append(event)
+            session.state.update(
+                {k: v for k, v in event.actions.state_delta.items() if not k.startswith("temp:")}
+            )
+            return event
+
+        return Single.from_callable(append)
+
+
 class _RebuiltRuns:
     """The agents, sessions and contexts of Java's run, rebuilt from its trace."""
 
     def __init__(self, scenario: Scenario, writer: TraceWriter, objects: KeptObjects) -> None:
-        self._writer, self._config = writer, run_config(scenario)
+        self._scenario, self._writer, self._config = scenario, writer, run_config(scenario)
         self.objects = objects
         # The port's last error for each message of Java's plugin.
         self.raised: dict[str | None, Exception] = {}
@@ -101,7 +126,9 @@ class _RebuiltRuns:
             for agent in scenario.agent.walk()
             for tool in agent.tools
         }
-        self._artifacts, self._store = TracedArtifacts(writer), InMemorySessionService()
+        self._artifacts = scripted(TracedArtifacts(writer), writer)
+        self._memory = scripted(InMemoryMemoryService(), writer)
+        self._store = scripted(_RebuiltSessions(writer), writer)
         self._events: dict[str, list[Event]] = defaultdict(list)
         self._run_data: dict[str, dict[str, Any]] = defaultdict(dict)
         self._contexts: dict[tuple[str, ...], Context] = {}
@@ -112,11 +139,12 @@ class _RebuiltRuns:
         for line in java:
             if call or (line["at"] == "ask" and line["by"] == SUBJECT):
                 call.append(line)
-                if "edits" in line:
-                    yield call
-                    call = []
-            elif line["at"] == "store":
-                self._events[line["setting"]].append(_event(line["event"]))
+                if "edits" not in line:
+                    continue
+                yield call
+            for stored in (each for each in call or [line] if each["at"] == "store"):
+                self._events[stored["setting"]].append(_event(stored["event"]))
+            call = []
 
     def arguments(self, asked: TraceLine) -> dict[str, Any]:
         asked = clone(asked)
@@ -160,27 +188,32 @@ class _RebuiltRuns:
         setting = asked["setting"]
         user, session, said = setting["user_id"], setting["session_id"], setting["user_content"]
         events = self._events[f"{user}/{session}"]
+        lacks = self._scenario.lacks.get(asked["hook"], ())
         run = InvocationContext(
             session=Session(
                 id=session, app_name="app", user_id=user, state=asked["state"], events=list(events)
             ),
-            agent=self._agents[asked["agent"]],
+            agent=SequentialAgent(asked["agent"]) if "llm_agent" in lacks else self._agents[asked["agent"]],
             invocation_id=asked["run"],
             user_content=said and Content.model_validate(said),
             branch=asked["branch"],
             run_config=self._config,
             session_service=self._store,
-            artifact_service=self._artifacts,
+            artifact_service=None if "artifact_service" in lacks else self._artifacts,
+            memory_service=None if "memory_service" in lacks else self._memory,
         )
+        self._store.sessions[user, session] = run.session
         scope_of(run).run.hook_data, run.end_invocation = self._run_data[asked["run"]], asked["run_ended"]
         return run
 
     def _context(self, asked: TraceLine) -> Context:
         """A step's hooks share one context, which a port may use as a key."""
         run, key = self._run(asked), asked["call_id"] or asked["event_id"] or asked["hook"]
-        context = self._contexts.setdefault(
-            (asked["run"], asked["agent"], key), Context(run, function_call_id=asked["call_id"])
-        )
+        answer = self._scenario.confirmation if asked["tool"] else None
+        confirmation = ToolConfirmation(**answer.model_dump()) if answer else None
+        context = Context(run, function_call_id=asked["call_id"], tool_confirmation=confirmation)
+        if not self._scenario.lacks.get(asked["hook"]):
+            context = self._contexts.setdefault((asked["run"], asked["agent"], key), context)
         step, scope = step_of(context), scope_of(run)
         step.scope.conversation, step.scope.run, step.transaction = scope.conversation, scope.run, None
         context.invocation_context.end_invocation = run.end_invocation

@@ -7,7 +7,7 @@ test run for each change. Here the port's functions are compiled once, with ever
 import gc
 import operator
 from ast import Module, fix_missing_locations
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -74,6 +74,17 @@ class Probes:
     def changes_in(self, outcomes: Collection[Outcome]) -> set[int]:
         """The probes whose change would have made the port do otherwise."""
         return {number for number, way in outcomes if self.all[number].changes == way}
+
+    def one_sided(self, reached: Container[object]) -> dict[Outcome, bool]:
+        """The way of each condition that has gone only one, and whether a proof needs the other."""
+        return {
+            (number, way): bool(probe.missed[frozenset([way])])
+            for number, probe in enumerate(self.all)
+            for way in (False, True)
+            if (number, way) in reached
+            and (number, not way) not in reached
+            and frozenset([way]) in probe.missed
+        }
 
     def lines(self, outcomes: Collection[Outcome]) -> Iterator[SourceLine]:
         """A line for each probe, with what the scenarios missed there."""

@@ -26,6 +26,7 @@ class Probe(NamedTuple):
 class Rewriter(ast.NodeTransformer):
     def __init__(self, probes: list[Probe], file: str, *, logs: bool) -> None:
         self._probes, self._file = probes, file
+        self._logs = logs
         self._kept_calls = _NEVER_DROPPED if logs else _NEVER_DROPPED | _LOGGING
         self._in_function = False
 
@@ -42,6 +43,9 @@ class Rewriter(ast.NodeTransformer):
                 return node
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda():
                 return self._function(node)
+            case ast.If(test=ast.Call(func=ast.Attribute(attr="isEnabledFor")), orelse=[]):
+                node.body = [*map(self.visit, node.body)] if self._logs else node.body  # The level is fixed.
+                return node
             case _ if not self._in_function:
                 return self.generic_visit(node)
             case ast.stmt():
@@ -68,7 +72,7 @@ class Rewriter(ast.NodeTransformer):
                 return name not in self._kept_calls
             case ast.Expr(value=ast.Yield()) | ast.Assign(targets=[ast.Name() | ast.Tuple()]):
                 return False
-        return isinstance(node, ast.Expr | ast.Assign | ast.AugAssign | ast.Delete)
+        return isinstance(node, ast.Expr | ast.Assign | ast.AugAssign | ast.Delete | ast.Break | ast.Continue)
 
     def _condition(self, test: ast.expr, dropped: bool, *, branches: bool = True) -> Any:
         """The change makes it `dropped` always. Unless it `branches`, it need not go both ways."""
@@ -78,7 +82,7 @@ class Rewriter(ast.NodeTransformer):
             return self.visit(test)
         code = f"`{_quoted(test)}`"
         missed = {_ONLY_FALSE: f"{code} was never true", _ONLY_TRUE: f"{code} was never false"}
-        probe = (missed if branches else {}, f"{dropped} for {code}", not dropped)
+        probe = (missed if branches else dict.fromkeys(missed, ""), f"{dropped} for {code}", not dropped)
         return self._call("condition", test, probe, self.visit(test))
 
     def visit_BoolOp(self, node: ast.BoolOp, *, branches: bool = False) -> ast.AST:

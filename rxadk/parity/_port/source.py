@@ -22,6 +22,7 @@ class SourceLine(NamedTuple):
     file: str
     number: int
     missed: str
+    has_dead_code: bool = False  # No scenario can reach it, so it is not missed.
 
 
 def classes_of(plugin: Plugin) -> list[type]:

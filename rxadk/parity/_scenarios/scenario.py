@@ -15,6 +15,8 @@ from rxadk.parity._scenarios.script import (
     OBJECT,
     SUBJECT,
     AgentHook,
+    Hook,
+    Lack,
     Name,
     PluginScript,
     ShortHookScript,
@@ -25,7 +27,17 @@ from rxadk.parity._scenarios.script import (
     short_for,
     unique,
 )
-from rxadk.parity._scenarios.turn import Outcome, RawContent, RequestScript, ShortPart, StandInScript, Turn
+from rxadk.parity._scenarios.turn import (
+    STORES,
+    Confirmation,
+    Outcome,
+    RawContent,
+    RequestScript,
+    ShortPart,
+    StandInScript,
+    StoreResults,
+    Turn,
+)
 
 _LONGEST_ID = 256  # That a session store takes.
 
@@ -43,6 +55,7 @@ class ToolScript(Outcome):
     skip_summarization: bool = False
     long_running: bool = False
     confirm: bool = False
+    artifact: str | None = None  # The name of one that it reports having saved.
     agent: AgentScript | None = None
     include_plugins: Literal[False] | None = None  # None leaves each runtime its own default.
 
@@ -153,6 +166,8 @@ class Scenario(StrictModel):
     )
     state: State = {}
     stand_ins: dict[str, StandInScript] = {}
+    confirmation: Confirmation | None = None
+    lacks: dict[Hook, list[Lack]] = {}
     streaming: bool = False
     tools_in_turn: bool = False
     max_llm_calls: Annotated[int, Field(ge=1, le=200)] = 50
@@ -161,6 +176,8 @@ class Scenario(StrictModel):
     def _check(self) -> Self:
         unique("agents", (agent.name for agent in self.agent.walk()))
         unique("plugins", [SUBJECT, *(plugin.name for plugin in self.scripted_plugins())])
+        if stores := self.stand_ins.get(STORES):
+            StoreResults.model_validate(stores.returns)
         return self
 
     def scripted_plugins(self) -> Iterator[PluginScript]:
@@ -185,7 +202,8 @@ class Scenario(StrictModel):
             isinstance(each, dict) and OBJECT in each for state in states for each in state.values()
         )
         has_raw_message = any(each.raw is not None or each.request or not each.user for each in self.messages)
-        return has_raw_reply or has_object or has_raw_message or has_own_error
+        has_odd_context = bool(self.confirmation or self.lacks)
+        return has_raw_reply or has_object or has_raw_message or has_own_error or has_odd_context
 
     def undeclared_tools(self) -> list[str]:
         """The names that a model calls though its agent has no such tool."""

@@ -17,6 +17,8 @@ AgentHook = Literal[
     "before_tool", "after_tool", "on_tool_error",
 ]  # fmt: skip
 Hook = Literal["on_user_message", "before_run", "on_event", "after_run", "on_run_error", AgentHook, "close"]
+# What a hook's arguments may lack by their types, under the port's names. `java/Lacks.java` takes each away.
+Lack = Literal["model", "function_call_id", "user_content", "llm_agent", "artifact_service", "memory_service"]
 AGENT_HOOKS: tuple[AgentHook, ...] = get_args(AgentHook)
 HOOKS: tuple[Hook, ...] = get_args(Hook)
 NOTIFICATIONS = tuple(hook for hook in HOOKS if POINTS[hook].answer is None)

@@ -11,12 +11,20 @@ from pydantic.alias_generators import to_camel
 
 from rxadk.data import LlmResponse
 from rxadk.parity._scenarios.script import StrictModel, Ticks, ToolName, short_for
+from rxadk.rx import Completable, Maybe, Single
 
 Tokens = Annotated[int, Field(ge=0, lt=2**30)]
 _ERROR_KIND = re.compile(
     "state|timeout|argument|io|api|(?!(Client|Server)Exception|Scripted)[A-Za-z0-9]{0,60}(Exception|Error)"
 )
 API_ERROR = re.compile(r"\A([45][0-9][0-9]) ([A-Z_]+)\. (.+)", re.DOTALL)
+STORES = "$stores"  # The stand-in that scripts the run's artifact, memory and session services.
+STORE_METHODS: dict[str, Any] = {
+    **dict.fromkeys(("load_artifact", "get_session"), Maybe),
+    **dict.fromkeys(("delete_artifact", "add_session_to_memory", "delete_session"), Completable),
+    **dict.fromkeys(("save_artifact", "list_artifact_keys", "list_versions", "search_memory"), Single),
+    **dict.fromkeys(("append_event", "create_session", "list_sessions"), Single),
+}
 
 
 class JavaResponse(LlmResponse):
@@ -90,6 +98,21 @@ class StandInScript(Failure):
 
     def fails(self, method: str) -> bool:
         return self.error is not None and self.only in (None, method)
+
+
+class StoreResults(StrictModel):
+    """What the stores may be scripted to find: an artifact's text, the artifacts' names, and memories."""
+
+    load_artifact: str | None = None
+    list_artifact_keys: list[str] | None = None
+    search_memory: list[str] | None = None
+
+
+class Confirmation(StrictModel):
+    """A person's answer, which each tool call then carries."""
+
+    confirmed: bool
+    payload: JsonValue = None
 
 
 class PartScript(StrictModel):

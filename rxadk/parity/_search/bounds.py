@@ -1,5 +1,6 @@
 """Where the port compared two numbers, moves something in the scenario so that one lands at or beside the other."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from copy import deepcopy
@@ -40,6 +41,7 @@ class Bounds:
         self._seen: dict[int, set[tuple[float, float]]] = defaultdict(set)
         self._met: dict[int, set[float]] = defaultdict(set)
         self._tries: Counter[int] = Counter()
+        self._effects: dict[tuple[int, Any], float] = defaultdict(lambda: 1)  # Of a field on a comparison.
         self._tried: _Move | None = None
         self.corrected: Json | None = None  # The last try, moved on by as much as its result calls for.
 
@@ -52,6 +54,10 @@ class Bounds:
 
         return [place for place in self._closest if self._tries[place] < most(place)]
 
+    def try_again(self) -> None:
+        """At each bound that was never met."""
+        self._tries = Counter({place: tries for place, tries in self._tries.items() if 0 in self._met[place]})
+
     def learn(self, played: Playthrough) -> None:
         for place, pairs in sorted(played.reach.compared.items()):
             for left, right in sorted(pair for pair in pairs if isfinite(pair[0] - pair[1])):
@@ -62,8 +68,11 @@ class Bounds:
                     self._closest[place] = (played.comparison.scenario, left, right)
                     self._tries[place] //= 2
         move, self._tried = self._tried, None
-        if move and 0 not in self._met[move.place] and (seen := played.reach.compared.get(move.place)):
-            self._correct(move, {left - right for left, right in seen if isfinite(left - right)})
+        if move and (seen := played.reach.compared.get(move.place)):
+            gaps = {left - right for left, right in seen if isfinite(left - right)}
+            self._effects[move.place, move.key] *= 0.6 if move.apart in gaps else 3
+            if 0 not in self._met[move.place]:
+                self._correct(move, gaps)
 
     def _correct(self, move: _Move, gaps: set[float]) -> None:
         """The try shows the rate at which the number moves: backwards for what is left, or a quarter for tokens."""
@@ -95,7 +104,9 @@ class Bounds:
         moves_left = lefts > rights if lefts != rights else self._values.chance(0.7)
         moving, gap = (left, right - left + offset) if moves_left else (right, left - right - offset)
         sized = [(holder, key) for holder, key, _ in places(data) if key not in _NOT_SIZED]
-        weights = [_likelihood(holder[key], moving, gap) for holder, key in sized]
+        if self._respell(sized, moving, moving + gap):
+            return data
+        weights = [_likelihood(holder[key], moving, gap) * self._effects[place, key] for holder, key in sized]
         if self._values.chance(self._delay_chance[place]):
             self._delay_chance[place] *= 0.75
             sized = [(step, "delay") for step in self._likely_timed(data, moving)]
@@ -114,6 +125,16 @@ class Bounds:
         holder[key] = self._resized(holder[key], size)
         return data
 
+    def _respell(self, found: list[tuple[Any, Any]], old: float, new: float) -> bool:
+        """The number may have been read from a text, such as JSON. Gives whether it was changed there."""
+        spelled = re.compile(rf"(?<![\w.]){re.escape(f'{old:.12g}')}(\.0+)?(?!\.?\d)")
+        texts = [(at, key) for at, key in found if isinstance(at[key], str) and spelled.search(at[key])]
+        if not texts or self._values.chance(0.5):
+            return False
+        for holder, key in texts:
+            holder[key] = spelled.sub(f"{new:.12g}", holder[key])
+        return True
+
     def _likely_timed(self, data: Json, moving: float) -> list[Json]:
         """The steps whose delay is the number that was compared, or else those of one kind."""
         if matching := [step for step in _what_takes_time(data, _TIMED) if _units(step["delay"], moving)]:
@@ -124,7 +145,10 @@ class Bounds:
         if isinstance(value, str):
             wide = self._random.choice(["", "", "", "\U0001f600", "\xe9", " "])
             length = max(1, min(_LONGEST_TEXT, int(size) - len(wide) * self._random.choice([1, 2])))
-            fitted = value[:length].ljust(length, "x")
+            end = (
+                value[len(value) - min(3, length // 3) :] if self._values.chance(0.3) else ""
+            )  # It may be tested.
+            fitted = value.removesuffix(end)[: length - len(end)].ljust(length - len(end), "x") + end
             return self._random.choice([fitted + wide, wide + fitted])
         if isinstance(value, list):
             return [deepcopy(value[index % len(value)]) for index in range(min(MOST_REPEATS, int(size)))]

@@ -45,6 +45,7 @@ class Vocabulary:
         self.words: dict[str, float] = {}
         self.texts = {each.value for each in every if isinstance(each.value, str)}  # Of any length.
         self.keys: list[str] = []
+        self.looked_up: set[str] = set()  # The keys that Java's plugin has been seen to use.
         self.numbers: dict[float, float] = {}
         self.patterns: dict[str, Pattern] = {}
         self.compiled: list[re.Pattern[str]] = []  # The port's, with their flags.

@@ -11,9 +11,10 @@ from typing import Any
 from rxadk.parity._scenarios.scenario import Scenario
 from rxadk.parity._search.failures import class_name
 from rxadk.parity._search.telling import telling_texts
-from rxadk.parity._search.values import MAPPINGS, Json, Values, places
+from rxadk.parity._search.values import MAPPINGS, Json, Values, in_json, places
 
 _A_CLASS = "\0class"  # In place of the text that was seen, if that was the name of an error's class.
+_A_KEY = "get()"  # Beside a text that the plugin looked up.
 _PLACES_KEPT = 6  # For each text that the plugin looks for.
 _SHORTEST_PIECE, _MOST_PIECES = 8, 6
 
@@ -24,10 +25,14 @@ class Hints:
         # What to try on a text that was measured, trimmed or parsed.
         self._for_method: dict[str, Callable[[str], str]] = {
             "length()": lambda _: values.sized(),
+            "isEmpty()": lambda _: values.random.choice(["", "", " "]),
             **dict.fromkeys(("isBlank()", "trim()", "strip()"), values.spaced),
             **dict.fromkeys(("parseInt()", "parseLong()", "parseDouble()"), lambda _: str(values.number())),
         }
         self._places: dict[str, deque[tuple[Scenario, str]]] = defaultdict(lambda: deque(maxlen=_PLACES_KEPT))
+        self._in_scenario: dict[
+            str, dict[str, list[str]]
+        ] = {}  # What was seen in place of each, by its name.
         self._tries: Counter[str] = Counter()
         self._met: set[str] = set()  # What the plugin has looked for and found.
         self._pieces: set[str] = set()
@@ -56,11 +61,24 @@ class Hints:
                     is_own and seen and (wanted == seen or wanted not in texts) and seen.lower() in everything
                 ):
                     found[wanted].append(seen)
+        self._in_scenario[scenario.name] = found
         for wanted, seen_texts in found.items():
+            if wanted in vocabulary.words and wanted not in vocabulary.patterns:
+                vocabulary.words[wanted] = 3  # Most other words of the code are only said.
             if wanted not in self._met and any(wanted in seen for seen in seen_texts):
                 self._met.add(wanted)
                 self._untried.setdefault(wanted, _near_misses(wanted))
             self._places[wanted].append((scenario, self._values.random.choice(seen_texts)))
+
+    def new_keys(self, pairs: list[list[str]]) -> list[str]:
+        """Those that the plugin looked up for the first time, which its code may not have shown to be keys."""
+        vocabulary = self._values.vocabulary
+        keys = sorted(
+            {key for key, use in pairs if use == _A_KEY and key in vocabulary.words} - vocabulary.looked_up
+        )
+        vocabulary.looked_up.update(keys)
+        vocabulary.keys += [key for key in keys if key not in vocabulary.keys]
+        return keys
 
     def with_pieces(self, scenario: Scenario, pairs: list[list[str]]) -> Iterator[Json]:
         """Scenarios that hold what Java looked for, if that is a piece of a longer text, such as a prompt."""
@@ -73,14 +91,17 @@ class Hints:
                 self._pieces.add(piece)
                 yield from (_saying(scenario, text) for text in (piece, *_near_misses(piece)))
 
-    def follow(self) -> Json:
+    def follow(self, preferred: Scenario | None = None) -> Json:
         """A scenario that was played, with what the plugin looked for where it looked, or nearly that."""
         values = self._values
+        found = self._in_scenario.get(preferred.name, {}) if preferred else {}
         wanted = values.weighted(
-            {each: (self._share(each) / (1 + self._tries[each])) ** 2 for each in self._places}
+            {each: (self._share(each) / (1 + self._tries[each])) ** 2 for each in found or self._places}
         )
         self._tries[wanted] += 1
         scenario, seen = values.random.choice(self._places[wanted])
+        if preferred and found:
+            scenario, seen = preferred, values.random.choice(found[wanted])
         data = _with_users(scenario)
         new = self._like(wanted, seen)
         if seen == _A_CLASS:
@@ -93,10 +114,16 @@ class Hints:
         def changed(node: Any, is_users: bool) -> Any:
             if isinstance(node, list):
                 return [changed(item, is_users) for item in node]
+            if isinstance(node, str) and (inside := in_json(node)) and seen in _texts(inside.value, True):
+                return inside.around(changed(inside.value, True))
             if not isinstance(node, dict):
                 return part.sub(lambda _: new, node, count=1) if isinstance(node, str) else node
             inner = {key: changed(value, is_users or key in MAPPINGS) for key, value in node.items()}
-            return inner | {new: self._value(wanted)} if is_users and seen in node else inner
+            return (
+                inner | {new: values.random.choice(values.of_each_type(wanted))}
+                if is_users and seen in node
+                else inner
+            )
 
         return dict(changed(data, False))
 
@@ -114,15 +141,6 @@ class Hints:
         if wanted in self._for_method:
             return 5
         return 2 if wanted in self._met else 5 if self._tries[wanted] else 20
-
-    def _value(self, key: str) -> Any:
-        """Nothing shows which type the plugin expects under a key, so flags and objects get more than their share."""
-        values = self._values
-        return (
-            values.value(key, nulls=False)
-            if values.chance(0.5)
-            else values.random.choice([True, values.mapping(depth=1)])
-        )
 
     def _like(self, wanted: str, seen: str) -> str:
         values = self._values
@@ -163,7 +181,7 @@ def _with_users(scenario: Scenario) -> Json:
     return scenario.as_data() | {"name": "", "messages": messages}
 
 
-def _texts(scenario: Json) -> Iterator[str]:
+def _texts(scenario: Any, is_data: bool = False) -> Iterator[str]:
     """Every string, and the keys of arguments, results and state."""
-    for holder, key, is_data in places(scenario):
-        yield from (each for each in (holder[key], is_data and key) if isinstance(each, str))
+    for holder, key, is_inside in places(scenario, is_data):
+        yield from (each for each in (holder[key], is_inside and key) if isinstance(each, str))

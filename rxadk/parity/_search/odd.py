@@ -1,19 +1,20 @@
-"""Values that a plugin may not have been written for: a null result or error's argument, and its own object in state.
+"""Values that a plugin may not have been written for: nulls, what a context lacks, and its own object in state.
 
-Any result may be null. No type says where the others may stand, so one counts only where Java is seen to expect it.
+Any result may be null. No type says where the others may stand, so one counts only where a plugin is seen to expect it.
 """
 
+from collections import Counter
 from collections.abc import Callable, Container
 from copy import deepcopy
-from itertools import cycle, product
+from itertools import product
+from typing import get_args
 
 from pydantic.alias_generators import to_snake
 
 from rxadk.parity._judge import Playthrough
 from rxadk.parity._pair import Pair
-from rxadk.parity._port.values import Shape
 from rxadk.parity._scenarios.scenario import Scenario
-from rxadk.parity._scenarios.script import OBJECT
+from rxadk.parity._scenarios.script import OBJECT, Lack
 from rxadk.parity._search.stand_ins import StandIns
 from rxadk.parity._search.values import Json, Values, places
 
@@ -25,13 +26,14 @@ class OddValues:
         tested = {_simple_name(name) for name in values.vocabulary.classes}
         shapes = [shape for name, shape in pair.settings.objects.items() if name in tested]
         self._given = {shape["class"] for shape in shapes}
-        makeable = filter(pair.port.values.can_make, [] if pair.port.extra_hooks else shapes)
-        pairs = list(product(makeable, values.vocabulary.keys or values.vocabulary.words))
-        self._objects = cycle(values.random.sample(pairs, len(pairs)))
-        self._expected: list[tuple[Shape, str]] = []  # The objects that Java looks for, each with its key.
+        self._shapes = [*filter(pair.port.values.can_make, [] if pair.port.extra_hooks else shapes)]
+        self._tries: Counter[tuple[str, str]] = Counter()  # Of each class under each key.
+        self._lacks = [] if pair.port.extra_hooks else sorted(values.vocabulary.members & {*get_args(Lack)})
         self._ways: list[Callable[[Json, Container[object]], Playthrough | None]] = []
-        if pairs:
+        if self._shapes:
             self._ways.append(self._with_an_object)
+        if self._lacks:
+            self._ways.append(self._with_a_lack)
         if pair.settings.shapes:
             self._ways.append(self._with_a_null_result)
         if pair.settings.constructors:
@@ -44,25 +46,37 @@ class OddValues:
         data["stand_ins"] = self._stand_ins.scripts(chance=1) | data.get("stand_ins", {})
         return self._values.random.choice(self._ways)(data, reached)
 
-    def add_expected(self, data: Json) -> None:
-        """The rest of a hook often runs only if such an object is there."""
-        for shape, key in self._expected:
-            if self._values.chance(0.5):
-                data.setdefault("state", {})[key] = self._object(shape)
+    def is_uncalled_for(self, played: Playthrough, reached: Container[object]) -> bool:
+        """No usual run lacks these things, so a port need allow for that only where it has a test for it."""
+        assert self._pair.port
+        if not (played.comparison.scenario.lacks and played.comparison.difference):
+            return False
+        edges = self._pair.port.probes.one_sided(reached)
+        return all((number, not way) not in played.reach.outcomes for number, way in filter(edges.get, edges))
 
-    def _object(self, shape: Shape) -> Json:
-        return {OBJECT: shape["class"], **self._values.of_shape(shape)}
+    def _with_a_lack(self, data: Json, reached: Container[object]) -> Playthrough | None:
+        assert self._pair.port
+        if not any(self._pair.port.probes.one_sided(reached).values()):
+            return None
+        chance = self._values.chance
+        lacks = {hook: [each for each in self._lacks if chance(0.6)] for hook in self._pair.settings.hooks}
+        return self._play(data | {"lacks": {hook: names for hook, names in lacks.items() if chance(0.6)}})
 
     def _with_an_object(self, data: Json, reached: Container[object]) -> Playthrough | None:
-        shape, key = next(self._objects)
-        played = self._play(data | {"state": data.get("state", {}) | {key: self._object(shape)}})
+        vocabulary = self._values.vocabulary
+        pairs = [
+            *product(self._shapes, sorted(vocabulary.looked_up) or vocabulary.keys or [self._values.word()])
+        ]
+        shape, key = min(
+            pairs, key=lambda each: self._tries[each[0]["class"], each[1]] + self._values.random.random()
+        )
+        self._tries[shape["class"], key] += 1
+        made = {OBJECT: shape["class"], **self._values.of_shape(shape)}
+        played = self._play(data | {"state": data.get("state", {}) | {key: made}})
         # An object's own code, such as its toString, runs whether or not the plugin expected it.
         outside = (each for each in played.java_probes if _simple_name(each.split()[0]) not in self._given)
         new = {probe for probe in outside if probe not in reached}
-        if not new or new <= self._play(data).java_probes:
-            return None
-        self._expected.append((shape, key))
-        return played
+        return None if not new or new <= self._play(data).java_probes else played
 
     def _with_a_null_result(self, data: Json, reached: Container[object]) -> Playthrough | None:
         """It counts with no new branch: Java may take a null to the same `catch` as an error, or pass it on."""

@@ -30,6 +30,9 @@ class RawWriter:
         self._reply_chance = 0.5 if {"after_model", "on_event"} & {*hooks} else 0.1
 
     def roughen(self, scenario: Json) -> None:
+        if "tool_confirmation" in self._values.vocabulary.members and self._chance(0.7):
+            payload = self._values.mapping() if self._chance(0.5) else None
+            scenario["confirmation"] = {"confirmed": self._chance(0.5), "payload": payload}
         for message in scenario.setdefault("messages", [{"text": "hi"}]):
             if self._chance(self._message_chance):
                 said = Message.model_validate(message).content
@@ -52,9 +55,9 @@ class RawWriter:
         history = []
         for _ in range(self._values.whole_number(12) + self._chance(0.7)):
             history.append(self._said("user"))
-            if self._chance(0.25):
-                history.append({"role": "model", "parts": [self._part("function_call")]})
-                history.append({"role": "user", "parts": [self._part("function_response")]})
+            while self._chance(0.3):
+                history.append({"role": "model", "parts": self._parts("function_call")})
+                history.append({"role": "user", "parts": self._parts("function_response")})
             history.append(self._said("model"))
         history = history[:-1] if self._chance(0.8) else history
         share = self._random.choice([0.1, 0.4, 0.9])
@@ -71,15 +74,18 @@ class RawWriter:
 
     def _content(self, usual: Json) -> Json:
         """`usual` with another role or none, and with other parts among its own or none."""
-        role, parts = usual.get("role"), list(usual.get("parts") or ()) if self._chance(0.8) else []
+        role, parts = usual.get("role"), list(usual.get("parts") or ()) if self._chance(0.75) else []
         if self._chance(0.35):
             role = self._random.choice([None, None, None, "user", "model", "USER", self._values.near_word()])
-        for _ in range(self._values.weighted({0: 3, 1: 5, 2: 2})):
+        for _ in range(self._values.weighted({0: 3 if parts else 9, 1: 5, 2: 2})):
             parts.insert(
                 self._random.randint(0, len(parts)), self._part(self._values.weighted(_KINDS_OF_PART))
             )
         content = {"role": role, "parts": parts if parts or self._chance(0.5) else None}
         return {name: value for name, value in content.items() if value is not None}
+
+    def _parts(self, kind: str) -> list[Json]:
+        return [self._part(kind) for _ in range(1 + self._chance(0.3))]
 
     def _part(self, kind: str) -> Json:
         if self._chance(0.08):  # None of the kinds, or several.

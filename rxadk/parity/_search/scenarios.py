@@ -7,6 +7,8 @@ from rxadk.parity._scenarios.script import AGENT_HOOKS, NAME, NOTIFICATIONS, TOO
 from rxadk.parity._search.stand_ins import StandIns
 from rxadk.parity._search.values import MOST_REPEATS, Json, Values
 
+_TOOL_FLAGS = ("confirm", "escalate", "skip_summarization", "long_running")
+
 
 class ScenarioWriter:
     """Spends a scenario's length on the hooks that the plugin has."""
@@ -17,8 +19,11 @@ class ScenarioWriter:
         self._stand_ins, self._hooks = stand_ins, hooks
         self._failures = stand_ins.failures
         self._delay_chances = [0, 0.4, 0.8] if reads_clock else [0, 0, 0, 0.4]
+        self._odd_delays = [0.375, 61.875] if reads_clock else []  # They show rounding, and a wrong unit.
         self._values, self._random, self._chance = values, values.random, values.chance
-        self._call_chance = 0.8 if any("tool" in hook for hook in hooks) else 0.3
+        self._members = values.vocabulary.members
+        self.sees_calls = any("tool" in name or "function_" in name for name in (*hooks, *self._members))
+        self._call_chance = 0.8 if self.sees_calls else 0.3
         self._tool_error_chances = [0, 0.3, 0.7, 0.9] if "on_tool_error" in hooks else [0, 0, 0, 0.3]
         hears_errors = {"on_model_error", "on_run_error"} & {*hooks}
         self._model_error_chances = [0, 0, 0.1, 0.5] if hears_errors else [0, 0, 0, 0.15]
@@ -59,8 +64,9 @@ class ScenarioWriter:
         ahead = [{"plugins": [{"name": "earlier", "ahead": True, "hooks": each}]} for each in hooks]
         interrupted = [_failing({"error": "down"}) | each for each in ahead]
         saying = map(self._saying, self._values.of_every_character())
-        delegating = [_delegating()] if "agent_tool" in self._values.vocabulary.members else []
-        return [*interrupted, *saying, *delegating, *map(_failing, self._failures.tested())]
+        delegating = [_with_each_kind_of_tool()] if {"agent_tool", "function_tool"} & self._members else []
+        slow = [_failing({"error": "down"}, delay) for delay in self._odd_delays]
+        return [*interrupted, *slow, *saying, *delegating, *map(_failing, self._failures.tested())]
 
     def _saying(self, text: str) -> Json:
         """The text is the user's, the model's, and each argument, result and value in state."""
@@ -139,6 +145,10 @@ class ScenarioWriter:
         name = self._values.name(TOOL_NAME, ["lookup", "search"], 0.6)
         return "lookup" if name == "transfer_to_agent" else name
 
+    def _as_named(self, field: str, usual: float) -> float:
+        """The chance of a rare field, which is higher if the code reads something of that name."""
+        return 0.15 if any(field in member for member in self._members) else usual
+
     def _some(self, **fields: tuple[float, Any]) -> Json:
         """Each field is made with its own chance."""
         return {name: make() for name, (chance, make) in fields.items() if self._chance(chance)}
@@ -192,8 +202,8 @@ class ScenarioWriter:
                     lambda: [{"text": each, "tokens": values.tokens()} for each in (text[:cut], text[cut:])],
                 ),
                 finish_reason=(0.15, lambda: self._random.choice(["STOP", "MAX_TOKENS", "SAFETY"])),
-                error_code=(0.02, lambda: "SAFETY"),
-                error_message=(0.03, values.text),
+                error_code=(self._as_named("error_code", 0.02), lambda: "SAFETY"),
+                error_message=(self._as_named("error_message", 0.03), values.text),
                 model_version=(0.15, values.word),
                 turn_complete=(0.1, lambda: self._chance(0.7)),
             )
@@ -211,25 +221,27 @@ class ScenarioWriter:
         return {"name": name, "outcomes": outcomes} | self._some(
             delay=(self._delay_chance, self._values.delay),
             state=(0.1, lambda: self._values.mapping(nulls=False)),
-            **dict.fromkeys(
-                ("confirm", "escalate", "skip_summarization", "long_running"), (0.02, lambda: True)
-            ),
+            artifact=(0.2 * ("artifact_delta" in self._members), self._values.word),
+            **{flag: (self._as_named(flag, 0.02), lambda: True) for flag in _TOOL_FLAGS},
         )
 
 
-def _failing(failure: Json) -> Json:
+def _failing(failure: Json, delay: float = 0) -> Json:
     """A run that goes well, one whose tool fails, and one whose model does."""
-    tool = {"name": "lookup", "outcomes": [{}, failure]}
-    turns = [{"calls": ["lookup"]}, "found", {"calls": ["lookup"]}, failure]
+    call: Json = {"calls": ["lookup"]}
+    tool = {"name": "lookup", "outcomes": [{}, failure], "delay": delay}
+    turns = [each | {"delay": delay} for each in (call, {"text": "found"}, call, failure)]
     return {"agent": {"name": "a", "tools": [tool], "turns": turns}, "messages": ["hi", "more", "last"]}
 
 
-def _delegating() -> Json:
-    """An agent that is a tool answers, and then fails."""
+def _with_each_kind_of_tool() -> Json:
+    """An agent that is a tool, and a function, each answer and then fail."""
     helper = {
         "name": "helper",
         "kind": "agent",
         "agent": {"name": "helper", "turns": ["7", {"error": "down"}]},
     }
     call = {"calls": [{"name": "helper", "args": {"request": "sum it"}}]}
-    return {"agent": {"name": "a", "tools": [helper], "turns": [call, call]}}
+    function = {"name": "function", "kind": "function", "outcomes": [{}, {"error": "down"}]}
+    turns = [call, call, *[{"calls": [{"name": "function"}]}] * 2]
+    return {"agent": {"name": "a", "tools": [helper, function], "turns": turns}, "messages": ["hi", "more"]}

@@ -1,11 +1,13 @@
 """Draws the texts, names, numbers and JSON values of a scenario from a plugin's vocabulary."""
 
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from itertools import combinations
 from random import Random
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from rxadk.parity._port.values import Shape
 from rxadk.parity._scenarios.script import MAX_DELAY
@@ -43,6 +45,7 @@ _READS_CHARACTERS = {
     "isalpha",
     "isalnum",
 }
+_READS_JSON = {"loads", "raw_decode", "model_validate_json", "validate_json"}
 _JOINS = (" ", " ", " ", " and ", "\n", "\n", ": ", ", ", "=", "")
 _NUMBERS = (0, 1, -1, 2, 7, -7, 0.5, -2.5, 2.0, 1e-5, 1e10, 3_000_000_000)
 _CASE_TWINS = str.maketrans("ksiKSI", "\u212a\u017f\u0130" * 2)  # Equal only if case is folded as Unicode.
@@ -59,6 +62,25 @@ def places(node: Any, is_data: bool = False) -> Iterator[tuple[Any, Any, bool]]:
                 yield from places(value, is_data or key in (*MAPPINGS, "returns"))
 
 
+class InJson(NamedTuple):
+    """The JSON that a text holds, and what stands before and after it."""
+
+    before: str
+    value: Any
+    after: str
+
+    def around(self, value: Any) -> str:
+        return f"{self.before}{json.dumps(value, ensure_ascii=False)}{self.after}"
+
+
+def in_json(text: str) -> InJson | None:
+    if found := re.search(r"[{\[]", text):
+        with suppress(ValueError):
+            value, end = json.JSONDecoder().raw_decode(text, found.start())
+            return InJson(text[: found.start()], value, text[end:])
+    return None
+
+
 class Values:
     def __init__(self, vocabulary: Vocabulary, random: Random) -> None:
         self.vocabulary, self.random = vocabulary, random
@@ -66,6 +88,7 @@ class Values:
         self._places = {word: place for place, word in enumerate(self._words)}
         self._patterns = list(vocabulary.patterns.values())
         self._last = 0
+        self._reads_json, self._is_in_json = bool(_READS_JSON & vocabulary.members), False
         self._character_weight = 8 if _READS_CHARACTERS & vocabulary.members else 0.3
 
     def chance(self, chance: float) -> bool:
@@ -96,8 +119,8 @@ class Values:
 
     def name(self, form: re.Pattern[str], usual: Sequence[str], own_chance: float) -> str:
         """A name for a tool or an agent: a word of the code, something like one, or a usual name."""
-        names = {word: weight for word, weight in self.vocabulary.words.items() if form.fullmatch(word)}
-        if not names or not self.chance(own_chance):
+        words = self.vocabulary.words.items() if self.chance(own_chance) else ()
+        if not (names := {word: weight for word, weight in words if form.fullmatch(word)}):
             return self.random.choice(usual)
         name = self.weighted(names)
         twisted = self.twist(name) if self.chance(0.2) else name
@@ -144,10 +167,29 @@ class Values:
             ): 5,
             lambda: "\n".join(self._pair() for _ in range(self.random.randint(1, 4))): 1.5,
             self.sized: 1.5,
+            self._json: 20 * (self._reads_json and not self._is_in_json),
             lambda: self._with_a_character(self._phrase()): self._character_weight,
             lambda: self.random.choice(_SPACES): 0.7,
         }
         return self.weighted(kinds)()
+
+    def _json(self) -> str:
+        """Bare, or as a model writes it: in a fence or among words."""
+        self._is_in_json = True
+        value = (
+            self.mapping()
+            if self.chance(0.85)
+            else [self.mapping(depth=1) for _ in range(self.whole_number(3))]
+        )
+        self._is_in_json = False
+        edges = {
+            ("", ""): 6,
+            ("```json\n", "\n```"): 2,
+            ("```\n", "\n```"): 0.5,
+            (self.word(), self.word()): 1,
+        }
+        before, after = self.weighted(edges)
+        return InJson(before, value, after).around(value)
 
     def _phrase(self) -> str:
         kinds: dict[Callable[[], str], float] = {
@@ -257,8 +299,27 @@ class Values:
             lambda: None: 0.5 * nulls,
             lambda: self.mapping(depth=depth + 1): nesting,
             lambda: [self.value(key, depth=depth + 1) for _ in range(self.whole_number(6))]: nesting / 2,
+            lambda: [self.mapping(depth=depth + 1) for _ in range(self.random.randint(1, 3))]: nesting / 3,
+            lambda: [self.word(near=key) for _ in range(self.random.randint(1, 3))]: nesting / 3,
         }
         return self.weighted(kinds)()
+
+    def retyped(self, value: Any) -> Any:
+        """A port that tests types more loosely than Java takes this for `value`."""
+        if isinstance(value, list):
+            return ",".join(map(str, value))
+        if isinstance(value, int | float):
+            return self.random.choice(
+                [json.dumps(value), int(value) if type(value) is not int else float(value), bool(value)]
+            )
+        if isinstance(value, str) and re.fullmatch("true|false|0|-?[1-9][0-9]{0,8}", value):
+            return json.loads(value)
+        return [value] if isinstance(value, str) else json.dumps(value)
+
+    def of_each_type(self, key: str) -> list[Any]:
+        """Nothing shows which type the plugin expects under a key."""
+        words = [self.word(near=key) for _ in range(4)]
+        return [True, self.number(), words[0], words, self.mapping(depth=2), [self.mapping(depth=2), 7]]
 
     def of_shape(self, shape: Shape, given: Any = None) -> Any:
         """JSON for a Java type. Now and then it keeps a part of what is `given`."""
@@ -267,11 +328,11 @@ class Values:
         match shape["kind"]:
             case "object":
                 return self._of_fields(shape["fields"], given if isinstance(given, dict) else {})
-            case "list" if self.chance(0.2):
-                return []
             case "list":
-                count = self.whole_number(100 if self.chance(0.3) else 4)
+                count = 0 if self.chance(0.2) else self.whole_number(100 if self.chance(0.3) else 4)
                 return [self.of_shape(shape["of"], self.random.choice(given or [None])) for _ in range(count)]
+            case "other":
+                return self._of_another_shape(shape, given) if self.chance(0.8) else given
             case "bool":
                 return self.chance(0.5)
             case "enum":
@@ -285,6 +346,11 @@ class Values:
             case "text":
                 return self.text() if self.chance(0.7) else self.word()
         return given
+
+    def _of_another_shape(self, shape: Shape, given: Any) -> Any:
+        if (shape.get("key") or {}).get("kind") == "text":
+            return {key: self.of_shape(shape["of"]) for key in self.mapping()}
+        return self.value("") if shape["class"] == "Object" else given
 
     def _of_fields(self, shapes: Mapping[str, Shape], given: Json) -> Json:
         fields = {name: self.of_shape(shape, given.get(name)) for name, shape in shapes.items()}

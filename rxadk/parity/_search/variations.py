@@ -1,12 +1,13 @@
 """Changes a few things in a scenario that reached something."""
 
+from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
 from rxadk.parity._scenarios.script import NAME, OBJECT
 from rxadk.parity._search.scenarios import ScenarioWriter
 from rxadk.parity._search.stand_ins import StandIns
-from rxadk.parity._search.values import MAPPINGS, MOST_REPEATS, Json, Values, places
+from rxadk.parity._search.values import MAPPINGS, MOST_REPEATS, Json, Values, in_json, places
 
 _MOST_MESSAGES = 10
 _TEXTS = ("text", "error", "cause", "instruction")
@@ -33,6 +34,13 @@ def joined(scenarios: list[Json]) -> Json:
     return first
 
 
+def in_the_setting_of(kept: Json, fresh: Json) -> Json:
+    """A new conversation, with the state, stand-ins and agent's name that may have let `kept` past an early test."""
+    if "sub_agents" not in kept["agent"] | fresh["agent"]:
+        fresh["agent"]["name"] = kept["agent"]["name"]
+    return fresh | {field: fresh[field] | kept.get(field, {}) for field in ("state", "stand_ins")}
+
+
 class Variations:
     def __init__(self, values: Values, writer: ScenarioWriter, stand_ins: StandIns) -> None:
         self._values, self._writer = values, writer
@@ -49,8 +57,8 @@ class Variations:
             self._move_a_text(scenario)
         if self._chance(0.3):
             scenario["stand_ins"] = scenario.get("stand_ins", {}) | self._stand_ins.scripts()
-        else:
-            self._stand_ins.vary_a_field(scenario.get("stand_ins", {}))
+        elif self._chance(0.7):
+            self._stand_ins.vary_a_field(scenario)
         fields = [
             (holder, field)
             for holder, field, is_data in places(scenario)
@@ -62,15 +70,63 @@ class Variations:
             self._change(holder, field)
         return scenario
 
-    def with_every_key(self, scenario: Json, value: Any, share: float) -> Json:
-        """That share of the keys that the code looks up get `value`, in state, arguments and results."""
+    def doubled(self, scenario: Json) -> Iterator[Json]:
+        """Calls twice, calls beside another, and texts in two parts, to tell first, last, any and all apart."""
+        calling, beside, saying = (deepcopy(scenario) for _ in range(3))
+        for turn in (each for each in beside["agent"].get("turns", ()) if "calls" in each):
+            turn["calls"].insert(self._random.randint(0, 1), {"name": "beside"})
+            tools = beside["agent"].setdefault("tools", [])
+            tools += [] if {"name": "beside"} in tools else [{"name": "beside"}]
+        turns = calling["agent"].get("turns", [])
+        turns[:] = [deepcopy(turn) for turn in turns for _ in range(1 + ("calls" in turn))]
+        for request in (each["request"] for each in calling.get("messages", ()) if "request" in each):
+            request["contents"] = [
+                deepcopy(each) for each in request.get("contents", ()) for _ in range(2)
+            ] or None
+        for said in (*saying.get("messages", ()), *saying["agent"].get("turns", ())):
+            if "text" in said:
+                said["parts"] = [{"text": self._values.twist(said["text"])}, *said.get("parts", ())]
+        members = self._values.vocabulary.members
+        if self._writer.sees_calls or {"contents", "events"} & members:
+            yield from (each for each in (calling, beside) if each != scenario)
+        if {"text", "parts"} & members and saying != scenario:
+            yield saying
+
+    def retyped(self, scenario: Json) -> Iterator[Json]:
+        """For a few keys that the plugin looks up, each value as another type that says the same."""
+        keys = sorted(
+            {key for _, key, is_data in places(scenario) if is_data} & self._values.vocabulary.looked_up
+        )
+        for key in self._random.sample(keys, min(len(keys), 3)):
+            for holder, field, is_data in list(places(data := deepcopy(scenario))):
+                if is_data and field == key and OBJECT not in holder:
+                    holder[key] = self._values.retyped(holder[key])
+            yield data
+
+    def with_keys(self, scenario: Json, keys: list[str], value: Any) -> Json:
+        """These keys get `value` in state, arguments, results and texts of JSON, at every depth."""
+
+        def given(node: Any) -> Any:
+            if isinstance(node, str) and (inside := in_json(node)):
+                return inside.around(given(inside.value))
+            if isinstance(node, dict) and OBJECT not in node:
+                return {key: given(item) for key, item in node.items()} | {
+                    key: deepcopy(value) for key in keys
+                }
+            return [*map(given, node)] if isinstance(node, list) else node
+
         scenario = deepcopy(scenario)
         scenario.setdefault("state", {})
+        for turn in scenario["agent"].get("turns", ()):
+            for call in turn.get("calls", ()):
+                call.setdefault("args", {})
+        for tool in (each for each in scenario["agent"].get("tools", ()) if "kind" not in each):
+            for outcome in (tool, *tool.get("outcomes", ())):
+                outcome.setdefault("result", {})
         for holder, field, is_data in list(places(scenario)):
-            is_state = field in ("state", "state_delta")
-            if field in MAPPINGS and not is_data and holder.get("name") != "transfer_to_agent":
-                keys = [key for key in self._values.vocabulary.keys if self._chance(share)]
-                holder[field] |= {key: deepcopy(value) for key in keys if value is not None or not is_state}
+            takes_it = field in (*MAPPINGS, "text") and (value is not None or "state" not in field)
+            if takes_it and not is_data and holder.get("name") != "transfer_to_agent":
+                holder[field] = given(holder[field])
         return scenario
 
     def _move_a_message(self, scenario: Json) -> None:
@@ -102,7 +158,15 @@ class Variations:
 
     def _change(self, holder: Json, field: str) -> None:
         values, old = self._values, holder[field]
-        if field in _TEXTS:
+        if (
+            field == "text"
+            and (inside := in_json(old))
+            and isinstance(inside.value, dict)
+            and self._chance(0.8)
+        ):
+            self._change_mapping(inside.value, nulls=True)
+            holder[field] = inside.around(inside.value)
+        elif field in _TEXTS:
             new = (values.twist(old) if self._chance(0.4) else values.text()) or old
             holder[field] = new.replace("{", "(") if field == "instruction" else new
         elif field in MAPPINGS:
@@ -122,15 +186,21 @@ class Variations:
                 deepcopy(old[at]) for _ in range(self._random.choice([len(old) == 1, 2, 2, 3]))
             ]
 
-    def _change_mapping(self, mapping: Json, *, nulls: bool) -> None:
+    def _change_mapping(self, mapping: Json, *, nulls: bool, only: str | None = None) -> None:
         values = self._values
         keys = [key for key in mapping if key != OBJECT]
-        key = self._random.choice([*keys, *keys, *values.vocabulary.keys, values.key()])
+        key = only or self._random.choice([*keys, *keys, *values.vocabulary.keys, values.key()])
         old = mapping.get(key)
         if isinstance(old, dict) and self._chance(0.7):
             self._change_mapping(old, nulls=True)
+        elif isinstance(old, list) and old and self._chance(0.6):
+            old.insert(at := self._random.randrange(len(old)), deepcopy(old[at]))
+            self._change_mapping(item := {key: old[at]}, nulls=True, only=key)
+            old[at : at + 1] = item.values()
         elif isinstance(old, str) and self._chance(0.5):
             mapping[key] = values.twist(old)
+        elif key in mapping and self._chance(0.3):
+            mapping[key] = values.retyped(old)
         elif key in mapping and self._chance(0.2):
             del mapping[key]
         else:

@@ -141,6 +141,9 @@ final class Agents {
       if (script.get("confirm").asBoolean()) {
         context.requestConfirmation("Go ahead?");
       }
+      if (script.hasNonNull("artifact")) {
+        context.actions().artifactDelta().put(script.get("artifact").asText(), 0);
+      }
       JsonNode listed = script.get("outcomes").get(calls++);
       JsonNode outcome = listed == null ? script : listed;
       if (outcome.hasNonNull("error") && (listed != null || calls <= script.get("failures").asInt())) {

@@ -112,6 +112,7 @@ public final class Harness {
             .agent(agents.agent(scenario.get("agent")))
             .sessionService(store)
             .artifactService(Stores.artifacts(trace))
+            .memoryService(Stores.memory(trace))
             .plugins(plugins)
             .build();
     RunConfig config = config(scenario);

@@ -49,8 +49,7 @@ record StandIn(JsonNode script, Trace trace) implements InvocationHandler {
     JsonNode returns = (scripted.path("returns").has(name) ? scripted : script).path("returns");
     JsonNode given = returns.has(name) ? returns.get(name) : NullNode.instance;
     JavaType type = Trace.JSON.constructType(method.getGenericReturnType());
-    boolean fails = scripted.hasNonNull("error") && scripted.path("only").asText(name).equals(name);
-    Exception error = fails ? ScriptedError.of(scripted) : null;
+    Exception error = fails(scripted, name) ? ScriptedError.of(scripted) : null;
     if (type.hasRawClass(Completable.class)) {
       return error == null ? Completable.complete() : Completable.error(error);
     }
@@ -62,6 +61,10 @@ record StandIn(JsonNode script, Trace trace) implements InvocationHandler {
       throw error;
     }
     return type.hasRawClass(void.class) ? null : result(name, given, type);
+  }
+
+  static boolean fails(JsonNode script, String method) {
+    return script.hasNonNull("error") && script.path("only").asText(method).equals(method);
   }
 
   /** The plugin might catch the error, which would then pass for a difference. */

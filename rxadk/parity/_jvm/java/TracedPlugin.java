@@ -2,8 +2,10 @@ package rxadk.parity;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
+import com.google.adk.events.ToolConfirmation;
 import com.google.adk.models.LlmResponse;
 import com.google.adk.plugins.Plugin;
+import com.google.adk.tools.ToolContext;
 import com.google.common.collect.Maps;
 import com.google.genai.types.Content;
 import io.reactivex.rxjava3.core.Completable;
@@ -49,6 +51,11 @@ final class TracedPlugin {
     if (ownCalls >= MOST_OWN_CALLS && call.hook().contains("model")) { // No script would end such a run.
       return Maybe.error(new IllegalStateException("The plugin keeps answering with a call."));
     }
+    Lacks lacks = new Lacks(call, settings.get("play").get("lacks").path(call.hook()));
+    JsonNode answered = settings.get("play").get("confirmation");
+    if (!answered.isNull()) {
+      call.arg(ToolContext.class).ifPresent(it -> it.toolConfirmation(Trace.SCRIPT.convertValue(answered, ToolConfirmation.class)));
+    }
     ObjectNode before = call.describeFully();
     trace.add("ask", "by", call.by(), "hook", call.hook(), "setting", call.setting()).setAll(before);
     trace.inSubject = true;
@@ -66,6 +73,7 @@ final class TracedPlugin {
         .forEach(field -> edits.remove(field.getKey()));
     trace.add(at, "by", call.by(), "hook", call.hook(), "value", outcome.getValue(), "error", error,
         "waited_ms", Waits.MILLIS.get(), "edits", edits, "kept", kept(call), "accident", error == null ? null : accident(error));
+    lacks.restore();
     return Maybe.just(outcome).dematerialize(known -> known);
   }
 

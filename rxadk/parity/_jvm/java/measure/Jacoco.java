@@ -25,6 +25,7 @@ import org.jacoco.core.instr.Instrumenter;
 import org.jacoco.core.runtime.IRuntime;
 import org.jacoco.core.runtime.RuntimeData;
 import org.jacoco.core.runtime.SystemPropertiesRuntime;
+import org.objectweb.asm.tree.MethodNode;
 
 /** A Java agent that puts JaCoCo's probes into the plugin's own classes as they load. */
 public final class Jacoco implements ClassFileTransformer {
@@ -65,7 +66,7 @@ public final class Jacoco implements ClassFileTransformer {
   JsonNode survey(Class<?> made) throws IOException {
     plugin = made;
     Set<String> names = new TreeSet<>(own.loaded);
-    own.reachable(plugin, Set.of()).forEach(method -> names.add(method.owner()));
+    own.reachable(plugin, Set.of()).keySet().forEach(method -> names.add(method.owner()));
     List<JsonNode> constants = new ArrayList<>();
     boolean readsClock = false;
     boolean usesRunData = false;
@@ -99,7 +100,7 @@ public final class Jacoco implements ClassFileTransformer {
   }
 
   /** The plugin's lines, each with what these probes leave unreached there. */
-  JsonNode reach(JsonNode probes) throws IOException {
+  JsonNode reach(JsonNode probes) throws Exception {
     ExecutionDataStore store = new ExecutionDataStore();
     for (JsonNode probe : probes) {
       String[] place = probe.asText().split(" ");
@@ -114,35 +115,39 @@ public final class Jacoco implements ClassFileTransformer {
         }
       }
     }
-    Set<OwnCode.Method> counted = own.reachable(plugin, entered);
+    Map<OwnCode.Method, MethodNode> counted = own.reachable(plugin, entered);
+    Dead dead = new Dead(counted, OwnCode.hooks(plugin));
     List<JsonNode> lines = new ArrayList<>();
-    for (IClassCoverage type : analyse(store, counted.stream().map(OwnCode.Method::owner).toList())) {
+    for (IClassCoverage type : analyse(store, counted.keySet().stream().map(OwnCode.Method::owner).toList())) {
       for (IMethodCoverage method : type.getMethods()) {
-        if (counted.contains(key(type, method))) {
-          addLines(type, method, lines);
+        if (counted.containsKey(key(type, method))) {
+          addLines(type, method, dead, lines);
         }
       }
     }
     return Trace.JSON.valueToTree(lines);
   }
 
-  private static void addLines(IClassCoverage type, IMethodCoverage method, List<JsonNode> lines) {
+  private static void addLines(IClassCoverage type, IMethodCoverage method, Dead dead, List<JsonNode> lines) {
     String file = type.getSourceFileName() == null ? type.getName() : type.getSourceFileName();
     if (method.getFirstLine() < 0) { // It was compiled without line numbers.
-      lines.add(line(file, 0, method.getInstructionCounter(), method.getBranchCounter()));
+      lines.add(line(file, 0, method.getInstructionCounter(), method.getBranchCounter(), new Dead.Count()));
       return;
     }
     for (int n = method.getFirstLine(); n <= method.getLastLine(); n++) {
       if (method.getLine(n).getStatus() != ICounter.EMPTY) {
-        lines.add(line(file, n, method.getLine(n).getInstructionCounter(), method.getLine(n).getBranchCounter()));
+        lines.add(line(file, n, method.getLine(n).getInstructionCounter(), method.getLine(n).getBranchCounter(), dead.at(key(type, method), n)));
       }
     }
   }
 
-  private static JsonNode line(String file, int number, ICounter instructions, ICounter branches) {
+  private static JsonNode line(String file, int number, ICounter instructions, ICounter branches, Dead.Count dead) {
     boolean isWhole = instructions.getMissedCount() + branches.getMissedCount() == 0;
+    // Where JaCoCo leaves out some of a line's steps, as in a `finally`, its counts cannot be set against ours.
+    boolean restIsDead = !isWhole && instructions.getTotalCount() == dead.steps
+        && instructions.getMissedCount() == dead.deadSteps && branches.getMissedCount() == dead.deadBranches;
     String missed = instructions.getCoveredCount() > 0 ? "a branch was never taken" : "never ran";
-    return Trace.object("file", file, "number", number, "missed", isWhole ? "" : missed);
+    return Trace.object("file", file, "number", number, "missed", isWhole || restIsDead ? "" : missed, "has_dead_code", restIsDead);
   }
 
   private static OwnCode.Method key(IClassCoverage type, IMethodCoverage method) {

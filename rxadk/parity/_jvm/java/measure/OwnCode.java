@@ -5,7 +5,6 @@ import java.io.InputStream;
 import java.net.URL;
 import java.security.ProtectionDomain;
 import java.util.ArrayDeque;
-import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Deque;
 import java.util.HashMap;
@@ -37,7 +36,6 @@ final class OwnCode {
 
   final Set<String> loaded = ConcurrentHashMap.newKeySet();
   private final Set<String> places = new CopyOnWriteArraySet<>(Set.of("file:"));
-  private final Map<String, ClassNode> parsed = new HashMap<>();
 
   void include(String name) {
     String url = url(name);
@@ -79,17 +77,16 @@ final class OwnCode {
     return false;
   }
 
-  /** The hooks, the methods in `entered`, and every own method that those call or pass on. */
-  Set<Method> reachable(Class<?> plugin, Set<Method> entered) throws IOException {
+  /** The hooks, the methods in `entered`, and every own method that those call or pass on. Each has a new copy of its code. */
+  Map<Method, MethodNode> reachable(Class<?> plugin, Set<Method> entered) throws IOException {
     Deque<Method> waiting = new ArrayDeque<>(entered);
-    for (java.lang.reflect.Method hook : PluginMaker.hooks(plugin)) {
-      waiting.add(new Method(Type.getInternalName(hook.getDeclaringClass()), hook.getName() + Type.getMethodDescriptor(hook)));
-    }
+    waiting.addAll(hooks(plugin));
+    Map<String, ClassNode> parsed = new HashMap<>();
     Set<Method> seen = new HashSet<>();
-    Set<Method> found = new HashSet<>();
+    Map<Method, MethodNode> found = new HashMap<>();
     while (!waiting.isEmpty()) {
       Method next = waiting.pop();
-      ClassNode type = seen.add(next) ? ownClass(next.owner()) : null;
+      ClassNode type = seen.add(next) ? ownClass(next.owner(), parsed) : null;
       if (type == null) {
         continue;
       }
@@ -99,8 +96,8 @@ final class OwnCode {
         type.interfaces.forEach(inherited -> waiting.add(new Method(inherited, next.signature())));
         continue;
       }
-      found.add(next);
-      waiting.addAll(usedBy(body));
+      found.put(next, body);
+      body.instructions.forEach(step -> waiting.addAll(usedBy(step)));
       if (body.name.equals("<init>") && type.outerClass != null) { // An anonymous class is a callback.
         type.methods.forEach(method -> waiting.add(new Method(type.name, method.name + method.desc)));
       }
@@ -108,23 +105,21 @@ final class OwnCode {
     return found;
   }
 
-  private static List<Method> usedBy(MethodNode body) {
-    List<Method> used = new ArrayList<>();
-    for (AbstractInsnNode step : body.instructions) {
-      if (step instanceof MethodInsnNode call) {
-        used.add(new Method(call.owner, call.name + call.desc));
-      } else if (step instanceof InvokeDynamicInsnNode lambda) {
-        for (Object argument : lambda.bsmArgs) {
-          if (argument instanceof Handle target) {
-            used.add(new Method(target.getOwner(), target.getName() + target.getDesc()));
-          }
-        }
-      }
-    }
-    return used;
+  static List<Method> hooks(Class<?> plugin) {
+    return PluginMaker.hooks(plugin).stream()
+        .map(hook -> new Method(Type.getInternalName(hook.getDeclaringClass()), hook.getName() + Type.getMethodDescriptor(hook)))
+        .toList();
   }
 
-  private ClassNode ownClass(String name) throws IOException {
+  static List<Method> usedBy(AbstractInsnNode step) {
+    if (step instanceof InvokeDynamicInsnNode lambda) {
+      return Arrays.stream(lambda.bsmArgs).filter(Handle.class::isInstance).map(Handle.class::cast)
+          .map(target -> new Method(target.getOwner(), target.getName() + target.getDesc())).toList();
+    }
+    return step instanceof MethodInsnNode call ? List.of(new Method(call.owner, call.name + call.desc)) : List.of();
+  }
+
+  private ClassNode ownClass(String name, Map<String, ClassNode> parsed) throws IOException {
     if (!parsed.containsKey(name)) {
       parsed.put(name, owns(name, url(name)) ? parse(bytes(name)) : null);
     }
