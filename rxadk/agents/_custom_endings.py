@@ -22,6 +22,10 @@ class Ending(NamedTuple):
         cls, step: AgentScope, outcome: StepOutcome | None, error: BaseException | None, seconds: float
     ) -> "Ending":
         outcomes, state = step.conversation.journal.outcomes, step.run.state
+        for left in list(step.run.unfinished_agents.values()):
+            outcomes = outcomes | {
+                at: how for event in left.events for at, how in (event.outcomes or {}).items()
+            }
         written = {
             key for key, last in list(state.last_writes.items()) if is_inside(last.place, step.address)
         }

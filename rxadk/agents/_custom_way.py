@@ -36,8 +36,6 @@ class Way:
         self._state.take_reads()
         if scope.address in scope.conversation.journal.event_counts:
             self._begin_again()
-        elif not is_inside(scope.address, scope.run.id):  # A step before it has waited or failed.
-            scope.user_content = _first_message(scope)
 
     def is_other_work(self, address: str) -> bool:
         """Whether to start a step afresh, where the last one at `address` did not finish."""
@@ -169,7 +167,7 @@ class Way:
         steps = [each for each in journal.event_counts if each.rpartition("/")[0] == scope.address]
         steps += [each.address for each in self._notes.arrivals]
         self._steps_to_pass = [each for each in dict.fromkeys(steps) if not self._notes.was_left(each)]
-        scope.first_message = _first_message(scope)
+        scope.first_message = first_message(scope)
         self._go_on()
 
     def _go_on(self) -> None:
@@ -179,7 +177,8 @@ class Way:
         self._state.rewind(self._notes.reads.get(self._last, {}) if is_behind else None)
 
 
-def _first_message(scope: AgentScope) -> Content | None:
+def first_message(scope: AgentScope) -> Content | None:
+    """The one that began the step's turn."""
     turn, events = scope.address.partition("/")[0], peek(scope.conversation.session.events)
     first = (event.content for event in events if event.author == "user" and event.invocation_id == turn)
     return next(first, scope.user_content)

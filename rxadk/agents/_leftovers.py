@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from rxadk.agents._output import has_text
-from rxadk.context.internal import AgentScope, MissingOutput, Unfinished, is_inside
+from rxadk.context.internal import AgentScope, MissingOutput, Unfinished, addresses_of, is_inside
 from rxadk.data import Event, StepOutcome
 from rxadk.data.internal import copy_event, is_temp, peek, peek_back
 
@@ -88,8 +88,14 @@ def _ended_steps(event: Event | None) -> list[str]:
 
 
 def _still_withheld(scope: AgentScope) -> dict[str, str]:
-    missing = scope.run.missing_outputs.items()
-    return {key: each.agent for key, each in missing if each.outlasts_run and scope.withholder_of(key)}
+    """Those whose step will not run again when the turn goes on."""
+    outcomes = scope.conversation.journal.outcomes
+    return {
+        key: each.agent
+        for key, each in scope.run.missing_outputs.items()
+        if scope.withholder_of(key)
+        and (each.is_unstored or StepOutcome.DONE in map(outcomes.get, addresses_of(each.address)))
+    }
 
 
 def _leftovers_in(event: Event) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from rxadk.context.internal import AgentScope, ToolStep, agent_name_in, is_inside
+from rxadk.context.internal import AgentScope, ToolStep, is_inside
 from rxadk.data import Event, LlmResponse, StepOutcome
-from rxadk.data.internal import REFUSED_BY, clone, outcome_of, private_copy, replace, with_role
+from rxadk.data.internal import REFUSED_BY, clone, outcome_of, peek_back, private_copy, replace, with_role
 
 if TYPE_CHECKING:
     from rxadk.agents._base import BaseAgent
@@ -104,35 +104,35 @@ def save_reply(event: Event, scope: AgentScope) -> StepOutcome:
 
 def note_no_output(scope: AgentScope) -> None:
     """The step is done, although its reply is no output."""
-    if key := getattr(scope.agent, "output_key", None):
-        last = scope.run.state.last_writes.get(key)
-        if not (last and is_inside(last.place, scope.address)):
-            scope.withhold(key, is_done=True)
+    if (key := getattr(scope.agent, "output_key", None)) and not _is_from_this_turn(key, scope):
+        scope.withhold(key)
+
+
+def _is_from_this_turn(key: str, scope: AgentScope) -> bool:
+    """A step that did not try to replace such a value leaves it good."""
+    turn, events = scope.address.partition("/")[0], peek_back(scope.run.session.events)
+    return key in scope.run.state.last_writes or any(
+        key in event.actions.state_delta for event in events if is_inside(event.step, turn)
+    )
 
 
 def withhold_outputs(scope: AgentScope) -> None:
     """The step is not done. If it is a workflow, nor are those of its steps that it did not come to."""
     if key := getattr(scope.agent, "output_key", None):
         scope.withhold(key)
-    elif owed := dict(_outputs_owed(scope.agent)):
-        outcomes = scope.conversation.journal.outcomes.items()
-        done = (
-            step
-            for step, outcome in outcomes
-            if outcome is StepOutcome.DONE and is_inside(step, scope.address)
-        )
-        for key in set(owed.values()) - {owed.get(agent_name_in(step)) for step in done}:
-            if not scope.withholder_of(key):
+    else:
+        for key in _outputs_owed(scope.agent):
+            if not (scope.withholder_of(key) or _is_from_this_turn(key, scope)):
                 scope.withhold(key)
 
 
-def _outputs_owed(agent: BaseAgent) -> Iterator[tuple[str, str]]:
-    """Names and keys. An `LlmAgent`'s sub-agents owe nothing, since it need never transfer to them."""
+def _outputs_owed(agent: BaseAgent) -> Iterator[str]:
+    """An `LlmAgent`'s sub-agents owe nothing, since it need never transfer to them."""
     if not hasattr(agent, "output_key"):
         for step in agent.sub_agents:
             yield from _outputs_owed(step)
     elif agent.output_key:
-        yield agent.name, agent.output_key
+        yield agent.output_key
 
 
 def has_text(reply: LlmResponse) -> bool:
@@ -145,7 +145,10 @@ def _save_result(event: Event, scope: AgentScope, call: ToolStep) -> StepOutcome
     result = next((each.response for each in event.get_function_responses() if each.id == call.call_id), None)
     if call.outcome is not StepOutcome.DONE:
         return call.outcome
-    if (outcome := ending_of(event)) is not StepOutcome.DONE or not result or call.output_in is None:
+    if (outcome := ending_of(event)) is not StepOutcome.DONE or call.output_in is None:
+        return outcome
+    if not result:
+        note_no_output(scope)
         return outcome
     return _save(event, scope, clone(call.output_in(result)))
 
@@ -157,7 +160,7 @@ def _save(event: Event, scope: AgentScope, output: Any) -> StepOutcome:
         except ValidationError:
             return StepOutcome.FAILED
     if key := getattr(scope.agent, "output_key", None):
-        scope.run.state.write_output(event, key, private_copy(key, output), scope.address, scope.calls)
+        scope.run.state.write_output(event, key, private_copy(key, output), scope.address, scope.call)
     return StepOutcome.DONE
 
 

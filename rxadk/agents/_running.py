@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 from google.genai.types import Content
 
 from rxadk.agents._custom import halt_event, work_of
+from rxadk.agents._custom_way import first_message
 from rxadk.agents._output import conclude, note_no_output, own, withhold_outputs
 from rxadk.agents._wrapped import wrapped_work
 from rxadk.context.internal import HOOK_EVENT, Activity, AgentScope, Step, is_inside, wound_down
 from rxadk.data import Event, State, StepOutcome
-from rxadk.data.internal import REFUSED_BY, clone, peek_back, refused_by, with_role
+from rxadk.data.internal import REFUSED_BY, clone, parts_of, peek_back, refused_by, with_role
 from rxadk.hooks.internal import ask_agent, registry_of
 from rxadk.records import AgentRecord, Outcome
 from rxadk.records.internal import recorded
@@ -144,10 +145,16 @@ def _outcome_already(scope: AgentScope, parent: AgentScope) -> StepOutcome | Non
     if is_held and not any(is_inside(step, address) for step in run.addressed):
         return StepOutcome.WAITING
     journal.outcomes.pop(address, None)
+    if not address.startswith(run.id) and address not in journal.event_counts and _is_an_answer(scope):
+        scope.user_content = first_message(scope)  # The answer was for a step before it.
     run.addressed.add(address)  # So that a retry takes it up again, even if it has come to wait.
     if run.missing_outputs:
         run.missing_outputs.start_over(scope.agent.name, getattr(scope.agent, "output_key", None))
     return None
+
+
+def _is_an_answer(scope: AgentScope) -> bool:
+    return any(part.function_response for part in parts_of(scope.user_content))
 
 
 async def _stored_outcome(scope: AgentScope) -> StepOutcome:

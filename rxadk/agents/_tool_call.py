@@ -56,7 +56,7 @@ class ToolCall:
         self.call, self._answer, self._scope = call, answer, scope
         self.tool = tools.get(call.name or "") or _UnknownTool(call.name or "", list(tools))
         self.step = ToolStep(scope, call.id, answer and answer.confirmation, self.tool.name)
-        self.step.argument_names = call.args or ()
+        self.step.sent_args = call.args or {}
         self.result: Result | None = None  # None until it has ended, and if it failed.
         self._args = clone(call.args) if call.args else {}
         self._has_started = False

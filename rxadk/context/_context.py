@@ -92,7 +92,7 @@ class ScopeView:
 
     @property
     def user_content(self) -> Content | None:
-        """The message that started the run, or an `AgentTool`'s request."""
+        """The message that started the run, or an `AgentTool`'s request. A step that follows a wait has its turn's."""
         return self._scope.first_message or self._scope.user_content
 
     @property
@@ -121,15 +121,13 @@ class ReadonlyContext(ScopeView):
     def state(self) -> Mapping[str, Any]:
         """The session's state, to read. Its values are copies."""
         scope = self._scope
-        state = Transaction(scope.run.state, dict, scope.address, scope.calls, is_private=True)
+        state = Transaction(scope.run.state, dict, scope.address, scope.call, is_private=True)
         state.rewind({key: State.REMOVED for key in scope.run.missing_outputs if scope.withholder_of(key)})
         return MappingProxyType(state)
 
 
 class InvocationContext(ScopeView, StoreAccess):
     """One run, from one agent's point of view. The run-level hooks get the outermost."""
-
-    _attempt: _step.Step | None = None  # Of the tool that has it.
 
     def __init__(
         self,
@@ -172,14 +170,12 @@ class InvocationContext(ScopeView, StoreAccess):
 
     @property
     def session(self) -> Session:
-        """The run's copy of the session. In a tool or a custom agent's code, its `state` is this context's."""
+        """The run's copy of the session. In a custom agent's code, its `state` is this context's."""
         session, code = self._scope.conversation.session, self._scope.code
-        if self._attempt is not None:
-            return replace(session, state=StateDict(self.state, session.state))
         if code is None:
             return session
         if code.state_dict is None:
-            code.state_dict = StateDict(self.state, session.state)
+            code.state_dict = StateDict(self._scope.own_step.state)
         code.state_dict.refresh()
         return replace(session, state=code.state_dict)
 
@@ -228,8 +224,8 @@ class InvocationContext(ScopeView, StoreAccess):
 
     @property
     def state(self) -> State:
-        """The session's state. A write goes with the next stored event, or in a tool, with its result."""
-        return (self._attempt or self._scope.own_step).state
+        """The session's state. A write goes with the next stored event."""
+        return self._scope.own_step.state
 
     @property
     def last_outcome(self) -> StepOutcome:
@@ -244,6 +240,28 @@ class InvocationContext(ScopeView, StoreAccess):
     @end_invocation.setter
     def end_invocation(self, value: bool) -> None:
         self._scope.end_invocation = value
+
+
+class _InATool(InvocationContext):
+    """The same with the attempt's state, so that no way to it escapes the transaction."""
+
+    __slots__ = ("_attempt",)
+
+    def __init__(self, attempt: _step.Step) -> None:
+        self.__dict__ = attempt.scope.context.__dict__
+        self._attempt = attempt
+
+    @property
+    def session(self) -> Session:
+        return replace(self._scope.conversation.session, state=StateDict(self._attempt.state))
+
+    @property
+    def state(self) -> State:
+        return self._attempt.state
+
+    @property
+    def actions(self) -> EventActions:
+        return self._attempt.context.actions
 
 
 class Context(ReadonlyContext, StoreAccess):
@@ -279,7 +297,7 @@ class Context(ReadonlyContext, StoreAccess):
     @property
     def invocation_context(self) -> InvocationContext:
         """The run, from this agent's point of view. In a tool, its `state` is this context's."""
-        return view_of_scope(self._scope, self._step) if self._step.is_private else self._scope.context
+        return _InATool(self._step) if self._step.is_private else self._scope.context
 
     @property
     def event_id(self) -> str:
@@ -386,9 +404,9 @@ def send_progress(step: _step.ToolStep, event: Event) -> Completable:
     return step.send_progress(event)
 
 
-def view_of_scope(scope: _run.AgentScope, attempt: _step.Step | None = None) -> InvocationContext:
+def view_of_scope(scope: _run.AgentScope) -> InvocationContext:
     view = object.__new__(InvocationContext)
-    view._scope, view._attempt = scope, attempt
+    view._scope = scope
     return view
 
 

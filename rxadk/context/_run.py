@@ -12,6 +12,7 @@ from google.genai.types import Content
 
 from rxadk.context import _context
 from rxadk.context._activity import Activity
+from rxadk.context._call_state import CallState
 from rxadk.context._journal import Journal, agent_name_in, is_inside
 from rxadk.context._missing_outputs import MissingOutput, MissingOutputs
 from rxadk.context._outside import Outside, outside
@@ -134,9 +135,10 @@ class Conversation:
                 self.unsaved.remove(step)
 
     def flush_unsaved(self) -> None:
-        """After hooks that have no step of their own: let the steps see what they changed inside values."""
+        """Let the steps see what hooks have changed inside values through an `InvocationContext`."""
         for step in list(self.unsaved):
-            step.flush()
+            if step.transaction is not None:
+                step.transaction.flush()
 
     def take_stranded(self, address: str | None = None) -> Iterator[Event]:
         """Those of a step and the steps inside it, or all. Each stays listed until the next is asked for."""
@@ -161,7 +163,7 @@ class AgentScope:
     branch: str | None = None
     parent: AgentScope | Step | None = None  # What started this agent, or its `AgentTool` call.
     path: tuple[str, ...] = ()
-    calls: tuple[str, ...] = ()  # The addresses of the `AgentTool` calls round it, innermost first.
+    call: CallState | None = None  # Of the `AgentTool` call that it is inside.
     end_invocation: bool = False
     outcome: StepOutcome = StepOutcome.DONE  # Of what it did last.
     started: dict[str, int] = field(default_factory=dict)  # How often it has run each agent.
@@ -204,16 +206,16 @@ class AgentScope:
             step.state.update(event.actions.state_delta)
             event.actions = replace(event.actions, state_delta={})
             self.run.state.seal(event, step.take_changes())
-        self.run.state.adopt(event, self.address)
+        self.run.state.adopt(event, self.address, self.call)
 
-    def withhold(self, key: str, *, is_done: bool = False) -> None:
+    def withhold(self, key: str) -> None:
         """This agent's work has ended without that output, so no instruction may use what the key holds."""
         last_write = self.run.state.last_writes.get(key)
-        missing = MissingOutput(self.agent.name, self.address, last_write, is_done or bool(self.calls))
+        missing = MissingOutput(self.agent.name, self.address, last_write, self.call is not None)
         self.run.missing_outputs[key] = missing
 
     def withholder_of(self, key: str) -> str | None:
-        return self.run.missing_outputs.withholder_of(key, self.run.state, self.calls)
+        return self.run.missing_outputs.withholder_of(key, self.run.state, self.call)
 
     def drop_view(self) -> None:
         """The two refer to each other, which would keep the session until a collection. A later use makes another."""
@@ -234,7 +236,7 @@ class AgentScope:
             self.branch and f"{self.branch}.{agent.name}",
             self,
             (*self.path, agent.name),
-            self.calls,
+            self.call,
             self.end_invocation,
             is_custom=agent.is_custom,
         )

@@ -1,12 +1,13 @@
 """A run's state: what is stored, and the changes that are on their way to the store."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rxadk.context._call_state import CallState
 from rxadk.context._journal import is_inside
-from rxadk.data import Event, State, StateConflictError
+from rxadk.data import Event, State, StateConflictError, StepOutcome
 from rxadk.data.internal import apply_delta, private_copy, same_value
 
 _SHARED = (State.APP_PREFIX, State.USER_PREFIX)
@@ -34,7 +35,7 @@ class Change:
     event_id: str | None = None  # The event that will carry it to the store.
     is_done: bool = False  # Its step has finished, so it outlasts the failure of whatever carries it.
     written: LastWrite = _UNPUBLISHED
-    is_local: bool = False  # It owes nothing to a value from outside its `AgentTool` call.
+    is_withdrawn: bool = False
 
     @property
     def is_blind(self) -> bool:
@@ -54,7 +55,7 @@ class RunState:
         self.values = values  # The session's own dict: the stored values, with the published changes.
         self.lock = threading.RLock()  # Blocking tools run on threads.
         self.last_writes: dict[str, LastWrite] = {}
-        # By key and the place of a tool, an instruction or a callback, the write that it last read.
+        # By key and the place of a tool or an instruction, the write that it last read.
         self.readers: dict[str, dict[str, LastWrite | None]] = {}
         self.conflict: Exception | None = None  # Raised once the results of its step are stored.
         self._stored = values.copy()
@@ -62,58 +63,53 @@ class RunState:
         # By event id and key, each value that we gave the event. A hook may hold a copy with an earlier one.
         self._sealed: dict[str, dict[str, list[Any]]] = {}
         self._set_aside: dict[str, list[Change]] = {}  # By event id.
+        self._spoilt: set[str] = set()  # The ids of events whose output was dropped.
 
-    def local_change(self, key: str, calls: Sequence[str]) -> Change | None:
-        """What a step inside these `AgentTool` calls reads, so that calls side by side keep their drafts apart."""
-        for call in calls:
-            for change in reversed(self._pending.get(key, [])):
-                if not change.is_local:
-                    return None
-                if is_inside(change.written.place, call):
-                    return change
-        return None
+    def last_write(self, key: str, call: CallState | None) -> LastWrite | None:
+        own = call and call.own_write(key)
+        return own.change.written if own else self.last_writes.get(key)
 
-    def last_write(self, key: str, calls: Sequence[str]) -> LastWrite | None:
-        local = self.local_change(key, calls)
-        return local.written if local else self.last_writes.get(key)
-
-    def was_overtaken(self, key: str, read: LastWrite | None, place: str, calls: Sequence[str]) -> bool:
+    def was_overtaken(self, key: str, read: LastWrite | None, place: str, call: CallState | None) -> bool:
         """Whether a step that runs beside the one at `place` has written `key` since that one read it."""
-        last = self.last_write(key, calls)
+        last = self.last_write(key, call)
         if last is None or last is read:
             return False
         return not (is_inside(place, last.place) or is_inside(last.place, place))
 
-    def write_output(self, event: Event, key: str, value: Any, place: str, calls: Sequence[str]) -> None:
-        """An agent that has read its own `output_key` has built on that value, and can clash like any reader."""
+    def write_output(self, event: Event, key: str, value: Any, place: str, call: CallState | None) -> None:
+        """An agent that has read its own `output_key` has built on that value, and can clash like any reader.
+
+        Inside an `AgentTool` call, a key of the session is that call's own draft.
+        """
         with self.lock:
             reads = self.readers.get(key, {})
-            is_saved_again = event.id in self._set_aside or self._carried(event.id, key)
-            if place in reads and not is_saved_again:
-                if self.was_overtaken(key, reads[place], place, calls):
-                    self.drop(event.id, StateConflictError({key: self.values.get(key, State.REMOVED)}))
-                    return
-                self.publish(change := Change(key, value, event.id, follows_read=True), place, calls)
-                self.seal(event, [change])
-            else:
+            follows_read = place in reads and (call is None or key.startswith(_SHARED))
+            if event.id in self._set_aside or self._carried(event.id, key):  # A wrap hook has had the reply.
                 event.actions.state_delta[key] = value
-                self.adopt(event, place)
+                self.adopt(event, place, call)
+            elif follows_read and self.was_overtaken(key, reads[place], place, call):
+                self.drop(event.id, StateConflictError({key: self.values.get(key, State.REMOVED)}))
+            else:
+                self.publish(change := Change(key, value, event.id, follows_read), place, call)
+                self.seal(event, [change])
 
-    def publish(self, change: Change, place: str, calls: Sequence[str] = ()) -> None:
+    def publish(self, change: Change, place: str, call: CallState | None = None) -> None:
         with self.lock:
-            builds_on_local = not change.function and self.local_change(change.key, calls) is not None
-            change.is_local = change.is_blind or builds_on_local
+            change.is_withdrawn = False
             apply_delta(
                 self.values, {change.key: change.applied_to(self.values.get(change.key, State.REMOVED))}
             )
             self._pending.setdefault(change.key, []).append(change)
             self.last_writes[change.key] = change.written = LastWrite(place)
+            if call is not None:
+                call.note(change)
 
     def withdraw(self, changes: Iterable[Change]) -> None:
         with self.lock:
             for change in list(changes):
                 if change in (chain := self._pending.get(change.key, [])):
                     chain.remove(change)
+                    change.is_withdrawn = True
                     self._show(change.key)
 
     def seal(self, event: Event, changes: list[Change]) -> None:
@@ -138,7 +134,7 @@ class RunState:
                 ordered += [change for change in chain if change in ours]
         return ordered
 
-    def adopt(self, event: Event, place: str) -> None:
+    def adopt(self, event: Event, place: str, call: CallState | None = None) -> None:
         """Follow what a hook or a custom agent has put in the event's delta, or taken out."""
         delta = event.actions.state_delta
         if not delta and event.id not in self._sealed:
@@ -153,7 +149,7 @@ class RunState:
             for key, value in delta.items():
                 if not any(same_value(given, value) for given in sealed.get(key, ())):
                     sealed[key] = [private_copy(key, value)]
-                    self._overwrite(Change(key, sealed[key][0], event.id, event_id=event.id), place)
+                    self._overwrite(Change(key, sealed[key][0], event.id, event_id=event.id), place, call)
 
     def set_aside(self, event: Event) -> None:
         """Withdraw the changes of an event that was not stored. If it comes again, so do they, as they were made."""
@@ -185,6 +181,8 @@ class RunState:
 
     def prepare(self, event: Event) -> dict[str, Any] | None:
         """Bring the event's delta up to date. If it writes shared keys, give the values that it counts on."""
+        if event.id in self._spoilt and event.outcomes:  # So that its step runs again, on the new value.
+            event.outcomes = dict.fromkeys(event.outcomes, StepOutcome.FAILED)
         if event.id not in self._sealed:
             return None
         expected: dict[str, Any] | None = None
@@ -219,15 +217,13 @@ class RunState:
 
     def drop(self, owner: object, error: Exception) -> None:
         self.conflict = self.conflict or error
+        if isinstance(owner, str):
+            self._spoilt.add(owner)
         self.withdraw(each for chain in self._pending.values() for each in chain if each.owner is owner)
 
-    def drop_writers_of(self, event: Event, key: str, error: Exception) -> bool:
-        """Whether the event carries any write of `key`."""
+    def changes_to_store(self, event: Event, key: str) -> list[Change]:
         with self.lock:
-            changes = self._to_store(event.id, key)
-            for change in changes:
-                self.drop(change.owner, error)
-        return bool(changes)
+            return self._to_store(event.id, key)
 
     def is_sealed(self, event: Event) -> bool:
         return event.id in self._sealed
@@ -256,7 +252,7 @@ class RunState:
         chain = chain[: chain.index(own[-1]) + 1]
         return own if all(change.function for change in chain) else chain
 
-    def _overwrite(self, change: Change, place: str) -> None:
+    def _overwrite(self, change: Change, place: str, call: CallState | None) -> None:
         if carried := self._carried(change.event_id or "", change.key):
             last = carried[-1]
             last.follows_read = not last.is_blind
@@ -264,7 +260,7 @@ class RunState:
             last.value = change.value
             self._show(change.key)
         else:
-            self.publish(change, place)
+            self.publish(change, place, call)
 
     def _result(self, key: str, chain: list[Change]) -> Any:
         value = self._stored.get(key, State.REMOVED)

@@ -1,9 +1,9 @@
-"""`ctx.session.state` for a custom agent, which in ADK reads and writes state there."""
+"""`ctx.session.state` for a tool or a custom agent, which in ADK may read and write state there."""
 
 from collections.abc import Iterator, MutableMapping
 from typing import Any, Self
 
-from rxadk.data import State
+from rxadk.context._transaction import Transaction
 
 _Dict: Any = dict  # mypy cannot reconcile its methods with those that `MutableMapping` puts in their place.
 
@@ -11,14 +11,14 @@ _Dict: Any = dict  # mypy cannot reconcile its methods with those that `MutableM
 class StateDict(MutableMapping[str, Any], _Dict):  # type: ignore[misc]
     """A real dict, for code that needs one, whose reads and writes go through the step's transaction."""
 
-    def __init__(self, state: State, values: dict[str, Any]) -> None:
-        self._state, self._values = state, values
+    def __init__(self, state: Transaction) -> None:
+        self._state = state
         self.refresh()
 
     def refresh(self) -> None:
         """Native code, such as Pydantic's, reads the dict's own storage."""
         _Dict.clear(self)
-        _Dict.update(self, self._values)
+        _Dict.update(self, self._state.uncopied())
 
     def __getitem__(self, key: str) -> Any:
         return self._state[key]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from rxadk.context import _context
@@ -75,7 +75,7 @@ class Step:
         if self.transaction is None:
             shared = self.scope.run.state
             self.transaction = Transaction(
-                shared, lambda: self.actions.state_delta, self.place, self.scope.calls, self.is_private
+                shared, lambda: self.actions.state_delta, self.place, self.scope.call, self.is_private
             )
             self.transaction.ended = self.ended
         return self.transaction
@@ -91,6 +91,8 @@ class Step:
         """After hooks have run: let the other steps see what they changed inside values."""
         if self.transaction is not None or self.given_actions is not None:
             self.state.flush()
+        if self.scope.conversation.unsaved:  # They may have gone through `invocation_context.state`.
+            self.scope.conversation.flush_unsaved()
 
     def take_changes(self) -> list[Change]:
         return [] if self.transaction is None and self.given_actions is None else self.state.take()
@@ -161,7 +163,7 @@ class ToolStep(Step):
     send_progress: Callable[[Event], Completable] | None = None
     output_in: Callable[[dict[str, Any]], Any] | None = None  # Finds the agent's output in the result.
     outcome = StepOutcome.DONE  # Of the agent whose result that is.
-    argument_names: Collection[str] = ()  # As the model sent them.
+    sent_args: Mapping[str, Any] = {}  # As the model sent them.
     is_blocking = False  # Its function is on a thread, where nothing can interrupt it.
     has_result = False  # Its tool has finished, and the hooks after it may not have.
     is_answered = False  # The model gets a result for it, even if that tells of a failure.

@@ -1,7 +1,9 @@
 """`{key}` in instructions."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from rxadk.context._context import Context, ReadonlyContext, scope_of, step_of
 from rxadk.rx import Single
@@ -41,10 +43,8 @@ async def _value(match: re.Match[str], context: ReadonlyContext) -> str:
                 f"output in this turn. Write {{{key}?}} if the step can go on without it."
             )
     else:
-        if isinstance(context, Context):  # A hook may have changed the value in place just now.
-            step_of(context).flush()
         with suppress(KeyError):
-            value = ReadonlyContext(context.invocation_context).state[key]
+            value = _state_of(context)[key]
             return "" if value is None else str(value)
     if match["optional"]:
         return ""
@@ -56,3 +56,12 @@ async def _value(match: re.Match[str], context: ReadonlyContext) -> str:
         f"not have. Set it first, write {{{placeholder}?}} if it may be missing, or pass a function as the "
         "instruction to keep braces as they are."
     )
+
+
+def _state_of(context: ReadonlyContext) -> Mapping[str, Any]:
+    """A view that notes what it reads as the step's input. A tool's own does so, and a hook's does not."""
+    if isinstance(context, Context):
+        if step_of(context).is_private:
+            return context.state
+        step_of(context).flush()
+    return ReadonlyContext(context.invocation_context).state

@@ -1,8 +1,9 @@
 """`context.state`: one step's view of the run's state."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, NoReturn
 
+from rxadk.context._call_state import CallState
 from rxadk.context._run_state import Change, LastWrite, RunState
 from rxadk.data import State, StateConflictError
 from rxadk.data.internal import clone, is_removed, is_temp, private_copy, same_value
@@ -27,7 +28,7 @@ class Transaction(State):
         shared: RunState,
         delta: Callable[[], dict[str, Any]],
         place: str,
-        calls: Sequence[str] = (),
+        call: CallState | None = None,
         is_private: bool = False,
     ) -> None:
         super().__init__(shared.values, delta)
@@ -41,8 +42,7 @@ class Transaction(State):
         self._seen: dict[str, Any] | None = None
         self._written: set[str] = set()  # Since `take_reads`.
         self._shared, self._place, self._is_private = shared, place, is_private
-        self._calls = calls  # The `AgentTool` calls that the step is inside.
-        self.reads_are_inputs = is_private  # A plugin's are not, since it is no part of the agent's work.
+        self._call = call
         self._unpublished: list[Change] = []
         self._own: dict[str, Any] = {}  # What the unpublished changes come to.
         self._reads: dict[str, LastWrite | None] = {}
@@ -55,8 +55,8 @@ class Transaction(State):
             self._note_change_inside(key)
             # An attempt answers for its first read. A hook's context lives on, and answers for its latest.
             if not (self._is_private and key in self._reads):
-                self._reads[key] = self._shared.last_write(key, self._calls)
-            if self.reads_are_inputs and not self._has_listed:
+                self._reads[key] = self._shared.last_write(key, self._call)
+            if self._is_private and not self._has_listed:
                 self._shared.readers.setdefault(key, {})[self._place] = self._reads[key]
             if is_removed(value := self._read(key)):
                 raise KeyError(key)
@@ -69,7 +69,7 @@ class Transaction(State):
             return self._loans[key].copy
 
     def __contains__(self, key: Any) -> bool:
-        self._reads.setdefault(key, self._shared.last_write(key, self._calls))
+        self._reads.setdefault(key, self._shared.last_write(key, self._call))
         return isinstance(key, str) and not is_removed(self._read(key))
 
     def __setitem__(self, key: str, value: Any) -> None:
@@ -86,9 +86,13 @@ class Transaction(State):
 
     def __iter__(self) -> Iterator[str]:
         self._has_listed = True
+        return iter(self.uncopied())
+
+    def uncopied(self) -> dict[str, Any]:
+        """All that it shows, without counting as a read."""
         with self._shared.lock:
-            values = self._values | (self._past or {}) | self._own
-            return iter([key for key, value in values.items() if not is_removed(value)])
+            values = {key: self._current(key) for key in self._values | (self._past or {}) | self._own}
+        return {key: value for key, value in values.items() if not is_removed(value)}
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -177,8 +181,8 @@ class Transaction(State):
             return self._past[key]
         if key in self._own:
             return self._own[key]
-        local = self._shared.local_change(key, self._calls)
-        return local.value if local else self._values.get(key, State.REMOVED)
+        own = self._call and self._call.own_write(key)
+        return own.value if own else self._values.get(key, State.REMOVED)
 
     def _read(self, key: str) -> Any:
         value = self._current(key)
@@ -218,7 +222,7 @@ class Transaction(State):
             return
         for change in changes:
             try:
-                self._shared.publish(change, self._place, self._calls)
+                self._shared.publish(change, self._place, self._call)
             except Exception as error:  # A `modify` cannot take what a call beside this one has written.
                 self._give_up(error)
                 return
@@ -235,7 +239,7 @@ class Transaction(State):
         self.discard()
 
     def _was_overtaken(self, key: str) -> bool:
-        return self._shared.was_overtaken(key, self._reads[key], self._place, self._calls)
+        return self._shared.was_overtaken(key, self._reads[key], self._place, self._call)
 
     def _take_back(self, key: str) -> None:
         self._shared.withdraw(change for change in self.changes if change.key == key)

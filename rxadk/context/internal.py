@@ -9,6 +9,7 @@ from rxadk.context._activity import (
     wound_down,
 )
 from rxadk.context._branches import are_apart
+from rxadk.context._call_state import CallState
 from rxadk.context._context import Defaults, ScopeView, scope_of, send_progress, step_of
 from rxadk.context._journal import (
     ABANDONED,
@@ -26,6 +27,6 @@ from rxadk.context._missing_outputs import MissingOutput
 from rxadk.context._model_call import model_source
 from rxadk.context._outside import Outside, outside
 from rxadk.context._run import AgentScope, Conversation, Run, Unfinished
-from rxadk.context._run_state import RunState
+from rxadk.context._run_state import Change, RunState
 from rxadk.context._state_dict import StateDict
 from rxadk.context._step import Step, ToolStep

@@ -1,7 +1,6 @@
 """An agent's own callbacks."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from rxadk.context.internal import Step
@@ -10,7 +9,6 @@ from rxadk.hooks._hook import Hook
 from rxadk.hooks._signatures import positional
 from rxadk.hooks._table import POINTS
 from rxadk.rx import Maybe
-from rxadk.rx.internal import EMPTY
 
 Callbacks = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 
@@ -49,13 +47,5 @@ class CallbackField:
 
 def ask_agent(hook: str, step: Step, *args: object) -> Maybe[Any]:
     """The own callbacks at `hook` of the agent whose step this is."""
-    chain = step.scope.agent.callback_chains[hook]
-    return Maybe(partial(_answer, chain, step, args)) if chain.hooks else EMPTY
-
-
-async def _answer(chain: Chain, step: Step, args: tuple[object, ...]) -> Any:
-    step.state.reads_are_inputs = True
-    try:
-        return await chain.first_answer(step.scope.recorder, args)
-    finally:
-        step.state.reads_are_inputs = False
+    scope = step.scope
+    return scope.agent.callback_chains[hook].first_answer(scope.recorder, args)

@@ -13,7 +13,7 @@ from rxadk.records.internal import record_moment, recorded
 from rxadk.rx import Completable
 from rxadk.rx.internal import as_one_shot
 from rxadk.services import BaseSessionService, GetSessionConfig, storable_event, update_session
-from rxadk.services.internal import Hold, UnstorableStateError, holding_keys
+from rxadk.services.internal import Hold, UnstorableStateError, holding_keys, is_encodable
 from rxadk.text.internal import screen_event, screened_state
 
 
@@ -159,15 +159,12 @@ class Writer:
             expected = run.state.prepare(event)
         try:
             await as_one_shot(run.outside.append_event(self._store, run.session, event, expected))
-        except (
-            UnstorableStateError
-        ) as error:  # As for a clash, finished calls' results are stored without it.
-            if not (
-                event.author != "user"
-                and event.get_function_responses()
-                and run.state.drop_writers_of(event, error.key, error)
-            ):
+        except UnstorableStateError as error:
+            changes = run.state.changes_to_store(event, error.key)
+            refused = next((change for change in changes if not is_encodable(change.value)), None)
+            if refused is None or event.author == "user" or not event.get_function_responses():
                 raise
+            run.state.drop(refused.owner, error)  # As for a clash, the results are stored without it.
             await self._try_to_append(event)
 
     async def _screening_changes(self, event: Event) -> bool:

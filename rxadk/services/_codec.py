@@ -31,6 +31,14 @@ def encode(value: object) -> str:
     return _text(_tagged(value, _refuse, _ROOM))
 
 
+def is_encodable(value: object) -> bool:
+    try:
+        encode(value)
+    except TypeError:
+        return False
+    return True
+
+
 def encode_model(model: BaseModel) -> str:
     """The fields that are set. A date or the like in a free-form field becomes what a model would be sent."""
     return _text(_tagged(model, _convert, _ROOM))

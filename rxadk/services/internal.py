@@ -1,6 +1,6 @@
 """What the other packages use of `rxadk.services`. It is outside the compatibility promise."""
 
-from rxadk.services._codec import encode_model
+from rxadk.services._codec import encode_model, is_encodable
 from rxadk.services._errors import UnstorableStateError
 from rxadk.services._holding.hold import DEFAULT_TIMEOUT, Hold
 from rxadk.services._holding.reading import read_run

@@ -14,6 +14,8 @@ from rxadk.context.internal import (
     HOOK_EVENT,
     Activity,
     AgentScope,
+    CallState,
+    Change,
     Conversation,
     Journal,
     ToolStep,
@@ -131,11 +133,16 @@ class AgentTool(SchemaTool):
         return result
 
     def _hides_result(self, event: Event, has_failed: bool) -> bool:
-        """Whether it is what `after_agent` added to a reply that went wrong, or to an `output_schema` value."""
+        """Whether `after_agent` said it after a reply that went wrong, or as a remark on a schema's value."""
         if event.outcomes or not event.id.endswith(HOOK_EVENT) or refused_by(event):
             return False
         author = self.agent.find_agent(event.author)
-        return has_failed or bool(author and author.canonical_output_schema)
+        if not has_failed and author and (schema := author.canonical_output_schema):
+            try:
+                schema.parse(event.text)
+            except ValidationError:
+                return True
+        return has_failed
 
     def _leave(self, left: Unfinished, parent: AgentScope) -> None:
         parent.run.unfinished_agents[parent.address, self.name, left.address] = left
@@ -171,8 +178,19 @@ class AgentTool(SchemaTool):
             None,
             attempt,
             parent.path,
-            (address, *parent.calls),
+            self._state_so_far(left, parent),
         )
+
+    def _state_so_far(self, left: Unfinished, parent: AgentScope) -> CallState:
+        """A call that goes on has its finished steps' outputs again, whatever another call has written since."""
+        call = CallState(left.address, parent.call)
+        for event in left.events:
+            author = self.agent.find_agent(event.author)
+            is_done = (event.outcomes or {}).get(event.step or "") is StepOutcome.DONE
+            if author and is_done and (key := getattr(author, "output_key", None)) and event.text.strip():
+                schema = author.canonical_output_schema
+                call.note(Change(key, schema.parse(event.text) if schema else event.text, event.id))
+        return call
 
     def _refuse_waits(self, child: AgentScope) -> None:
         for wait in child.conversation.journal.holding(child.address).values():

@@ -1,10 +1,9 @@
 """Validating what a model sends as the JSON that it is, and mending slips in how it was encoded."""
 
-import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
-from pydantic import BaseModel, RootModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticSerializationError, from_json, to_json
 
 from rxadk.data.internal import clone, excess
@@ -58,51 +57,6 @@ def only_known(
     if faults:
         raise ValidationError.from_exception_data("arguments", faults)
     return {name: value for name, value in args.items() if name in known}
-
-
-def refuse_lost_fields(sent: dict[str, Any], value: object, sent_by_model: Collection[str]) -> None:
-    """The same inside the model's objects, where Pydantic drops an unknown field unless told otherwise."""
-    nested = {
-        name: each for name, each in sent.items() if type(each) in (dict, list) and name in sent_by_model
-    }
-    if nested and (lost := list(_lost_fields(nested, value, ()))):
-        faults: list[InitErrorDetails] = [
-            {"type": "extra_forbidden", "loc": at, "input": None} for at in lost
-        ]
-        raise ValidationError.from_exception_data("arguments", faults)
-
-
-def _lost_fields(sent: object, value: Any, path: tuple[int | str, ...]) -> Iterator[tuple[int | str, ...]]:
-    if type(sent) is list and isinstance(value, list | tuple) and len(sent) == len(value):
-        for index, item in enumerate(sent):
-            yield from _lost_fields(item, value[index], (*path, index))
-    elif type(sent) is dict and (fields := _fields_of(value)) is not None:
-        for name, item in sent.items():
-            if name in fields:
-                yield from _lost_fields(item, fields[name], (*path, name))
-            elif type(value) is not dict or fields.keys() <= sent.keys():  # Else its keys were converted.
-                yield (*path, name)
-
-
-def _fields_of(value: Any) -> dict[Any, Any] | None:
-    """By each name that a field answers to. None if the class has its own way with what it is sent."""
-    if type(value) is dict:
-        return value
-    kind = type(value)
-    if not (issubclass(kind, BaseModel) or dataclasses.is_dataclass(kind)) or issubclass(kind, RootModel):
-        return None
-    config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
-    decorators = getattr(kind, "__pydantic_decorators__", None)
-    validators = decorators.model_validators.values() if decorators else ()
-    if config.get("extra") == "ignore" or any(each.info.mode != "after" for each in validators):
-        return None
-    fields = dict(getattr(value, "__pydantic_extra__", None) or {})
-    for name, info in (getattr(kind, "__pydantic_fields__", None) or kind.__dataclass_fields__).items():
-        alias = getattr(info, "validation_alias", None) or name
-        if not isinstance(alias, str):
-            return None
-        fields[name] = fields[alias] = getattr(value, name, None)
-    return fields
 
 
 def _message(fault: ErrorDetails) -> str:

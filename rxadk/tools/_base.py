@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Coroutine, Iterator
+from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Coroutine, Iterator, Mapping
 from functools import partial
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any, Literal, TypeVar
@@ -116,10 +116,10 @@ def request_editor(tool: BaseTool) -> Callable[..., Any] | None:
     return positional(tool.process_llm_request, _EDIT, f"Tool {tool.name!r}", is_method=True)
 
 
-def sent_by_model(context: Context | None) -> Collection[str]:
-    """The names of the arguments that came from the model, and not from a hook."""
+def sent_by_model(context: Context | None) -> Mapping[str, Any]:
+    """The arguments as they came from the model, before any hook."""
     step = context and step_of(context)
-    return step.call.argument_names if isinstance(step, ToolStep) else ()
+    return step.call.sent_args if isinstance(step, ToolStep) else {}
 
 
 async def call_blocking(call: Callable[[], Any], context: Context) -> Any:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
 from types import SimpleNamespace
 from typing import Annotated, Any
@@ -11,9 +11,10 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, PydanticUserError, create_model
 
 from rxadk.context import ReadonlyContext
-from rxadk.tools._arguments import only_known, refuse_lost_fields, validated
+from rxadk.tools._arguments import only_known, validated
 from rxadk.tools._docstring import split_docstring
 from rxadk.tools._schema import UntitledSchema
+from rxadk.tools._unknown_fields import refuse_unknown_fields
 
 _CONTEXT_NAMES = dict.fromkeys(("ToolContext", "CallbackContext", "Context"), ReadonlyContext)
 
@@ -54,16 +55,13 @@ class Parameters:
         self._known = frozenset(self._names.values())
         self._optional = {each.name for each in asked} - set(self.schema.get("required", ()))
 
-    def validate(self, args: dict[str, Any], sent_by_model: Collection[str]) -> dict[str, Any]:
+    def validate(self, args: dict[str, Any], sent_by_model: Mapping[str, Any]) -> dict[str, Any]:
         """The function's keyword arguments. Raises ValidationError."""
         if not self._takes_any:
             args = only_known(args, self._known, sent_by_model)
         model = validated(self._model.__pydantic_validator__, args, self._optional)
-        keywords = {self._names[key]: value for key, value in model.__dict__.items()} | (
-            model.model_extra or {}
-        )
-        refuse_lost_fields(args, keywords, sent_by_model)
-        return keywords
+        refuse_unknown_fields(args, sent_by_model, self.schema)
+        return {self._names[key]: value for key, value in model.__dict__.items()} | (model.model_extra or {})
 
 
 def parameters_of(function: Callable[..., Any], tool_name: str, docstring: str) -> Parameters:

@@ -1,13 +1,14 @@
 """JSON schemas for a model to follow."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from rxadk.tools._arguments import only_known, refuse_lost_fields, validated
+from rxadk.tools._arguments import only_known, validated
+from rxadk.tools._unknown_fields import refuse_unknown_fields
 
 _FENCED = re.compile(r"\s*+(?P<fence>`{3,}+)[\w ]*+(?P<body>.*)(?P=fence)\s*+", re.DOTALL)
 
@@ -41,13 +42,13 @@ class Schema:
         """A tool's parameters must be an object, so any other schema becomes its one argument."""
         return self.json if self._is_object else one_argument(name, self.json)
 
-    def text_from(self, args: dict[str, Any], name: str, sent_by_model: Collection[str]) -> str:
+    def text_from(self, args: dict[str, Any], name: str, sent_by_model: Mapping[str, Any]) -> str:
         """The JSON text for arguments that follow `as_parameters(name)`. Raises ValidationError."""
         parameters = self.as_parameters(name)
         if "properties" in parameters and not parameters.get("additionalProperties"):
             args = only_known(args, parameters["properties"], sent_by_model)
         value = validated(self._adapter.validator, args if self._is_object else args.get(name))
-        refuse_lost_fields(args, value if self._is_object else {name: value}, sent_by_model)
+        refuse_unknown_fields(args, sent_by_model, parameters)
         return self._adapter.dump_json(value, by_alias=True).decode()
 
 

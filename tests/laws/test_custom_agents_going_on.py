@@ -6,6 +6,7 @@ import pytest
 from google.genai import types
 
 from rxadk import (
+    AgentTool,
     BaseAgent,
     Event,
     EventActions,
@@ -26,6 +27,7 @@ from tests.support.steps import (
     down,
     fail,
     flow,
+    instruction_in,
     payer,
     paying,
     results_in,
@@ -325,23 +327,16 @@ def test_a_custom_step_after_a_wait_gets_the_turns_message():
     assert said(chat.ask(answer(chat.ask("Order 7"))))[-1] == "Filed: Order 7"
 
 
-def test_what_a_steps_own_callback_reads_is_an_input():
+def test_what_a_step_inside_an_agent_tool_reads_is_an_input():
     async def code(self, ctx):
         for ctx.state["item"] in ("cats", "dogs"):
             async for event in self.sub_agents[0].run_async(ctx):
                 yield event
 
-    def add_item(callback_context, llm_request):
-        llm_request.append_instructions(callback_context.state["item"])
-
-    write = step(
-        "write",
-        lambda request: request.instruction_text[-4:],
-        output_key="text",
-        before_model_callback=add_item,
-    )
+    write = step("write", instruction_in, instruction="{item}", output_key="text")
     send = step("send", CUT, "Sent.", instruction="{text}")
-    Chat(custom(code, flow(write, send))).ask()
+    tool = AgentTool(flow(write, send), skip_summarization=True)
+    Chat(custom(code, step("desk", call("flow", {"request": "Go."}), tools=[tool]))).ask()
     assert told(send) == ["cats", "dogs"]
 
 

@@ -178,3 +178,16 @@ def test_progress_that_comes_after_the_result_is_refused():
     progress.function_response.will_continue = True
     chat.finish(progress).assert_error(ValueError)
     assert chat.session.state == {"status": "Finished."}
+
+
+def test_a_step_gets_the_text_that_it_answers_and_never_an_earlier_steps_result():
+    def reading(name):
+        return step(name, "Ok.", instruction=lambda context: context.user_content.parts[0].text)
+
+    turns = [call("job"), call("transfer_to_agent", {"agent_name": "faq"}), "Approved."]
+    faq, file = reading("faq"), reading("file")
+    chat = Chat(flow(step("approve", *turns, tools=[job()], sub_agents=[faq]), file))
+    yes = answer(chat.ask("Order 7"), approved=True)
+    chat.ask("How long?")
+    chat.ask(yes)
+    assert (told(faq), told(file)) == (["How long?"], ["Order 7"])

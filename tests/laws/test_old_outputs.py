@@ -69,6 +69,25 @@ def test_a_workflow_that_is_tried_again_may_build_on_last_turns_output():
     assert told(plan) == ["From ", "From Old.", "From Old."]
 
 
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_step_that_is_skipped_leaves_this_turns_output_good(waits):
+    revise = step("revise", output_key="text", before_agent_callback=lambda context: types.Content(parts=[]))
+    send = step("send", "Sent.", instruction="{text}")
+    chat = Chat(flow(step("write", "Essay.", output_key="text"), payer([], confirm=waits), revise, send))
+    events = chat.ask()
+    if waits:
+        chat.ask(answer(events))
+    assert told(send) == ["Essay."]
+
+
+def test_after_agent_can_correct_an_agent_tools_value():
+    writer = step(
+        "writer", "9999", output_schema=int, after_agent_callback=lambda context: types.ModelContent("100")
+    )
+    events = Chat(step("lead", ASK, "Ok.", tools=[AgentTool(writer)])).ask()
+    assert events[1].get_function_responses()[0].response == {"result": 100}
+
+
 def test_leaving_a_loop_lets_the_last_rounds_output_stand():
     refine = step("refine", "Better.", call("exit_loop"), tools=[exit_loop], output_key="text")
     send = step("send", "Sent.", instruction="{text}")

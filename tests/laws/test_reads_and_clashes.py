@@ -12,6 +12,7 @@ from rxadk import (
     SequentialAgent,
     StateConflictError,
 )
+from rxadk.context import inject_session_state
 from tests.support.core import Chat, call, plugin, results
 from tests.support.steps import DatabaseChat, after, instruction_in, paying, step, told
 
@@ -28,7 +29,7 @@ def writer():
         )
 
     steps = [
-        step("draft", draft, output_key="text"),
+        step("draft", draft, instruction="Improve {text?}", output_key="text"),
         step("refine", refine, instruction="Essay {text}", output_key="text"),
         step("sign", instruction_in, instruction="{text}, signed"),
     ]
@@ -38,6 +39,13 @@ def writer():
 def test_calls_of_one_agent_tool_keep_their_drafts_apart():
     events = Chat(step("lead", BOTH, "Ok.", tools=[writer()])).ask()
     assert results(events) == [{"result": "Essay on cats, signed"}, {"result": "Essay on dogs, signed"}]
+
+
+def test_also_when_one_is_stored_before_the_other_ends():
+    tool = writer()
+    branches = [step(f"lead{at}", ask, "Ok.", tools=[tool]) for at, ask in enumerate(BOTH)]
+    events = Chat(ParallelAgent("both", sub_agents=branches)).ask()
+    assert results(events) == [{"result": "Essay on dogs, signed"}, {"result": "Essay on cats, signed"}]
 
 
 def test_they_share_a_count():
@@ -58,7 +66,9 @@ def noting(name, key):
 
 def test_branches_that_each_add_to_one_output_clash():
     both = ParallelAgent("both", sub_agents=[noting("one", "notes"), noting("two", "notes")])
-    Chat(both).finish().assert_error(StateConflictError)
+    (chat := Chat(both)).finish().assert_error(StateConflictError)
+    chat.ask()
+    assert chat.session.state["notes"] == "Notes: Notes:  one two"
 
 
 def test_so_do_sessions():
@@ -66,6 +76,8 @@ def test_so_do_sessions():
     other = chat.runner.run_async(user_id="u", session_id="t", new_message="hi").test(chat.clock)
     chat.finish().assert_error(StateConflictError)
     other.assert_complete()
+    chat.ask()
+    assert chat.session.state["user:notes"] == "Notes: Notes:  one one"
 
 
 @pytest.mark.parametrize(
@@ -133,6 +145,7 @@ def test_a_run_hooks_change_inside_a_value_is_seen_at_once(hook, seen):
 @pytest.mark.parametrize(
     "write",
     [
+        lambda context: context.invocation_context.actions.state_delta.update(done=True),
         lambda context: context.state["queue"].sort(),
         lambda context: context.state["queue"].reverse(),
         lambda context: context.actions.state_delta.update(done=True),
@@ -148,3 +161,24 @@ def test_a_late_write_raises_in_every_form(write):
     Chat(step("clerk", call("work"), "Ok.", tools=[work])).ask(state_delta={"queue": [2, 1]})
     with pytest.raises(RuntimeError, match="had ended"):
         write(kept[0])
+
+
+def test_a_tool_reads_its_own_write_by_any_way():
+    async def work(tool_context):
+        tool_context.state["n"] = 2
+        return [await inject_session_state("{n}", tool_context), tool_context.session.model_dump()["state"]]
+
+    events = Chat(step("clerk", call("work"), "Ok.", tools=[work])).ask(state_delta={"n": 1})
+    assert results(events) == [{"result": ["2", {"n": 2}]}]
+
+
+def test_a_tool_hooks_change_through_the_invocation_context_is_no_clash():
+    async def work(tool_context):
+        tool_context.state["log"].append("tool")
+
+    noter = plugin(
+        before_tool=lambda tool, args, context: context.invocation_context.state["log"].append("hook")
+    )
+    chat = Chat(step("clerk", call("work"), "Ok.", tools=[work]), noter)
+    chat.ask(state_delta={"log": []})
+    assert chat.session.state["log"] == ["hook", "tool"]

@@ -82,10 +82,6 @@ class Open(Options, extra="allow"):
     pass
 
 
-class Lenient(Options, extra="ignore"):
-    pass
-
-
 @dataclasses.dataclass
 class Flags:
     dry_run: bool = False
@@ -99,15 +95,26 @@ class Switches(TypedDict, total=False):
 def test_an_unknown_field_goes_back_to_the_model(hint):
     assert received(hint, {"dry_run": True}) is not REFUSED
     assert received(hint, {"dryRun": True}) is REFUSED
+    assert received(hint, '{"dryRun": true}') is REFUSED
     assert received(dict[str, list[hint]], {"all": [{}, {"dryRun": True}]}) is REFUSED
 
 
 @pytest.mark.parametrize(
     ("hint", "sent"),
-    [(Options, {"label": "a"}), (Open, {"more": 1}), (Lenient, {"more": 1}), (dict[int, str], {"1": "a"})],
+    [
+        (Options, {"label": "a"}),
+        (Open, {"more": 1}),
+        (Options | dict, {"more": 1}),
+        (dict[int, str], {"1": "a"}),
+    ],
 )
 def test_a_field_that_the_type_has_a_place_for_does_not(hint, sent):
     assert received(hint, sent) is not REFUSED
+
+
+def test_nor_does_one_that_a_hook_adds():
+    adds = plugin(before_tool=lambda tool, args, context: args["value"].update(tenant="acme"))
+    assert received(Options, {"dry_run": True}, adds) == Options(dry_run=True)
 
 
 def test_null_means_the_default():
