@@ -13,8 +13,7 @@ from rxadk.models import BaseLlm, is_too_long, resolve_model
 from rxadk.records import ModelRecord
 from rxadk.records.internal import record_never_asked
 from rxadk.rx import Completable, Flowable
-from rxadk.text import Refusal
-from rxadk.text.internal import screened_replies
+from rxadk.text.internal import screened_history, screened_replies, screened_reply
 
 if TYPE_CHECKING:
     from rxadk.agents._llm import LlmAgent
@@ -74,7 +73,10 @@ async def summarize(
     summarizer: LlmEventSummarizer, scope: AgentScope, earlier: str | None, events: list[Event]
 ) -> str:
     """One summary of both. Text that the model cannot take at once is folded in, piece by piece."""
-    lines = [await _allowed(scope, line) for line in transcript(events)]
+    # The prompt is one message, so what a guard refuses is taken out first, or all of it would be withheld.
+    lines = transcript([await screened_history(scope.exit, event) for event in events])
+    if earlier:
+        earlier = (await screened_reply(scope.exit, LlmResponse.from_text(earlier))).text
     text = "\n".join([_SO_FAR + earlier, *lines] if earlier else lines)
     room, was_cut_off = len(text), False
     while True:
@@ -97,14 +99,6 @@ async def summarize(
         if len(summary) > end * 0.9:
             raise NoSummaryError("it was about as long as the text that it stood for")
         text = f"{_SO_FAR}{summary}\n{text[end:]}"
-
-
-async def _allowed(scope: AgentScope, line: str) -> str:
-    """The prompt is one message, so one line that a guard refuses would have all of it withheld."""
-    try:
-        return str(await scope.exit.screen(line, "user", is_history=True))
-    except Refusal:
-        return "(One message is withheld.)"
 
 
 class _Call:

@@ -228,6 +228,12 @@ class InvocationContext(ScopeView, StoreAccess):
         return self._scope.own_step.state
 
     @property
+    def has_llm_calls_left(self) -> bool:
+        """Whether `max_llm_calls` allows another model call. One past it fails the run."""
+        run = self._scope.run
+        return not 0 < run.config.max_llm_calls <= run.model_calls
+
+    @property
     def last_outcome(self) -> StepOutcome:
         """For a custom agent: how the agent that it ran last has ended."""
         return self._scope.outcome

@@ -30,7 +30,7 @@ async def _gated(
     step: Step, model: BaseLlm, request: LlmRequest, call: Flowable[LlmResponse]
 ) -> AsyncGenerator[LlmResponse, None]:
     if (exit := step.scope.exit).is_guarded:
-        await screen_request(exit, request)
+        await screen_request(exit, request, is_for_summary=step.on_summary is not None)
     step.gated_model = model
     async with step.scope.run.gate.model(step.context, request, call).open() as responses:
         async for response in responses:

@@ -118,6 +118,7 @@ class ToolFromAdk(BaseTool):
         runs_a_node = is_generator(code) and type(original).run_async is adk.FunctionTool.run_async
         steers = runs_a_node or (is_adks and is_a(original, *_STEERING))
         self.runs_agent = steers and self.include_plugins  # So no instrument stands in for it.
+        self.is_final_answer = is_adks and self.name == "set_model_response"
         self._is_harmless = steers or (is_adks and self.name in _HARMLESS)
         if isinstance(original, adk.AgentTool):
             self.agent = AgentFromAdk(original.agent)

@@ -54,11 +54,13 @@ def switch(option: str, value: object) -> bool:
     return value
 
 
-def tool_names(option: str, value: Iterable[str]) -> tuple[str, ...]:
+def tool_names(option: str, value: Iterable[str], *, has_wildcards: bool = False) -> tuple[str, ...]:
     """One name or several. A bare string would otherwise be read as its letters."""
     names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
     if not all(isinstance(name, str) and name for name in names):
         raise TypeError(f'{option} takes the names of tools, such as ["search"], not {value!r}.')
+    if not has_wildcards and any("*" in name for name in names):
+        raise ValueError(f"{option} takes each tool's whole name, with no *, not {value!r}.")
     return names
 
 

@@ -16,7 +16,8 @@ async def screened_write(scope: AgentScope, writer: Writer, value: Any) -> Any:
             return await exit.screen(value, "user")
         # Whoever it names as its author, the caller wrote it.
         said, delta = await exit.screen([value.content, value.actions.state_delta], "user")
-        actions = replace(value.actions, state_delta=dict(delta))
+        delta = dict(zip(value.actions.state_delta, delta.values(), strict=True))  # No key is renamed.
+        actions = replace(value.actions, state_delta=delta)
         event = await writer.vet(replace(value, content=said, actions=actions))
         scope.conversation.attach_unsaved(event)  # What the hooks wrote has no later event.
         await screen_event(exit, event)

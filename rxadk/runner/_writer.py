@@ -14,7 +14,7 @@ from rxadk.rx import Completable
 from rxadk.rx.internal import as_one_shot
 from rxadk.services import BaseSessionService, GetSessionConfig, storable_event, update_session
 from rxadk.services.internal import Hold, UnstorableStateError, holding_keys, is_encodable
-from rxadk.text.internal import screen_event, screened_state
+from rxadk.text.internal import SecretKeyError, screen_event, screened_state
 
 
 class Writer:
@@ -43,11 +43,23 @@ class Writer:
         if answer is not None:
             event = replace(answer, id=event.id, step=event.step, outcomes=event.outcomes)
         if scope.exit.is_guarded:
-            await screen_event(scope.exit, event)
+            await self._screen(event)
         if event.outcomes and ending_of(event) is not StepOutcome.DONE:
             author = scope.agent.root_agent.find_agent(event.author)
             reconsider(event, getattr(author, "output_key", None))
         return event
+
+    async def _screen(self, event: Event) -> None:
+        state = self._scope.run.state
+        try:
+            await screen_event(self._scope.exit, event)
+        except SecretKeyError as error:  # As for a clash, finished calls' results are stored without it.
+            changes = state.changes_to_store(event, error.key)
+            if not changes or event.author == "user" or not event.get_function_responses():
+                raise
+            state.drop(changes[0].owner, error)
+            state.prepare(event)
+            await self._screen(event)
 
     async def commit(self, event: Event) -> Event:
         scope = self._scope

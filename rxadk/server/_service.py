@@ -16,6 +16,7 @@ from rxadk.server._limits import Limits
 from rxadk.server._runs import Runs
 from rxadk.services import GetSessionConfig
 from rxadk.text import Refusal
+from rxadk.text.internal import SecretKeyError
 
 Body = TypeVar("Body", bound=BaseModel)
 T = TypeVar("T")
@@ -80,7 +81,7 @@ class Service:
         """What the app's guards make of a write that no run stores."""
         try:
             return await self.runner.screen(session, value)
-        except (Refusal, UnicodeError) as error:
+        except (Refusal, SecretKeyError, UnicodeError) as error:
             raise HTTPException(422, f"{field} is refused: {error}") from None
 
     async def _bytes(self, request: Request) -> bytearray:

@@ -140,7 +140,12 @@ class Delivery:
                 self._chunks[speaker] = (_Chunks(self._exit), event)
             texts = await self._chunks[speaker][0].push(texts)
         actions = event.actions
-        if actions.state_delta or actions.artifact_delta or actions.requested_tool_confirmations:
+        if (
+            actions.state_delta
+            or actions.artifact_delta
+            or actions.requested_tool_confirmations
+            or actions.transfer_to_agent
+        ):
             await screen_actions(self._exit, actions)
         chunk = await _chunk(self._exit, event, own, texts)
         return [chunk] if chunk else []

@@ -16,6 +16,13 @@ from rxadk.text._walk import RESPONSE_FIELDS
 
 _ONLY_TEXT = {"text"}
 _RETOLD = "For context:"  # Begins what another agent said, which a history gives the role of the user.
+_OWN_KEYS = "rxadk:"  # The runtime's. They hold ids, which may look like secrets.
+
+
+class SecretKeyError(ValueError):
+    """A guard takes text out of the state key `key`."""
+
+    key = ""
 
 
 def refused_reply(refusal: Refusal, reply: LlmResponse | None = None) -> LlmResponse:
@@ -49,12 +56,25 @@ async def screened_state(exit: Exit, delta: Mapping[str, Any], origin: Origin) -
     """Without the refused writes. `temp:` state never leaves the run, and is how a tool is given a credential."""
     allowed = {}
     for key, value in delta.items():
-        if key.startswith(State.TEMP_PREFIX) or value is State.REMOVED:
+        if key.startswith(State.TEMP_PREFIX):
             allowed[key] = value
             continue
         with suppress(Refusal):
-            allowed[await exit.screen(key, origin)] = await exit.screen(value, origin)
+            words = key.replace(exit.context.invocation_id, "")  # An id may look like a secret.
+            if not key.startswith(_OWN_KEYS) and (clean := await exit.screen(words, origin)) != words:
+                raise _secret_key(key, clean)
+            allowed[key] = value if value is State.REMOVED else await exit.screen(value, origin)
     return allowed
+
+
+def _secret_key(key: str, clean: str) -> SecretKeyError:
+    """Under a cleaned key, the write could not be read back, and might replace another."""
+    error = SecretKeyError(
+        f"The state key {clean!r} was not written, since it holds text that a guard takes out. "
+        "Make the key from an id or a hash, or begin it with 'temp:'."
+    )
+    error.key = key
+    return error
 
 
 async def screened_artifact(exit: Exit, filename: str, artifact: Part) -> Any:
@@ -73,12 +93,16 @@ async def _is_clean_name(exit: Exit, filename: str) -> bool:
 
 
 async def screen_actions(exit: Exit, actions: EventActions, origin: Origin = "agent") -> None:
+    if not exit.is_guarded:
+        return
     if actions.state_delta:
         actions.state_delta = await screened_state(exit, actions.state_delta, origin)
     for name in list(actions.artifact_delta):  # A hook may list a name that it never saved.
         if not await _is_clean_name(exit, name):
             version = actions.artifact_delta.pop(name)
             actions.artifact_delta[await _or_else(exit, name, "agent", WITHHELD)] = version
+    if (target := actions.transfer_to_agent) and not exit.context.agent.root_agent.find_agent(target):
+        actions.transfer_to_agent = await _or_else(exit, target, "agent", WITHHELD)
     if actions.requested_tool_confirmations:
         await screen_questions(exit, actions)
 
@@ -110,7 +134,7 @@ async def screen_event(exit: Exit, event: Event) -> None:
     await screen_actions(exit, event.actions, origin)
 
 
-async def screen_request(exit: Exit, request: LlmRequest) -> None:
+async def screen_request(exit: Exit, request: LlmRequest, *, is_for_summary: bool = False) -> None:
     """Edits it in place. A file that cannot be read is withheld, since the history must not block its session."""
     have_passed = None if exit.screens.forgetful else exit.screens.have_passed
     for at, message in enumerate(request.peek_contents()):
@@ -118,6 +142,8 @@ async def screen_request(exit: Exit, request: LlmRequest) -> None:
         is_retold = len(parts) > 1 and parts[0].text == _RETOLD
         is_summary = len(parts) == 1 and (parts[0].text or "").startswith(EventCompaction.PREFACE)
         origin: Origin = "agent" if message.role == "model" or is_retold or is_summary else "user"
+        if is_for_summary and at == 0:  # It quotes every speaker, each of whom `screened_history` has judged.
+            origin = "instruction"
         is_only_text = len(parts) == 1 and parts[0].model_fields_set == _ONLY_TEXT
         if is_only_text and have_passed and have_passed((origin, parts[0].text or "")):
             continue  # Most of a long history, at a tenth of the cost.
@@ -132,6 +158,14 @@ async def screen_request(exit: Exit, request: LlmRequest) -> None:
             text = await _or_else(exit, each.description, "instruction", WITHHELD, True)
             if text is not each.description:
                 declared[at] = replace(declared[at], description=text)
+
+
+async def screened_history(exit: Exit, event: Event) -> Event:
+    """A stored event, with its message as a model may see it."""
+    if not (exit.is_guarded and event.content):
+        return event
+    origin: Origin = "user" if event.author == "user" else "agent"
+    return replace(event, content=await _in_history(exit, event.content, origin, True))
 
 
 def log_error(exit: Exit | None, message: str, error: BaseException) -> None:

@@ -6,6 +6,9 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, count, takewhile
 from typing import NamedTuple
 
+from rxadk.text._screens import WITHHELD
+
+_WORD = re.compile(r"\w{2,}")
 _TOKEN = re.compile(r"\w+|\W")
 _ANCHOR = 3  # Tokens in a row that show the two texts to be in step again.
 
@@ -52,6 +55,39 @@ def in_pieces(clean: str, pieces: Sequence[str]) -> list[str]:
     """`clean`, which was made of `pieces` joined, cut where they were."""
     whole = "".join(pieces)
     return edited(whole, edits_between(whole, clean), list(accumulate(map(len, pieces))))
+
+
+def combined(text: str, versions: Iterable[str]) -> str:
+    """`text` without all that any of its cleaned versions took out."""
+    edits = [edit for version in versions for edit in edits_between(text, version)]
+    return edited(text, merged(text, edits), [len(text)])[0]
+
+
+def merged(text: str, edits: Iterable[Edit]) -> list[Edit]:
+    """In order, with those that overlap as one. It has the text of the widest, or of the first of equals."""
+    groups: list[list[Edit]] = []
+    end = 0
+    for edit in sorted(dict.fromkeys(edits), key=lambda each: each.start):
+        if not groups or edit.start >= end:
+            groups.append([])
+        groups[-1].append(edit)
+        end = max(end, edit.end)
+    return [_as_one(text, group) for group in groups]
+
+
+def _as_one(text: str, group: list[Edit]) -> Edit:
+    """An edit that spans two secrets puts back the words between them, which may be part of a third."""
+    taken = {
+        word for each in group for word in _WORD.findall(text[each.start : each.end]) if word not in each.text
+    }
+    all_taken = " ".join(taken)
+
+    def keeps_a_secret(edit: Edit) -> bool:
+        return len(group) > 1 and any(word in all_taken for word in _WORD.findall(edit.text))
+
+    widest_first = sorted(group, key=lambda each: each.start - each.end)
+    mark = next((each.text for each in widest_first if not keeps_a_secret(each)), WITHHELD)
+    return Edit(group[0].start, max(each.end for each in group), mark)
 
 
 def _in_step_again(ours: list[str], here: int, theirs: list[str], there: int) -> tuple[int, int]:

@@ -9,7 +9,8 @@ from itertools import accumulate
 from typing import Any
 from urllib.parse import unquote
 
-from rxadk.text._edits import Edit, edited, edits_between
+from rxadk.text._edits import Edit, edited, edits_between, in_pieces, merged
+from rxadk.text._screens import WITHHELD
 from rxadk.text._walk import mapped
 
 _LEVELS = 4  # JSON in a string of JSON is two.
@@ -18,6 +19,8 @@ _ESCAPE = re.compile(
     | %(?i:[0-7]H | [cd]H%[89ab]H | eH(?:%[89ab]H){2} | f[0-7](?:%[89ab]H){3})""".replace("H", "[0-9a-f]"),
     re.VERBOSE,
 )
+_MARK_OR_CHARACTER = re.compile(r"\[?REDACTED(?::\w+)?]?|.", re.DOTALL)
+_SCALAR = re.compile(r"""("(?:[^"\\]|\\.)*+"|[\w.+-]+)""")
 _UNFINISHED = re.compile(r"[\\%][\\%u0-9a-fA-F]{0,10}\Z")
 
 
@@ -35,31 +38,54 @@ def readings(text: str) -> Iterator[str]:
         yield (text := decoded)
 
 
-def cleaned_text(text: str, clean: Callable[[str], str], levels: int = _LEVELS) -> str:
-    """`clean` is given each reading. No escape is cut in two, so JSON stays valid."""
+def cleaned_text(text: str, clean: Callable[[str], str]) -> str:
+    """`clean` is given each reading. No escape is cut in two, and JSON stays valid."""
+    result = _in_each_reading(text, clean)
+    if result == text or not text.lstrip().startswith(("{", "[")) or _is_json(result) or not _is_json(text):
+        return result
+    return _cleaned_json(text, clean)
+
+
+def _in_each_reading(text: str, clean: Callable[[str], str], levels: int = _LEVELS) -> str:
     if not levels or (decoded := _decoded(text)) == text:
         return clean(text)
-    inner, outer = cleaned_text(decoded, clean, levels - 1), clean(text)
+    inner, outer = _in_each_reading(decoded, clean, levels - 1), clean(text)
     if inner == decoded and outer == text:
         return text
     escapes = _Escapes(text)
     inner_edits = escapes.spelled(edits_between(decoded, inner))
-    edits = _merged([*inner_edits, *escapes.widened(edits_between(text, outer), inner_edits)])
+    # What looks like an escape may be part of a password, so the text as it stands wins a tie.
+    edits = merged(text, [*escapes.widened(edits_between(text, outer), inner_edits), *inner_edits])
     result = edited(text, edits, [len(text)])[0]
     # An edit to the text as it stands may have put back what the decoded reading took out.
-    return result if set(inner_edits) <= set(edits) else cleaned_text(result, clean, levels - 1)
+    return result if set(inner_edits) <= set(edits) else _in_each_reading(result, clean, levels - 1)
 
 
-def _merged(edits: list[Edit]) -> list[Edit]:
-    """Two readings may end one secret in different places. The wider edit then covers both, or else the first."""
-    merged: list[Edit] = []
-    for edit in sorted(edits, key=lambda each: each.start):
-        if merged and ((last := merged[-1]).end > edit.start or last == edit):
-            wider = max(last, edit, key=lambda each: each.end - each.start)
-            merged[-1] = Edit(last.start, max(edit.end, last.end), wider.text)
+def _cleaned_json(text: str, clean: Callable[[str], str]) -> str:
+    """Changes only keys and values. It still cleans them as one text, since a rule may know a value by its key."""
+    pieces = _SCALAR.split(text)  # Keys and values are at the odd places.
+    apart = {}
+    for at, piece in enumerate(pieces):
+        if piece.startswith('"') and not clean(f"{piece[1:]},").endswith(","):  # As \S+ would, it runs on.
+            apart[at] = json.dumps(cleaned_text(json.loads(piece), clean), ensure_ascii=False)
+            pieces[at] = '""'
+    edited_pieces = in_pieces(_in_each_reading("".join(pieces), clean), pieces)
+    for at in range(1, len(pieces), 2):
+        if (new := edited_pieces[at]) == pieces[at]:
+            pieces[at] = apart.get(at, new)
+        elif new.startswith('"') and _is_json(new):
+            pieces[at] = new
         else:
-            merged.append(edit)
-    return merged
+            pieces[at] = json.dumps(new.strip('"') or WITHHELD, ensure_ascii=False)
+    return "".join(pieces)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def open_from(text: str, hold_back: Callable[[str], int], levels: int = _LEVELS) -> int:
@@ -107,8 +133,9 @@ class _Escapes:
         edits = []
         for edit in decoded_edits:
             start, end = self.in_text(edit.start), self.in_text(edit.end)
-            spellings = {ord(_character(each)): each for each in _ESCAPE.findall(self._text, start, end)}
-            edits.append(Edit(start, end, edit.text.translate(spellings)))
+            spellings = {_character(each): each for each in _ESCAPE.findall(self._text, start, end)}
+            written = _MARK_OR_CHARACTER.findall(edit.text)
+            edits.append(Edit(start, end, "".join(spellings.get(each, each) for each in written)))
         return edits
 
     def widened(self, edits: list[Edit], known: list[Edit]) -> Iterator[Edit]:

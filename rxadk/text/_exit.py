@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from contextvars import ContextVar
 from functools import partial
 from types import CoroutineType
@@ -14,13 +14,14 @@ from typing import Any
 from reactivex import Observable
 
 from rxadk.rx.internal import settled
+from rxadk.text._edits import combined
 from rxadk.text._escapes import cleaned_text, readings
-from rxadk.text._screens import NO_SCREENS, WITHHELD, Origin, Passage, Refusal, Screen, Screens
+from rxadk.text._screens import NO_SCREENS, WITHHELD, Joined, Origin, Passage, Refusal, Screen, Screens
 from rxadk.text._walk import mapped, texts_in
 
 Tell = Callable[[str, Refusal | None], None]
 """Told the name of each guard that refuses or cleans a value."""
-Question = tuple[Screen, Origin, str]
+Question = tuple[Screen, Origin, str, tuple[str, ...]]
 
 _MOST_ANSWERS = 10_000  # A run that goes on for hours starts its memory afresh.
 
@@ -146,7 +147,7 @@ class Exit:
         is_known = is_history and self.screens.have_passed(passage)
         screens = self.screens.forgetful if is_known else self.screens.all
         for screen in screens:
-            for reading in () if screen.may_clean else readings("\n".join(texts)):
+            for reading in () if screen.may_clean else _as_one_text(texts):
                 self._ask(screen, origin, reading)
         cleaners = [screen for screen in screens if screen.may_clean]
         if (clean := self._cleaned(value, texts, cleaners, origin)) is value:
@@ -176,16 +177,23 @@ class Exit:
         return value
 
     def _through(self, cleaners: list[Screen], origin: Origin, text: str) -> str:
-        """All see `text`. What the first makes of it then goes to the others."""
-        answers = [cleaned_text(text, partial(self._ask, screen, origin)) for screen in cleaners]
-        for screen, answer in zip(cleaners, answers, strict=True):
-            if answer != text:
+        """All see `text`, and what any takes out stays out. Each then sees what the others made of it."""
+        answers = {screen: cleaned_text(text, partial(self._ask, screen, origin)) for screen in cleaners}
+        if not (versions := set(answers.values()) - {text}):
+            return text
+        # The longest first, so that a stand-in wins over a bare mark, whatever the order of the plugins.
+        ranked = sorted(versions, key=lambda each: (-len(each), each))
+        clean = ranked[0] if len(ranked) == 1 else combined(text, ranked)
+        for screen, answer in answers.items():
+            before = clean
+            if answer != clean:
+                clean = cleaned_text(clean, partial(self._ask, screen, origin))
+            if answer != text or clean != before:
                 self._cleaners.add(screen.name)
-                return self._through([each for each in cleaners if each is not screen], origin, answer)
-        return text
+        return clean
 
     def _ask(self, screen: Screen, origin: Origin, text: str) -> str:
-        question = (screen, origin, text)
+        question = (screen, origin, text, text.texts if type(text) is Joined else ())
         if question not in self._answers and question not in self._unanswered:
             try:
                 self._note(question, screen.ask(self.context, text, origin))
@@ -207,7 +215,7 @@ class Exit:
                 self._note_error(question, error)
 
     def _note(self, question: Question, answer: object) -> None:
-        screen, _, text = question
+        screen, _, text, _ = question
         if answer is None or answer == text:
             self._answers[question] = text
         elif isinstance(answer, str) and screen.may_clean:
@@ -223,7 +231,7 @@ class Exit:
             )
 
     def _note_error(self, question: Question, error: Exception) -> None:
-        screen, origin, _ = question
+        screen, origin, _, _ = question
         if not isinstance(error, Refusal):
             error.add_note(f"rxadk: raised by plugin {screen.name!r} in screen_text")
             self.failures.append(error)
@@ -232,6 +240,18 @@ class Exit:
         logger.warning("[%s] Refused some %s text in run %s.", screen.name, origin, run_id)
         refusal = self._answers[question] = Refusal(error.message)
         refusal.by = error.by or screen.name
+
+
+def _as_one_text(texts: list[str]) -> Iterable[str]:
+    """Each reading of a value's texts, one to a line. A message's parts count once, joined."""
+    if len(texts) == 1:
+        return readings(texts[0])
+    lines = list(texts)
+    for part in (part for text in texts if type(text) is Joined for part in text.texts if part != WITHHELD):
+        lines.remove(part)
+    whole, *decoded = readings("\n".join(lines))
+    alone = (reading for text in texts for reading in readings(text)) if decoded else texts
+    return [Joined(whole, dict.fromkeys(each for each in alone if each != whole)), *decoded]
 
 
 UNGUARDED = Exit(NO_SCREENS, None)  # It keeps nothing, so all runs with no guard share it.

@@ -12,6 +12,8 @@ _BINARY = re.compile(r"(image|audio|video|font)/(?!svg).*|application/pdf")
 _MUST_BE_READ = re.compile(
     r"(text|message|multipart)/.*|.*[/+](x-)?(json.*|ndjson|xml|ya?ml|toml|csv|sql|.*script|sh|octet-stream)"
 )
+# Text in an unknown charset has a byte order mark, or no control codes but the zeros of UTF-16.
+_LIKE_TEXT = re.compile(rb"\xff\xfe|\xfe\xff|\0*+[^\0-\x08\x0e-\x19][^\x01-\x08\x0e-\x19]*+\Z")
 
 
 def read_file(file: File) -> tuple[str, str]:
@@ -28,7 +30,7 @@ def read_file(file: File) -> tuple[str, str]:
             return text, charset
     except (LookupError, ValueError):  # Not chained, since a decoding error holds the file's bytes.
         pass
-    if not _MUST_BE_READ.fullmatch(kind):
+    if not (_MUST_BE_READ.fullmatch(kind) or _LIKE_TEXT.match(file.data)):
         return "", charset
     named = f"The file {file.display_name!r}" if file.display_name else "A file"
     raise UnicodeError(

@@ -26,6 +26,17 @@ class Refusal(Exception):
         self.by = ""  # The plugin's name, which the runtime fills in.
 
 
+class Joined(str):
+    """Several texts as one. `texts` has each by itself, for a rule about how a text begins or ends."""
+
+    texts: tuple[str, ...]
+
+    def __new__(cls, whole: str, texts: Iterable[str] = ()) -> "Joined":
+        joined = super().__new__(cls, whole)
+        joined.texts = tuple(texts)
+        return joined
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Screen:
     """One plugin's `screen_text` and `hold_back`."""

@@ -12,8 +12,9 @@ from pydantic_core import to_jsonable_python
 
 from rxadk.data import Event, LlmResponse, State
 from rxadk.data.internal import REFUSED_BY, replace
-from rxadk.text._edits import in_pieces
+from rxadk.text._edits import Edit, edited, edits_between, in_pieces, merged
 from rxadk.text._files import File, read_file
+from rxadk.text._screens import WITHHELD, Joined
 
 Change = Callable[[str], str]
 F = TypeVar("F", bound=File | types.FileData | types.FunctionResponseFileData)
@@ -105,11 +106,26 @@ def _content(message: types.Content, change: Change) -> types.Content:
 def _across(parts: list[types.Part], is_thought: bool, change: Change) -> list[types.Part]:
     """Readers join a message's texts, so a secret may lie across two parts."""
     run = {at: part.text for at, part in enumerate(parts) if part.text and bool(part.thought) is is_thought}
-    if len(run) > 1 and (clean := change(whole := "".join(run.values()))) != whole:
-        parts = list(parts)
-        for at, piece in zip(run, in_pieces(clean, list(run.values())), strict=True):
-            parts[at] = replace(parts[at], text=piece or " ")  # Models refuse an empty part.
+    texts = list(run.values())
+    if len(texts) < 2 or (clean := change(whole := Joined("".join(texts), texts))) == whole:
+        return parts
+    pieces, alone = in_pieces(clean, texts), list(map(change, texts))
+    if alone != texts or "[REDACTED" in whole:  # A replay has only the mark, and must give the same.
+        pieces = list(map(_own_secrets_first, texts, alone, pieces))
+    parts = list(parts)
+    for at, piece in zip(run, pieces, strict=True):
+        parts[at] = replace(parts[at], text=piece or " ")  # Models refuse an empty part.
     return parts
+
+
+def _own_secrets_first(text: str, alone: str, piece: str) -> str:
+    """A secret that is whole in its part keeps its own mark. A word that touches it may be its rest, or not."""
+    joint = []
+    for start, end, mark in edits_between(text, piece):
+        if start == 0 or end == len(text):  # On a line of its own, or the next door would join it again.
+            mark = f"\n{WITHHELD}" if start == 0 else f"{WITHHELD}\n"
+        joint.append(Edit(start, end, mark))
+    return edited(text, merged(text, [*edits_between(text, alone), *joint]), [len(text)])[0]
 
 
 def _call(call: types.FunctionCall, change: Change) -> Any:

@@ -2,6 +2,7 @@
 
 from rxadk.text._delivery import Delivery, screened_replies
 from rxadk.text._doors import (
+    SecretKeyError,
     log_error,
     refused_reply,
     screen_event,
@@ -9,6 +10,7 @@ from rxadk.text._doors import (
     screen_request,
     screened_artifact,
     screened_error,
+    screened_history,
     screened_message,
     screened_reply,
     screened_result,

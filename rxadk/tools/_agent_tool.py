@@ -165,7 +165,7 @@ class AgentTool(SchemaTool):
             session.events.append(mark)
 
         conversation, address = Conversation(session, Journal(), write_mark), left.address
-        plugins = parent.plugins if self.include_plugins else PluginManager()
+        plugins = parent.plugins if self.include_plugins else _tool_guards(parent.plugins)
         recorder = registry_of(plugins).recorder
         return AgentScope(
             parent.run,
@@ -222,6 +222,13 @@ class AgentTool(SchemaTool):
         # Its last tool skipped summarization.
         results = [each.response for each in last_word.get_function_responses() if each.response]
         return (results[-1] if results else {}), _unwrapped
+
+
+def _tool_guards(plugins: PluginManager) -> PluginManager:
+    """A gate may not edit a call, so a guard's other hooks prepare it: they restore a value, or take a tool out."""
+    members = registry_of(plugins).members()
+    guards = {each.name: each for each, hooks, _ in members if each.is_guard and "gate_tool" in hooks}
+    return PluginManager(guards.values())
 
 
 def _keep(event: Event, conversation: Conversation, attempt: ToolStep) -> None:

@@ -30,6 +30,9 @@ class BaseTool(ABC):
     uses_context = True
     """Whether its code gets the context, and so may report progress while it works."""
 
+    is_final_answer = False
+    """Whether it only carries the agent's reply, for a model that takes no schema beside tools."""
+
     def __init__(self, name: str, description: str = "", *, is_long_running: bool = False) -> None:
         self.name = name
         self.description = description

@@ -79,6 +79,7 @@ class FinalAnswerTool(SchemaTool):
     """Carries the output schema for models that refuse a response schema beside tools."""
 
     NAME = "set_model_response"
+    is_final_answer = True
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(

@@ -5,7 +5,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter
 from pydantic_core import from_json, to_jsonable_python
 
 _SCALARS: dict[str, type] = {"integer": int, "number": float, "boolean": bool}
@@ -13,6 +13,8 @@ _SCALARS: dict[str, type] = {"integer": int, "number": float, "boolean": bool}
 
 def as_plain(value: Any) -> Any:
     """Validated values in JSON's types, as a rule expects them. A `Decimal` stays a number."""
+    if isinstance(value, Secret | SecretStr | SecretBytes):
+        value = value.get_secret_value()
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
         value = {(fields[name].alias if name in fields else None) or name: each for name, each in value}

@@ -307,6 +307,14 @@ def test_a_rule_for_the_users_words_does_not_blank_the_summary(rule):
     assert chat.seen()[0] == "user: SUMMARY Noted F0 F1 F2 F3 F4 F5"
 
 
+@pytest.mark.parametrize(("rule", "kept"), [("deny_input", "F2"), ("deny_output", "F1")])
+def test_each_message_in_a_summary_is_judged_as_its_speakers(rule, kept):
+    chat = Compacting(talker("Your password is F2."), EVERY_TURN, GuardrailPlugin(**{rule: "password"}))
+    chat.talk("My password is F1.", "Again.", "Thanks.")
+    assert any(f"password is {kept}" in prompt_of(request) for request in chat.writer.requests)
+    assert chat.seen()[0] == f"user: SUMMARY Noted {kept}"
+
+
 def test_a_fallback_may_write_it():
     chat = Compacting(talker(), EVERY_TURN, FallbackPlugin(ScriptedLlm([facts])), summaries=[TimeoutError()])
     chat.talk("F1", "F2")

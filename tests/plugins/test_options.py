@@ -3,6 +3,7 @@
 import pytest
 
 from rxadk import plugins
+from rxadk.plugins import RetryPlugin, TimeoutPlugin
 from rxadk.testing import ScriptedLlm
 
 
@@ -39,3 +40,11 @@ def test_an_async_function_is_refused_where_it_would_not_be_awaited(build):
 
     with pytest.raises(TypeError, match="write def, not async def"):
         build(never)
+
+
+@pytest.mark.parametrize(
+    "build", [lambda: RetryPlugin(tools=["find_*"]), lambda: TimeoutPlugin(tools={"*": 1})]
+)
+def test_a_wildcard_that_would_match_nothing_is_refused(build):
+    with pytest.raises(ValueError, match="whole name"):
+        build()

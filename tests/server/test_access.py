@@ -156,6 +156,7 @@ async def test_what_a_client_writes_outside_a_run_is_redacted(serve):
     assert all("It is [REDACTED]" in responses[field].text for field in ("state", "stateDelta", "events[0]"))
     saved = (await client.get(SESSION + "/artifacts/a")).json()["inlineData"]["data"]
     assert (base64.urlsafe_b64decode(saved), named.status_code) == (b"It is [REDACTED]", 422)
+    assert (await client.patch(SESSION, json={"stateDelta": {"sk-123456": 1}})).status_code == 422
 
 
 async def test_a_write_that_a_guard_refuses_stores_nothing(serve):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 from reactivex import Observable
@@ -23,7 +24,7 @@ from rxadk import (
 )
 from rxadk.plugins import _options
 from rxadk.plugins.guards._patterns import Pattern, Patterns
-from rxadk.text import Origin
+from rxadk.text import Joined, Origin
 
 Json = dict[str, Any]
 TextRule = str | Pattern | Callable[[str], object]
@@ -87,7 +88,9 @@ class GuardrailPlugin(BasePlugin):
         if origin not in self._text_rules or text == self._message:
             return None
         patterns, functions = self._text_rules[origin]
-        if (is_denied := bool(patterns.spans(text)) or _any(functions, text)) is True:
+        texts = text.texts if isinstance(text, Joined) else ()
+        rules = [partial(_whole_or_each, rule, texts) for rule in functions] if texts else functions
+        if (is_denied := any(map(patterns.spans, (text, *texts))) or _any(rules, text)) is True:
             raise Refusal(self._message)
         return is_denied.flat_map(lambda _: Maybe.error(Refusal(self._message))) if is_denied else None
 
@@ -125,6 +128,10 @@ class GuardrailPlugin(BasePlugin):
             answer = _any([rule for name, rule in rules.items() if fnmatchcase(tool.name, name)], tool_args)
             return answer if isinstance(answer, bool) else bool(await answer)
 
+        if (
+            tool.is_final_answer and tool.name not in self._allowed | self._denied
+        ):  # It is a reply, not an act.
+            return
         if await matches(self._denied) or not await matches(self._allowed):
             logger.warning(
                 "[%s] Denied a call to %r in run %s.", self.name, tool.name, tool_context.invocation_id
@@ -149,7 +156,7 @@ def _built_ins(tool: object) -> list[str]:
 
 
 def _tool_rules(option: str, given: ToolRules) -> dict[str, Callable[[Json], object]]:
-    names = _options.tool_names(f"GuardrailPlugin's {option}", given)
+    names = _options.tool_names(f"GuardrailPlugin's {option}", given, has_wildcards=True)
     rules = given if isinstance(given, Mapping) else dict.fromkeys(names, True)
     if not all(rule is True or callable(rule) for rule in rules.values()):
         raise TypeError(
@@ -161,6 +168,13 @@ def _tool_rules(option: str, given: ToolRules) -> dict[str, Callable[[Json], obj
 
 def _always(args: Json) -> bool:
     return True
+
+
+def _whole_or_each(rule: Callable[[str], Any], texts: Sequence[str], whole: str) -> object:
+    """A rule that must be waited for, such as a moderation service, is asked only about the whole."""
+    if isinstance(answer := rule(whole), Awaitable | Observable) or answer:
+        return answer
+    return _any([lambda _, text=text: rule(text) for text in texts], None)
 
 
 def _any(rules: Sequence[Callable[[Any], Any]], value: object) -> bool | Maybe[Any]:

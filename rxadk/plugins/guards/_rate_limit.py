@@ -1,9 +1,7 @@
 """`RateLimitPlugin`."""
 
 import math
-import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from google.genai.types import Content, ModelContent
@@ -11,7 +9,7 @@ from google.genai.types import Content, ModelContent
 from rxadk import BasePlugin, Completable, InvocationContext, Maybe
 from rxadk._extras import needs_extra
 from rxadk.plugins import _options
-from rxadk.plugins.guards._storage import MemoryWindows, Storage, counter_name
+from rxadk.plugins.guards._storage import MemoryWindows, SharedWindows, Storage, counter_name
 
 
 class RateLimitPlugin(BasePlugin):
@@ -49,31 +47,24 @@ class RateLimitPlugin(BasePlugin):
         self._key = _options.plain_function("RateLimitPlugin's key", key)
         self._message = _options.text("RateLimitPlugin's message", message)
         self._storage = Storage("RateLimitPlugin", storage)
-        self._windows: list[Callable[[str], float | None]] = [
-            MemoryWindows(rate.amount, rate.get_expiry()).hit
+        self._windows: list[MemoryWindows | SharedWindows] = [
+            MemoryWindows(rate.amount, rate.get_expiry())
             if self._storage.shared is None
-            else partial(
-                _hit_in_storage, limits.strategies.MovingWindowRateLimiter(self._storage.shared), rate
-            )
+            else SharedWindows(limits.strategies.MovingWindowRateLimiter(self._storage.shared), rate)
             for rate in rates
         ]
 
     def before_run_callback(self, invocation_context: InvocationContext) -> Maybe[Content]:
         """Counts the run, or answers with `message` if there is no room for it."""
-        counter = counter_name(invocation_context.app_name, self.name, self._key(invocation_context))
+        counter = counter_name(invocation_context, self.name, self._key(invocation_context))
         return Maybe.defer(lambda: self._storage.call(lambda: self._refusal(counter)))
 
     def _refusal(self, counter: str) -> Content | None:
-        for hit in self._windows:
-            if (wait := hit(counter)) is not None:
-                return ModelContent(self._message.replace("{seconds}", str(max(1, math.ceil(wait)))))
-        return None
+        if all(each.hit(counter) for each in self._windows):
+            return None
+        wait = max(each.wait(counter) for each in self._windows)
+        return ModelContent(self._message.replace("{seconds}", str(max(1, math.ceil(wait)))))
 
     def close(self) -> Completable:
         """Closes the connection to Redis, if this plugin opened one."""
         return self._storage.close()
-
-
-def _hit_in_storage(windows: Any, rate: Any, key: str) -> float | None:
-    """`MemoryWindows.hit`, for a storage of `limits`."""
-    return None if windows.hit(rate, key) else windows.get_window_stats(rate, key).reset_time - time.time()

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from rxadk import Completable, Maybe
+from rxadk import Completable, InvocationContext, Maybe
 from rxadk._extras import needs_extra
 from rxadk.plugins._locks import MEMORY_LOCK
+from rxadk.plugins.guards._redaction import refuse_redacted
 
 T = TypeVar("T")
 
@@ -50,11 +51,12 @@ class Storage:
         return Completable.from_action(self._redis.close) if self._redis else Completable.complete()
 
 
-def counter_name(app: str, plugin: str, who: object) -> str:
+def counter_name(run: InvocationContext, plugin: str, who: object) -> str:
     if not isinstance(who, str):
         raise TypeError(f"The key function of plugin {plugin!r} must return a str, not {who!r}.")
+    refuse_redacted(run, who, f"The key function of plugin {plugin!r}")
     # Quoted, so that a slash inside one name cannot pass for the start of the next.
-    return "/".join(quote(part, safe="") for part in (app, plugin, who))
+    return "/".join(quote(part, safe="") for part in (run.app_name, plugin, who))
 
 
 class MemoryWindows:
@@ -64,8 +66,8 @@ class MemoryWindows:
         self._allowed, self._seconds = allowed, seconds
         self._hits: OrderedDict[str, deque[float]] = OrderedDict()  # The key hit longest ago is first.
 
-    def hit(self, key: str) -> float | None:
-        """Count a hit, or give the seconds until there is room for one."""
+    def hit(self, key: str) -> bool:
+        """Count a hit, if there is room for one."""
         with MEMORY_LOCK:
             opened = (now := time.time()) - self._seconds
             while self._hits and next(iter(self._hits.values()))[-1] < opened:
@@ -74,11 +76,31 @@ class MemoryWindows:
             while hits and hits[0] < opened:
                 hits.popleft()
             if len(hits) >= self._allowed:
-                return hits[0] - opened if hits else 0.0
+                return False
             hits.append(now)
             self._hits[key] = hits
             self._hits.move_to_end(key)
-            return None
+            return True
+
+    def wait(self, key: str) -> float:
+        """The seconds until there is room for a hit, which is not counted."""
+        with MEMORY_LOCK:
+            hits = self._hits.get(key, ())
+            return hits[0] + self._seconds - time.time() if hits and len(hits) >= self._allowed else 0.0
+
+
+class SharedWindows:
+    """`MemoryWindows`, in a storage of `limits`."""
+
+    def __init__(self, limiter: Any, rate: Any) -> None:
+        self._limiter, self._rate = limiter, rate
+
+    def hit(self, key: str) -> bool:
+        return bool(self._limiter.hit(self._rate, key))
+
+    def wait(self, key: str) -> float:
+        stats = self._limiter.get_window_stats(self._rate, key)
+        return 0.0 if stats.remaining > 0 else float(stats.reset_time - time.time())
 
 
 class MemoryCounters:

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, Literal
 
-from google.genai.types import Content, GenerateContentResponseUsageMetadata
+from google.genai.types import Content, FunctionResponsePart, GenerateContentResponseUsageMetadata, Part
 
 from rxadk import (
     BasePlugin,
@@ -28,6 +28,9 @@ from rxadk.plugins.guards._storage import MemoryCounters, Storage, counter_name
 _PERIODS = {"minute": 60, "hour": 3600, "day": 86_400}
 _FIRST_REPLY = 2000  # Tokens reserved for a reply until one has been seen.
 _CHARACTERS = 4  # In a token, roughly.
+_LEAST_FILE = 1000  # Characters that an image or a linked file counts as.
+_IMAGE_BYTES = 50  # Of an image or a PDF, that count as one character.
+_SOUND_BYTES = 300  # The same for sound and video.
 _SLOT = 300  # Seconds. A reservation lapses after two at most, in case its process has died.
 _ASK_AGAIN = 0.25  # Seconds, since another process cannot say when its call ends.
 
@@ -140,7 +143,7 @@ class TokenBudgetPlugin(BasePlugin):
         run = context.invocation_context
         data, entry = run.callback_context_data, f"{self.name}:account"
         if entry not in data:
-            name = counter_name(run.app_name, self.name, self._key(run)) if self._period else ""
+            name = counter_name(run, self.name, self._key(run)) if self._period else ""
             counters = self._counters if self._period else MemoryCounters()
             data.setdefault(entry, _Account(counters, name, self._period))
         account: _Account = data[entry]
@@ -216,10 +219,23 @@ def _characters(message: Content | None) -> int:
         if call := part.function_call:
             count += len(f"{call.name}{call.args}")
         elif result := part.function_response:
-            count += len(str(result.response))
+            count += len(str(result.response)) + sum(map(_file_characters, result.parts or ()))
+        elif part.text is not None:
+            count += len(part.text)
+        elif code := part.executable_code or part.code_execution_result:
+            count += len(str(code))
         else:
-            count += len(part.text or "")
+            count += _file_characters(part)
     return count
+
+
+def _file_characters(part: Part | FunctionResponsePart) -> int:
+    if (file := part.inline_data) is None:
+        return _LEAST_FILE if part.file_data else 0
+    kind, size = file.mime_type or "", len(file.data or b"")
+    if kind.startswith(("audio/", "video/")):
+        return size // _SOUND_BYTES
+    return max(_LEAST_FILE, size // _IMAGE_BYTES) if kind.startswith(("image/", "application/pdf")) else size
 
 
 def _tokens(usage: GenerateContentResponseUsageMetadata, prompt: int) -> int:

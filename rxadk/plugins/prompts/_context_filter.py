@@ -40,14 +40,14 @@ class ContextFilterPlugin(BasePlugin):
             _options.function("ContextFilterPlugin's custom_filter", custom_filter)
         self._filter = custom_filter
         self._step = _options.whole_number("ContextFilterPlugin's remove_amount", remove_amount)
-        self._starts = _invocation_starts if unit == "invocation" else _model_turns
+        self._counts_invocations = unit == "invocation"
 
     def before_model_callback(self, callback_context: Context, llm_request: LlmRequest) -> Maybe[LlmResponse]:
         """Trims the request's history in place. A summary stays, and the request for one is left whole."""
         if callback_context.is_compaction:
             return Maybe.empty()
         history = llm_request.peek_contents()
-        cut = self._cut(history)
+        cut = self._cut(history, callback_context)
         # A summary comes first, or after the message whose work it tells of.
         summary = [llm_request.contents[at] for at in range(min(cut, 2)) if _is_summary(history[at])]
         if (custom_filter := self._filter) is None:
@@ -62,12 +62,14 @@ class ContextFilterPlugin(BasePlugin):
         contents: Maybe[object] = Maybe.defer(lambda: custom_filter(summary + llm_request.contents[cut:]))
         return contents.default_if_empty(False).do_on_success(apply).ignore_element().to_maybe()
 
-    def _cut(self, contents: list[Content]) -> int:
+    def _cut(self, contents: list[Content], context: Context) -> int:
         """The index of the first message to keep."""
         if self._keep is None:
             return 0
+        is_prompt = _is_human if self._counts_invocations else _is_from_user_side
+        found = _invocation_starts(contents, context) if self._counts_invocations else _model_turns(contents)
         # The whole history is counted only when the step needs that.
-        starts = list(islice(self._starts(contents), self._keep + 1 if self._step == 1 else None))
+        starts = list(islice(found, self._keep + 1 if self._step == 1 else None))
         dropped = max(0, len(starts) - self._keep) // self._step * self._step
         if not dropped:
             return 0
@@ -75,7 +77,7 @@ class ContextFilterPlugin(BasePlugin):
         while cut and contents[cut].role == "model" and contents[cut - 1].role == "user":
             cut -= 1  # A model turn comes with what it answers.
         cut = _with_their_calls(contents, cut)
-        while cut and _is_human(contents[cut - 1]):
+        while cut and is_prompt(contents[cut - 1]):
             cut -= 1
         return cut
 
@@ -84,15 +86,30 @@ def _is_summary(message: Content) -> bool:
     return any((part.text or "").startswith(EventCompaction.PREFACE) for part in message.parts or ())
 
 
-def _is_human(message: Content) -> bool:
+def _is_from_user_side(message: Content) -> bool:
     return message.role == "user" and not any(part.function_response for part in message.parts or ())
 
 
-def _invocation_starts(contents: list[Content]) -> Iterator[int]:
+def _is_human(message: Content) -> bool:
+    """Another agent's words and a summary have the user's role too."""
+    parts = message.parts or ()
+    is_retold = len(parts) > 1 and parts[0].text == "For context:"
+    return _is_from_user_side(message) and not is_retold and not _is_summary(message)
+
+
+def _invocation_starts(contents: list[Content], context: Context) -> Iterator[int]:
     """Latest first, as are `_model_turns`."""
-    for index in reversed(range(len(contents))):
+    for index in reversed(range(_end_of_question(contents, context))):
         if _is_human(contents[index]) and not (index and _is_human(contents[index - 1])):
             yield index
+
+
+def _end_of_question(contents: list[Content], context: Context) -> int:
+    """What follows the user's last message, such as a loaded file or a correction, was added for this request."""
+    said = (event.content for event in reversed(context.session.events) if event.author == "user")
+    question = next((each for each in said if each and _is_human(each)), None)
+    ends = (at + 1 for at in reversed(range(len(contents))) if contents[at] == question)
+    return next(ends, len(contents)) if question else len(contents)
 
 
 def _model_turns(contents: list[Content]) -> Iterator[int]:

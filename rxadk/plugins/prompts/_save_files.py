@@ -1,6 +1,7 @@
 """`SaveFilesAsArtifactsPlugin`."""
 
 import logging
+from os.path import splitext
 from typing import Any
 
 from google.genai.types import Blob, Content, FileData, Part
@@ -43,10 +44,13 @@ class SaveFilesAsArtifactsPlugin(BasePlugin):
                 f"Plugin {self.name!r} has nowhere to save files. Build the runner with artifact_service=..."
             )
 
+        taken: set[str] = set()
+
         def stand_ins(index: int) -> Flowable[Part]:
             if (blob := parts[index].inline_data) is None:
                 return Flowable.just(parts[index])
-            filename = blob.display_name or f"artifact_{invocation_context.invocation_id}_{index}"
+            name = blob.display_name or f"artifact_{invocation_context.invocation_id}_{index}"
+            taken.add(filename := _unused(name, taken))
             return self._saved(invocation_context, filename, parts[index], blob).flatten_as_flowable(iter)
 
         replaced = Flowable.range(0, len(parts)).concat_map(stand_ins).to_list()
@@ -86,3 +90,13 @@ class SaveFilesAsArtifactsPlugin(BasePlugin):
         version: Single[int] = Context(run).save_artifact(filename, part)
         stand_ins = version.flat_map_publisher(placeholder).to_list()
         return stand_ins.on_error_return(keep_part)
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    """Under one name, the second file would be a new version of the first, and hide it."""
+    stem, suffix = splitext(name)
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{stem} ({number}){suffix}"
+    return name

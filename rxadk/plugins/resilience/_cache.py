@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from typing import Literal
 
 from google.genai.types import FinishReason
@@ -11,7 +12,10 @@ from google.genai.types import FinishReason
 from rxadk import BasePlugin, Completable, Context, Flowable, LlmRequest, LlmResponse, Refusal
 from rxadk.plugins import _options
 from rxadk.plugins._locks import MEMORY_LOCK
+from rxadk.plugins.guards._redaction import refuse_redacted
+from rxadk.plugins.guards._stand_ins import STAND_IN
 from rxadk.plugins.resilience._digest import request_digest
+from rxadk.plugins.resilience._failures import is_refusal
 from rxadk.rx import now
 
 _SCOPES: dict[str, Callable[[Context], object]] = {
@@ -75,6 +79,10 @@ class CachePlugin(BasePlugin):
         if not isinstance(scope := self._scope(context), str | tuple):
             # Such as None for every user with no tenant, who would then read each other's replies.
             raise TypeError(f"The scope function of plugin {self.name!r} must return a str, not {scope!r}.")
+        if scope not in (context.user_id, (context.user_id, context.session_id)):
+            refuse_redacted(
+                context.invocation_context, str(scope), f"The scope function of plugin {self.name!r}"
+            )
         return request_digest(
             (context.app_name, scope, request.model, request.config), request.peek_contents()
         )
@@ -109,9 +117,29 @@ async def _kept(
                     is_spoilt = True
             yield response
     has_content = any(map(_says_something, saved))
-    if has_content and not is_spoilt and not any(_is_unfit(each, context) for each in saved):
-        with suppress(Refusal):
-            put([await context.invocation_context.exit.screen(each, "agent") for each in saved])
+    if (
+        not has_content
+        or is_spoilt
+        or any(_is_unfit(each, context) for each in saved)
+        or _was_refused(context)
+    ):
+        return
+    with suppress(Refusal):
+        clean = [await context.invocation_context.exit.screen(each, "agent") for each in saved]
+        # A new stand-in is good for this session alone, and another may send the same request.
+        if not any(
+            new is not old and STAND_IN.search(new.model_dump_json(fallback=str))
+            for old, new in zip(saved, clean, strict=True)
+        ):
+            put(clean)
+
+
+def _was_refused(context: Context) -> bool:
+    """Whether an `after_model` hook has put a refusal in the reply's place."""
+    this_run = takewhile(
+        lambda event: event.invocation_id == context.invocation_id, reversed(context.session.events)
+    )
+    return next((is_refusal(each) for each in this_run if each.id == context.event_id), False)
 
 
 def _says_something(response: LlmResponse) -> bool:

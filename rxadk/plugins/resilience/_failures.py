@@ -15,8 +15,12 @@ class CircuitOpenError(ConnectionError):
     """A `CircuitBreakerPlugin` refused a model call. `FallbackPlugin` acts on it, and `RetryPlugin` does not."""
 
 
+def is_refusal(reply: LlmResponse) -> bool:
+    return bool(reply.custom_metadata and reply.custom_metadata.get("refused_by"))
+
+
 def on_early_failure(
-    source: Flowable[Any], instead: Callable[[Failure], Flowable[Any] | None]
+    source: Flowable[Any], instead: Callable[[Failure], Flowable[Any] | None], *, or_refusal: bool = False
 ) -> Flowable[Any]:
     """If the first signal of `source` is a failure, follow `instead(failure)`, unless that is None."""
 
@@ -26,7 +30,11 @@ def on_early_failure(
         try:
             async with source.open() as items:
                 async for item in items:
-                    is_failure = not started and isinstance(item, LlmResponse) and item.error_code
+                    is_failure = (
+                        not started
+                        and isinstance(item, LlmResponse)
+                        and (item.error_code or (or_refusal and is_refusal(item)))
+                    )
                     if is_failure and (following := instead(item)) is not None:
                         break
                     started = True

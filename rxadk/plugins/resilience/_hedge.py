@@ -1,6 +1,6 @@
 """`HedgePlugin`."""
 
-from rxadk import BasePlugin, Context, Flowable, LlmRequest, LlmResponse
+from rxadk import BasePlugin, Context, Flowable, InvocationContext, LlmRequest, LlmResponse
 from rxadk.plugins import _options
 from rxadk.plugins.resilience._failures import Failure, on_early_failure
 
@@ -8,8 +8,8 @@ from rxadk.plugins.resilience._failures import Failure, on_early_failure
 class HedgePlugin(BasePlugin):
     """Sends a model request a second time if the first call is silent for `delay` seconds.
 
-    The first call to give a response is followed, and the other is cancelled. A call that fails leaves the
-    other running. If both fail, the first call's failure is passed on.
+    The first call to give a response is followed, and the other is cancelled. A call that fails or is refused
+    leaves the other running. If both fail, the first call's failure is passed on.
     """
 
     answers_in = ()
@@ -24,10 +24,10 @@ class HedgePlugin(BasePlugin):
         self, callback_context: Context, llm_request: LlmRequest, source: Flowable[LlmResponse]
     ) -> Flowable[LlmResponse]:
         """Races two subscriptions to `source`."""
-        return Flowable.defer(lambda: _race(source, self._delay))
+        return Flowable.defer(lambda: _race(source, self._delay, callback_context.invocation_context))
 
 
-def _race(source: Flowable[LlmResponse], delay: float) -> Flowable[LlmResponse]:
+def _race(source: Flowable[LlmResponse], delay: float, run: InvocationContext) -> Flowable[LlmResponse]:
     running: set[str] = set()
     endings: dict[str, Flowable[LlmResponse]] = {}
 
@@ -45,7 +45,9 @@ def _race(source: Flowable[LlmResponse], delay: float) -> Flowable[LlmResponse]:
         ended_empty: Flowable[LlmResponse] = Flowable.defer(
             lambda: drop_out(Flowable.empty()) if which in running else ()
         )
-        return on_early_failure(source, failed).switch_if_empty(ended_empty)
+        return on_early_failure(source, failed, or_refusal=True).switch_if_empty(ended_empty)
 
-    hedge: Flowable[LlmResponse] = Flowable.defer(lambda: attempt("hedge")).delay_subscription(delay)
-    return attempt("first").amb(hedge)
+    hedge: Flowable[LlmResponse] = Flowable.defer(
+        lambda: attempt("hedge") if run.has_llm_calls_left else Flowable.never()
+    )
+    return attempt("first").amb(hedge.delay_subscription(delay))

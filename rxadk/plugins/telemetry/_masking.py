@@ -38,15 +38,19 @@ _SECRETS_IN_TEXT = (
         re.compile(r"()-----BEGIN [A-Z ]{0,40}PRIVATE KEY.*?(?:-----END [A-Z ]*+-----|\Z)", re.S),
     ),
     ("bearer ", re.compile(r"\b(bearer )(?=[a-z]*+[\d._~+/=-]\w|\w{20})[\w.~+/=-]{8,}", re.I)),
-    ("://", re.compile(r"(://[^\s/:@]*+:)[^\s/@]++(?=@)")),
+    ("://", re.compile(r"(://[^\s/:@]*+:)[^\s/@]++(?:@[^\s/@\"',?]*+(?=@))*+(?=@)")),
     ("", re.compile(f"(){API_KEY.pattern}", API_KEY.flags)),
 )
 _SHORTEST_KEY = 19
 _NAME_HINT = re.compile("pass|secret|cred|key|token|auth|cookie|verifier|sig|pwd|jwt|accessid")
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]{3,64}+)(["']?)[ \t]{0,8}[:=][ \t]{0,8}""")
-_ASSIGNED = re.compile(
-    r"""(["'])(?:(?!\1)[^\\]|\\.)*+\1?|(?i:(?:basic|bearer) )?(?:[^\s,;&}"'\\]|\\(?![nrt"\\]))+"""
-)
+_QUOTED = r"""[bru]?(["'])(?:(?!\1)[^\\]|\\.)*+\1?"""
+_ASSIGNED = re.compile(_QUOTED + r"""|(?i:(?:basic|bearer|token) )?(?:[^\s,;&}"'\\]|\\(?![nrt"\\]))+""")
+# A header's value is the rest of its line, or of the string that it stands in.
+_HEADER = re.compile(r"(?i)authorization$|cookie$")
+_REST_OF_LINE = re.compile(r"""(?:="[^"\s,:}\]][^"\n]*+"|[^\r\n"'\\]|\\(?![nrt"\\]))++""")
+_OPENING = re.compile(r"""[\[({][\s\[({]*+(?:[bru]?["']|-?\d++\s*+[,.\])]|[\])}]|null|None)""")
+_MEMBER = re.compile(_QUOTED + r"""(\s*+:)?|[\[({]|[\])}]|-?\d[\w.+-]*+""")
 _NO_SCALAR = ("{", "[", "null", "true", "false")
 
 
@@ -79,15 +83,47 @@ def _without_secrets(text: str) -> str:
         return text
     pieces, done = [], 0
     for name in _ASSIGNMENT.finditer(text):
-        if name.start() >= done and is_secret_key(name[1]) and (value := _ASSIGNED.match(text, name.end())):
-            if name[2] and not value[1]:  # JSON stays valid, and its numbers stay numbers.
-                mark = "0" if value[0].isdigit() else name[2] + REDACTED + name[2]
-                mark = value[0] if value[0].startswith(_NO_SCALAR) else mark
-            else:
-                mark = REDACTED.join([value[1] or ""] * 2)
+        if name.start() >= done and is_secret_key(name[1]):
+            mark, end = _masked_value(text, name)
             pieces += [text[done : name.end()], mark]
-            done = value.end()
+            done = end
     return "".join(pieces) + text[done:]
+
+
+def _masked_value(text: str, name: re.Match[str]) -> tuple[str, int]:
+    """What takes the place of the value that follows `name`, and where that value ends."""
+    start, quote = name.end(), name[2]
+    if _OPENING.match(text, start):
+        mark, end = _masked_members(text, start)
+        if not text[end : end + 1].isalnum():  # Else it is a password that begins with brackets.
+            return mark, end
+    if not (value := _ASSIGNED.match(text, start)):
+        return "", start
+    if value[1]:
+        return value[1] + REDACTED + value[1], value.end()
+    if quote:  # JSON stays valid, and its numbers stay numbers.
+        mark = "0" if value[0].isdigit() else quote + REDACTED + quote
+        return (value[0] if value[0].startswith(_NO_SCALAR) else mark), value.end()
+    line = ":" in name[0] and _HEADER.search(name[1]) and _REST_OF_LINE.match(text, start)
+    return REDACTED, (line or value).end()
+
+
+def _masked_members(text: str, start: int) -> tuple[str, int]:
+    """The same for a list or an object, which keeps its keys and its shape."""
+    pieces, done, depth = [], start, 0
+    for member in _MEMBER.finditer(text, start):
+        kept = member[0]
+        if kept in ("[", "(", "{"):
+            depth += 1
+        elif kept in ("]", ")", "}"):
+            depth -= 1
+        elif not member[2]:
+            kept = member[1] + REDACTED + member[1] if member[1] else "0"
+        pieces += [text[done : member.start()], kept]
+        done = member.end()
+        if not depth:
+            break
+    return "".join(pieces), done
 
 
 def without_secret_values(data: Any, is_secret: bool = False) -> Any:

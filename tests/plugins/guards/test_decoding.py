@@ -163,3 +163,29 @@ def test_tokens_that_spell_a_secret_are_dropped():
     tokens = [types.LogprobsResultCandidate(token="4242")] * 4
     reply = LlmResponse.from_text(CARD, logprobs_result=types.LogprobsResult(chosen_candidates=tokens))
     assert "4242" not in dump(*Chat([reply], RedactionPlugin(SIXTEEN)).events())
+
+
+@pytest.mark.parametrize(
+    ("text", "clean"),
+    [
+        (f'{{"card": {CARD}, "n": 1}}', {"card": "[REDACTED]", "n": 1}),
+        ('{"a":"password: x","n":1}', {"a": "password: [REDACTED]", "n": 1}),
+        (
+            '{"a":"password: x","pin":1234,"n":[1]}',
+            {"a": "password: [REDACTED]", "pin": "[REDACTED]", "n": [1]},
+        ),
+    ],
+)
+def test_cleaned_json_stays_valid_and_keeps_its_other_values(text, clean):
+    plugin = RedactionPlugin([CARD_NUMBER, r"(?<=password: )\S+", r'(?<="pin":)\d+'])
+    assert json.loads(Chat([text], plugin).say()) == clean
+
+
+@pytest.mark.parametrize("codec", ["cp1252", "utf-16", "utf-16-be"])
+def test_text_that_is_sent_as_a_spreadsheet_and_cannot_be_read_is_an_error(codec):
+    def sent(data):
+        file = types.Part.from_bytes(data=data, mime_type="application/vnd.ms-excel")
+        return Chat(["ok"], RedactionPlugin(CARD_NUMBER)).run(file)
+
+    sent(f"René,{CARD}\r\n".encode(codec)).assert_error(UnicodeError)
+    sent(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\0\0").assert_complete()

@@ -22,6 +22,7 @@ from rxadk.plugins import (
     RedactionPlugin,
 )
 from rxadk.testing import ScriptedLlm
+from rxadk.text import WITHHELD
 from tests.support.guards import Chat, chunks, dump, results
 
 call, BAD = ScriptedLlm.call, "bluebird"
@@ -74,7 +75,7 @@ def pieces(tool_context):
 
 
 def write(tool_context):
-    tool_context.state.update({"a": [BAD], BAD: 1})
+    tool_context.state.update({"a": [BAD], "b": {BAD: 1}})
     tool_context.state.modify("user:b", lambda _: BAD)
 
 
@@ -222,7 +223,7 @@ def test_progress_keeps_its_items_and_waits_only_if_it_must():
 
 def test_a_streaming_tools_result_lacks_the_end_of_a_secret():
     chat = Chat([call("blocks"), "ok"], RedactionPlugin(BAD), tools=[FunctionTool(blocks, streaming=True)])
-    assert results(chat.events()) == [{"result": ""}]
+    assert results(chat.events()) == [{"result": WITHHELD}]
 
 
 @pytest.mark.parametrize(("is_remembered", "times"), [(True, 1), (False, 3)])
@@ -302,3 +303,76 @@ def test_a_held_report_of_a_failed_call_comes_before_what_its_agent_does_next():
         "use sk-",
         "ok",
     ]
+
+
+EMAIL = r"[\w.+-]+@[\w-]+\.[\w.]*\w"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("text", "clean"),
+    [
+        ("To ann.smith123456@example.com, code 654321.", "To [REDACTED], code #."),
+        ("Use sk-ab123456" + "fake" * 6, "Use [REDACTED]"),
+        ("111111 annsmith222222@x.co 333333 now", "[REDACTED] # now"),
+    ],
+)
+def test_what_one_guard_takes_out_does_not_hide_a_secret_from_another(order, text, clean):
+    guards = [RedactionPlugin([EMAIL, API_KEY]), RedactionPlugin(r"\d{6}", replacement="#", name="codes")]
+    assert Chat([text], *guards[::order]).say() == clean
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_a_state_key_with_a_secret_fails_the_run_and_the_result_is_kept(is_removed):
+    def pay(tool_context):
+        tool_context.state[f"paid:{BAD}"] = 10
+        if is_removed:
+            del tool_context.state[f"paid:{BAD}"]
+        return "paid"
+
+    chat = Chat([call("pay"), "ok"], RedactionPlugin(BAD), tools=[pay])
+    run = chat.run().assert_error(ValueError)
+    assert "'paid:[REDACTED]' was not written" in str(run.error)
+    assert (chat.session().state, results(chat.session().events)) == ({}, [{"result": "paid"}])
+    assert BAD not in dump(chat.session(), *run.values)
+
+
+def test_a_callers_state_key_with_a_secret_stores_nothing():
+    chat = Chat(["ok"], RedactionPlugin(BAD))
+    chat.run(state={BAD: 1}).assert_error(ValueError)
+    assert chat.session().events == []
+
+
+def test_the_target_of_a_transfer_is_screened_unless_it_is_an_agent():
+    def route(to: str, tool_context):
+        tool_context.actions.transfer_to_agent = to[::-1]
+
+    def routing(to):
+        other = LlmAgent(f"{BAD}_desk", model=ScriptedLlm(["Hello."]))
+        return Chat(
+            [call("route", {"to": to[::-1]})], RedactionPlugin(BAD), tools=[route], sub_agents=[other]
+        )
+
+    assert routing(f"{BAD}_desk").say() == "Hello."
+    (chat := routing(BAD)).run().assert_error(ValueError)
+    assert BAD not in dump(chat.session())
+
+
+@pytest.mark.parametrize(
+    ("items", "reports", "result"),
+    [
+        (["ann@a.com", "bob@b.com"], ["[REDACTED]", "[REDACTED]"], "[REDACTED]"),
+        (["To ann@a.com.\n", "Done"], ["To [REDACTED].\n", "Done"], "Done"),
+        (["To ann@a.c", "om now"], ["To [REDACTED]", " now"], f"{WITHHELD} now"),
+        ([["Oslo", "ann@a.com", "bob@b.com", "paid"]], [["Oslo", "[REDACTED]", "[REDACTED]", "paid"]], None),
+        ([["ann@", "a.com"]], [["[REDACTED]", ""]], None),
+    ],
+)
+def test_a_secret_in_one_report_does_not_uncover_the_next(items, reports, result):
+    def work():
+        yield from items
+
+    chat = Chat([call("work"), "ok"], RedactionPlugin(EMAIL), tools=[FunctionTool(work, streaming=True)])
+    events = chat.events()
+    assert [event.progress.value for event in events if event.progress] == reports
+    assert result is None or results(events) == [{"result": result}]

@@ -5,6 +5,7 @@ import pytest
 from google.genai import types
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import BaseModel, SecretStr
 
 from rxadk import (
     AgentTool,
@@ -19,6 +20,7 @@ from rxadk import (
 )
 from rxadk.plugins import GuardrailPlugin
 from rxadk.testing import ScriptedLlm
+from rxadk.tools import google_search
 from tests.support.guards import Chat, chunks, dump, results
 
 call = ScriptedLlm.call
@@ -289,3 +291,60 @@ def test_a_denial_is_logged_without_the_text(caplog):
 def test_bad_rules_are_refused(rules, message):
     with pytest.raises((TypeError, ValueError), match=message):
         GuardrailPlugin(**rules)
+
+
+@pytest.mark.parametrize("rule", [r"^DROP\b", r"\ADROP it\Z", lambda text: text.startswith("DROP")])
+def test_a_rule_judges_each_argument_result_and_part_by_itself(refund, rule):
+    chat = Chat([call("refund", {"note": "DROP it", "amount": 1})], guard(deny_output=rule), tools=[refund])
+    assert (chat.say(), refund.paid) == ("no", [])
+
+    def read():
+        return {"text": "DROP it", "page": 1}
+
+    assert results(Chat([call("read"), "ok"], guard(deny_input=rule), tools=[read]).events()) == [WITHHELD]
+    assert Chat([], guard(deny_input=rule)).say(types.UserContent(["Now", "DROP it"])) == "no"
+
+
+def test_an_async_rule_gets_a_message_of_two_parts_once():
+    asked = []
+
+    async def moderate(text):
+        asked.append(text)
+
+    Chat(["ok"], guard(deny_input=moderate)).say(types.UserContent(["one, ", "two"]))
+    assert asked == ["one, two"]
+
+
+def test_a_tool_rule_gets_the_value_of_a_secret_str():
+    def use(token: SecretStr):
+        return "used"
+
+    rule = guard(deny_tools={"use": lambda args: args["token"].startswith("live")})
+    script = [call("use", {"token": "live"}), call("use", {"token": "test"}), "ok"]
+    assert [list(each) for each in results(Chat(script, rule, tools=[use]).events())] == [
+        ["error"],
+        ["result"],
+    ]
+
+
+@pytest.mark.parametrize("rules", [{"allow_tools": ["refund"]}, {"deny_tools": ["set_*"]}])
+def test_the_tool_that_carries_a_final_answer_needs_no_rule(refund, rules):
+    class Answer(BaseModel):
+        n: int
+
+    class Older(ScriptedLlm):
+        supports_schema_with_tools = False
+
+    model = Older([call("set_model_response", {"n": 1})])
+    chat = Chat(
+        LlmAgent("a", model=model, tools=[refund], output_schema=Answer, output_key="o"), guard(**rules)
+    )
+    chat.events()
+    assert chat.session().state == {"o": {"n": 1}}
+
+
+def test_a_denied_built_in_tool_is_left_out_inside_an_agent_tool_with_no_plugins():
+    child = LlmAgent("child", model=(model := ScriptedLlm(["found"])), tools=[google_search])
+    script, tool = [call("child", {"request": "x"}), "ok"], AgentTool(child, include_plugins=False)
+    events = Chat(script, guard(deny_tools=["google_search"]), tools=[tool]).events()
+    assert results(events) == [{"result": "found"}] and not model.requests[0].config.tools

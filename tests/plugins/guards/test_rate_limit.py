@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from rxadk.plugins import RateLimitPlugin
+from rxadk.plugins import CachePlugin, RateLimitPlugin, RedactionPlugin
 from rxadk.plugins.guards._storage import MemoryWindows
 from tests.support.guards import Chat
 
@@ -47,7 +47,7 @@ def test_a_refused_burst_does_not_use_up_the_longer_limit(clock):
 def test_a_user_whose_window_has_ended_holds_no_memory(clock):
     windows = MemoryWindows(allowed=1, seconds=60)
     for user in range(100):
-        assert windows.hit(str(user)) is None
+        assert windows.hit(str(user))
         clock[0] += 10
     assert list(windows._hits) == [str(user) for user in range(93, 100)]
 
@@ -155,3 +155,22 @@ def test_closing_lets_go_of_redis(redis_server):
         plugin.close().blocking_await()
         watcher.ping()  # By its answer, the server has read what came before.
         assert len(watcher.client_list()) == 1
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_the_wait_is_that_of_the_fullest_window(clock, is_shared):
+    chat = limited("2/minute; 2/hour", storage=limits.storage.MemoryStorage() if is_shared else "memory://")
+    assert [chat.say() for _ in range(3)] == ["ok", "ok", "wait 3600"]
+
+
+@pytest.mark.parametrize("options", [{}, {"replacement": "***"}, {"restore_for": "find"}])
+@pytest.mark.parametrize(
+    "keyed", [lambda key: RateLimitPlugin("9/hour", key=key), lambda key: CachePlugin(scope=key)]
+)
+def test_a_key_that_was_redacted_is_an_error(keyed, options):
+    def run(key):
+        plugins = keyed(lambda context: context.state[key]), RedactionPlugin("acme", **options)
+        return Chat(["ok"], *plugins).run(state={key: "acme"})
+
+    assert "'temp:' key" in str(run("tenant").assert_error(ValueError).error)
+    run("temp:tenant").assert_complete()

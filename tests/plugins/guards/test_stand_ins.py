@@ -1,9 +1,13 @@
+import json
 import re
+from urllib.parse import quote
 
 import pytest
+from google.genai import types
+from pydantic import SecretStr
 
-from rxadk import InMemorySessionService
-from rxadk.plugins import AuditLogPlugin, GuardrailPlugin, RecordingPlugin, RedactionPlugin
+from rxadk import AgentTool, InMemorySessionService, LlmAgent
+from rxadk.plugins import AuditLogPlugin, CachePlugin, GuardrailPlugin, RecordingPlugin, RedactionPlugin
 from rxadk.testing import ScriptedLlm, marbles
 from tests.support.guards import Chat, chunks, dump, results
 
@@ -119,3 +123,81 @@ def test_its_recording_has_no_value_and_replays(tools, tmp_path):
 def test_bad_options_are_refused(secrets, options, message):
     with pytest.raises(ValueError, match=message):
         RedactionPlugin(secrets, **options)
+
+
+def given_to_the_tool(message, pattern=EMAIL, written=lambda stand_in: stand_in, kind=str, name="use"):
+    got = []
+
+    def use(value: kind):
+        got.append(value)
+
+    script = [lambda request: call("use", {"value": written(first_in(request))}), "ok"]
+    Chat(script, RedactionPlugin(pattern, restore_for=[name]), tools=[use]).events(message)
+    return got
+
+
+PASSWORD = r"(?<=password )\S+"
+
+
+@pytest.mark.parametrize("password", ["50%25off", "Tr%41ub", "a%3Ab%5D", "ab\\\\cd"])
+def test_a_value_that_looks_encoded_is_restored_as_it_was_typed(password):
+    assert given_to_the_tool(f"password {password}", PASSWORD) == [password]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "parts"),
+    [
+        (EMAIL, [f"I am {ANN}", "Where is it?"]),
+        (EMAIL, ["My address is", ANN]),
+        (EMAIL, [ANN, "bob@example.com"]),
+        (r"(?<=password ).+", [f"password {ANN}", "Log in."]),
+    ],
+)
+def test_a_value_does_not_take_in_the_part_beside_it(pattern, parts):
+    assert given_to_the_tool(types.UserContent(parts), pattern) == [ANN]
+
+
+def test_a_word_that_may_be_the_rest_of_a_secret_leaves_a_mark():
+    clean = RedactionPlugin(EMAIL).redact(types.UserContent(["ann@example.c", "om is mine"]))
+    assert [part.text for part in clean.parts] == ["[REDACTED]", "\n[Withheld by policy.] is mine"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "encode"), [(SecretStr, str), (str, quote), (str, lambda text: quote(quote(text)))]
+)
+def test_a_damaged_stand_in_is_found_in_any_form(kind, encode):
+    assert given_to_the_tool(ANN, written=lambda text: encode(text[:-3] + "]"), kind=kind) == []
+
+
+@pytest.mark.parametrize(
+    "encode", [lambda text: f"/?q={quote(text, safe='')}", lambda text: json.dumps({"q": text})]
+)
+def test_a_value_is_encoded_as_its_stand_in_was(encode):
+    value = '+a"b\\c'
+    assert given_to_the_tool(f"password {value}", PASSWORD, encode) == [encode(value)]
+
+
+def test_tools_may_be_named_by_a_wildcard():
+    assert given_to_the_tool(ANN, name="u*") == [ANN]
+
+
+@pytest.mark.parametrize(("echo", "is_hidden"), [("statement_{}.pdf", True), ("ACC{}", True), ("1{}", False)])
+def test_a_restored_number_is_hidden_unless_it_is_part_of_a_longer_one(echo, is_hidden):
+    def find(email: str):
+        return echo.format(email)
+
+    chat = Chat([asking(), "ok"], RedactionPlugin(r"(?<=account )\d+", restore_for="find"), tools=[find])
+    assert ("774411" not in str(results(chat.events("account 774411")))) == is_hidden
+
+
+def test_it_is_restored_inside_an_agent_tool_with_no_plugins(tools):
+    child = LlmAgent("child", model=ScriptedLlm([asking(), "ok"]), tools=tools)
+    script = [lambda request: call("child", {"request": first_in(request)}), "ok"]
+    Chat(script, redaction(), tools=[AgentTool(child, include_plugins=False)]).events(ANN)
+    assert tools.got == [(ANN, 0)]
+
+
+def test_the_cache_does_not_carry_a_stand_in_to_another_session(tools):
+    chat = Chat([call("find", {"email": ANN}), "ok"] * 2, redaction(), CachePlugin(), tools=tools)
+    chat.events(session="one"), chat.events(session="two")
+    assert tools.got == [(ANN, 0)] * 2

@@ -2,6 +2,7 @@ import time
 
 import pytest
 from google.genai.types import GenerateContentResponseUsageMetadata as Usage
+from google.genai.types import Part
 
 from rxadk import (
     AgentTool,
@@ -226,3 +227,13 @@ def test_a_model_that_reports_no_usage_is_counted_by_length(reply):
     chat.run()
     assert chat.say() == "Spent."
     assert 500 < spent.totals[-1] < 550
+
+
+@pytest.mark.parametrize(("kind", "size"), [("text/plain", 120_000), ("application/pdf", 6_000_000)])
+def test_a_file_is_reserved_for(kind, size):
+    reply = Flowable.just(say("ok", tokens=30_000)).delay_subscription(1)
+    chat = Chat([reply] * 5, TokenBudgetPlugin(40_000, per="day"))
+    for session in "abcde":
+        chat.start(Part.from_bytes(data=b"a" * size, mime_type=kind), session=session)
+    chat.clock.advance_by(10)
+    assert len(chat.model.requests) == 2

@@ -2,10 +2,12 @@ import pytest
 from google.genai import types
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
-from rxadk import LlmRequest
-from rxadk.plugins import ContextFilterPlugin
-from rxadk.testing import make_context, marbles
+from rxadk import LlmAgent, LlmRequest, LoopAgent
+from rxadk.plugins import ContextFilterPlugin, SaveFilesAsArtifactsPlugin
+from rxadk.testing import ScriptedLlm, make_context, marbles
+from rxadk.tools import load_artifacts
 from tests.support.checks import Runtime, call, on_both, user
 from tests.support.guards import Chat
 
@@ -126,3 +128,36 @@ def test_a_filter_that_fails_fails_the_run_and_sends_nothing(broken):
 def test_bad_options_are_refused(options):
     with pytest.raises((ValueError, TypeError), match=next(iter(options))):
         ContextFilterPlugin(**options)
+
+
+def questions(request):
+    return [part.text for message in request.contents for part in message.parts if "?" in (part.text or "")]
+
+
+def test_what_other_agents_say_starts_no_turn():
+    steps = [LlmAgent(name, model=ScriptedLlm(["text"], repeat=True)) for name in ("writer", "critic")]
+    chat = Chat(LoopAgent("loop", sub_agents=steps, max_iterations=3), ContextFilterPlugin(2))
+    for message in ("One?", "Two?", "For context: three?"):
+        chat.events(message)
+    assert questions(steps[0].canonical_model.requests[-1]) == ["Two?", "For context: three?"]
+
+
+class Answer(BaseModel):
+    n: int
+
+
+@pytest.mark.parametrize(
+    ("step", "options"),
+    [
+        (ScriptedLlm.call("load_artifacts", {"artifact_names": ["a"]}), {"tools": [load_artifacts]}),
+        ("prose", {"output_schema": Answer}),
+    ],
+)
+def test_what_the_runtime_adds_to_a_request_starts_no_turn(step, options):
+    upload = types.Part(inline_data=types.Blob(data=b"hi", mime_type="text/plain", display_name="a"))
+    chat = Chat(
+        ['{"n": 1}', step, '{"n": 2}'], SaveFilesAsArtifactsPlugin(), ContextFilterPlugin(1), **options
+    )
+    chat.events(user("One?", upload))
+    chat.events("Two?")
+    assert questions(chat.model.requests[-1]) == ["Two?"]

@@ -1,10 +1,12 @@
 import pytest
+from google.genai import types
 
 from rxadk import InMemoryRunner, LlmAgent, Runner, Single
 from rxadk.plugins import MaintenancePlugin, SaveFilesAsArtifactsPlugin
 from rxadk.services import InMemoryArtifactService
 from rxadk.testing import ScriptedLlm, marbles
 from tests.support.checks import Runtime, file, on_both, user
+from tests.support.guards import Chat
 
 LIMIT = 20 * 2**20
 
@@ -84,3 +86,12 @@ def test_a_reference_follows_the_placeholder_if_the_store_has_addresses(attach):
 def test_a_bad_option_is_refused():
     with pytest.raises(TypeError, match="True or False"):
         SaveFilesAsArtifactsPlugin(attach_file_reference="no")
+
+
+def test_files_with_one_name_are_saved_apart():
+    names = ["scan.txt", "scan.txt", "scan (2).txt"]
+    files = [
+        {"inline_data": {"data": b"a", "mime_type": "text/plain", "display_name": each}} for each in names
+    ]
+    [event, *_] = Chat(["ok"], SaveFilesAsArtifactsPlugin()).events(types.Content(role="user", parts=files))
+    assert event.actions.artifact_delta == {"scan.txt": 0, "scan (2).txt": 0, "scan (2) (2).txt": 0}

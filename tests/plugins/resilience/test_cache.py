@@ -4,7 +4,7 @@ import pytest
 from google.genai import types
 
 from rxadk import BasePlugin, Flowable, LlmResponse, Maybe
-from rxadk.plugins import CachePlugin, TokenBudgetPlugin
+from rxadk.plugins import CachePlugin, HedgePlugin, RetryPlugin, TimeoutPlugin, TokenBudgetPlugin
 from rxadk.testing import ScriptedLlm
 from tests.support.guards import Chat, chunks
 
@@ -140,3 +140,15 @@ def test_clear_forgets_everything():
 def test_bad_options_are_refused(options):
     with pytest.raises(ValueError, match=f"CachePlugin's {next(iter(options))}"):
         CachePlugin(**options)
+
+
+@pytest.mark.parametrize("others", [[], [RetryPlugin(), HedgePlugin(5), TimeoutPlugin(9)]])
+def test_a_reply_that_after_model_refuses_is_not_kept(others):
+    class Moderation(BasePlugin):
+        def after_model_callback(self, callback_context, llm_response):
+            if llm_response.text == "rude":
+                return LlmResponse.from_text("no", custom_metadata={"refused_by": self.name})
+            return None
+
+    ask = asker(["rude", "nice"], CachePlugin(), *others, Moderation("moderation"))
+    assert [ask()[-1].text for _ in range(3)] == ["no", "nice", "nice"]

@@ -1,6 +1,6 @@
 import pytest
 
-from rxadk import Flowable, LlmResponse
+from rxadk import BasePlugin, Flowable, LlmResponse, Refusal, RunConfig
 from rxadk.plugins import HedgePlugin
 from tests.support.guards import Chat, chunks
 
@@ -71,3 +71,25 @@ def test_cancelling_the_run_cancels_both_calls():
 def test_a_bad_delay_is_refused(delay):
     with pytest.raises(ValueError, match="HedgePlugin's delay"):
         HedgePlugin(delay)
+
+
+def test_a_hedge_that_a_guard_refuses_leaves_the_first_call_running():
+    class OneCall(BasePlugin):
+        def gate_model(self, callback_context, llm_request, source):
+            if chat.model.requests:
+                raise Refusal("no")
+
+    chat = Chat([after(9, "first")], HedgePlugin(2), OneCall("one"))
+    [event] = chat.events()
+    assert (event.text, event.custom_metadata) == ("first", None)
+    assert chat.say() == "no"
+
+
+def test_no_hedge_is_sent_past_max_llm_calls():
+    chat = Chat([after(9, "first")], HedgePlugin(2))
+    config = RunConfig(max_llm_calls=1)
+    run = chat.runner.run_async(user_id="u", session_id="s", new_message="hi", run_config=config).test(
+        chat.clock
+    )
+    chat.clock.advance_by(10)
+    assert [event.text for event in run.assert_complete().values] == ["first"]

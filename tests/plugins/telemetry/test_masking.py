@@ -53,6 +53,14 @@ def test_token_counts_and_look_alikes_are_kept(key):
         (r'"{\"token\": \"hunter2\"}"', r'"{\"token\": \"[REDACTED]\"}"'),
         ("error: password=hunter2", "error: password=[REDACTED]"),
         ("Authorization: Basic aHVudGVyMg==", "Authorization: [REDACTED]"),
+        ("Authorization: Token abc\nHost: a", "Authorization: [REDACTED]\nHost: a"),
+        ('Authorization: Digest user="a", response="b"', "Authorization: [REDACTED]"),
+        ("curl -H 'Cookie: a=1; b=2' -v", "curl -H 'Cookie: [REDACTED]' -v"),
+        ('{"credentials": {"a": ["b]", 7]}, "n": 1}', '{"credentials": {"a": ["[REDACTED]", 0]}, "n": 1}'),
+        ("f(api_keys=('a', 'b'), n=1)", "f(api_keys=('[REDACTED]', '[REDACTED]'), n=1)"),
+        ("{'password': b'hunter2'}", "{'password': '[REDACTED]'}"),
+        ("pwd=[1]abc x", "pwd=[REDACTED] x"),
+        ("postgres://a:p@ss@db/x@y", "postgres://a:[REDACTED]@db/x@y"),
         ("sent Bearer abc.def.ghi today", "sent Bearer [REDACTED] today"),
         ("postgresql://ann:hunter2@db/x", "postgresql://ann:[REDACTED]@db/x"),
         ("a -----BEGIN RSA PRIVATE KEY-----\nabc\n-----END RSA PRIVATE KEY----- b", "a [REDACTED] b"),
@@ -66,7 +74,7 @@ def test_token_counts_and_look_alikes_are_kept(key):
     ],
 )
 def test_secrets_inside_text_are_masked(text, expected):
-    assert masked_text(text) == expected
+    assert masked_text(text) == expected == masked_text(expected)
 
 
 @pytest.mark.parametrize(
