@@ -114,7 +114,11 @@ def _no_update_is_lost(world, sessions):
         *shared.get("user:counted", []),
         *(key for each in sessions for key in each.state.get("counted", [])),
     ]
-    if sorted(counted) != sorted(key for key in done if "-count" in key):
+    expected = {key for key in done if "-count" in key}
+    if world.has_crashed:  # A call may have built on one whose result then died with the process.
+        effects = {f"{name}/{key}" for name, ledger in world.ledgers.items() for key in +ledger.effects}
+        expected |= effects.intersection(counted)
+    if sorted(counted) != sorted(expected):
         yield f"Law 3: the lists hold {sorted(counted)}, after the calls {sorted(done)}."
 
 
