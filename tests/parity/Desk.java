@@ -111,4 +111,14 @@ public class Desk extends BasePlugin {
       }
     };
   }
+
+  static BasePlugin echo() {
+    return new BasePlugin("echo") {
+      @Override
+      public Maybe<LlmResponse> afterModelCallback(CallbackContext context, LlmResponse response) {
+        context.state().put("seen", context.state().getOrDefault("n", 0));
+        return Maybe.empty();
+      }
+    };
+  }
 }

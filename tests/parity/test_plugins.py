@@ -13,7 +13,16 @@ import pytest
 from google.genai.types import Content, GoogleSearch, Part, Tool
 
 from rxadk import BasePlugin
-from rxadk.parity import JavaPlugin, ParityError, PythonPlugin, Scenario, assert_parity, check_port
+from rxadk.parity import (
+    JavaPlugin,
+    ParityError,
+    PythonPlugin,
+    Scenario,
+    assert_parity,
+    builtin_scenarios,
+    check_port,
+    compare,
+)
 from rxadk.parity._departures.compare import FORKS
 from rxadk.parity._search.scenarios import ScenarioWriter
 from tests.support.parity import needs_java
@@ -257,6 +266,17 @@ def test_state_written_after_a_tool_that_steers_is_compared(classes, stage, verd
 class Flag(BasePlugin):
     def before_agent_callback(self, agent, context):
         context.state["flag"] = True
+
+
+class Echo(BasePlugin):
+    def after_model_callback(self, context, response):
+        context.state["seen"] = context.state.get("n", 0)
+
+
+def test_a_write_that_another_branch_replaced_stays_replaced(classes):
+    racing = [each for each in builtin_scenarios() if each.name == "slow_branch_wrote_first"]
+    [result] = compare(racing, JavaPlugin("Desk::echo", classpath=classes), lambda: Echo("echo"))
+    assert result.difference is None
 
 
 def test_runs_that_differ_though_every_call_agrees_leave_the_port_unproven(classes, monkeypatch):

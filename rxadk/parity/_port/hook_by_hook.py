@@ -16,6 +16,7 @@ from rxadk.context.internal import scope_of, step_of
 from rxadk.data import Event, EventActions, LlmRequest, LlmResponse, Session, ToolConfirmation
 from rxadk.data.internal import clone, same_value
 from rxadk.hooks.internal import POINTS
+from rxadk.java import final_response
 from rxadk.parity._departures.divergence import changed_in_place
 from rxadk.parity._departures.forks import ONE_INSTRUCTION, STEERING
 from rxadk.parity._player.agents import ScriptedTool, scripted_agent, scripted_tool
@@ -36,7 +37,7 @@ _REPLACED_BY_ANSWER = {"message", "response", "result", "event"}
 
 def hook_by_hook(scenario: Scenario, java: Trace, port: Port) -> tuple[Trace, Trace]:
     """Both sides' raw lines. For each call: Java's question, what the hook did, its outcome, and its edits."""
-    writer = TraceWriter()
+    writer = TraceWriter(final_response)  # Java's rule, since no departure is allowed for here.
     port.start(writer)
     writer.stand_ins = scenario.stand_ins
     runs = _RebuiltRuns(scenario, writer, KeptObjects(port.values, port.settings.objects))
@@ -219,6 +220,10 @@ class _RebuiltRuns:
         context.invocation_context.end_invocation = run.end_invocation
         step.event_id = asked["event_id"] or context.event_id
         context.actions = _actions(asked["actions"])
+        # The step's earlier writes are made anew here, but a parallel branch may since have written over them.
+        state = dict(run.session.state)
+        step.flush()
+        run.session.state.update(state)
         return context
 
     def _request(self, asked: TraceLine) -> LlmRequest:

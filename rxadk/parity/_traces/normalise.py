@@ -61,7 +61,7 @@ def _typed_by_java(value: Any) -> Any:
         case list():
             return [_typed_by_java(item) for item in value]
         case {"$event": dict(inner)} | {"$response": dict(inner)}:
-            return _event(inner)
+            return _event(inner | {"final": None})  # It follows from the rest, by each runtime's own rule.
         case dict():
             return {key: _typed_by_java(item) for key, item in value.items()}
     return value

@@ -26,7 +26,7 @@ from rxadk.rx import Completable
 class TraceWriter:
     """What happened in one scenario, in order, and the clock of its scripted delays."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_final: Callable[[Event], bool] = Event.is_final_response) -> None:
         self.clock: VirtualTimeScheduler = TestScheduler()
         self.elapsed = 0.0  # The seconds that the scenario's delays have taken.
         self.in_subject = False  # While we wait for the plugin under test, nobody can move the clock.
@@ -35,7 +35,9 @@ class TraceWriter:
         self.own_object: Callable[[object], TraceLine | None] = lambda _: (
             None
         )  # Writes down one of the port's.
-        self._encode = json.JSONEncoder(default=lambda value: self.own_object(value) or _value(value)).encode
+        self._encode = json.JSONEncoder(
+            default=lambda value: self.own_object(value) or _value(value, is_final)
+        ).encode
         self._timers = 0
         self._lines: list[str] = []
 
@@ -145,7 +147,7 @@ def _texts(instruction: object) -> list[str]:
     return [instruction] if isinstance(instruction, str) else []
 
 
-def _value(value: object) -> object:
+def _value(value: object, is_final: Callable[[Event], bool]) -> object:
     match value:
         case Event():
             return (
@@ -154,7 +156,7 @@ def _value(value: object) -> object:
                 | {
                     "author": value.author,
                     "branch": value.branch,
-                    "final": value.is_final_response(),
+                    "final": is_final(value),
                     "long_running": len(value.long_running_tool_ids or ()),
                 }
             )
