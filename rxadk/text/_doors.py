@@ -101,8 +101,10 @@ async def screen_actions(exit: Exit, actions: EventActions, origin: Origin = "ag
         if not await _is_clean_name(exit, name):
             version = actions.artifact_delta.pop(name)
             actions.artifact_delta[await _or_else(exit, name, "agent", WITHHELD)] = version
-    if (target := actions.transfer_to_agent) and not exit.context.agent.root_agent.find_agent(target):
-        actions.transfer_to_agent = await _or_else(exit, target, "agent", WITHHELD)
+    if target := actions.transfer_to_agent:
+        clean = await _or_else(exit, target, "agent", WITHHELD)
+        if clean != target and not exit.context.agent.root_agent.find_agent(target):  # A real name must stay.
+            actions.transfer_to_agent = clean
     if actions.requested_tool_confirmations:
         await screen_questions(exit, actions)
 
