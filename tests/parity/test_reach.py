@@ -83,6 +83,23 @@ def test_a_port_need_not_allow_for_what_no_run_lacks(classes):
 
 
 @needs_java
+def test_a_store_can_fail_on_one_call_alone(classes):
+    stores = {"$stores": {"error": "full", "only": "add_session_to_memory", "nth": 2}}
+    thrice = Scenario.model_validate(
+        {"name": "x", "agent": {"name": "a"}, "messages": ["hi"] * 3, "stand_ins": stores}
+    )
+    [result] = compare(
+        [thrice], JavaPlugin("Watch::keeper", [], classes), lambda: context_port.Keeper("keeper")
+    )
+    assert result.difference is None
+    assert [
+        line["at"]
+        for line in result.agreed
+        if line.get("hook") == "after_run" and line["at"] in ("pass", "fail")
+    ] == ["pass", "fail", "pass"]
+
+
+@needs_java
 def test_a_proof_needs_a_null_from_each_stand_in(classes):
     plain = Scenario.model_validate({"name": "plain", "agent": {"name": "a"}})
     java, port = JavaPlugin("Watch::shelf", SHELVES, classes), PythonPlugin(watch_port.Shelf, ["s", *SHELVES])

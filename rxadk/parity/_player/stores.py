@@ -62,7 +62,7 @@ def scripted(store: T, writer: TraceWriter) -> T:
         def note() -> None:
             texts = [each for each in (*args, *keywords.values()) if isinstance(each, str)]
             writer.add("service", method=method, args={"$set": texts})
-            if script.fails(method):
+            if writer.fails(STORES, method):
                 raise writer.errors.scripted(script)
 
         given = script.returns.get(method)

@@ -108,9 +108,10 @@ class StandIn:
                 "call", on=name, method=method, args=self._values.plain([*args, *keywords.values()])
             )
             scripted = self._writer.stand_ins.get(name) or StandInScript()
+            fails = self._writer.fails(name, method)
 
             def outcome() -> Any:
-                if scripted.fails(method):
+                if fails:
                     raise self._writer.errors.scripted(scripted)
                 given = (self._script.get("returns", {}) | scripted.returns).get(method)
                 return self._values.typed(given, self._shapes.get(method, {}))

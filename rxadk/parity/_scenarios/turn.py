@@ -95,6 +95,9 @@ class StandInScript(Failure):
 
     returns: dict[str, JsonValue] = {}
     only: str | None = None  # The one method that fails.
+    nth: Annotated[int, Field(ge=1, le=10_000)] | None = (
+        None  # Of the calls that would fail, the one that does.
+    )
 
     def fails(self, method: str) -> bool:
         return self.error is not None and self.only in (None, method)

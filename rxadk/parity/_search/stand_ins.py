@@ -56,13 +56,14 @@ class StandIns:
             method: values.of_shape(shape, given.get(method)) for method, shape in self._shapes[name].items()
         }
         is_made = {method: shape["kind"] != "other" for method, shape in self._shapes[name].items()}
-        script = {
+        script: dict[str, Any] = {
             "returns": {
                 method: each for method, each in results.items() if is_made[method] or each is not None
             }
         }
         if values.chance(0.8):
             return script
+        script |= {"nth": values.random.randint(1, 3)} if values.chance(0.4) else {}
         return script | values.random.choice([*self.failures.of_a_method([]), *self._each_failing(name)])
 
     def vary_a_field(self, scenario: dict[str, Any]) -> None:

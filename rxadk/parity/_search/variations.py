@@ -79,6 +79,12 @@ class Variations:
             tools += [] if {"name": "beside"} in tools else [{"name": "beside"}]
         turns = calling["agent"].get("turns", [])
         turns[:] = [deepcopy(turn) for turn in turns for _ in range(1 + ("calls" in turn))]
+        for message in calling.get("messages", ()):
+            for holder in (each for each in (message, message.get("raw") or {}) if each.get("parts")):
+                holder["parts"] += deepcopy(holder["parts"])
+        failing = [script for script in calling.get("stand_ins", {}).values() if "error" in script]
+        for script in failing:  # What a failure leaves behind may show only once a later call succeeds.
+            script["nth"] = 1
         for request in (each["request"] for each in calling.get("messages", ()) if "request" in each):
             request["contents"] = [
                 deepcopy(each) for each in request.get("contents", ()) for _ in range(2)
@@ -87,7 +93,7 @@ class Variations:
             if "text" in said:
                 said["parts"] = [{"text": self._values.twist(said["text"])}, *said.get("parts", ())]
         members = self._values.vocabulary.members
-        if self._writer.sees_calls or {"contents", "events"} & members:
+        if failing or self._writer.sees_calls or {"contents", "events"} & members:
             yield from (each for each in (calling, beside) if each != scenario)
         if {"text", "parts"} & members and saying != scenario:
             yield saying

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
 from enum import Enum
@@ -39,11 +40,20 @@ class TraceWriter:
             default=lambda value: self.own_object(value) or _value(value, is_final)
         ).encode
         self._timers = 0
+        self._failable = Counter[str]()
         self._lines: list[str] = []
 
     def add(self, at: str, **fields: object) -> None:
         # Serialised at once, so that later edits do not show.
         self._lines.append(self._encode({"at": at, **fields}))
+
+    def fails(self, stand_in: str, method: str) -> bool:
+        """Counts this call of a stand-in, and gives whether the scenario has it fail."""
+        script = self.stand_ins.get(stand_in)
+        if not (script and script.fails(method)):
+            return False
+        self._failable[stand_in] += 1
+        return script.nth in (None, self._failable[stand_in])
 
     def frozen(self, line: TraceLine) -> TraceLine:
         """The line as plain JSON values."""

@@ -49,7 +49,7 @@ record StandIn(JsonNode script, Trace trace) implements InvocationHandler {
     JsonNode returns = (scripted.path("returns").has(name) ? scripted : script).path("returns");
     JsonNode given = returns.has(name) ? returns.get(name) : NullNode.instance;
     JavaType type = Trace.JSON.constructType(method.getGenericReturnType());
-    Exception error = fails(scripted, name) ? ScriptedError.of(scripted) : null;
+    Exception error = trace.fails(script.get("$stand_in").asText(), name) ? ScriptedError.of(scripted) : null;
     if (type.hasRawClass(Completable.class)) {
       return error == null ? Completable.complete() : Completable.error(error);
     }
@@ -61,10 +61,6 @@ record StandIn(JsonNode script, Trace trace) implements InvocationHandler {
       throw error;
     }
     return type.hasRawClass(void.class) ? null : result(name, given, type);
-  }
-
-  static boolean fails(JsonNode script, String method) {
-    return script.hasNonNull("error") && script.path("only").asText(method).equals(method);
   }
 
   /** The plugin might catch the error, which would then pass for a difference. */

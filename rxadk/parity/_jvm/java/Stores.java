@@ -73,7 +73,7 @@ final class Stores {
       }
       Completable noted = Completable.fromAction(() -> {
         trace.add("service", "method", name, "args", Map.of("$set", Arrays.stream(args).filter(String.class::isInstance).toList()));
-        if (StandIn.fails(script, name)) {
+        if (trace.fails("$stores", name)) {
           throw ScriptedError.of(script);
         }
       });

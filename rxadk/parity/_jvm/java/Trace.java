@@ -54,7 +54,18 @@ final class Trace {
   /** How the scenario changes each stand-in. It is set once the plugin has been made. */
   volatile JsonNode standIns = JSON.createObjectNode();
 
+  private final Map<String, Integer> failable = new LinkedHashMap<>();
   private int timers;
+
+  /** Counts this call of a stand-in, and gives whether the scenario has it fail. */
+  synchronized boolean fails(String standIn, String method) {
+    JsonNode script = standIns.path(standIn);
+    if (!script.hasNonNull("error") || !script.path("only").asText(method).equals(method)) {
+      return false;
+    }
+    int calls = failable.merge(standIn, 1, Integer::sum);
+    return script.path("nth").asInt(calls) == calls;
+  }
 
   /** Adds a line from names and values in turn. Values are copied, so later edits do not show. */
   synchronized ObjectNode add(String at, Object... fields) {
