@@ -6,9 +6,17 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from rxadk.agents._output import has_text
-from rxadk.context.internal import AgentScope, MissingOutput, Unfinished, addresses_of, is_inside
-from rxadk.data import Event, StepOutcome
-from rxadk.data.internal import copy_event, is_temp, peek, peek_back
+from rxadk.context.internal import (
+    AgentScope,
+    CallState,
+    Change,
+    MissingOutput,
+    Unfinished,
+    addresses_of,
+    is_inside,
+)
+from rxadk.data import Event, EventActions, StepOutcome
+from rxadk.data.internal import copy_event, is_temp, peek, peek_back, storable
 
 if TYPE_CHECKING:
     from rxadk.agents._base import BaseAgent
@@ -32,7 +40,11 @@ async def leftovers_mark(scope: AgentScope, has_failed_late: bool) -> Event | No
         if run.cleaned and any(is_inside(each, left.address) for each in with_effects):
             needed = [each for each in left.events if each.content or each.is_mark or _has_taken_effect(each)]
             events = [await held_in_a_mark(each, run.cleaned) for each in needed]
-            tools.append({"key": list(key), "address": left.address, "events": events})
+            drafts = storable(left.state.drafts())
+            if drafts:
+                offered = scope.new_event(actions=EventActions(state_delta=drafts))
+                drafts = (await run.cleaned(offered)).actions.state_delta
+            tools.append({"key": list(key), "address": left.address, "events": events, "drafts": drafts})
     known = {
         "has_failed_late": has_failed_late,
         "unclosed": sorted(run.unclosed),
@@ -71,7 +83,9 @@ def take_up_leftovers(scope: AgentScope, root: BaseAgent, turn: str) -> None:
     run.missing_outputs.update({key: MissingOutput(agent) for key, agent in known["withheld"].items()})
     for tool in known["agent_tools"]:
         events = [Event.model_validate_json(each) for each in tool["events"]]
-        run.unfinished_agents[tuple(tool["key"])] = Unfinished(events, tool["address"])
+        run.unfinished_agents[tuple(tool["key"])] = Unfinished(events, state := CallState(tool["address"]))
+        for key, value in tool.get("drafts", {}).items():
+            state.note(Change(key, value, state, is_draft=True))
 
 
 def _has_taken_effect(event: Event) -> bool:

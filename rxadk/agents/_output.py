@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from rxadk.context.internal import AgentScope, ToolStep, is_inside
+from rxadk.context.internal import AgentScope, ToolStep, addresses_of, is_inside
 from rxadk.data import Event, LlmResponse, StepOutcome
 from rxadk.data.internal import REFUSED_BY, clone, outcome_of, peek_back, private_copy, replace, with_role
 
@@ -118,7 +118,11 @@ def _is_from_this_turn(key: str, scope: AgentScope) -> bool:
 
 def withhold_outputs(scope: AgentScope) -> None:
     """The step is not done. If it is a workflow, nor are those of its steps that it did not come to."""
-    if key := getattr(scope.agent, "output_key", None):
+    # A workflow round it is done if another branch has escalated, and then nothing has gone wrong.
+    is_needed = StepOutcome.DONE not in map(
+        scope.conversation.journal.outcomes.get, [*addresses_of(scope.address)][1:]
+    )
+    if is_needed and (key := getattr(scope.agent, "output_key", None)):
         scope.withhold(key)
     else:
         for key in _outputs_owed(scope.agent):

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Container
 
 from rxadk.data import Event
 from rxadk.rx import Completable
@@ -147,6 +147,12 @@ class ProgressChannel:
         with self._lock:
             self.is_closed, arrival = True, self._arrival
         arrival.set()
+
+    def drop_reports_of(self, call_ids: Container[str | None]) -> None:
+        """For calls that a cancellation waits for, which must not wait for its reader in turn."""
+        for event, delivered in list(self._waiting):
+            if event and event.progress and event.progress.function_call_id in call_ids:
+                delivered.set(inline=False)
 
     def _release_threads(self) -> None:
         with self._lock:

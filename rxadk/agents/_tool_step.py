@@ -30,7 +30,9 @@ def run_tools(scope: AgentScope, calls: list[ToolCall]) -> Flowable[Event]:
 
 async def uninterruptible_calls(run: Run, address: str) -> None:
     """Before work at `address` is cancelled: wait for the calls there that will take effect whatever we do."""
-    calls = {step: call for step, call in list(run.tool_calls.items()) if step.must_finish}
+    calls = {
+        step: call for step, call in list(run.tool_calls.items()) if step.must_finish or step.has_own_thread
+    }
     await all_ended([call for step, call in calls.items() if is_inside(step.place, address)], AFTER_A_FAILURE)
 
 
@@ -38,8 +40,9 @@ async def _events(scope: AgentScope, calls: list[ToolCall]) -> AsyncGenerator[Ev
     channel = ProgressChannel()
 
     async def before_cancelling() -> None:
-        finishing = [scope.run.tool_calls.get(call.step) for call in calls if call.step.must_finish]
-        await all_ended(filter(None, finishing), AFTER_A_CANCELLATION)
+        finishing = [call.step for call in calls if call.step.must_finish]
+        channel.drop_reports_of({step.call_id for step in finishing})
+        await all_ended(filter(None, map(scope.run.tool_calls.get, finishing)), AFTER_A_CANCELLATION)
 
     failure = None
     needs_thread = any(call.tool.uses_context for call in calls)

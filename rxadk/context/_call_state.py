@@ -1,4 +1,4 @@
-"""What the steps inside one `AgentTool` call have written, so that calls side by side keep their drafts apart."""
+"""The outputs of the steps inside one `AgentTool` call, so that calls side by side keep their drafts apart."""
 
 from __future__ import annotations
 
@@ -29,10 +29,13 @@ class CallState:
         standing = (each for each in reversed(self.writes.get(key, [])) if not each.change.is_withdrawn)
         return next(standing, None) or (self.outer.own_write(key) if self.outer else None)
 
+    def drafts(self) -> dict[str, Any]:
+        return {key: own.value for key in list(self.writes) if (own := self.own_write(key))}
+
     def note(self, change: Change) -> None:
-        """A write that builds on the shared value, as a count does, stays shared."""
+        """A draft begins with an output, and later edits in the call go to it. Any other write is only shared."""
         own = self.own_write(change.key)
-        if own or change.is_blind:
+        if own or change.is_draft:
             write = OwnWrite(change, own and change.function and change.function(own.value))
             call: CallState | None = self
             while call is not None:

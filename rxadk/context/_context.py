@@ -83,7 +83,8 @@ class ScopeView:
     @property
     def session(self) -> Session:
         """The run's copy of the session. Editing it stores nothing."""
-        return self._scope.conversation.session
+        session, call = self._scope.conversation.session, self._scope.call
+        return replace(session, state=session.state | call.drafts()) if call and call.writes else session
 
     @property
     def events(self) -> list[Event]:
@@ -269,6 +270,12 @@ class _InATool(InvocationContext):
     def actions(self) -> EventActions:
         return self._attempt.context.actions
 
+    @property
+    def artifact_service(self) -> BaseArtifactService | None:
+        if self._attempt.has_failed:  # Its thread may have gone on, and would replace what a retry has saved.
+            raise RuntimeError(f"Artifacts were used after {self._attempt.ended} had failed or timed out.")
+        return super().artifact_service
+
 
 class Context(ReadonlyContext, StoreAccess):
     """One step: a model call, a tool call, or an agent's start or end. All of the step's hooks share it.
@@ -298,7 +305,7 @@ class Context(ReadonlyContext, StoreAccess):
     @property
     def session(self) -> Session:
         """The run's copy of the session. In a tool, its `state` is this context's."""
-        return self.invocation_context.session if self._step.is_private else self._scope.conversation.session
+        return self.invocation_context.session if self._step.is_private else super().session
 
     @property
     def invocation_context(self) -> InvocationContext:

@@ -46,8 +46,14 @@ class Unfinished:
     """Where a failed `AgentTool` call had got to."""
 
     events: list[Event]
-    address: str
-    call: ToolStep | None = None  # None if it was made in an earlier run.
+    state: CallState
+    call: ToolStep | None = (
+        None  # None if no model is to be told of it, as when it was made in an earlier run.
+    )
+
+    @property
+    def address(self) -> str:
+        return self.state.address
 
     @property
     def can_go_on(self) -> bool:
@@ -215,6 +221,9 @@ class AgentScope:
         self.run.missing_outputs[key] = missing
 
     def withholder_of(self, key: str) -> str | None:
+        missing = self.run.missing_outputs.get(key)
+        if missing and missing.is_unstored and self.parent and is_inside(missing.address, self.address):
+            return None  # Its model has the failure as the result of its own call.
         return self.run.missing_outputs.withholder_of(key, self.run.state, self.call)
 
     def drop_view(self) -> None:

@@ -36,6 +36,7 @@ class Change:
     is_done: bool = False  # Its step has finished, so it outlasts the failure of whatever carries it.
     written: LastWrite = _UNPUBLISHED
     is_withdrawn: bool = False
+    is_draft: bool = False  # An output of a step inside an `AgentTool` call.
 
     @property
     def is_blind(self) -> bool:
@@ -83,14 +84,17 @@ class RunState:
         """
         with self.lock:
             reads = self.readers.get(key, {})
-            follows_read = place in reads and (call is None or key.startswith(_SHARED))
+            is_draft = call is not None and not key.startswith(_SHARED)
+            follows_read = place in reads and not is_draft
             if event.id in self._set_aside or self._carried(event.id, key):  # A wrap hook has had the reply.
                 event.actions.state_delta[key] = value
                 self.adopt(event, place, call)
             elif follows_read and self.was_overtaken(key, reads[place], place, call):
                 self.drop(event.id, StateConflictError({key: self.values.get(key, State.REMOVED)}))
             else:
-                self.publish(change := Change(key, value, event.id, follows_read), place, call)
+                self.publish(
+                    change := Change(key, value, event.id, follows_read, is_draft=is_draft), place, call
+                )
                 self.seal(event, [change])
 
     def publish(self, change: Change, place: str, call: CallState | None = None) -> None:

@@ -44,6 +44,7 @@ class Step:
     refused_by: str | None = None  # The guard whose answer stands in for this step.
     is_counted = False  # Its first model call has been counted, and not yet made.
     is_private = False
+    has_failed = False
     gated_model: BaseLlm | None = None  # The one whose call came to the gate last.
     on_summary: Callable[[LlmRequest, LlmResponse], None] | None = None  # Is told what a model really said.
 
@@ -150,7 +151,7 @@ class Step:
 
     def fail(self, what: str) -> None:
         with self.scope.run.state.lock:
-            self.ended = what
+            self.ended, self.has_failed = what, True
             if self.transaction is not None:
                 self.transaction.ended = what
             self.discard()
@@ -165,6 +166,7 @@ class ToolStep(Step):
     outcome = StepOutcome.DONE  # Of the agent whose result that is.
     sent_args: Mapping[str, Any] = {}  # As the model sent them.
     is_blocking = False  # Its function is on a thread, where nothing can interrupt it.
+    has_own_thread = False  # It is a plain generator, which can be stopped only between its steps.
     has_result = False  # Its tool has finished, and the hooks after it may not have.
     is_answered = False  # The model gets a result for it, even if that tells of a failure.
 

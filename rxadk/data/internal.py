@@ -25,7 +25,7 @@ from rxadk.data._event import (
     refused_by,
 )
 from rxadk.data._json import json_safe, jsonable, to_json
-from rxadk.data._limits import MAX_DEPTH, check_message, check_name, excess
+from rxadk.data._limits import MAX_DEPTH, MAX_ITEMS, check_message, check_name, excess
 from rxadk.data._live import MAX_QUEUED, OVERHEAD, size_of
 from rxadk.data._response import replacement
 from rxadk.data._state import (

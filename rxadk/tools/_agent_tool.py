@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from google.genai.types import Part
 from pydantic import ValidationError
@@ -15,9 +15,9 @@ from rxadk.context.internal import (
     Activity,
     AgentScope,
     CallState,
-    Change,
     Conversation,
     Journal,
+    Step,
     ToolStep,
     Unfinished,
     are_apart,
@@ -90,7 +90,7 @@ class AgentTool(SchemaTool):
         attempt.publish()
         await wound_down(attempt.call.agents)
         child = self._child(said, attempt)
-        conversation = child.conversation
+        conversation, state = child.conversation, cast(CallState, child.call)
         attempt.call.agents.append(activity := Activity())
         try:
             async with self.agent.run_async(child.context).open() as events:
@@ -100,7 +100,8 @@ class AgentTool(SchemaTool):
                     if self.stream_events and (event.content or event.error_code or event.progress):
                         await send_progress(attempt, _for_the_caller(event, attempt))
         except BaseException:
-            self._leave(Unfinished(conversation.session.events, child.address, attempt.call), attempt.scope)
+            self._leave(Unfinished(conversation.session.events, state, attempt.call), attempt.scope)
+            _announce_artifacts(attempt)
             raise
         finally:
             for event in (*conversation.take_stranded(), child.new_event()):  # The last takes unsaved writes.
@@ -109,7 +110,7 @@ class AgentTool(SchemaTool):
         has_failed = child.outcome in (StepOutcome.FAILED, StepOutcome.REFUSED)
         if has_failed and self.skip_summarization:  # No model is told of it, so a resend goes on from here.
             whole = [each for each in conversation.session.events if outcome_of(each) is StepOutcome.DONE]
-            self._leave(Unfinished(whole, child.address), attempt.scope)
+            self._leave(Unfinished(whole, state), attempt.scope)
         events_after = peek(conversation.session.events, 1)
         words = _last_words(
             [each for each in events_after if not self._hides_result(each, has_failed)], self.agent
@@ -158,7 +159,8 @@ class AgentTool(SchemaTool):
     def _child(self, request: str, attempt: ToolStep) -> AgentScope:
         parent, message = attempt.scope, content("user", [text_part(request)])
         first = Event(author="user", invocation_id=parent.run.id, content=message)
-        left = self._unfinished(request, parent) or Unfinished([first], attempt.call.place)
+        left = self._unfinished(request, parent) or Unfinished([first], CallState(attempt.call.place))
+        left.state.outer = parent.call
         session = replace(parent.conversation.session, events=left.events)
 
         async def write_mark(mark: Event) -> None:
@@ -178,19 +180,8 @@ class AgentTool(SchemaTool):
             None,
             attempt,
             parent.path,
-            self._state_so_far(left, parent),
+            left.state,
         )
-
-    def _state_so_far(self, left: Unfinished, parent: AgentScope) -> CallState:
-        """A call that goes on has its finished steps' outputs again, whatever another call has written since."""
-        call = CallState(left.address, parent.call)
-        for event in left.events:
-            author = self.agent.find_agent(event.author)
-            is_done = (event.outcomes or {}).get(event.step or "") is StepOutcome.DONE
-            if author and is_done and (key := getattr(author, "output_key", None)) and event.text.strip():
-                schema = author.canonical_output_schema
-                call.note(Change(key, schema.parse(event.text) if schema else event.text, event.id))
-        return call
 
     def _refuse_waits(self, child: AgentScope) -> None:
         for wait in child.conversation.journal.holding(child.address).values():
@@ -239,6 +230,13 @@ def _keep(event: Event, conversation: Conversation, attempt: ToolStep) -> None:
     attempt.state.absorb_done(state.take(event.id))
     attempt.actions.merge(EventActions(artifact_delta=event.actions.artifact_delta))
     conversation.session.events.append(event)
+
+
+def _announce_artifacts(attempt: ToolStep) -> None:
+    """A failed call's actions are dropped, so a later event names the files that its finished steps saved."""
+    if saved := attempt.actions.artifact_delta:
+        (step := Step(attempt.scope)).actions.artifact_delta = dict(saved)
+        step.finish(f"the call to tool {attempt.tool_name!r}")
 
 
 def _last_words(events: list[Event], root: BaseAgent) -> list[Event]:

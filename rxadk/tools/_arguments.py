@@ -12,20 +12,20 @@ _MAX_MENDS = 5  # Each round undoes one level of JSON inside a string.
 _WANTS_SCALAR = frozenset({"int_type", "float_type", "bool_type", "enum", "literal_error"})
 
 
-def validated(validator: Any, value: Any, optional: Collection[str] = ()) -> Any:
+def validated(validator: Any, value: Any, optional: Collection[str] = (), **options: Any) -> Any:
     """`value` as the type of this Pydantic validator. Raises ValidationError.
 
     Only a value that was refused is mended. `optional` names the arguments for which null means the default.
     """
     for _ in range(_MAX_MENDS):
         try:
-            return _as_python_or_json(validator, value)
+            return _as_python_or_json(validator, value, options)
         except ValidationError as error:
             holder = [clone(value)]
             if not sum(_mend(holder, fault, optional) for fault in error.errors()) or excess(holder):
                 raise
             value = holder[0]
-    return _as_python_or_json(validator, value)
+    return _as_python_or_json(validator, value, options)
 
 
 def correction(tool_name: str, error: ValidationError) -> dict[str, Any]:
@@ -63,16 +63,16 @@ def _message(fault: ErrorDetails) -> str:
     return "There is no such argument" if fault["type"] == "extra_forbidden" else fault["msg"]
 
 
-def _as_python_or_json(validator: Any, value: Any) -> Any:
+def _as_python_or_json(validator: Any, value: Any, options: dict[str, Any]) -> Any:
     """A hook may have put any object in the arguments, while a strict type takes "2027-01-01" only as JSON."""
     try:
-        return validator.validate_python(value)
+        return validator.validate_python(value, **options)
     except ValidationError as error:
         try:
             text = to_json(value)
         except PydanticSerializationError:
             raise error from None
-    return validator.validate_json(text)
+    return validator.validate_json(text, **options)
 
 
 def _mend(holder: list[Any], fault: ErrorDetails, optional: Collection[str]) -> bool:

@@ -4,6 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Coroutine, Iterator, Mapping
 from functools import partial
+from itertools import islice
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any, Literal, TypeVar
 
@@ -13,6 +14,7 @@ from reactivex import Observable
 from rxadk.context import Context, ReadonlyContext
 from rxadk.context.internal import ToolStep, step_of
 from rxadk.data import LlmRequest
+from rxadk.data.internal import MAX_ITEMS
 from rxadk.hooks.internal import HookPoint, positional
 from rxadk.rx import Completable, Flowable, Maybe
 from rxadk.rx.internal import OneShot, off_loop, settled
@@ -125,7 +127,7 @@ def sent_by_model(context: Context | None) -> Mapping[str, Any]:
     return step.call.sent_args if isinstance(step, ToolStep) else {}
 
 
-async def call_blocking(call: Callable[[], Any], context: Context) -> Any:
+async def call_blocking(call: Callable[[], Any], context: Context, *, streams: bool = False) -> Any:
     """Call a tool's plain function, on a thread if it would hold anything up."""
     attempt = step_of(context)
     if not isinstance(attempt, ToolStep):
@@ -133,6 +135,8 @@ async def call_blocking(call: Callable[[], Any], context: Context) -> Any:
 
     def call_then_publish() -> Any:
         returned = call()
+        if isinstance(returned, Iterator) and not streams:  # A generator's work is done as it is read.
+            returned = list(islice(returned, MAX_ITEMS + 1))
         if not isinstance(returned, Observable | Awaitable | AsyncIterable | Iterator):
             attempt.publish()  # Here, or a sibling's thread could read the old state while this one is heard.
         return returned

@@ -95,7 +95,7 @@ class FunctionTool(BaseTool):
                 return None
         positional = [keywords.pop(parameter.name) for parameter in self._parameters.positional_only]
         call = functools.partial(self.func, *positional, **keywords)
-        returned = call() if self._is_async else await call_blocking(call, context)
+        returned = call() if self._is_async else await call_blocking(call, context, streams=self.streaming)
         return await (last_reported(returned, context) if self.streaming else tool_result(returned))
 
     async def _needs_confirmation(self, keywords: dict[str, Any], context: Context) -> bool:

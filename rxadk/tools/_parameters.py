@@ -59,8 +59,9 @@ class Parameters:
         """The function's keyword arguments. Raises ValidationError."""
         if not self._takes_any:
             args = only_known(args, self._known, sent_by_model)
-        model = validated(self._model.__pydantic_validator__, args, self._optional)
-        refuse_unknown_fields(args, sent_by_model, self.schema)
+        validate = functools.partial(validated, self._model.__pydantic_validator__, args, self._optional)
+        model = validate()
+        refuse_unknown_fields(args, sent_by_model, self.schema, validate)
         return {self._names[key]: value for key, value in model.__dict__.items()} | (model.model_extra or {})
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, TypeAdapter
@@ -47,8 +48,9 @@ class Schema:
         parameters = self.as_parameters(name)
         if "properties" in parameters and not parameters.get("additionalProperties"):
             args = only_known(args, parameters["properties"], sent_by_model)
-        value = validated(self._adapter.validator, args if self._is_object else args.get(name))
-        refuse_unknown_fields(args, sent_by_model, parameters)
+        validate = partial(validated, self._adapter.validator, args if self._is_object else args.get(name))
+        value = validate()
+        refuse_unknown_fields(args, sent_by_model, parameters, validate)
         return self._adapter.dump_json(value, by_alias=True).decode()
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from reactivex import Observable
 
 from rxadk.context import Context
+from rxadk.context.internal import ToolStep, step_of
 from rxadk.data.internal import json_safe
 from rxadk.rx import Flowable, Maybe
 from rxadk.rx.internal import enter_loop, is_virtual
@@ -25,6 +26,12 @@ async def last_reported(returned: Any, context: Context) -> Any:
     if inspect.iscoroutine(returned):
         await enter_loop()
         returned = await returned
+    if (
+        isinstance(returned, Iterator)
+        and isinstance(attempt := step_of(context), ToolStep)
+        and not is_virtual()
+    ):
+        attempt.call.has_own_thread = True
     exit, last = context.invocation_context.exit, None
     latest: deque[Any] = deque(maxlen=_LOOK_BACK if exit.is_guarded else 0)
     async with _boxed_items(returned).open() as items:

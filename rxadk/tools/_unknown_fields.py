@@ -1,6 +1,6 @@
 """Fields inside an argument that its declared schema does not have. Pydantic would drop them without a word."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,17 +10,32 @@ from pydantic_core import InitErrorDetails, from_json
 Json = dict[str, Any]
 Path = tuple[int | str, ...]
 
+_EXTRA = ("extra_forbidden", "unexpected_keyword_argument")
 
-def refuse_unknown_fields(args: Json, sent: Mapping[str, Any], schema: Json) -> None:
+
+def refuse_unknown_fields(
+    args: Json, sent: Mapping[str, Any], schema: Json, validate: Callable[..., Any]
+) -> None:
     """Raises ValidationError for those that the model has `sent`, and that no hook has taken out of `args`."""
-    if "$defs" in schema or any(type(value) in (dict, list) for value in args.values()):
-        in_args = set(_unknown(args, [schema], schema, ()))
-        paths = (path for path in _unknown(sent, [schema], schema, ()) if len(path) > 1 and path in in_args)
+    if "$defs" not in schema and not any(type(value) in (dict, list) for value in args.values()):
+        return
+    in_args = set(_unknown(args, [schema], schema, ()))
+    if paths := [path for path in _unknown(sent, [schema], schema, ()) if len(path) > 1 and path in in_args]:
+        dropped = _dropped_names(validate)
         faults: list[InitErrorDetails] = [
-            {"type": "extra_forbidden", "loc": at, "input": None} for at in paths
+            {"type": "extra_forbidden", "loc": path, "input": None} for path in paths if path[-1] in dropped
         ]
         if faults:
             raise ValidationError.from_exception_data("arguments", faults)
+
+
+def _dropped_names(validate: Callable[..., Any]) -> set[int | str]:
+    """A schema shows one name for a field, but its type may answer to others."""
+    try:
+        validate(extra="forbid")
+    except ValidationError as error:
+        return {fault["loc"][-1] for fault in error.errors() if fault["type"] in _EXTRA}
+    return set()
 
 
 def _unknown(value: Any, schemas: list[Any], root: Json, path: Path) -> Iterator[Path]:

@@ -279,3 +279,40 @@ def test_a_transfer_beside_a_call_that_failed_happens_when_the_turn_goes_on():
     chat = Chat(step("desk", both, tools=[look_up], sub_agents=[step("billing", "Billing here.")]))
     chat.finish().assert_error(ConnectionError)
     assert texts(chat.ask()) == ["Billing here."]
+
+
+def test_leaving_at_a_report_that_a_hook_waits_for_keeps_the_result():
+    async def tell(tool, args, context, result):
+        await context.report_progress("paid")
+
+    chat = Chat(payer([], after_tool_callback=tell))
+    chat.run().filter(lambda event: bool(event.progress)).take(1).test(chat.clock)
+    chat.clock.advance_by(10)
+    assert results(chat.session.events) == [{"result": "ok"}]
+
+
+async def test_a_failure_waits_for_a_plain_streaming_tool():
+    is_under_way, has_failed = asyncio.Event(), threading.Event()
+    loop = asyncio.get_running_loop()
+
+    def pay():
+        loop.call_soon_threadsafe(is_under_way.set)
+        has_failed.wait(10)
+        yield "paid"
+
+    async def look_up():
+        await is_under_way.wait()
+        loop.call_later(0.01, has_failed.set)
+        raise down()
+
+    chat = Chat(agent([call("pay"), call("look_up")], tools=[FunctionTool(pay, streaming=True), look_up]))
+    seen = await chat.run().on_error_complete().to_list()
+    assert results(seen) == [{"result": "paid"}]
+
+
+async def test_a_plain_generator_is_read_on_its_thread():
+    def where():
+        yield threading.get_ident()
+
+    events = await Chat(agent(call("where"), "Ok.", tools=[where])).run().to_list()
+    assert results(events)[0]["result"][0] != threading.get_ident()

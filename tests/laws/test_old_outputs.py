@@ -3,9 +3,9 @@
 import pytest
 from google.genai import types
 
-from rxadk import AgentTool, Event, LoopAgent, SequentialAgent, exit_loop
+from rxadk import AgentTool, Event, Flowable, LoopAgent, ParallelAgent, SequentialAgent, exit_loop
 from tests.support.core import Chat, call, plugin
-from tests.support.steps import BLOCKED, CUT, answer, custom, down, fail, flow, payer, step, told
+from tests.support.steps import BLOCKED, CUT, after, answer, custom, down, fail, flow, payer, step, told
 
 ASK = call("writer", {"request": "Write."})
 IMAGE = types.Part.from_bytes(data=b"x", mime_type="image/png")
@@ -86,6 +86,20 @@ def test_after_agent_can_correct_an_agent_tools_value():
     )
     events = Chat(step("lead", ASK, "Ok.", tools=[AgentTool(writer)])).ask()
     assert events[1].get_function_responses()[0].response == {"result": 100}
+
+
+def test_a_branch_that_an_escalation_cancels_leaves_its_last_output_good():
+    write = step("write", "First.", after(5, "Second."), output_key="text")
+    check = step("check", "Not yet.", Flowable.just(call("exit_loop")).delay(1), tools=[exit_loop])
+    send = step("send", "Sent.", instruction="{text}")
+    Chat(flow(LoopAgent("loop", sub_agents=[ParallelAgent("both", sub_agents=[write, check])]), send)).ask()
+    assert told(send) == ["First."]
+
+
+def test_the_caller_of_an_agent_tool_is_told_that_it_failed():
+    tool = AgentTool(step("writer", CUT, output_key="text"))
+    lead = step("lead", ASK, "Sorry.", tools=[tool], instruction="{text}")
+    assert Chat(lead).ask(state_delta={"text": "Old."})[-1].text == "Sorry."
 
 
 def test_leaving_a_loop_lets_the_last_rounds_output_stand():

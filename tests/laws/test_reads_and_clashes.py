@@ -4,10 +4,12 @@ import asyncio
 import datetime
 
 import pytest
+from google.genai import types
 
 from rxadk import (
     AgentTool,
     DatabaseSessionService,
+    Flowable,
     ParallelAgent,
     SequentialAgent,
     StateConflictError,
@@ -31,7 +33,7 @@ def writer():
     steps = [
         step("draft", draft, instruction="Improve {text?}", output_key="text"),
         step("refine", refine, instruction="Essay {text}", output_key="text"),
-        step("sign", instruction_in, instruction="{text}, signed"),
+        step("sign", instruction_in, instruction=lambda context: context.session.state["text"] + ", signed"),
     ]
     return AgentTool(SequentialAgent("writer", sub_agents=steps))
 
@@ -55,6 +57,56 @@ def test_they_share_a_count():
     chat = Chat(step("lead", BOTH, "Ok.", tools=[writer()]), plugin(before_model=count))
     chat.ask()
     assert chat.session.state["calls"] == 8
+
+
+def test_and_any_value_that_is_no_output():
+    async def add(tool_context):
+        tool_context.state["items"] = [*tool_context.state["items"], "inner"]
+
+    async def beside(tool_context):
+        await asyncio.sleep(1)
+        tool_context.state.modify("items", lambda items: [*items, "beside"])
+
+    slowly = Flowable.just(call("add")).delay(2)
+    job = step(
+        "job",
+        slowly,
+        "Done.",
+        tools=[add],
+        before_agent_callback=lambda context: context.state.update(items=[]),
+    )
+    chat = Chat(
+        step("lead", [call("job", {"request": "Go."}), call("beside")], "Ok.", tools=[AgentTool(job), beside])
+    )
+    chat.ask()
+    assert chat.session.state["items"] == ["beside", "inner"]
+
+
+def test_a_call_that_goes_on_has_its_edited_draft_and_names_its_files(new_chat):
+    async def clean(tool_context):
+        tool_context.state["text"] = "clean"
+        await tool_context.save_artifact("text", types.Part(text="clean"))
+
+    send = step("send", ConnectionError(), "Sent.", instruction="{text}")
+    steps = [step("write", "raw", output_key="text"), step("edit", call("clean"), "Ok.", tools=[clean]), send]
+    tool = AgentTool(SequentialAgent("writer", sub_agents=steps))
+    chat = new_chat(step("lead", BOTH[0], BOTH[0], "Ok.", tools=[tool]))
+    chat.finish().assert_error(ConnectionError)
+    chat.ask()
+    assert told(send) == ["clean", "clean"]
+    assert {"text": 0} in [event.actions.artifact_delta for event in chat.session.events]
+
+
+def test_a_failed_attempt_saves_no_more_artifacts():
+    kept = []
+
+    async def export(tool_context):
+        kept.append(tool_context)
+        raise ConnectionError
+
+    Chat(step("clerk", call("export"), tools=[export])).finish().assert_error(ConnectionError)
+    with pytest.raises(RuntimeError, match="had failed"):
+        kept[0].save_artifact("report", types.Part(text="late")).blocking_get()
 
 
 def noting(name, key):

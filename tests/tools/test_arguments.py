@@ -78,6 +78,10 @@ class Options(BaseModel):
     tag: str = Field("", alias="label")
 
 
+class ByName(Options, populate_by_name=True):
+    pass
+
+
 class Open(Options, extra="allow"):
     pass
 
@@ -105,6 +109,7 @@ def test_an_unknown_field_goes_back_to_the_model(hint):
         (Options, {"label": "a"}),
         (Open, {"more": 1}),
         (Options | dict, {"more": 1}),
+        (ByName, {"tag": "a"}),
         (dict[int, str], {"1": "a"}),
     ],
 )
