@@ -25,6 +25,7 @@ _RX = ("rxadk.rx", "reactivex")
 _ALL_FIELDS = ("__dict__", "model_dump", "model_dump_json", "to_json_dict")
 # Each field of the usage, by the words that other providers have for it.
 _USAGE = {
+    "cache_?(creat|writ)": "",  # Gemini does not count writes to its cache.
     "cache": "cached_content_token_count",
     "thought|think|reason": "thoughts_token_count",
     "input|prompt": "prompt_token_count",
@@ -152,8 +153,8 @@ def _meant(name: str, kind: Any) -> list[str]:
     """The fields that `name` may stand for. A context has too many ways to one value for this to tell."""
     fields = [] if kind.__name__.endswith("Context") else list(getattr(kind, "model_fields", ()))
     if "token" in name or "usage" in name:
-        known = [field for words, field in _USAGE.items() if re.search(words, name) and field in fields]
-        return known[:1]
+        known = [field for words, field in _USAGE.items() if re.search(words, name)]
+        return [field for field in known if field in fields][:1] if known[0] else []
     return difflib.get_close_matches(name, fields, cutoff=0.8)
 
 

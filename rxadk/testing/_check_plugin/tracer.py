@@ -16,6 +16,9 @@ from rxadk.testing._check_plugin.watchdog import START
 
 _OF_STATE = ("__getitem__", "__setitem__", "__contains__")
 _OF_TIME = ("sleep", "timeout", "timer", "wait_for")
+_ATTACHED = (
+    "cache_creation_input_tokens"  # No field, but google-adk's LiteLlm and Claude set it on the usage.
+)
 
 # It is told of each "line" and "return" of the plugin's, and of each "call" to a method that a state has.
 Watch = Callable[[FrameType, str], None]
@@ -132,6 +135,7 @@ class Tracer:
             self._given, self._line = weakref.ref(argument), Line.of(frame.f_back)
         elif event == "exception" and frame.f_code.co_name == "__getattr__":
             owner, name = (frame.f_locals.get(each) for each in frame.f_code.co_varnames[:2])
-            if type(owner).__module__.startswith(("rxadk.", "google.")) and not hasattr(owner, str(name)):
+            is_the_runtimes = type(owner).__module__.startswith(("rxadk.", "google."))
+            if is_the_runtimes and name != _ATTACHED and not hasattr(owner, str(name)):
                 self.missing.setdefault((Line.of(frame.f_back), str(name)), type(owner))
         return self._on_callee
