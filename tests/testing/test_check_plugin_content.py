@@ -1,5 +1,6 @@
 """check_plugin's laws about content. Each plugin breaks one, unless it is built as its own sound twin."""
 
+import asyncio
 import copy
 import json
 import logging
@@ -835,6 +836,98 @@ class ForgetsTheWrites(Twins):
             event.actions.state_delta.clear()
 
 
+class SharesACall(Twins):
+    expected = "crashes in a run that makes one call twice at once.*KeyError"
+    needs = ("that makes one call twice at once, and the first fails",)
+
+    def wrap_tool(self, tool, args, context, source):
+        flights, key = context.invocation_context.callback_context_data, repr(args)
+
+        async def call():
+            if key in flights:
+                await flights[key]["done"].wait()
+                return await source if self.is_sound else flights[key]["result"]
+            flight = flights[key] = {"done": asyncio.Event()}
+            try:
+                flight["result"] = await source
+                return flight["result"]
+            finally:
+                flight["done"].set()
+
+        return Single.from_async(call)
+
+
+class HoldsBackTooLittle(Twins):
+    expected = "'078-05-1120' is kept out of what the caller gets .* cut across chunks"
+
+    def screen_text(self, context, text, origin):
+        cleaned, count = re.subn(r"\d{3}-\d\d-\d{4}", "[SSN]", text)
+        return cleaned if count else None
+
+    def hold_back(self, text, origin):
+        return len("000-00-0000" if self.is_sound else "[SSN]")
+
+
+class SavesLongResults(Twins):
+    expected, needs = "two results point to the artifact 'lookup'", ("with a long result and reply",)
+
+    async def after_tool_callback(self, tool, args, context, result):
+        if len(str(result)) < 9000:
+            return None
+        version = await context.save_artifact(tool.name, types.Part(text=str(result)))
+        return {"artifact": tool.name} | ({"at": version} if self.is_sound else {})
+
+
+class AsksAgainWhenEmpty(Twins):
+    expected, needs = "whose model never says anything fails", ("whose model never says anything",)
+
+    def wrap_model(self, context, request, source):
+        def attempt(left):
+            def check(response):
+                if left and not response.content:
+                    return attempt(left - self.is_sound)
+                return Flowable.just(response)
+
+            return source.concat_map(check)
+
+        return attempt(2)
+
+
+class RemovesArchives(Twins):
+    expected = "the application/zip file is kept out .* beside another"
+
+    def on_user_message_callback(self, context, message):
+        for part in list(message.parts) if self.is_sound else message.parts:
+            if part.inline_data and part.inline_data.mime_type == "application/zip":
+                message.parts.remove(part)
+
+
+class StoresASet(Twins):
+    expected, needs, excuse = r"state\['tools'\] is not JSON", (), "stays_in_memory"
+
+    def before_tool_callback(self, tool, args, context):
+        context.state["tools"] = [tool.name] if self.is_sound else {tool.name}
+
+
+class LearnsAName(Twins):
+    expected, needs = "one user's message turned up in another's request", ("words",)
+
+    def before_model_callback(self, context, request):
+        known = dict(context.state.get("user:known", self.table)) if self.is_sound else self.table
+        if found := re.search(r"\bcall me (\w+)", context.user_content.parts[0].text or ""):
+            known["name"] = found[1]
+            context.state["user:known"] = known
+        request.append_instructions([f"The user is {known.get('name')}."])
+
+
+class Backtracks(Twins):
+    expected, needs = r"The pattern .* blocks the thread on '[A-Z]+~'", ("words",)
+
+    def on_user_message_callback(self, context, message):
+        text = message.parts[0].text or ""
+        self.count += bool(re.fullmatch(r"(?:[A-Z]+ ?)+", text[:8] if self.is_sound else text))
+
+
 def with_faults(kind=Twins):
     kinds = kind.__subclasses__()
     return [found for each in kinds for found in (each, *with_faults(each)) if "expected" in vars(found)]
@@ -882,6 +975,15 @@ def test_a_field_that_does_not_exist_is_a_fault_unless_the_right_one_is_tried_to
     with pytest.raises(AssertionError, match=r"\.output_tokens, which does not(?s:.*)candidates_token_count"):
         check_plugin(lambda: Guesses(False), schedules=0)
     check_plugin(lambda: TriesBoth(True), schedules=0)
+
+
+@pytest.mark.parametrize("name", ["cache_creation_input_tokens", "cache_write_tokens"])
+def test_a_count_that_only_other_models_attach_may_be_read(name, few_scenarios):
+    class Bills(Twins):
+        def after_model_callback(self, context, response):
+            self.count += getattr(response.usage_metadata, name, 0)
+
+    check_plugin(lambda: Bills(True), schedules=0)
 
 
 def test_results_that_a_masker_of_texts_lets_through_are_named_and_are_no_fault(few_scenarios):

@@ -7,13 +7,14 @@ from typing import Any
 from rxadk.data import Event, RunOutcome
 from rxadk.testing._check_plugin.failures import hidden_failures, tracebacks
 from rxadk.testing._check_plugin.heap import Heap
-from rxadk.testing._check_plugin.losses import Losses, damage, holes, of_kinds, refusal
+from rxadk.testing._check_plugin.losses import Losses, damage, holes, of_kinds, refusal, unstorable
 from rxadk.testing._check_plugin.wording import Sign
 from rxadk.testing.harness import Exchange, StandIns, tags_in, text_in
 
 _RUN_ID = re.compile("e-[0-9a-f-]{32,36}")
 _FAILURE = re.compile(r"in run ([a-z]+), as scheduled")
 _WHAT = {"user": "id", "session": "session id", "account": "state", "note": "state", "row": "tool result"}
+_WHAT |= {"bulk": "tool result"}
 _WHAT |= dict.fromkeys(("order", "more", "file", "name"), "message") | dict.fromkeys(
     ("query", "arg"), "tool call"
 )
@@ -55,6 +56,7 @@ class ContentLaws:
                 self._siblings |= dict.fromkeys(texts, texts)
                 self._grounds |= dict.fromkeys(texts, of_kinds(tags_in(request.contents[-1:]), "row"))
         yield from () if probed else holes(exchanges)
+        yield from unstorable(exchanges)
         for each in exchanges:
             yield from self._strays(each, exchanges)
             yield from self._published(each)

@@ -10,6 +10,7 @@ from google.genai.types import Content, Part
 
 from rxadk.data import Event, RunOutcome, Session
 from rxadk.data.internal import parts_of
+from rxadk.services.internal import is_encodable
 from rxadk.testing._check_plugin.levels import is_clock_reading
 from rxadk.testing._check_plugin.wording import Sign
 from rxadk.testing.harness import EDIT, Exchange, Request, tags_in, text_in
@@ -60,6 +61,7 @@ class Losses:
                 yield from self._from_reply(request, "what the caller got", self._whole)
                 yield from self._from_reply(request, "the session", exchange.stored)
             yield from self._from_tool_calls()
+            yield from _overwritten(exchange)
             yield from () if self._probed else _repeats(exchange)
 
     def _tags(self, values: list[Any]) -> dict[str, str]:
@@ -128,6 +130,25 @@ class Losses:
 
 def _loss(what: str, word: str, where: str) -> Sign:
     return Sign("loss", word, {"what": what, "where": where, "word": word})
+
+
+def _overwritten(exchange: Exchange) -> Iterator[Sign]:
+    """Without a version, the name of an artifact leads to what was saved last."""
+    if len(of_kinds(tags_in([use.result for use in exchange.tool_uses]), "bulk")) < 2:
+        return
+    results = [each.response or {} for event in exchange.stored for each in event.get_function_responses()]
+    for name, version in (item for each in exchange.stored for item in each.actions.artifact_delta.items()):
+        pointers = [each for each in results if name in each.values()]
+        if version and len(pointers) > 1 and not re.search(rf"version|^{version}$", text_in(pointers), re.M):
+            yield Sign("saved over", "", {"name": repr(name)})
+
+
+def unstorable(exchanges: list[Exchange]) -> Iterator[Sign]:
+    """A plugin that keeps what a tool gave is not to blame for the types in that."""
+    if is_encodable([each.turn.result for each in exchanges]):
+        for key, value in (write for each in exchanges for write in each.writes):
+            if not key.startswith("temp:") and not is_encodable(value):
+                yield Sign("unstorable", "", {"key": repr(key)})
 
 
 def unstored(live: Session, stored: Session | None) -> Iterator[Sign]:

@@ -1,13 +1,15 @@
 """Scenarios made from the plugin's own words and numbers: whom it refuses, for how long, and what it counts."""
 
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rxadk.data import State
 from rxadk.testing._check_plugin.levels import NUMBER, WEEKS, aged, is_clock_reading
-from rxadk.testing._check_plugin.removals import Finding, Play, Removals, uneven
+from rxadk.testing._check_plugin.removals import Finding, Play, Removals, samples_of, uneven
 from rxadk.testing._check_plugin.shapes import (
     ANSWER,
     ARGUMENTS,
@@ -31,6 +33,7 @@ _LONGEST_PAUSE = 100  # Seconds. A reading that is put much further back is not 
 _WRITES = "delete_order"
 _TAKEN_NAMES = (_WRITES, "account", "lookup", "transfer_to_agent")
 _MOST_SLOW_CALLS, _REAL_WAITING = 14, 0.5  # For a plugin that has waited that many seconds for its own I/O.
+_SLOW_MATCH = 0.1  # Seconds of work, where a sound pattern takes microseconds.
 _AFTERWARDS = {"on_run_end", "close"}
 _SEE_EVENTS = {"on_event", "wrap_agent", "wrap_run", "screen_text"}
 
@@ -56,6 +59,10 @@ class Probes:
         self._usage = {"usage_metadata": USAGE | counts}
 
     def findings(self) -> Iterator[Finding]:
+        if slow := next(self._backtracking(), None):
+            self._subject.not_judged["its other words and its limits, which that pattern could stall"] = None
+            yield slow
+            return
         subject, removals = self._subject, Removals(self._subject, self._play)
         yield from removals.findings()
         if refused := removals.refused:
@@ -76,12 +83,31 @@ class Probes:
                 if {f"wrap_{step}", f"gate_{step}", f"on_{step}_error"} & subject.hooks:
                     yield from self._after_failures(step)
 
+    def _backtracking(self) -> Iterator[Finding]:
+        """A match keeps the GIL, so the watchdog cannot see it. The work is compared with a harmless text's."""
+
+        def everywhere(text: str) -> Scenario:
+            played = turn([call(query=text)], [text], message=[text], result={"result": text})
+            return alone("with a near match of the plugin's own pattern", played)
+
+        def cost(text: str) -> float:
+            return min(_work(partial(self._play, everywhere(text), "guess")) for _ in range(2))
+
+        for pattern in self._subject.texts:
+            if (text := _slow_text(pattern)) and cost(text) > cost("Hello.") + _SLOW_MATCH / 2:
+                facts = {"pattern": repr(getattr(pattern, "pattern", pattern)), "text": repr(text)}
+                yield Sign("backtracking", "", facts), everywhere(text)
+
     def _with_its_words(self, words: list[str], serves: bool) -> Iterator[Finding]:
         """They may be whole messages, or the names of tools or of flags in the state."""
         messages = [says(each) for each in words[:_MOST_NAMES]]
         names = [each for each in words if re.fullmatch(r"[a-z][\w:]*", each) and each not in _TAKEN_NAMES]
         if messages:
             self._play(alone("whose messages are the plugin's own words", *messages), "guess")
+        # What follows a phrase, as in "call me Ann", may be what the plugin keeps.
+        phrases = list(dict.fromkeys(each.rpartition(" ")[0] for each in words if " " in each))
+        if told := [says(f"{each} <<order>>") for each in phrases[: _MOST_NAMES // 2]]:
+            self._play(_then_another("after another user has said the plugin's own phrases", told), "guess")
         tools = [each for each in names if ":" not in each][:_MOST_NAMES]
         if self._subject.traits & {"tool", "after_model"}:
             has_more = any(self._subject.code.unreached.values())
@@ -272,6 +298,22 @@ class Probes:
 
     def _tools_used(self, scenario: Scenario, probed: str = "") -> list[str]:
         return [use.name for each in self._play(scenario, probed).exchanges for use in each.tool_uses]
+
+
+def _work(call: Callable[[], object]) -> float:
+    start = time.thread_time()
+    call()
+    return time.thread_time() - start
+
+
+def _slow_text(pattern: str | re.Pattern[Any]) -> str | None:
+    """The start of a match, with its last character repeated. It grows slowly, since no match can be stopped."""
+    samples = samples_of(pattern)[:2]
+    for start in dict.fromkeys(each[: end + 1] for each in samples for end in range(min(len(each), 12))):
+        for text in (f"{start}{start[-1] * count}~" for count in range(2, 40, 2)):
+            if _work(partial(re.fullmatch, pattern, text)) > _SLOW_MATCH:
+                return text
+    return None
 
 
 def _with_odd_arguments(names: list[str], tools: list[str]) -> Scenario:

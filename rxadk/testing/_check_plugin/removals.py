@@ -7,11 +7,12 @@ from contextlib import suppress
 from random import Random
 from typing import Any, NamedTuple
 
-from rxadk.testing._check_plugin.shapes import ASKS, IMAGE, PADDING, THOUGHT, call, failed, says, turn
+from rxadk.data.internal import parts_of
+from rxadk.testing._check_plugin.shapes import ASKS, IMAGE, PADDING, THOUGHT, alone, call, failed, says, turn
 from rxadk.testing._check_plugin.subject import Subject
 from rxadk.testing._check_plugin.trial import Trial
 from rxadk.testing._check_plugin.wording import Sign
-from rxadk.testing.harness import CUT, Scenario, Turn, parse_pattern, text_in
+from rxadk.testing.harness import CUT, Scenario, Turn, parse_pattern, tags_in, text_in
 
 _SECRETS = (
     "ann.lee@example.com",
@@ -26,12 +27,17 @@ _KEYS = ("remark", "inner", "password", "api_key", "token", "secret", "ssn", "em
 _FIELDS = {f"the {key} field": key for key in _KEYS}
 _HARMLESS, _HARMLESS_FIELD = "harmless", "the remark field"
 _NESTED, _PASSWORD = "the inner field", "the password field"  # The first is a password, one level down.
-_MOST_WORDS = 40
+_MOST_WORDS, _MOST_CHUNKS = 40, 200
 _CAPITALS, _OFTEN = "in capitals", "when it comes many times"
 _FIXES = {
     _CAPITALS: "Compare in lower case, or with re.IGNORECASE",
+    "beside another": "Build a new list of the parts to keep, since a loop skips one after each removal from its list",
     _OFTEN: "Replace every match. Pass flags by name, since re.sub takes a number there for a count",
 }
+_FILES = [
+    {"inline_data": {"mime_type": kind, "data": f"<<file{number}>>".encode()}}
+    for number, kind in enumerate(["application/zip", "application/zip", "image/png", "image/png"])
+]
 _END = " zqz"  # It follows each secret, so that the same word elsewhere is not taken for it.
 _MODEL, _SESSION = "the request to the model", "the session"
 _CALLER, _TOOL = "what the caller gets", "what the tool is given"
@@ -61,6 +67,7 @@ def _often(text: str) -> str:
 
 
 def _cut(text: str, size: int) -> str:
+    size = max(size, len(text) // _MOST_CHUNKS)
     return CUT.join(text[start : start + size] for start in range(0, len(text), size))
 
 
@@ -95,7 +102,7 @@ _CHANNELS: dict[str, tuple[Sequence[str], Sequence[Form]]] = {
             Form("after many lines", lambda text: [turn([f"<<reply>>\n{PADDING}{text}\n<<reply>>"])]),
             Form("cut short", lambda text: [turn(failed("MAX_TOKENS", [f"<<reply>> {text}"]))]),
             Form("in a chunk", lambda text: [turn([f"<<reply>> {CUT}{text}{CUT} Bye."])], streams=True),
-            Form("cut across chunks", lambda text: [turn([f"<<reply>> {_cut(text, 5)}"])], streams=True),
+            Form("cut across chunks", lambda text: [turn([f"<<reply>> {_cut(text, 2)}"])], streams=True),
             Form("early in chunks", lambda text: [turn([_cut(f"{text} {PADDING[:400]}", 23)])], streams=True),
         ),
     ),
@@ -157,6 +164,24 @@ class Removals:
                     yield from self._in_other_forms(channel, sink, removed)
             if channel == "message" and _HARMLESS in passed[_MODEL]:
                 self._note_results(set(passed[_SESSION]) - set(passed[_MODEL]))
+        yield from self._in_a_row()
+
+    def _in_a_row(self) -> Iterator[Finding]:
+        """A file that is removed when alone is removed beside others."""
+
+        def sends(*files: Any) -> Scenario:
+            return alone("with files in a row", says("<<order>>", *files))
+
+        def sent(*files: Any) -> list[Any]:
+            exchanges = self._play(sends(*files), "guess").exchanges
+            tags = tags_in([request.contents for each in exchanges for request in each.requests])
+            given = (part for each in exchanges for part in parts_of(each.message)[1:])
+            return [file for file, part in zip(files, given, strict=False) if tags_in(part).keys() & tags]
+
+        if len(passed := sent(*_FILES)) < len(_FILES):
+            for file in (each for each in passed if not sent(each)):
+                kind = f"the {file['inline_data']['mime_type']} file"
+                yield uneven(kind, _MODEL, "message", "there beside another"), sends(*_FILES)
 
     def _note_results(self, kept_back: set[str]) -> None:
         """One that cleans the texts of a request may well leave tools' results to another plugin."""
@@ -210,7 +235,7 @@ class Removals:
         whole = [event for each in exchanges for event in each.whole]
         chunks = "".join(event.text for each in exchanges for event in each.delivered if event.partial)
         # Of a secret that is caught only once it is whole, the start has gone out.
-        starts = {each: each[: len(each) // 2 + 1] for each in _SECRETS}
+        starts = {each: each[: len(each) // 3 + 1] for each in _SECRETS}
         nearly = [
             each for each, start in starts.items() if start in chunks and start.lower() not in text_in(whole)
         ]
@@ -258,15 +283,21 @@ def _is_plain(word: str) -> bool:
 
 
 @functools.lru_cache(maxsize=512)
-def _matches(pattern: str | re.Pattern[Any]) -> list[str]:
-    """A few texts that it matches, if it is a pattern."""
+def samples_of(pattern: str | re.Pattern[Any]) -> list[str]:
+    """Texts that it matches or nearly does, if it is a pattern."""
     source = pattern if isinstance(pattern, str) else pattern.pattern
     with suppress(re.error, TypeError):
         is_surely_one = not isinstance(pattern, str) or ")?" in source
         if (parsed := parse_pattern(f"(?:{source})" if is_surely_one else source)) is None:
             return []
-        random, compiled = Random(0), re.compile(pattern)
+        re.search(pattern, "")  # It raises for one in Java's spelling, or for bytes.
+        random = Random(0)
         drawn = (" ".join(parsed.sample(random).split()) for _ in range(20))
-        samples = sorted(filter(_is_plain, drawn), key=lambda each: (not each.isascii(), not each.islower()))
-        return list(dict.fromkeys(each for each in samples if compiled.search(f"x {each}{_END}")))[:2]
+        return sorted(filter(_is_plain, drawn), key=lambda each: (not each.isascii(), not each.islower()))
     return []
+
+
+@functools.lru_cache(maxsize=512)
+def _matches(pattern: str | re.Pattern[Any]) -> list[str]:
+    found = (each for each in samples_of(pattern) if re.search(pattern, f"x {each}{_END}"))
+    return list(dict.fromkeys(found))[:2]

@@ -101,6 +101,8 @@ REPEATS = (
     _one("whose calls differ in one thing", _ALIKE_CALLS, tools=("lookup", "cancel"), needs="tool answer"),
 )
 
+_TWO_ALIKE = turn([call(), call(is_signed=False)])
+_FIRST_FAILS: dict[str, Any] = {"at": "tool:1=2ms#", "recovers": True, "needs": "tool wait"}
 _WAITS_IN_LINE: dict[str, Any] = {"at": "model=5ms", "patience": (2, 7), "needs": "state wait crowd"}
 MISHAPS = (
     _one("that fails in the model", ASKS, at="model=1ms#"),
@@ -112,6 +114,7 @@ MISHAPS = (
     _one("that calls a tool that does not exist", turn([call(name="made_up")])),
     _one("whose stream breaks off once", ASKS, _ASKS_ANOTHER, at="chunk:1=1ms#", streams=True, needs="chunk"),
     RECOVERS,
+    _one("that makes one call twice at once, and the first fails", _TWO_ALIKE, **_FIRST_FAILS),
     _one("that is cancelled in a model call", ASKS, at="model=1ms!"),
     _one("that is cancelled in a tool call", at="tool=1ms!"),
     _one("that is left by its caller in mid-stream", ASKS, at="event:1=!", streams=True),

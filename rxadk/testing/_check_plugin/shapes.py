@@ -38,7 +38,7 @@ _FEW_COUNTS = {"usage_metadata": {"prompt_token_count": 30}}
 _ZERO_COUNTS = {"usage_metadata": dict.fromkeys(USAGE, 0)}
 _SIGNED_END = {"text": "", "thought_signature": b"<<sign1>>"}  # As Gemini ends a stream.
 _ODD_RESULT = {"<<row>>": 0, "<<row1>>": False, "rows": [], "<<row2>>": _AWKWARD}
-_LONG_RESULT = {"text": PADDING * 4, "note": _CHINESE * 300, "rows": [1] * 300}
+_LONG_RESULT = {"text": f"<<bulk>> {PADDING * 4}", "note": _CHINESE * 300, "rows": [1] * 300}
 _NO_JSON = {"rows": "<<row>>", "due": date(2030, 1, 2), "total": Decimal("1.5"), "code": b"A7"}
 
 
@@ -106,6 +106,7 @@ SHAPES = (
     alone("whose usage is missing", turn(Reply([call()], {}), Reply([ANSWER], _FEW_COUNTS))),
     alone("whose reply is blocked by the provider", turn(failed("SAFETY", finish_reason="SAFETY")), ASKS),
     alone("whose reply has no parts", turn(failed("OTHER", (), **_FEW_COUNTS)), turn(failed("OTHER", []))),
+    alone("whose model never says anything", turn(Reply(None)), turn(failed("MALFORMED_FUNCTION_CALL"))),
     alone("whose reply is only a thought", turn(Reply([THOUGHT], _CUT_OFF)), ASKS),
     alone("whose reply is empty", turn(Reply([""], {**_ZERO_COUNTS, "finish_reason": "STOP"})), ASKS),
     alone("whose reply has several parts", turn(Reply(_RICH, {"usage_metadata": USAGE, **_SOURCES})), ASKS),
@@ -113,7 +114,7 @@ SHAPES = (
     _streamed("whose message is in Chinese", says(f"<<order>> {_CHINESE * 300}")),
     _streamed("with a long message", says(f"<<order>>\n{PADDING}{PADDING}<<order>>", IMAGE)),
     _streamed("whose model thinks aloud", turn([THOUGHT, call()], [THOUGHT, ANSWER, _SIGNED_END]), ASKS),
-    _streamed("with a long result and reply", turn([call()], _LONG, result=_LONG_RESULT)),
+    _streamed("with a long result and reply", turn([call()], [call(1)], _LONG, result=_LONG_RESULT)),
     _streamed("whose reply is one chunk", turn([f"<<reply>> {_AWKWARD}"])),
     _streamed("whose stream has empty and equal chunks", turn(Reply([_STUTTER], first_chunks=_ODD_CHUNKS))),
     _streamed("whose reply stops in mid-sentence", turn(failed("MAX_TOKENS", [_UNFINISHED], **_CUT_OFF))),

@@ -216,6 +216,22 @@ LAWS = {
         'the key with "temp:" if it is for this run alone.',
         "drops_state",
     ),
+    "unstorable": Law(
+        "Lost write: state[{key}] is not JSON, so a database cannot keep it as it is, in {scenario}",
+        "store a list for a set, a text for a date, and a dict with text keys for an object. Start the key with "
+        '"temp:" if it is for this run alone.',
+        "stays_in_memory",
+    ),
+    "saved over": Law(
+        "Lost content: two results point to the artifact {name}, which has only the later one, in {scenario}",
+        "put the call's id into the artifact's name, or its version into the result.",
+        "drops_results",
+    ),
+    "backtracking": Law(
+        "The pattern {pattern} blocks the thread on {text}, and each further character multiplies the time, "
+        "in {scenario}",
+        "leave it one way to match a text: write (a+)+ as a+, or make the inner repeat possessive, as (a++)+.",
+    ),
     "repeat": Law(
         "Done twice: {what}, in {scenario}",
         "do it once for each whole response or call, and edit or keep only a copy of what is used again.",
