@@ -56,7 +56,8 @@ async def screened_state(exit: Exit, delta: Mapping[str, Any], origin: Origin) -
     """Without the refused writes. `temp:` state never leaves the run, and is how a tool is given a credential."""
     allowed = {}
     for key, value in delta.items():
-        if key.startswith(State.TEMP_PREFIX):
+        # A key that was stored before the guard knew of it can still be removed.
+        if key.startswith(State.TEMP_PREFIX) or (value is State.REMOVED and key in exit.stored_keys):
             allowed[key] = value
             continue
         with suppress(Refusal):

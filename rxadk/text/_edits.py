@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rxadk.text._screens import WITHHELD
 
 _WORD = re.compile(r"\w{2,}")
+_PERCENT = re.compile("%[0-9a-fA-F]{2}")
 _TOKEN = re.compile(r"\w+|\W")
 _ANCHOR = 3  # Tokens in a row that show the two texts to be in step again.
 
@@ -83,7 +84,8 @@ def _as_one(text: str, group: list[Edit]) -> Edit:
     all_taken = " ".join(taken)
 
     def keeps_a_secret(edit: Edit) -> bool:
-        return len(group) > 1 and any(word in all_taken for word in _WORD.findall(edit.text))
+        words = _WORD.findall(_PERCENT.sub(" ", edit.text))  # The 20 of %20 is no part of a number.
+        return len(group) > 1 and any(word in all_taken for word in words)
 
     widest_first = sorted(group, key=lambda each: each.start - each.end)
     mark = next((each.text for each in widest_first if not keeps_a_secret(each)), WITHHELD)

@@ -21,6 +21,8 @@ _ESCAPE = re.compile(
 )
 _MARK_OR_CHARACTER = re.compile(r"\[?REDACTED(?::\w+)?]?|.", re.DOTALL)
 _SCALAR = re.compile(r"""("(?:[^"\\]|\\.)*+"|[\w.+-]+)""")
+_QUERY_NAME = re.compile(r"[?&][\w.-]+=\Z")
+_LONGEST_NAME = 64
 _UNFINISHED = re.compile(r"[\\%][\\%u0-9a-fA-F]{0,10}\Z")
 
 
@@ -41,9 +43,9 @@ def readings(text: str) -> Iterator[str]:
 def cleaned_text(text: str, clean: Callable[[str], str]) -> str:
     """`clean` is given each reading. No escape is cut in two, and JSON stays valid."""
     result = _in_each_reading(text, clean)
-    if result == text or not text.lstrip().startswith(("{", "[")) or _is_json(result) or not _is_json(text):
+    if result == text or not _is_document(text) or _is_json(result):
         return result
-    return _cleaned_json(text, clean)
+    return _cleaned_json(text, result, clean)
 
 
 def _in_each_reading(text: str, clean: Callable[[str], str], levels: int = _LEVELS) -> str:
@@ -54,30 +56,62 @@ def _in_each_reading(text: str, clean: Callable[[str], str], levels: int = _LEVE
         return text
     escapes = _Escapes(text)
     inner_edits = escapes.spelled(edits_between(decoded, inner))
-    # What looks like an escape may be part of a password, so the text as it stands wins a tie.
-    edits = merged(text, [*escapes.widened(edits_between(text, outer), inner_edits), *inner_edits])
+    # What looks like an escape may be part of a password, so the text as it stands wins a tie, unless it is sure.
+    sure = _surely_encoded(text, inner_edits) if levels == _LEVELS else []
+    edits = merged(text, [*sure, *escapes.widened(edits_between(text, outer), inner_edits), *inner_edits])
     result = edited(text, edits, [len(text)])[0]
     # An edit to the text as it stands may have put back what the decoded reading took out.
     return result if set(inner_edits) <= set(edits) else _in_each_reading(result, clean, levels - 1)
 
 
-def _cleaned_json(text: str, clean: Callable[[str], str]) -> str:
+def _surely_encoded(text: str, edits: list[Edit]) -> list[Edit]:
+    """Those that are in a URL's query, or that have only JSON's escapes and are in JSON."""
+    is_json = _is_document(text)
+    return [
+        edit
+        for edit in edits
+        if (
+            _QUERY_NAME.search(text, max(0, edit.start - _LONGEST_NAME), edit.start)
+            if any(each[0] == "%" for each in _ESCAPE.findall(text, edit.start, edit.end))
+            else is_json
+        )
+    ]
+
+
+def _cleaned_json(text: str, broken: str, clean: Callable[[str], str]) -> str:
     """Changes only keys and values. It still cleans them as one text, since a rule may know a value by its key."""
     pieces = _SCALAR.split(text)  # Keys and values are at the odd places.
     apart = {}
-    for at, piece in enumerate(pieces):
-        if piece.startswith('"') and not clean(f"{piece[1:]},").endswith(","):  # As \S+ would, it runs on.
+    for at, left in enumerate(in_pieces(broken, pieces)):
+        piece = pieces[at]
+        if not piece.startswith('"') or left.endswith('"'):
+            continue
+        is_key = pieces[at + 1].lstrip().startswith(":")  # It stays, since it may be the label of a secret.
+        if not is_key and _runs_to_a_space(piece, clean):
             apart[at] = json.dumps(cleaned_text(json.loads(piece), clean), ensure_ascii=False)
-            pieces[at] = '""'
+            pieces[at] = '"x"'  # Not empty, so that a rule about its key still finds a value.
     edited_pieces = in_pieces(_in_each_reading("".join(pieces), clean), pieces)
     for at in range(1, len(pieces), 2):
         if (new := edited_pieces[at]) == pieces[at]:
             pieces[at] = apart.get(at, new)
+        elif at in apart:
+            pieces[at] = json.dumps(WITHHELD)
         elif new.startswith('"') and _is_json(new):
             pieces[at] = new
         else:
-            pieces[at] = json.dumps(new.strip('"') or WITHHELD, ensure_ascii=False)
+            inside = new.strip('"') or WITHHELD  # Its escapes must not be escaped again.
+            pieces[at] = f'"{inside}"' if _is_json(f'"{inside}"') else json.dumps(inside, ensure_ascii=False)
     return "".join(pieces)
+
+
+def _runs_to_a_space(string: str, clean: Callable[[str], str]) -> bool:
+    """Whether a match takes the closing quote only for want of a space. One that goes further may mean to."""
+    result = clean(f"{string[1:]}, x")
+    return result.endswith(" x") and not result.endswith(", x")
+
+
+def _is_document(text: str) -> bool:
+    return text.lstrip().startswith(("{", "[")) and _is_json(text)
 
 
 def _is_json(text: str) -> bool:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from contextvars import ContextVar
 from functools import partial
+from itertools import chain, pairwise
 from types import CoroutineType
 from typing import Any
 
@@ -52,6 +53,7 @@ class Exit:
         self.released: Counter[Hashable] = Counter()  # Pieces that one door has let out, for the next door.
         self.failures: list[Exception] = []  # The screens' own.
         self.context = context
+        self.stored_keys = frozenset(context.session.state if screens.all else ())  # As the run found them.
         self.tell = tell
         self._cleaners: set[str] = set()  # Those that changed the value that was screened last.
         self._passed: set[Passage] = set()
@@ -246,12 +248,20 @@ def _as_one_text(texts: list[str]) -> Iterable[str]:
     """Each reading of a value's texts, one to a line. A message's parts count once, joined."""
     if len(texts) == 1:
         return readings(texts[0])
-    lines = list(texts)
-    for part in (part for text in texts if type(text) is Joined for part in text.texts if part != WITHHELD):
-        lines.remove(part)
+    messages = [text.texts for text in texts if type(text) is Joined]
+    parts, lines = Counter(chain.from_iterable(messages)), []
+    for text in texts:
+        if parts[text] and type(text) is not Joined:
+            parts[text] -= 1
+        else:
+            lines.append(text)
     whole, *decoded = readings("\n".join(lines))
     alone = (reading for text in texts for reading in readings(text)) if decoded else texts
-    return [Joined(whole, dict.fromkeys(each for each in alone if each != whole)), *decoded]
+    found = [Joined(whole, dict.fromkeys(each for each in alone if each != whole)), *decoded]
+    joints = (one[-1] + other[0] for message in messages for one, other in pairwise(message))
+    if any(joint == joint.strip() for joint in joints):  # Joined, two words would read as one.
+        found += readings("\n".join(text for text in texts if type(text) is not Joined))
+    return found
 
 
 UNGUARDED = Exit(NO_SCREENS, None)  # It keeps nothing, so all runs with no guard share it.

@@ -14,6 +14,8 @@ _MUST_BE_READ = re.compile(
 )
 # Text in an unknown charset has a byte order mark, or no control codes but the zeros of UTF-16.
 _LIKE_TEXT = re.compile(rb"\xff\xfe|\xfe\xff|\0*+[^\0-\x08\x0e-\x19][^\x01-\x08\x0e-\x19]*+\Z")
+# These are no text, though a small one may have no control codes.
+_PACKED = re.compile(r".*[/+.-](g?tar|ustar|proto(buf)?|msgpack|cbor)")
 
 
 def read_file(file: File) -> tuple[str, str]:
@@ -30,7 +32,7 @@ def read_file(file: File) -> tuple[str, str]:
             return text, charset
     except (LookupError, ValueError):  # Not chained, since a decoding error holds the file's bytes.
         pass
-    if not (_MUST_BE_READ.fullmatch(kind) or _LIKE_TEXT.match(file.data)):
+    if not (_MUST_BE_READ.fullmatch(kind) or (_LIKE_TEXT.match(file.data) and not _PACKED.fullmatch(kind))):
         return "", charset
     named = f"The file {file.display_name!r}" if file.display_name else "A file"
     raise UnicodeError(

@@ -47,7 +47,9 @@ def split(text, cuts):
 
 def streamed(plugin, pieces, **options):
     screen = Screen("guard", plugin.screen_text, plugin.hold_back, may_clean=True, is_remembered=False)
-    held = Holdback(Exit(Screens([screen]), SimpleNamespace()), "agent", **options)
+    held = Holdback(
+        Exit(Screens([screen]), SimpleNamespace(session=SimpleNamespace(state={}))), "agent", **options
+    )
 
     async def play():
         return [each for piece in pieces for each in await held.push(piece)] + await held.flush()

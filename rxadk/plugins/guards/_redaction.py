@@ -16,6 +16,7 @@ from rxadk.text import WITHHELD, Origin, cleaned
 Rule = str | Pattern | Callable[[str], str]
 Json = dict[str, Any]
 
+_DISTINCTIVE = 6  # Characters. A shorter value turns up in other text by chance.
 _AS_WRITTEN = re.compile(r"(?:\[|%5[Bb])REDACTED(?::|%3[Aa])([A-Fa-z]+)(?:]|%5[Dd])")  # Perhaps in a URL.
 _JSON_START = re.compile(r'\s*[\[{][\s\[{]*"')
 _LIKE_A_STAND_IN = re.compile(r"\[redacted[\]:]|redacted:[a-z]{16}", re.IGNORECASE)
@@ -139,7 +140,7 @@ class RedactionPlugin(BasePlugin):
     def _redacted(self, text: str, run: InvocationContext | None) -> str:
         spans = self._patterns.spans(text)
         for value in tuple(self._restored(run)) if run and self._stand_ins else ():
-            spans += [each.span() for each in re.finditer(_by_itself(value), text, re.IGNORECASE)]
+            spans += [each.span() for each in re.finditer(_by_itself(value), text)]
         if spans:
             text = self._replaced(text, spans, run)
         for function in self._functions:
@@ -169,7 +170,12 @@ def refuse_redacted(run: InvocationContext, identity: str, source: str) -> None:
     if not run.exit.is_guarded or identity == run.user_id:
         return
     own = [each.replacement for each in run.plugin_manager.walk() if isinstance(each, RedactionPlugin)]
-    if any(mark in identity for mark in ("[REDACTED", WITHHELD, *own)):
+    marks = (
+        "[REDACTED",
+        WITHHELD,
+        *(mark for mark in own if len(mark) > 1),
+    )  # Many an id has a "-" or an "X".
+    if identity in own or any(mark in identity for mark in marks):
         raise ValueError(
             f"{source} gave text that has been redacted, so it tells no one apart. "
             "Use an id that holds no secret, or pass the value in state under a 'temp:' key."
@@ -184,7 +190,9 @@ def _refuse_stand_ins(text: str) -> str:
 
 def _by_itself(value: str) -> str:
     """A pattern for `value` where it is not part of a longer number or word. `statement_4711.pdf` holds 4711."""
+    if len(value) < _DISTINCTIVE:  # The name Will is not in "I will", nor room 12 in "a12f".
+        return rf"(?<![^\W_]){re.escape(value)}(?![^\W_])"
     before, after = (
         r"\d" if end.isdigit() else r"[^\W\d_]" if end.isalpha() else "(?!)" for end in (value[0], value[-1])
     )
-    return f"(?<!{before}){re.escape(value)}(?!{after})"
+    return f"(?i)(?<!{before}){re.escape(value)}(?!{after})"

@@ -29,7 +29,8 @@ _PERIODS = {"minute": 60, "hour": 3600, "day": 86_400}
 _FIRST_REPLY = 2000  # Tokens reserved for a reply until one has been seen.
 _CHARACTERS = 4  # In a token, roughly.
 _LEAST_FILE = 1000  # Characters that an image or a linked file counts as.
-_IMAGE_BYTES = 50  # Of an image or a PDF, that count as one character.
+_LARGEST_IMAGE = 6400  # The most that an image counts as, since providers scale it down.
+_IMAGE_BYTES = 50  # Of an image, a PDF or another binary file, that count as one character.
 _SOUND_BYTES = 300  # The same for sound and video.
 _SLOT = 300  # Seconds. A reservation lapses after two at most, in case its process has died.
 _ASK_AGAIN = 0.25  # Seconds, since another process cannot say when its call ends.
@@ -235,7 +236,10 @@ def _file_characters(part: Part | FunctionResponsePart) -> int:
     kind, size = file.mime_type or "", len(file.data or b"")
     if kind.startswith(("audio/", "video/")):
         return size // _SOUND_BYTES
-    return max(_LEAST_FILE, size // _IMAGE_BYTES) if kind.startswith(("image/", "application/pdf")) else size
+    packed = max(_LEAST_FILE, size // _IMAGE_BYTES)
+    if kind.startswith("image/"):
+        return min(packed, _LARGEST_IMAGE)
+    return packed if kind == "application/pdf" or b"\0" in (file.data or b"")[:100] else size
 
 
 def _tokens(usage: GenerateContentResponseUsageMetadata, prompt: int) -> int:

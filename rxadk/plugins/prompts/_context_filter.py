@@ -107,9 +107,13 @@ def _invocation_starts(contents: list[Content], context: Context) -> Iterator[in
 def _end_of_question(contents: list[Content], context: Context) -> int:
     """What follows the user's last message, such as a loaded file or a correction, was added for this request."""
     said = (event.content for event in reversed(context.session.events) if event.author == "user")
-    question = next((each for each in said if each and _is_human(each)), None)
-    ends = (at + 1 for at in reversed(range(len(contents))) if contents[at] == question)
-    return next(ends, len(contents)) if question else len(contents)
+    latest = list(islice((each for each in said if each and _is_human(each)), 2))
+    for at in reversed(range(len(contents))) if latest else ():
+        if contents[at] == latest[0]:
+            return at + 1
+        if contents[at] in latest[1:]:  # A hook has edited the last, and an older "yes" must not pass for it.
+            break
+    return len(contents)
 
 
 def _model_turns(contents: list[Content]) -> Iterator[int]:

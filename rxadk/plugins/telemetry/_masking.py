@@ -50,6 +50,7 @@ _ASSIGNED = re.compile(_QUOTED + r"""|(?i:(?:basic|bearer|token) )?(?:[^\s,;&}"'
 _HEADER = re.compile(r"(?i)authorization$|cookie$")
 _REST_OF_LINE = re.compile(r"""(?:="[^"\s,:}\]][^"\n]*+"|[^\r\n"'\\]|\\(?![nrt"\\]))++""")
 _OPENING = re.compile(r"""[\[({][\s\[({]*+(?:[bru]?["']|-?\d++\s*+[,.\])]|[\])}]|null|None)""")
+_STRINGS = re.compile(r"""[\[({][\s\[({]*+[bru]?["']""")
 _MEMBER = re.compile(_QUOTED + r"""(\s*+:)?|[\[({]|[\])}]|-?\d[\w.+-]*+""")
 _NO_SCALAR = ("{", "[", "null", "true", "false")
 
@@ -93,10 +94,9 @@ def _without_secrets(text: str) -> str:
 def _masked_value(text: str, name: re.Match[str]) -> tuple[str, int]:
     """What takes the place of the value that follows `name`, and where that value ends."""
     start, quote = name.end(), name[2]
-    if _OPENING.match(text, start):
-        mark, end = _masked_members(text, start)
-        if not text[end : end + 1].isalnum():  # Else it is a password that begins with brackets.
-            return mark, end
+    # After a bare name, brackets with no string in them may be the start of a password.
+    if (_OPENING if quote else _STRINGS).match(text, start):
+        return _masked_members(text, start)
     if not (value := _ASSIGNED.match(text, start)):
         return "", start
     if value[1]:

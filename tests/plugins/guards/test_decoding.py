@@ -189,3 +189,51 @@ def test_text_that_is_sent_as_a_spreadsheet_and_cannot_be_read_is_an_error(codec
 
     sent(f"René,{CARD}\r\n".encode(codec)).assert_error(UnicodeError)
     sent(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\0\0").assert_complete()
+
+
+@pytest.mark.parametrize(
+    ("rule", "data"),
+    [
+        (r"""password["':= ]+\S+""", {"password": "hunter2", "n": 1}),
+        (r"password.*", {"password": "hunter2"}),
+        (r"password.*", {"name": "password", "value": "hunter2"}),
+        (r"password\W+\S+", ["password", "hunter2"]),
+        ([r'(?<="token": ")[^"]+', r"pin \S+"], {"token": "hunter2 pin 12", "n": 1}),
+    ],
+)
+def test_a_value_in_json_is_known_by_the_label_before_it(rule, data):
+    clean = RedactionPlugin(rule).redact(json.dumps(data))
+    assert json.loads(clean) and "hunter2" not in clean
+
+
+def test_a_guard_is_not_asked_about_each_string_that_it_left_alone():
+    asked = []
+
+    def rule(text):
+        asked.append(text)
+        return text.replace(CARD, "#")
+
+    RedactionPlugin(rule).redact(json.dumps([int(CARD), *"abcdef"]))
+    assert len(set(asked)) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "data"),
+    [
+        ("x-tar", b"a.txt\0\0\0\0ustar\0hi\0\0"),
+        ("x-protobuf", b"\n\x0bhello world \x96*"),
+        ("msgpack", b"\x81\xa1a\xa1b"),
+    ],
+)
+def test_a_binary_file_with_no_control_codes_is_passed_on(kind, data):
+    file = types.Part.from_bytes(data=data, mime_type=f"application/{kind}")
+    assert Chat(["ok"], RedactionPlugin(CARD_NUMBER)).say(file) == "ok"
+
+
+def test_a_string_that_lost_its_closing_quote_keeps_its_escapes():
+    clean = RedactionPlugin("pin .*").redact(json.dumps({"note": "René\npin 12"}))
+    assert json.loads(clean) == {"note": "René\n[REDACTED]"}
+
+
+def test_two_secrets_in_a_row_in_a_url_each_leave_a_mark():
+    assert RedactionPlugin(CARD_NUMBER).redact(f"q={CARD}%20{CARD}%2050") == "q=[REDACTED]%20[REDACTED]%2050"

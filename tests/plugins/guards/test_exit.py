@@ -9,7 +9,16 @@ import weakref
 import pytest
 from google.genai import types
 
-from rxadk import AgentTool, BasePlugin, Event, Flowable, FunctionTool, LlmAgent, LlmResponse, Refusal
+from rxadk import (
+    AgentTool,
+    BasePlugin,
+    Event,
+    Flowable,
+    FunctionTool,
+    LlmAgent,
+    LlmResponse,
+    Refusal,
+)
 from rxadk.plugins import (
     API_KEY,
     AnalyticsPlugin,
@@ -376,3 +385,15 @@ def test_a_secret_in_one_report_does_not_uncover_the_next(items, reports, result
     events = chat.events()
     assert [event.progress.value for event in events if event.progress] == reports
     assert result is None or results(events) == [{"result": result}]
+
+
+@pytest.mark.parametrize("guard", [RedactionPlugin(BAD), GuardrailPlugin(deny_output=BAD)])
+def test_a_stored_key_with_a_secret_can_be_removed(guard):
+    def forget(tool_context):
+        del tool_context.state[BAD]
+
+    chat = Chat([call("forget"), "ok"], guard, tools=[forget])
+    store = chat.runner.session_service
+    store.create_session(app_name="app", user_id="u", session_id="s", state={BAD: 1}).blocking_get()
+    chat.events()
+    assert chat.session().state == {}

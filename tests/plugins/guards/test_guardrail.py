@@ -348,3 +348,10 @@ def test_a_denied_built_in_tool_is_left_out_inside_an_agent_tool_with_no_plugins
     script, tool = [call("child", {"request": "x"}), "ok"], AgentTool(child, include_plugins=False)
     events = Chat(script, guard(deny_tools=["google_search"]), tools=[tool]).events()
     assert results(events) == [{"result": "found"}] and not model.requests[0].config.tools
+
+
+def test_an_async_rule_finds_a_word_that_touches_the_part_before():
+    async def moderate(text):
+        return "DROP" in text.split()
+
+    assert Chat(["ok"], guard(deny_input=moderate)).say(types.UserContent(["Run this", "DROP it"])) == "no"

@@ -174,3 +174,8 @@ def test_a_key_that_was_redacted_is_an_error(keyed, options):
 
     assert "'temp:' key" in str(run("tenant").assert_error(ValueError).error)
     run("temp:tenant").assert_complete()
+
+
+def test_a_key_may_hold_the_one_character_that_replaces_secrets():
+    plugins = RateLimitPlugin("9/hour", key=lambda _: "acme-eu"), RedactionPlugin("secret", replacement="-")
+    assert Chat(["ok"], *plugins).say() == "ok"

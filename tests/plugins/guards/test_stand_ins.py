@@ -201,3 +201,26 @@ def test_the_cache_does_not_carry_a_stand_in_to_another_session(tools):
     chat = Chat([call("find", {"email": ANN}), "ok"] * 2, redaction(), CachePlugin(), tools=tools)
     chat.events(session="one"), chat.events(session="two")
     assert tools.got == [(ANN, 0)] * 2
+
+
+@pytest.mark.parametrize("value", ["René", "one\ntwo", "a\\b", "50%25off"])
+def test_a_value_that_was_found_in_json_is_restored_without_its_escapes(value):
+    assert given_to_the_tool(json.dumps({"name": value}), r'(?<="name": ")[^"]+') == [value]
+
+
+def test_a_value_that_was_found_in_a_query_is_restored_decoded():
+    assert given_to_the_tool(f"/find?to={quote(ANN)}&n=1", r"(?<=to=)[^&]+") == [ANN]
+
+
+@pytest.mark.parametrize(
+    ("value", "reply", "is_kept"),
+    [
+        ("Will", "I will.", True),
+        ("12", "See a12f.", True),
+        ("4711", "a_4711.pdf", False),
+        ("Annika", "ANNIKA", False),
+    ],
+)
+def test_a_short_restored_value_is_hidden_only_as_a_word_of_its_own(tools, value, reply, is_kept):
+    chat = Chat([asking(), reply], RedactionPlugin(r"(?<=guest )\w+", restore_for="find"), tools=tools)
+    assert (chat.events(f"guest {value}")[-1].text == reply) == is_kept

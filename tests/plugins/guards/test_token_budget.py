@@ -237,3 +237,12 @@ def test_a_file_is_reserved_for(kind, size):
         chat.start(Part.from_bytes(data=b"a" * size, mime_type=kind), session=session)
     chat.clock.advance_by(10)
     assert len(chat.model.requests) == 2
+
+
+@pytest.mark.parametrize(("kind", "size"), [("image/jpeg", 4_000_000), ("application/zip", 100_000)])
+def test_a_binary_file_is_not_charged_as_if_it_were_text(kind, size):
+    class Silent(ScriptedLlm):
+        reports_all_usage = False
+
+    chat = Chat(LlmAgent("a", model=Silent(["ok", "ok"])), TokenBudgetPlugin(10_000, per="day"))
+    assert [chat.say(Part.from_bytes(data=bytes(size), mime_type=kind)), chat.say()] == ["ok", "ok"]

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from rxadk import LlmAgent, LlmRequest, LoopAgent
+from rxadk import BasePlugin, LlmAgent, LlmRequest, LoopAgent
 from rxadk.plugins import ContextFilterPlugin, SaveFilesAsArtifactsPlugin
 from rxadk.testing import ScriptedLlm, make_context, marbles
 from rxadk.tools import load_artifacts
@@ -161,3 +161,14 @@ def test_what_the_runtime_adds_to_a_request_starts_no_turn(step, options):
     chat.events(user("One?", upload))
     chat.events("Two?")
     assert questions(chat.model.requests[-1]) == ["Two?"]
+
+
+def test_an_older_message_does_not_pass_for_the_last_one_when_a_hook_edits_that():
+    class Notes(BasePlugin):
+        def before_model_callback(self, callback_context, llm_request):
+            llm_request.contents[-1].parts.append(types.Part(text="Notes."))
+
+    chat = Chat(["ok"] * 4, Notes("notes"), ContextFilterPlugin(1))
+    for message in ("Yes?", "One?", "Two?", "Yes?"):
+        chat.events(message)
+    assert questions(chat.model.requests[-1]) == ["Yes?"]
