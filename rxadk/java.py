@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 __all__ = [
     "divide",
     "final_response",
+    "int_value",
     "is_blank",
     "length",
+    "long_value",
     "message",
     "parse_int",
     "parse_long",
@@ -135,6 +137,23 @@ def _parse(string: str, bits: int) -> int:
     if not is_number or not -(2 ** (bits - 1)) <= int(string) < 2 ** (bits - 1):
         raise ValueError(f'For input string: "{string}"')
     return int(string)
+
+
+def int_value(number: float) -> int:
+    """`number.intValue()`: a whole number wraps around, a double stops at the bound, and NaN is 0."""
+    return _narrowed(number, 32)
+
+
+def long_value(number: float) -> int:
+    """`number.longValue()`."""
+    return _narrowed(number, 64)
+
+
+def _narrowed(number: float, bits: int) -> int:
+    half = 1 << (bits - 1)
+    if isinstance(number, int):
+        return (number + half) % (2 * half) - half
+    return 0 if math.isnan(number) else int(max(-half, min(half - 1, number)))
 
 
 def divide(dividend: int, divisor: int) -> int:

@@ -86,7 +86,7 @@ def check_port(
         for number, played in enumerate(
             _playthroughs(pair, scenarios, shipped, searcher, budget, evidence.misses_a_line), 1
         ):
-            evidence.add(played)
+            evidence.add(played, is_users=number <= len(scenarios))
             if record and number <= given + _SEARCHED_TO_RECORD:
                 recorded.append(played)
             if progress:

@@ -16,6 +16,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rxadk.parity._departures.compare import Comparison
+from rxadk.parity._scenarios.turn import STORES
 from rxadk.parity._traces.normalise import TraceLine
 from rxadk.testing.internal import ABSENT, differences
 from rxadk.tracing.internal import inert
@@ -126,6 +127,8 @@ def _clipped(text: str, start: int, length: int) -> str:
 
 def _summary(line: TraceLine) -> str:
     who = f"{line['by']}.{line['hook']}" if "by" in line else line.get("tool") or line.get("agent") or ""
+    if "method" in line:
+        who = f"{line.get('on', STORES)}.{line['method']}"
     fields = ("args", "message", "response", "event", "value", "error", "errors")
     detail = next((_text(line[name]) for name in fields if name in line), "")
     return " ".join(filter(None, [line["at"], who, _clipped(detail, 0, 100)]))

@@ -32,6 +32,7 @@ class Evidence:
         self._pair, self._adk_version = pair, adk_version
         self._counts = Counter[str]()
         self._departures = Counter[str]()
+        self._users_departures = Counter[str]()  # The built-in scenarios meet most, whatever the plugin.
         self._endings = Counter[tuple[str, str]]()  # Of the Java plugin's calls, by hook.
         self._java_probes: set[str] = set()
         self._outcomes: set[Outcome] = set()
@@ -42,10 +43,12 @@ class Evidence:
         accepted = python_sources[0].with_suffix(".parity.toml") if python_sources else Path()
         self._unreached = Unreached([*java_sources, *python_sources], accepted)
 
-    def add(self, played: Playthrough) -> None:
+    def add(self, played: Playthrough, *, is_users: bool) -> None:
         result = played.comparison
         self._counts.update(scenarios=1, lines=len(result.agreed), by_hook=result.hook_by_hook)
         self._departures.update(result.departures)
+        if is_users:
+            self._users_departures.update(result.departures)
         if result.difference:
             self.differing.append(played)
         elif result.cut_short_by and not result.hook_by_hook:
@@ -100,8 +103,8 @@ class Evidence:
     def _tallies(self) -> Iterator[RenderableType]:
         if self._departures and not self._pair.port:
             yield table(["Known departure", "Scenarios"], sorted(self._departures.items()))
-        elif names := [name for name, _ in self._departures.most_common()]:
-            yield plain(f"Known departures, commonest first: {', '.join(at_most(6, names))}.")
+        elif names := [name for name, _ in self._users_departures.most_common()]:
+            yield plain(f"Known departures in your scenarios: {', '.join(at_most(6, names))}.")
         rows = [
             (hook, *(self._endings[hook, end] for end in ("pass", "answer", "fail", "edit")))
             for hook in HOOKS

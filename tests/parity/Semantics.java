@@ -27,6 +27,8 @@ public class Semantics {
         case "to_string" -> text;
         case "parse_int" -> Integer.parseInt(text);
         case "parse_long" -> Long.parseLong(text);
+        case "int_value" -> ((Number) first).intValue();
+        case "long_value" -> ((Number) first).longValue();
         case "divide" -> (int) first / (int) call.get(2);
         case "remainder" -> (int) first % (int) call.get(2);
         case "split" -> text.split((String) call.get(2));

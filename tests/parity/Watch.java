@@ -163,8 +163,24 @@ public class Watch {
     return new BasePlugin("asker") {
       @Override
       public Maybe<Map<String, Object>> beforeToolCallback(BaseTool tool, Map<String, Object> args, ToolContext context) {
-        setup.notes.save(context.functionCallId().orElse("no id"));
+        String id = context.functionCallId().orElse("no id");
+        context.functionCallId(id);
+        setup.notes.save(id);
         return context.toolConfirmation().map(ToolConfirmation::confirmed).orElse(true) ? Maybe.empty() : Maybe.just(Map.of("refused", true));
+      }
+    };
+  }
+
+  static BasePlugin header(Shelves shelves) {
+    return new BasePlugin("header") {
+      @Override
+      public Maybe<LlmResponse> beforeModelCallback(CallbackContext context, LlmRequest.Builder request) {
+        shelves.note(request.config().get().httpOptions().flatMap(it -> it.headers()).map(Map::size).orElse(0) + " headers");
+        shelves.note(context.state().get("size") instanceof Number size ? "size " + size.longValue() : "no size");
+        for (String item : shelves.stock().has()) {
+          shelves.note(item == null ? "a gap" : "an item");
+        }
+        return Maybe.empty();
       }
     };
   }

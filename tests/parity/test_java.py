@@ -76,6 +76,7 @@ CALLS = [
     *product(["substring"], ["a\U0001f600b"], range(-1, 6), range(6)),
     *product(["to_string"], VALUES),
     *product(["parse_int", "parse_long"], NUMBERS),
+    *product(["int_value", "long_value"], (7, -2.5, 2**31, -(2**31) - 1, 2**63, 1e10, -1e10, 1e19, -1e19)),
     *product(["divide", "remainder"], (-7, 0, 7), (-2, 0, 2)),
     *product(["split"], TEXTS, [",", "(,)", r"\s+", "(?=a)"]),
     *product(["text"], ["{}", *(json.dumps({"parts": parts}) for parts in PARTS)]),
@@ -109,6 +110,7 @@ def test_each_function_gives_what_the_jvm_gives(classes):
 
 def test_numbers_that_json_cannot_carry():
     assert java.to_string([math.nan, math.inf, -math.inf]) == "[NaN, Infinity, -Infinity]"
+    assert [java.int_value(each) for each in (math.nan, math.inf)] == [0, 2**31 - 1]
 
 
 @pytest.mark.parametrize("regex", ["[a-z&&b]", "[a[b]]", r"\p{IsLatin}", "a(?s:.)", "a(?i)b", r"[\P{L}]"])

@@ -1,5 +1,6 @@
 """Kinds of branch that the search reaches with no scenario from the porter, on the real jar."""
 
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,9 @@ from rxadk.parity._jvm.build import ADK_JAVA_VERSION
 from rxadk.parity._pair import open_pair
 from rxadk.parity._port.arguments import make_plugin
 from rxadk.parity._port.values import PortValues
-from tests.parity import context_port, watch_port
+from rxadk.parity._report import as_text, difference
+from rxadk.parity._search.loop import Search
+from tests.parity import context_port, header_port, watch_port
 from tests.support.parity import needs_java
 
 NOTES = [{"$stand_in": "notes", "returns": {"find": "old"}}]
@@ -47,6 +50,25 @@ def test_a_faithful_port_is_the_same_and_a_mistake_there_differs(classes, tmp_pa
 
 
 @needs_java
+def test_the_search_tries_headers_extreme_numbers_and_null_items(classes):
+    args = SHELVES[0]["main"]
+    original = JavaPlugin("Watch::header", args, classes)
+    with open_pair(original, PythonPlugin(header_port.Header, args), ADK_JAVA_VERSION) as pair:
+        search = Search(pair, args, seed=0)
+        played = list(search.run(12))
+        for _ in range(15):
+            search._raw.roughen(rough := {"name": "x", "agent": {"name": "a"}})
+            played.append(pair.play(Scenario.model_validate(rough), whole=False))
+        odd = (search._odd.tried_on(lambda: {"name": "x", "agent": {"name": "a"}}, (), 4) for _ in range(99))
+        played += [pair.judge(each, whole=False) for each in islice(filter(None, odd), 24)]
+    assert not any(each.comparison.difference for each in played)
+    notes = {line["args"][0] for each in played for line in each.java if line.get("method") == "note"}
+    assert notes & {"1 headers", "2 headers", "3 headers"}
+    assert {"0 headers", f"size {2**63 - 1}", f"size {-(2**63)}", "a gap"} <= notes
+    assert any({"$object": "NaN"} in each.comparison.scenario.state.values() for each in played)
+
+
+@needs_java
 def test_only_what_no_scenario_can_reach_is_left_out(classes):
     source = Path(__file__).with_name("Watch.java").read_text().splitlines()
     plain = Scenario.model_validate({"name": "plain", "agent": {"name": "a"}})
@@ -79,7 +101,8 @@ def test_a_port_need_not_allow_for_what_no_run_lacks(classes):
         {"name": "x", "agent": agent, "lacks": {"before_tool": ["function_call_id"]}}
     )
     assert check_port(java, port, builtin=False, search=25).difference is None
-    assert next(compare([lacking], java, port)).difference
+    result = next(compare([lacking], java, port))
+    assert 'call notes.save ["no id"]' in as_text(difference(result))
 
 
 @needs_java

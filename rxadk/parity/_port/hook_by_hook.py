@@ -72,6 +72,8 @@ async def _replay(runs: "_RebuiltRuns", java: Trace, port: Port, writer: TraceWr
         # An answer takes its argument's place, so a port may edit that in place where Java makes a copy.
         replaced = _REPLACED_BY_ANSWER if done[-1]["at"] == "answer" else set()
         edited = {*edits, *java_edits} - replaced
+        if asked["call_id"] is None:  # Java may fill one in. No real call lacks its id, so we have no setter.
+            edited.discard("call_id")
         edited |= {"config", "callable"} if edited & {"config", "callable"} else set()
         heading = {"at": "edit", "by": SUBJECT, "hook": hook}
         theirs += [asked, *done, heading | {name: java_after.get(name) for name in edited}]

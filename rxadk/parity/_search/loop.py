@@ -40,7 +40,6 @@ _OF_EVERY_TYPE: tuple[Any, ...] = (
     True, False, None, 0, -7, 2.0, -2.5, 3_000_000_000, 1e10, "", " ", "7", " 7", "1_0", "2.5", "True", "true",
     [], ["a", 1], {}, {"a": "b"},
 )  # fmt: skip
-_ODD_EVERY = 6
 _OVERTIME = 1.6  # Of the budget.
 _WHOLE_EVERY = 12  # These, and those that reach something new, are played on rxadk too.
 _MEASURED_AT = (0.5, 0.75)  # The shares of the budget after which the surviving mutants become targets.
@@ -157,9 +156,8 @@ class Search:
                 del pauses[0]
                 self._target_survivors()
             name = f"search_{self._seed}_{number}"
-            is_odd = self._hits and number % _ODD_EVERY == 1
             try:
-                odd = is_odd and self._odd.tried_on(self._kept_for_a_rare_step() | {"name": name}, self._hits)
+                odd = self._hits and self._odd.tried_on(partial(self._kept_as, name), self._hits, number)
                 played = self._pair.judge(odd or self._pair.play_java(self._next(name)), whole=False)
             except UnplayableError:
                 continue
@@ -222,6 +220,9 @@ class Search:
 
     def _kept_for_a_rare_step(self) -> Json:
         return _to_build_on(self._rare_step())
+
+    def _kept_as(self, name: str) -> Json:
+        return self._kept_for_a_rare_step() | {"name": name}
 
     def _rare_step(self) -> Playthrough:
         """One that reached what is rare, or got as far as a condition of the port that has yet to go the other way."""

@@ -6,7 +6,7 @@ Any result may be null. No type says where the others may stand, so one counts o
 from collections import Counter
 from collections.abc import Callable, Container
 from copy import deepcopy
-from itertools import product
+from itertools import cycle, product
 from typing import get_args
 
 from pydantic.alias_generators import to_snake
@@ -15,8 +15,14 @@ from rxadk.parity._judge import Playthrough
 from rxadk.parity._pair import Pair
 from rxadk.parity._scenarios.scenario import Scenario
 from rxadk.parity._scenarios.script import OBJECT, Lack
+from rxadk.parity._scenarios.turn import STORES
 from rxadk.parity._search.stand_ins import StandIns
 from rxadk.parity._search.values import Json, Values, places
+
+_Way = Callable[[Json, Container[object]], Playthrough | None]
+_USUAL_EVERY, _RARER_EVERY = 6, 12
+# Where `intValue` and `longValue` wrap a whole number, stop a double at their bound, or give 0.
+_EXTREMES = (2**31, -(2**31) - 1, 2**63, 1e10, -1e10, 1e19, -1e19, {OBJECT: "NaN"})
 
 
 class OddValues:
@@ -28,8 +34,9 @@ class OddValues:
         self._given = {shape["class"] for shape in shapes}
         self._shapes = [*filter(pair.port.values.can_make, [] if pair.port.extra_hooks else shapes)]
         self._tries: Counter[tuple[str, str]] = Counter()  # Of each class under each key.
+        self._extremes = cycle(_EXTREMES)
         self._lacks = [] if pair.port.extra_hooks else sorted(values.vocabulary.members & {*get_args(Lack)})
-        self._ways: list[Callable[[Json, Container[object]], Playthrough | None]] = []
+        self._ways: list[_Way] = []
         if self._shapes:
             self._ways.append(self._with_an_object)
         if self._lacks:
@@ -38,13 +45,24 @@ class OddValues:
             self._ways.append(self._with_a_null_result)
         if pair.settings.constructors:
             self._ways.append(self._with_a_null_argument)
+        self._rarer_ways: list[_Way] = []  # They have turns of their own, so as to take none from those.
+        if any(holder[key] == "list" for holder, key, _ in places(pair.settings.shapes, True)):
+            self._rarer_ways.append(self._with_a_null_item)
+        if "Number" in tested and not pair.port.extra_hooks:
+            self._rarer_ways.append(self._with_an_extreme_number)
 
-    def tried_on(self, data: Json, reached: Container[object]) -> Playthrough | None:
-        """Java's side of the scenario with such a value in it, if that counts."""
-        if not self._ways:
+    def tried_on(
+        self, draw: Callable[[], Json], reached: Container[object], number: int
+    ) -> Playthrough | None:
+        """Java's side of a scenario with such a value in it, if the search's `number`th is one, and it counts."""
+        is_rarer = bool(self._rarer_ways) and number % _RARER_EVERY == 4
+        if not (is_rarer or number % _USUAL_EVERY == 1):
+            return None
+        data, ways = draw(), self._rarer_ways if is_rarer else self._ways
+        if not ways:
             return None
         data["stand_ins"] = self._stand_ins.scripts(chance=1) | data.get("stand_ins", {})
-        return self._values.random.choice(self._ways)(data, reached)
+        return self._values.random.choice(ways)(data, reached)
 
     def is_uncalled_for(self, played: Playthrough, reached: Container[object]) -> bool:
         """No usual run lacks these things, so a port need allow for that only where it has a test for it."""
@@ -72,11 +90,29 @@ class OddValues:
         )
         self._tries[shape["class"], key] += 1
         made = {OBJECT: shape["class"], **self._values.of_shape(shape)}
-        played = self._play(data | {"state": data.get("state", {}) | {key: made}})
+        return self._if_expected(data | {"state": data.get("state", {}) | {key: made}}, data, reached)
+
+    def _if_expected(self, odd: Json, usual: Json, reached: Container[object]) -> Playthrough | None:
+        played = self._play(odd)
         # An object's own code, such as its toString, runs whether or not the plugin expected it.
         outside = (each for each in played.java_probes if _simple_name(each.split()[0]) not in self._given)
         new = {probe for probe in outside if probe not in reached}
-        return None if not new or new <= self._play(data).java_probes else played
+        return None if not new or new <= self._play(usual).java_probes else played
+
+    def _with_an_extreme_number(self, data: Json, reached: Container[object]) -> Playthrough | None:
+        keys = [key for key in sorted(self._values.vocabulary.looked_up) if self._values.chance(0.7)]
+        if not keys:
+            return None
+        return self._play(data | {"state": data.get("state", {}) | dict.fromkeys(keys, next(self._extremes))})
+
+    def _with_a_null_item(self, data: Json, reached: Container[object]) -> Playthrough | None:
+        odd = deepcopy(data)
+        returns = [script.get("returns", {}) for name, script in odd["stand_ins"].items() if name != STORES]
+        lists = [holder[key] for holder, key, _ in places(returns, True) if isinstance(holder[key], list)]
+        for items in lists:
+            if self._values.chance(0.7):
+                items.insert(0, None)  # First, since a loop may stop at another item.
+        return None if odd == data else self._if_expected(odd, data, reached)
 
     def _with_a_null_result(self, data: Json, reached: Container[object]) -> Playthrough | None:
         """It counts with no new branch: Java may take a null to the same `catch` as an error, or pass it on."""

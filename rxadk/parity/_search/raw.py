@@ -62,11 +62,21 @@ class RawWriter:
         history = history[:-1] if self._chance(0.8) else history
         share = self._random.choice([0.1, 0.4, 0.9])
         config = self._fields(GenerateContentConfig) if self._chance(0.5) else {}
+        if "http_options" in self._values.vocabulary.members and self._chance(0.7):
+            config["httpOptions"] = self._http_options()
         return {
             "contents": [self._content(each) if self._chance(share) else each for each in history],
             "model": self._values.near_word() if self._chance(0.5) else None,
             "config": config | ({"systemInstruction": None} if self._chance(0.2) else {}),
         }
+
+    def _http_options(self) -> Json:
+        """Of the fields that both languages have. The scripted model sends nothing anywhere."""
+        values = self._values
+        headers = {values.key(): values.word() for _ in range(self._random.randint(0, 3))}
+        fields = {"headers": headers, "timeout": values.tokens()}
+        options = fields | {"baseUrl": values.word(), "apiVersion": values.word()}
+        return {name: value for name, value in options.items() if self._chance(0.6)}
 
     def _response(self, content: Json) -> Json:
         fields = self._fields(JavaResponse) if self._chance(0.7) else {}

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 from functools import partial
+from math import isfinite
 from typing import Any
 
 from rxadk.parity._scenarios.scenario import Scenario
@@ -56,7 +57,7 @@ def _unmarked(objects: Collection[frozenset[str]], value: TraceLine) -> TraceLin
 def _typed_by_java(value: Any) -> Any:
     """What a plugin keeps or gives to a stand-in. Java's declared types settle whether 2 is 2.0."""
     match value:
-        case float():
+        case float() if isfinite(value):  # `json` has one NaN, and lists with another would not be equal.
             return int(value) if value.is_integer() else float(f"{value:.14g}")
         case list():
             return [_typed_by_java(item) for item in value]

@@ -54,7 +54,7 @@ public final class Harness {
     RxJavaPlugins.setErrorHandler(Throwable::printStackTrace);
     RxJavaPlugins.setComputationSchedulerHandler(Waits::new);
     RxJavaPlugins.setIoSchedulerHandler(Waits::new);
-    ObjectWriter ascii = Trace.JSON.writer().with(JsonWriteFeature.ESCAPE_NON_ASCII);
+    ObjectWriter ascii = Trace.JSON.writer().with(JsonWriteFeature.ESCAPE_NON_ASCII).without(JsonWriteFeature.WRITE_NAN_AS_STRINGS);
     JsonNode subject = Trace.JSON.readTree(in.readLine());
     for (String line; (line = in.readLine()) != null && !line.isEmpty(); ) {
       out.println("\nrxadk-reply " + ascii.writeValueAsString(reply(Trace.JSON.readTree(line), subject)));

@@ -83,6 +83,9 @@ final class Twins {
     if (!(value instanceof Map<?, ?> fields && fields.get(MARK) instanceof String name)) {
       return value;
     }
+    if (name.equals("NaN")) { // JSON has no such number.
+      return Double.NaN;
+    }
     fields.remove(MARK);
     try {
       return Values.read(Trace.value(fields), Trace.JSON.constructType(objects.get(name)));
