@@ -10,7 +10,7 @@ from google.genai import types
 from rxadk import LlmResponse
 from rxadk.plugins import CARD_NUMBER, GuardrailPlugin, RedactionPlugin
 from rxadk.testing import ScriptedLlm
-from tests.support.guards import Chat, chunks, dump, results
+from tests.support.guards import Chat, chunks, results
 
 CARD, SIXTEEN = "4242424242424242", r"\b\d{16}\b"
 
@@ -162,7 +162,10 @@ def test_such_a_file_that_is_already_stored_does_not_block_its_session():
 def test_tokens_that_spell_a_secret_are_dropped():
     tokens = [types.LogprobsResultCandidate(token="4242")] * 4
     reply = LlmResponse.from_text(CARD, logprobs_result=types.LogprobsResult(chosen_candidates=tokens))
-    assert "4242" not in dump(*Chat([reply], RedactionPlugin(SIXTEEN)).events())
+    (event,) = Chat([reply], RedactionPlugin(SIXTEEN)).events()
+    assert "4242" not in event.model_dump_json(
+        exclude={"id", "invocation_id", "step", "outcomes", "timestamp"}
+    )
 
 
 @pytest.mark.parametrize(

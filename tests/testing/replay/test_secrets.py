@@ -1,11 +1,14 @@
 """A recording lacks the secrets that decided how its run went, and the run goes that way all the same."""
 
+import re
+
 import pytest
 
 from rxadk import App, FunctionTool, LlmAgent, plugins
 from rxadk.agents import _sent
 from rxadk.examples.production import CARD_NUMBER
 from rxadk.testing import ScriptedLlm, marbles
+from rxadk.testing.harness import RANDOM_ID
 from tests.testing.replay.support import record_virtually
 
 CARD = "4111 1111 1111 1111"
@@ -35,7 +38,8 @@ def test_reports_are_cut_and_withheld_as_they_were(tmp_path, reports):
         return App(name="shop", root_agent=clerk, plugins=stack)
 
     file = record_virtually(build(guards()), tmp_path)
-    assert "4111" not in file.read_text()
+    # An id or a time may hold those digits by chance.
+    assert "4111" not in RANDOM_ID.sub("", re.sub(r"\d+\.\d+", "", file.read_text()))
     marbles.replay(file, build(guards())).expect_same()
     assert bool(marbles.replay(file, build(guards()[1:])).differences) == ("hack it" in "".join(reports))
 
