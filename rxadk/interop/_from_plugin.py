@@ -170,7 +170,7 @@ class PluginFromAdk(Plugin):
         """As ADK does of a failure under a root that is an `LlmAgent`."""
         scope = context._scope
         told = scope.run.hook_data.setdefault(f"{self._told}:errors", set())
-        is_under_a_tool = context.session is not scope.run.session
+        is_under_a_tool = scope.conversation.session is not scope.run.session
         if isinstance(scope.agent.root_agent, LlmAgent) and not is_under_a_tool and id(error) not in told:
             told.add(id(error))
             status = getattr(error, "status", None)

@@ -117,12 +117,13 @@ class _RunMirrors:
         )
 
     def invocation(self, ours: InvocationContext) -> adk.InvocationContext:
-        if id(ours.session) not in self._sessions:
-            self._sessions[id(ours.session)] = their_session(ours.session)
+        session = ours._scope.conversation.session  # `ours.session` may be a new view each time.
+        if id(session) not in self._sessions:
+            self._sessions[id(session)] = (their_session(session), session)
         if ours not in self._invocations:
             self._invocations[ours] = self._template.model_copy(update={"branch": ours.branch})
         theirs = self._invocations[ours]
-        theirs.session = follow(self._sessions[id(ours.session)], ours.session)
+        theirs.session = follow(self._sessions[id(session)][0], session)
         theirs.agent, theirs.user_content = self._agent(ours.agent), ours.user_content
         theirs.end_invocation = ours.end_invocation
         return theirs

@@ -44,6 +44,7 @@ class Probes:
 
     @contextmanager
     def installed(self, modules: Mapping[ModuleType, Module], *, logs: bool) -> Iterator[None]:
+        gc.unfreeze()  # Frozen objects are not listed.
         functions = [each for each in gc.get_objects() if type(each) is FunctionType]
         with ExitStack() as undo:
             for module, tree in modules.items():
