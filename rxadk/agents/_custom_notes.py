@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from rxadk.agents._custom_endings import Ending
-from rxadk.agents._leftovers import held_in_a_mark
+from rxadk.agents._leftovers import held_in_a_mark, state_for_a_mark
 from rxadk.context.internal import AgentScope
-from rxadk.data import Event, EventActions
+from rxadk.data import Event
 from rxadk.data.internal import clone, same_value
 
 _KEY = "rxadk_reads"  # In the mark's `custom_metadata`.
@@ -67,12 +67,10 @@ class Notes:
             for key, value in reads.items()
             if key not in self._values or not same_value(self._values[key], value)
         }
-        if changed:
-            offered = await cleaned(scope.new_event(actions=EventActions(state_delta=clone(changed))))
-            delta = offered.actions.state_delta
-            # A masked value would send the code another way, so it reads such a key afresh.
-            for key in [key for key in changed if not same_value(delta.get(key), changed[key])]:
-                del changed[key], reads[key]
+        delta = await state_for_a_mark(clone(changed), scope, cleaned)
+        # A masked value would send the code another way, so it reads such a key afresh.
+        for key in [key for key in changed if not same_value(delta.get(key), changed[key])]:
+            del changed[key], reads[key]
         note = {
             "version": _VERSION,
             "starts_over": bool(self.unconfirmed),

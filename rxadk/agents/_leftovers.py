@@ -12,7 +12,6 @@ from rxadk.context.internal import (
     Change,
     MissingOutput,
     Unfinished,
-    addresses_of,
     is_inside,
 )
 from rxadk.data import Event, EventActions, StepOutcome
@@ -40,10 +39,7 @@ async def leftovers_mark(scope: AgentScope, has_failed_late: bool) -> Event | No
         if run.cleaned and any(is_inside(each, left.address) for each in with_effects):
             needed = [each for each in left.events if each.content or each.is_mark or _has_taken_effect(each)]
             events = [await held_in_a_mark(each, run.cleaned) for each in needed]
-            drafts = storable(left.state.drafts())
-            if drafts:
-                offered = scope.new_event(actions=EventActions(state_delta=drafts))
-                drafts = (await run.cleaned(offered)).actions.state_delta
+            drafts = await state_for_a_mark(storable(left.state.drafts()), scope, run.cleaned)
             tools.append({"key": list(key), "address": left.address, "events": events, "drafts": drafts})
     known = {
         "has_failed_late": has_failed_late,
@@ -63,6 +59,15 @@ async def held_in_a_mark(event: Event, cleaned: Callable[[Event], Awaitable[Even
     copy = copy_event(event)
     copy.actions.state_delta = {}
     return (copy if copy.is_mark else await cleaned(copy)).model_dump_json()
+
+
+async def state_for_a_mark(
+    values: dict[str, Any], scope: AgentScope, cleaned: Callable[[Event], Awaitable[Event]]
+) -> dict[str, Any]:
+    """`values`, past the same hooks and guards."""
+    if not values:
+        return {}
+    return (await cleaned(scope.new_event(actions=EventActions(state_delta=values)))).actions.state_delta
 
 
 def failed_late(event: Event) -> bool:
@@ -103,12 +108,11 @@ def _ended_steps(event: Event | None) -> list[str]:
 
 def _still_withheld(scope: AgentScope) -> dict[str, str]:
     """Those whose step will not run again when the turn goes on."""
-    outcomes = scope.conversation.journal.outcomes
+    journal = scope.conversation.journal
     return {
         key: each.agent
         for key, each in scope.run.missing_outputs.items()
-        if scope.withholder_of(key)
-        and (each.is_unstored or StepOutcome.DONE in map(outcomes.get, addresses_of(each.address)))
+        if scope.withholder_of(key) and (each.is_unstored or journal.is_in_a_done_step(each.address))
     }
 
 

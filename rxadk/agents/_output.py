@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from rxadk.context.internal import AgentScope, ToolStep, addresses_of, is_inside
+from rxadk.context.internal import AgentScope, ToolStep, is_inside
 from rxadk.data import Event, LlmResponse, StepOutcome
 from rxadk.data.internal import REFUSED_BY, clone, outcome_of, peek_back, private_copy, replace, with_role
 
@@ -95,9 +95,8 @@ def save_reply(event: Event, scope: AgentScope) -> StepOutcome:
         return outcome
     if (text := event.text).strip():
         return _save(event, scope, text)
-    if (
-        not event.get_function_responses()
-    ):  # A tool that ends the turn, as `exit_loop` does, lets the output stand.
+    # A tool that ends the turn, as `exit_loop` does, lets the output stand.
+    if not event.get_function_responses():
         note_no_output(scope)
     return outcome
 
@@ -119,9 +118,7 @@ def _is_from_this_turn(key: str, scope: AgentScope) -> bool:
 def withhold_outputs(scope: AgentScope) -> None:
     """The step is not done. If it is a workflow, nor are those of its steps that it did not come to."""
     # A workflow round it is done if another branch has escalated, and then nothing has gone wrong.
-    is_needed = StepOutcome.DONE not in map(
-        scope.conversation.journal.outcomes.get, [*addresses_of(scope.address)][1:]
-    )
+    is_needed = not scope.conversation.journal.is_in_a_done_step(scope.address.rpartition("/")[0])
     if is_needed and (key := getattr(scope.agent, "output_key", None)):
         scope.withhold(key)
     else:

@@ -80,9 +80,8 @@ class ProgressChannel:
         try:
             fiber.start(self._work_then_close(work, finished))
             if fiber.is_task and not (self._waiting or stepping()):
-                await asyncio.sleep(
-                    0
-                )  # Work that never waits ends meanwhile, which saves a turn of the loop.
+                # Work that never waits ends meanwhile, which saves a turn of the loop.
+                await asyncio.sleep(0)
             while (sent := self._next()) is not None:
                 if isinstance(sent, Signal):
                     await sent

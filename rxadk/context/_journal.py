@@ -99,6 +99,10 @@ class Journal:
             return StepOutcome.WAITING
         return self.outcomes.get(address)
 
+    def is_in_a_done_step(self, address: str) -> bool:
+        """Whether that step, or one round it, is done."""
+        return StepOutcome.DONE in map(self.outcomes.get, addresses_of(address))
+
     def holding(self, address: str) -> dict[str, Wait]:
         """What the step, or a step inside it, is waiting for."""
         if not self.waits:

@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-from rxadk.context._call_state import CallState
-from rxadk.context._journal import is_inside
-from rxadk.context._run_state import LastWrite, RunState
+from rxadk.context._run_state import LastWrite
 
 
 class MissingOutput(NamedTuple):
@@ -15,14 +13,6 @@ class MissingOutput(NamedTuple):
 
 
 class MissingOutputs(dict[str, MissingOutput]):
-    def withholder_of(self, key: str, state: RunState, call: CallState | None) -> str | None:
-        """The agent that should have written `key`, if no one has since. `call` is the one round the reader."""
-        missing = self.get(key)
-        if missing is None or state.last_writes.get(key) is not missing.last_write:
-            return None
-        is_of_another_call = call and call.own_write(key) and not is_inside(missing.address, call.address)
-        return None if is_of_another_call else missing.agent
-
     def start_over(self, agent: str, own_key: str | None) -> None:
         """An agent that runs again may build on the values that it is to replace."""
         for key, missing in list(self.items()):

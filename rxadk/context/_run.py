@@ -47,9 +47,8 @@ class Unfinished:
 
     events: list[Event]
     state: CallState
-    call: ToolStep | None = (
-        None  # None if no model is to be told of it, as when it was made in an earlier run.
-    )
+    # None if no model is to be told of it, as when it was made in an earlier run.
+    call: ToolStep | None = None
 
     @property
     def address(self) -> str:
@@ -221,10 +220,14 @@ class AgentScope:
         self.run.missing_outputs[key] = missing
 
     def withholder_of(self, key: str) -> str | None:
-        missing = self.run.missing_outputs.get(key)
-        if missing and missing.is_unstored and self.parent and is_inside(missing.address, self.address):
-            return None  # Its model has the failure as the result of its own call.
-        return self.run.missing_outputs.withholder_of(key, self.run.state, self.call)
+        """The agent that should have written `key`, if no one has since and that binds this one."""
+        missing, call = self.run.missing_outputs.get(key), self.call
+        if missing is None or self.run.state.last_writes.get(key) is not missing.last_write:
+            return None
+        # Its model has that failure as the result of its own call.
+        is_its_caller = missing.is_unstored and self.parent and is_inside(missing.address, self.address)
+        is_of_another_call = call and call.own_write(key) and not is_inside(missing.address, call.address)
+        return None if is_its_caller or is_of_another_call else missing.agent
 
     def drop_view(self) -> None:
         """The two refer to each other, which would keep the session until a collection. A later use makes another."""

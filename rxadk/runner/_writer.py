@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from rxadk.agents.internal import ending_of, reconsider
-from rxadk.context.internal import AgentScope, OneAtATime, addresses_of
+from rxadk.context.internal import AgentScope, Change, OneAtATime, addresses_of
 from rxadk.data import Event, Session, StateConflictError, StepOutcome
 from rxadk.data.internal import peek_back, replace, same_value
 from rxadk.records import EventRecord
@@ -53,13 +53,18 @@ class Writer:
         state = self._scope.run.state
         try:
             await screen_event(self._scope.exit, event)
-        except SecretKeyError as error:  # As for a clash, finished calls' results are stored without it.
-            changes = state.changes_to_store(event, error.key)
-            if not changes or event.author == "user" or not event.get_function_responses():
+        except SecretKeyError as error:
+            if not self._drops_for_results(event, state.changes_to_store(event, error.key), error):
                 raise
-            state.drop(changes[0].owner, error)
             state.prepare(event)
             await self._screen(event)
+
+    def _drops_for_results(self, event: Event, refused: list[Change], error: Exception) -> bool:
+        """As for a clash, finished calls' results are stored without the writes of the first that is refused."""
+        if not refused or event.author == "user" or not event.get_function_responses():
+            return False
+        self._scope.run.state.drop(refused[0].owner, error)
+        return True
 
     async def commit(self, event: Event) -> Event:
         scope = self._scope
@@ -173,10 +178,9 @@ class Writer:
             await as_one_shot(run.outside.append_event(self._store, run.session, event, expected))
         except UnstorableStateError as error:
             changes = run.state.changes_to_store(event, error.key)
-            refused = next((change for change in changes if not is_encodable(change.value)), None)
-            if refused is None or event.author == "user" or not event.get_function_responses():
+            refused = [change for change in changes if not is_encodable(change.value)]
+            if not self._drops_for_results(event, refused, error):
                 raise
-            run.state.drop(refused.owner, error)  # As for a clash, the results are stored without it.
             await self._try_to_append(event)
 
     async def _screening_changes(self, event: Event) -> bool:

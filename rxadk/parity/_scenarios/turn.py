@@ -95,9 +95,8 @@ class StandInScript(Failure):
 
     returns: dict[str, JsonValue] = {}
     only: str | None = None  # The one method that fails.
-    nth: Annotated[int, Field(ge=1, le=10_000)] | None = (
-        None  # Of the calls that would fail, the one that does.
-    )
+    # Of the calls that would fail, the one that does.
+    nth: Annotated[int, Field(ge=1, le=10_000)] | None = None
 
     def fails(self, method: str) -> bool:
         return self.error is not None and self.only in (None, method)

@@ -145,9 +145,8 @@ class Bounds:
         if isinstance(value, str):
             wide = self._random.choice(["", "", "", "\U0001f600", "\xe9", " "])
             length = max(1, min(_LONGEST_TEXT, int(size) - len(wide) * self._random.choice([1, 2])))
-            end = (
-                value[len(value) - min(3, length // 3) :] if self._values.chance(0.3) else ""
-            )  # It may be tested.
+            # The plugin may test how it ends.
+            end = value[len(value) - min(3, length // 3) :] if self._values.chance(0.3) else ""
             fitted = value.removesuffix(end)[: length - len(end)].ljust(length - len(end), "x") + end
             return self._random.choice([fitted + wide, wide + fitted])
         if isinstance(value, list):

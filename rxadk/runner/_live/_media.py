@@ -108,7 +108,11 @@ class Media(Condition):
 
 
 def is_sound(request: LiveRequest) -> bool:
-    return bool(request.blob and (request.blob.mime_type or "").startswith("audio/"))
+    return request.blob is not None and _is_audio(request.blob)
+
+
+def _is_audio(blob: Blob) -> bool:
+    return (blob.mime_type or "").startswith("audio/")
 
 
 def _rate(sound: Blob) -> int:
@@ -117,5 +121,4 @@ def _rate(sound: Blob) -> int:
 
 def seconds_of(blob: Blob | None) -> float:
     """0 unless it is sound. The Live API's samples have two bytes."""
-    is_audio = blob is not None and (blob.mime_type or "").startswith("audio/")
-    return len(blob.data or b"") / 2 / _rate(blob) if blob and is_audio else 0.0
+    return len(blob.data or b"") / 2 / _rate(blob) if blob and _is_audio(blob) else 0.0
